@@ -1,0 +1,1 @@
+"""What every part of the engine needs. It imports nothing else of ours."""

@@ -1,0 +1,46 @@
+"""Exceptions mean "could not run". What a finished check found is data: see `findings`."""
+
+
+class AnchorscopeError(Exception):
+    """A failure the user can act on: what was found, and what to do next."""
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        super().__init__(cause, next_step)
+        self.cause = cause
+        self.next_step = next_step
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.next_step}".strip()
+
+
+class ConsentNeeded(AnchorscopeError):
+    """The job would download a model or may not fit in memory, and its caller wanted to be asked first."""
+
+
+class Cancelled(BaseException):
+    """The user stopped the job. Like KeyboardInterrupt, it passes through libraries' `except Exception`."""
+
+
+def explain(error: BaseException) -> AnchorscopeError:
+    """Put any exception in words for the user, keeping their mistakes apart from our bugs."""
+    if isinstance(error, AnchorscopeError):
+        return error
+    if isinstance(error, FileNotFoundError) and error.filename:
+        return AnchorscopeError(f"{error.filename} does not exist.", "Check the path.")
+    if isinstance(error, OSError) and error.strerror:
+        return AnchorscopeError(
+            f"{error.filename or 'A file'} could not be used: {error.strerror}.",
+            "Check the path, its permissions and the free space.",
+        )
+    # torch has no exception type of its own for a failed allocation on the CPU.
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+        return AnchorscopeError("The job ran out of memory.", "Use a shorter context, a smaller model or another device.")
+    return AnchorscopeError(
+        f"Unexpected {type(error).__name__}: {first_line(error)}",
+        "This may be a bug in Anchorscope. Run the command with --debug and report what it prints.",
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """The opening line of a library's message, as a sentence."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".: ") + "."

@@ -1,0 +1,74 @@
+"""Reading users' files within limits, and walking folders without leaving them."""
+
+import os
+import stat
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
+
+import charset_normalizer
+
+from engine.core.errors import AnchorscopeError
+from engine.core.wording import size
+
+MAX_TEXT_BYTES = 2**30
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file for reading. Opening a pipe would block for ever, so anything else is refused."""
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        found = "a folder" if stat.S_ISDIR(mode) else "a pipe, socket or device"
+        raise AnchorscopeError(f"{path} is {found}.", "Give a regular file.")
+    return path.open("rb")
+
+
+def read_head(path: Path, byte_count: int) -> bytes:
+    with open_regular(path) as file:
+        return file.read(byte_count)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """The whole of a file that holds between 1 and `limit` bytes."""
+    with open_regular(path) as file:
+        found = os.fstat(file.fileno()).st_size
+        if found > limit:
+            raise AnchorscopeError(
+                f"{path.name} holds {size(found)}; the limit is {size(limit)}.", "Check that it is the right file."
+            )
+        data = file.read()
+    if not data:
+        raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
+    return data
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A user's text, whatever encoding and line endings it was saved with."""
+    # Without cp_isolation, accented Windows-1252 is silently read as some other code page.
+    match = charset_normalizer.from_bytes(read_bytes(path, limit), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None or "\0" in (text := str(match)):
+        raise AnchorscopeError(
+            f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.", "Check the file, or save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def walk(folder: Path) -> dict[str, Path]:
+    """Everything under `folder` but real sub-folders, by relative `/` path, ordered by path component.
+
+    Links are listed and never followed.
+    """
+    found: dict[str, Path] = {}
+    pending = [folder]
+    while pending:
+        for path in pending.pop().iterdir():
+            if stat.S_ISDIR(path.lstat().st_mode):
+                pending.append(path)
+            else:
+                found[path.relative_to(folder).as_posix()] = path
+    return dict(sorted(found.items(), key=lambda item: item[0].split("/")))
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a path named by an artifact stays inside its folder on every operating system."""
+    readings = (PurePosixPath(name), PureWindowsPath(name))
+    return bool(name) and "\0" not in name and not any(path.anchor or ".." in path.parts for path in readings)

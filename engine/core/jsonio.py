@@ -1,0 +1,92 @@
+"""JSON in and out. NaN, infinities, overflowing numbers and lone surrogates are errors."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_text
+
+T = TypeVar("T")
+
+_REPAIR = "Correct it, or get the file again."
+
+
+def parse(data: bytes | str, where: str) -> Any:
+    """Parse JSON. `where` names the file or line in messages."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        reason = str(error).removeprefix("JSON is malformed: ")
+        raise AnchorscopeError(f"{where} is not valid JSON: {reason[0].lower()}{reason[1:]}.", _REPAIR) from error
+    except RecursionError as error:
+        raise AnchorscopeError(f"{where} is nested too deeply.", _REPAIR) from error
+
+
+def parse_strict(data: bytes, where: str) -> Any:
+    """Parse a document bound by a hash: UTF-8 with no byte-order mark, and no key twice."""
+
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+        for key, times in Counter(key for key, _ in pairs).items():
+            if times > 1:
+                raise AnchorscopeError(f"{where} repeats the key {key!r}.", _REPAIR)
+
+    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        raise AnchorscopeError(
+            f"{where} starts with a byte-order mark, which its format forbids.",
+            "An editor probably saved it again. Use the original file.",
+        )
+    value = parse(data, where)
+    json.loads(data, object_pairs_hook=refuse_repeats)
+    return value
+
+
+def convert(value: Any, schema: type[T], where: str) -> T:
+    """Check parsed JSON against a typed schema."""
+    try:
+        return msgspec.convert(value, schema)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("`$.", "`").replace(" - at ", " at ")
+        raise AnchorscopeError(f"{where}: {reason[0].lower()}{reason[1:]}.", _REPAIR) from error
+
+
+def read_records(path: Path, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:
+    """Each record of a user's JSON Lines file, with the words that locate it.
+
+    One JSON array of records, or one record spread over several lines, reads the same. With `on_torn_line`, a last
+    line that is unparsable and has no newline is passed to it instead of being an error.
+    """
+    text = read_text(path)
+    try:
+        whole = parse(text, path.name)
+    except AnchorscopeError:
+        pass
+    else:
+        if isinstance(whole, list) and all(isinstance(item, dict | list) for item in whole):
+            yield from ((f"{path.name} item {index}", item) for index, item in enumerate(whole, 1))
+        else:
+            yield f"{path.name} line 1", whole
+        return
+    lines = text.split("\n")
+    for index, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        where = f"{path.name} line {index}"
+        try:
+            value = parse(line, where)
+        except AnchorscopeError:
+            if on_torn_line is None or index < len(lines):
+                raise
+            on_torn_line(where)
+        else:
+            yield where, value
+
+
+def dumps(value: Any, indent: int | None = None) -> str:
+    """Strict JSON of plain values and dataclasses. It is ASCII, so it survives any console."""
+    separators = (",", ": " if indent else ":")
+    return json.dumps(msgspec.to_builtins(value), allow_nan=False, indent=indent, separators=separators)

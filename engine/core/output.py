@@ -1,0 +1,95 @@
+"""Writing outputs whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from engine.core.errors import AnchorscopeError
+
+
+def check_output(path: Path, *, force: bool) -> None:
+    """Refuse an output file that cannot be written. Call it before long work, so that none is wasted."""
+    if path.is_dir():
+        raise AnchorscopeError(f"{path} is a folder.", "Name a file to write.")
+    if path.exists() and not (force and path.is_file()):
+        raise _already_exists(path)
+    _check_parent(path)
+
+
+def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) -> None:
+    """Like `check_output`. Even with `force`, only a folder that holds nothing but `own_names` is replaced."""
+    if path.exists() and not path.is_dir():
+        raise AnchorscopeError(f"{path} is a file.", "Name a folder to write.")
+    present = {entry.name for entry in path.iterdir()} if path.exists() else set()
+    if foreign := sorted(present.difference(own_names)):
+        raise AnchorscopeError(f"{path} holds other files, such as {foreign[0]}.", "Name a new or empty folder.")
+    if present and not force:
+        raise _already_exists(path)
+    _check_parent(path)
+
+
+@contextmanager
+def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` only if the block ends without an error."""
+    check_output(path, force=force)
+    with _draft_of(path) as draft:
+        with draft.open("x+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def write_file(path: Path, data: bytes, *, force: bool) -> None:
+    with atomic_file(path, force=force) as file:
+        file.write(data)
+
+
+def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None:
+    """Write a folder that holds exactly `files`."""
+    check_output_folder(path, files, force=force)
+    path = path.resolve()
+    with _draft_of(path) as draft, _draft_of(path) as replaced:
+        draft.mkdir()
+        for name, data in files.items():
+            write_file(draft / name, data, force=False)
+        if path.exists():
+            path.rename(replaced)
+        try:
+            draft.rename(path)
+        except BaseException:
+            if replaced.exists():
+                replaced.rename(path)
+            raise
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """An unused name beside `path`, cleared afterwards."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+    except OSError as error:
+        raise AnchorscopeError(
+            f"{path} could not be written: {error.strerror}.", "Check the free space and permissions."
+        ) from error
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def _check_parent(path: Path) -> None:
+    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise AnchorscopeError(f"{path} cannot be written: {parent} is not a writable folder.", "Choose another place.")
+
+
+def _already_exists(path: Path) -> AnchorscopeError:
+    return AnchorscopeError(f"{path} already exists and was kept.", "Choose another name, or replace it with --force.")

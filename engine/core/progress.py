@@ -1,0 +1,81 @@
+"""The handle through which a job reports progress and learns that it was cancelled."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from engine.core.errors import Cancelled
+
+_SECONDS_BETWEEN_STEPS = 0.1
+_SECONDS_BEFORE_ESTIMATE = 0.5
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far the current stage is. `fraction` is None when its length is unknown."""
+
+    stage: str
+    fraction: float | None = None
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something the user should read while the job runs."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A piece of the result, in a type that the job defines."""
+
+    value: object
+
+
+Event = Step | Notice | Partial
+
+
+class Progress:
+    """Reports to `listener`. Once `cancel` has been called, from any thread, the next report raises `Cancelled`."""
+
+    def __init__(self, listener: Callable[[Event], None] = lambda event: None) -> None:
+        self._listener = listener
+        self._cancelled = threading.Event()
+        self._stage = ""
+        self._done = self._total = 0
+        self._started = self._reported = 0.0
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def report(self, event: Event) -> None:
+        self.check()
+        self._listener(event)
+
+    def stage(self, name: str, total: int = 0) -> None:
+        """Begin a stage of `total` units of work, or of unknown length."""
+        self._stage, self._done, self._total = name, 0, total
+        self._started = self._reported = time.monotonic()
+        self.report(Step(name, 0.0 if total else None))
+
+    def advance(self, units: int = 1) -> None:
+        self.check()
+        self._done += units
+        now = time.monotonic()
+        if not self._total or self._done <= 0 or now - self._reported < _SECONDS_BETWEEN_STEPS:
+            return
+        self._reported = now
+        fraction = min(self._done / self._total, 1.0)
+        elapsed = now - self._started
+        seconds_left = elapsed * (1 - fraction) / fraction if elapsed >= _SECONDS_BEFORE_ESTIMATE else None
+        self.report(Step(self._stage, fraction, seconds_left))

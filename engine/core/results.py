@@ -1,0 +1,117 @@
+"""What every result carries: a verdict to read first, and the facts needed to repeat it."""
+
+import os
+import platform
+import shlex
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import IntEnum
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from engine import __version__
+from engine.core.hashing import hash_file
+from engine.core.progress import Progress
+from engine.core.wording import short_path
+
+Tone = Literal["good", "bad", "caution", "neutral"]
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    FOUND_FAILURE = 1
+    COULD_NOT_RUN = 2
+    NOTHING_TO_CHECK = 3
+    INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The verdict: one sentence, a word for its tone, and the figures under it as (label, value)."""
+
+    tone: Tone
+    badge: str
+    headline: str
+    figures: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Input:
+    role: str
+    name: str
+    sha256: str  # of a file, or the tree hash of a model
+
+    @classmethod
+    def from_file(cls, role: str, path: Path) -> "Input":
+        return cls(role, short_path(path), hash_file(path, Progress()))
+
+
+@dataclass(frozen=True)
+class Provenance:
+    command: str
+    created: str
+    device: str
+    versions: dict[str, str]
+    inputs: tuple[Input, ...]
+
+    @classmethod
+    def record(
+        cls, command: str, inputs: Iterable[Input], device: str = "cpu", packages: Iterable[str] = ()
+    ) -> "Provenance":
+        versions = {"anchorscope": __version__, "python": platform.python_version()}
+        versions |= {package: metadata.version(package) for package in packages}
+        return cls(command, datetime.now(UTC).isoformat(timespec="seconds"), device, versions, tuple(inputs))
+
+    def facts(self) -> list[tuple[str, str]]:
+        """Everything but the inputs, as (label, value)."""
+        versions = ", ".join(f"{package} {version}" for package, version in self.versions.items())
+        return [("Command", self.command), ("Made", self.created), ("Device", self.device), ("Versions", versions)]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(ABC):
+    """The outcome of a job. Its fields are plain values, dataclasses and arrays, which is what a run file stores."""
+
+    kind: ClassVar[str]
+
+    title: str
+    provenance: Provenance
+    warnings: tuple[str, ...]
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"warnings": self.warnings, "provenance": self.provenance}
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.DONE
+
+
+def command_line(*words: object, **options: object) -> str:
+    """The shell command for a request. An option that is None or False is left out; a tuple repeats its flag."""
+    parts = [_quote(word) for word in words]
+    for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, tuple) else (given,):
+            if value is True:
+                parts.append(flag)
+            elif value is not None and value is not False:
+                # After a space, a value that starts with a dash would be read as another flag.
+                parts.append(flag + ("=" if str(value).startswith("-") else " ") + _quote(value))
+    return " ".join(["anchorscope", *parts])
+
+
+def _quote(word: object) -> str:
+    if os.name == "nt":
+        return subprocess.list2cmdline([str(word)])
+    shortened = short_path(str(word))
+    if shortened != str(word) and shortened.startswith("~/"):
+        return "~/" + shlex.quote(shortened[2:])  # a quoted tilde is not expanded
+    return shlex.quote(str(word))

@@ -1,0 +1,69 @@
+"""Numbers and users' text, spelled the same way in the terminal, the window and reports."""
+
+import math
+import unicodedata
+from pathlib import Path
+
+_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def count(amount: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{amount:,} {noun if amount == 1 else plural}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """`value` to `digits` significant digits, with no padding in the exponent."""
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    if 10**digits - 0.5 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def percent(share: float | None) -> str:
+    """A share as a percentage that reads 0 or 100 only when it is exactly that."""
+    if share is None or math.isnan(share):
+        return "n/a"
+    if 0 < share < 0.0005:
+        return "<0.1 %"
+    if 0.9995 <= share < 1:
+        return ">99.9 %"
+    return f"{share * 100:.1f}".removesuffix(".0") + " %"
+
+
+def size(byte_count: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if byte_count >= scale:
+            return f"{number(byte_count / scale)} {unit}"
+    return count(int(byte_count), "byte")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{math.ceil(seconds)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def visible(text: str, keep: str = "") -> str:
+    """`text` with control and invisible characters spelled out, except those in `keep`."""
+    return "".join(
+        _ESCAPES.get(character, ascii(character)[1:-1])
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in keep
+        else character
+        for character in text
+    )
+
+
+def excerpt(text: str, length: int) -> str:
+    """`text` on one line, cut to `length` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= length else line[: length - 1].rstrip() + "…"
+
+
+def short_path(path: Path | str) -> str:
+    """The path with the home folder as `~`, so that a shared result does not carry the user's name."""
+    home = Path.home()
+    if home.name and Path(path).is_relative_to(home):
+        return str("~" / Path(path).relative_to(home))
+    return str(path)

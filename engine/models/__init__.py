@@ -1,0 +1,1 @@
+"""Devices, finding and loading models, and the child process that holds them."""

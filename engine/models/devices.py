@@ -1,0 +1,123 @@
+"""Choosing where a model runs. Listing devices imports no torch, so the window can do it at start."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from importlib import metadata
+
+import psutil
+
+from engine.core.errors import AnchorscopeError
+
+_NVIDIA_SMI_TIMEOUT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How a job may use the machine."""
+
+    device: str = "auto"
+    threads: int | None = None
+    ask_first: bool = False  # raise ConsentNeeded instead of downloading, or loading what may not fit
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", self.device):
+            raise AnchorscopeError(f"There is no device called {self.device!r}.", "Use auto, cpu, cuda, cuda:N or mps.")
+
+    def options(self) -> dict[str, object]:
+        """These settings as command-line options."""
+        return {"device": None if self.device == "auto" else self.device, "threads": self.threads}
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str  # as torch spells it
+    label: str
+    free_bytes: int
+    note: str = ""  # why a GPU that is present is not used
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The devices to offer, as (name, label), and why a GPU that is present cannot be used."""
+
+    choices: tuple[tuple[str, str], ...]
+    obstacle: str
+
+
+def survey_devices() -> Survey:
+    choices = [("auto", "Automatic"), ("cpu", "CPU")]
+    gpus = _nvidia_gpus()
+    obstacle = _cuda_obstacle() if gpus else ""
+    if obstacle:
+        return Survey(tuple(choices), f"{gpus[0]} is present but unused: {obstacle}")
+    # CUDA may number GPUs differently from nvidia-smi, so a name is shown only when it cannot be the wrong one.
+    model = f" ({gpus[0]})" if len(set(gpus)) == 1 else ""
+    choices += [(f"cuda:{index}", f"cuda:{index}{model}") for index in range(len(gpus))]
+    if platform.system() == "Darwin" and platform.machine() == "arm64":
+        choices.append(("mps", "Apple GPU"))
+    return Survey(tuple(choices), "")
+
+
+def choose_device(compute: Compute) -> Device:
+    """Resolve `compute.device`, and set torch's thread count."""
+    import torch
+
+    if compute.threads:
+        torch.set_num_threads(compute.threads)
+    name = compute.device
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name.startswith("cuda"):
+        return _cuda_device(int(name.partition(":")[2] or 0))
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise AnchorscopeError("The device mps is not available: it needs a Mac with Apple silicon.", "Use the CPU.")
+    note = ""
+    if name == "cpu" and compute.device == "auto" and (gpus := _nvidia_gpus()):
+        note = f"{gpus[0]} is present but unused: {_cuda_obstacle() or _driver_obstacle()}"
+    return Device(name, name, psutil.virtual_memory().available, note)
+
+
+def _cuda_device(index: int) -> Device:
+    import torch
+
+    if not torch.cuda.is_available():
+        reason = (_cuda_obstacle() or _driver_obstacle()) if _nvidia_gpus() else "no NVIDIA GPU or driver was found."
+        raise AnchorscopeError(f"The device cuda is not available: {reason}", "Choose the device cpu or auto.")
+    if index >= torch.cuda.device_count():
+        raise AnchorscopeError(
+            f"The device cuda:{index} is not available.", f"Choose from cuda:0 to cuda:{torch.cuda.device_count() - 1}."
+        )
+    torch.cuda.empty_cache()  # what an earlier job left reserved would otherwise count as used
+    label = f"cuda:{index} ({torch.cuda.get_device_name(index)})"
+    return Device(f"cuda:{index}", label, torch.cuda.mem_get_info(index)[0])
+
+
+def _nvidia_gpus() -> list[str]:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    command = [program, "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, check=True, timeout=_NVIDIA_SMI_TIMEOUT_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line.strip() for line in listing.stdout.splitlines() if line.strip()]
+
+
+def _cuda_obstacle() -> str:
+    """What can be seen to keep torch off an NVIDIA GPU without importing it."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides it."
+    build = metadata.version("torch").partition("+")[2]
+    # PyPI's builds carry no label: the Linux one has CUDA and the Windows one has not.
+    if build == "cpu" or (not build and platform.system() == "Windows"):
+        return "the installed torch is a CPU build. Delete .venv and start run.py again to get a CUDA build."
+    return ""
+
+
+def _driver_obstacle() -> str:
+    return f"torch {metadata.version('torch')} could not start CUDA. The NVIDIA driver may be too old for it."

@@ -1,0 +1,74 @@
+"""Loading models, tokenizers and encoders from local files, with no code from those files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from engine.core.errors import AnchorscopeError, first_line
+from engine.models.locate import ModelFiles
+
+LanguageModel = Any  # transformers' auto classes have no common static type
+Tokenizer = Any
+
+_SAFE = {"local_files_only": True, "trust_remote_code": False}
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def load_language_model(
+    files: ModelFiles, device: str, dtype: torch.dtype, repair_config: Callable[[Any], object] | None = None
+) -> LanguageModel:
+    """Load a causal language model that decodes greedily, whatever sampling its generation config asks for."""
+    with loading(files.name, "a language model"):
+        config = transformers.AutoConfig.from_pretrained(files.folder, **_SAFE)
+        if repair_config:
+            repair_config(config)
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            files.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **_SAFE
+        )
+    if missing := sorted(report["missing_keys"]):
+        # transformers would fill these with random numbers and go on.
+        raise AnchorscopeError(
+            f"{files.name} is not a whole causal language model: {len(missing)} tensors are missing, such as {missing[0]}.",
+            "Choose a text-generation model, or download this one again.",
+        )
+    stored = model.generation_config
+    model.generation_config = transformers.GenerationConfig(
+        do_sample=False, eos_token_id=stored.eos_token_id, pad_token_id=0
+    )
+    return model.to(device).eval().requires_grad_(False)
+
+
+def load_tokenizer(folder: Path, name: str) -> Tokenizer:
+    with loading(name, "a tokenizer"):
+        return transformers.AutoTokenizer.from_pretrained(folder, **_SAFE)
+
+
+def context_limit(model: LanguageModel) -> int | None:
+    """The most tokens that the model was built to attend over, if it says."""
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+@contextmanager
+def loading(name: str, what: str) -> Iterator[None]:
+    """Name the model in whatever error a library raises for a damaged or foreign folder."""
+    try:
+        yield
+    except (AnchorscopeError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise AnchorscopeError(
+                f"{name} needs Python code of its own, which is never run.",
+                "Use a model whose architecture transformers supports.",
+            ) from error
+        raise AnchorscopeError(
+            f"{name} could not be loaded as {what}: {first_line(error)}",
+            "Check that it is complete and of the right kind.",
+        ) from error

@@ -1,0 +1,227 @@
+"""Turning a MODEL argument into files on disk, after saying what that will cost. It imports no torch."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError, ConsentNeeded, first_line
+from engine.core.files import read_bytes, stays_inside, walk
+from engine.core.hashing import hash_files, hash_tree
+from engine.core.progress import Notice, Progress
+from engine.core.wording import short_path, size
+from engine.models import hub
+from engine.models.devices import Compute, Device
+
+Purpose = Literal["language model", "encoder"]
+
+_MAX_CONFIG_BYTES = 2**26
+_WEIGHTS = "model.safetensors"
+_WEIGHT_INDEX = "model.safetensors.index.json"
+_MODULES = "modules.json"
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model")
+_COMMON_FILES = (
+    "config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    *_VOCABULARIES,
+)
+_SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
+    "language model": (*_COMMON_FILES, "generation_config.json", "chat_template.jinja"),
+    "encoder": (*_COMMON_FILES, "README.md", "sentence_bert_config.json", "config_sentence_transformers.json"),
+}
+# Activations, the cache and a batch of logits come on top of the weights.
+_WORKING_MEMORY_FACTOR = 1.2
+_WORKING_MEMORY_BYTES = 3e8
+
+_tree_hashes: dict[object, str] = {}
+
+
+class _WeightIndex(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+class _EncoderModule(msgspec.Struct):
+    path: str
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model on disk. For a folder `files` is all of it; for a name, the files that loading reads."""
+
+    name: str
+    label: str  # the last part of the name or folder
+    folder: Path
+    files: dict[str, Path]
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(name in self.files for name in _VOCABULARIES)
+
+    def config(self) -> dict[str, Any]:
+        return _read_json(self.folder / "config.json", dict[str, Any])
+
+    def state(self) -> object:
+        """A value that changes whenever one of the files does."""
+        stats = {name: path.stat() for name, path in self.files.items()}
+        return self.folder, tuple((name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items())
+
+    def tree_hash(self, progress: Progress) -> str:
+        state = self.state()
+        if state not in _tree_hashes:
+            _tree_hashes[state] = hash_tree(hash_files(self.files, f"Hashing {self.label}", progress))
+        return _tree_hashes[state]
+
+
+@dataclass(frozen=True)
+class ModelPlan:
+    """A model that has been found but perhaps not downloaded."""
+
+    name: str
+    purpose: Purpose
+    on_disk: ModelFiles | None
+    downloads: dict[str, int]  # bytes by file, weights last
+    parameters: int  # an upper estimate until the weights are on disk
+
+    def fetch(self, progress: Progress) -> ModelFiles:
+        if self.on_disk:
+            return self.on_disk
+        progress.stage(f"Downloading {self.name}", sum(self.downloads.values()))
+        for filename in self.downloads:
+            hub.download(self.name, filename, progress)
+        files = _cached_files(self.name, self.purpose)
+        if files is None:
+            raise AnchorscopeError(f"{self.name} changed while it was being downloaded.", "Try again.")
+        return files
+
+
+def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
+    """Find a model by folder or Hugging Face name. Of a model not yet downloaded, only its small indexes are fetched."""
+    progress.stage(f"Finding {short_path(name)}")
+    path = Path(name).expanduser()
+    if name.strip() and path.exists():
+        files = _folder_files(path)
+    elif not hub.is_model_name(name):
+        raise AnchorscopeError(f"{name!r} does not exist, and is not a Hugging Face name.", "Check the path.")
+    else:
+        cached = _cached_files(name, purpose)
+        # Another program may have cached the weights without the tokenizer or the encoder's modules.
+        if cached is None or not cached.has_tokenizer or (purpose == "encoder" and _MODULES not in cached.files):
+            return _plan_download(name, purpose, progress)
+        files = cached
+    return ModelPlan(name, purpose, files, {}, _count_parameters(files))
+
+
+def announce(plans: Iterable[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress) -> None:
+    """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
+    downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
+    needed = weight_bytes * _WORKING_MEMORY_FACTOR + _WORKING_MEMORY_BYTES
+    fits = needed <= device.free_bytes
+    listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
+    text = (
+        f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
+        f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free, "
+        f"so it {'should' if fits else 'may not'} fit."
+    )
+    if compute.ask_first and (downloads or not fits):
+        raise ConsentNeeded(text)
+    progress.report(Notice(text))
+
+
+def _folder_files(path: Path) -> ModelFiles:
+    advice = "Give a Hugging Face model folder, which holds config.json and .safetensors weights."
+    if not path.is_dir():
+        raise AnchorscopeError(f"{path} is a file, not a model folder.", advice)
+    if not (path / "config.json").is_file():
+        raise AnchorscopeError(f"{path} is not a model folder: it has no config.json.", advice)
+    # Links to files are followed, so that a snapshot in the Hugging Face cache counts as its content.
+    files = {name: entry for name, entry in walk(path).items() if entry.is_file()}
+    return ModelFiles(short_path(path), path.resolve().name, path, files)
+
+
+def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
+    """The model as the cache holds it, or None unless all its weights are there."""
+    folder = hub.cached_snapshot(name)
+    if folder is None:
+        return None
+    others, weights = _file_names(purpose, lambda filename: _existing(folder / filename))
+    if not all((folder / filename).is_file() for filename in weights):
+        return None
+    files = {filename: path for filename in (*others, *weights) if (path := _existing(folder / filename))}
+    return ModelFiles(name, name.rpartition("/")[2], folder, files)
+
+
+def _plan_download(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
+    def fetch_index(filename: str) -> Path | None:
+        return hub.download(name, filename, progress) if hub.file_sizes(name, [filename]) else None
+
+    hub.look_up(name)
+    others, weights = _file_names(purpose, fetch_index)
+    sizes = hub.file_sizes(name, [*others, *weights])
+    if not all(filename in sizes for filename in weights):
+        raise _no_safetensors(name)
+    folder = hub.cached_snapshot(name)
+    downloads = {filename: sizes[filename] for filename in sizes if not (folder and (folder / filename).is_file())}
+    return ModelPlan(name, purpose, None, downloads, sum(sizes[filename] for filename in weights) // 2)
+
+
+def _file_names(purpose: Purpose, find: Callable[[str], Path | None]) -> tuple[list[str], list[str]]:
+    """The files that loading reads if they exist, and the weight files that it must have."""
+    others = [*_SMALL_FILES[purpose], _WEIGHT_INDEX]
+    if purpose == "encoder" and (modules := find(_MODULES)):
+        folders = _inside([module.path for module in _read_json(modules, list[_EncoderModule]) if module.path], modules)
+        others += [_MODULES, *(f"{folder}/{filename}" for folder in folders for filename in ("config.json", _WEIGHTS))]
+    return others, _weight_names(find(_WEIGHT_INDEX))
+
+
+def _weight_names(index: Path | None) -> list[str]:
+    return _inside(sorted(set(_read_json(index, _WeightIndex).weight_map.values())), index) if index else [_WEIGHTS]
+
+
+def _inside(names: Sequence[str], listed_in: Path) -> list[str]:
+    for name in names:
+        if not stays_inside(name):
+            raise AnchorscopeError(f"{listed_in} names {name!r}, which leaves the folder.", "Do not use this model.")
+    return list(names)
+
+
+def _count_parameters(model: ModelFiles) -> int:
+    """Read from the weight files' headers, which also finds a cut or missing file before anything is loaded."""
+    total = 0
+    for filename in _weight_names(model.files.get(_WEIGHT_INDEX)):
+        if filename not in model.files:
+            if filename == _WEIGHTS:
+                raise _no_safetensors(model.name)
+            raise AnchorscopeError(f"{model.name} lacks the shard {filename}.", "Download the model again.")
+        try:
+            with safe_open(model.files[filename], framework="numpy") as weights:
+                names = weights.keys()
+                total += sum(math.prod(weights.get_slice(name).get_shape()) for name in names)
+        except SafetensorError as error:
+            raise AnchorscopeError(
+                f"{filename} of {model.name} is truncated or damaged: {first_line(error)}",
+                "Download it again. In a git clone, run `git lfs pull`.",
+            ) from error
+    return total
+
+
+def _no_safetensors(name: str) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"{name} has no {_WEIGHTS}. Pickled weights can run code, so they are never loaded.",
+        "Use a copy of the model with .safetensors weights.",
+    )
+
+
+def _existing(path: Path) -> Path | None:
+    return path if path.is_file() else None
+
+
+def _read_json(path: Path, schema: type[jsonio.T]) -> jsonio.T:
+    return jsonio.convert(jsonio.parse(read_bytes(path, _MAX_CONFIG_BYTES), str(path)), schema, str(path))
