@@ -34,7 +34,9 @@ def explain(error: BaseException) -> AnchorscopeError:
         )
     # torch has no exception type of its own for a failed allocation on the CPU.
     if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
-        return AnchorscopeError("The job ran out of memory.", "Use a shorter context, a smaller model or another device.")
+        return AnchorscopeError(
+            "The job ran out of memory.", "Use a shorter context, a smaller model or another device."
+        )
     return AnchorscopeError(
         f"Unexpected {type(error).__name__}: {first_line(error)}",
         "This may be a bug in Anchorscope. Run the command with --debug and report what it prints.",

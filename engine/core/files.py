@@ -12,6 +12,8 @@ from engine.core.wording import size
 
 MAX_TEXT_BYTES = 2**30
 
+_SNIFF_BYTES = 2**18
+
 
 def open_regular(path: Path) -> BinaryIO:
     """Open a file for reading. Opening a pipe would block for ever, so anything else is refused."""
@@ -25,6 +27,16 @@ def open_regular(path: Path) -> BinaryIO:
 def read_head(path: Path, byte_count: int) -> bytes:
     with open_regular(path) as file:
         return file.read(byte_count)
+
+
+def mentions_keys(path: Path, *keys: str) -> int:
+    """How many of these keys stand near the start of a JSON file, however it is encoded or damaged."""
+    if not path.is_file():
+        return 0
+    head = read_head(path, _SNIFF_BYTES).replace(b"\0", b"")  # UTF-16 spells ASCII with NULs between
+    if not head.lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n").startswith((b"{", b"[")):
+        return 0
+    return sum(f'"{key}"'.encode() in head for key in keys)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -8,13 +8,20 @@ from typing import Any, Literal
 
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import stays_inside, walk
-from engine.core.hashing import hash_files
+from engine.core.hashing import hash_files, parse_hex
 from engine.core.progress import Progress
+from engine.core.results import Tone
 
 Status = Literal["failed", "warning", "not_checked", "ok"]
 LinkStatus = Literal["confirmed", "broken", "absent"]
 
 STATUS_ORDER: tuple[Status, ...] = ("failed", "warning", "not_checked", "ok")
+STATUS_WORDS: dict[Status, tuple[Tone, str]] = {
+    "failed": ("bad", "failed"),
+    "warning": ("caution", "warning"),
+    "not_checked": ("neutral", "not checked"),
+    "ok": ("good", "ok"),
+}
 GET_IT_AGAIN = "Get the file again from its source."
 
 
@@ -41,7 +48,9 @@ class Link:
 class Violation(AnchorscopeError):
     """A document breaks a rule of its format."""
 
-    def __init__(self, cause: str, next_step: str = GET_IT_AGAIN, expected: object = None, found: object = None) -> None:
+    def __init__(
+        self, cause: str, next_step: str = GET_IT_AGAIN, expected: object = None, found: object = None
+    ) -> None:
         super().__init__(cause, next_step)
         self.expected = None if expected is None else str(expected)
         self.found = None if found is None else str(found)
@@ -101,6 +110,21 @@ class Ledger:
             if passed:
                 self.add(subject, "ok", passed)
 
+    def pin(self, path: Path, expected: str | None, progress: Progress) -> None:
+        """Check a file against a hash that the user got elsewhere, or say that none was given."""
+        expected = expected and parse_hex(expected, "The expected SHA-256")
+        if not path.is_file():
+            if expected:
+                self.add(path.name, "failed", "The pinned file is missing.", GET_IT_AGAIN, expected)
+            return
+        [found] = hash_files({path.name: path}, f"Hashing {path.name}", progress).values()
+        if expected:
+            self.digest(path.name, "The pinned SHA-256", expected, found)
+        else:
+            message = "It is not pinned, so the files it lists are shown to be intact but not authentic."
+            next_step = "Give the SHA-256 that its publisher states (--expect-sha256)."
+            self.findings.append(Finding(path.name, "not_checked", message, found=found, next_step=next_step))
+
     def closed_folder(self, folder: Path, manifest_name: str, listed: Mapping[str, str], progress: Progress) -> None:
         """Check that `folder` holds its manifest and exactly the `listed` files, each with its hash."""
         on_disk = walk(folder)
@@ -109,7 +133,9 @@ class Ledger:
         for name, expected in listed.items():
             path = on_disk.pop(name, None)
             if not stays_inside(name):
-                self.add(name, "failed", "The listed path leaves the folder; it was not read.", "Do not use this artifact.")
+                self.add(
+                    name, "failed", "The listed path leaves the folder; it was not read.", "Do not use this artifact."
+                )
             elif path is None:
                 self.add(name, "failed", "Listed in the manifest but missing.", GET_IT_AGAIN, expected)
             elif path.is_symlink() or not path.is_file():
@@ -120,6 +146,10 @@ class Ledger:
             self.digest(name, "The file's SHA-256", listed[name], found)
         for name in on_disk:
             self.add(name, "failed", "Present but not listed in the manifest.", "Remove it, or get a fresh copy.")
+
+    @property
+    def has_failures(self) -> bool:
+        return any(finding.status == "failed" for finding in self.findings)
 
     def require_sound(self, what: str) -> None:
         """Stop a job from using an artifact that failed its audit."""

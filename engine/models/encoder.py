@@ -23,7 +23,9 @@ def embed(files: ModelFiles, texts: Sequence[str], device: str, progress: Progre
     batches = []
     for start in range(0, len(texts), _BATCH_TEXTS):
         batch = [texts[index] for index in order[start : start + _BATCH_TEXTS]]
-        batches.append(encoder.encode(batch, batch_size=_BATCH_TEXTS, normalize_embeddings=True, show_progress_bar=False))
+        batches.append(
+            encoder.encode(batch, batch_size=_BATCH_TEXTS, normalize_embeddings=True, show_progress_bar=False)
+        )
         progress.advance(len(batch))
     return np.concatenate(batches).astype(np.float32)[np.argsort(order)]
 

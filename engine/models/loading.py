@@ -1,6 +1,6 @@
 """Loading models, tokenizers and encoders from local files, with no code from those files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from engine.core.errors import AnchorscopeError, first_line
 from engine.models.locate import ModelFiles
 
 LanguageModel = Any  # transformers' auto classes have no common static type
+Config = Any
 Tokenizer = Any
 
 _SAFE = {"local_files_only": True, "trust_remote_code": False}
@@ -20,14 +21,14 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def load_language_model(
-    files: ModelFiles, device: str, dtype: torch.dtype, repair_config: Callable[[Any], object] | None = None
-) -> LanguageModel:
+def load_config(files: ModelFiles) -> Config:
+    with loading(files.name, "a language model"):
+        return transformers.AutoConfig.from_pretrained(files.folder, **_SAFE)
+
+
+def load_language_model(files: ModelFiles, config: Config, device: str, dtype: str) -> LanguageModel:
     """Load a causal language model that decodes greedily, whatever sampling its generation config asks for."""
     with loading(files.name, "a language model"):
-        config = transformers.AutoConfig.from_pretrained(files.folder, **_SAFE)
-        if repair_config:
-            repair_config(config)
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             files.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **_SAFE
         )
@@ -49,9 +50,14 @@ def load_tokenizer(folder: Path, name: str) -> Tokenizer:
         return transformers.AutoTokenizer.from_pretrained(folder, **_SAFE)
 
 
-def context_limit(model: LanguageModel) -> int | None:
+def vocabulary_size(config: Config, name: str) -> int:
+    with loading(name, "a language model"):
+        return int(config.get_text_config().vocab_size)
+
+
+def context_limit(config: Config) -> int | None:
     """The most tokens that the model was built to attend over, if it says."""
-    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     return limit if isinstance(limit, int) and limit > 0 else None
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -24,7 +24,14 @@ _MAX_CONFIG_BYTES = 2**26
 _WEIGHTS = "model.safetensors"
 _WEIGHT_INDEX = "model.safetensors.index.json"
 _MODULES = "modules.json"
-_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model", "sentencepiece.bpe.model")
+_VOCABULARIES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
 _COMMON_FILES = (
     "config.json",
     "tokenizer_config.json",
@@ -65,13 +72,12 @@ class ModelFiles:
     def has_tokenizer(self) -> bool:
         return any(name in self.files for name in _VOCABULARIES)
 
-    def config(self) -> dict[str, Any]:
-        return _read_json(self.folder / "config.json", dict[str, Any])
-
     def state(self) -> object:
         """A value that changes whenever one of the files does."""
         stats = {name: path.stat() for name, path in self.files.items()}
-        return self.folder, tuple((name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items())
+        return self.folder, tuple(
+            (name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()
+        )
 
     def tree_hash(self, progress: Progress) -> str:
         state = self.state()
@@ -90,6 +96,10 @@ class ModelPlan:
     downloads: dict[str, int]  # bytes by file, weights last
     parameters: int  # an upper estimate until the weights are on disk
 
+    @property
+    def label(self) -> str:
+        return self.on_disk.label if self.on_disk else self.name.rpartition("/")[2]
+
     def fetch(self, progress: Progress) -> ModelFiles:
         if self.on_disk:
             return self.on_disk
@@ -102,24 +112,33 @@ class ModelPlan:
         return files
 
 
+def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
+    """A model by folder, or by Hugging Face name if it has been downloaded. It uses no network."""
+    path = Path(name).expanduser()
+    if name.strip() and path.exists():
+        return _folder_files(path)
+    if not hub.is_model_name(name):
+        raise AnchorscopeError(f"{name!r} does not exist, and is not a Hugging Face name.", "Check the path.")
+    cached = _cached_files(name, purpose)
+    # Another program may have cached the weights without the tokenizer or the encoder's modules.
+    is_whole = cached and cached.has_tokenizer and (purpose != "encoder" or _MODULES in cached.files)
+    return cached if is_whole else None
+
+
 def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
     """Find a model by folder or Hugging Face name. Of a model not yet downloaded, only its small indexes are fetched."""
     progress.stage(f"Finding {short_path(name)}")
-    path = Path(name).expanduser()
-    if name.strip() and path.exists():
-        files = _folder_files(path)
-    elif not hub.is_model_name(name):
-        raise AnchorscopeError(f"{name!r} does not exist, and is not a Hugging Face name.", "Check the path.")
-    else:
-        cached = _cached_files(name, purpose)
-        # Another program may have cached the weights without the tokenizer or the encoder's modules.
-        if cached is None or not cached.has_tokenizer or (purpose == "encoder" and _MODULES not in cached.files):
-            return _plan_download(name, purpose, progress)
-        files = cached
-    return ModelPlan(name, purpose, files, {}, _count_parameters(files))
+    files = find_on_disk(name, purpose)
+    return (
+        ModelPlan(name, purpose, files, {}, _count_parameters(files))
+        if files
+        else _plan_download(name, purpose, progress)
+    )
 
 
-def announce(plans: Iterable[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress) -> None:
+def announce(
+    plans: Iterable[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress
+) -> None:
     """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
     downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
     needed = weight_bytes * _WORKING_MEMORY_FACTOR + _WORKING_MEMORY_BYTES

@@ -1,0 +1,50 @@
+"""What is recorded about each row of one candidate, as columns."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+TOP_TOKENS = 10
+REFERENCE, CANDIDATE = 0, 1  # the order of every axis of length 2
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    kl: np.ndarray  # float64 [N], nats; NaN where a side has NaN or +inf, or the KL is infinite
+    max_abs: np.ndarray  # float64 [N], over the tokens that are finite on both sides
+    max_abs_token: np.ndarray  # uint32 [N]
+    argmax: np.ndarray  # uint32 [N, 2]
+    top_tokens: np.ndarray  # int32 [N, 2, K]: each side's likeliest tokens, then -1
+    top_logprobs: np.ndarray  # float32 [N, 2, K, 2]: what both sides give each of those
+    target_logprobs: np.ndarray  # float32 [N, 2]: what both sides give the true next token, or NaN
+
+    @classmethod
+    def allocate(cls, row_count: int, top: int = TOP_TOKENS) -> "Columns":
+        return cls(
+            kl=np.zeros(row_count),
+            max_abs=np.zeros(row_count),
+            max_abs_token=np.zeros(row_count, np.uint32),
+            argmax=np.zeros((row_count, 2), np.uint32),
+            top_tokens=np.full((row_count, 2, top), -1, np.int32),
+            top_logprobs=np.full((row_count, 2, top, 2), np.nan, np.float32),
+            target_logprobs=np.full((row_count, 2), np.nan, np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.kl)
+
+    def __getitem__(self, rows: slice) -> "Columns":
+        """A view of some rows: writing to it writes to these columns."""
+        return Columns(*(array[rows] for array in self.arrays()))
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def top1_match(self) -> np.ndarray:
+        match: np.ndarray = self.argmax[:, REFERENCE] == self.argmax[:, CANDIDATE]
+        return match
+
+    def worst_rows(self, limit: int) -> np.ndarray:
+        """Row numbers by falling KL, non-finite rows first."""
+        return np.argsort(-np.nan_to_num(self.kl, nan=np.inf), kind="stable")[:limit]

@@ -1,0 +1,121 @@
+"""The hf2q files of a folder, each checked on its own. `chain` then checks the links between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from engine.compare.hf2q import acceptance, documents, plan_rules, receipts, schema, target_file
+from engine.compare.hf2q.documents import KINDS, Document
+from engine.compare.hf2q.target_file import TargetFile
+from engine.core import jsonio
+from engine.core.files import read_bytes, walk
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.core.wording import count
+
+TARGET_FILE = "target file"
+
+_RULES: dict[type[msgspec.Struct], tuple[Callable[[Any], None], str]] = {
+    schema.Plan: (plan_rules.check_plan, "Its counts, limits and points agree."),
+    schema.ReferenceInput: (plan_rules.check_input, "Its tokens reproduce every example and prefix hash of its plan."),
+    schema.TargetReceipt: (plan_rules.check_target_receipt, "Its counts, offsets and trajectory hashes agree."),
+    schema.NativeSummary: (plan_rules.check_summary, "It agrees with the documents that it holds."),
+    schema.Evidence: (plan_rules.check_evidence, "Its implementation record and trajectory hashes are sound."),
+    schema.ComparisonReceipt: (receipts.check_receipt, "Its aggregate reproduces from its rows."),
+    schema.Thresholds: (acceptance.check_thresholds, "It is well formed."),
+    schema.QualityGate: (acceptance.check_gate, "Its evaluation reproduces, and every threshold is met."),
+}
+
+
+def is_hf2q_file(path: Path) -> bool:
+    return path.is_file() and (target_file.is_target_file(path) or documents.identify(path) is not None)
+
+
+def holds_hf2q(path: Path) -> bool:
+    return any(map(is_hf2q_file, path.iterdir())) if path.is_dir() else is_hf2q_file(path)
+
+
+@dataclass
+class EvidenceSet:
+    ledger: Ledger
+    documents: list[Document] = field(default_factory=list)
+    targets: dict[str, TargetFile | None] = field(default_factory=dict)  # None if damaged
+
+    @classmethod
+    def read(cls, path: Path, ledger: Ledger, progress: Progress) -> "EvidenceSet":
+        """Read a folder, or one file alone."""
+        found = cls(ledger)
+        for name, file in (walk(path) if path.is_dir() else {path.name: path.resolve()}).items():
+            progress.check()
+            with ledger.check(name):
+                found.add_file(file, name, progress)
+        return found
+
+    def of_type(self, document_type: type[msgspec.Struct]) -> list[Document]:
+        return [document for document in self.documents if document.schema is document_type]
+
+    def sound(self, document_type: type[msgspec.Struct]) -> list[Document]:
+        return [document for document in self.of_type(document_type) if document.value is not None]
+
+    def add_file(self, path: Path, name: str, progress: Progress) -> None:
+        if path.is_symlink() or not path.is_file():
+            message = "A link or special file, which hf2q refuses; it was not read."
+            self.ledger.add(name, "failed", message, "Copy the real file in its place.")
+        elif target_file.is_target_file(path):
+            self.ledger.roles[name] = TARGET_FILE
+            self.targets[name] = None  # stays so if the scan raises
+            self.targets[name] = scanned = target_file.scan(path, progress)
+            shape = f"{count(len(scanned.argmax), 'row')} of {scanned.width:,} finite logits"
+            self.ledger.add(name, "ok", f"Its frames are sound: {shape}.")
+        elif document_type := documents.identify(path):
+            self.ledger.roles[name] = KINDS[document_type].title
+            self.add(documents.read(path, name, document_type, self.ledger))
+        else:
+            self._note_stranger(path, name)
+
+    def add(self, document: Document) -> None:
+        """Take in a parsed document and those it embeds. One that breaks a rule is kept as damaged."""
+        name, value = document.name, document.value
+        kept = Document(name, document.schema, None)
+        if value is not None and self._embedded_hashes_match(document):
+            rule, passed = _RULES[document.schema]
+            with self.ledger.check(name, passed):
+                rule(value)
+                kept = document
+        self.documents.append(kept)
+        if isinstance(kept.value, schema.ComparisonReceipt):
+            for oddity in receipts.oddities(value):
+                self.ledger.add(name, "warning", oddity)
+        elif isinstance(kept.value, schema.ReferenceInput):
+            self.documents.append(Document(name, schema.Plan, value.prediction_plan))
+        elif isinstance(value, schema.NativeSummary):
+            for part in (value.reference_input, value.structural_target_receipt):
+                intact = documents.check_self_hash(
+                    part, name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger
+                )
+                self.add(Document(name, type(part), part if intact else None))
+
+    def _embedded_hashes_match(self, document: Document) -> bool:
+        part: msgspec.Struct
+        if isinstance(document.value, schema.ReferenceInput):
+            part = document.value.prediction_plan
+        elif isinstance(document.value, schema.QualityGate):
+            part = document.value.comparison
+        else:
+            return True
+        return documents.check_self_hash(
+            part, document.name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger
+        )
+
+    def _note_stranger(self, path: Path, name: str) -> None:
+        """Other files may lie beside the evidence, but an empty or broken one may be what is left of some."""
+        suffix, byte_count = path.suffix.lower(), path.stat().st_size
+        if suffix in (".json", ".bin") and byte_count == 0:
+            self.ledger.add(name, "failed", "The file is empty.", "Get it again from its source.")
+            return
+        if suffix == ".json" and byte_count <= documents.MAX_DOCUMENT_BYTES:
+            jsonio.parse(read_bytes(path, byte_count), path.name)
+        self.ledger.add(name, "not_checked", "An extra file: it is none of hf2q's, and no digest covers it.")

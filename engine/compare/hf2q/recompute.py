@@ -1,0 +1,56 @@
+"""Comparing the two target files of an hf2q run."""
+
+from dataclasses import dataclass
+
+from engine.compare import statistics
+from engine.compare.hf2q import schema
+from engine.compare.hf2q.plan_rules import points_by_example
+from engine.compare.hf2q.receipts import NATIVE
+from engine.compare.hf2q.target_file import TargetFile
+from engine.compare.layout import Layout
+from engine.compare.loop import compare_sources
+from engine.compare.result import Candidate, Comparison
+from engine.compare.trajectories import Trajectory
+from engine.core.progress import Progress
+from engine.core.results import Provenance
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Everything that one comparison is made from, with every link already confirmed."""
+
+    input: schema.ReferenceInput
+    native: schema.TargetReceipt
+    native_file: TargetFile
+    evidence: schema.Evidence
+    external_file: TargetFile
+
+
+def describe(implementation: schema.Implementation) -> str:
+    return f"{implementation.name} {implementation.package_version}, {implementation.source_dtype} on {implementation.device}"
+
+
+def compare_sides(
+    sides: Sides, progress: Progress, threads: int | None = None, *, in_token_order: bool = False
+) -> Comparison:
+    plan = sides.input.prediction_plan
+    tokens = {example.stable_id: example.token_ids for example in sides.input.examples}
+    prefix_lengths = [[point.prefix_token_count for point in points] for points in points_by_example(plan)]
+    layout = Layout.of(list(tokens), list(tokens.values()), prefix_lengths)
+    [columns] = compare_sources(
+        sides.external_file, [sides.native_file], layout, progress, threads, in_token_order=in_token_order
+    )
+    trajectories = tuple(
+        Trajectory.of(native.stable_id, tokens[native.stable_id], external.token_ids, native.token_ids)
+        for external, native in zip(sides.evidence.greedy_trajectories, sides.native.greedy_trajectories, strict=True)
+    )
+    description = f"{plan.source.model_id}, from {sides.native_file.path.name}"
+    return Comparison(
+        title=plan.source.model_id,
+        provenance=Provenance.record("", ()),
+        warnings=(),
+        reference_name="external reference",
+        reference_description=describe(sides.evidence.implementation),
+        layout=layout,
+        candidates=(Candidate(NATIVE, description, columns, statistics.aggregate(columns, layout), trajectories),),
+    )

@@ -1,0 +1,83 @@
+"""Which prefix of which token sequence each row stands for. All candidates of a comparison share one layout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.compare.token_hashes import Tokens, prefix_hash
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one sequence."""
+
+    sequence: int
+    rows: slice
+
+    def __len__(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    sequence_ids: tuple[str, ...]
+    tokens: np.ndarray  # uint32: all sequences end to end; empty when only a receipt is at hand
+    offsets: np.ndarray  # int64 [S + 1], into `tokens`
+    sequence: np.ndarray  # int32 [N]
+    prefix_length: np.ndarray  # [N]: a row holds the next-token logits after this many tokens
+    recorded_ordinals: tuple[int, ...] = ()  # a receipt's own, which may have gaps
+    recorded_prefix_hashes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, ids: Sequence[str], sequences: Sequence[Tokens], prefix_lengths: Sequence[Tokens]) -> "Layout":
+        """A layout with, for each sequence, one row per given prefix length."""
+        return cls(
+            sequence_ids=tuple(ids),
+            tokens=np.concatenate([np.asarray(tokens, np.uint32) for tokens in sequences]),
+            offsets=np.cumsum([0, *map(len, sequences)]),
+            sequence=np.repeat(np.arange(len(ids), dtype=np.int32), [len(lengths) for lengths in prefix_lengths]),
+            prefix_length=np.concatenate([np.asarray(lengths, np.int32) for lengths in prefix_lengths]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+    def tokens_of(self, sequence: int) -> np.ndarray:
+        return self.tokens[self.offsets[sequence] : self.offsets[sequence + 1]]
+
+    def tokens_to_run(self, sequence: int) -> np.ndarray:
+        """The sequence up to its last row, which is all that a model must be fed."""
+        return self.prefix(int(np.searchsorted(self.sequence, np.int32(sequence), "right")) - 1)
+
+    def prefix(self, row: int) -> np.ndarray:
+        return self.tokens_of(self.sequence[row])[: self.prefix_length[row]]
+
+    def stable_id(self, row: int) -> str:
+        return self.sequence_ids[int(self.sequence[row])]
+
+    def ordinal(self, row: int) -> int:
+        return self.recorded_ordinals[row] if self.recorded_ordinals else row
+
+    def prefix_hash(self, row: int) -> str:
+        return self.recorded_prefix_hashes[row] if self.recorded_prefix_hashes else prefix_hash(self.prefix(row))
+
+    def targets(self, batch: Batch) -> np.ndarray:
+        """Each row's true next token, or -1 where the sequence does not go on."""
+        tokens = self.tokens_of(batch.sequence)
+        lengths = self.prefix_length[batch.rows]
+        targets = np.full(len(lengths), -1, np.int64)
+        known = lengths < len(tokens)
+        targets[known] = tokens[lengths[known]]
+        return targets
+
+    def target(self, row: int) -> int | None:
+        token = int(self.targets(Batch(self.sequence[row], slice(row, row + 1)))[0])
+        return token if token >= 0 else None
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        start = 0
+        for end in (*(np.flatnonzero(np.diff(self.sequence)) + 1).tolist(), len(self)):
+            for first in range(start, end, max_rows):
+                yield Batch(int(self.sequence[first]), slice(first, min(first + max_rows, end)))
+            start = end

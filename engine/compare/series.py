@@ -1,0 +1,51 @@
+"""Per-row KL prepared for a logarithmic plot, the same way for the window and for reports."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.compare.columns import Columns
+
+# A log axis has no place for 0, and rounding alone gives values near 1e-16.
+_FLOOR = 1e-12
+_BINS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class KlSeries:
+    height: np.ndarray  # [N], log10 of KL; rows with no finite KL lie along the top
+    flipped: np.ndarray  # bool [N]
+    nonfinite: np.ndarray  # bool [N]
+    limits: tuple[int, int]  # whole decades that hold every height
+    is_floored: bool
+
+    @classmethod
+    def of(cls, columns: Columns) -> "KlSeries":
+        nonfinite = np.isnan(columns.kl)
+        height = np.log10(np.maximum(columns.kl, _FLOOR))
+        finite = height[~nonfinite] if not nonfinite.all() else np.zeros(1)
+        limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
+        height[nonfinite] = limits[1] - 0.3
+        return cls(height, ~columns.top1_match & ~nonfinite, nonfinite, limits, bool((columns.kl < _FLOOR).any()))
+
+    @property
+    def axis_label(self) -> str:
+        return "KL (nats; 0 drawn at 1e-12)" if self.is_floored else "KL (nats)"
+
+    def peaks(self, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """At most `limit` rows of a range: all of them, or the highest of each stretch, so that no spike is lost."""
+        heights = self.height[start:stop]
+        stretch = max(1, math.ceil(len(heights) / limit))
+        padded = np.pad(heights, (0, -len(heights) % stretch), constant_values=-np.inf)
+        rows: np.ndarray = start + np.arange(0, len(padded), stretch) + padded.reshape(-1, stretch).argmax(axis=1)
+        return rows
+
+    def worst(self, among: np.ndarray, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The `limit` highest rows of a range that are set in `among`."""
+        rows = start + np.flatnonzero(among[start:stop])
+        return rows[np.argpartition(self.height[rows], -limit)[-limit:]] if len(rows) > limit else rows
+
+    def histogram(self) -> tuple[np.ndarray, np.ndarray]:
+        """Counts of finite rows, and the heights at the bins' edges."""
+        return np.histogram(self.height[~self.nonfinite], _BINS, self.limits)

@@ -1,0 +1,96 @@
+"""A Hugging Face model, as it is or as one of its variants."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from engine.compare.layout import Batch, Layout
+from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.trajectories import TRAJECTORY_TOKENS
+from engine.compare.variants import FLOAT_VARIANTS, round_weights
+from engine.core.errors import AnchorscopeError
+from engine.core.results import Input
+from engine.core.wording import percent
+from engine.models.locate import ModelPlan, plan_model
+
+if TYPE_CHECKING:
+    from engine.compare.sources.forward import Forward
+
+_LOW_ROUNDED_SHARE = 0.4
+
+
+class ModelSource(LogitSource):
+    packages = ("torch", "transformers")
+    plan: ModelPlan
+    _forward: "Forward"
+
+    def __init__(self, argument: str, setting: Setting, variant: str | None = None) -> None:
+        super().__init__(argument, setting)
+        self.variant = variant
+        self.plan = plan_model(argument, "language model", self.progress)
+        self.name = variant or self.plan.label
+
+    @staticmethod
+    def recognises(argument: str) -> bool:
+        return True
+
+    @property
+    def dtype(self) -> str:
+        """float32 on the CPU, and beside a variant, which must be the only difference; otherwise as stored."""
+        exact = self.setting.device.name == "cpu" or self.setting.has_variants
+        return FLOAT_VARIANTS.get(self.variant or "", "float32" if exact else "auto")
+
+    def weight_bytes(self) -> int:
+        return self.plan.parameters * (4 if self.dtype == "float32" else 2)
+
+    def prepare(self) -> None:
+        self.progress.stage("Importing transformers")
+        from engine.models import loading
+
+        self.files = self.plan.fetch(self.progress)
+        self.config = loading.load_config(self.files)
+        self.width = loading.vocabulary_size(self.config, self.files.name)
+        self.context_limit = loading.context_limit(self.config)
+        if self.files.has_tokenizer:
+            self.tokenizer = loading.load_tokenizer(self.files.folder, self.files.name)
+
+    def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
+        largest = max([int(layout.tokens.max()), *map(max, prompts)])
+        if largest >= self.width:
+            raise AnchorscopeError(
+                f"The token id {largest:,} is outside the {self.width:,} tokens of {self.files.name}.",
+                "Use ids from this model's tokenizer.",
+            )
+        longest = max([int(layout.prefix_length.max()), *(len(prompt) + TRAJECTORY_TOKENS - 1 for prompt in prompts)])
+        if self.context_limit and longest > self.context_limit:
+            cause = f"The input reaches {longest:,} tokens, and {self.files.name} was built for {self.context_limit:,}."
+            if not getattr(self.config.get_text_config(), "rope_parameters", None):  # learned positions just end
+                raise AnchorscopeError(cause, "Use a smaller context, or shorter sequences and prompts.")
+            self.setting.warn(cause)
+
+    def load(self) -> None:
+        from engine.compare.sources.forward import Forward
+        from engine.models.loading import load_language_model
+
+        self.progress.stage(f"Loading {self.name}")
+        model = load_language_model(self.files, self.config, self.setting.device.name, self.dtype)
+        self.description = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"
+        if self.variant and self.variant not in FLOAT_VARIANTS:
+            share = round_weights(model, self.variant, self.progress)
+            self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
+            if share < _LOW_ROUNDED_SHARE:
+                self.setting.warn(f"Only {percent(share)} of the weights could be rounded to {self.variant}.")
+        self._forward = Forward(model)
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+        return self._forward.read(layout, batch)
+
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+        return self._forward.continue_greedily(prompt, token_count, self.progress)
+
+    def identify(self, role: str) -> Input:
+        return Input(role, self.files.name, self.files.tree_hash(self.progress))
+
+    def close(self) -> None:
+        vars(self).pop("_forward", None)

@@ -1,0 +1,109 @@
+"""Aggregates over a candidate's rows, under hf2q's field names and tie rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.compare.columns import Columns
+from engine.compare.layout import Layout
+from engine.core.wording import number
+
+# With fewer sequences than this, their spread says too little about the spread of the mean.
+MIN_SEQUENCES_FOR_INTERVAL = 5
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """Non-finite rows are in `row_count` and in nothing else. With no other rows, the statistics are None."""
+
+    row_count: int
+    max_abs: float | None = None
+    max_abs_point_ordinal: int | None = None
+    max_abs_token_id: int | None = None
+    mean_kl_reference_to_native: float | None = None
+    max_kl_reference_to_native: float | None = None
+    p50_kl_reference_to_native: float | None = None
+    p95_kl_reference_to_native: float | None = None
+    top1_match_count: int = 0
+    top1_match_rate: float | None = None
+    p99_kl_reference_to_native: float | None = None
+    mean_kl_interval: Interval | None = None
+    nonfinite_row_count: int = 0
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Candidate a's mean KL minus candidate b's, over the rows that are finite for both."""
+
+    a: str
+    b: str
+    mean_kl_difference: float | None
+    interval: Interval | None
+
+    def sentence(self) -> str:
+        difference = self.mean_kl_difference
+        if difference is None:
+            return f"{self.a} and {self.b} share no finite row."
+        if self.interval is None:
+            return f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, on too few sequences to tell if that is real."
+        low, high = self.interval
+        if low <= 0 <= high:
+            return f"No measurable difference between {self.a} and {self.b}."
+        closer, farther = (self.a, self.b) if difference < 0 else (self.b, self.a)
+        least, most = sorted((abs(low), abs(high)))
+        return f"{closer} is closer to the reference than {farther}, by {number(abs(difference))} in mean KL ({number(least)}–{number(most)})."
+
+
+def aggregate(columns: Columns, layout: Layout) -> Aggregate:
+    rows = np.flatnonzero(np.isfinite(columns.kl))
+    if not len(rows):
+        return Aggregate(len(columns), nonfinite_row_count=len(columns))
+    ranked = np.sort(columns.kl[rows])
+    widest = int(rows[::-1][np.argmax(columns.max_abs[rows][::-1])])  # the last row wins a tie
+    matches = int(columns.top1_match[rows].sum())
+    interval = mean_interval(columns.kl[rows], layout.sequence[rows])
+
+    def percentile(rank: int) -> float:
+        return float(ranked[(rank * len(rows) + 99) // 100 - 1])  # nearest rank
+
+    return Aggregate(
+        row_count=len(columns),
+        max_abs=float(columns.max_abs[widest]),
+        max_abs_point_ordinal=layout.ordinal(widest),
+        max_abs_token_id=int(columns.max_abs_token[widest]),
+        # cumsum adds in order, as hf2q does; sum adds pairwise, which changes the last digits.
+        mean_kl_reference_to_native=float(np.cumsum(ranked)[-1] / len(rows)),
+        max_kl_reference_to_native=percentile(100),
+        p50_kl_reference_to_native=percentile(50),
+        p95_kl_reference_to_native=percentile(95),
+        top1_match_count=matches,
+        top1_match_rate=matches / len(rows),
+        p99_kl_reference_to_native=percentile(99),
+        mean_kl_interval=interval and (max(interval[0], 0.0), interval[1]),
+        nonfinite_row_count=len(columns) - len(rows),
+    )
+
+
+def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> Pair:
+    difference = a_kl - b_kl
+    rows = np.isfinite(difference)
+    if not rows.any():
+        return Pair(a, b, None, None)
+    return Pair(a, b, float(difference[rows].mean()), mean_interval(difference[rows], layout.sequence[rows]))
+
+
+def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
+    """A 95 % interval for the mean. Rows of one sequence are not independent, so it leaves out one sequence at a time."""
+    counts = np.bincount(sequence)
+    totals, counts = np.bincount(sequence, values)[counts > 0], counts[counts > 0]
+    if len(counts) < MIN_SEQUENCES_FOR_INTERVAL:
+        return None
+    from scipy.special import stdtrit  # slow to import, and small comparisons never need it
+
+    mean = totals.sum() / counts.sum()
+    without_each = (totals.sum() - totals) / (counts.sum() - counts)
+    standard_error = np.sqrt((len(counts) - 1) * np.mean((without_each - mean) ** 2))
+    margin = stdtrit(len(counts) - 1, 0.975) * standard_error
+    return float(mean - margin), float(mean + margin)
