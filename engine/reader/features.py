@@ -1,0 +1,36 @@
+"""The three numbers that tell the reader what the retriever knew about each document."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.core.errors import AnchorscopeError
+
+
+@dataclass(frozen=True)
+class Features:
+    rerank: float  # cosine with the question
+    neighbor: float  # mean cosine with the documents before and after
+    precedent: float  # cosine with the earlier documents, weighted by the softmax of their rerank
+
+
+def retrieval_features(query: np.ndarray, documents: np.ndarray) -> tuple[Features, ...]:
+    """Features of `documents` [K, d] for `query` [d], in the order given."""
+    query, documents = np.asarray(query, np.float64), np.asarray(documents, np.float64)
+    if documents.ndim != 2 or len(documents) < 2 or documents.shape[1:] != query.shape:
+        raise AnchorscopeError("Features need at least two document vectors, each as wide as the query's.")
+    rerank = _cosine(documents, query)
+    adjacent = _cosine(documents[1:], documents[:-1])
+    neighbor = (np.r_[adjacent[0], adjacent] + np.r_[adjacent, adjacent[-1]]) / 2
+    weights = np.exp(rerank)[:, None]
+    earlier = np.cumsum(weights * documents, axis=0) / np.cumsum(weights, axis=0)
+    precedent = np.r_[1.0, _cosine(documents[1:], earlier[:-1])]
+    return tuple(Features(*row) for row in np.column_stack([rerank, neighbor, precedent]).tolist())
+
+
+def _cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1)
+    if not (np.isfinite(norms) & (norms > 0)).all():
+        raise AnchorscopeError("The encoder gave a zero or non-finite vector.", "Check the encoder and the documents.")
+    cosine: np.ndarray = np.clip((a * b).sum(axis=-1) / norms, -1, 1)
+    return cosine

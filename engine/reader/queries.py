@@ -1,0 +1,64 @@
+"""Questions with their retrieved documents, from JSON Lines."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+
+
+@dataclass(frozen=True)
+class Document:
+    id: str
+    text: str
+    title: str = ""
+    score: float | None = None  # the retriever's
+    corpus_revision: str | None = None
+    rank: int | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Query:
+    id: str
+    question: str
+    documents: tuple[Document, ...]
+
+
+class _Line(msgspec.Struct):
+    question: str
+    documents: list[Document]
+    id: str | int | None = None
+    corpus_revision: str | None = None  # for the documents that give none
+    scores: list[float] | None = None
+
+
+def read_queries(path: Path) -> list[Query]:
+    queries = [
+        _to_query(jsonio.convert(value, _Line, where), str(number), where)
+        for number, (where, value) in enumerate(jsonio.read_records(path), 1)
+    ]
+    if not queries:
+        raise AnchorscopeError(
+            f"{path.name} holds no queries.", "Write one object a line, with a question and documents."
+        )
+    return queries
+
+
+def _to_query(line: _Line, default_id: str, where: str) -> Query:
+    if line.scores is not None and len(line.scores) != len(line.documents):
+        raise AnchorscopeError(
+            f"{where} has {len(line.scores)} scores for {len(line.documents)} documents.", "Give one each."
+        )
+    documents = tuple(
+        replace(
+            document,
+            score=line.scores[index] if line.scores and document.score is None else document.score,
+            corpus_revision=document.corpus_revision or line.corpus_revision,
+        )
+        for index, document in enumerate(line.documents)
+    )
+    return Query(default_id if line.id is None else str(line.id), line.question, documents)
