@@ -1,0 +1,169 @@
+"""A fitted prior on disk: the crate's predictor file, what that file leaves out, and a manifest over them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_bytes, read_text
+from engine.core.findings import Ledger, require, require_equal
+from engine.core.hashing import Sha256, hash_bytes, hash_content
+from engine.core.output import write_folder
+from engine.core.progress import Progress
+from engine.prior.codebook import Codebook
+from engine.prior.fitting import Settings
+from engine.prior.predictor import Predictor
+from engine.prior.predictor_file import dump_predictor, oddities, parse_predictor
+
+FORMAT_VERSION = 1
+PREDICTOR, CODEBOOK, FIT, MANIFEST = FILE_NAMES = ("predictor.json", "codebook.json", "fit.json", "prior-manifest.json")
+
+_FIT_AGAIN = "Fit the prior again, or get a fresh copy."
+
+
+@dataclass(frozen=True)
+class CodeFacts:
+    name: str
+    runs: int
+    mean_utility: float
+    mean_tokens: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What is known of a prior beyond its predictor file."""
+
+    settings: Settings
+    embedder: str | None
+    records_name: str
+    records_sha256: str
+    codes: tuple[CodeFacts, ...]
+    task_ids: tuple[str, ...]
+    task_texts: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A bare predictor file has neither codebook nor fit, and so shows only code and anchor numbers."""
+
+    predictor: Predictor
+    codebook: Codebook | None = None
+    fit: Fit | None = None
+
+    def code_name(self, code: int) -> str:
+        if self.fit:
+            return self.fit.codes[code].name
+        return self.codebook.codes[code].name() if self.codebook else f"code {code}"
+
+    def task_id(self, anchor: int) -> str:
+        return self.fit.task_ids[anchor] if self.fit else f"anchor task {anchor}"
+
+
+class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal["anchorscope-prior"]
+    version: int
+    files: dict[str, Sha256]
+    sha256: Sha256  # the content hash of the other fields
+
+
+def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
+    files = {PREDICTOR: dump_predictor(prior.predictor), CODEBOOK: _dump(prior.codebook), FIT: _dump(prior.fit)}
+    body = {
+        "format": "anchorscope-prior",
+        "version": FORMAT_VERSION,
+        "files": {name: hash_bytes(data) for name, data in files.items()},
+    }
+    write_folder(folder, files | {MANIFEST: _dump(body | {"sha256": hash_content(body)})}, force=force)
+
+
+def is_prior(path: Path) -> bool:
+    """A fitted folder, a folder with a predictor file, or a predictor file alone, even if damaged."""
+    if path.is_dir():
+        return (path / MANIFEST).exists() or (path / PREDICTOR).exists()
+    return mentions_keys(path, "conditions", "direction", "has_direction", "query_dim") >= 2
+
+
+def audit_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior | None:
+    """Check a folder or a bare predictor file. The result is None unless it is whole."""
+    if not path.is_dir():
+        return _read_parts(path, None, None, ledger)
+    if (path / MANIFEST).exists() or (path / FIT).exists():
+        with ledger.check(MANIFEST):
+            _audit_manifest(path, ledger, progress)
+        if ledger.has_failures:
+            return None
+        return _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, ledger)
+    return _read_parts(path / PREDICTOR, path / CODEBOOK if (path / CODEBOOK).exists() else None, None, ledger)
+
+
+def open_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior:
+    if not is_prior(path):
+        if not path.is_dir():
+            read_bytes(path, MAX_TEXT_BYTES)  # an empty file gets its own message
+        raise AnchorscopeError(f"{path} is not a prior.", "Give a folder made by `prior fit`, or a predictor file.")
+    prior = audit_prior(path, ledger, progress)
+    ledger.require_sound("The prior")
+    assert prior is not None
+    return prior
+
+
+def _audit_manifest(folder: Path, ledger: Ledger, progress: Progress) -> None:
+    path = folder / MANIFEST
+    require(path.exists() and not path.is_symlink(), "The manifest is missing, or is a link.")
+    data = read_bytes(path, 2**20)
+    ledger.documents[MANIFEST] = parsed = jsonio.parse_strict(data, MANIFEST)
+    manifest = jsonio.convert(parsed, _Manifest, MANIFEST)
+    body = {key: value for key, value in parsed.items() if key != "sha256"}
+    if ledger.digest(MANIFEST, "The self-hash", manifest.sha256, hash_content(body), _FIT_AGAIN):
+        if manifest.version > FORMAT_VERSION:
+            raise AnchorscopeError(
+                f"It has format version {manifest.version}, which is newer than this program.", "Upgrade Anchorscope."
+            )
+        require(data == _dump(manifest), "Its spacing or line endings were changed after it was written.")
+        require(
+            {PREDICTOR, CODEBOOK, FIT} <= manifest.files.keys(),
+            "It does not list the predictor, the codebook and the fit.",
+        )
+        ledger.closed_folder(folder, MANIFEST, manifest.files, progress)
+
+
+def _read_parts(
+    predictor_path: Path, codebook_path: Path | None, fit_path: Path | None, ledger: Ledger
+) -> Prior | None:
+    predictor = codebook = fit = None
+    with ledger.check(predictor_path.name, "It is a well-formed predictor."):
+        predictor = parse_predictor(_parse(predictor_path), predictor_path.name)
+        for oddity in oddities(predictor):
+            ledger.add(predictor_path.name, "warning", oddity)
+    if predictor is None:
+        return None
+    if codebook_path:
+        with ledger.check(CODEBOOK, "It has one graph for each of the predictor's codes."):
+            ledger.documents[CODEBOOK] = parsed = _parse(codebook_path)
+            codebook = Codebook.parse(parsed, CODEBOOK)
+            require_equal("The number of codes", predictor.code_count, len(codebook.codes))
+    if fit_path:
+        with ledger.check(FIT, "It names each of the predictor's codes and anchor tasks."):
+            ledger.documents[FIT] = parsed = _parse(fit_path)
+            fit = jsonio.convert(parsed, Fit, FIT)
+            require_equal("The number of codes", predictor.code_count, len(fit.codes))
+            require_equal("The number of tasks", {len(predictor.directions)}, {len(fit.task_ids), len(fit.task_texts)})
+            message = f"The journal {fit.records_name} is not part of the folder, so the fit was not repeated."
+            ledger.add(FIT, "not_checked", message, expected=fit.records_sha256)
+    else:
+        ledger.add(
+            predictor_path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen."
+        )
+    return None if ledger.has_failures else Prior(predictor, codebook, fit)
+
+
+def _parse(path: Path) -> Any:
+    return jsonio.parse(read_text(path), path.name)
+
+
+def _dump(value: object) -> bytes:
+    return jsonio.dumps(value).encode() + b"\n"

@@ -1,0 +1,93 @@
+"""The predictor file, in the format of the car-topology crate. It holds no graphs, task ids or encoder name."""
+
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.wording import count
+from engine.prior.errors import prior_error
+from engine.prior.predictor import Predictor
+from engine.prior.vectors import as_float32
+
+_TOLERANCE = 1e-3
+
+
+class _Condition(msgspec.Struct):
+    direction: list[float]
+    has_direction: bool
+    soft_target: list[float]
+
+
+class _File(msgspec.Struct):
+    conditions: list[_Condition]
+    codes: Annotated[int, msgspec.Meta(ge=0)]
+    query_dim: Annotated[int, msgspec.Meta(ge=0)]
+    temperature: float
+
+
+def dump_predictor(predictor: Predictor) -> bytes:
+    conditions = [
+        _Condition(_shortest(direction), bool(has_direction), _shortest(target))
+        for direction, has_direction, target in zip(
+            predictor.directions, predictor.has_direction, predictor.soft_targets, strict=True
+        )
+    ]
+    [temperature] = _shortest(np.array([predictor.temperature], np.float32))
+    return msgspec.json.encode(_File(conditions, predictor.code_count, predictor.width, temperature)) + b"\n"
+
+
+def parse_predictor(value: Any, where: str) -> Predictor:
+    """The checks come in the crate's order, followed by those on values, which it leaves out."""
+    try:
+        file = jsonio.convert(value, _File, where)
+    except AnchorscopeError as error:
+        raise prior_error("BadConfig", error.cause.removesuffix(".")) from error
+    if file.codes == 0:
+        raise prior_error("EmptyCodebook", f"{where} has no codes")
+    if not file.conditions:
+        raise prior_error("NoRecords", f"{where} has no condition")
+    temperature = float(as_float32([file.temperature], f"{where}: temperature")[0])
+    for index, condition in enumerate(file.conditions):
+        if (found := len(condition.soft_target)) != file.codes:
+            raise prior_error("BadConfig", f"{where}: soft_target {index} has {found} entries for {file.codes} codes")
+        if (found := len(condition.direction)) != file.query_dim:
+            raise prior_error(
+                "QueryDimMismatch", f"{where}: direction {index} is {found} wide; expected {file.query_dim}"
+            )
+    directions = as_float32(np.array([condition.direction for condition in file.conditions]), f"{where}: a direction")
+    targets = as_float32(np.array([condition.soft_target for condition in file.conditions]), f"{where}: a soft_target")
+    if (targets < 0).any():
+        raise prior_error(
+            "BadConfig", f"{where}: soft_target {int((targets < 0).any(axis=1).argmax())} has a negative entry"
+        )
+    return Predictor(
+        directions, np.array([condition.has_direction for condition in file.conditions]), targets, temperature
+    )
+
+
+def oddities(predictor: Predictor) -> list[str]:
+    """Values that load but that no fit would give."""
+    norms = np.linalg.norm(predictor.directions.astype(np.float64), axis=1)
+    by_anchor = {
+        "The soft_target does not sum to 1": abs(predictor.soft_targets.sum(axis=1, dtype=np.float64) - 1) > _TOLERANCE,
+        "The direction's norm is not 1": predictor.has_direction & (abs(norms - 1) > _TOLERANCE),
+        "The direction is flagged absent but is not zero": ~predictor.has_direction & (norms > 0),
+    }
+    found = [
+        f"{text} in {count(int(where.sum()), 'anchor task')}, first number {int(where.argmax())}."
+        for text, where in by_anchor.items()
+        if where.any()
+    ]
+    if predictor.temperature <= 0:
+        found.append("The temperature is not above 0, so near anchor tasks count for no more than far ones.")
+    if predictor.width == 0:
+        found.append("query_dim is 0, so the query cannot matter.")
+    return found
+
+
+def _shortest(values: np.ndarray) -> list[float]:
+    """Doubles that print with the fewest digits that still read back as these float32 values."""
+    return [float(digits) for digits in values.astype(str)]

@@ -1,0 +1,25 @@
+"""Query vectors. They are stored as float32, as in the crate, and computed with in float64."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.prior.errors import prior_error
+
+_SHORTEST_DIRECTION = 2.0**-23
+
+
+def as_float32(values: Sequence[float] | np.ndarray, what: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(values, np.float64).astype(np.float32)
+    if not np.isfinite(rounded).all():
+        raise prior_error("BadConfig", f"{what} is not finite as a 32-bit float", "Give finite numbers below 3e38.")
+    return rounded
+
+
+def unit(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each vector scaled to length 1, and whether it had a direction. One that had none becomes zeros."""
+    vectors = np.asarray(vectors, np.float64)
+    norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    has_direction = norms > _SHORTEST_DIRECTION
+    return np.divide(vectors, norms, out=np.zeros_like(vectors), where=has_direction), has_direction[..., 0]
