@@ -1,0 +1,1 @@
+"""Anchorscope's window. It computes nothing that the command line would also want."""

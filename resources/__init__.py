@@ -1,0 +1,10 @@
+"""Files that ship with the program."""
+
+from pathlib import Path
+
+_ROOT = Path(__file__).parent
+
+EXAMPLES = _ROOT / "examples"
+ICONS = _ROOT / "icons"
+TEMPLATES = _ROOT / "templates"
+EXAMPLE_EVIDENCE = EXAMPLES / "synthetic-evidence"

@@ -51,6 +51,7 @@ class PredictRequest:
     temperature: float | None = None  # defaults to the predictor's
     top: int = DEFAULT_TOP
     encoder: str | None = None  # defaults to the one it was fitted with
+    opened: Ranking | None = None  # query this result's prior instead of reading `path` again
     compute: Compute = field(default_factory=Compute)
 
     def command(self) -> str:
@@ -129,7 +130,12 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
 def predict(request: PredictRequest, progress: Progress) -> Ranking:
     """Rank the codes for each query. With neither a text nor queries, it only opens the prior."""
     ledger = Ledger()
-    prior = open_prior(request.path, ledger, progress)
+    if request.opened:
+        prior = request.opened.prior
+        inputs = [entry for entry in request.opened.provenance.inputs if entry.role in ("predictor", "records")]
+    else:
+        prior = open_prior(request.path, ledger, progress)
+        inputs = [Input.from_file("predictor", request.path / PREDICTOR if request.path.is_dir() else request.path)]
     temperature = check_temperature(prior.predictor.temperature if request.temperature is None else request.temperature)
     given = _read_queries(request)
     embedding = _Embedding(request.compute, progress)
@@ -140,7 +146,6 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
     )
     for query in queries:
         prior.predictor.check_width(query.vector, excerpt(query.label, 60))
-    inputs = [Input.from_file("predictor", request.path / PREDICTOR if request.path.is_dir() else request.path)]
     inputs += [Input.from_file("queries", request.queries)] if request.queries else []
     return Ranking(
         title=excerpt(request.text, 60) if request.text else (request.queries or request.path).resolve().name,

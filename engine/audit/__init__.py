@@ -1,0 +1,1 @@
+"""Audit: is this artifact intact and complete, and what could not be checked?"""

@@ -1,0 +1,1 @@
+"""One module per kind of artifact. `recognition` lists them."""

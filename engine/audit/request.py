@@ -1,0 +1,27 @@
+"""What to audit, and what an auditable format provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.core.results import command_line
+
+
+@dataclass(frozen=True)
+class AuditRequest:
+    path: Path
+    expect_sha256: str | None = None  # of the file, or of a folder's manifest
+    model: str | None = None  # the base model of a reader artifact
+
+    def command(self) -> str:
+        return command_line("audit", self.path, expect_sha256=self.expect_sha256, model=self.model)
+
+
+@dataclass(frozen=True)
+class Format:
+    kind: str  # as `--json` gives it
+    recognises: Callable[[Path], bool]  # a cheap look at the content, which also accepts a damaged one
+    audit: Callable[[AuditRequest, Ledger, Progress], object]
+    manifest: str | None = None  # the file of a folder that an expected hash pins

@@ -1,0 +1,66 @@
+"""Parsing the command line, and the one road from an error to an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from engine import __version__
+from engine.cli import audit, compare, prior, reader, runs
+from engine.cli.terminal import Terminal
+from engine.core.errors import AnchorscopeError, Cancelled, explain
+from engine.core.results import ExitStatus
+
+_WINDOW_HELP = """\
+the window:
+  anchorscope [PATH ...] [--screenshot PNG] [--theme light|dark]
+
+exit status:
+  0 done, verified or passed   1 found a failure   2 could not run
+  3 nothing to check against   130 interrupted
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise AnchorscopeError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="anchorscope",
+        description="Show what a language-model artifact is and what it does.",
+        epilog=_WINDOW_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"anchorscope {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (audit, compare, reader, prior, runs):
+        group.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # not every console can show every character
+    terminal = Terminal(as_json="--json" in argv)
+    try:
+        # These two are accepted anywhere, also before the command.
+        arguments = build_parser().parse_args([word for word in argv if word not in ("--json", "--debug")])
+        status: int = arguments.run(arguments, terminal)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, Cancelled):
+        terminal.fail("Interrupted.")
+        return ExitStatus.INTERRUPTED
+    except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.COULD_NOT_RUN
+    except Exception as error:
+        if "--debug" in argv:
+            terminal.show_traceback()
+        terminal.fail(str(explain(error)))
+        return ExitStatus.COULD_NOT_RUN
+    return status

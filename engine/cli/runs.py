@@ -1,0 +1,88 @@
+"""Commands on a finished result: `show`, `export` and `gate`."""
+
+import argparse
+from pathlib import Path
+
+from engine.audit.result import Audit
+from engine.cli import options
+from engine.cli.printing import check_out, finish, present
+from engine.cli.terminal import Terminal
+from engine.compare.gates import read_gate
+from engine.compare.hf2q.jobs import write_quality_gate
+from engine.compare.result import Comparison
+from engine.core.errors import AnchorscopeError
+from engine.core.output import check_output
+from engine.core.results import ExitStatus, Result
+from engine.opening import Ingredient, open_path
+from engine.runs.report import check_export, export
+from engine.runs.run_file import is_run_file
+
+_RUN_HELP = "a run file, or anything else that the window opens, such as an hf2q receipt"
+_COMMAND_FOR = {"model": "compare", "reader artifact": "reader ask", "queries": "reader ask", "journal": "prior fit"}
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "show", "print a saved run", _show, saves_run=False)
+    parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("--rows", action="store_true", help="print every row of a comparison")
+
+    parser = options.add_command(commands, "export", "write a run as a report", _export, saves_run=False)
+    parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("file", type=options.path, metavar="FILE", help="the format follows the suffix: .html or .json")
+
+    parser = options.add_command(commands, "gate", "pass or fail a saved comparison", _gate)
+    parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("--gate", type=options.path, required=True, metavar="FILE", help="TOML, or hf2q's thresholds")
+    parser.add_argument(
+        "--receipt",
+        type=options.path,
+        metavar="FILE",
+        help="for an hf2q receipt that passes, write hf2q's quality gate",
+    )
+
+
+def _open(path: Path, terminal: Terminal) -> Result:
+    opened = terminal.run(open_path, path)
+    if isinstance(opened, Ingredient):
+        raise AnchorscopeError(f"{path} holds no result yet.", f"Give it to `anchorscope {_COMMAND_FOR[opened.role]}`.")
+    return opened
+
+
+def _open_sound(path: Path, terminal: Terminal) -> Result:
+    result = _open(path, terminal)
+    if isinstance(result, Audit) and result.verdict == "failed" and not is_run_file(path):
+        raise AnchorscopeError(
+            f"{path.name} failed its audit. {result.summary().headline}", result.findings[0].next_step
+        )
+    return result
+
+
+def _show(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    return present(_open(arguments.path, terminal), terminal, with_rows=arguments.rows)
+
+
+def _export(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    check_export(arguments.file, force=arguments.force)
+    result = _open_sound(arguments.path, terminal)
+    export(result, arguments.file, force=arguments.force)
+    terminal.wrote(arguments.file)
+    if terminal.as_json:
+        terminal.json({"path": str(arguments.file), "warnings": result.warnings})
+    return ExitStatus.DONE
+
+
+def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    check_out(arguments)
+    if arguments.receipt:
+        check_output(arguments.receipt, force=arguments.force)
+    gate = read_gate(arguments.gate)
+    comparison = _open_sound(arguments.path, terminal)
+    if not isinstance(comparison, Comparison):
+        raise AnchorscopeError(
+            f"{arguments.path.name} is not a comparison.", "Give a run saved by `anchorscope compare`."
+        )
+    comparison = gate.apply(comparison)
+    if arguments.receipt and comparison.exit_status is ExitStatus.DONE:
+        write_quality_gate(arguments.path, arguments.gate, arguments.receipt, force=arguments.force)
+        terminal.wrote(arguments.receipt)
+    return finish(comparison, arguments, terminal)

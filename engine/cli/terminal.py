@@ -1,0 +1,101 @@
+"""What the command line prints: results on stdout, progress and errors on stderr."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from engine.core import jsonio
+from engine.core.palette import MARKS
+from engine.core.progress import Event, Notice, Progress, Step
+from engine.core.results import Summary, Tone
+from engine.core.wording import duration, percent, visible
+
+Request = TypeVar("Request")
+Outcome = TypeVar("Outcome")
+
+_COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "caution": "yellow", "neutral": "blue"}
+_SECONDS_BETWEEN_LOG_LINES = 10
+_PIPED_WIDTH = 160
+
+
+def _plain(text: object, style: str = "") -> Text:
+    """Users' text can hold neither markup nor a terminal's control codes."""
+    return Text(visible(str(text), keep="\n"), style)
+
+
+class Terminal:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self._out = Console(file=sys.stdout, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+        self._err = Console(file=sys.stderr, soft_wrap=True)
+        self._logged_at = 0.0
+
+    def run(self, job: Callable[[Request, Progress], Outcome], request: Request) -> Outcome:
+        """Run a job, with a bar on a terminal and an occasional line in a log."""
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TextColumn("{task.fields[note]}"),
+        )
+        live = self._err.is_terminal
+        bar = bars.Progress(*columns, console=self._err, transient=True, redirect_stdout=False)
+        task = bar.add_task("", total=None, note="")
+        self._logged_at = time.monotonic()
+
+        def show(event: Event) -> None:
+            if isinstance(event, Notice):
+                self.note(event.text)
+            elif isinstance(event, Step):
+                note = "" if event.fraction is None else percent(round(event.fraction, 2))
+                note += "" if event.seconds_left is None else f", {duration(event.seconds_left)} left"
+                if live:
+                    bar.update(
+                        task, description=visible(event.stage), total=1, completed=event.fraction or 0, note=note
+                    )
+                elif time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
+                    self._logged_at = time.monotonic()
+                    self.note(f"{event.stage} {note}".strip())
+
+        with bar if live else nullcontext(), redirect_stdout(sys.stderr):  # a library that prints must not spoil --json
+            return job(request, Progress(show))
+
+    def json(self, value: Mapping[str, Any]) -> None:
+        sys.stdout.write(jsonio.dumps(value) + "\n")
+
+    def line(self, text: str = "", tone: Tone | None = None) -> None:
+        mark = Text(f"{MARKS[tone]} ", _COLOURS[tone]) if tone else Text()
+        self._out.print(mark + _plain(text), soft_wrap=True)
+
+    def verdict(self, summary: Summary) -> None:
+        badge = Text(f"{MARKS[summary.tone]} {summary.badge}: ", f"bold {_COLOURS[summary.tone]}")
+        self._out.print(badge + _plain(summary.headline, "bold"), soft_wrap=True)
+        self.table([], summary.figures)
+
+    def table(self, headers: list[str], rows: Iterable[Iterable[object]]) -> None:
+        table = Table(*headers, box=None, show_header=bool(headers), header_style="dim", padding=(0, 0, 0, 2))
+        for row in rows:
+            table.add_row(*map(_plain, row))
+        self._out.print(table)
+
+    def note(self, text: str) -> None:
+        self._err.print(_plain(text))
+
+    def wrote(self, path: Path) -> None:
+        self.note(f"Wrote {path}")
+
+    def fail(self, message: str) -> None:
+        self._err.print(Text("anchorscope: ", "red") + _plain(message))
+        if self.as_json:
+            self.json({"error": {"message": message}, "warnings": []})
+
+    def show_traceback(self) -> None:
+        traceback.print_exc()

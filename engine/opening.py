@@ -1,0 +1,65 @@
+"""The one Open: recognise a path by its content and give the result that shows it best. It imports no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from engine.audit.formats.run import load_run
+from engine.audit.job import run_audit
+from engine.audit.recognition import recognise, whole_artifact
+from engine.audit.request import AuditRequest
+from engine.audit.result import Audit
+from engine.compare.hf2q import documents, schema
+from engine.compare.hf2q.evidence_set import TARGET_FILE
+from engine.compare.job import run_comparison
+from engine.compare.request import CompareRequest
+from engine.core.files import mentions_keys
+from engine.core.progress import Progress
+from engine.core.results import Result
+from engine.prior.jobs import PredictRequest, predict
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """Something that has no result of its own, but belongs in the form of a job."""
+
+    role: Literal["model", "reader artifact", "queries", "journal"]
+    path: Path
+
+
+def open_path(path: Path, progress: Progress) -> Result | Ingredient:
+    """Whatever is recognised is audited first, and anything that fails is shown as its audit."""
+    path = whole_artifact(path)
+    known = recognise(path)
+    if known is None and (path / "config.json").is_file():
+        return Ingredient("model", path)
+    if known is None and mentions_keys(path, "question", "documents") == 2:
+        return Ingredient("queries", path)
+    if known and known.kind == "run":
+        return load_run(path, progress)
+    audit = run_audit(AuditRequest(path), progress)
+    if audit.verdict == "failed":
+        return audit
+    if audit.artifact_kind == "journal":
+        return Ingredient("journal", path)
+    if audit.artifact_kind == "prior":
+        return predict(PredictRequest(path), progress)
+    if path in comparable_paths(audit):
+        return run_comparison(CompareRequest(str(path)), progress)
+    return audit
+
+
+def comparable_paths(audit: Audit) -> list[Path]:
+    """What `compare` can plot of audited hf2q evidence: a whole set, and each receipt or gate."""
+    if audit.artifact_kind != "hf2q" or audit.verdict == "failed":
+        return []
+    path = Path(audit.path).expanduser()
+    present = {
+        name: role for name, role in audit.roles.items() if any(finding.subject == name for finding in audit.findings)
+    }
+    recorded = {documents.KINDS[kind].title for kind in (schema.ComparisonReceipt, schema.QualityGate)}
+    files = [path / name if path.is_dir() else path for name, role in present.items() if role in recorded]
+    is_whole = list(present.values()).count(TARGET_FILE) == 2 and all(
+        link.status == "confirmed" for link in audit.links
+    )
+    return [path, *files] if is_whole and documents.KINDS[schema.Evidence].title in present.values() else files

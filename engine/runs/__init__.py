@@ -1,0 +1,1 @@
+"""Saved runs, and the reports made from them."""

@@ -1,0 +1,53 @@
+"""The `anchorscope` entry point. It imports Qt only when a window is wanted."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from engine.core.results import ExitStatus
+from gui import system
+
+# Listed here so that opening the window does not import the command line; a test keeps the two in step.
+COMMANDS = ("audit", "compare", "reader", "prior", "show", "export", "gate")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    first = next((word for word in words if word not in ("--json", "--debug")), None)
+    try:
+        if first in (*COMMANDS, "-h", "--help", "--version") or "--json" in words:
+            from engine.cli.main import main as run_command
+
+            return run_command(words)
+        return _open_window(words)
+    except KeyboardInterrupt:
+        return ExitStatus.INTERRUPTED
+
+
+def _open_window(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "anchorscope", epilog=f"Commands: {', '.join(COMMANDS)}. See `anchorscope --help`."
+    )
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
+    parser.add_argument(
+        "--screenshot", type=Path, metavar="PNG", help="open the paths, save a picture of the window and exit"
+    )
+    parser.add_argument("--theme", choices=["light", "dark"])
+    parser.add_argument("--device", help="where models run")
+    parser.add_argument("--force", action="store_true", help="replace the picture if it exists")
+    parser.add_argument("--debug", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_intermixed_args(words)
+    if not system.has_display():
+        if not arguments.screenshot:
+            from engine.cli.headless import run_without_display
+
+            return run_without_display(arguments.paths)
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    if problem := system.missing_libraries_message():
+        sys.stderr.write(f"anchorscope: {problem}\n")
+        return ExitStatus.COULD_NOT_RUN
+    from gui.shell.application import run_window
+
+    return run_window(arguments.paths, arguments.theme, arguments.device, arguments.screenshot, force=arguments.force)
