@@ -44,7 +44,7 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
         return Ingredient("journal", path)
     if audit.artifact_kind == "prior":
         return predict(PredictRequest(path), progress)
-    if path in comparable_paths(audit):
+    if path.is_file() and comparable_paths(audit):
         return run_comparison(CompareRequest(str(path)), progress)
     return audit
 

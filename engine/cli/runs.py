@@ -9,6 +9,8 @@ from engine.cli.printing import check_out, finish, present
 from engine.cli.terminal import Terminal
 from engine.compare.gates import read_gate
 from engine.compare.hf2q.jobs import write_quality_gate
+from engine.compare.job import is_hf2q, run_comparison
+from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError
 from engine.core.output import check_output
@@ -49,6 +51,8 @@ def _open(path: Path, terminal: Terminal) -> Result:
 
 
 def _open_sound(path: Path, terminal: Terminal) -> Result:
+    if path.is_dir() and is_hf2q(str(path)):
+        return terminal.run(run_comparison, CompareRequest(str(path)))
     result = _open(path, terminal)
     if isinstance(result, Audit) and result.verdict == "failed" and not is_run_file(path):
         raise AnchorscopeError(

@@ -87,7 +87,7 @@ def _read_prompts(path: Path) -> list[str]:
 
 
 def _cut_text(text: str, tokenizer: Any, context: int) -> list[np.ndarray]:
-    """Consecutive sequences of `context` tokens; the last may be shorter. Each starts with BOS if the model uses one."""
+    """Consecutive sequences of `context` tokens, the last perhaps shorter, each with BOS if the model uses one."""
     if context < 2:
         raise AnchorscopeError(f"A context of {context} gives no rows.", "Use 2 or more.")
     # The spelling of a control token in the text is text.

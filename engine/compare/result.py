@@ -68,7 +68,8 @@ class Check:
     passed: bool
 
     def outcome(self) -> str:
-        return f"{self.name}: {'not measured' if self.value is None else number(self.value, 6)}, limit {number(self.limit, 6)}"
+        found = "not measured" if self.value is None else number(self.value, 6)
+        return f"{self.name}: {found}, limit {number(self.limit, 6)}"
 
 
 @dataclass(frozen=True)

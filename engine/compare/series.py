@@ -12,6 +12,11 @@ _FLOOR = 1e-12
 _BINS = 48
 
 
+def kl_height(kl: np.ndarray) -> np.ndarray:
+    height: np.ndarray = np.log10(np.maximum(kl, _FLOOR))
+    return height
+
+
 @dataclass(frozen=True, eq=False)
 class KlSeries:
     height: np.ndarray  # [N], log10 of KL; rows with no finite KL lie along the top
@@ -23,7 +28,7 @@ class KlSeries:
     @classmethod
     def of(cls, columns: Columns) -> "KlSeries":
         nonfinite = np.isnan(columns.kl)
-        height = np.log10(np.maximum(columns.kl, _FLOOR))
+        height = kl_height(columns.kl)
         finite = height[~nonfinite] if not nonfinite.all() else np.zeros(1)
         limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
         height[nonfinite] = limits[1] - 0.3
@@ -31,7 +36,7 @@ class KlSeries:
 
     @property
     def axis_label(self) -> str:
-        return "KL (nats; 0 drawn at 1e-12)" if self.is_floored else "KL (nats)"
+        return "KL (nats, 0 at 1e-12)" if self.is_floored else "KL (nats)"
 
     def peaks(self, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """At most `limit` rows of a range: all of them, or the highest of each stretch, so that no spike is lost."""
@@ -40,6 +45,14 @@ class KlSeries:
         padded = np.pad(heights, (0, -len(heights) % stretch), constant_values=-np.inf)
         rows: np.ndarray = start + np.arange(0, len(padded), stretch) + padded.reshape(-1, stretch).argmax(axis=1)
         return rows
+
+    def sample(self, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """At most `limit` rows of a range to draw: evenly spaced ones for the shape, and the peaks."""
+        rows = range(len(self.height))[start:stop]
+        if len(rows) <= limit:
+            return np.array(rows, np.int64)
+        spaced = np.arange(rows.start, rows.stop, math.ceil(2 * len(rows) / limit))
+        return np.union1d(spaced, self.peaks(limit // 2, start, stop))
 
     def worst(self, among: np.ndarray, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The `limit` highest rows of a range that are set in `among`."""

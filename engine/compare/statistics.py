@@ -47,13 +47,19 @@ class Pair:
         if difference is None:
             return f"{self.a} and {self.b} share no finite row."
         if self.interval is None:
-            return f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, on too few sequences to tell if that is real."
+            return (
+                f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, "
+                "on too few sequences to tell if that is real."
+            )
         low, high = self.interval
         if low <= 0 <= high:
             return f"No measurable difference between {self.a} and {self.b}."
         closer, farther = (self.a, self.b) if difference < 0 else (self.b, self.a)
         least, most = sorted((abs(low), abs(high)))
-        return f"{closer} is closer to the reference than {farther}, by {number(abs(difference))} in mean KL ({number(least)}–{number(most)})."
+        return (
+            f"{closer} is closer to the reference than {farther}, "
+            f"by {number(abs(difference))} in mean KL ({number(least)}–{number(most)})."
+        )
 
 
 def aggregate(columns: Columns, layout: Layout) -> Aggregate:
@@ -95,7 +101,7 @@ def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> 
 
 
 def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
-    """A 95 % interval for the mean. Rows of one sequence are not independent, so it leaves out one sequence at a time."""
+    """A 95 % interval for the mean. Rows of one sequence are not independent, so it is a jackknife over sequences."""
     counts = np.bincount(sequence)
     totals, counts = np.bincount(sequence, values)[counts > 0], counts[counts > 0]
     if len(counts) < MIN_SEQUENCES_FOR_INTERVAL:

@@ -1,4 +1,4 @@
-"""Candidates made from the reference itself: run in a narrower float, or with its weights rounded as GGUF stores them."""
+"""Candidates made from the reference itself: run in a narrower float, or with weights rounded as in GGUF."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +22,8 @@ def check_variant(name: str) -> str:
 def round_weights(model: Any, variant: str, progress: Progress) -> float:
     """Round the linear layers in place, and return the share of all parameters that were rounded.
 
-    Embeddings and the head are left alone, as llama.cpp keeps them finer than the rest. So is a matrix whose rows do not
-    divide into the type's blocks.
+    Embeddings and the head are left alone, as llama.cpp keeps them finer than the rest. So is a matrix whose rows do
+    not divide into the type's blocks.
     """
     import gguf
     import torch

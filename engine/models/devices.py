@@ -49,17 +49,15 @@ class Survey:
 
 
 def survey_devices() -> Survey:
-    choices = [("auto", "Automatic"), ("cpu", "CPU")]
     gpus = _nvidia_gpus()
     obstacle = _cuda_obstacle() if gpus else ""
-    if obstacle:
-        return Survey(tuple(choices), f"{gpus[0]} is present but unused: {obstacle}")
     # CUDA may number GPUs differently from nvidia-smi, so a name is shown only when it cannot be the wrong one.
     model = f" ({gpus[0]})" if len(set(gpus)) == 1 else ""
-    choices += [(f"cuda:{index}", f"cuda:{index}{model}") for index in range(len(gpus))]
+    usable = [] if obstacle else [(f"cuda:{index}", f"cuda:{index}{model}") for index in range(len(gpus))]
     if platform.system() == "Darwin" and platform.machine() == "arm64":
-        choices.append(("mps", "Apple GPU"))
-    return Survey(tuple(choices), "")
+        usable.append(("mps", "Apple GPU"))
+    choices = (("auto", f"Automatic ({'GPU' if usable else 'CPU'})"), ("cpu", "CPU"), *usable)
+    return Survey(choices, obstacle and f"{gpus[0]} is present but unused: {obstacle}")
 
 
 def choose_device(compute: Compute) -> Device:

@@ -12,7 +12,7 @@ from typing import Any
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from engine.core.errors import AnchorscopeError, first_line
@@ -98,6 +98,7 @@ def _status(error: Exception) -> int | None:
 
 def _unreachable(name: str, error: Exception) -> AnchorscopeError:
     return AnchorscopeError(
-        f"{name} is not a folder here or a downloaded model, and Hugging Face could not be reached: {first_line(error)}",
+        f"{name} is not a folder here or a downloaded model, "
+        f"and Hugging Face could not be reached: {first_line(error)}",
         "Check the name and the connection, or give a local folder.",
     )

@@ -35,7 +35,8 @@ def load_language_model(files: ModelFiles, config: Config, device: str, dtype: s
     if missing := sorted(report["missing_keys"]):
         # transformers would fill these with random numbers and go on.
         raise AnchorscopeError(
-            f"{files.name} is not a whole causal language model: {len(missing)} tensors are missing, such as {missing[0]}.",
+            f"{files.name} is not a whole causal language model: "
+            f"{len(missing)} tensors are missing, such as {missing[0]}.",
             "Choose a text-generation model, or download this one again.",
         )
     stored = model.generation_config

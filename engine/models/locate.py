@@ -126,7 +126,7 @@ def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
 
 
 def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
-    """Find a model by folder or Hugging Face name. Of a model not yet downloaded, only its small indexes are fetched."""
+    """Find a model by folder or Hugging Face name. Of one not yet downloaded, only its small indexes are fetched."""
     progress.stage(f"Finding {short_path(name)}")
     files = find_on_disk(name, purpose)
     return (

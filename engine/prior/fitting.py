@@ -68,7 +68,8 @@ def cautions(journal: Journal, codebook: Codebook, predictor: Predictor) -> list
     found = []
     if (single := int((codes_run == 1).sum())) > task_count / 2:
         found.append(
-            f"{single:,} of {count(task_count, 'task')} ran one code only. The prior copies those choices, failures included."
+            f"{single:,} of {count(task_count, 'task')} ran one code only. "
+            "The prior copies those choices, failures included."
         )
     if outside := int(np.array([graph not in codebook.codes for graph in journal.graphs])[journal.graph].sum()):
         found.append(

@@ -59,8 +59,8 @@ class Prior:
             return self.fit.codes[code].name
         return self.codebook.codes[code].name() if self.codebook else f"code {code}"
 
-    def task_id(self, anchor: int) -> str:
-        return self.fit.task_ids[anchor] if self.fit else f"anchor task {anchor}"
+    def task_text(self, anchor: int) -> str:
+        return (self.fit.task_texts[anchor] or self.fit.task_ids[anchor]) if self.fit else f"anchor task {anchor}"
 
 
 class _Manifest(msgspec.Struct, forbid_unknown_fields=True):

@@ -188,7 +188,8 @@ def _encoder_for(prior: Prior, chosen: str | None, warnings: list[str]) -> str:
         return _full_name(name)
     if prior.predictor.width != _DEFAULT_ENCODER_WIDTH:
         raise AnchorscopeError(
-            f"This prior names no encoder, and its vectors are {prior.predictor.width} wide where the default encoder's are {_DEFAULT_ENCODER_WIDTH}.",
+            f"This prior names no encoder, and its vectors are {prior.predictor.width} "
+            f"wide where the default encoder's are {_DEFAULT_ENCODER_WIDTH}.",
             "Name the encoder that made them (--encoder), or give the queries as numbers (--queries).",
         )
     warnings.append(f"This prior names no encoder; {DEFAULT_ENCODER} was assumed.")

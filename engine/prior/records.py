@@ -54,7 +54,8 @@ class Journal:
         if len(widths := {len(query) for query in queries}) > 1:
             raise prior_error(
                 "QueryDimMismatch",
-                f"{embedder} gives vectors {vectors.shape[1]} wide, and the journal's own are {(widths - {vectors.shape[1]}).pop()} wide",
+                f"{embedder} gives vectors {vectors.shape[1]} wide, "
+                f"and the journal's own are {(widths - {vectors.shape[1]}).pop()} wide",
                 "Choose the encoder that made the journal's vectors.",
             )
         return replace(self, queries=queries, embedder=embedder)

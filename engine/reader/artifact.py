@@ -141,7 +141,8 @@ def confirm_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, pr
         f"The tree hash of {model.name}",
         artifact.manifest.base_model_load_set_sha256,
         model.tree_hash(progress),
-        f"The artifact was made for {artifact.manifest.reader_backbone}. Other weights, or just an extra file, change the hash.",
+        f"The artifact was made for {artifact.manifest.reader_backbone}. "
+        "Other weights, or just an extra file, change the hash.",
         mismatch="warning",
     )
 

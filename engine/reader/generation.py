@@ -133,7 +133,8 @@ class Reader:
         width = getattr(config.get_text_config(), "hidden_size", None)
         if width != self._manifest.reader_hidden_size:
             raise AnchorscopeError(
-                f"{files.name} is {width} wide, and the artifact makes vectors {self._manifest.reader_hidden_size} wide.",
+                f"{files.name} is {width} wide, "
+                f"and the artifact makes vectors {self._manifest.reader_hidden_size} wide.",
                 self._use_the_backbone,
             )
 

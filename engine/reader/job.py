@@ -165,7 +165,8 @@ def _select_queries(request: AskRequest, state: AgentState | None, manifest: Man
             raise AnchorscopeError(f"The question of query {query.id} is blank.", "Write a question.")
         if len(query.documents) != manifest.num_documents:
             raise AnchorscopeError(
-                f"Query {query.id} has {count(len(query.documents), 'document')}; this artifact reads exactly {manifest.num_documents}.",
+                f"Query {query.id} has {count(len(query.documents), 'document')}; "
+                f"this artifact reads exactly {manifest.num_documents}.",
                 "Retrieve that many.",
             )
     return queries

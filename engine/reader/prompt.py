@@ -34,7 +34,8 @@ class PromptBuilder:
         marker = tokenizer.added_tokens_decoder.get(manifest.marker_token_id)
         if marker is None or marker.content != MARKER:
             raise AnchorscopeError(
-                f"The artifact's tokenizer does not give {MARKER} the id {manifest.marker_token_id} that its manifest states.",
+                f"The artifact's tokenizer does not give {MARKER} the id "
+                f"{manifest.marker_token_id} that its manifest states.",
                 "The artifact is inconsistent; get it again from its source.",
             )
         self.tokenizer, self._manifest = tokenizer, manifest

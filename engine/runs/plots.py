@@ -14,7 +14,7 @@ from engine.core.palette import LIGHT
 from engine.core.wording import excerpt, number, visible
 
 _WIDTH_INCHES = 9.6
-_MAX_POINTS = 2400
+_MAX_POINTS = 4000
 _MAX_PROMPTS = 40
 _STYLE = {
     "font.size": 9,
@@ -43,25 +43,19 @@ def plots_of(candidate: Candidate) -> dict[str, bytes]:
 
 def _kl_per_row(series: KlSeries) -> Figure:
     figure, axes = _figure(2.9)
-    rows = series.peaks(_MAX_POINTS)
-    label = "each row" if len(rows) == len(series.height) else "the largest of each stretch of rows"
-    axes.scatter(
-        rows, series.height[rows], s=18 if len(rows) < 200 else 4, color=LIGHT.reference, linewidths=0, label=label
-    )
-    for marked, marker, colour, text in (
-        (series.worst(series.flipped, _MAX_POINTS // 4), "D", LIGHT.candidate, "top token differs"),
-        (series.worst(series.nonfinite, _MAX_POINTS // 4), "x", LIGHT.bad, "no finite KL"),
+    drawn = series.sample(_MAX_POINTS)
+    for rows, marker, colour, text in (
+        (drawn[~series.flipped[drawn] & ~series.nonfinite[drawn]], "o", LIGHT.reference, "same top token"),
+        (drawn[series.flipped[drawn]], "D", LIGHT.candidate, "top token differs"),
+        (series.worst(series.nonfinite, _MAX_POINTS // 4), "X", LIGHT.bad, "no finite KL"),
     ):
-        if len(marked):
-            axes.scatter(
-                marked,
-                series.height[marked],
-                s=22 if len(rows) < 200 else 7,
-                marker=marker,
-                color=colour,
-                linewidths=0.6,
-                label=text,
-            )
+        if len(rows):
+            area = 24 if len(drawn) < 200 else 5
+            axes.scatter(rows, series.height[rows], area, marker=marker, color=colour, linewidths=0, label=text)
+    if len(drawn) < len(series.height):
+        axes.set_title(
+            f"{len(drawn):,} of {len(series.height):,} rows are drawn, every spike among them", loc="left", size=9
+        )
     axes.set(xlabel="row", ylabel=series.axis_label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_ylim(series.limits)

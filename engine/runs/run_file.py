@@ -58,7 +58,7 @@ def save_run(result: Result, path: Path, *, force: bool = False) -> None:
             archive.comment = _CHECKSUM_LABEL + b"0" * _DIGITS
         file.truncate(file.seek(-_DIGITS, os.SEEK_END))
         file.seek(0)
-        file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())  # type: ignore[arg-type]
+        file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())  # type: ignore[call-overload]
 
 
 def is_run_file(path: Path) -> bool:
@@ -85,7 +85,8 @@ def read_run(path: Path, kinds: Mapping[str, type[Result]]) -> Result:
             index = msgspec.convert(json.loads(archive.read(_INDEX)), _Index)
             if index.version > FORMAT_VERSION or index.kind not in kinds:
                 raise AnchorscopeError(
-                    f"{path.name} is a run of kind {index.kind!r} in format version {index.version}, which is newer than this program.",
+                    f"{path.name} is a run of kind {index.kind!r} in format version {index.version}, "
+                    "which is newer than this program.",
                     "Upgrade Anchorscope.",
                 )
 

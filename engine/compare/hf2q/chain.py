@@ -203,7 +203,7 @@ class Chain:
     ) -> TargetFile | None:
         targets = self._files.targets
         name = self._linker.follow(
-            source, role, artifact.sha256, {name: file and file.sha256 for name, file in targets.items()}
+            source, role, artifact.sha256, {name: file.sha256 if file else None for name, file in targets.items()}
         )
         if file := targets[name] if name else None:
             require_equal(f"The byte_len of the {role}", file.byte_len, artifact.byte_len)

@@ -20,7 +20,10 @@ from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
 
-_NOT_RECOMPUTED = "These are the receipt's own numbers. Its self-hash and aggregate hold, but no logits were at hand to recompute them."
+_NOT_RECOMPUTED = (
+    "These are the receipt's own numbers. Its self-hash and aggregate hold, "
+    "but no logits were at hand to recompute them."
+)
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,7 @@ def _only_sides(chain: Chain, files: EvidenceSet, path: Path) -> Sides:
 
 
 def _completion_hash(order: ReceiptOrder, files: EvidenceSet, sides: Sides) -> str:
-    known = {
+    known: set[str] = {
         summary.value.completion_receipt_sha256
         for summary in files.sound(schema.NativeSummary)
         if summary.value.structural_target_receipt == sides.native

@@ -27,7 +27,10 @@ class Sides:
 
 
 def describe(implementation: schema.Implementation) -> str:
-    return f"{implementation.name} {implementation.package_version}, {implementation.source_dtype} on {implementation.device}"
+    return (
+        f"{implementation.name} {implementation.package_version}, "
+        f"{implementation.source_dtype} on {implementation.device}"
+    )
 
 
 def compare_sides(

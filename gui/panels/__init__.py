@@ -1,0 +1,1 @@
+"""One package per panel. They do not import each other."""

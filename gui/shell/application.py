@@ -1,0 +1,106 @@
+"""Starting and ending the Qt application."""
+
+import gc
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import TracebackType
+
+from PySide6.QtCore import QBuffer, QEventLoop, QTimer
+from PySide6.QtWidgets import QApplication
+
+from engine.core.errors import AnchorscopeError, explain
+from engine.core.output import check_output, write_file
+from engine.core.results import ExitStatus
+from engine.models.devices import Compute
+from gui.shell.memory import Memory
+from gui.shell.window import MainWindow
+
+_TICK_MS = 250
+_SETTLE_MS = 150
+_SMALLEST_POINT_SIZE = 10
+
+
+def run_window(
+    paths: Sequence[Path], theme: str | None, device: str | None, screenshot: Path | None, *, force: bool
+) -> int:
+    try:
+        compute = Compute(device or "auto")
+        if screenshot:
+            check_output(screenshot, force=force)
+        application = QApplication(["anchorscope"])
+        font = application.font()
+        font.setPointSizeF(max(font.pointSizeF(), _SMALLEST_POINT_SIZE))
+        application.setFont(font)
+        if screenshot is None:
+            return _Session(MainWindow(Memory(), theme, compute.device)).run(paths)
+        with tempfile.TemporaryDirectory() as scratch:  # a picture neither shows nor changes the user's recent items
+            return _Session(MainWindow(Memory(Path(scratch)), theme, compute.device)).picture(
+                paths, screenshot, force=force
+            )
+    except (AnchorscopeError, OSError) as error:
+        _complain(explain(error))
+        return ExitStatus.COULD_NOT_RUN
+
+
+class _Session:
+    def __init__(self, window: MainWindow) -> None:
+        self._window = window
+        self._status = ExitStatus.DONE
+        sys.excepthook = self._on_uncaught
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        # A collection that starts in a worker thread can destroy a widget there, which crashes Qt. The timer also
+        # lets Python run signal handlers while Qt waits for events.
+        gc.disable()
+        self._timer = QTimer(window, interval=_TICK_MS)
+        self._timer.timeout.connect(_collect_garbage)
+        self._timer.start()
+        window.show()
+
+    def run(self, paths: Sequence[Path]) -> int:
+        self._window.open_all(paths)
+        QApplication.exec()
+        return self._status
+
+    def picture(self, paths: Sequence[Path], out: Path, *, force: bool) -> int:
+        window = self._window
+        window.open_failed.connect(self._on_open_failed)
+        window.open_all(paths)
+        loop = QEventLoop()
+        window.runner.idle.connect(lambda: QTimer.singleShot(_SETTLE_MS, loop.quit))
+        loop.exec()
+        buffer = QBuffer()
+        window.grab().save(buffer, "PNG")
+        window.close()
+        if self._status is not ExitStatus.INTERRUPTED:
+            write_file(out, bytes(buffer.data().data()), force=force)
+        return self._status
+
+    def _on_open_failed(self, error: AnchorscopeError) -> None:
+        _complain(error)
+        self._status = ExitStatus.COULD_NOT_RUN
+
+    def _on_interrupt(self, *_: object) -> None:
+        self._status = ExitStatus.INTERRUPTED
+        self._window.close()
+
+    def _on_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        traceback.print_exception(kind, error, trace)
+        self._window.banner.show_error(explain(error))
+
+
+def _collect_garbage() -> None:
+    due = [
+        generation
+        for generation, (seen, limit) in enumerate(zip(gc.get_count(), gc.get_threshold(), strict=True))
+        if seen > limit
+    ]
+    if due:
+        gc.collect(due[-1])
+
+
+def _complain(error: AnchorscopeError) -> None:
+    sys.stderr.write(f"anchorscope: {error}\n")

@@ -1,0 +1,68 @@
+"""The panels and their examples. A panel's code is imported when it is first shown, which keeps start-up short."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import resources
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class PanelEntry:
+    name: str
+    question: str
+    explanation: str
+    action: str
+    widget: str  # module:class
+    result_kind: str
+    ingredients: tuple[str, ...]  # the roles that its form takes
+    examples: tuple[Example, ...]
+
+
+PANELS = (
+    PanelEntry(
+        name="Audit",
+        question="Are these the bytes I was promised, and is the set complete?",
+        explanation="Checks every digest and every link between documents, and says what could not be checked.",
+        action="Audit an artifact",
+        widget="gui.panels.audit.panel:AuditPanel",
+        result_kind="audit",
+        ingredients=(),
+        examples=(Example("Synthetic hf2q evidence", resources.EXAMPLE_EVIDENCE),),
+    ),
+    PanelEntry(
+        name="Compare",
+        question="Does this quantised or ported model behave like the original?",
+        explanation="Exact KL for every position and the first divergence of greedy text, down to the token.",
+        action="Compare models",
+        widget="gui.panels.compare.panel:ComparePanel",
+        result_kind="comparison",
+        ingredients=("model",),
+        examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
+    ),
+    PanelEntry(
+        name="Reader",
+        question="What does the R²AG reader make of these documents?",
+        explanation="Answers a question from retrieved documents. The answer is a hypothesis, never evidence.",
+        action="Ask a question",
+        widget="gui.panels.reader.panel:ReaderPanel",
+        result_kind="answers",
+        ingredients=("reader artifact", "queries"),
+        examples=(Example("A question over six notes", resources.EXAMPLES / "reader-answer.ascope"),),
+    ),
+    PanelEntry(
+        name="Prior",
+        question="Which agent-team graph do past runs favour for this query?",
+        explanation="Ranks communication graphs from a journal of runs, and shows the tasks behind the ranking.",
+        action="Fit a prior",
+        widget="gui.panels.prior.panel:PriorPanel",
+        result_kind="ranking",
+        ingredients=("journal",),
+        examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
+    ),
+)

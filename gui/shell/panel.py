@@ -1,0 +1,221 @@
+"""What the four panels share: a form that starts a job, the view of a result, and messages in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QStackedWidget, QWidget
+
+from engine.core.errors import AnchorscopeError, ConsentNeeded
+from engine.core.progress import Event, Notice, Partial, Progress
+from engine.core.results import Result
+from engine.core.wording import short_path
+from engine.models.devices import Compute
+from engine.runs.report import export
+from engine.runs.run_file import SUFFIX, save_run
+from gui.shell.catalogue import PanelEntry
+from gui.shell.jobs import Job, JobRunner, Work
+from gui.shell.memory import file_stem
+from gui.widgets.banner import Banner
+from gui.widgets.basics import GAP, PAD, STRETCH, ElidedLabel, button, column, label, row, scrolling, tooltip
+from gui.widgets.form import Form
+
+if TYPE_CHECKING:
+    from engine.opening import Ingredient
+
+R = TypeVar("R", bound=Result)
+
+
+@dataclass(frozen=True)
+class Export:
+    """One entry of the Export menu."""
+
+    title: str
+    suffix: str
+    write: Callable[[Any, Path], None]
+
+
+def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
+    choice, result, path = order
+    choice.write(result, path)
+    return path
+
+
+# The file dialog has already asked before replacing a file.
+RUN_FILE = Export("Run file", SUFFIX, partial(save_run, force=True))
+JSON = Export("JSON", ".json", partial(export, force=True))
+
+
+class Panel(QWidget, Generic[R]):
+    """A subclass gives `form`, `submit` and `build_view`, then calls `assemble`."""
+
+    produced = Signal(object)
+    compare_requested = Signal(object)  # hf2q evidence to plot
+    ingredient_offered = Signal(object)
+    saved = Signal(object)
+    noted = Signal(str)
+    page_changed = Signal()
+
+    exports: tuple[Export, ...] = (JSON,)
+    keeps_results = False  # whether its results are slow enough to make that closing the window should not lose them
+    form: Form
+
+    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
+        super().__init__()
+        self.entry, self._runner, self.compute = entry, runner, compute
+        self.result: R | None = None
+        self.view: QWidget | None = None
+        self.job: Job | None = None
+        self.banner = Banner()
+        self._subtitle = ElidedLabel(role="muted")
+        self._pages = QStackedWidget()
+        self.switch_button = button("", self._switch)
+        self.copy_button = button("Copy command", self._copy_command)
+        self.save_button = button("Save run…", self.save_run)
+        self.export_button = button("Export", role="menu")
+        self.export_button.setMenu(menu := QMenu(self))
+        for choice in self.exports:
+            menu.addAction(f"{choice.title}…", partial(self.choose_file, choice))
+
+    def assemble(self, *under_form: QWidget) -> None:
+        self._pages.addWidget(scrolling(column(self.form, *under_form, STRETCH)))
+        buttons = self.switch_button, self.copy_button, self.save_button, self.export_button
+        header = row(label(self.entry.name, "title"), self._subtitle, *buttons, grow=self._subtitle)
+        header.insertSpacing(1, GAP // 2)
+        layout = column(header, self.banner, self._pages, grow=self._pages)
+        layout.setContentsMargins(PAD, GAP, PAD, GAP)
+        self.setLayout(layout)
+        self.show_form()
+
+    def submit(self) -> None:
+        """Read the form and `start` its job. It may raise `AnchorscopeError` for a field that will not do."""
+
+    def build_view(self, result: R) -> QWidget:
+        return QWidget()
+
+    def take(self, ingredient: "Ingredient") -> None:
+        """Put an opened file into the form."""
+
+    def show_partial(self, value: object) -> None:
+        """Show a piece of the running job's result."""
+
+    def set_running(self, running: bool) -> None:
+        self.form.start_button.setEnabled(not running)
+
+    @property
+    def shown_result(self) -> R | None:
+        return self.result if self._pages.currentIndex() else None
+
+    def on_start(self) -> None:
+        try:
+            self.submit()
+        except AnchorscopeError as error:
+            self.banner.show_error(error)
+
+    def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
+        if self.job:
+            return
+        self.banner.hide()
+        self.job = job = Job(title, work, request, needs_model=needs_model)
+        job.reported.connect(self._on_reported)
+        job.succeeded.connect(self._on_succeeded)
+        job.failed.connect(self._on_failed)
+        job.cancelled.connect(self._on_cancelled)
+        self.set_running(True)
+        self._runner.submit(job)
+
+    def show_form(self) -> None:
+        self._turn_to(0)
+
+    def show_result(self, result: R | None) -> None:
+        """Show a result, or drop the one shown."""
+        if result is not self.result:
+            old, self.result = self.view, result
+            self.view = None if result is None else self.build_view(result)
+            if old:
+                self._pages.removeWidget(old)
+                old.deleteLater()
+            if self.view:
+                self._pages.addWidget(self.view)
+        self._turn_to(int(result is not None))
+
+    def choose_file(self, choice: Export) -> None:
+        if self.shown_result is None:
+            return
+        dialog = QFileDialog(self, f"Save {choice.title}", "", f"{choice.title} (*{choice.suffix})")
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix(choice.suffix)
+        dialog.selectFile(file_stem(self.shown_result.title) + choice.suffix)
+        dialog.fileSelected.connect(partial(self.write_file, choice, self.shown_result))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def save_run(self) -> None:
+        self.choose_file(RUN_FILE)
+
+    def write_file(self, choice: Export, result: Result, path: str) -> None:
+        job = Job(f"Writing {Path(path).name}", _write, (choice, result, Path(path)), must_finish=True)
+        job.succeeded.connect(self._on_written)
+        job.failed.connect(self.banner.show_error)
+        self._runner.submit(job)
+
+    def _turn_to(self, page: int) -> None:
+        self._pages.setCurrentIndex(page)
+        shown = self.shown_result
+        self._subtitle.setText(shown.title if shown else self.entry.question)
+        self.switch_button.setText(self.entry.action if shown else "Back to the result")
+        self.switch_button.setVisible(self.result is not None)
+        self.copy_button.setToolTip(tooltip(shown.provenance.command) if shown else "")
+        for action in (self.copy_button, self.save_button, self.export_button):
+            action.setVisible(shown is not None)
+        self.page_changed.emit()
+
+    def _switch(self) -> None:
+        self._turn_to(1 - self._pages.currentIndex())
+
+    def _copy_command(self) -> None:
+        if self.result:
+            QApplication.clipboard().setText(self.result.provenance.command)
+            self.noted.emit(f"Copied: {self.result.provenance.command}")
+
+    def _end_job(self) -> Job:
+        job, self.job = self.job, None
+        assert job is not None
+        self.set_running(False)
+        return job
+
+    def _on_reported(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.banner.say(event.text)
+        elif isinstance(event, Partial):
+            self.show_partial(event.value)
+
+    def _on_succeeded(self, result: R) -> None:
+        self.banner.hide()
+        self.finished_with(self._end_job().request, result)
+        self.produced.emit(result)
+
+    def finished_with(self, request: Any, result: R) -> None:
+        """Learn which request made a result, before it is shown."""
+
+    def _on_failed(self, error: AnchorscopeError) -> None:
+        job = self._end_job()
+        if isinstance(error, ConsentNeeded):
+            agreed = replace(job.request, compute=replace(job.request.compute, ask_first=False))
+            self.banner.ask(
+                error.cause, "Go ahead", partial(self.start, job.title, job.work, agreed, needs_model=job.needs_model)
+            )
+        else:
+            self.banner.show_error(error)
+
+    def _on_cancelled(self) -> None:
+        self._end_job()
+        self.banner.say("Cancelled. Nothing was written.")
+
+    def _on_written(self, path: Path) -> None:
+        self.noted.emit(f"Wrote {short_path(path)}")
+        if path.suffix == SUFFIX:
+            self.saved.emit(path)

@@ -1,0 +1,132 @@
+"""The left of the window: the panels, open items, recent items and examples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu
+
+from engine.core.palette import MARKS
+from engine.core.results import Result
+from engine.core.wording import excerpt, short_path
+from gui.shell.catalogue import PANELS
+from gui.widgets.basics import GAP, TIGHT, button, column, label, named, tooltip
+
+_WIDTH = 216
+_PATH = Qt.ItemDataRole.UserRole
+_RECENT_SHOWN = 4
+
+
+def _list(name: str) -> QListWidget:
+    widget = named(QListWidget(), name)
+    widget.setUniformItemSizes(True)
+    widget.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    return widget
+
+
+def _fit_height(widget: QListWidget) -> None:
+    widget.ensurePolished()
+    widget.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    widget.setFixedHeight(max(widget.sizeHintForRow(0), 0) * widget.count() + 2)
+
+
+class Sidebar(QFrame):
+    page_chosen = Signal(int)  # 0 is the start page, then the panels
+    result_chosen = Signal(object)
+    result_closed = Signal(object)
+    open_requested = Signal(object)
+
+    def __init__(self, open_menu: QMenu) -> None:
+        super().__init__()
+        self.setProperty("role", "sidebar")
+        self.setFixedWidth(_WIDTH)
+        self.results: list[Result] = []
+        open_button = button("Open", role="menu")
+        open_button.setMenu(open_menu)
+        self.pages, self.items = _list("Panels"), _list("Open items")
+        self.recent, self.examples = _list("Recent items"), _list("Examples")
+        self.pages.addItems(["Start", *(entry.name for entry in PANELS)])
+        self.pages.setCurrentRow(0)
+        self.pages.currentRowChanged.connect(self.page_chosen)
+        self.items.currentRowChanged.connect(self._on_item_chosen)
+        close = QAction(
+            "Close",
+            self.items,
+            shortcut=QKeySequence(Qt.Key.Key_Delete),
+            shortcutContext=Qt.ShortcutContext.WidgetShortcut,
+        )
+        close.triggered.connect(self.close_current)
+        self.items.addAction(close)
+        self.items.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self._show_paths(
+            self.examples, [(example.title, example.path) for entry in PANELS for example in entry.examples]
+        )
+        for shortcuts in (self.recent, self.examples):
+            shortcuts.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+            shortcuts.itemClicked.connect(self._on_path_chosen)
+            enter = QAction(
+                shortcuts, shortcut=QKeySequence(Qt.Key.Key_Return), shortcutContext=Qt.ShortcutContext.WidgetShortcut
+            )
+            enter.triggered.connect(lambda _=False, source=shortcuts: self._on_path_chosen(source.currentItem()))
+            shortcuts.addAction(enter)
+        self._nothing_open = label("  Nothing yet", "muted")
+        self._recent_heading = self._heading("Recent")
+        parts = open_button, self.pages, self._heading("Open items"), self._nothing_open, self.items
+        shortcuts_parts = self._recent_heading, self.recent, self._heading("Examples"), self.examples
+        self.setLayout(column(*parts, *shortcuts_parts, grow=self.items, spacing=TIGHT, margin=GAP))
+        _fit_height(self.pages)
+
+    def add(self, result: Result) -> None:
+        summary = result.summary()
+        item = QListWidgetItem(f"{MARKS[summary.tone]}  {excerpt(result.title, 80)}")
+        item.setToolTip(tooltip(f"{result.title}\n{summary.badge}: {excerpt(summary.headline, 300)}"))
+        self.results.append(result)
+        self.items.addItem(item)
+        self._nothing_open.hide()
+
+    def point_at(self, page: int, result: Result | None) -> None:
+        """Mark what the window shows, without asking for it again."""
+        for widget, place in ((self.pages, page), (self.items, self.results.index(result) if result else -1)):
+            widget.blockSignals(True)
+            widget.setCurrentRow(place)
+            widget.blockSignals(False)
+
+    def close_current(self) -> None:
+        if (place := self.items.currentRow()) >= 0:
+            self.remove(self.results[place])
+
+    def remove(self, result: Result) -> None:
+        self.point_at(self.pages.currentRow(), None)
+        self.items.takeItem(self.results.index(result))
+        self.results.remove(result)
+        self._nothing_open.setVisible(not self.results)
+        self.result_closed.emit(result)
+
+    def show_recent(self, paths: Sequence[Path]) -> None:
+        self._show_paths(self.recent, [(path.name, path) for path in paths[:_RECENT_SHOWN]])
+        for widget in (self._recent_heading, self.recent):
+            widget.setVisible(bool(paths))
+
+    @staticmethod
+    def _heading(text: str) -> QFrame:
+        heading = label(text, "caption")
+        heading.setContentsMargins(GAP, GAP, 0, 0)
+        return heading
+
+    @staticmethod
+    def _show_paths(widget: QListWidget, entries: Sequence[tuple[str, Path]]) -> None:
+        widget.clear()
+        for title, path in entries:
+            item = QListWidgetItem(title, widget)
+            item.setData(_PATH, str(path))
+            item.setToolTip(tooltip(short_path(path)))
+        _fit_height(widget)
+
+    def _on_item_chosen(self, place: int) -> None:
+        if place >= 0:
+            self.result_chosen.emit(self.results[place])
+
+    def _on_path_chosen(self, item: QListWidgetItem | None) -> None:
+        if item:
+            self.open_requested.emit(Path(item.data(_PATH)))

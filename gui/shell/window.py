@@ -1,0 +1,227 @@
+"""The main window: one Open, the open items, and the panel that shows the chosen one."""
+
+import pkgutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
+from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
+
+import resources
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.results import Result
+from engine.models.devices import Compute
+from gui.shell.catalogue import PANELS, PanelEntry
+from gui.shell.home import Home
+from gui.shell.jobs import Job, JobRunner
+from gui.shell.memory import Memory
+from gui.shell.menus import Menus
+from gui.shell.sidebar import Sidebar
+from gui.shell.status_bar import StatusBar
+from gui.shell.theme import apply_theme
+from gui.widgets.banner import Banner
+from gui.widgets.basics import column, holding, row
+
+if TYPE_CHECKING:
+    from engine.opening import Ingredient
+    from gui.shell.panel import Panel
+
+
+def _open(path: Path, progress: Progress) -> "tuple[Path, Result | Ingredient]":
+    from engine.opening import open_path  # most of the engine; not needed to start
+
+    return path, open_path(path, progress)
+
+
+def _compare(path: Path, progress: Progress) -> tuple[Path, Result]:
+    from engine.compare.job import run_comparison
+    from engine.compare.request import CompareRequest
+
+    return path, run_comparison(CompareRequest(str(path)), progress)
+
+
+class MainWindow(QMainWindow):
+    open_failed = Signal(object)
+
+    def __init__(self, memory: Memory, theme: str | None = None, device: str = "auto") -> None:
+        self.memory, self.theme = memory, theme or memory.theme
+        apply_theme(self.theme)
+        super().__init__()
+        self.setWindowTitle("Anchorscope")
+        self.setAcceptDrops(True)
+        self.setWindowIcon(QIcon(str(resources.ICONS / "anchorscope.svg")))
+        self.resize(1280, 720)
+        self._panels: dict[str, Panel[Any]] = {}
+        self._opened: dict[tuple[Path, str], Result] = {}
+        self._closing = False
+        self.runner = JobRunner(self)
+        self.runner.idle.connect(self._on_idle)
+        self.menus = Menus(self)
+        self.status = StatusBar(self.runner, device)
+        self.setStatusBar(self.status)
+        self.banner, self.home, self._stack = Banner(), Home(), QStackedWidget()
+        self.home.panel_requested.connect(self.show_form)
+        self.home.open_requested.connect(self.open)
+        self._stack.addWidget(self.home)
+        self.sidebar = Sidebar(self.menus.open_menu)
+        self.sidebar.page_chosen.connect(self.show_page)
+        self.sidebar.result_chosen.connect(self.show_result)
+        self.sidebar.result_closed.connect(self._on_result_closed)
+        self.sidebar.open_requested.connect(self.open)
+        self.sidebar.show_recent(memory.recent)
+        self.banner.setProperty("place", "window")
+        centre = column(self.banner, self._stack, grow=self._stack, spacing=0)
+        self.setCentralWidget(holding(row(self.sidebar, centre, spacing=0)))
+        self.sidebar.pages.setFocus()
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._on_system_theme_changed)
+
+    @property
+    def current_panel(self) -> "Panel[Any] | None":
+        return next((panel for panel in self._panels.values() if panel is self._stack.currentWidget()), None)
+
+    def panel(self, entry: PanelEntry) -> "Panel[Any]":
+        if entry.name not in self._panels:
+            self._panels[entry.name] = panel = pkgutil.resolve_name(entry.widget)(entry, self.runner, self._compute)
+            panel.produced.connect(self._on_produced)
+            panel.compare_requested.connect(self._plot_evidence)
+            panel.ingredient_offered.connect(self._take)
+            panel.saved.connect(self._remember)
+            panel.noted.connect(self.status.note.setText)
+            panel.page_changed.connect(self._point_sidebar)
+            self._stack.addWidget(panel)
+        return self._panels[entry.name]
+
+    def open(self, path: Path) -> None:
+        self._submit_opening(Job(f"Opening {path.name}", _open, path))
+
+    def open_all(self, paths: Sequence[Path | str]) -> None:
+        for path in paths:
+            self.open(Path(path))
+
+    def choose_files(self) -> None:
+        self.open_all(QFileDialog.getOpenFileNames(self, "Open files")[0])
+
+    def choose_folder(self) -> None:
+        if chosen := QFileDialog.getExistingDirectory(self, "Open a folder"):
+            self.open(Path(chosen))
+
+    def show_page(self, page: int) -> None:
+        """Page 0 is the start page; the panels follow."""
+        self._stack.setCurrentWidget(self.panel(PANELS[page - 1]) if page else self.home)
+        self._point_sidebar()
+
+    def show_form(self, entry: PanelEntry) -> None:
+        self.show_page(PANELS.index(entry) + 1)
+        self.panel(entry).show_form()
+        self.panel(entry).form.setFocus()
+
+    def show_result(self, result: Result) -> None:
+        entry = _entry_for(result)
+        self.panel(entry).show_result(result)
+        self.show_page(PANELS.index(entry) + 1)
+
+    def set_theme(self, name: str) -> None:
+        self.theme = self.memory.theme = name
+        apply_theme(name)
+
+    def unload_models(self) -> None:
+        freed = self.runner.unload_models()
+        self.banner.say("The models were unloaded." if freed else "A job is using the models. Cancel it first.")
+
+    def forget_recent(self) -> None:
+        self.memory.forget_recent()
+        self.sidebar.show_recent([])
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.open_all([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        """Exiting while a thread runs aborts the process, so jobs are cancelled first and the close is repeated."""
+        self._closing = True
+        if self.runner.is_busy:
+            self.runner.cancel_all()
+            event.ignore()
+        else:
+            self.runner.unload_models()
+
+    def _plot_evidence(self, path: Path) -> None:
+        self._submit_opening(Job(f"Comparing {path.name}", _compare, path))
+
+    def _submit_opening(self, job: Job) -> None:
+        job.succeeded.connect(self._on_opened)
+        job.failed.connect(self.banner.show_error)
+        job.failed.connect(self.open_failed)
+        self.banner.hide()
+        self.runner.submit(job)
+
+    def _compute(self) -> Compute:
+        return Compute(self.status.device.currentData(), ask_first=True)
+
+    def _point_sidebar(self) -> None:
+        panel = self.current_panel
+        self.sidebar.point_at(PANELS.index(panel.entry) + 1 if panel else 0, panel.shown_result if panel else None)
+        self.menus.enable_saving(bool(panel and panel.shown_result))
+
+    def _remember(self, path: Path) -> None:
+        if not path.is_relative_to(resources.EXAMPLES):
+            self.memory.remember(path)
+            self.sidebar.show_recent(self.memory.recent)
+
+    def _take(self, ingredient: "Ingredient") -> None:
+        entry = next(entry for entry in PANELS if ingredient.role in entry.ingredients)
+        self.show_form(entry)
+        self.panel(entry).take(ingredient)
+
+    def _on_opened(self, opened: "tuple[Path, Result | Ingredient]") -> None:
+        path, outcome = opened
+        self._remember(path)
+        if not isinstance(outcome, Result):
+            self._take(outcome)
+            return
+        self.sidebar.add(outcome)
+        self.show_result(outcome)
+        # Opening a path again shows it as it is now, in place of what it was.
+        if stale := self._opened.get(key := (path.absolute(), outcome.kind)):
+            self.sidebar.remove(stale)
+        self._opened[key] = outcome
+
+    def _on_produced(self, result: Result) -> None:
+        """The result goes to its panel, but the user is not pulled away from another."""
+        panel = self.panel(_entry_for(result))
+        self.sidebar.add(result)
+        panel.show_result(result)
+        self.status.note.setText(f"{panel.entry.name} finished on {result.provenance.device}: {result.title}")
+        if panel.keeps_results:
+            job = Job("Keeping a copy", self.memory.keep, result, must_finish=True)
+            job.succeeded.connect(self._remember)
+            job.failed.connect(self._on_keep_failed)
+            self.runner.submit(job)
+
+    def _on_keep_failed(self, error: AnchorscopeError) -> None:
+        self.banner.say(f"No copy of the result could be kept. {error.cause}", "caution", "Use Save run to keep it.")
+
+    def _on_result_closed(self, result: Result) -> None:
+        self._opened = {key: other for key, other in self._opened.items() if other is not result}
+        panel = self.panel(_entry_for(result))
+        if panel.result is result:
+            panel.show_result(
+                next((other for other in reversed(self.sidebar.results) if other.kind == result.kind), None)
+            )
+        self._point_sidebar()
+
+    def _on_system_theme_changed(self) -> None:
+        apply_theme(self.theme)
+
+    def _on_idle(self) -> None:
+        if self._closing:
+            self.close()
+
+
+def _entry_for(result: Result) -> PanelEntry:
+    return next(entry for entry in PANELS if entry.result_kind == result.kind)

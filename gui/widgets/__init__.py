@@ -1,0 +1,1 @@
+"""Plots, tables and text views that more than one panel uses."""

@@ -1,0 +1,54 @@
+"""A message shown in place, so that it never blocks the window or hides what is open."""
+
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QFrame
+
+from engine.core.errors import AnchorscopeError
+from engine.core.palette import MARKS
+from engine.core.results import Tone
+from gui.widgets.basics import GAP, button, column, label, row, set_style
+
+
+class Banner(QFrame):
+    def __init__(self) -> None:
+        super().__init__()
+        self._mark = label(role="strong")
+        self._message = label(wrap=True)
+        self._detail = label(role="muted", wrap=True)
+        self._on_accept: Callable[[], object] | None = None
+        self.accept_button = button("", self._accept, "primary")
+        self.dismiss_button = button("Dismiss", self.hide)
+        words = column(self._message, self._detail, spacing=2)
+        self.setLayout(row(self._mark, words, self.accept_button, self.dismiss_button, grow=words, margin=GAP))
+        self.hide()
+
+    def text(self) -> str:
+        return f"{self._message.text()} {self._detail.text()}".strip()
+
+    def say(self, message: str, tone: Tone = "neutral", detail: str = "") -> None:
+        self._mark.setText(f" {MARKS[tone]} ")
+        self._message.setText(message)
+        self._detail.setText(detail)
+        self._detail.setVisible(bool(detail))
+        self.accept_button.hide()
+        self.dismiss_button.setText("Dismiss")
+        set_style(self._mark, tone=tone)
+        set_style(self, role="banner", tone=tone)
+        self.show()
+
+    def show_error(self, error: AnchorscopeError) -> None:
+        self.say(error.cause, "bad", error.next_step)
+
+    def ask(self, message: str, action: str, on_accept: Callable[[], object]) -> None:
+        self.say(message, "caution")
+        self._on_accept = on_accept
+        self.accept_button.setText(action)
+        self.accept_button.show()
+        self.accept_button.setFocus()
+        self.dismiss_button.setText("Cancel")
+
+    def _accept(self) -> None:
+        self.hide()
+        if self._on_accept:
+            self._on_accept()

@@ -1,0 +1,152 @@
+"""Labels that keep users' text as text, and layouts on one spacing scale."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6 import QtGui
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QFont, QFontDatabase, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QApplication,
+    QBoxLayout,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QSplitter,
+    QVBoxLayout,
+    QWidget,
+)
+
+from engine.core.palette import DARK, LIGHT, Palette
+
+TIGHT, GAP, PAD, WIDE = 4, 8, 16, 24
+STRETCH = None  # in a row or column, the space that is left over
+
+Widget = TypeVar("Widget", bound=QWidget)
+Part = QWidget | QLayout | None
+
+
+def colours() -> Palette:
+    """The palette in use."""
+    return DARK if QApplication.palette().window().color().lightness() < 128 else LIGHT
+
+
+def fixed_font() -> QFont:
+    font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    font.setPointSizeF(QApplication.font().pointSizeF() * 0.92)
+    return font
+
+
+def set_style(widget: QWidget, **properties: str) -> None:
+    """Set the properties that the style sheet selects on."""
+    for name, value in properties.items():
+        widget.setProperty(name, value)
+    widget.style().unpolish(widget)
+    widget.style().polish(widget)
+
+
+def named(widget: Widget, name: str) -> Widget:
+    """Give a widget that has no label of its own a name for screen readers."""
+    widget.setAccessibleName(name)
+    return widget
+
+
+def tooltip(text: str) -> str:
+    """Tooltips guess at HTML and have no plain mode."""
+    return QtGui.Qt.convertFromPlainText(text, Qt.WhiteSpaceMode.WhiteSpaceNormal) if text else ""
+
+
+def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
+    """A label that never takes its text for HTML, as QLabel otherwise does with a token such as <s>."""
+    widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    widget.setProperty("role", role)
+    if wrap:
+        widget.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        widget.setMinimumWidth(1)  # a long unbroken word must not widen the window
+    return widget
+
+
+class ElidedLabel(QLabel):
+    """One line that gives way when space is short. Its tooltip holds the whole text."""
+
+    def __init__(self, text: str = "", role: str = "") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setProperty("role", role)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.setText(text)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.split("\n")))
+        self.setToolTip(tooltip(text))
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, super().minimumSizeHint().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        area = self.contentsRect()
+        with QPainter(self) as painter:
+            painter.drawText(
+                area,
+                self.alignment(),
+                self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, area.width()),
+            )
+
+
+def button(text: str, on_click: Callable[[], object] | None = None, role: str = "") -> QPushButton:
+    widget = QPushButton(text)
+    widget.setProperty("role", role)
+    if on_click:
+        widget.clicked.connect(lambda: on_click())
+    return widget
+
+
+def row(*parts: Part, grow: Part = None, spacing: int = GAP, margin: int = 0) -> QBoxLayout:
+    return _fill(QHBoxLayout(), parts, grow, spacing, margin)
+
+
+def column(*parts: Part, grow: Part = None, spacing: int = GAP, margin: int = 0) -> QBoxLayout:
+    return _fill(QVBoxLayout(), parts, grow, spacing, margin)
+
+
+def holding(layout: QLayout, role: str = "") -> QFrame:
+    frame = QFrame()
+    frame.setProperty("role", role)
+    frame.setLayout(layout)
+    return frame
+
+
+def card(*parts: Part, grow: Part = None, margin: int = GAP) -> QFrame:
+    return holding(column(*parts, grow=grow, margin=margin), "card")
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    area = QScrollArea(widgetResizable=True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(holding(layout, "scrolled"))
+    return area
+
+
+def split(orientation: Qt.Orientation, *shares: tuple[QWidget, int]) -> QSplitter:
+    """Panes with their relative sizes."""
+    splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=GAP)
+    for widget, _ in shares:
+        splitter.addWidget(widget)
+    splitter.setSizes([share * 1000 for _, share in shares])
+    return splitter
+
+
+def _fill(layout: QBoxLayout, parts: tuple[Part, ...], grow: Part, spacing: int, margin: int) -> QBoxLayout:
+    layout.setSpacing(spacing)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    for part in parts:
+        if part is None:
+            layout.addStretch(1)
+        elif isinstance(part, QLayout):
+            layout.addLayout(part, int(part is grow))
+        else:
+            layout.addWidget(part, int(part is grow))
+    return layout

@@ -1,0 +1,61 @@
+"""Read-only text with styled stretches. It is built through a cursor, so nothing in it is ever parsed as markup."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from PySide6.QtCore import QEvent
+from PySide6.QtGui import QColor, QFont, QTextCharFormat, QTextCursor, QTextOption
+from PySide6.QtWidgets import QTextEdit
+
+from gui.widgets.basics import colours, fixed_font
+
+
+@dataclass(frozen=True)
+class Span:
+    text: str
+    colour: str = "text"  # a palette field
+    bold: bool = False
+    fixed: bool = False
+    marked: bool = False
+
+
+def facts(pairs: Iterable[tuple[str, str | None]], *, fixed: bool = True) -> list[Span]:
+    """Each value under its label, leaving out the empty ones."""
+    return [
+        span
+        for name, value in pairs
+        if value
+        for span in (Span(f"{name}\n", "muted"), Span(f"{value}\n\n", fixed=fixed))
+    ]
+
+
+class TextView(QTextEdit):
+    def __init__(self, name: str, spans: Iterable[Span] = ()) -> None:
+        self._spans: list[Span] = []
+        super().__init__(readOnly=True, tabChangesFocus=True, undoRedoEnabled=False)
+        self.setAccessibleName(name)
+        self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
+        self.show_spans(spans)
+
+    def show_spans(self, spans: Iterable[Span]) -> None:
+        self._spans = list(spans)
+        self.clear()
+        cursor, palette = QTextCursor(self.document()), colours()
+        cursor.beginEditBlock()
+        for span in self._spans:
+            style = QTextCharFormat()
+            if span.fixed:
+                style.setFont(fixed_font())
+            if span.bold:
+                style.setFontWeight(QFont.Weight.DemiBold)
+            if span.marked:
+                style.setBackground(QColor(palette.selection))
+            style.setForeground(QColor(getattr(palette, span.colour)))
+            cursor.insertText(span.text, style)
+        cursor.endEditBlock()
+        self.moveCursor(QTextCursor.MoveOperation.Start)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and self._spans:
+            self.show_spans(self._spans)
