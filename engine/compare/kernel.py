@@ -9,12 +9,12 @@ Importing this module loads numba, so it is imported only where rows are about t
 import math
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
 
 import numba
 import numpy as np
 
 from engine.compare.columns import Columns
+from engine.compare.compiling import compiled
 
 # Few blocks hold a new maximum, so the first pass only reduces each block, and rescans it when it must.
 _BLOCK = 256
@@ -35,11 +35,7 @@ _FINITE, _MASKED, _INFINITE_KL, _INVALID = range(4)
 _MIN_THREADED_LOGITS = 2**17
 
 
-def _compiled(*, fastmath: set[str] | bool = False) -> Any:
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
-
-
-@_compiled(fastmath={"contract"})
+@compiled("contract")
 def _exp(x: float) -> float:
     """exp(x) for x <= 0, without a library call, which would stop the loop around it from vectorising."""
     x = x if x > _EXP_FLOOR else _EXP_FLOOR
@@ -52,13 +48,13 @@ def _exp(x: float) -> float:
     return float(np.int64(np.float64(even + f * odd).view(np.int64) + exponent).view(np.float64))
 
 
-@_compiled()
+@compiled()
 def _below_peak(logit: np.float32, peak: float) -> float:
     """A function of its own, so that the freedom to reorder the sums does not extend to this subtraction."""
     return float(np.float64(logit) - peak)
 
 
-@_compiled(fastmath={"contract", "reassoc"})
+@compiled("contract", "reassoc")
 def _sums(reference: np.ndarray, candidate: np.ndarray, peak_r: float, peak_c: float) -> tuple[float, float, float]:
     a = b = t = 0.0
     for token in range(len(reference)):
@@ -71,14 +67,14 @@ def _sums(reference: np.ndarray, candidate: np.ndarray, peak_r: float, peak_c: f
     return a, b, t
 
 
-@_compiled()
+@compiled()
 def _rank(logit: np.float32) -> np.int32:
     """An integer that orders as the float does. Integer maxima vectorise without assuming that NaN is absent."""
     bits = np.float32(logit).view(np.int32)
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@_compiled()
+@compiled()
 def _block_extremes(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.int32, np.int32, np.int32]:
     """The ranks of each side's largest logit, and of the largest float32 difference (NaN ranks above infinity)."""
     top_r = top_c = widest = np.int32(-(2**31))
@@ -89,7 +85,7 @@ def _block_extremes(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.in
     return top_r, top_c, widest
 
 
-@_compiled()
+@compiled()
 def _keep_likeliest(block: np.ndarray, first_token: int, tokens: np.ndarray, logits: np.ndarray) -> None:
     """Merge a block into `tokens` and `logits`, which stay sorted by falling logit and then rising id."""
     for offset in range(len(block)):
@@ -101,7 +97,7 @@ def _keep_likeliest(block: np.ndarray, first_token: int, tokens: np.ndarray, log
             tokens[place], logits[place] = first_token + offset, block[offset]
 
 
-@_compiled()
+@compiled()
 def _first_pass(
     reference: np.ndarray, candidate: np.ndarray, top_tokens: np.ndarray, top_logits: np.ndarray
 ) -> tuple[float, int, int]:
@@ -132,7 +128,7 @@ def _first_pass(
     return widest, widest_token, _INVALID if all_masked else condition
 
 
-@_compiled()
+@compiled()
 def _compare_rows(
     references: np.ndarray,
     candidates: np.ndarray,

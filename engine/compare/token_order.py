@@ -6,11 +6,12 @@ matters: in a receipt that should equal hf2q's, and in checking a recorded log-s
 
 import math
 
-import numba
 import numpy as np
 
+from engine.compare.compiling import compiled
 
-@numba.njit(cache=True, nogil=True)
+
+@compiled()
 def log_sum_exp(logits: np.ndarray) -> float:
     peak = np.float64(logits.max())
     total = 0.0
@@ -19,7 +20,7 @@ def log_sum_exp(logits: np.ndarray) -> float:
     return float(peak + math.log(total))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def kl(reference: np.ndarray, candidate: np.ndarray) -> float:
     reference_total, candidate_total = log_sum_exp(reference), log_sum_exp(candidate)
     total = 0.0

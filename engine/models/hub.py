@@ -20,6 +20,9 @@ from engine.core.progress import Progress
 
 _PARALLEL_REQUESTS = 8
 
+# Otherwise the library makes a request of its own and describes this machine in every header.
+huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+
 
 def is_model_name(name: str) -> bool:
     try:

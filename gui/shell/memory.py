@@ -44,7 +44,7 @@ class Memory:
         """Save a result where closing the window cannot lose it, and drop the oldest. It runs as a job."""
         from engine.runs.run_file import SUFFIX, save_run
 
-        folder = self.folder / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+        folder = self.folder / "runs" / f"{datetime.now():%Y%m%d-%H%M%S%f}-{uuid.uuid4().hex[:6]}"
         path = folder / (file_stem(result.title) + SUFFIX)
         save_run(result, path)
         for old in sorted(folder.parent.glob(f"[0-9]*-*-*/*{SUFFIX}"))[:-KEPT_RUN_COUNT]:
