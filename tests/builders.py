@@ -1,0 +1,148 @@
+"""Tiny real models and artifacts with seeded random weights."""
+
+import json
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import resources
+from engine.core.hashing import hash_bytes, hash_content, hash_tree
+from engine.reader.artifact import UPSTREAM_COMMIT
+
+PASSAGE = resources.EXAMPLES / "passage.txt"
+VOCABULARY = 384
+LLAMA = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 2048,
+    "initializer_range": 0.2,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "pad_token_id": 0,
+}
+
+
+def tokenizer(text=None):
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=["<|end|>"], initial_alphabet=alphabet, show_progress=False
+    )
+    backend.train_from_iterator([text or PASSAGE.read_text(encoding="utf-8")], trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>", pad_token="<|end|>")
+
+
+def language_model(folder, config=None, seed=0, edit=None, auto=transformers.AutoModelForCausalLM):
+    torch.manual_seed(seed)
+    model = auto.from_config(config or transformers.LlamaConfig(**LLAMA))
+    if edit:
+        with torch.no_grad():
+            edit(model)
+    model.save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def logits_of(folder, sequences, **options):
+    """Every row of every sequence, from one plain forward pass each."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **{"dtype": torch.float32} | options)
+    with torch.no_grad():
+        return np.concatenate([model(torch.tensor([tokens[:-1]])).logits[0].float().numpy() for tokens in sequences])
+
+
+def encoder(folder):
+    from sentence_transformers import SentenceTransformer
+
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        initializer_range=0.5,
+    )
+    transformers.BertModel(config).save_pretrained(folder / "bert")
+    tokenizer().save_pretrained(folder / "bert")
+    SentenceTransformer(str(folder / "bert"), device="cpu").save(str(folder / "encoder"), create_model_card=False)
+    return folder / "encoder"
+
+
+def file_hashes(folder):
+    return {
+        path.relative_to(folder).as_posix(): hash_bytes(path.read_bytes())
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def reader_artifact(folder, base_model):
+    """An artifact for three documents, whose checkpoint is built from torch's own modules."""
+    torch.manual_seed(1)
+    former = torch.nn.ModuleDict(
+        {
+            "input_layer": torch.nn.Linear(3, 8),
+            "position_embeddings": torch.nn.Embedding(3, 8),
+            "attention_layer": torch.nn.TransformerEncoder(
+                torch.nn.TransformerEncoderLayer(8, 2), 1, enable_nested_tensor=False
+            ),
+            "classifier_layer": torch.nn.Linear(8, 1),
+        }
+    )
+    folder.mkdir()
+    torch.save(
+        {"r_former": former.state_dict(), "llama_proj": torch.nn.Linear(8, 64).state_dict()}, folder / "checkpoint.pt"
+    )
+    with_marker = tokenizer()
+    with_marker.add_tokens(["<R>"])
+    with_marker.save_pretrained(folder / "tokenizer")
+    write_manifest(
+        folder,
+        schema_version="agentinputlab.r2ag-common-support-artifact.v1",
+        upstream_commit=UPSTREAM_COMMIT,
+        modeling_source_sha256="6b63388bfc97ad093aee9464c73098b1a198e7dd4e8b439404dc1be4309b4be9",
+        marker_token="<R>",
+        marker_token_id=VOCABULARY,
+        feature_names=["rerank", "neighbor", "precedent"],
+        reader_backbone=base_model.name,
+        base_model_load_set_sha256=hash_tree(file_hashes(base_model)),
+        reader_hidden_size=64,
+        num_documents=3,
+        rformer_hidden_size=8,
+        rformer_heads=2,
+        rformer_layers=1,
+        rformer_dropout=0.1,
+        max_sequence_length=600,
+        max_document_chars=120,
+        upstream_checkpoint_parity_claimed=False,
+        paper_result_parity_claimed=False,
+        generated_anchor_is_evidence=False,
+    )
+    return folder
+
+
+def write_manifest(folder, **changes):
+    """Write or change an artifact's manifest, listing the files that are there now."""
+    path = folder / "artifact-manifest.json"
+    manifest = json.loads(path.read_text()) if path.exists() else {}
+    files = {name: digest for name, digest in file_hashes(folder).items() if name != path.name}
+    path.write_text(
+        json.dumps(manifest | {"artifact_files": files, "artifact_closure_sha256": hash_content(files)} | changes)
+    )
+
+
+def query(**changes):
+    documents = [
+        {"id": "mill", "title": "Tide mill", "text": "The mill ground wheat until 1928."},
+        {"id": "creek", "title": "Creek", "text": "Curlews feed at low water."},
+        {"id": "band", "title": "", "text": "The band rehearses on Thursdays."},
+    ]
+    return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes

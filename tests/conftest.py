@@ -1,0 +1,123 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import resources
+from engine.cli.main import main
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.models.locate import plan_model
+from tests import builders
+from tests.mock_hub import hub_handler, serving
+from tests.support import write_lines
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("hub"):
+        name, purpose = marker.args
+        try:
+            plan_model(name, purpose, Progress()).fetch(Progress())
+        except AnchorscopeError as error:
+            pytest.skip(str(error))
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
+
+
+class CommandLine:
+    """The command line, run in this process."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *arguments):
+        self._capsys.readouterr()
+        return Outcome(main([str(argument) for argument in arguments]), *self._capsys.readouterr())
+
+    def json(self, *arguments, status=0):
+        outcome = self(*arguments, "--json")
+        assert outcome.status == status, outcome.err + outcome.out[:2000]
+        return outcome.json
+
+    def refusal(self, *arguments):
+        """The message of a command that could not run, and knew why."""
+        message = self.json(*arguments, status=2)["error"]["message"]
+        assert "Unexpected" not in message
+        return message
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return CommandLine(capsys)
+
+
+@pytest.fixture
+def evidence(tmp_path):
+    """A copy of the synthetic hf2q set."""
+    return shutil.copytree(resources.EXAMPLE_EVIDENCE, tmp_path / "evidence")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return builders.language_model(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def other_model(tmp_path_factory):
+    return builders.language_model(tmp_path_factory.mktemp("models") / "other", seed=1)
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return builders.encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def artifact(tmp_path, tiny_model):
+    return builders.reader_artifact(tmp_path / "artifact", tiny_model)
+
+
+@pytest.fixture
+def queries(tmp_path):
+    return write_lines(tmp_path / "queries.jsonl", [builders.query()])
+
+
+@pytest.fixture
+def sequences():
+    return [list(range(1, 20)), [5, 300, 7], list(range(340, 300, -1))]
+
+
+@pytest.fixture
+def tokens(tmp_path, sequences):
+    return write_lines(tmp_path / "tokens.jsonl", sequences)
+
+
+@pytest.fixture
+def hub(tmp_path, tiny_model, monkeypatch):
+    """The requests made of a mock hub that has `someone/tiny`. Only processes started afterwards use it."""
+    requests = []
+    with serving(hub_handler({"someone/tiny": tiny_model}, requests)) as address:
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+            monkeypatch.delenv(name, raising=False)
+        yield requests

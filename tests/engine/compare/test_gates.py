@@ -1,0 +1,49 @@
+import pytest
+
+
+@pytest.fixture
+def gate(tmp_path):
+    def write(text):
+        (tmp_path / "gate.toml").write_text(text)
+        return tmp_path / "gate.toml"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing"),
+    [
+        ("max_abs = 8", "max_abs = 7.999"),
+        ("max_mean_kl = 0.38", "max_mean_kl = 0.379"),
+        ("max_p99_kl = 4.52", "max_p99_kl = 4.51"),
+        ("max_row_kl = 4.52", "max_row_kl = 4.51"),
+        ("min_top1_rate = 0.83", "min_top1_rate = 0.84"),
+        ("min_first_divergence = 7", "min_first_divergence = 8"),
+    ],
+)
+def test_each_bound_is_inclusive_at_run_time_and_on_a_saved_run(cli, evidence, gate, passing, failing):
+    assert cli.json("compare", evidence, "--gate", gate(passing), "--out", "run")["gate"]["passed"]
+    [check] = cli.json("gate", "run", "--gate", gate(failing), status=1)["gate"]["checks"]
+    assert (check["name"], check["passed"]) == (failing.split()[0], False)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("max_kl = 1", "unknown key"),
+        ("# nothing", "no bound"),
+        ("max_abs = nan", "finite"),
+        ("max_abs = true", "bool"),
+        ("min_top1_rate = 95", "at most 1"),
+        ("max_abs", "TOML"),
+    ],
+)
+def test_a_gate_that_cannot_be_meant_is_refused(cli, evidence, gate, text, cause):
+    assert cause in cli.refusal("compare", evidence, "--gate", gate(text))
+
+
+def test_a_bound_with_nothing_to_measure_fails(cli, tiny_model, tokens, gate):
+    output = cli.json(
+        "compare", tiny_model, tiny_model, "--tokens", tokens, "--gate", gate("min_first_divergence = 0"), status=1
+    )
+    assert output["gate"]["checks"][0]["value"] is None

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from engine.compare import statistics
+from engine.compare.columns import Columns
+from engine.compare.layout import Layout
+from engine.compare.series import KlSeries
+from engine.compare.token_hashes import example_hash, prefix_hash, trajectory_hash
+from engine.compare.trajectories import Trajectory
+
+
+def table(kl, max_abs=0.0):
+    columns = Columns.allocate(len(kl), top=0)
+    columns.kl[:], columns.max_abs[:] = kl, max_abs
+    return columns, Layout.of(["a"], [np.zeros(len(kl) + 1)], [np.arange(1, len(kl) + 1)])
+
+
+def test_percentiles_are_nearest_rank_and_the_last_widest_row_wins():
+    totals = statistics.aggregate(*table(np.arange(20.0, 0, -1), [1, 5, 5] + [0] * 17))
+    assert (
+        totals.p50_kl_reference_to_native,
+        totals.p95_kl_reference_to_native,
+        totals.p99_kl_reference_to_native,
+    ) == (10, 19, 20)
+    assert totals.max_abs_point_ordinal == 2
+
+
+def test_nonfinite_rows_are_counted_and_kept_out_of_everything_else():
+    totals = statistics.aggregate(*table([1, np.nan, 3], [1, 9, 2]))
+    assert (totals.row_count, totals.nonfinite_row_count, totals.mean_kl_reference_to_native) == (3, 1, 2)
+    assert (totals.max_abs, totals.top1_match_count, totals.top1_match_rate) == (2, 2, 1)
+    assert statistics.aggregate(*table([np.nan])).mean_kl_reference_to_native is None
+
+
+def test_the_interval_covers_the_mean_when_rows_of_a_sequence_move_together():
+    random = np.random.default_rng(0)
+    sequence = np.repeat(np.arange(12), 40)
+    intervals = [
+        statistics.mean_interval(random.normal(size=12)[sequence] + random.normal(size=480), sequence)
+        for _ in range(1000)
+    ]
+    assert np.mean([low <= 0 <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.02)
+
+
+def test_too_few_sequences_give_no_interval():
+    assert statistics.mean_interval(np.arange(400.0), np.repeat(np.arange(4), 100)) is None
+
+
+@pytest.mark.parametrize(("other", "index"), [([1, 2, 3], None), ([1, 9, 3], 1), ([9, 2, 3], 0), ([1, 2], 2)])
+def test_the_first_divergence_is_the_first_position_that_differs(other, index):
+    trajectory = Trajectory.of("p", [0], [1, 2, 3], other)
+    assert (trajectory.first_divergence_index, trajectory.exact_match) == (index, index is None)
+
+
+def test_token_hashes_are_hf2qs():
+    assert prefix_hash([1, 2, 3]) == "22810d0881be25ba98ea95d98aa4c9cfa05a04fbc9a3f750ebb59bf017fb853d"
+    assert trajectory_hash([1, 2, 3]) == "2f7399462bb5ebacd5b4fc5130c9b774c0ca21d1be48955d55d40d0b8d638c04"
+    assert example_hash("a", [1, 2, 3]) == "279c95eced7c45689d0246834a1977c82583fc2a364bc491e2c5c10fabb7bdb7"
+
+
+def test_a_spike_survives_downsampling_and_zero_has_a_place():
+    kl = np.full(100_000, 1e-3)
+    kl[[7, 54_321]] = 0, 5
+    series = KlSeries.of(table(kl)[0])
+    drawn = series.sample(1000)
+    assert len(drawn) <= 1000
+    assert 54_321 in drawn
+    assert series.limits[0] <= series.height[7] < -11

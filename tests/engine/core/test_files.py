@@ -1,0 +1,126 @@
+import errno
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.core import jsonio, wording
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_bytes, read_text, stays_inside
+from engine.core.hashing import hash_bytes, hash_content, hash_tree
+from engine.core.output import atomic_file, write_folder
+from engine.core.results import command_line
+
+TEXT = "Le café ouvre à sept heures.\nLes pêcheurs arrivent les premiers.\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (path := tmp_path / "a.txt").write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    assert read_text(path) == TEXT
+
+
+@pytest.mark.parametrize(
+    "text", ["Hi", "[1,2]", "日本語のテキスト 🙂", "{}[]|\\^~`@#$%&*<>" * 40, "\x1b[1m bold \x0c" * 9, "né"]
+)
+def test_valid_utf8_is_never_taken_for_something_else(tmp_path, text):
+    (path := tmp_path / "a.txt").write_bytes(text.encode())
+    assert read_text(path) == text
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (bytes(range(256)) * 4, "not text")])
+def test_what_is_not_text_is_refused(tmp_path, data, cause):
+    (path := tmp_path / "a.txt").write_bytes(data)
+    with pytest.raises(AnchorscopeError, match=cause):
+        read_text(path)
+
+
+def test_a_file_past_its_limit_is_refused(tmp_path):
+    (path := tmp_path / "a").write_bytes(b"12345")
+    assert read_bytes(path, 5) == b"12345"
+    with pytest.raises(AnchorscopeError, match="limit"):
+        read_bytes(path, 4)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_refused_instead_of_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(AnchorscopeError, match="pipe"):
+        read_text(tmp_path / "pipe")
+
+
+@pytest.mark.parametrize("name", ["", "/etc/x", "../x", "a/../../x", "C:\\x", "C:x", "a\\..\\..\\x", "\\x"])
+def test_paths_that_leave_a_folder_are_known_on_every_system(name):
+    assert not stays_inside(name)
+    assert stays_inside("tokenizer/a..b.json")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b'{"a":1,"a":1}', b"[NaN]", b"[Infinity]", b"[1e400]", b'["\\ud800"]', b"\xef\xbb\xbf{}", b"[" * 10**5, b'"\xff"'],
+    ids=lambda data: repr(data[:14]),
+)
+def test_strict_json_refuses_what_python_would_accept(data):
+    with pytest.raises(AnchorscopeError, match="doc"):
+        jsonio.parse_strict(data, "doc")
+
+
+@given(st.lists(st.dictionaries(st.text(max_size=4), st.integers() | st.text(), max_size=3), min_size=1, max_size=5))
+def test_lines_and_arrays_of_records_read_the_same(tmp_path, records):
+    path = tmp_path / "records"
+    for text in ("\n\n".join(map(json.dumps, records)), json.dumps(records, indent=2)):
+        path.write_text(text)
+        assert [value for _, value in jsonio.read_records(path)] == records
+
+
+def test_hashes_match_the_reference_readers_vectors():
+    files = {"a/b.txt": "one\n", "a.txt": "two\n", "a-1.txt": "three\n", "B.txt": "four\n", "é.txt": "five\n"}
+    tree = hash_tree({name: hash_bytes(text.encode()) for name, text in files.items()})
+    assert tree == "fbe6eee756d987d471570af4a726f7d8a7f30ab281951918e1330d3f84f297e4"
+    assert (
+        hash_content({"b": [1.0, 1e-07, None], "a": "R²AG"})
+        == "675f4924eaae4c846b9a45bb35364bdb083a5b5e6bfd975fe7b8d62f806fcb95"
+    )
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_else(tmp_path):
+    (path := tmp_path / "out").write_bytes(b"old")
+    with pytest.raises(AnchorscopeError, match="No space"), atomic_file(path, force=True) as file:
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert [entry.read_bytes() for entry in tmp_path.iterdir()] == [b"old"]
+
+
+def test_force_never_replaces_a_folder_of_other_files(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    with pytest.raises(AnchorscopeError, match=r"thesis\.txt"):
+        write_folder(tmp_path, {"a": b"1"}, force=True)
+    assert (tmp_path / "thesis.txt").read_text() == "mine"
+
+
+def test_numbers_keep_the_digits_that_matter():
+    assert [wording.number(value) for value in (0.0, 0.14159, 1.1494e-10, 999.7, 12345.6, None)] == [
+        "0",
+        "0.142",
+        "1.15e-10",
+        "1,000",
+        "12,346",
+        "n/a",
+    ]
+    assert [wording.percent(share) for share in (0, 1e-9, 0.5, 0.99999, 1)] == [
+        "0 %",
+        "<0.1 %",
+        "50 %",
+        ">99.9 %",
+        "100 %",
+    ]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="quoting differs")
+def test_a_command_is_quoted_for_the_shell():
+    assert command_line("x", "a b", text="-1; rm", variant=("p", "q"), rows=True, out=None) == (
+        "anchorscope x 'a b' --text='-1; rm' --variant p --variant q --rows"
+    )

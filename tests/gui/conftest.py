@@ -1,0 +1,57 @@
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog
+
+from gui.shell.catalogue import PANELS
+from gui.shell.memory import Memory
+from gui.shell.window import MainWindow
+
+PATIENCE_MS = 180_000
+
+
+class User:
+    """Drives the real window."""
+
+    def __init__(self, qtbot, window):
+        self.qtbot, self.window = qtbot, window
+
+    def wait(self, condition=None):
+        self.qtbot.waitUntil(condition or (lambda: not self.window.runner.is_busy), timeout=PATIENCE_MS)
+
+    def open(self, path):
+        self.window.open(path)
+        self.wait()
+        return self.window.current_panel
+
+    def form(self, name, **fields):
+        self.window.show_form(next(entry for entry in PANELS if entry.name == name))
+        panel = self.window.current_panel
+        for field, value in fields.items():
+            getattr(panel, field).set(value)
+        return panel
+
+    def click(self, widget, position=None):
+        assert widget.isVisible()
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, pos=position or widget.rect().center())
+
+    def start(self, panel):
+        self.click(panel.form.start_button)
+        self.wait()
+
+    def save_as(self, panel, path):
+        """Answer the file dialog that is open."""
+        [dialog] = [dialog for dialog in panel.findChildren(QFileDialog) if dialog.isVisible()]
+        dialog.hide()  # a visible dialog keeps what its own field holds
+        dialog.selectFile(str(path))
+        dialog.accept()
+        self.wait()
+
+
+@pytest.fixture
+def user(qtbot, tmp_path):
+    window = MainWindow(Memory(tmp_path / "memory"), "light")
+    qtbot.addWidget(window, before_close_func=lambda _: (window.runner.cancel_all(), driver.wait()))
+    window.show()
+    driver = User(qtbot, window)
+    driver.wait()
+    return driver

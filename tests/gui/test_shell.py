@@ -1,0 +1,133 @@
+import shutil
+
+import psutil
+import pytest
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent, QImage
+from PySide6.QtWidgets import QApplication, QLabel
+
+import resources
+from engine.core.palette import DARK, LIGHT
+from gui.shell.catalogue import PANELS
+from gui.shell.jobs import Job
+from gui.shell.memory import KEPT_RUN_COUNT, Memory
+from tests import child_jobs
+from tests.builders import PASSAGE
+from tests.support import GOLDEN, run_program
+
+COMPARISON = resources.EXAMPLES / "smollm2-q4_0.ascope"
+
+
+@pytest.mark.parametrize("entry", PANELS, ids=lambda entry: entry.name)
+def test_each_example_opens_in_its_panel_and_fits_the_smallest_window(user, entry):
+    examples = user.window.sidebar.examples
+    user.click(examples.viewport(), examples.visualItemRect(examples.item(PANELS.index(entry))).center())
+    user.wait()
+    panel = user.window.current_panel
+    assert panel.entry is entry
+    assert panel.view.verdict.headline.text() == panel.result.summary().headline
+    assert user.window.size().toTuple() == (1280, 720)
+    assert user.window.runner.process.pid is None
+    assert {label.textFormat() for label in panel.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
+
+
+def test_a_dropped_path_opens_and_is_remembered_for_the_next_start(user, evidence):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(evidence))])
+    user.window.dropEvent(
+        QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+    )
+    user.wait()
+    assert user.window.current_panel.result.verdict == "verified"
+    assert Memory(user.window.memory.folder).recent == [evidence]
+    assert user.window.sidebar.recent.item(0).text() == "evidence"
+
+
+def test_files_with_no_result_go_into_the_right_form(user, tiny_model, queries):
+    assert user.open(tiny_model).reference.path() == tiny_model
+    assert user.open(queries).queries.path() == queries
+    assert user.open(GOLDEN / "records.jsonl").records.path() == GOLDEN / "records.jsonl"
+
+
+def test_a_bad_file_is_explained_and_what_was_open_stays(user, tmp_path):
+    panel = user.open(COMPARISON)
+    shown = panel.result
+    (tmp_path / "cut.ascope").write_bytes(COMPARISON.read_bytes()[:999])
+    user.open(tmp_path / "cut.ascope")
+    assert user.window.banner.isVisible()
+    assert "cut.ascope is truncated" in user.window.banner.text()
+    assert user.window.current_panel.shown_result is shown
+
+
+def test_open_items_can_be_switched_reopened_and_closed(user, evidence, tmp_path):
+    sidebar = user.window.sidebar
+    first = user.open(COMPARISON).result
+    second = user.open(shutil.copyfile(COMPARISON, tmp_path / "copy")).result
+    user.open(evidence)
+    user.open(evidence)
+    assert len(sidebar.results) == 3
+    sidebar.items.setCurrentRow(0)
+    assert user.window.current_panel.result is first
+    sidebar.close_current()
+    assert user.window.current_panel.result is second
+    sidebar.close_current()
+    assert user.window.current_panel.form.isVisible()
+
+
+def test_the_theme_reaches_the_plots_and_is_remembered(user):
+    plot = user.open(COMPARISON).view.plot
+    for name, palette in (("dark", DARK), ("light", LIGHT)):
+        next(
+            action for action in user.window.menus.themes.actions() if action.text().lower().startswith(name)
+        ).trigger()
+        assert plot.grab().toImage().pixelColor(1, 1).name() == palette.surface
+        assert Memory(user.window.memory.folder).theme == name
+
+
+def test_a_run_can_be_saved_exported_and_repeated(user, tmp_path):
+    panel = user.open(COMPARISON)
+    user.click(panel.save_button)
+    user.save_as(panel, tmp_path / "saved")
+    panel.export_button.menu().actions()[0].trigger()
+    user.save_as(panel, tmp_path / "report")
+    assert panel.result.summary().headline in (tmp_path / "report.html").read_text(encoding="utf-8")
+    user.click(panel.copy_button)
+    assert QApplication.clipboard().text().startswith("anchorscope compare HuggingFaceTB/")
+    assert user.open(tmp_path / "saved.ascope").result.title == panel.result.title
+
+
+def test_files_open_while_a_model_works_and_cancel_ends_the_work(user, evidence):
+    job = Job("Working", child_jobs.work_for_ever, True, needs_model=True)
+    user.window.runner.submit(job)
+    user.window.open(evidence)
+    user.wait(lambda: user.window.current_panel is not None)
+    with user.qtbot.waitSignal(job.cancelled, timeout=60_000):
+        user.click(user.window.status.rows[job].cancel_button)
+    assert not user.window.status.rows
+
+
+def test_closing_while_a_model_loads_leaves_no_process(user, tiny_model):
+    panel = user.form("Compare", reference=tiny_model, candidate=tiny_model, text=PASSAGE)
+    user.click(panel.form.start_button)
+    user.wait(panel.banner.isVisible)
+    child = user.window.runner.process.pid
+    user.window.close()
+    user.wait(lambda: not user.window.isVisible())
+    assert not psutil.pid_exists(child)
+
+
+def test_only_the_latest_results_are_kept(user):
+    result = user.open(GOLDEN / "predictor.json").result
+    paths = [user.window.memory.keep(result, None) for _ in range(KEPT_RUN_COUNT + 2)]
+    assert [path.exists() for path in paths] == [False] * 2 + [True] * KEPT_RUN_COUNT
+
+
+def test_a_screenshot_needs_no_display_and_no_torch(tmp_path):
+    examples = [entry.examples[0].path for entry in PANELS]
+    outcome = run_program(
+        *examples, "--screenshot", tmp_path / "a.png", "--theme", "dark", env={"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    assert outcome.returncode == 0
+    assert not {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()} & {"torch", "transformers"}
+    image = QImage(str(tmp_path / "a.png"))
+    assert (image.size().toTuple(), image.pixelColor(220, 400).name()) == ((1280, 720), DARK.window)

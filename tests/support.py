@@ -1,0 +1,64 @@
+"""Paths and small helpers that tests share."""
+
+import json
+import os
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+GOLDEN = DATA / "golden"
+PROGRAM = Path(sysconfig.get_path("scripts"), "anchorscope")
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+E5 = "intfloat/e5-small-v2"
+
+
+def shared(name):
+    """Other people's files, which are not part of this repository."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"../shared/data/{name} is not here")
+    return path
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def flip_byte(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def run_program(*arguments, env=None, cwd=None):
+    """The installed command in a process of its own, with no display."""
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+    environment = {name: value for name, value in os.environ.items() if name not in hidden} | (env or {})
+    command = [PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd, timeout=300)
+
+
+def exact_kl(reference, candidate):
+    """KL of each row by the textbook formula, in torch's float64."""
+    import torch
+
+    a, b = (torch.as_tensor(np.array(side)).double().log_softmax(-1) for side in (reference, candidate))
+    return torch.where(a > -torch.inf, a.exp() * (a - b), 0).sum(-1).numpy()
+
+
+def kl_column(output, candidate=0):
+    return np.array([row["kl_reference_to_native"] for row in output["candidates"][candidate]["rows"]], float)
