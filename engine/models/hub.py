@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub import constants
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from tqdm import tqdm
@@ -21,7 +22,7 @@ from engine.core.progress import Progress
 _PARALLEL_REQUESTS = 8
 
 # Otherwise the library makes a request of its own and describes this machine in every header.
-huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 
 def is_model_name(name: str) -> bool:
