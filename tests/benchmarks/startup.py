@@ -12,7 +12,7 @@ from tests.benchmarks.measure import Figure, best_seconds
 _EXIT_ON_PAINT = """
 import os
 from PySide6.QtCore import QEvent, QObject, QTimer
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
 class Watch(QObject):
     def eventFilter(self, watched, event):
@@ -21,7 +21,7 @@ class Watch(QObject):
         return False
 
 def show(widget, show=QWidget.show):
-    widget.installEventFilter(Watch(widget))
+    QApplication.instance().installEventFilter(Watch(widget))
     show(widget)
 """
 _OURS = "from gui import launch; from gui.shell.window import MainWindow; MainWindow.show = show; launch.main([])"
