@@ -20,7 +20,6 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PINS = ROOT / ".ci" / "constraints.txt"
-STAMP = VENV / "anchorscope-setup"
 
 OLDEST_PYTHON = (3, 11)
 TORCH = "2.13.0"
@@ -82,21 +81,23 @@ def install_torch() -> None:
         give_up("install torch", outcome.stderr)
 
 
-def set_up() -> None:
+def set_up(extras: str) -> None:
     # The environment holds absolute paths, so a checkout that has moved is set up again.
     wanted = hashlib.sha256(os.fsencode(ROOT) + PINS.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if STAMP.exists() and STAMP.read_text() == wanted:
+    stamp = VENV / f"anchorscope-{extras}"
+    if stamp.exists() and stamp.read_text() == wanted:
         return
-    say(f"Setting up {VENV}. This takes a few minutes, once.")
-    try:
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    except (OSError, subprocess.CalledProcessError) as error:
-        give_up("create .venv (on Debian or Ubuntu it needs the package python3-venv)", str(error))
-    install_torch()
-    say("Installing Anchorscope and its libraries ...")
-    if (outcome := pip_install("--constraint", str(PINS.relative_to(ROOT)), "--editable", ".[dev]")).returncode:
+    if extras == "dev":
+        say(f"Setting up {VENV}. This takes a few minutes, once.")
+        try:
+            venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        except (OSError, subprocess.CalledProcessError) as error:
+            give_up("create .venv (on Debian or Ubuntu it needs the package python3-venv)", str(error))
+        install_torch()
+    say(f"Installing anchorscope[{extras}] ...")
+    if (outcome := pip_install("--constraint", str(PINS.relative_to(ROOT)), "--editable", f".[{extras}]")).returncode:
         give_up("install the libraries", outcome.stderr)
-    STAMP.write_text(wanted)
+    stamp.write_text(wanted)
 
 
 def main(arguments: list[str]) -> int:
@@ -106,9 +107,10 @@ def main(arguments: list[str]) -> int:
             f"this is {sys.version.split()[0]}."
         )
         return 2
-    set_up()
+    set_up("dev")
     command = [str(PROGRAMS / "anchorscope"), *arguments]
     if arguments[:1] == ["test"]:
+        set_up("quantised,triton")  # large, and most users never need them
         os.chdir(ROOT)
         probe = "import sys, gui.system; sys.exit(gui.system.missing_libraries_message('offscreen') or None)"
         has_qt = subprocess.run([str(PROGRAMS / "python"), "-c", probe], check=False).returncode == 0

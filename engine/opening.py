@@ -13,6 +13,7 @@ from engine.compare.hf2q import documents, schema
 from engine.compare.hf2q.evidence_set import TARGET_FILE
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
+from engine.compare.sources.registry import is_source
 from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
@@ -23,7 +24,7 @@ from engine.prior.jobs import PredictRequest, predict
 class Ingredient:
     """Something that has no result of its own, but belongs in the form of a job."""
 
-    role: Literal["model", "reader artifact", "queries", "journal"]
+    role: Literal["source", "reader artifact", "queries", "journal"]
     path: Path
 
 
@@ -31,8 +32,8 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     """Whatever is recognised is audited first, and anything that fails is shown as its audit."""
     path = whole_artifact(path)
     known = recognise(path)
-    if known is None and (path / "config.json").is_file():
-        return Ingredient("model", path)
+    if known is None and is_source(path):
+        return Ingredient("source", path)
     if known is None and mentions_keys(path, "question", "documents") == 2:
         return Ingredient("queries", path)
     if known and known.kind == "run":
@@ -40,8 +41,8 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     audit = run_audit(AuditRequest(path), progress)
     if audit.verdict == "failed":
         return audit
-    if audit.artifact_kind == "journal":
-        return Ingredient("journal", path)
+    if audit.artifact_kind in ("journal", "capture"):
+        return Ingredient("journal" if audit.artifact_kind == "journal" else "source", path)
     if audit.artifact_kind == "prior":
         return predict(PredictRequest(path), progress)
     if path.is_file() and comparable_paths(audit):

@@ -1,6 +1,7 @@
 """The `anchorscope` entry point. It imports Qt only when a window is wanted."""
 
 import argparse
+import difflib
 import os
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from engine.core.results import ExitStatus
 from gui import system
 
 # Listed here so that opening the window does not import the command line; a test keeps the two in step.
-COMMANDS = ("audit", "compare", "reader", "prior", "show", "export", "gate")
+COMMANDS = ("audit", "compare", "capture", "reader", "prior", "show", "export", "gate")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,6 +40,9 @@ def _open_window(words: list[str]) -> int:
     parser.add_argument("--force", action="store_true", help="replace the picture if it exists")
     parser.add_argument("--debug", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args(words)
+    for word in words[:1]:
+        if not Path(word).exists() and (meant := difflib.get_close_matches(word, COMMANDS, 1, 0.7)):
+            parser.error(f"there is no command or file called {word!r}. Did you mean {meant[0]!r}?")
     if not system.has_display():
         if not arguments.screenshot:
             from engine.cli.headless import run_without_display

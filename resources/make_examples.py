@@ -12,6 +12,7 @@ from random import Random
 from shutil import copy, copytree
 
 import resources
+from engine.compare.inputs import RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.core import jsonio
@@ -81,7 +82,7 @@ def main(artifact: Path | None) -> None:
         text, prompts, queries = (
             Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt", "queries.jsonl")
         )
-        request = CompareRequest(_MODEL, variants=("q4_0",), text=text, prompts=prompts, context=96)
+        request = CompareRequest(_MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts)
         _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
 
         (journal := Path("invented-runs.jsonl")).write_text(_invented_journal(), encoding="utf-8")

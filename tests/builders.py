@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import numpy as np
 import torch
 import transformers
@@ -13,6 +14,18 @@ from engine.reader.artifact import UPSTREAM_COMMIT
 
 PASSAGE = resources.EXAMPLES / "passage.txt"
 VOCABULARY = 384
+CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}<|end|>{{ '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+CHAT = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Is the tide in?"},
+    {"role": "assistant", "content": "Not yet."},
+    {"role": "user", "content": "Not yet. And now?"},
+    {"role": "assistant", "content": "Yes — à demain."},
+    {"role": "user", "content": "Thanks."},
+]
 LLAMA = {
     "vocab_size": VOCABULARY,
     "hidden_size": 64,
@@ -37,7 +50,9 @@ def tokenizer(text=None):
         vocab_size=VOCABULARY, special_tokens=["<|end|>"], initial_alphabet=alphabet, show_progress=False
     )
     backend.train_from_iterator([text or PASSAGE.read_text(encoding="utf-8")], trainer)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>", pad_token="<|end|>")
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|end|>", pad_token="<|end|>", chat_template=CHAT_TEMPLATE
+    )
 
 
 def language_model(folder, config=None, seed=0, edit=None, auto=transformers.AutoModelForCausalLM):
@@ -51,9 +66,9 @@ def language_model(folder, config=None, seed=0, edit=None, auto=transformers.Aut
     return folder
 
 
-def logits_of(folder, sequences, **options):
+def logits_of(folder, sequences, auto=transformers.AutoModelForCausalLM, **options):
     """Every row of every sequence, from one plain forward pass each."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **{"dtype": torch.float32} | options)
+    model = auto.from_pretrained(folder, **{"dtype": torch.float32} | options)
     with torch.no_grad():
         return np.concatenate([model(torch.tensor([tokens[:-1]])).logits[0].float().numpy() for tokens in sequences])
 
@@ -146,3 +161,46 @@ def query(**changes):
         {"id": "band", "title": "", "text": "The band rehearses on Thursdays."},
     ]
     return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes
+
+
+def write_gguf(folder, path):
+    """A Llama model with a byte-level tokenizer, as a float32 GGUF file."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    words, config = transformers.AutoTokenizer.from_pretrained(folder), model.config
+    writer = gguf.GGUFWriter(path, "llama")
+    spellings = words.convert_ids_to_tokens(range(config.vocab_size))
+    metadata = {
+        "block_count": config.num_hidden_layers,
+        "context_length": config.max_position_embeddings,
+        "vocab_size": config.vocab_size,
+        "embedding_length": config.hidden_size,
+        "feed_forward_length": config.intermediate_size,
+        "head_count": config.num_attention_heads,
+        "head_count_kv": config.num_key_value_heads,
+        "layer_norm_rms_eps": config.rms_norm_eps,
+        "rope_freq_base": config.rope_parameters["rope_theta"],
+        "rope_dimension_count": config.head_dim,
+        "file_type": 0,
+        "tokenizer_model": "gpt2",
+        "tokenizer_pre": "smollm" if config.vocab_size == 49152 else "gpt-2",
+        "token_list": spellings,
+        "token_types": [3 if token in words.added_tokens_decoder else 1 for token in range(len(spellings))],
+        "token_merges": [" ".join(pair) for pair in json.loads(words.backend_tokenizer.to_str())["model"]["merges"]],
+        "bos_token_id": config.bos_token_id,
+        "eos_token_id": config.eos_token_id,
+        "add_bos_token": False,
+        "chat_template": words.chat_template,
+    }
+    for key, value in metadata.items():
+        getattr(writer, f"add_{key}")(value)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        values = weight.detach().numpy()
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp interleaves the two halves of each head
+            values = values.reshape(-1, 2, config.head_dim // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+        writer.add_tensor(names.get_name(name, (".weight",)), values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -8,7 +8,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 
 FORMATS: tuple[Format, ...] = (
-    run.FORMAT,
+    run.RUN_FORMAT,
+    run.CAPTURE_FORMAT,
     reader_artifact.FORMAT,
     prior.FORMAT,
     hf2q.FORMAT,
@@ -24,6 +25,7 @@ _STRAYS = {
     b"pk\x03\x04": ("is a zip archive or a torch checkpoint", "Unpack it, or give the folder that it belongs to."),
     b"\x1f\x8b": ("is a gzip archive", "Unpack it first."),
 }
+_ENTRIES_TRIED = 50
 _KNOWN = "Anchorscope opens hf2q evidence, reader artifacts, priors, journals and its own run files."
 
 
@@ -45,9 +47,10 @@ def unrecognised(path: Path) -> AnchorscopeError:
                 f"{path} is a model folder, which has no manifest to audit.",
                 "Compare it with a variant or another model.",
             )
-        return AnchorscopeError(
-            f"{path} {'holds nothing that is recognised' if any(path.iterdir()) else 'is empty'}.", _KNOWN
-        )
+        inside = sorted(path.iterdir())
+        if known := next((entry for entry in inside[:_ENTRIES_TRIED] if recognise(entry)), None):
+            return AnchorscopeError(f"{path} is not one artifact.", f"Give something inside it, such as {known}.")
+        return AnchorscopeError(f"{path} {'holds nothing that is recognised' if inside else 'is empty'}.", _KNOWN)
     head = read_head(path, 256)
     if not head:
         return AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")

@@ -57,6 +57,18 @@ class Audit(Result):
             return Summary(
                 "caution", "Unverified", f"{self.title} is well formed, but has no digest to check it against.", figures
             )
+        if absent := list(dict.fromkeys(self.roles[link.target] for link in self.links if link.status == "absent")):
+            missing = (
+                f"the {absent[0]} is"
+                if len(absent) == 1
+                else f"the {absent[0]} and {count(len(absent) - 1, 'other linked file')} are"
+            )
+            return Summary(
+                "caution",
+                "Verified, but incomplete",
+                f"What {self.title} holds is intact, but {missing} missing.",
+                figures,
+            )
         doubts = [f"{count(tally['warning'], 'warning')} to read"] if tally["warning"] else []
         doubts += [f"{count(tally['not_checked'], 'thing')} that could not be checked"] if tally["not_checked"] else []
         caveat = f", with {' and '.join(doubts)}" if doubts else ""

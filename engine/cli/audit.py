@@ -5,7 +5,7 @@ import argparse
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
 from engine.cli import options
-from engine.cli.printing import check_out, finish
+from engine.cli.printing import finish
 from engine.cli.terminal import Terminal
 
 
@@ -19,6 +19,5 @@ def register(commands: options.Commands) -> None:
 
 
 def _audit(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_out(arguments)
     request = AuditRequest(arguments.path, arguments.expect_sha256, arguments.model)
     return finish(terminal.run(run_audit, request), arguments, terminal)

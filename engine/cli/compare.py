@@ -1,28 +1,35 @@
-"""`anchorscope compare`."""
+"""`anchorscope compare` and `anchorscope capture`."""
 
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import check_out, present
+from engine.cli.printing import present
 from engine.cli.terminal import Terminal
+from engine.compare.capturing import CaptureRequest, run_capture
 from engine.compare.hf2q.jobs import ReceiptOrder
-from engine.compare.inputs import DEFAULT_CONTEXT
+from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
+from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, SourceOptions
 from engine.compare.variants import VARIANTS
 from engine.core.errors import AnchorscopeError
-from engine.runs.report import check_export, export
+from engine.runs.report import check_format, export
 from engine.runs.run_file import save_run
+
+_SOURCES = (
+    "A source is a model folder or name; a GGUF file, for its weights only; "
+    "'llama.cpp:FILE [--build FOLDER] [ARGUMENTS]', "
+    "for llama.cpp's kernels; a capture; a llama.cpp base file; a server's URL; or logits in .npy, .npz, .safetensors "
+    "or headerless .bin."
+)
 
 
 def register(commands: options.Commands) -> None:
-    parser = options.add_command(
-        commands, "compare", "measure how far a candidate's logits are from a reference's", _compare
-    )
-    parser.add_argument(
-        "reference", metavar="REFERENCE", help="a model folder or name, an hf2q folder, or an hf2q receipt"
-    )
-    parser.add_argument("candidates", metavar="CANDIDATE", nargs="*", default=[], help="a model folder or name")
+    summary = "measure how far a candidate's logits are from a reference's"
+    parser = options.add_command(commands, "compare", summary, _compare, outputs=("report", "receipt"))
+    parser.epilog = _SOURCES
+    parser.add_argument("reference", metavar="REFERENCE", help="a source, an hf2q folder, or an hf2q receipt")
+    parser.add_argument("candidates", metavar="CANDIDATE", nargs="*", default=[], help="a source")
     parser.add_argument(
         "--variant",
         action="append",
@@ -30,21 +37,20 @@ def register(commands: options.Commands) -> None:
         metavar="NAME",
         help=f"a candidate made from the reference: {', '.join(VARIANTS)}",
     )
-    material = parser.add_mutually_exclusive_group()
-    material.add_argument(
-        "--text", type=options.path, metavar="FILE", help="text, cut into sequences of --context tokens"
-    )
-    material.add_argument(
-        "--tokens", type=options.path, metavar="FILE", help="JSON Lines, one array of token ids a line"
-    )
+    _add_row_options(parser)
     parser.add_argument("--prompts", type=options.path, metavar="FILE", help="one prompt a line, to continue greedily")
     parser.add_argument(
-        "--context",
-        type=options.at_least(2),
-        metavar="N",
-        help=f"tokens per sequence of text (default {DEFAULT_CONTEXT})",
+        "--vocab", type=options.at_least(1), metavar="N", help="compare the first N ids; the width of a .bin"
     )
-    parser.add_argument("--max-rows", type=options.at_least(1), metavar="N", help="stop after this many rows")
+    parser.add_argument(
+        "--top-k", type=options.at_least(1), metavar="K", help="log-probs to ask of a server (default 100; 20 of vLLM)"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="S",
+        help=f"for each reply of a server (default {DEFAULT_TIMEOUT_SECONDS:g})",
+    )
     parser.add_argument("--gate", type=options.path, metavar="FILE", help="bounds to pass: TOML, or hf2q's thresholds")
     parser.add_argument("--rows", action="store_true", help="print every row")
     parser.add_argument("--report", type=options.path, metavar="FILE", help="also export a report (.html or .json)")
@@ -55,25 +61,64 @@ def register(commands: options.Commands) -> None:
         "--completion-sha256", metavar="HEX", help="the native run's completion hash (default: the summary's)"
     )
 
+    summary = "run a reference once and store it, to compare with later"
+    parser = options.add_command(commands, "capture", summary, _capture, saves_run=False, outputs=("out",))
+    parser.add_argument("model", metavar="MODEL", help="a model folder or name, or a GGUF file")
+    _add_row_options(parser)
+    parser.add_argument("--out", type=options.path, required=True, metavar="FILE", help="where to write it")
+    parser.add_argument(
+        "--format",
+        choices=["capture", "llama.cpp"],
+        default="capture",
+        help="an exact capture (default), or a base file for llama-perplexity",
+    )
+
+
+def _add_row_options(parser: argparse.ArgumentParser) -> None:
+    material = parser.add_mutually_exclusive_group()
+    material.add_argument(
+        "--text", type=options.path, metavar="FILE", help="text, cut into sequences of --context tokens"
+    )
+    material.add_argument(
+        "--chat", type=options.path, metavar="FILE", help="JSON Lines of messages; the assistant's tokens are scored"
+    )
+    material.add_argument(
+        "--tokens", type=options.path, metavar="FILE", help="JSON Lines, one array of token ids a line"
+    )
+    parser.add_argument(
+        "--context",
+        type=options.at_least(2),
+        metavar="N",
+        help=f"tokens per sequence of text (default {DEFAULT_CONTEXT})",
+    )
+    parser.add_argument("--max-rows", type=options.at_least(1), metavar="N", help="stop after this many rows")
+    parser.add_argument("--decode", action="store_true", help="feed tokens one at a time through each model's cache")
+
+
+def _row_options(arguments: argparse.Namespace) -> RowOptions:
+    return RowOptions(
+        arguments.text, arguments.chat, arguments.tokens, arguments.context, arguments.max_rows, arguments.decode
+    )
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
+        raise argparse.ArgumentTypeError(f"expected a number of seconds, got {text!r}")
+    return float(text)
+
 
 def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_out(arguments)
     if arguments.report:
-        check_export(arguments.report, force=arguments.force)
-    outputs = [path.resolve() for path in (arguments.out, arguments.report, arguments.receipt) if path]
-    if len(set(outputs)) < len(outputs):
-        raise AnchorscopeError("Two outputs have the same name.", "Give each its own.")
+        check_format(arguments.report)
     if (arguments.commit or arguments.completion_sha256) and not arguments.receipt:
         raise AnchorscopeError("--commit and --completion-sha256 only go into a receipt.", "Add --receipt FILE.")
     request = CompareRequest(
         reference=arguments.reference,
         candidates=tuple(arguments.candidates),
         variants=tuple(arguments.variant),
-        text=arguments.text,
-        tokens=arguments.tokens,
+        rows=_row_options(arguments),
         prompts=arguments.prompts,
-        context=arguments.context,
-        max_rows=arguments.max_rows,
+        sources=SourceOptions(arguments.vocab, arguments.top_k, arguments.timeout),
         gate=arguments.gate,
         receipt=arguments.receipt
         and ReceiptOrder(arguments.receipt, arguments.commit, arguments.completion_sha256, arguments.force),
@@ -87,3 +132,15 @@ def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
             write(comparison, path, force=arguments.force)
             terminal.wrote(path)
     return present(comparison, terminal, with_rows=arguments.rows)
+
+
+def _capture(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    request = CaptureRequest(
+        arguments.model,
+        arguments.out,
+        _row_options(arguments),
+        arguments.format,
+        arguments.force,
+        options.compute(arguments),
+    )
+    return present(terminal.run(run_capture, request), terminal)

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from engine import __version__
 from engine.cli import audit, compare, prior, reader, runs
+from engine.cli.options import check_outputs
 from engine.cli.terminal import Terminal
 from engine.core.errors import AnchorscopeError, Cancelled, explain
 from engine.core.results import ExitStatus
@@ -50,6 +51,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         # These two are accepted anywhere, also before the command.
         arguments = build_parser().parse_args([word for word in argv if word not in ("--json", "--debug")])
+        check_outputs(arguments)
         status: int = arguments.run(arguments, terminal)
         sys.stdout.flush()
     except (KeyboardInterrupt, Cancelled):

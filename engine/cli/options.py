@@ -1,11 +1,15 @@
 """Options that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from engine.audit.recognition import recognise
 from engine.cli.terminal import Terminal
+from engine.core.errors import AnchorscopeError
+from engine.core.output import check_output
 from engine.models.devices import Compute
 
 if TYPE_CHECKING:
@@ -17,12 +21,13 @@ Handler = Callable[[argparse.Namespace, Terminal], int]
 
 
 def add_command(
-    commands: Commands, name: str, summary: str, run: Handler, *, saves_run: bool = True
+    commands: Commands, name: str, summary: str, run: Handler, *, saves_run: bool = True, outputs: tuple[str, ...] = ()
 ) -> argparse.ArgumentParser:
+    """`outputs` names the arguments, besides a run's --out, that are files to write."""
     parser = commands.add_parser(
         name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, output_files=(*["out"] * saves_run, *outputs))
     common = parser.add_argument_group("common options")
     if saves_run:
         common.add_argument("--out", type=path, metavar="RUN", help="save a run file, which reopens without the models")
@@ -32,6 +37,31 @@ def add_command(
     common.add_argument("--threads", type=at_least(1), metavar="N", help="CPU threads (default: all cores)")
     common.add_argument("--debug", action="store_true", help="print a traceback with an error")
     return parser
+
+
+def check_outputs(arguments: argparse.Namespace) -> None:
+    """Before any work: each output can be written, and none lands on another or on an input, even with --force."""
+    outputs = [path for name in arguments.output_files if (path := getattr(arguments, name))]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise AnchorscopeError("Two outputs have the same name.", "Give each its own.")
+    given = [value for name, value in vars(arguments).items() if name not in arguments.output_files]
+    words = [
+        word
+        for value in given
+        for word in (value if isinstance(value, list) else [value])
+        if isinstance(word, str | Path)
+    ]
+    inputs = [Path(word) for word in words if os.path.exists(word)]  # noqa: PTH110 (it also accepts what cannot be a path)
+    for output in outputs:
+        for source in inputs:
+            if output.resolve() == source.resolve():
+                raise AnchorscopeError(f"{output} is an input of this command, and was kept.", "Choose another name.")
+            if output.resolve().is_relative_to(source.resolve()) and (known := recognise(source)) and known.manifest:
+                raise AnchorscopeError(
+                    f"{output} would be an unlisted file in {source}, which would then fail its audit.",
+                    "Write it elsewhere.",
+                )
+        check_output(output, force=arguments.force)
 
 
 def compute(arguments: argparse.Namespace) -> Compute:

@@ -6,9 +6,9 @@ from functools import singledispatch
 from engine.audit.result import Audit
 from engine.cli.terminal import Terminal
 from engine.compare.columns import CANDIDATE, REFERENCE
+from engine.compare.llama_statistics import llama_cpp_summary
 from engine.compare.result import Comparison
 from engine.core.findings import STATUS_WORDS
-from engine.core.output import check_output
 from engine.core.results import Result
 from engine.core.wording import excerpt, number, percent, visible
 from engine.prior.result import Ranking
@@ -17,11 +17,6 @@ from engine.runs.run_file import save_run
 
 _WORST_ROWS = 5
 _MOST_LINES = 40
-
-
-def check_out(arguments: argparse.Namespace) -> None:
-    if arguments.out:
-        check_output(arguments.out, force=arguments.force)
 
 
 def finish(result: Result, arguments: argparse.Namespace, terminal: Terminal) -> int:
@@ -79,7 +74,7 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
             (
                 (
                     comparison.layout.ordinal(row),
-                    number(columns.kl[row]),
+                    candidate.kl_text(columns.kl[row]),
                     number(columns.max_abs[row]),
                     visible(comparison.context(row, 6)),
                     *(comparison.top_token(candidate, row, side) for side in (REFERENCE, CANDIDATE)),
@@ -88,6 +83,18 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
             ),
         )
         terminal.line()
+        if candidate.accuracy == "approximate" and (theirs := llama_cpp_summary(columns)):
+            labels = {
+                "kld_mean": "Mean KLD",
+                "ppl_q": "PPL(Q)",
+                "ppl_base": "PPL(base)",
+                "dp_rms_pct": "RMS Δp, %",
+                "same_top_pct": "Same top p, %",
+            }
+            terminal.table(
+                ["as llama.cpp prints it", ""],
+                ((label, " ± ".join(number(value, 5) for value in theirs[key])) for key, label in labels.items()),
+            )
     for pair in comparison.pairs:
         terminal.line(pair.sentence())
 

@@ -3,7 +3,7 @@
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import check_out, finish, present
+from engine.cli.printing import finish, present
 from engine.cli.terminal import Terminal
 from engine.prior.fitting import Settings
 from engine.prior.jobs import DEFAULT_ENCODER, FitRequest, PredictRequest, fit, predict
@@ -75,7 +75,6 @@ def _fit(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _predict(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_out(arguments)
     request = PredictRequest(
         path=arguments.path,
         text=arguments.text,

@@ -3,9 +3,9 @@
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import check_out, finish
+from engine.cli.printing import finish
 from engine.cli.terminal import Terminal
-from engine.core.output import check_output, write_file
+from engine.core.output import write_file
 from engine.reader.handoff import patch_file
 from engine.reader.job import ask
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_MAX_NEW_TOKENS, DEFAULT_QUERY_PREFIX, AskRequest
@@ -13,7 +13,9 @@ from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_MAX_NEW_TOKEN
 
 def register(commands: options.Commands) -> None:
     group = commands.add_parser("reader", help="run the R²AG reader").add_subparsers(metavar="COMMAND", required=True)
-    parser = options.add_command(group, "ask", "answer questions from their retrieved documents", _ask)
+    parser = options.add_command(
+        group, "ask", "answer questions from their retrieved documents", _ask, outputs=("handoff",)
+    )
     parser.add_argument("artifact", type=options.path, metavar="ARTIFACT", help="a reader artifact's folder")
     parser.add_argument("--model", help="its base model, as a folder or name (default: the one it names)")
     parser.add_argument("--encoder", metavar="MODEL", help="the sentence encoder (default: the one it names)")
@@ -39,9 +41,6 @@ def register(commands: options.Commands) -> None:
 
 
 def _ask(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_out(arguments)
-    if arguments.handoff:
-        check_output(arguments.handoff, force=arguments.force)
     request = AskRequest(
         artifact=arguments.artifact,
         queries=arguments.queries,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from engine.audit.result import Audit
 from engine.cli import options
-from engine.cli.printing import check_out, finish, present
+from engine.cli.printing import finish, present
 from engine.cli.terminal import Terminal
 from engine.compare.gates import read_gate
 from engine.compare.hf2q.jobs import write_quality_gate
@@ -13,14 +13,13 @@ from engine.compare.job import is_hf2q, run_comparison
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError
-from engine.core.output import check_output
 from engine.core.results import ExitStatus, Result
 from engine.opening import Ingredient, open_path
-from engine.runs.report import check_export, export
-from engine.runs.run_file import is_run_file
+from engine.runs.report import check_format, export
+from engine.runs.run_file import RUN
 
 _RUN_HELP = "a run file, or anything else that the window opens, such as an hf2q receipt"
-_COMMAND_FOR = {"model": "compare", "reader artifact": "reader ask", "queries": "reader ask", "journal": "prior fit"}
+_COMMAND_FOR = {"source": "compare", "reader artifact": "reader ask", "queries": "reader ask", "journal": "prior fit"}
 
 
 def register(commands: options.Commands) -> None:
@@ -28,11 +27,13 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--rows", action="store_true", help="print every row of a comparison")
 
-    parser = options.add_command(commands, "export", "write a run as a report", _export, saves_run=False)
+    parser = options.add_command(
+        commands, "export", "write a run as a report", _export, saves_run=False, outputs=("file",)
+    )
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
     parser.add_argument("file", type=options.path, metavar="FILE", help="the format follows the suffix: .html or .json")
 
-    parser = options.add_command(commands, "gate", "pass or fail a saved comparison", _gate)
+    parser = options.add_command(commands, "gate", "pass or fail a saved comparison", _gate, outputs=("receipt",))
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--gate", type=options.path, required=True, metavar="FILE", help="TOML, or hf2q's thresholds")
     parser.add_argument(
@@ -54,7 +55,7 @@ def _open_sound(path: Path, terminal: Terminal) -> Result:
     if path.is_dir() and is_hf2q(str(path)):
         return terminal.run(run_comparison, CompareRequest(str(path)))
     result = _open(path, terminal)
-    if isinstance(result, Audit) and result.verdict == "failed" and not is_run_file(path):
+    if isinstance(result, Audit) and result.verdict == "failed" and not RUN.recognises(path):
         raise AnchorscopeError(
             f"{path.name} failed its audit. {result.summary().headline}", result.findings[0].next_step
         )
@@ -66,7 +67,7 @@ def _show(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _export(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_export(arguments.file, force=arguments.force)
+    check_format(arguments.file)
     result = _open_sound(arguments.path, terminal)
     export(result, arguments.file, force=arguments.force)
     terminal.wrote(arguments.file)
@@ -76,9 +77,6 @@ def _export(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    check_out(arguments)
-    if arguments.receipt:
-        check_output(arguments.receipt, force=arguments.force)
     gate = read_gate(arguments.gate)
     comparison = _open_sound(arguments.path, terminal)
     if not isinstance(comparison, Comparison):

@@ -17,7 +17,7 @@ from engine.core import jsonio
 from engine.core.palette import MARKS
 from engine.core.progress import Event, Notice, Progress, Step
 from engine.core.results import Summary, Tone
-from engine.core.wording import duration, percent, visible
+from engine.core.wording import duration, visible
 
 Request = TypeVar("Request")
 Outcome = TypeVar("Outcome")
@@ -55,7 +55,7 @@ class Terminal:
             if isinstance(event, Notice):
                 self.note(event.text)
             elif isinstance(event, Step):
-                note = "" if event.fraction is None else percent(round(event.fraction, 2))
+                note = "" if event.fraction is None else f"{event.fraction * 100:.0f} %"
                 note += "" if event.seconds_left is None else f", {duration(event.seconds_left)} left"
                 if live:
                     bar.update(

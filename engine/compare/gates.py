@@ -36,6 +36,7 @@ _BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
 _COUNTS: dict[str, tuple[_Measure, _Relation]] = {
     "row_count": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "trajectory_count": (lambda candidate: len(candidate.trajectories), operator.eq),
+    "lower_bound_rows": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "nonfinite_row_count": (lambda candidate: candidate.aggregate.nonfinite_row_count, operator.eq),
 }
 
@@ -58,8 +59,9 @@ class Gate:
         return cls(limits, source)
 
     def check(self, candidate: Candidate) -> list[Check]:
-        """A bound with nothing to measure fails, and so does any non-finite row."""
+        """A bound with nothing to measure fails, and so does any non-finite row, or a KL that is only a lower bound."""
         limits = self.limits | ({"nonfinite_row_count": 0} if candidate.aggregate.nonfinite_row_count else {})
+        limits |= {"lower_bound_rows": 0} if candidate.accuracy == "lower_bound" else {}
         checks = []
         for name, limit in limits.items():
             measure, holds = (_BOUNDS | _COUNTS)[name]

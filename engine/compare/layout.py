@@ -22,7 +22,7 @@ class Batch:
 @dataclass(frozen=True, eq=False)
 class Layout:
     sequence_ids: tuple[str, ...]
-    tokens: np.ndarray  # uint32: all sequences end to end; empty when only a receipt is at hand
+    tokens: np.ndarray  # uint32: all sequences end to end; empty when they are not known
     offsets: np.ndarray  # int64 [S + 1], into `tokens`
     sequence: np.ndarray  # int32 [N]
     prefix_length: np.ndarray  # [N]: a row holds the next-token logits after this many tokens
@@ -40,8 +40,44 @@ class Layout:
             prefix_length=np.concatenate([np.asarray(lengths, np.int32) for lengths in prefix_lengths]),
         )
 
+    @classmethod
+    def without_tokens(cls, sequence_count: int, rows_each: int) -> "Layout":
+        """For rows that come with nothing but their order."""
+        return cls(
+            sequence_ids=tuple(f"sequence-{index}" for index in range(sequence_count)),
+            tokens=np.empty(0, np.uint32),
+            offsets=np.zeros(sequence_count + 1, np.int64),
+            sequence=np.repeat(np.arange(sequence_count, dtype=np.int32), rows_each),
+            prefix_length=np.tile(np.arange(1, rows_each + 1, dtype=np.int32), sequence_count),
+        )
+
     def __len__(self) -> int:
         return len(self.sequence)
+
+    @property
+    def has_tokens(self) -> bool:
+        return len(self.tokens) > 0
+
+    def has_rows_of(self, other: "Layout") -> bool:
+        return all(
+            np.array_equal(getattr(self, field), getattr(other, field))
+            for field in ("tokens", "offsets", "sequence", "prefix_length")
+        )
+
+    def first_rows(self, count: int | None) -> "Layout":
+        """Only the first rows, and the tokens up to the last one's target."""
+        if count is None or count >= len(self):
+            return self
+        last = int(self.sequence[count - 1])
+        offsets = self.offsets[: last + 2].copy()
+        offsets[-1] = min(offsets[-1], offsets[-2] + self.prefix_length[count - 1] + 1)
+        return Layout(
+            self.sequence_ids[: last + 1],
+            self.tokens[: offsets[-1]],
+            offsets,
+            self.sequence[:count],
+            self.prefix_length[:count],
+        )
 
     def tokens_of(self, sequence: int) -> np.ndarray:
         return self.tokens[self.offsets[sequence] : self.offsets[sequence + 1]]
@@ -59,8 +95,10 @@ class Layout:
     def ordinal(self, row: int) -> int:
         return self.recorded_ordinals[row] if self.recorded_ordinals else row
 
-    def prefix_hash(self, row: int) -> str:
-        return self.recorded_prefix_hashes[row] if self.recorded_prefix_hashes else prefix_hash(self.prefix(row))
+    def prefix_hash(self, row: int) -> str | None:
+        if self.recorded_prefix_hashes:
+            return self.recorded_prefix_hashes[row]
+        return prefix_hash(self.prefix(row)) if self.has_tokens else None
 
     def targets(self, batch: Batch) -> np.ndarray:
         """Each row's true next token, or -1 where the sequence does not go on."""

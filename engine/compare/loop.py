@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.columns import Columns
 from engine.compare.layout import Layout
+from engine.compare.meter import Meter
 from engine.compare.sources.base import Rows
 from engine.core.progress import Partial, Progress
 
-_BATCH_BYTES = 2**27  # of float32 logits, per side
+_PARTIAL_RESULTS = 200  # at most, in one comparison
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,28 +24,26 @@ class FreshRows:
 
 def compare_sources(
     reference: Rows,
-    candidates: Sequence[Rows],
+    candidates: Sequence[tuple[Rows, Meter]],
     layout: Layout,
     progress: Progress,
     threads: int | None = None,
-    *,
-    in_token_order: bool = False,
-) -> list[Columns]:
-    """Compare every candidate with one pass of the reference. `in_token_order` sums KL exactly as hf2q does."""
-    from engine.compare import token_order
+) -> None:
+    """Measure every candidate into its meter, with one pass of the reference."""
     from engine.compare.kernel import RowKernel
 
-    results = [Columns.allocate(len(layout)) for _ in candidates]
+    first = candidates[0][1].columns
+    batch_rows = min(reference.batch_rows, *(candidate.batch_rows for candidate, _ in candidates))
     progress.stage("Comparing", len(layout) * len(candidates))
+    shown = 0
     with RowKernel(threads) as kernel:
-        for batch in layout.batches(max(1, _BATCH_BYTES // (4 * reference.width))):
+        for batch in layout.batches(batch_rows):
             expected, targets = reference.read(layout, batch), layout.targets(batch)
-            for candidate, columns in zip(candidates, results, strict=True):
+            for candidate, meter in candidates:
                 progress.check()
-                found = candidate.read(layout, batch)
-                kernel.compare(expected, found, targets, columns[batch.rows])
-                if in_token_order:
-                    columns.kl[batch.rows] = list(map(token_order.kl, expected, found))
+                meter.add(batch.rows, expected, candidate.read(layout, batch), targets, kernel)
                 progress.advance(len(batch))
-            progress.report(Partial(FreshRows(batch.rows.start, len(layout), results[0].kl[batch.rows].copy())))
-    return results
+            del expected  # before the next batch is made beside it
+            if batch.rows.stop - shown >= len(layout) / _PARTIAL_RESULTS:
+                progress.report(Partial(FreshRows(shown, len(layout), first.kl[shown : batch.rows.stop].copy())))
+                shown = batch.rows.stop

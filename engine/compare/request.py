@@ -1,40 +1,33 @@
 """What to compare, and on what."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from engine.compare.hf2q.jobs import ReceiptOrder
+from engine.compare.inputs import RowOptions
+from engine.compare.sources.base import SourceOptions
 from engine.core.results import command_line
 from engine.models.devices import Compute
 
 
 @dataclass(frozen=True)
 class CompareRequest:
-    reference: str  # a model folder or name, a folder of hf2q evidence, or an hf2q receipt
+    reference: str  # any source, a folder of hf2q evidence, or an hf2q receipt
     candidates: tuple[str, ...] = ()
     variants: tuple[str, ...] = ()
-    text: Path | None = None
-    tokens: Path | None = None
+    rows: RowOptions = field(default_factory=RowOptions)
     prompts: Path | None = None
-    context: int | None = None
-    max_rows: int | None = None
+    sources: SourceOptions = field(default_factory=SourceOptions)
     gate: Path | None = None
     receipt: ReceiptOrder | None = None
     compute: Compute = field(default_factory=Compute)
 
-    def model_options(self) -> dict[str, object]:
-        """The options that only running a model can honour."""
-        return {
-            "variant": self.variants,
-            "text": self.text,
-            "tokens": self.tokens,
-            "prompts": self.prompts,
-            "context": self.context,
-            "max_rows": self.max_rows,
-        }
+    def source_options(self) -> dict[str, object]:
+        """The options that hf2q's evidence, which brings everything itself, cannot honour."""
+        return {"variant": self.variants} | asdict(self.rows) | {"prompts": self.prompts} | asdict(self.sources)
 
     def command(self) -> str:
-        options = self.model_options() | {"gate": self.gate} | self.compute.options()
+        options = self.source_options() | {"gate": self.gate} | self.compute.options()
         if order := self.receipt:
             options |= {"receipt": order.path, "commit": order.commit, "completion_sha256": order.completion_sha256}
         return command_line("compare", self.reference, *self.candidates, **options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.columns import Columns
+from engine.compare.result import Candidate
 
 # A log axis has no place for 0, and rounding alone gives values near 1e-16.
 _FLOOR = 1e-12
@@ -23,20 +23,19 @@ class KlSeries:
     flipped: np.ndarray  # bool [N]
     nonfinite: np.ndarray  # bool [N]
     limits: tuple[int, int]  # whole decades that hold every height
-    is_floored: bool
+    axis_label: str
 
     @classmethod
-    def of(cls, columns: Columns) -> "KlSeries":
+    def of(cls, candidate: Candidate) -> "KlSeries":
+        columns = candidate.columns
         nonfinite = np.isnan(columns.kl)
         height = kl_height(columns.kl)
         finite = height[~nonfinite] if not nonfinite.all() else np.zeros(1)
         limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
         height[nonfinite] = limits[1] - 0.3
-        return cls(height, ~columns.top1_match & ~nonfinite, nonfinite, limits, bool((columns.kl < _FLOOR).any()))
-
-    @property
-    def axis_label(self) -> str:
-        return "KL (nats, 0 at 1e-12)" if self.is_floored else "KL (nats)"
+        name = "KL, at least" if candidate.accuracy == "lower_bound" else "KL"
+        label = f"{name} (nats{', 0 at 1e-12' * bool((columns.kl < _FLOOR).any())})"
+        return cls(height, ~columns.top1_match & ~nonfinite, nonfinite, limits, label)
 
     def peaks(self, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """At most `limit` rows of a range: all of them, or the highest of each stretch, so that no spike is lost."""

@@ -11,6 +11,8 @@ from engine.core.wording import number
 # With fewer sequences than this, their spread says too little about the spread of the mean.
 MIN_SEQUENCES_FOR_INTERVAL = 5
 
+_MIN_ROWS_FOR_SHIFT = 6
+
 Interval = tuple[float, float]
 
 
@@ -41,9 +43,12 @@ class Pair:
     b: str
     mean_kl_difference: float | None
     interval: Interval | None
+    is_of_bounds: bool = False  # a difference of lower bounds says nothing of the KLs
 
     def sentence(self) -> str:
         difference = self.mean_kl_difference
+        if self.is_of_bounds:
+            return f"{self.a} and {self.b} cannot be ranked, because a lower bound is not a value."
         if difference is None:
             return f"{self.a} and {self.b} share no finite row."
         if self.interval is None:
@@ -69,6 +74,7 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
     ranked = np.sort(columns.kl[rows])
     widest = int(rows[::-1][np.argmax(columns.max_abs[rows][::-1])])  # the last row wins a tie
     matches = int(columns.top1_match[rows].sum())
+    has_gap = not np.isnan(columns.max_abs[widest])  # argmax finds a NaN first; log-probs leave no gap to measure
     interval = mean_interval(columns.kl[rows], layout.sequence[rows])
 
     def percentile(rank: int) -> float:
@@ -76,9 +82,9 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
 
     return Aggregate(
         row_count=len(columns),
-        max_abs=float(columns.max_abs[widest]),
-        max_abs_point_ordinal=layout.ordinal(widest),
-        max_abs_token_id=int(columns.max_abs_token[widest]),
+        max_abs=float(columns.max_abs[widest]) if has_gap else None,
+        max_abs_point_ordinal=layout.ordinal(widest) if has_gap else None,
+        max_abs_token_id=int(columns.max_abs_token[widest]) if has_gap else None,
         # cumsum adds in order, as hf2q does; sum adds pairwise, which changes the last digits.
         mean_kl_reference_to_native=float(np.cumsum(ranked)[-1] / len(rows)),
         max_kl_reference_to_native=percentile(100),
@@ -87,7 +93,7 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
         top1_match_count=matches,
         top1_match_rate=matches / len(rows),
         p99_kl_reference_to_native=percentile(99),
-        mean_kl_interval=interval and (max(interval[0], 0.0), interval[1]),
+        mean_kl_interval=interval and (max(interval[0], min(float(ranked[0]), 0.0)), interval[1]),
         nonfinite_row_count=len(columns) - len(rows),
     )
 
@@ -98,6 +104,16 @@ def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> 
     if not rows.any():
         return Pair(a, b, None, None)
     return Pair(a, b, float(difference[rows].mean()), mean_interval(difference[rows], layout.sequence[rows]))
+
+
+def row_shift(columns: Columns) -> int:
+    """1 or -1 if the candidate's top tokens are those of the reference's next or previous row, else 0."""
+    reference, candidate = columns.argmax.T
+    if len(columns) < _MIN_ROWS_FOR_SHIFT:
+        return 0
+    shifted = {1: np.mean(candidate[:-1] == reference[1:]), -1: np.mean(candidate[1:] == reference[:-1])}
+    shift = max(shifted, key=shifted.__getitem__)
+    return shift if shifted[shift] > max(0.5, 2 * columns.top1_match.mean()) else 0
 
 
 def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:

@@ -49,6 +49,8 @@ class Trajectory:
     def outcome(self) -> str:
         if self.exact_match:
             return f"identical for all {self.length} tokens"
+        if not self.matching_prefix:
+            return "diverges at the first token"
         return f"diverges after {self.matching_prefix} of {self.length} tokens"
 
     def parts(self, text: TokenText) -> tuple[str, str, str]:

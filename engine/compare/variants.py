@@ -1,5 +1,8 @@
 """Candidates made from the reference itself: run in a narrower float, or with weights rounded as in GGUF."""
 
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import AnchorscopeError
@@ -9,50 +12,82 @@ if TYPE_CHECKING:
     import torch
 
 FLOAT_VARIANTS = {"bf16": "bfloat16", "fp16": "float16"}
-ROUNDED_VARIANTS = ("q8_0", "q4_0")
+ROUNDED_VARIANTS = (
+    "q8_0",
+    "q5_1",
+    "q5_0",
+    "q4_1",
+    "q4_0",
+    "mxfp4",
+    "tq2_0",
+    "tq1_0",
+)  # all that the gguf library makes
 VARIANTS = (*FLOAT_VARIANTS, *ROUNDED_VARIANTS)
+
+_ROUTERS = ("gate", "router", "shared_expert_gate")
+_WEIGHTS_AT_ONCE = 2**18  # small enough for the library's temporaries to stay in the processor's cache
 
 
 def check_variant(name: str) -> str:
-    if name.lower() not in VARIANTS:
+    variant = {"f16": "fp16"}.get(name.lower(), name.lower())
+    if re.match(r"iq\d|q\d_k", variant):
+        raise AnchorscopeError(
+            f"The gguf library cannot round to {name}.",
+            "Make that file with llama-quantize, and give it as a candidate.",
+        )
+    if variant not in VARIANTS:
         raise AnchorscopeError(f"There is no variant called {name!r}.", f"Choose from {', '.join(VARIANTS)}.")
-    return name.lower()
+    return variant
 
 
 def round_weights(model: Any, variant: str, progress: Progress) -> float:
-    """Round the linear layers in place, and return the share of all parameters that were rounded.
+    """Round the text decoder's matrices in place, and return the share of the text model's parameters that they are.
 
-    Embeddings and the head are left alone, as llama.cpp keeps them finer than the rest. So is a matrix whose rows do
-    not divide into the type's blocks.
+    Embeddings, the head and the experts' routers are left alone, as llama.cpp keeps them finer than the rest. So is a
+    matrix whose rows do not divide into the type's blocks.
     """
     import gguf
     import torch
 
+    from engine.models.loading import text_decoder
+
     kind = gguf.GGMLQuantizationType[variant.upper()]
     block_length = gguf.GGML_QUANT_SIZES[kind][0]
-    matrices = [matrix for matrix in _linear_weights(model) if matrix.shape[-1] % block_length == 0]
+    decoder, head = text_decoder(model), model.get_output_embeddings()
+    matrices = [matrix for matrix in _matrices(decoder, head) if matrix.shape[1] % block_length == 0]
     rounded = sum(matrix.numel() for matrix in matrices)
     if not rounded:
         raise AnchorscopeError(
             f"No weight of this model can be rounded to {variant}, which needs widths that divide by {block_length}.",
-            "Use the variant bf16 or fp16.",
+            "Use another variant.",
         )
+
+    def round_in_place(rows: torch.Tensor) -> int:
+        progress.check()
+        values = rows.float().cpu().contiguous().numpy()
+        rows.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(values, kind), kind)))
+        return rows.numel()
+
     progress.stage(f"Rounding to {variant}", rounded)
-    for matrix in matrices:
-        values = matrix.float().cpu().contiguous().numpy()
-        matrix.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(values, kind), kind)))
-        progress.advance(matrix.numel())
-    return float(rounded / sum(parameter.numel() for parameter in model.parameters()))
+    pieces = [rows for matrix in matrices for rows in matrix.split(max(1, _WEIGHTS_AT_ONCE // matrix.shape[1]))]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for done in pool.map(round_in_place, pieces):
+            progress.advance(done)
+    return float(rounded / sum(parameter.numel() for parameter in {*decoder.parameters(), *head.parameters()}))
 
 
-def _linear_weights(model: Any) -> list["torch.Tensor"]:
+def _matrices(decoder: Any, head: Any) -> Iterator["torch.Tensor"]:
     """Views shaped [outputs, inputs], because GGUF's blocks run along the inputs."""
     import torch
     from transformers.pytorch_utils import Conv1D
 
-    head = model.get_output_embeddings()
-    return [
-        module.weight.T if isinstance(module, Conv1D) else module.weight
-        for module in model.modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and module is not head
-    ]
+    for name, module in decoder.named_modules():
+        if module is head or name.rpartition(".")[2] in _ROUTERS:
+            continue
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            yield module.weight.data.T if isinstance(module, Conv1D) else module.weight.data
+        elif "expert" in name or "Experts" in type(module).__name__:
+            is_transposed = getattr(module, "is_transposed", type(module).__name__.startswith("Llama4"))
+            for stack in module.parameters(recurse=False):
+                if stack.ndim == 3:  # one matrix per expert
+                    yield from stack.data.mT if is_transposed else stack.data

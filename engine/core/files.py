@@ -20,7 +20,7 @@ def open_regular(path: Path) -> BinaryIO:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):
         found = "a folder" if stat.S_ISDIR(mode) else "a pipe, socket or device"
-        raise AnchorscopeError(f"{path} is {found}.", "Give a regular file.")
+        raise AnchorscopeError(f"{path} is {found}.", "Give one file, by its name.")
     return path.open("rb")
 
 

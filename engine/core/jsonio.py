@@ -1,6 +1,7 @@
 """JSON in and out. NaN, infinities, overflowing numbers and lone surrogates are errors."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ def parse(data: bytes | str, where: str) -> Any:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         reason = str(error).removeprefix("JSON is malformed: ")
+        if re.search(r"[:,\[]\s*-?(NaN|Infinity)\b", data if isinstance(data, str) else data.decode("latin-1")):
+            reason = "it holds NaN or Infinity"
         raise AnchorscopeError(f"{where} is not valid JSON: {reason[0].lower()}{reason[1:]}.", _REPAIR) from error
     except RecursionError as error:
         raise AnchorscopeError(f"{where} is nested too deeply.", _REPAIR) from error
@@ -50,8 +53,24 @@ def convert(value: Any, schema: type[T], where: str) -> T:
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:
-        reason = str(error).replace("`$.", "`").replace(" - at ", " at ")
+        reason = str(error).replace("`$.", "`").replace("`$[", "`[").replace(" - at ", " at ")
         raise AnchorscopeError(f"{where}: {reason[0].lower()}{reason[1:]}.", _REPAIR) from error
+
+
+def convert_record(value: Any, schema: type[T], where: str) -> T:
+    """As `convert`, for a record that another program exported: 950.0 is a whole number, and null is no value."""
+    try:
+        return msgspec.convert(value, schema)
+    except msgspec.ValidationError:
+        return convert(_tidied(value), schema, where)
+
+
+def _tidied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tidied(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_tidied(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def read_records(path: Path, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:

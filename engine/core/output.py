@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, ConsentNeeded
+from engine.core.progress import Notice, Progress
+from engine.core.wording import size
 
 
 def check_output(path: Path, *, force: bool) -> None:
@@ -30,6 +32,17 @@ def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) 
     if present and not force:
         raise _already_exists(path)
     _check_parent(path)
+
+
+def announce_disk_use(path: Path, byte_count: int, what: str, progress: Progress, *, ask_first: bool = False) -> None:
+    """Say how much a large output will take, and refuse it if there is no room."""
+    free = shutil.disk_usage(_existing_parent(path)).free
+    text = f"{what} will take {size(byte_count)} on disk, where {size(free)} is free."
+    if byte_count > free:
+        raise AnchorscopeError(text, "Free some space, or use fewer rows.")
+    if ask_first:
+        raise ConsentNeeded(text)
+    progress.report(Notice(text))
 
 
 @contextmanager
@@ -85,8 +98,12 @@ def _draft_of(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
+def _existing_parent(path: Path) -> Path:
+    return next(folder for folder in path.absolute().parents if folder.exists())
+
+
 def _check_parent(path: Path) -> None:
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    parent = _existing_parent(path)
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise AnchorscopeError(f"{path} cannot be written: {parent} is not a writable folder.", "Choose another place.")
 

@@ -43,7 +43,7 @@ class Summary:
 class Input:
     role: str
     name: str
-    sha256: str  # of a file, or the tree hash of a model
+    sha256: str  # of a file, or the tree hash of a model; empty for a server
 
     @classmethod
     def from_file(cls, role: str, path: Path) -> "Input":

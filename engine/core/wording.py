@@ -29,7 +29,7 @@ def percent(share: float | None) -> str:
         return "<0.1 %"
     if 0.9995 <= share < 1:
         return ">99.9 %"
-    return f"{share * 100:.1f}".removesuffix(".0") + " %"
+    return f"{share * 100:.{0 if share in (0, 1) else 1}f} %"
 
 
 def size(byte_count: float) -> str:

@@ -1,5 +1,6 @@
 """Loading models, tokenizers and encoders from local files, with no code from those files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +11,11 @@ import transformers
 
 from engine.core.errors import AnchorscopeError, first_line
 from engine.models.locate import ModelFiles
+from engine.models.quantised import Quantization
 
 LanguageModel = Any  # transformers' auto classes have no common static type
 Config = Any
 Tokenizer = Any
-
-_SAFE = {"local_files_only": True, "trust_remote_code": False}
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -23,15 +23,32 @@ transformers.logging.disable_progress_bar()
 
 def load_config(files: ModelFiles) -> Config:
     with loading(files.name, "a language model"):
-        return transformers.AutoConfig.from_pretrained(files.folder, **_SAFE)
+        return transformers.AutoConfig.from_pretrained(files.folder, **_options(files.gguf))
 
 
 def load_language_model(files: ModelFiles, config: Config, device: str, dtype: str) -> LanguageModel:
     """Load a causal language model that decodes greedily, whatever sampling its generation config asks for."""
+    quantization = Quantization.of(config.to_dict())
+    # Some architectures fetch compiled kernels unasked. Only a fetch that was announced is allowed.
+    os.environ["USE_HUB_KERNELS"] = "YES" if quantization and quantization.may_fetch_kernels(device) else "NO"
+    options = _options(files.gguf) | {
+        "config": config,
+        "dtype": dtype,
+        "device_map": device,
+        "output_loading_info": True,
+    }
+    options |= (
+        {"quantization_config": transformers.GgufConfig(dequantize=True)} if files.gguf else {"use_safetensors": True}
+    )
+    if quantization and quantization.method == "compressed-tensors":
+        config.quantization_config["dequantize"] = True  # now, rather than during the first pass
+    sees_images = (
+        type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    )
+    auto = transformers.AutoModelForImageTextToText if sees_images else transformers.AutoModelForCausalLM
     with loading(files.name, "a language model"):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            files.folder, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **_SAFE
-        )
+        model, report = auto.from_pretrained(files.folder, **options)
     if missing := sorted(report["missing_keys"]):
         # transformers would fill these with random numbers and go on.
         raise AnchorscopeError(
@@ -43,12 +60,18 @@ def load_language_model(files: ModelFiles, config: Config, device: str, dtype: s
     model.generation_config = transformers.GenerationConfig(
         do_sample=False, eos_token_id=stored.eos_token_id, pad_token_id=0
     )
-    return model.to(device).eval().requires_grad_(False)
+    return model.eval().requires_grad_(False)
 
 
-def load_tokenizer(folder: Path, name: str) -> Tokenizer:
+def load_tokenizer(folder: Path, name: str, gguf: str | None = None) -> Tokenizer:
     with loading(name, "a tokenizer"):
-        return transformers.AutoTokenizer.from_pretrained(folder, **_SAFE)
+        return transformers.AutoTokenizer.from_pretrained(folder, **_options(gguf))
+
+
+def text_decoder(model: LanguageModel) -> Any:
+    """The stack of blocks under the head, without any vision tower; the model itself if it has no separate one."""
+    decoder = model.get_decoder()
+    return model.base_model if decoder is model.get_output_embeddings() else decoder
 
 
 def vocabulary_size(config: Config, name: str) -> int:
@@ -79,3 +102,7 @@ def loading(name: str, what: str) -> Iterator[None]:
             f"{name} could not be loaded as {what}: {first_line(error)}",
             "Check that it is complete and of the right kind.",
         ) from error
+
+
+def _options(gguf: str | None) -> dict[str, object]:
+    return {"local_files_only": True, "trust_remote_code": False} | ({"gguf_file": gguf} if gguf else {})

@@ -1,10 +1,10 @@
 """Turning a MODEL argument into files on disk, after saying what that will cost. It imports no torch."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -17,6 +17,7 @@ from engine.core.progress import Notice, Progress
 from engine.core.wording import short_path, size
 from engine.models import hub
 from engine.models.devices import Compute, Device
+from engine.models.quantised import Quantization
 
 Purpose = Literal["language model", "encoder"]
 
@@ -48,6 +49,8 @@ _SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
 _WORKING_MEMORY_FACTOR = 1.2
 _WORKING_MEMORY_BYTES = 3e8
 
+_PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
+
 _tree_hashes: dict[object, str] = {}
 
 
@@ -67,10 +70,11 @@ class ModelFiles:
     label: str  # the last part of the name or folder
     folder: Path
     files: dict[str, Path]
+    gguf: str | None = None  # the one file that holds everything, if it is a GGUF
 
     @property
     def has_tokenizer(self) -> bool:
-        return any(name in self.files for name in _VOCABULARIES)
+        return bool(self.gguf) or any(name in self.files for name in _VOCABULARIES)
 
     def state(self) -> object:
         """A value that changes whenever one of the files does."""
@@ -95,6 +99,7 @@ class ModelPlan:
     on_disk: ModelFiles | None
     downloads: dict[str, int]  # bytes by file, weights last
     parameters: int  # an upper estimate until the weights are on disk
+    quantization: Quantization | None = None
 
     @property
     def label(self) -> str:
@@ -126,18 +131,17 @@ def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
 
 
 def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
-    """Find a model by folder or Hugging Face name. Of one not yet downloaded, only its small indexes are fetched."""
+    """Find a model by folder or name. Of one not yet downloaded, only its config and indexes are fetched."""
     progress.stage(f"Finding {short_path(name)}")
     files = find_on_disk(name, purpose)
-    return (
-        ModelPlan(name, purpose, files, {}, _count_parameters(files))
-        if files
-        else _plan_download(name, purpose, progress)
-    )
+    if files is None:
+        return _plan_download(name, purpose, progress)
+    quantization = _quantization(files.folder / "config.json", name)
+    return ModelPlan(name, purpose, files, {}, _count_parameters(files, quantization), quantization)
 
 
 def announce(
-    plans: Iterable[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress
+    plans: Sequence[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress
 ) -> None:
     """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
     downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
@@ -149,7 +153,12 @@ def announce(
         f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free, "
         f"so it {'should' if fits else 'may not'} fit."
     )
-    if compute.ask_first and (downloads or not fits):
+    quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]
+    text = " ".join(
+        [text, *filter(None, (quantization.forecast(label, device.name) for label, quantization in quantised))]
+    )
+    fetches = any(quantization.may_fetch_kernels(device.name) for _, quantization in quantised)
+    if compute.ask_first and (downloads or fetches or not fits):
         raise ConsentNeeded(text)
     progress.report(Notice(text))
 
@@ -157,7 +166,9 @@ def announce(
 def _folder_files(path: Path) -> ModelFiles:
     advice = "Give a Hugging Face model folder, which holds config.json and .safetensors weights."
     if not path.is_dir():
-        raise AnchorscopeError(f"{path} is a file, not a model folder.", advice)
+        raise AnchorscopeError(
+            f"{path} is not a model folder, nor a file that holds logits.", f"{advice} A saved run is read by `show`."
+        )
     if not (path / "config.json").is_file():
         raise AnchorscopeError(f"{path} is not a model folder: it has no config.json.", advice)
     # Links to files are followed, so that a snapshot in the Hugging Face cache counts as its content.
@@ -182,13 +193,17 @@ def _plan_download(name: str, purpose: Purpose, progress: Progress) -> ModelPlan
         return hub.download(name, filename, progress) if hub.file_sizes(name, [filename]) else None
 
     hub.look_up(name)
+    quantization = _quantization(hub.download(name, "config.json", progress), name)
     others, weights = _file_names(purpose, fetch_index)
     sizes = hub.file_sizes(name, [*others, *weights])
     if not all(filename in sizes for filename in weights):
         raise _no_safetensors(name)
     folder = hub.cached_snapshot(name)
     downloads = {filename: sizes[filename] for filename in sizes if not (folder and (folder / filename).is_file())}
-    return ModelPlan(name, purpose, None, downloads, sum(sizes[filename] for filename in weights) // 2)
+    weight_bits = 8 * sum(sizes[filename] for filename in weights)
+    return ModelPlan(
+        name, purpose, None, downloads, weight_bits // (quantization.weight_bits if quantization else 16), quantization
+    )
 
 
 def _file_names(purpose: Purpose, find: Callable[[str], Path | None]) -> tuple[list[str], list[str]]:
@@ -211,7 +226,14 @@ def _inside(names: Sequence[str], listed_in: Path) -> list[str]:
     return list(names)
 
 
-def _count_parameters(model: ModelFiles) -> int:
+def _quantization(config: Path, name: str) -> Quantization | None:
+    quantization = Quantization.of(_read_json(config, dict[str, Any]))
+    if quantization:
+        quantization.require_libraries(name)
+    return quantization
+
+
+def _count_parameters(model: ModelFiles, quantization: Quantization | None) -> int:
     """Read from the weight files' headers, which also finds a cut or missing file before anything is loaded."""
     total = 0
     for filename in _weight_names(model.files.get(_WEIGHT_INDEX)):
@@ -222,7 +244,9 @@ def _count_parameters(model: ModelFiles) -> int:
         try:
             with safe_open(model.files[filename], framework="numpy") as weights:
                 names = weights.keys()
-                total += sum(math.prod(weights.get_slice(name).get_shape()) for name in names)
+                for tensor in map(weights.get_slice, names):
+                    packed = quantization and _PACKING_BITS.get(tensor.get_dtype(), 0) // quantization.weight_bits
+                    total += math.prod(tensor.get_shape()) * (packed or 1)
         except SafetensorError as error:
             raise AnchorscopeError(
                 f"{filename} of {model.name} is truncated or damaged: {first_line(error)}",

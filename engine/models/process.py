@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
+import psutil
+
 from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.progress import Progress
 
@@ -41,6 +43,14 @@ def send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
+def kill_descendants(pid: int) -> None:
+    """A job may have started programs of its own, such as llama.cpp's."""
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+
+
 class _Child:
     def __init__(self) -> None:
         # -P keeps the working folder, which may hold an `engine.py` of its own, off the import path.
@@ -56,6 +66,7 @@ class _Child:
             send(self.process.stdin, message)
 
     def kill(self) -> None:
+        kill_descendants(self.process.pid)
         self.process.kill()
         self._reader.join()
         with suppress(OSError), self.process:  # closes the pipes and collects the exit status

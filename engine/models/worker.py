@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from engine.core.errors import Cancelled, explain
 from engine.core.progress import Progress
-from engine.models.process import CANCEL, Finished, send
+from engine.models.process import CANCEL, Finished, kill_descendants, send
 
 
 def serve() -> None:
@@ -48,6 +48,7 @@ def _listen(requests: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Any
                 progress = Progress(lambda event: send(replies, event))
                 jobs.put((*message, progress))
     finally:
+        kill_descendants(os.getpid())
         os._exit(0)  # the pipe closed, so the parent is gone, however it ended
 
 

@@ -57,7 +57,7 @@ class Graph:
     def parse(cls, value: Any, where: str) -> "Graph":
         """From `{"n", "edges"}` or a bare 0/1 matrix."""
         if not isinstance(value, list):
-            listed = jsonio.convert(value, _EdgeList, where)
+            listed = jsonio.convert_record(value, _EdgeList, where)
             return cls.of(listed.n, listed.edges, where)
         matrix = jsonio.convert(value, list[list[float | bool]], where)
         if any(len(row) != len(matrix) for row in matrix):

@@ -74,7 +74,7 @@ def read_journal(path: Path, progress: Progress) -> Journal:
         builder.warnings.append(f"{where} is incomplete, probably an interrupted write, and was skipped.")
 
     for where, value in jsonio.read_records(path, on_torn_line):
-        builder.add(jsonio.convert(value, _Line, where), where)
+        builder.add(jsonio.convert_record(value, _Line, where), where)
         progress.check()
     if not builder.rows:
         raise prior_error("NoRecords", f"{path.name} holds no records", "Give JSON Lines with one run a line.")

@@ -12,6 +12,8 @@ from engine.prior.predictor import Prediction
 
 DEFAULT_TOP = 5
 
+_CLEAR_LEAD = 0.02  # a smaller lead in probability is not worded as a preference
+
 
 @dataclass(frozen=True, eq=False)
 class PriorQuery:
@@ -43,7 +45,9 @@ class Ranking(Result):
         best, *rest = (
             f"{prior.code_name(code)} ({percent(float(prediction.prior[code]))})" for code in prediction.top_codes(2)
         )
-        leaders = best + "".join(f", then {other}" for other in rest)
+        first, second = np.sort(np.r_[0, prediction.prior])[:-3:-1]
+        is_close = first - second < _CLEAR_LEAD
+        leaders = f"barely separate {best} from {rest[0]}" if is_close else ", then ".join([f"favour {best}", *rest])
         figures = [("Anchor tasks", f"{len(predictor.directions):,}"), ("Codes", str(predictor.code_count))]
         if not predictor.has_evidence:
             return Summary(
@@ -58,13 +62,13 @@ class Ranking(Result):
                     ("γ", number(settings.gamma)),
                     ("Cost weight λ", number(settings.cost_weight)),
                 ]
-            headline = f"Over all {count(len(predictor.directions), 'anchor task')}, past runs favour {leaders}."
+            headline = f"Over all {count(len(predictor.directions), 'anchor task')}, past runs {leaders}."
             return Summary("neutral", "Prior", headline, tuple(figures))
         figures += [
             ("Effective anchor tasks", number(float(1 / (prediction.weights**2).sum()))),
             ("Closest cosine", f"{prediction.cosines.max():.2f}"),
         ]
-        return Summary("neutral", "Prior", f"For this query, past runs favour {leaders}.", tuple(figures))
+        return Summary("neutral", "Prior", f"For this query, past runs {leaders}.", tuple(figures))
 
     def to_json(self) -> dict[str, Any]:
         prior = self.prior

@@ -77,9 +77,11 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
     readings, patches = [], []
     for query, prompt in zip(queries, prompts, strict=True):
         features = encoder.features(query, device, progress)
-        progress.stage(f"Answering {excerpt(query.id, 30)}", max_new_tokens)
+        progress.stage(f"Answering “{excerpt(query.question, 50)}”", max_new_tokens)
         reading = reader.read(query, prompt, features, max_new_tokens, request.seed, progress)
         notes = reader.prompts.notes(query)
+        if len(reading.output_ids) == max_new_tokens:
+            notes.append(f"The answer to query {query.id} reached the limit of {max_new_tokens} new tokens.")
         if reading.min_new_tokens:
             notes.append(f"For query {query.id} the model was kept from stopping at once (min_new_tokens=1).")
         if not obstacle:

@@ -38,7 +38,7 @@ class _Line(msgspec.Struct):
 
 def read_queries(path: Path) -> list[Query]:
     queries = [
-        _to_query(jsonio.convert(value, _Line, where), str(number), where)
+        _to_query(jsonio.convert_record(value, _Line, where), str(number), where)
         for number, (where, value) in enumerate(jsonio.read_records(path), 1)
     ]
     if not queries:

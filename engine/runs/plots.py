@@ -33,7 +33,7 @@ _STYLE = {
 
 def plots_of(candidate: Candidate) -> dict[str, bytes]:
     """Each plot as SVG, by its caption."""
-    series = KlSeries.of(candidate.columns)
+    series = KlSeries.of(candidate)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figures = {"KL per row": _kl_per_row(series), "Distribution of KL": _distribution(series)}
         if candidate.trajectories:
@@ -62,7 +62,9 @@ def _kl_per_row(series: KlSeries) -> Figure:
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda height, _: number(10**height)))
     axes.grid(axis="y", color=LIGHT.border, linewidth=0.5)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
+    axes.legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=1 if len(drawn) < 200 else 2.2
+    )
     return figure
 
 
@@ -78,7 +80,7 @@ def _distribution(series: KlSeries) -> Figure:
 
 
 def _divergence(candidate: Candidate) -> Figure:
-    shown = sorted(candidate.trajectories, key=lambda trajectory: trajectory.matching_prefix)[:_MAX_PROMPTS]
+    shown = candidate.trajectories[:_MAX_PROMPTS]
     figure, axes = _figure(0.9 + 0.26 * len(shown))
     places = range(len(shown))
     same = [trajectory.matching_prefix for trajectory in shown]

@@ -11,7 +11,7 @@ from engine.compare.result import Comparison
 from engine.core import jsonio, wording
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import STATUS_ORDER, STATUS_WORDS
-from engine.core.output import check_output, write_file
+from engine.core.output import write_file
 from engine.core.palette import LIGHT, MARKS
 from engine.core.results import Result
 
@@ -57,14 +57,13 @@ def _as_html(result: Result) -> str:
 _FORMATS: dict[str, Callable[[Result], str]] = {".html": _as_html, ".htm": _as_html, ".json": _as_json}
 
 
-def check_export(path: Path, *, force: bool) -> None:
+def check_format(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise AnchorscopeError(
             f"{path.name} does not end in a format that can be exported.", "End the name in .html or .json."
         )
-    check_output(path, force=force)
 
 
 def export(result: Result, path: Path, *, force: bool = False) -> None:
-    check_export(path, force=force)
+    check_format(path)
     write_file(path, _FORMATS[path.suffix.lower()](result).encode(errors="backslashreplace"), force=force)

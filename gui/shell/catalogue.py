@@ -18,6 +18,7 @@ class PanelEntry:
     question: str
     explanation: str
     action: str
+    again: str  # the button that leads from a result back to the form
     widget: str  # module:class
     result_kind: str
     ingredients: tuple[str, ...]  # the roles that its form takes
@@ -30,6 +31,7 @@ PANELS = (
         question="Are these the bytes I was promised, and is the set complete?",
         explanation="Checks every digest and every link between documents, and says what could not be checked.",
         action="Audit an artifact",
+        again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",
         result_kind="audit",
         ingredients=(),
@@ -40,9 +42,10 @@ PANELS = (
         question="Does this quantised or ported model behave like the original?",
         explanation="Exact KL for every position and the first divergence of greedy text, down to the token.",
         action="Compare models",
+        again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
         result_kind="comparison",
-        ingredients=("model",),
+        ingredients=("source",),
         examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
     ),
     PanelEntry(
@@ -50,6 +53,7 @@ PANELS = (
         question="What does the R²AG reader make of these documents?",
         explanation="Answers a question from retrieved documents. The answer is a hypothesis, never evidence.",
         action="Ask a question",
+        again="Reader set-up",
         widget="gui.panels.reader.panel:ReaderPanel",
         result_kind="answers",
         ingredients=("reader artifact", "queries"),
@@ -60,6 +64,7 @@ PANELS = (
         question="Which agent-team graph do past runs favour for this query?",
         explanation="Ranks communication graphs from a journal of runs, and shows the tasks behind the ranking.",
         action="Fit a prior",
+        again="New fit",
         widget="gui.panels.prior.panel:PriorPanel",
         result_kind="ranking",
         ingredients=("journal",),

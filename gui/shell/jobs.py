@@ -68,7 +68,8 @@ class JobRunner(QObject):
     def is_busy(self) -> bool:
         return any(self._queues.values())
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job) -> bool:
+        """Whether it started at once."""
         job.setParent(self)  # dropping the last reference to a running thread aborts the process
         job.process = self.process if job.needs_model else None
         job.finished.connect(self._on_finished)
@@ -76,6 +77,7 @@ class JobRunner(QObject):
         queue.append(job)
         if len(queue) == 1:
             self._start(job)
+        return len(queue) == 1
 
     def cancel_all(self) -> None:
         for queue in self._queues.values():

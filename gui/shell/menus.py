@@ -44,7 +44,7 @@ class Menus:
         _add(file, "&Quit", window.close, "Ctrl+Q")
 
         for page, name in enumerate(["Start", *(entry.name for entry in PANELS)]):
-            _add(view, name, partial(window.show_page, page), f"Ctrl+{page}")
+            _add(view, name, partial(window.jump_to_page, page), f"Ctrl+{page}")
         view.addSeparator()
         self.themes = QActionGroup(window)
         for name in THEMES:

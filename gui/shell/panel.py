@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QStackedWidget, QWidget
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from engine.opening import Ingredient
 
 R = TypeVar("R", bound=Result)
+
+_LAYOUT_MS = 50  # for a newly shown widget to get its place
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Panel(QWidget, Generic[R]):
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__()
         self.entry, self._runner, self.compute = entry, runner, compute
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.result: R | None = None
         self.view: QWidget | None = None
         self.job: Job | None = None
@@ -81,7 +84,8 @@ class Panel(QWidget, Generic[R]):
             menu.addAction(f"{choice.title}…", partial(self.choose_file, choice))
 
     def assemble(self, *under_form: QWidget) -> None:
-        self._pages.addWidget(scrolling(column(self.form, *under_form, STRETCH)))
+        self._form_page = scrolling(column(self.form, *under_form, STRETCH))
+        self._pages.addWidget(self._form_page)
         buttons = self.switch_button, self.copy_button, self.save_button, self.export_button
         header = row(label(self.entry.name, "title"), self._subtitle, *buttons, grow=self._subtitle)
         header.insertSpacing(1, GAP // 2)
@@ -101,6 +105,16 @@ class Panel(QWidget, Generic[R]):
 
     def show_partial(self, value: object) -> None:
         """Show a piece of the running job's result."""
+
+    def finish(self, request: Any, result: Result) -> None:
+        """Hand a job's result to the window, which lists it and has it shown."""
+        self.produced.emit(result)
+
+    def reveal(self, live_view: QWidget) -> None:
+        """Show one of the widgets under the form, and scroll to it."""
+        if live_view.isHidden():
+            live_view.show()
+            QTimer.singleShot(_LAYOUT_MS, self, partial(self._form_page.ensureWidgetVisible, live_view, 0, 0))
 
     def set_running(self, running: bool) -> None:
         self.form.start_button.setEnabled(not running)
@@ -124,8 +138,11 @@ class Panel(QWidget, Generic[R]):
         job.succeeded.connect(self._on_succeeded)
         job.failed.connect(self._on_failed)
         job.cancelled.connect(self._on_cancelled)
+        self.setFocus()  # a button that is disabled while it has the focus passes it to some unrelated control
         self.set_running(True)
-        self._runner.submit(job)
+        self.noted.emit("")
+        if not self._runner.submit(job):
+            self.banner.say("Waiting for the job that is running. This one will start when it ends.")
 
     def show_form(self) -> None:
         self._turn_to(0)
@@ -135,23 +152,31 @@ class Panel(QWidget, Generic[R]):
         if result is not self.result:
             old, self.result = self.view, result
             self.view = None if result is None else self.build_view(result)
+            if not self.job:
+                self.banner.hide()  # what it said was about something else
             if old:
+                if old.isAncestorOf(QApplication.focusWidget() or self):
+                    self.setFocus()
                 self._pages.removeWidget(old)
                 old.deleteLater()
             if self.view:
                 self._pages.addWidget(self.view)
         self._turn_to(int(result is not None))
 
-    def choose_file(self, choice: Export) -> None:
-        if self.shown_result is None:
-            return
-        dialog = QFileDialog(self, f"Save {choice.title}", "", f"{choice.title} (*{choice.suffix})")
+    def ask_where(self, title: str, stem: str, suffix: str, on_chosen: Callable[[str], object]) -> None:
+        dialog = QFileDialog(self, f"Save {title}", "", f"{title} (*{suffix})")
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(choice.suffix)
-        dialog.selectFile(file_stem(self.shown_result.title) + choice.suffix)
-        dialog.fileSelected.connect(partial(self.write_file, choice, self.shown_result))
+        dialog.setDefaultSuffix(suffix)
+        dialog.selectFile(stem + suffix)
+        dialog.fileSelected.connect(on_chosen)
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
+
+    def choose_file(self, choice: Export) -> None:
+        if result := self.shown_result:
+            self.ask_where(
+                choice.title, file_stem(result.title), choice.suffix, partial(self.write_file, choice, result)
+            )
 
     def save_run(self) -> None:
         self.choose_file(RUN_FILE)
@@ -166,7 +191,7 @@ class Panel(QWidget, Generic[R]):
         self._pages.setCurrentIndex(page)
         shown = self.shown_result
         self._subtitle.setText(shown.title if shown else self.entry.question)
-        self.switch_button.setText(self.entry.action if shown else "Back to the result")
+        self.switch_button.setText(self.entry.again if shown else "Back to the result")
         self.switch_button.setVisible(self.result is not None)
         self.copy_button.setToolTip(tooltip(shown.provenance.command) if shown else "")
         for action in (self.copy_button, self.save_button, self.export_button):
@@ -193,13 +218,9 @@ class Panel(QWidget, Generic[R]):
         elif isinstance(event, Partial):
             self.show_partial(event.value)
 
-    def _on_succeeded(self, result: R) -> None:
+    def _on_succeeded(self, result: Result) -> None:
         self.banner.hide()
-        self.finished_with(self._end_job().request, result)
-        self.produced.emit(result)
-
-    def finished_with(self, request: Any, result: R) -> None:
-        """Learn which request made a result, before it is shown."""
+        self.finish(self._end_job().request, result)
 
     def _on_failed(self, error: AnchorscopeError) -> None:
         job = self._end_job()

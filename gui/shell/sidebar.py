@@ -49,7 +49,9 @@ class Sidebar(QFrame):
         self.pages.addItems(["Start", *(entry.name for entry in PANELS)])
         self.pages.setCurrentRow(0)
         self.pages.currentRowChanged.connect(self.page_chosen)
-        self.items.currentRowChanged.connect(self._on_item_chosen)
+        self.items.itemSelectionChanged.connect(
+            self._on_item_chosen
+        )  # the current row also moves when Tab passes through
         close = QAction(
             "Close",
             self.items,
@@ -93,8 +95,8 @@ class Sidebar(QFrame):
             widget.blockSignals(False)
 
     def close_current(self) -> None:
-        if (place := self.items.currentRow()) >= 0:
-            self.remove(self.results[place])
+        for item in self.items.selectedItems():
+            self.remove(self.results[self.items.row(item)])
 
     def remove(self, result: Result) -> None:
         self.point_at(self.pages.currentRow(), None)
@@ -123,9 +125,9 @@ class Sidebar(QFrame):
             item.setToolTip(tooltip(short_path(path)))
         _fit_height(widget)
 
-    def _on_item_chosen(self, place: int) -> None:
-        if place >= 0:
-            self.result_chosen.emit(self.results[place])
+    def _on_item_chosen(self) -> None:
+        for item in self.items.selectedItems():
+            self.result_chosen.emit(self.results[self.items.row(item)])
 
     def _on_path_chosen(self, item: QListWidgetItem | None) -> None:
         if item:

@@ -23,7 +23,7 @@ from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
 from gui.shell.theme import apply_theme
 from gui.widgets.banner import Banner
-from gui.widgets.basics import column, holding, row
+from gui.widgets.basics import GAP, PAD, column, holding, row
 
 if TYPE_CHECKING:
     from engine.opening import Ingredient
@@ -68,12 +68,14 @@ class MainWindow(QMainWindow):
         self._stack.addWidget(self.home)
         self.sidebar = Sidebar(self.menus.open_menu)
         self.sidebar.page_chosen.connect(self.show_page)
+        self.sidebar.page_chosen.connect(self.banner.hide)
         self.sidebar.result_chosen.connect(self.show_result)
         self.sidebar.result_closed.connect(self._on_result_closed)
         self.sidebar.open_requested.connect(self.open)
         self.sidebar.show_recent(memory.recent)
-        self.banner.setProperty("place", "window")
-        centre = column(self.banner, self._stack, grow=self._stack, spacing=0)
+        self._banner_room = column(self.banner)
+        self.banner.shown.connect(self._make_room_for_banner)
+        centre = column(self._banner_room, self._stack, grow=self._stack, spacing=0)
         self.setCentralWidget(holding(row(self.sidebar, centre, spacing=0)))
         self.sidebar.pages.setFocus()
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._on_system_theme_changed)
@@ -112,6 +114,13 @@ class MainWindow(QMainWindow):
         """Page 0 is the start page; the panels follow."""
         self._stack.setCurrentWidget(self.panel(PANELS[page - 1]) if page else self.home)
         self._point_sidebar()
+
+    def jump_to_page(self, page: int) -> None:
+        """As `show_page`, and the keyboard goes along."""
+        self.banner.hide()
+        self.show_page(page)
+        if panel := self.current_panel:
+            (panel if panel.shown_result else panel.form).setFocus()
 
     def show_form(self, entry: PanelEntry) -> None:
         self.show_page(PANELS.index(entry) + 1)
@@ -159,6 +168,9 @@ class MainWindow(QMainWindow):
         job.failed.connect(self.open_failed)
         self.banner.hide()
         self.runner.submit(job)
+
+    def _make_room_for_banner(self, shown: bool) -> None:
+        self._banner_room.setContentsMargins(PAD, GAP * shown, PAD, 0)
 
     def _compute(self) -> Compute:
         return Compute(self.status.device.currentData(), ask_first=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame
 
 from engine.core.errors import AnchorscopeError
@@ -11,6 +12,8 @@ from gui.widgets.basics import GAP, button, column, label, row, set_style
 
 
 class Banner(QFrame):
+    shown = Signal(bool)
+
     def __init__(self) -> None:
         super().__init__()
         self._mark = label(role="strong")
@@ -22,6 +25,10 @@ class Banner(QFrame):
         words = column(self._message, self._detail, spacing=2)
         self.setLayout(row(self._mark, words, self.accept_button, self.dismiss_button, grow=words, margin=GAP))
         self.hide()
+
+    def setVisible(self, visible: bool) -> None:
+        super().setVisible(visible)
+        self.shown.emit(visible)
 
     def text(self) -> str:
         return f"{self._message.text()} {self._detail.text()}".strip()

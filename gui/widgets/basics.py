@@ -104,6 +104,14 @@ def button(text: str, on_click: Callable[[], object] | None = None, role: str = 
     return widget
 
 
+def toggle(text: str) -> QPushButton:
+    """A button that stays down. It gains a tick, so that colour is not the only sign."""
+    widget = QPushButton(text)
+    widget.setCheckable(True)
+    widget.toggled.connect(lambda checked: widget.setText("✓ " * checked + text))
+    return widget
+
+
 def row(*parts: Part, grow: Part = None, spacing: int = GAP, margin: int = 0) -> QBoxLayout:
     return _fill(QHBoxLayout(), parts, grow, spacing, margin)
 

@@ -45,15 +45,18 @@ class FindingsView(QWidget):
         heading = [
             Span(f"{_status(finding)}\n", "accent" if tone == "neutral" else tone, bold=True),
             Span(f"{visible(finding.subject)}\n", bold=True),
-            Span(f"{finding.message}\n\n"),
+            Span(f"{finding.message}\n" + "\n" * (not finding.next_step)),
         ]
         values = facts([("Expected", finding.expected), ("Found", finding.found)])
-        self.detail.show_spans(heading + values + facts([("What to do next", finding.next_step)], fixed=False))
+        self.detail.show_spans(heading + [Span(f"{finding.next_step}\n\n", "muted")] * bool(finding.next_step) + values)
 
 
 def provenance_view(result: Result, extra: Sequence[tuple[str, str]] = ()) -> QWidget:
     provenance = result.provenance
-    inputs = [(entry.role.capitalize(), f"{entry.name}\nsha256:{entry.sha256}") for entry in provenance.inputs]
+    inputs = [
+        (entry.role.capitalize(), entry.name + (entry.sha256 and f"\nsha256:{entry.sha256}"))
+        for entry in provenance.inputs
+    ]
     prose = facts([("Warnings", "\n".join(result.warnings)), *extra], fixed=False)
     return card(TextView("Provenance", prose + facts([*provenance.facts(), *inputs])))
 

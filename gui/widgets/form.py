@@ -1,15 +1,16 @@
 """The fields of a job's form. Each reads its own value, and names itself when that value will not do."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QCompleter, QFileDialog, QFormLayout, QFrame, QLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLayout, QLineEdit, QWidget
 
 from engine.core.errors import AnchorscopeError
-from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, WIDE, button, column, label, named, row
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row
 
 Number = TypeVar("Number", int, float)
 
@@ -26,7 +27,6 @@ class Field(QWidget):
         *,
         files: bool = False,
         folders: bool = False,
-        suggestions: tuple[str, ...] = (),
     ) -> None:
         super().__init__(acceptDrops=files or folders)
         self.name = name
@@ -34,18 +34,10 @@ class Field(QWidget):
         self.edit.setAcceptDrops(False)
         self.edit.returnPressed.connect(self.entered)
         self.setFocusProxy(self.edit)
-        if suggestions:
-            self.edit.setCompleter(
-                QCompleter(
-                    suggestions,
-                    self,
-                    filterMode=Qt.MatchFlag.MatchContains,
-                    caseSensitivity=Qt.CaseSensitivity.CaseInsensitive,
-                )
-            )
         buttons = [button("File…", self._choose_file)] if files else []
         buttons += [button("Folder…", self._choose_folder)] if folders else []
-        self.setLayout(row(self.edit, *buttons, spacing=TIGHT))
+        self.line = row(self.edit, *buttons, grow=self.edit, spacing=TIGHT)
+        self.setLayout(self.line)
 
     def set(self, value: object) -> None:
         self.edit.setText(str(value))
@@ -97,37 +89,39 @@ class Field(QWidget):
 
 
 class Form(QFrame):
-    """A card of labelled fields with one start button. Enter in any field also starts."""
+    """A card of labelled fields in two columns, with one start button. Enter in any field also starts."""
 
-    def __init__(self, introduction: str, action: str, on_start: Callable[[], object]) -> None:
+    def __init__(self, introduction: str, action: str, on_start: Callable[[], object], *other_actions: QWidget) -> None:
         super().__init__()
         self.setProperty("role", "card")
         self.start_button = button(action, on_start, "primary")
-        self._rows = QFormLayout(horizontalSpacing=PAD, verticalSpacing=GAP)
-        self._rows.setLabelAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
-        self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        introduction_label = label(introduction, "muted", wrap=True)
-        self.setLayout(
-            column(introduction_label, self._rows, row(STRETCH, self.start_button), spacing=GAP + TIGHT, margin=PAD)
-        )
+        self._actions = (*other_actions, self.start_button)
+        self._grid = QGridLayout()
+        self._grid.setHorizontalSpacing(PAD)
+        self._grid.setVerticalSpacing(GAP)
+        for field_column in (1, 3):
+            self._grid.setColumnStretch(field_column, 1)
+        words = label(introduction, "muted", wrap=True)
+        self.setLayout(column(words, self._grid, row(STRETCH, *self._actions), spacing=GAP + TIGHT, margin=PAD))
 
-    def add(self, first: Field, *beside: Field) -> None:
-        line = row(first)
-        for field in beside:
-            line.addSpacing(WIDE - GAP)
-            line.addWidget(label(field.name))
-            line.addWidget(field)
-        for field in (first, *beside):
+    def add(self, first: Field, beside: Field | None = None) -> None:
+        line = self._grid.rowCount()
+        for place, field in enumerate(filter(None, (first, beside))):
+            self._grid.addWidget(label(field.name), line, 2 * place)
+            self._grid.addWidget(field, line, 2 * place + 1, 1, 1 if beside else 3)
             field.entered.connect(self.start_button.click)
-        self.add_row(first.name, line)
         if self.focusProxy() is None:
             self.setFocusProxy(first)
+        self._put_actions_last()
 
     def add_row(self, name: str, layout: QLayout) -> None:
-        self._rows.addRow(label(name), layout)
-        # The start button was made first, but belongs last in the Tab order.
-        last = next(
-            child for child in reversed(self.findChildren(QWidget)) if child.focusPolicy() & Qt.FocusPolicy.TabFocus
-        )
-        if last is not self.start_button:
-            QWidget.setTabOrder(last, self.start_button)
+        line = self._grid.rowCount()
+        self._grid.addWidget(label(name), line, 0)
+        self._grid.addLayout(layout, line, 1, 1, 3)
+        self._put_actions_last()
+
+    def _put_actions_last(self) -> None:
+        """The buttons were made first, but belong last in the Tab order."""
+        stops = [child for child in self.findChildren(QWidget) if child.focusPolicy() & Qt.FocusPolicy.TabFocus]
+        for earlier, later in pairwise([stops[-1], *self._actions]):
+            QWidget.setTabOrder(earlier, later)

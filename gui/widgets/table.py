@@ -40,7 +40,10 @@ def bar(share: Callable[[int], float], colour: str) -> Painter:
     def paint(painter: QPainter, cell: QRect, row: int) -> None:
         height = min(cell.height() - GAP // 2, painter.fontMetrics().height() + GAP // 2)
         area = QRectF(
-            cell.left() + GAP / 2, cell.top() + (cell.height() - height) / 2, (cell.width() - GAP) * share(row), height
+            cell.left() + GAP / 2,
+            cell.top() + (cell.height() - height) / 2,
+            (cell.width() - GAP) * np.nan_to_num(share(row)),
+            height,
         )
         painter.setOpacity(_BAR_OPACITY)
         painter.setPen(Qt.PenStyle.NoPen)

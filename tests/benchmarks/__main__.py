@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-BENCHMARKS = ("kernel", "startup")
+BENCHMARKS = ("kernel", "dumps", "scaling", "live", "long_sequence", "llama_cpp", "cuda", "sources", "startup")
 
 
 def main():

@@ -1,8 +1,18 @@
 """Timing contenders fairly on a machine that may be doing other things."""
 
 import math
+import os
+import shutil
+import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+
+import psutil
+
+from engine.compare.sources.llama_programs import BUILD_VARIABLE
+from tests.builders import PASSAGE
+from tests.support import PROGRAM, ROOT
 
 
 @dataclass(frozen=True)
@@ -35,3 +45,27 @@ def best_seconds(*contenders, rounds):
             contender()
             best[index] = min(best[index], time.perf_counter() - started)
     return best
+
+
+def program_cost(*arguments):
+    """The wall seconds and peak resident bytes of one run of the installed command."""
+    started = time.perf_counter()
+    process = subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    watched, peak = psutil.Process(process.pid), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, watched.memory_info().rss)
+        time.sleep(0.005)
+    assert process.returncode == 0, arguments
+    return time.perf_counter() - started, peak
+
+
+def real_text():
+    """WikiText if it is at hand, and otherwise our own short passage."""
+    path = ROOT.parent / "shared/data/text/wikitext2-test-300k.txt"
+    return path.read_text(encoding="utf-8") if path.exists() else PASSAGE.read_text(encoding="utf-8") * 100
+
+
+def llama_program(name):
+    folder = os.environ.get(BUILD_VARIABLE)
+    return shutil.which(name, path=folder and f"{folder}/bin")

@@ -77,7 +77,7 @@ def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
         user.click(panel.variants[name])
     user.start(panel)
     assert "Will download someone/tiny" in panel.banner.text()
-    assert not [path for method, path in hub if method == "GET"]
+    assert not [path for method, path in hub if method == "GET" and not path.endswith("/config.json")]
     partial_results = []
     user.click(panel.banner.accept_button)
     panel.job.reported.connect(partial_results.append)

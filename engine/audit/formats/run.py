@@ -1,46 +1,45 @@
-"""A saved run."""
+"""Our own sealed files: saved runs and captures."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from engine.audit.request import AuditRequest, Format
 from engine.audit.result import Audit
 from engine.compare.result import Comparison
+from engine.compare.sources.capture_file import CAPTURE, read_capture
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
-from engine.core.results import Result
+from engine.core.results import Provenance, Result
+from engine.core.sealed_zip import SealedFormat
 from engine.prior.result import Ranking
 from engine.reader.result import Answers
-from engine.runs.run_file import checksums, is_run_file, read_run
+from engine.runs.run_file import RUN, read_run
 
 _KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Audit, Comparison, Answers, Ranking)}
 
 
 def load_run(path: Path, progress: Progress | None = None) -> Result:
     """Reopen a run file, after checking its checksum."""
-    if not is_run_file(path):
+    if not RUN.recognises(path):
         found = "is not a run file" if read_head(path, 1) else "is empty"
         raise AnchorscopeError(f"{path.name} {found}.", "Give a file saved with --out or Save run.")
-    ledger = Ledger()
-    _check(path, ledger, progress or Progress())
+    RUN.check(path, ledger := Ledger(), progress or Progress())
     ledger.require_sound("The run file")
     return read_run(path, _KINDS)
 
 
-def _check(path: Path, ledger: Ledger, progress: Progress) -> bool:
-    advice = "The file was damaged after it was saved. Use another copy, or run it again."
-    return ledger.digest(path.name, "Its checksum", *checksums(path, progress), advice)
+def _sealed(kind: str, container: SealedFormat, provenance_of: Callable[[Path], Provenance]) -> Format:
+    def audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+        with ledger.check(request.path.name):
+            if container.check(request.path, ledger, progress):
+                for entry in provenance_of(request.path).inputs:
+                    message = f"The {kind} records this {entry.role}, but does not hold it."
+                    ledger.add(entry.name, "not_checked", message, "Run its command again to confirm it.", entry.sha256)
+
+    return Format(kind, container.recognises, audit)
 
 
-def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
-    with ledger.check(request.path.name):
-        if _check(request.path, ledger, progress):
-            for entry in read_run(request.path, _KINDS).provenance.inputs:
-                message = f"The run's {entry.role} is recorded by hash but is not part of the file."
-                ledger.add(
-                    entry.name, "not_checked", message, "Run its command again to confirm the result.", entry.sha256
-                )
-
-
-FORMAT = Format("run", is_run_file, _audit)
+RUN_FORMAT = _sealed("run", RUN, lambda path: read_run(path, _KINDS).provenance)
+CAPTURE_FORMAT = _sealed("capture", CAPTURE, lambda path: read_capture(path).provenance)

@@ -128,7 +128,8 @@ def _only_sides(chain: Chain, files: EvidenceSet, path: Path) -> Sides:
     needed = (schema.ReferenceInput, schema.TargetReceipt, schema.Evidence)
     missing = [f"the {documents.KINDS[kind].title}" for kind in needed if not files.sound(kind)]
     missing += {0: ["both target files"], 1: ["one target file"]}.get(len(files.targets), [])
-    recorded = [short_path(path / item.name) for item in files.sound(schema.ComparisonReceipt) if path.is_dir()]
+    by_size = sorted(files.sound(schema.ComparisonReceipt), key=lambda item: -len(item.value.rows))
+    recorded = [short_path(path / item.name) for item in by_size if path.is_dir()]
     raise AnchorscopeError(
         f"{path} cannot be compared: it lacks {', '.join(missing) or 'two sides that share one plan'}.",
         f"To see recorded numbers, give one receipt, such as {recorded[0]}."

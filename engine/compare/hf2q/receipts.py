@@ -12,11 +12,9 @@ from engine.compare.hf2q import canonical, schema
 from engine.compare.hf2q.plan_rules import require_same
 from engine.compare.hf2q.target_file import FRAME, MAGIC
 from engine.compare.layout import Layout
-from engine.compare.result import Candidate, Comparison
+from engine.compare.result import NATIVE, Candidate, Comparison
 from engine.compare.trajectories import TRAJECTORY_TOKENS, Trajectory
 from engine.core.findings import require, require_equal
-
-NATIVE = "native"  # hf2q's name for the candidate
 
 _AGGREGATE_TOLERANCE = 1e-12
 _KL_TOLERANCE = 1e-9  # exp and ln differ in the last bit between platforms

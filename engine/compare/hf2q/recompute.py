@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from engine.compare import statistics
 from engine.compare.hf2q import schema
 from engine.compare.hf2q.plan_rules import points_by_example
-from engine.compare.hf2q.receipts import NATIVE
 from engine.compare.hf2q.target_file import TargetFile
 from engine.compare.layout import Layout
 from engine.compare.loop import compare_sources
-from engine.compare.result import Candidate, Comparison
+from engine.compare.meter import Meter
+from engine.compare.result import NATIVE, Candidate, Comparison
 from engine.compare.trajectories import Trajectory
 from engine.core.progress import Progress
 from engine.core.results import Provenance
@@ -40,9 +40,9 @@ def compare_sides(
     tokens = {example.stable_id: example.token_ids for example in sides.input.examples}
     prefix_lengths = [[point.prefix_token_count for point in points] for points in points_by_example(plan)]
     layout = Layout.of(list(tokens), list(tokens.values()), prefix_lengths)
-    [columns] = compare_sources(
-        sides.external_file, [sides.native_file], layout, progress, threads, in_token_order=in_token_order
-    )
+    meter = Meter(len(layout), in_token_order=in_token_order)
+    compare_sources(sides.external_file, [(sides.native_file, meter)], layout, progress, threads)
+    columns = meter.columns
     trajectories = tuple(
         Trajectory.of(native.stable_id, tokens[native.stable_id], external.token_ids, native.token_ids)
         for external, native in zip(sides.evidence.greedy_trajectories, sides.native.greedy_trajectories, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.compare.hf2q import schema
 from engine.compare.layout import Batch, Layout
+from engine.compare.sources.base import BATCH_BYTES, rows_in
 from engine.core.errors import AnchorscopeError
 from engine.core.files import open_regular, read_head
 from engine.core.findings import Violation, require, require_equal
@@ -53,6 +54,10 @@ class TargetFile:
     @property
     def byte_len(self) -> int:
         return length(len(self.prefix_hashes), self.width)
+
+    @property
+    def batch_rows(self) -> int:
+        return rows_in(BATCH_BYTES, self.width)
 
     def read(self, layout: Layout, batch: Batch) -> np.ndarray:
         return self._read_rows(range(batch.rows.start, batch.rows.stop))

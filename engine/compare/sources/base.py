@@ -2,29 +2,46 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
-
-import numpy as np
+from pathlib import Path
+from typing import Protocol
 
 from engine.compare.layout import Batch, Layout
+from engine.compare.rows import RowBatch
+from engine.compare.vocabulary import Vocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.models.devices import Compute, Device, choose_device
 from engine.models.locate import ModelPlan
 
+BATCH_BYTES = 2**27  # of float32 logits, per side
+DEFAULT_TIMEOUT_SECONDS = 120.0
+
+
+def rows_in(byte_count: int, width: int) -> int:
+    """How many rows of float32 logits fit, but at least one."""
+    return max(1, byte_count // (4 * width))
+
 
 class Rows(Protocol):
     """All that the comparison loop needs."""
 
     @property
-    def width(self) -> int:
-        """V, the number of logits in a row."""
+    def batch_rows(self) -> int:
+        """The most rows to ask for at once."""
 
-    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
-        """The batch's logits, float32 [len(batch), V]. Batches are asked for in order, once each."""
+    def read(self, layout: Layout, batch: Batch) -> RowBatch:
+        """Batches are asked for in order, once each. What is returned need stay valid only until the next call."""
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    vocab: int | None = None  # compare only this many ids; also the width of a headerless dump
+    top_k: int | None = None  # how many log-probs to ask a server for
+    timeout: float | None = None  # seconds to wait for each reply of a server
 
 
 @dataclass
@@ -33,12 +50,16 @@ class Setting:
 
     compute: Compute
     progress: Progress
+    cleanup: ExitStack  # unwound when the job ends, however it ends
+    options: SourceOptions = field(default_factory=SourceOptions)
+    decode: bool = False
     has_variants: bool = False
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def device(self) -> Device:
-        """Choosing it imports torch, so only sources that run a model ask."""
+        """Choosing it imports torch, so only sources that need torch ask."""
+        self.progress.stage("Importing torch")
         device = choose_device(self.compute)
         self.warn(device.note)
         return device
@@ -56,12 +77,14 @@ class LogitSource(ABC):
     """One side of a comparison. Its methods are called in the order below, so that cheap refusals come first."""
 
     name: str
-    description = ""  # how its logits are made; final after `load`
-    width: int  # known after `prepare`
-    tokenizer: Any = None  # known after `prepare`, if it has one
-    context_limit: int | None = None  # the longest sequence it was built for
-    plan: ModelPlan | None = None  # the model it would download or load
+    description = ""  # how its logits are made; final after the last `read`
+    plan: ModelPlan | None = None  # the model that it would download or load
+    is_stored = False  # whether its rows are fixed in a file, rather than made from tokens on demand
     packages: tuple[str, ...] = ()  # the libraries whose versions bear on its logits
+    # These are known after `prepare`.
+    width: int | None = None  # V; a server does not say
+    vocabulary: Vocabulary | None = None
+    context_limit: int | None = None  # the longest sequence that it was built for
 
     def __init__(self, argument: str, setting: Setting) -> None:
         self.argument, self.setting, self.progress = argument, setting, setting.progress
@@ -71,31 +94,52 @@ class LogitSource(ABC):
     def recognises(argument: str) -> bool: ...
 
     def weight_bytes(self) -> int:
-        """The device memory that `load` will take."""
+        """The memory that `load` will take on torch's device."""
         return 0
 
-    @abstractmethod
     def prepare(self) -> None:
-        """Download and read what describes the source, but no weights."""
+        """Download and read what describes the source, but load no weights."""
 
-    @abstractmethod
+    def own_layout(self, bos: int | None) -> Layout | None:
+        """The rows that a stored source holds. `bos` is the other sides' start token."""
+        return None
+
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         """Refuse rows or prompts that this source cannot give."""
+        if prompts and self.is_stored:
+            raise AnchorscopeError(
+                f"{self.name} is a stored file, so it cannot continue a prompt.", "Leave out the prompts."
+            )
+        largest = max([int(layout.tokens.max(initial=0)), *map(max, prompts)])
+        if self.width and not self.is_stored and largest >= self.width:
+            raise AnchorscopeError(
+                f"The token id {largest:,} is outside the {self.width:,} tokens of {self.name}.",
+                "Use ids from this model's tokenizer.",
+            )
+
+    def load(self) -> None:
+        """Get ready to `read`."""
+
+    @property
+    def batch_rows(self) -> int:
+        return rows_in(BATCH_BYTES, self.width or 1)
 
     @abstractmethod
-    def load(self) -> None: ...
-
-    @abstractmethod
-    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+    def read(self, layout: Layout, batch: Batch) -> RowBatch:
         """As in `Rows`."""
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+        """It advances the progress by one for each token."""
         raise AnchorscopeError(f"{self.name} cannot continue a prompt.", "Leave out the prompts.")
 
     @abstractmethod
     def identify(self, role: str) -> Input:
         """Its name and hash, for the record."""
 
-    @abstractmethod
-    def close(self) -> None:
-        """Release what it holds. It is called whether or not the other steps were reached."""
+
+def as_file(argument: str) -> Path | None:
+    path = Path(argument).expanduser()
+    try:
+        return path if path.is_file() else None
+    except OSError:  # too long to be a name
+        return None

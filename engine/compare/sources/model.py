@@ -1,17 +1,19 @@
-"""A Hugging Face model, as it is or as one of its variants."""
+"""A Hugging Face model, as it is stored or as one of its variants."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-import numpy as np
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from engine.compare.layout import Batch, Layout
+from engine.compare.rows import Dense
 from engine.compare.sources.base import LogitSource, Setting
 from engine.compare.trajectories import TRAJECTORY_TOKENS
 from engine.compare.variants import FLOAT_VARIANTS, round_weights
+from engine.compare.vocabulary import HuggingFaceVocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 from engine.core.wording import percent
+from engine.models import quantised
 from engine.models.locate import ModelPlan, plan_model
 
 if TYPE_CHECKING:
@@ -21,19 +23,27 @@ _LOW_ROUNDED_SHARE = 0.4
 
 
 class ModelSource(LogitSource):
-    packages = ("torch", "transformers")
+    packages: tuple[str, ...] = ("torch", "transformers")
     plan: ModelPlan
-    _forward: "Forward"
+    forward: "Forward"
 
     def __init__(self, argument: str, setting: Setting, variant: str | None = None) -> None:
         super().__init__(argument, setting)
         self.variant = variant
-        self.plan = plan_model(argument, "language model", self.progress)
+        self.plan = self.find()
         self.name = variant or self.plan.label
+        if variant and self.plan.quantization:
+            raise AnchorscopeError(
+                f"{self.plan.label} is already quantised, so no variant can be made from it.",
+                "Use the original model as the reference.",
+            )
 
     @staticmethod
     def recognises(argument: str) -> bool:
-        return True
+        return (Path(argument) / "config.json").is_file()
+
+    def find(self) -> ModelPlan:
+        return plan_model(self.argument, "language model", self.progress)
 
     @property
     def dtype(self) -> str:
@@ -45,23 +55,20 @@ class ModelSource(LogitSource):
         return self.plan.parameters * (4 if self.dtype == "float32" else 2)
 
     def prepare(self) -> None:
+        self.files = self.plan.fetch(self.progress)
         self.progress.stage("Importing transformers")
         from engine.models import loading
 
-        self.files = self.plan.fetch(self.progress)
         self.config = loading.load_config(self.files)
         self.width = loading.vocabulary_size(self.config, self.files.name)
         self.context_limit = loading.context_limit(self.config)
         if self.files.has_tokenizer:
-            self.tokenizer = loading.load_tokenizer(self.files.folder, self.files.name)
+            self.vocabulary = HuggingFaceVocabulary(
+                loading.load_tokenizer(self.files.folder, self.files.name, self.files.gguf)
+            )
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
-        largest = max([int(layout.tokens.max()), *map(max, prompts)])
-        if largest >= self.width:
-            raise AnchorscopeError(
-                f"The token id {largest:,} is outside the {self.width:,} tokens of {self.files.name}.",
-                "Use ids from this model's tokenizer.",
-            )
+        super().check(layout, prompts)
         longest = max([int(layout.prefix_length.max()), *(len(prompt) + TRAJECTORY_TOKENS - 1 for prompt in prompts)])
         if self.context_limit and longest > self.context_limit:
             cause = f"The input reaches {longest:,} tokens, and {self.files.name} was built for {self.context_limit:,}."
@@ -75,22 +82,26 @@ class ModelSource(LogitSource):
 
         self.progress.stage(f"Loading {self.name}")
         model = load_language_model(self.files, self.config, self.setting.device.name, self.dtype)
-        self.description = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"
+        self.description = self.describe(model)
         if self.variant and self.variant not in FLOAT_VARIANTS:
             share = round_weights(model, self.variant, self.progress)
             self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
             if share < _LOW_ROUNDED_SHARE:
                 self.setting.warn(f"Only {percent(share)} of the weights could be rounded to {self.variant}.")
-        self._forward = Forward(model)
+        self.description += ", token by token" * self.setting.decode
+        self.forward = Forward(model, self.progress, decode=self.setting.decode)
 
-    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
-        return self._forward.read(layout, batch)
+    def describe(self, model: Any) -> str:
+        text = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"
+        return f"{text}; {quantised.describe_loaded(model, self.plan.quantization)}" if self.plan.quantization else text
+
+    def read(self, layout: Layout, batch: Batch) -> Dense:
+        from engine.compare.sources.forward import as_rows
+
+        return as_rows(self.forward.read(layout, batch))
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
-        return self._forward.continue_greedily(prompt, token_count, self.progress)
+        return self.forward.continue_greedily(prompt, token_count)
 
     def identify(self, role: str) -> Input:
         return Input(role, self.files.name, self.files.tree_hash(self.progress))
-
-    def close(self) -> None:
-        vars(self).pop("_forward", None)

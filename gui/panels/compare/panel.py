@@ -2,27 +2,41 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
-from engine.compare.inputs import DEFAULT_CONTEXT
+from engine.compare.capturing import CaptureRequest, StoreAs, Stored, run_capture
+from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.loop import FreshRows
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
+from engine.compare.sources.base import SourceOptions
 from engine.compare.variants import VARIANTS
+from engine.core.errors import AnchorscopeError
+from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient
 from engine.runs.report import export
 from gui.panels.compare.plots import LivePlot
+from gui.panels.compare.source_field import SourceField
 from gui.panels.compare.view import ComparisonView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import JSON, Export, Panel
-from gui.widgets.basics import STRETCH, TIGHT, button, card, label, row
+from gui.widgets.basics import STRETCH, TIGHT, button, card, label, row, toggle
 from gui.widgets.form import Field, Form
 
-_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
+_INTRODUCTION = (
+    "A source is a model folder or Hugging Face name, a GGUF file, "
+    "a capture, a llama.cpp base file, a dump of logits or a "
+    "server’s address. A folder of hf2q evidence brings both sides."
+)
+_STORES: dict[StoreAs, tuple[str, str]] = {
+    "capture": ("Exact capture", ".capture"),
+    "llama.cpp": ("llama.cpp base file", ".kld"),
+}
 
 
 class ComparePanel(Panel[Comparison]):
@@ -31,38 +45,34 @@ class ComparePanel(Panel[Comparison]):
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
-        self.reference = Field(
-            "Reference",
-            "A model folder or Hugging Face name, or a folder of hf2q evidence",
-            folders=True,
-            suggestions=_MODELS,
-        )
-        self.candidate = Field(
-            "Candidate", "Another model with the same tokenizer, or choose variants below", folders=True
-        )
-        self.variants = {name: button(name) for name in VARIANTS}
-        self.text = Field("Text", "A text file to score", files=True)
+        self.reference = SourceField("Reference", "Such as HuggingFaceTB/SmolLM2-135M-Instruct")
+        self.candidate = SourceField("Candidate", "A source with the same tokenizer, or choose variants below")
+        self.second_candidate = SourceField("Second candidate", "Optional")
+        self.variants = {name: toggle(name) for name in VARIANTS}
+        self.text = Field("Text", "A file to score", files=True)
+        self.chat = Field("or chats", "JSON Lines of messages", files=True)
         self.tokens = Field("or token ids", "JSON Lines, one array a line", files=True)
         self.prompts = Field("Prompts", "Optional: one a line, to continue", files=True)
         self.gate = Field("Gate", "Optional: TOML or hf2q thresholds", files=True)
         self.context = Field("Context", f"{DEFAULT_CONTEXT} tokens")
-        self.max_rows = Field("Most rows", "All")
-        for toggle in self.variants.values():
-            toggle.setCheckable(True)
-        self.form = Form(
-            "Both sides are fed the same tokens, and each position’s whole distribution is compared.",
-            "Compare",
-            self.on_start,
-        )
-        self.form.add(self.reference)
-        self.form.add(self.candidate)
-        self.form.add_row(
-            "Variants",
-            row(*self.variants.values(), label("  made from the reference", "muted"), STRETCH, spacing=TIGHT),
-        )
-        self.form.add(self.text, self.tokens)
+        self.max_rows = Field("Row limit", "None")
+        self.vocab = Field("Vocabulary size", "For a .bin dump, or padded widths")
+        self.decode = toggle("Token by token, through the cache")
+        self.store_button = button("Store the reference", role="menu")
+        self.store_button.setMenu(menu := QMenu(self))
+        for store_as, (title, suffix) in _STORES.items():
+            menu.addAction(
+                f"{title}…", partial(self.ask_where, title, "reference", suffix, partial(self._store, store_as))
+            )
+        self.form = Form(_INTRODUCTION, "Compare", self.on_start, self.store_button)
+        for field in (self.reference, self.candidate, self.second_candidate):
+            self.form.add(field)
+        self.form.add_row("Variants", row(*self.variants.values(), STRETCH, spacing=TIGHT))
+        self.form.add(self.text, self.context)
+        self.form.add(self.chat, self.max_rows)
+        self.form.add(self.tokens, self.vocab)
         self.form.add(self.prompts, self.gate)
-        self.form.add(self.context, self.max_rows)
+        self.form.add_row("Feeding", row(self.decode, STRETCH))
         self.live = LivePlot()
         self._live_caption = label(role="strong")
         self._live_card = card(self._live_caption, self.live)
@@ -71,14 +81,12 @@ class ComparePanel(Panel[Comparison]):
 
     def submit(self) -> None:
         request = CompareRequest(
-            reference=self.reference.required(),
-            candidates=tuple(filter(None, [self.candidate.text()])),
-            variants=tuple(name for name, toggle in self.variants.items() if toggle.isChecked()),
-            text=self.text.path(),
-            tokens=self.tokens.path(),
+            reference=self.reference.source() or self.reference.required(),
+            candidates=tuple(filter(None, [self.candidate.source(), self.second_candidate.source()])),
+            variants=tuple(name for name, chip in self.variants.items() if chip.isChecked()),
+            rows=self._rows(),
             prompts=self.prompts.path(),
-            context=self.context.number(int, 0, lowest=2) or None,
-            max_rows=self.max_rows.number(int, 0, lowest=1) or None,
+            sources=SourceOptions(vocab=self.vocab.number(int, 0, lowest=1) or None),
             gate=self.gate.path(),
             compute=self.compute(),
         )
@@ -88,14 +96,52 @@ class ComparePanel(Panel[Comparison]):
         return ComparisonView(result)
 
     def take(self, ingredient: Ingredient) -> None:
-        is_second = self.reference.text() not in (None, str(ingredient.path)) and not self.candidate.text()
-        (self.candidate if is_second else self.reference).set(ingredient.path)
+        """Each opened source goes into the first field that is free."""
+        fields = (self.reference, self.candidate, self.second_candidate)
+        next((field for field in fields if field.text() in (None, str(ingredient.path))), fields[-1]).set(
+            ingredient.path
+        )
+
+    def finish(self, request: object, result: Result) -> None:
+        if isinstance(result, Stored):
+            summary = result.summary()
+            self.banner.say(
+                summary.headline,
+                summary.tone,
+                " ".join([*result.warnings, "It is now the reference, and brings its own tokens."]),
+            )
+            self.reference.set(result.path)
+            for field in (self.text, self.chat, self.tokens, self.prompts):
+                field.set("")
+        else:
+            super().finish(request, result)
 
     def show_partial(self, value: object) -> None:
         if isinstance(value, FreshRows):
             self._live_caption.setText(self.live.add(value))
-            self._live_card.show()
+            self.reveal(self._live_card)
 
     def set_running(self, running: bool) -> None:
         super().set_running(running)
+        self.store_button.setEnabled(not running)
         self._live_card.hide()
+
+    def _rows(self) -> RowOptions:
+        context, max_rows = self.context.number(int, 0, lowest=2), self.max_rows.number(int, 0, lowest=1)
+        return RowOptions(
+            self.text.path(),
+            self.chat.path(),
+            self.tokens.path(),
+            context or None,
+            max_rows or None,
+            self.decode.isChecked(),
+        )
+
+    def _store(self, store_as: StoreAs, path: str) -> None:
+        try:
+            model = self.reference.source() or self.reference.required()
+            request = CaptureRequest(model, Path(path), self._rows(), store_as, force=True, compute=self.compute())
+        except AnchorscopeError as error:
+            self.banner.show_error(error)
+        else:
+            self.start("Storing the reference", run_capture, request, needs_model=True)

@@ -130,7 +130,7 @@ class DivergencePlot(Plot):
         self.redraw()
 
     def draw(self, palette: Palette) -> None:
-        self.name_axes("generated token (solid: same on both sides)")
+        self.name_axes("tokens in common")
         same = np.array([trajectory.matching_prefix for trajectory in self.trajectories])
         lengths = np.array([trajectory.length for trajectory in self.trajectories])
         places, no_pen = np.arange(len(same)), pg.mkPen(None)
@@ -169,7 +169,7 @@ class LivePlot(Plot):
 
     def __init__(self) -> None:
         super().__init__("KL so far", left=DecadeAxis("left"), bottom=WholeAxis("bottom"))
-        self.setFixedHeight(150)
+        self.setFixedHeight(170)
         self._kl, self._done = np.empty(0), 0
         self.redraw()
 

@@ -51,7 +51,7 @@ class RowDetail(QFrame):
         kl = columns.kl[row]
         self.heading.setText(
             f"Row {comparison.layout.ordinal(row):,} · "
-            + (f"KL {number(kl)} nats" if math.isfinite(kl) else "no finite KL")
+            + (f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL")
         )
         reference, other = (_unbroken(text.label(int(columns.argmax[row, side]))) for side in (REFERENCE, CANDIDATE))
         flipped = columns.argmax[row, REFERENCE] != columns.argmax[row, CANDIDATE]
@@ -90,8 +90,17 @@ class RowDetail(QFrame):
         is_recorded = columns.top_tokens.size > 0
         self.tokens.setVisible(is_recorded)
         self._no_tokens.setVisible(not is_recorded)
-        gap = f"Largest logit gap {number(columns.max_abs[row])}, at {text.label(int(columns.max_abs_token[row]))}."
-        self.facts.setText(gap if target is None else f"✓ The input goes on with {text.label(target)}. {gap}")
+        facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
+        if candidate.covered_mass is not None:
+            facts.append(
+                f"The bound covers {percent(float(candidate.covered_mass[row]))} of the reference’s probability."
+            )
+        elif math.isfinite(columns.max_abs[row]):
+            facts.append(
+                f"Largest logit gap {number(columns.max_abs[row])}, "
+                f"at {_unbroken(text.label(int(columns.max_abs_token[row])))}."
+            )
+        self.facts.setText(" ".join(facts))
 
 
 def _unbroken(label: str) -> str:

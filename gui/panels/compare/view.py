@@ -28,17 +28,17 @@ class ComparisonView(QWidget):
         self.chooser.addItems([candidate.name for candidate in comparison.candidates])
         self.verdict = VerdictCard(comparison.warnings, self.chooser)
         self.chooser.setVisible(len(comparison.candidates) > 1)
-        self.plot = KlPlot(KlSeries.of(self.candidate.columns))
+        self.plot = KlPlot(KlSeries.of(self.candidate))
         self.rows, self.detail, self.tabs = Table("Rows"), RowDetail(comparison), QTabWidget()
         self.tabs.addTab(card(self.rows), "Rows")
-        legend = ElidedLabel(
-            "●  same top token     ◆  top token differs     Click a row; scroll to zoom, drag to pan", "caption"
-        )
-        heading = row(label(" KL per row  ", "strong"), legend, button("Fit", self.plot.fit, "quiet"), grow=legend)
+        hint = ElidedLabel("Click a row; scroll to zoom", "caption")
+        legend = label("● same top token ", "reference"), label("◆ top token differs ", "candidate")
+        heading = row(label(" KL per row  ", "strong"), *legend, hint, button("Fit", self.plot.fit, "quiet"), grow=hint)
         left = split(Qt.Orientation.Vertical, (card(heading, self.plot, grow=self.plot), 1), (self.tabs, 1))
         panes = split(Qt.Orientation.Horizontal, (left, 66), (self.detail, 34))
         self.setLayout(column(self.verdict, panes, grow=panes))
         self.plot.picked.connect(self.rows.select)
+        self.plot.picked.connect(lambda _: self.rows.setFocus())  # the arrow keys then step through the rows
         self.rows.picked.connect(self._show_row)
         self.chooser.currentIndexChanged.connect(self._show_candidate)
         self._show_candidate(0)
@@ -48,7 +48,7 @@ class ComparisonView(QWidget):
     def _show_candidate(self, index: int) -> None:
         self.candidate = candidate = self.comparison.candidates[index]
         self.verdict.show_summary(self.comparison.summary(index))
-        self.plot.show_series(series := KlSeries.of(candidate.columns))
+        self.plot.show_series(series := KlSeries.of(candidate))
         self.rows.show_rows(self._columns(candidate), len(candidate.columns))
         if self.rows.selected is not None:
             self._show_row(self.rows.selected)
@@ -93,7 +93,7 @@ class ComparisonView(QWidget):
 
         return [
             Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
-            Column("KL", lambda row: number(columns.kl[row]), columns.kl, numeric=True, width=78),
+            Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
             Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
             Column("Context", lambda row: visible(comparison.context(row, 12)), stretch=True, elide_start=True),
             Column("Reference", lambda row: top(REFERENCE, row), width=104),

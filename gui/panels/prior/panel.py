@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
+from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient
 from engine.prior.fitting import Settings
@@ -30,6 +31,7 @@ class PriorPanel(Panel[Ranking]):
         self.gamma = Field("Sharpness γ", str(_DEFAULTS.gamma))
         self.cost_weight = Field("Cost weight λ", str(_DEFAULTS.cost_weight))
         self.temperature = Field("Temperature β", str(_DEFAULTS.temperature))
+        self.capacity = Field("Code limit", str(_DEFAULTS.capacity))
         introduction = (
             "Each task becomes an anchor task that remembers which graphs paid. "
             "To query a prior you already have, open its folder."
@@ -37,7 +39,8 @@ class PriorPanel(Panel[Ranking]):
         self.form = Form(introduction, "Fit", self.on_start)
         for field in (self.records, self.out, self.encoder):
             self.form.add(field)
-        self.form.add(self.gamma, self.cost_weight, self.temperature)
+        self.form.add(self.gamma, self.cost_weight)
+        self.form.add(self.temperature, self.capacity)
         self.assemble()
 
     def submit(self) -> None:
@@ -45,6 +48,7 @@ class PriorPanel(Panel[Ranking]):
             self.gamma.number(float, _DEFAULTS.gamma),
             self.cost_weight.number(float, _DEFAULTS.cost_weight),
             self.temperature.number(float, _DEFAULTS.temperature),
+            self.capacity.number(int, _DEFAULTS.capacity, lowest=1),
         )
         request = FitRequest(
             self.records.required_path(),
@@ -61,9 +65,10 @@ class PriorPanel(Panel[Ranking]):
         view.file_asked.connect(self._rank_file)
         return view
 
-    def finished_with(self, request: FitRequest | PredictRequest, result: Ranking) -> None:
+    def finish(self, request: object, result: Result) -> None:
         if isinstance(request, FitRequest):
             self.saved.emit(request.out)
+        super().finish(request, result)
 
     def take(self, ingredient: Ingredient) -> None:
         self.records.set(ingredient.path)

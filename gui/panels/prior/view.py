@@ -102,7 +102,7 @@ class RankingView(QWidget):
                 lambda code: percent(shares[code]),
                 numeric=True,
                 stretch=True,
-                paint=bar(lambda code: shares[code] / shares.max(), "reference"),
+                paint=bar(lambda code: shares[code], "reference"),
             ),
         ]
         self.codes.show_rows(columns, np.array(prediction.top_codes(len(shares))))

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from PySide6.QtWidgets import QWidget
 
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
-from engine.core.results import Summary
+from engine.core.results import Result, Summary
 from engine.models.devices import Compute
 from engine.opening import Ingredient
 from engine.reader.handoff import obstacle, patch_file
@@ -39,20 +40,15 @@ class ReaderPanel(Panel[Answers]):
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
-        self._requests: WeakKeyDictionary[Answers, AskRequest] = WeakKeyDictionary()
+        self._requests: WeakKeyDictionary[Result, AskRequest] = WeakKeyDictionary()
         self.artifact = Field("Reader artifact", "The folder that holds artifact-manifest.json", folders=True)
         self.model = Field(
-            "Base model",
-            "The model the artifact was made for: a folder or Hugging Face name",
-            folders=True,
-            suggestions=("HuggingFaceTB/SmolLM2-135M-Instruct",),
+            "Base model", "The model the artifact was made for: a folder or Hugging Face name", folders=True
         )
-        self.encoder = Field(
-            "Encoder", f"A folder or Hugging Face name, such as {_ENCODER}", folders=True, suggestions=(_ENCODER,)
-        )
+        self.encoder = Field("Encoder", f"A folder or Hugging Face name, such as {_ENCODER}", folders=True)
         self.queries = Field("Queries", "JSON Lines: a question and its retrieved documents on each line", files=True)
-        self.query_id = Field("Only the query", "Optional: its id")
-        self.max_new_tokens = Field("Most new tokens", str(DEFAULT_MAX_NEW_TOKENS))
+        self.query_id = Field("Query id", "Optional: ask only this one")
+        self.max_new_tokens = Field("Answer limit", f"{DEFAULT_MAX_NEW_TOKENS} tokens")
         self.manifest_pin = Field("Manifest SHA-256", "Optional")
         self.encoder_pin = Field("Encoder SHA-256", "Optional")
         self.state = Field("Agent state", "Optional: its budgets apply, and the hand-off is made for it", files=True)
@@ -90,8 +86,9 @@ class ReaderPanel(Panel[Answers]):
         view.asked.connect(self._ask_again)
         return view
 
-    def finished_with(self, request: AskRequest, result: Answers) -> None:
+    def finish(self, request: Any, result: Result) -> None:
         self._requests[result] = request
+        super().finish(request, result)
 
     def take(self, ingredient: Ingredient) -> None:
         (self.queries if ingredient.role == "queries" else self.artifact).set(ingredient.path)
@@ -99,7 +96,7 @@ class ReaderPanel(Panel[Answers]):
     def show_partial(self, value: object) -> None:
         so_far = Summary("caution", HYPOTHESIS, f"{value} ▮")
         self.live.show_summary(so_far)
-        self.live.show()
+        self.reveal(self.live)
         if isinstance(self.view, AnswersView) and self.view.is_asking:
             self.view.verdict.show_summary(so_far)
 

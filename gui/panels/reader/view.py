@@ -64,12 +64,14 @@ class AnswersView(QWidget):
         """Go back to this result's own answer. A new one is a result of its own."""
         self.is_asking = False
         self.ask_button.setEnabled(True)
+        self.tabs.setEnabled(True)
         self.verdict.show_summary(self.answers.summary(self.chooser.currentIndex()))
 
     def _ask(self) -> None:
         self.is_asking = True
-        self.ask_button.setEnabled(False)
         self.asked.emit(self.reading.query.id, self.question.text())
+        for stale in (self.ask_button, self.tabs):  # the tabs still show the earlier question
+            stale.setEnabled(False)
 
     def _show_reading(self) -> None:
         reading = self.reading

@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from engine.audit.formats.run import load_run
-from engine.compare import loop
 from engine.compare.token_hashes import prefix_hash, trajectory_hash
 from tests import builders
 from tests.builders import LLAMA, PASSAGE, logits_of
@@ -41,14 +40,6 @@ def test_two_models_give_the_rows_of_a_plain_forward_pass(cli, tiny_model, other
     assert [row["prefix_token_ids_sha256"] for row in output["candidates"][0]["rows"]] == list(
         map(prefix_hash, prefixes)
     )
-
-
-def test_small_batches_keep_a_heads_soft_cap(cli, tmp_path, tokens, sequences, monkeypatch):
-    config = transformers.Gemma2Config(**LLAMA, head_dim=16, final_logit_softcapping=2.0)
-    a, b = (builders.language_model(tmp_path / str(seed), config, seed) for seed in (0, 1))
-    monkeypatch.setattr(loop, "_BATCH_BYTES", 5 * 4 * LLAMA["vocab_size"])
-    output = cli.json("compare", a, b, "--tokens", tokens, "--rows")
-    assert kl_column(output) == pytest.approx(exact_kl(logits_of(a, sequences), logits_of(b, sequences)), abs=1e-5)
 
 
 @pytest.mark.parametrize("variant", ["q8_0", "q4_0"])

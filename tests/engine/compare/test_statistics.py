@@ -4,6 +4,7 @@ import pytest
 from engine.compare import statistics
 from engine.compare.columns import Columns
 from engine.compare.layout import Layout
+from engine.compare.result import Candidate
 from engine.compare.series import KlSeries
 from engine.compare.token_hashes import example_hash, prefix_hash, trajectory_hash
 from engine.compare.trajectories import Trajectory
@@ -61,7 +62,8 @@ def test_token_hashes_are_hf2qs():
 def test_a_spike_survives_downsampling_and_zero_has_a_place():
     kl = np.full(100_000, 1e-3)
     kl[[7, 54_321]] = 0, 5
-    series = KlSeries.of(table(kl)[0])
+    columns, layout = table(kl)
+    series = KlSeries.of(Candidate("c", "", columns, statistics.aggregate(columns, layout), ()))
     drawn = series.sample(1000)
     assert len(drawn) <= 1000
     assert 54_321 in drawn

@@ -113,7 +113,7 @@ def test_numbers_keep_the_digits_that_matter():
     assert [wording.percent(share) for share in (0, 1e-9, 0.5, 0.99999, 1)] == [
         "0 %",
         "<0.1 %",
-        "50 %",
+        "50.0 %",
         ">99.9 %",
         "100 %",
     ]

@@ -97,7 +97,7 @@ def test_any_damage_to_a_run_is_refused_by_name(cli, evidence, tmp_path):
 
 def test_a_run_from_a_later_version_asks_for_an_upgrade(cli, evidence, tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(run_file, "FORMAT_VERSION", 99)
+        later.setattr(run_file, "RUN", replace(run_file.RUN, version=99))
         cli.json("compare", evidence, "--out", "run")
     with pytest.raises(AnchorscopeError, match="Upgrade"):
         load_run(tmp_path / "run")

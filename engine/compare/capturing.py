@@ -1,0 +1,189 @@
+"""The capture job: run a reference once and store it, as an exact capture or as a llama.cpp base file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from engine.compare.inputs import Material, RowOptions
+from engine.compare.layout import Layout
+from engine.compare.preparation import prepare_sources
+from engine.compare.rows import in_memory
+from engine.compare.sources import base_file
+from engine.compare.sources.base import Setting
+from engine.compare.sources.capture_file import CAPTURE, HIDDEN_MEMBER, Capture
+from engine.compare.sources.model import ModelSource
+from engine.compare.sources.registry import open_source
+from engine.core.errors import AnchorscopeError
+from engine.core.output import announce_disk_use, atomic_file, check_output
+from engine.core.progress import Progress
+from engine.core.results import Provenance, Result, Summary, command_line
+from engine.core.wording import count, number, short_path, size
+from engine.models.devices import Compute
+
+StoreAs = Literal["capture", "llama.cpp"]
+
+
+@dataclass(frozen=True)
+class CaptureRequest:
+    model: str
+    out: Path
+    rows: RowOptions
+    store_as: StoreAs = "capture"
+    force: bool = False
+    compute: Compute = field(default_factory=Compute)
+
+    def command(self) -> str:
+        options = (
+            asdict(self.rows)
+            | {"format": None if self.store_as == "capture" else self.store_as}
+            | self.compute.options()
+        )
+        return command_line("capture", self.model, **options, out=self.out)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Result):
+    """What a capture job wrote."""
+
+    kind: ClassVar[str] = "stored"
+
+    path: str
+    row_count: int
+    bytes_per_row: int
+    fixed_bytes: int
+    logit_bytes_per_row: int  # at 16 bits
+    largest_error: float | None  # between replayed and true logits; None for a base file, which is approximate
+
+    def summary(self) -> Summary:
+        total = size(self.fixed_bytes + self.row_count * self.bytes_per_row)
+        stored = f"{count(self.row_count, 'row')} in {total}"
+        if self.largest_error is None:
+            return Summary("caution", "Approximate", f"{self.title} holds {stored}, as 16-bit clipped log-probs.")
+        ratio = number(self.logit_bytes_per_row / self.bytes_per_row)
+        headline = (
+            f"{self.title} holds {stored}: each {ratio}× smaller than its 16-bit logits, "
+            f"plus a fixed {size(self.fixed_bytes)} for the head."
+        )
+        return Summary("good", "Captured", headline, (("Largest logit error on replay", number(self.largest_error)),))
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("path", "row_count", "bytes_per_row", "fixed_bytes", "logit_bytes_per_row", "largest_error")
+        return {key: getattr(self, key) for key in keys} | super().to_json()
+
+
+def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
+    check_output(request.out, force=request.force)
+    material = Material.read(request.rows)
+    material.require_rows()
+    with ExitStack() as cleanup:
+        setting = Setting(request.compute, progress, cleanup, decode=request.rows.decode)
+        source = open_source(request.model, setting)
+        if not isinstance(source, ModelSource):
+            raise AnchorscopeError(
+                f"{source.name} is not a model that transformers runs.", "Give a model folder, a name or a GGUF file."
+            )
+        vocabulary = prepare_sources([source], setting)
+        limits, as_capture = [source.context_limit], request.store_as == "capture"
+        layout = material.lay_out(vocabulary, limits) if as_capture else _whole_chunks(material, source, setting)
+        source.check(layout, ())
+        assert source.width is not None
+        if not as_capture:
+            length = base_file.file_length(len(layout.tokens_of(0)), source.width, len(layout.sequence_ids))
+            announce_disk_use(request.out, length, request.out.name, progress, ask_first=request.compute.ask_first)
+        source.load()
+        inputs = [source.identify("model"), *material.files]
+        provenance = Provenance.record(request.command(), inputs, setting.device_label, source.packages)
+        if as_capture:
+            row_bytes, error = _write_capture(request, source, layout, provenance)
+        else:
+            row_bytes, error = _write_base_file(request, source, layout), None
+    fixed = request.out.stat().st_size - row_bytes * len(layout)
+    return Stored(
+        request.out.name,
+        provenance,
+        tuple(setting.warnings),
+        short_path(request.out),
+        len(layout),
+        row_bytes,
+        fixed,
+        2 * source.width,
+        error,
+    )
+
+
+def _write_capture(
+    request: CaptureRequest, source: ModelSource, layout: Layout, provenance: Provenance
+) -> tuple[int, float]:
+    """Return the bytes per row and the largest error. Every row is replayed and checked before it is written."""
+    from engine.compare import heads
+
+    progress, model = source.progress, source.forward.model
+    batches = heads.watch_head(source.forward, layout, source.batch_rows)
+    first = next(batches)
+    head = heads.find_head(model, *first)
+    replay = heads.LoadedHead(head, source.setting.device.name)
+    example = heads.to_bits(first[0][0])
+    announce_disk_use(request.out, example.nbytes * len(layout) + head.weight.bits.nbytes, request.out.name, progress)
+    tokens = np.unique(layout.tokens).tolist()
+    spellings, pieces = (
+        (source.vocabulary.spellings, source.vocabulary.pieces(tokens)) if source.vocabulary else ({}, {})
+    )
+    capture = Capture(
+        source.description, provenance, layout, head, {token: spellings[token] for token in pieces}, pieces
+    )
+    error = 0.0
+    progress.stage("Capturing", len(layout))
+    with (
+        CAPTURE.write(request.out, {"capture": capture}, force=request.force) as writer,
+        writer.member(HIDDEN_MEMBER) as member,
+    ):
+        header = {"descr": example.dtype.str, "fortran_order": False, "shape": (len(layout), len(example))}
+        np.lib.format.write_array_header_1_0(member, header)
+        for hidden, logits in chain([first], batches):
+            bits = heads.to_bits(hidden)
+            error = max(error, heads.check_replay(replay.logits(bits), logits))
+            member.write(bits.tobytes())
+            progress.advance(len(bits))
+    return example.nbytes, error
+
+
+def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> Layout:
+    """A base file holds sequences of one length, and only the second half of each."""
+    if material.chats is not None:
+        raise AnchorscopeError("A base file cannot mark which tokens are the assistant's.", "Write a capture instead.")
+    whole = replace(material, options=replace(material.options, max_rows=None)).lay_out(
+        source.vocabulary, [source.context_limit]
+    )
+    sequences = [whole.tokens_of(index) for index in range(len(whole.sequence_ids))]
+    prefixes = base_file.scored_prefixes(context := len(sequences[0]))
+    if not len(prefixes) or any(len(tokens) != context for tokens in sequences[:-1]) or len(sequences[-1]) > context:
+        raise AnchorscopeError(
+            "A base file needs sequences of one length, of three tokens or more.", "Write a capture instead."
+        )
+    if len(sequences[-1]) < context:
+        setting.warn(
+            f"The last {count(len(sequences.pop()), 'token')} did not fill a chunk, and a base file cannot hold them."
+        )
+    if max_rows := material.options.max_rows:
+        sequences = sequences[: max(1, max_rows // len(prefixes))]
+    return Layout.of([f"chunk-{index}" for index in range(len(sequences))], sequences, [prefixes] * len(sequences))
+
+
+def _write_base_file(request: CaptureRequest, source: ModelSource, layout: Layout) -> int:
+    """Return the bytes per row."""
+
+    def batches() -> Iterator[np.ndarray]:
+        for batch in layout.batches(source.batch_rows):
+            yield in_memory(source.read(layout, batch))
+            source.progress.advance(len(batch))
+
+    assert source.width is not None
+    source.progress.stage("Writing the base file", len(layout))
+    with atomic_file(request.out, force=request.force) as file:
+        base_file.write_base_file(file, layout.tokens.reshape(len(layout.sequence_ids), -1), source.width, batches())
+    return base_file.row_type(source.width).itemsize

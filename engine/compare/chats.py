@@ -1,0 +1,63 @@
+"""Chats, put through a chat template and scored on the assistant's tokens only."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from engine.compare.vocabulary import Message, Vocabulary
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | None = None
+
+
+class _Chat(msgspec.Struct):
+    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+
+
+def read_chats(path: Path) -> list[list[Message]]:
+    chats = []
+    for where, value in jsonio.read_records(path):
+        messages = jsonio.convert(value, _Chat, where).messages
+        roles = [message.role for message in jsonio.convert(messages, list[_Message], f"{where}: messages")]
+        if "assistant" not in roles[1:]:
+            raise AnchorscopeError(
+                f"{where} has no reply from the assistant, so it gives no rows.", "Add one, or remove the chat."
+            )
+        chats.append(messages)
+    return chats
+
+
+def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
+    """A chat's tokens, with the prefix length before each of the assistant's, its closing token included.
+
+    Some templates rewrite earlier replies, for instance to drop their reasoning. Such a reply is a sequence of its own.
+    """
+    tokens: list[int] = []
+    scored: list[int] = []
+    for turn, message in enumerate(messages):
+        if message["role"] != "assistant" or not turn:
+            continue
+        asked = vocabulary.render_chat(messages[:turn], open_reply=True)
+        answered = vocabulary.render_chat(
+            messages[: turn + 1], open_reply=False
+        ).rstrip()  # the model writes no closing newline
+        start = _shared_length(asked, answered)
+        # A template may put words of its own, such as empty reasoning, before the reply.
+        start = max(start, answered.find((message.get("content") or "").strip(), start))
+        whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
+        if whole[: len(tokens)] != tokens:
+            yield tokens, scored
+            scored = []
+        tokens = whole
+        scored += range(max(_shared_length(whole, before), 1), len(whole))
+    yield tokens, scored
+
+
+def _shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    return next((place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -1,0 +1,128 @@
+"""Measuring one candidate, batch by batch, by the most exact method that the two sides' rows allow."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from engine.compare import bounds
+from engine.compare.columns import CANDIDATE, REFERENCE, Columns
+from engine.compare.rows import Dense, LogProbs, RowBatch, TopLogProbs, in_memory, log_softmax
+
+if TYPE_CHECKING:
+    from engine.compare.device_kernel import DeviceKernel
+    from engine.compare.kernel import RowKernel
+
+Accuracy = Literal["exact", "approximate", "lower_bound"]
+
+# llama.cpp leaves tokens at or below this log-prob out of its KL, since a base file's floor overstates them.
+_LLAMA_CPP_CUT_OFF = -16
+
+
+class Meter:
+    """`width`, if given, keeps only the first ids of each row. `in_token_order` sums KL exactly as hf2q does."""
+
+    def __init__(
+        self,
+        row_count: int,
+        width: int | None = None,
+        warn: Callable[[str], None] = lambda text: None,
+        *,
+        in_token_order: bool = False,
+    ) -> None:
+        self.columns = Columns.allocate(row_count)
+        self.accuracy: Accuracy = "exact"
+        self.covered_mass: np.ndarray | None = None  # [N], for a lower bound
+        self.largest_left_out = 0.0  # the most probability that `width` cut from any row
+        self.width, self._warn, self._in_token_order = width, warn, in_token_order
+
+    def add(
+        self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray, kernel: "RowKernel"
+    ) -> None:
+        into = self.columns[rows]
+        if isinstance(reference, TopLogProbs) or isinstance(candidate, TopLogProbs):
+            self._add_bounds(rows, reference, candidate, targets)
+        elif isinstance(reference, np.ndarray | LogProbs) or isinstance(candidate, np.ndarray | LogProbs):
+            self._add_in_memory(reference, candidate, targets, into, kernel)
+        else:
+            self._device_kernel.compare(reference[:, : self.width], candidate[:, : self.width], targets, into)
+            self._note_left_out((reference, candidate), into)
+
+    @cached_property
+    def _device_kernel(self) -> "DeviceKernel":
+        from engine.compare.device_kernel import DeviceKernel
+
+        return DeviceKernel(self._warn)
+
+    def _add_in_memory(
+        self,
+        reference: "Dense | LogProbs",
+        candidate: "Dense | LogProbs",
+        targets: np.ndarray,
+        into: Columns,
+        kernel: "RowKernel",
+    ) -> None:
+        whole = in_memory(reference), in_memory(candidate)
+        expected, found = (side[:, : self.width] for side in whole)
+        kernel.compare(expected, found, targets, into)
+        self._note_left_out(whole, into)
+        clipped = [isinstance(side, LogProbs) and side.clipped for side in (reference, candidate)]
+        if any(clipped):
+            self.accuracy = "approximate"
+            _as_llama_cpp_does(expected, found, clipped, targets, into)
+        elif np.float64 in (expected.dtype, found.dtype):
+            _in_float64(expected, found, into)
+        elif self._in_token_order:
+            from engine.compare import token_order
+
+            into.kl[:] = list(map(token_order.kl, expected, found))
+        if isinstance(reference, LogProbs) or isinstance(candidate, LogProbs):
+            into.max_abs[:] = np.nan
+
+    def _add_bounds(self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray) -> None:
+        self.accuracy = "lower_bound"
+        if self.covered_mass is None:
+            self.covered_mass = np.full(len(self.columns), np.nan, np.float32)
+        expected, found = _log_probs(reference), _log_probs(candidate)
+        for row, a, b, target in zip(range(rows.start, rows.stop), expected, found, targets.tolist(), strict=True):
+            self.covered_mass[row] = bounds.record_row(a, b, target, self.columns, row)
+
+    def _note_left_out(self, sides: tuple[Dense, Dense], into: Columns) -> None:
+        for index, side in enumerate(sides):
+            if self.width and side.shape[1] > self.width:
+                # The kernel has the kept part's log-sum-exp: it is a logit minus that token's log-prob.
+                top = in_memory(side[np.arange(len(into)), into.argmax[:, index].astype(np.int64)])
+                kept = top.astype(np.float64) - into.top_logprobs[:, index, 0, index]
+                with np.errstate(invalid="ignore"):
+                    cut = np.logaddexp.reduce(in_memory(side[:, self.width :]), axis=1, dtype=np.float64)
+                    shares = np.exp(cut - np.logaddexp(cut, kept))
+                self.largest_left_out = float(np.nanmax([self.largest_left_out, *shares]))
+
+
+def _log_probs(rows: RowBatch) -> Iterable[bounds.Side]:
+    return rows.rows if isinstance(rows, TopLogProbs) else map(log_softmax, in_memory(rows))
+
+
+def _as_llama_cpp_does(
+    reference: np.ndarray, candidate: np.ndarray, clipped: list[bool], targets: np.ndarray, into: Columns
+) -> None:
+    """A base file's rows are used as decoded, not renormalised, so a row's KL may be slightly negative."""
+    for row in np.flatnonzero(np.isfinite(into.kl)):
+        a = reference[row] if clipped[REFERENCE] else log_softmax(reference[row])
+        b = candidate[row] if clipped[CANDIDATE] else log_softmax(candidate[row])
+        counted = a > _LLAMA_CPP_CUT_OFF
+        into.kl[row] = (np.exp(a[counted]) * (a[counted] - b[counted])).sum()
+        if 0 <= targets[row] < len(a):
+            into.target_logprobs[row] = a[targets[row]], b[targets[row]]
+
+
+def _in_float64(reference: np.ndarray, candidate: np.ndarray, into: Columns) -> None:
+    """The kernel reads float32, which would round away what float64 logits add."""
+    for row in np.flatnonzero(np.isfinite(into.kl)):
+        a, b = log_softmax(reference[row]), log_softmax(candidate[row])
+        possible = np.flatnonzero(a > -np.inf)
+        gaps = np.abs(reference[row, possible].astype(np.float64) - candidate[row, possible])
+        into.kl[row] = max((np.exp(a[possible]) * (a[possible] - b[possible])).sum(), 0.0)
+        into.max_abs[row], into.max_abs_token[row] = gaps.max(), possible[gaps.argmax()]
+        into.argmax[row] = reference[row].argmax(), candidate[row].argmax()

@@ -1,0 +1,101 @@
+"""Bringing sources to the point of loading: one tokenizer, one set of rows and one width for all of them."""
+
+from collections.abc import Sequence
+
+from engine.compare.inputs import Material
+from engine.compare.layout import Layout
+from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.sources.server_client import ServerVocabulary
+from engine.compare.vocabulary import Vocabulary
+from engine.core.errors import AnchorscopeError
+from engine.core.wording import count
+from engine.models.locate import announce
+
+_SAME_MODEL = "KL needs the same tokens on both sides. Compare a model with its own quantisation or port."
+_PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef f(x): return x + 1  # naïve 東京"
+
+
+def prepare_sources(sources: Sequence[LogitSource], setting: Setting) -> Vocabulary | None:
+    """Say what loading will cost, read what describes each source, and return the best of their vocabularies."""
+    if plans := [source.plan for source in sources if source.plan]:
+        announce(
+            plans, sum(source.weight_bytes() for source in sources), setting.device, setting.compute, setting.progress
+        )
+    for source in sources:
+        source.prepare()
+    known = [source for source in sources if source.vocabulary]
+    for source in known[1:]:
+        if difference := _tokenizer_difference(known[0].vocabulary, source.vocabulary):
+            raise AnchorscopeError(
+                f"{known[0].name} and {source.name} have different tokenizers: {difference}.", _SAME_MODEL
+            )
+    vocabularies = (source.vocabulary for source in known if source.vocabulary)
+    return max(
+        vocabularies,
+        key=lambda vocabulary: (vocabulary.can_encode, not isinstance(vocabulary, ServerVocabulary)),
+        default=None,
+    )
+
+
+def agree_on_rows(sources: Sequence[LogitSource], material: Material, vocabulary: Vocabulary | None) -> Layout:
+    """The rows to compare. Whatever brings rows must bring the same ones: nothing is cut to fit."""
+    layouts = (
+        [(material.files[0].name, material.lay_out(vocabulary, [source.context_limit for source in sources]))]
+        if material.has_rows
+        else []
+    )
+    for source in sources:
+        if own := source.own_layout(vocabulary.bos if vocabulary else None):
+            layouts.append((source.name, own.first_rows(material.options.max_rows)))
+    name, layout = max(layouts, key=lambda named: named[1].has_tokens, default=("", None))
+    if layout is None or not (layout.has_tokens or all(source.is_stored for source in sources)):
+        material.require_rows()
+    assert layout is not None
+    for other_name, other in layouts:
+        if len(other) != len(layout):
+            raise AnchorscopeError(
+                f"{name} has {count(len(layout), 'row')} and {other_name} has {len(other):,}.",
+                "A sequence of L tokens gives L − 1 rows. To compare only the first rows, give --max-rows.",
+            )
+        if other.has_tokens and not other.has_rows_of(layout):
+            raise AnchorscopeError(
+                f"{name} and {other_name} hold different tokens.", "A capture or base file brings its own; use one set."
+            )
+    return layout
+
+
+def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | None) -> int | None:
+    """How many ids of each row to compare, or None for all."""
+    widths = {side.width for side in (reference, candidate) if side.width}
+    stated = (
+        f"{reference.name} gives {reference.width or 0:,} logits a row "
+        f"and {candidate.name} gives {candidate.width or 0:,}"
+    )
+    if vocab and widths and vocab > min(widths):
+        raise AnchorscopeError(f"--vocab is {vocab:,}, but {stated}.", f"Give {min(widths):,} or fewer.")
+    if vocab or len(widths) < 2:
+        return vocab if widths - {vocab} else None
+    # Engines pad the vocabulary to different lengths. That is harmless if every real token lies in the shared part.
+    spellings = [side.vocabulary.spellings if side.vocabulary else {} for side in (reference, candidate)]
+    if all(spellings) and min(map(max, spellings)) < min(widths):
+        return min(widths)
+    raise AnchorscopeError(
+        f"{stated}.", "If the wider one is only padded, give the number of ids to compare (--vocab)."
+    )
+
+
+def _tokenizer_difference(ours: Vocabulary | None, theirs: Vocabulary | None) -> str:
+    """An example of where two tokenizers differ, or nothing."""
+    assert ours is not None
+    assert theirs is not None
+    a, b = ours.spellings, theirs.spellings
+    if a and b:
+        # GGUF files spell some of SentencePiece's spaces as plain spaces.
+        differing = (token for token in a.keys() & b.keys() if a[token].replace("▁", " ") != b[token].replace("▁", " "))
+        token = min(differing, default=None)
+        return "" if token is None else f"id {token} is {a[token]!r} in one and {b[token]!r} in the other"
+    if ours.can_encode and theirs.can_encode:  # a server does not list its vocabulary, but it can be tried
+        for word in _PROBE.split():
+            if (x := ours.encode(word, control=False)) != (y := theirs.encode(word, control=False)):
+                return f"{word!r} is {x} in one and {y} in the other"
+    return ""

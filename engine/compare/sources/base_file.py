@@ -1,0 +1,123 @@
+"""llama.cpp's base file, as `llama-perplexity --kl-divergence-base` writes and reads it.
+
+After a header and the token ids of equal chunks, it holds the second half of each chunk's rows: a scale, a floor, and a
+16-bit code per token. Everything more than 16 nats below the top token is clipped to the floor.
+"""
+
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from engine.compare.layout import Batch, Layout
+from engine.compare.rows import LogProbs
+from engine.compare.sources.base import BATCH_BYTES, LogitSource, Setting, as_file, rows_in
+from engine.compare.sources.hashed_reader import HashedReader
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_head
+from engine.core.results import Input
+from engine.core.wording import count, short_path
+
+_MAGIC = b"_logits_"
+_HEADER = struct.Struct("<8siii")  # magic, context, V, chunks
+_RANGE_NATS = 16
+
+
+def scored_prefixes(context: int) -> np.ndarray:
+    return np.arange(context // 2 + 1, context)
+
+
+def file_length(context: int, width: int, chunks: int) -> int:
+    return _HEADER.size + chunks * (4 * context + (context - 1 - context // 2) * (8 + 2 * (width + width % 2)))
+
+
+def write_base_file(file: BinaryIO, chunks: np.ndarray, width: int, batches: Iterable[np.ndarray]) -> None:
+    """`chunks` is the token ids [K, C], and `batches` the logits of their scored rows. It rounds as llama.cpp does."""
+    file.write(_HEADER.pack(_MAGIC, chunks.shape[1], width, len(chunks)) + chunks.astype("<i4").tobytes())
+    for logits in (row for batch in batches for row in batch):
+        high = logits.max()
+        if not np.isfinite(high):
+            raise AnchorscopeError(
+                "The model gave non-finite logits, which a base file cannot hold.", "Compare it directly."
+            )
+        low = max(logits.min(), high - np.float32(_RANGE_NATS))
+        row = np.zeros((), row_type(width))
+        row["scale"] = scale = (high - low) / np.float32(65535)
+        row["floor"] = low - high - np.float32(np.log(np.exp(logits - high).sum(dtype=np.float64)))
+        if scale:
+            row["codes"][:width] = np.rint(np.maximum(logits - low, 0) * (1 / scale))
+        file.write(row.tobytes())
+
+
+def row_type(width: int) -> np.dtype:
+    return np.dtype([("scale", "<f4"), ("floor", "<f4"), ("codes", "<u2", (width + width % 2,))])
+
+
+class BaseFileSource(LogitSource):
+    is_stored = True
+    width: int
+
+    def __init__(self, argument: str, setting: Setting) -> None:
+        super().__init__(argument, setting)
+        self._path = path = Path(argument).expanduser()
+        self.name = path.name
+        self.description = f"{short_path(path)}, a llama.cpp base file: 16-bit and clipped, so approximate"
+        header = read_head(path, _HEADER.size)
+        if len(header) < _HEADER.size:
+            raise AnchorscopeError(
+                f"{path.name} ends inside its header.",
+                "llama-perplexity leaves such a file when its text is too short. Write it again.",
+            )
+        _, context, self.width, chunks = _HEADER.unpack(header)
+        if context < 3 or min(self.width, chunks) < 1:
+            raise AnchorscopeError(f"The header of {path.name} is damaged.", "Write it again.")
+        if (expected := file_length(context, self.width, chunks)) != (found := path.stat().st_size):
+            raise AnchorscopeError(
+                f"{path.name} is truncated or was added to: its header needs {expected:,} bytes, and it has {found:,}.",
+                "An interrupted llama-perplexity leaves such a file. Write it again.",
+            )
+        self._chunks = np.fromfile(path, "<i4", chunks * context, offset=_HEADER.size).reshape(chunks, context)
+        if self._chunks.min() < 0 or self._chunks.max() >= self.width:
+            raise AnchorscopeError(
+                f"{path.name} holds a token id outside its vocabulary of {self.width:,}.", "Write it again."
+            )
+        self._clipped_targets = 0
+
+    @staticmethod
+    def recognises(argument: str) -> bool:
+        return (path := as_file(argument)) is not None and read_head(path, len(_MAGIC)) == _MAGIC
+
+    def own_layout(self, bos: int | None) -> Layout:
+        """For a model that adds BOS, llama.cpp ran every chunk with BOS first but stored the token that it replaced."""
+        chunks = self._chunks.copy()
+        if chunks[0, 0] == bos:
+            chunks[:, 0] = bos
+        prefixes = [scored_prefixes(chunks.shape[1])] * len(chunks)
+        return Layout.of([f"chunk-{index}" for index in range(len(chunks))], list(chunks), prefixes)
+
+    def load(self) -> None:
+        self._reader = HashedReader(self._path, self.setting.cleanup)
+
+    @property
+    def batch_rows(self) -> int:
+        return rows_in(BATCH_BYTES // 2, self.width)  # they are decoded to float64
+
+    def read(self, layout: Layout, batch: Batch) -> LogProbs:
+        record = row_type(self.width)
+        offset = _HEADER.size + self._chunks.nbytes + batch.rows.start * record.itemsize
+        rows = self._reader.read(offset, len(batch) * record.itemsize).view(record)
+        codes = rows["codes"][:, : self.width]
+        self._clipped_targets += int((codes[np.arange(len(batch)), layout.targets(batch)] == 0).sum())
+        values = codes * rows["scale"].astype(np.float64)[:, None]
+        values += rows["floor"][:, None]
+        return LogProbs(values, clipped=True)
+
+    def identify(self, role: str) -> Input:
+        if self._clipped_targets:
+            self.setting.warn(
+                f"{self.name} clips {count(self._clipped_targets, 'true token')} to its floor, "
+                "so its perplexity reads too low."
+            )
+        return self._reader.identify(role, self.progress)

@@ -1,0 +1,86 @@
+"""Logits that some engine wrote to a file. `FILE::NAME` picks one array of several."""
+
+import math
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from engine.compare.layout import Batch, Layout
+from engine.compare.sources.base import LogitSource, Setting, as_file, rows_in
+from engine.compare.sources.dump_formats import BFLOAT16, find_dump, is_dump
+from engine.compare.sources.hashed_reader import STORED_BATCH_BYTES, HashedReader
+from engine.core.errors import AnchorscopeError, first_line
+from engine.core.results import Input
+from engine.core.wording import short_path
+
+
+def _split(argument: str) -> tuple[Path | None, str | None]:
+    if path := as_file(argument):
+        return path, None
+    file, _, array = argument.rpartition("::")
+    return as_file(file), array
+
+
+class DumpSource(LogitSource):
+    is_stored = True
+    packages = ("numpy",)
+    width: int
+
+    def __init__(self, argument: str, setting: Setting) -> None:
+        super().__init__(argument, setting)
+        path, array = _split(argument)
+        assert path is not None
+        self._path, self.name = path, array or path.name
+        self._dump = dump = find_dump(path, array, setting.options.vocab)
+        self.width = dump.shape[-1]
+        kind = "bfloat16" if dump.dtype == BFLOAT16 else dump.dtype.name
+        self.description = f"{short_path(path)}, a dump of {kind} logits shaped {list(dump.shape)}"
+
+    @staticmethod
+    def recognises(argument: str) -> bool:
+        path, _ = _split(argument)
+        return path is not None and is_dump(path)
+
+    def own_layout(self, bos: int | None) -> Layout:
+        *sequences, positions, _ = self._dump.shape
+        return Layout.without_tokens(math.prod(sequences), positions)
+
+    def load(self) -> None:
+        cleanup, dump = self.setting.cleanup, self._dump
+        self._reader = HashedReader(self._path, cleanup)
+        if dump.member:
+            self._stream = cleanup.enter_context(cleanup.enter_context(zipfile.ZipFile(self._path)).open(dump.member))
+            self._stream.read(dump.offset)
+        if dump.is_transposed:  # its rows are not contiguous, so they cannot be streamed
+            mapped = None if dump.member else np.memmap(self._path, dump.dtype, "r", dump.offset, math.prod(dump.shape))
+            values = np.frombuffer(self._unzip(dump.byte_count), dump.dtype) if mapped is None else mapped
+            self._whole = values.reshape(dump.shape, order="F")
+
+    @property
+    def batch_rows(self) -> int:
+        return max(rows_in(STORED_BATCH_BYTES, self.width), self.setting.compute.threads or os.cpu_count() or 1)
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+        dump, row_bytes = self._dump, self.width * self._dump.dtype.itemsize
+        if dump.is_transposed:
+            return np.asarray(
+                self._whole[np.unravel_index(np.arange(batch.rows.start, batch.rows.stop), dump.shape[:-1])]
+            )
+        if dump.member:
+            data = np.frombuffer(self._unzip(len(batch) * row_bytes), np.uint8)
+        else:
+            data = self._reader.read(dump.offset + batch.rows.start * row_bytes, len(batch) * row_bytes)
+        values = data.view(dump.dtype).reshape(len(batch), self.width)
+        return (values.astype(np.uint32) << 16).view(np.float32) if dump.dtype == BFLOAT16 else values
+
+    def identify(self, role: str) -> Input:
+        return self._reader.identify(role, self.progress)
+
+    def _unzip(self, byte_count: int) -> bytes:
+        try:
+            return self._stream.read(byte_count)
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise AnchorscopeError(f"{self._path.name} is damaged: {first_line(error)}", "Save it again.") from error

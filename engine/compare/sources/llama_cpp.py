@@ -1,0 +1,169 @@
+"""A GGUF file run by llama.cpp's own kernels: `llama.cpp:FILE [--build FOLDER] [llama.cpp's arguments]`.
+
+`llama-results` gives the float32 logits of a whole sequence in one pass, but takes text. Where that text does not come
+back as the same tokens, as with a chat's control tokens, a private `llama-server` is fed the ids one at a time instead.
+Both are exact; the second is much slower, and gives log-probs rather than logits.
+"""
+
+import argparse
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from engine.compare.layout import Batch, Layout
+from engine.compare.rows import LogProbs
+from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.sources.gguf_file import GgufFile
+from engine.compare.sources.llama_programs import LlamaBuild
+from engine.compare.sources.llama_vocabulary import LlamaVocabulary
+from engine.compare.sources.server_client import ServerClient
+from engine.compare.trajectories import TRAJECTORY_TOKENS
+from engine.core.errors import AnchorscopeError
+from engine.core.output import announce_disk_use
+from engine.core.results import Input
+from engine.core.wording import count, short_path
+
+PREFIX = "llama.cpp:"
+
+_UNDERFLOW = -104.0  # the server's float32 probabilities end here
+_CONTEXT_MARGIN = 16  # the text may come back as a few more tokens
+_DEFAULT_MICRO_BATCH = 512
+
+
+def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
+    """The file, the build's folder and llama.cpp's arguments. The file's name may hold spaces."""
+    rest = argument.removeprefix(PREFIX).strip()
+    ends = [match.start() for match in re.finditer(r"\s+-", rest)]
+    end = next((end for end in (len(rest), *ends) if Path(rest[:end]).expanduser().is_file()), min([*ends, len(rest)]))
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--build")
+    try:
+        known, others = parser.parse_known_args(
+            shlex.split(rest[end:].replace("\\", "/") if os.name == "nt" else rest[end:])
+        )
+    except (ValueError, argparse.ArgumentError) as error:
+        raise AnchorscopeError(
+            f"The arguments in {argument!r} cannot be read: {error}.", "Check their quotes."
+        ) from error
+    return Path(rest[:end]).expanduser(), known.build, others
+
+
+class LlamaCppSource(LogitSource):
+    width: int
+    vocabulary: LlamaVocabulary
+
+    def __init__(self, argument: str, setting: Setting) -> None:
+        super().__init__(argument, setting)
+        path, folder, self._own_arguments = _parse(argument)
+        self.name = f"{path.stem} ({' '.join(['llama.cpp', *self._own_arguments])})"
+        self._build = LlamaBuild(folder, self.progress, setting.cleanup)
+        self._file = GgufFile.read(path, self.progress)
+        self._version = self._build.version()
+        self._sequence: tuple[int, int | None] = (-1, None)  # the last one run, and where its logits start in the file
+        self._fed_by_id = 0
+
+    @staticmethod
+    def recognises(argument: str) -> bool:
+        return argument.startswith(PREFIX)
+
+    def prepare(self) -> None:
+        self.vocabulary = LlamaVocabulary(self._file, self._build)
+        self.width = self.vocabulary.width
+        self.context_limit = self._file.value(f"{self._file.value('general.architecture')}.context_length")
+
+    def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
+        super().check(layout, prompts)
+        longest = int(np.diff(layout.offsets).max())
+        self._context = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
+        announce_disk_use(
+            self._build.scratch, 4 * self.width * longest, "llama.cpp's logits, one sequence at a time,", self.progress
+        )
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray | LogProbs:
+        if self._sequence[0] != batch.sequence:
+            self._sequence = (
+                batch.sequence,
+                self._run_whole(layout.tokens_of(batch.sequence), len(layout.tokens_to_run(batch.sequence))),
+            )
+            self._fed_by_id += self._sequence[1] is None
+            self._describe(len(layout.sequence_ids))
+        lengths, offset = layout.prefix_length[batch.rows], self._sequence[1]
+        if offset is not None:
+            return np.array(np.memmap(self._results, "<f4", "r", offset, (int(lengths.max()), self.width))[lengths - 1])
+        rows = np.full((len(batch), self.width), _UNDERFLOW, np.float32)
+        for row, length in zip(rows, lengths.tolist(), strict=True):
+            self.progress.check()
+            logprobs = self._server.next_logprobs(
+                layout.tokens_of(batch.sequence)[:length].tolist(), self.width, use_cache=True
+            )
+            row[list(logprobs)] = list(logprobs.values())
+        return LogProbs(rows)
+
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+        return self._server.continue_greedily(prompt, token_count, self.progress)
+
+    def identify(self, role: str) -> Input:
+        return self._file.identify(role, self.progress)
+
+    @property
+    def _results(self) -> Path:
+        return self._build.scratch / "results.gguf"
+
+    @property
+    def _settings(self) -> list[object]:
+        """The user's come last, so that they win."""
+        compute = self.setting.compute
+        ours: list[object] = [
+            "-c",
+            self._context,
+            "-b",
+            self._context,
+            "-ub",
+            1 if self.setting.decode else _DEFAULT_MICRO_BATCH,
+        ]
+        ours += ["-t", compute.threads] if compute.threads else []
+        return [*ours, *(["--device", "none"] if compute.device == "cpu" else []), *self._own_arguments]
+
+    @cached_property
+    def _server(self) -> ServerClient:
+        return self._build.serve(["-m", self._file.path, *self._settings])
+
+    def _run_whole(self, tokens: np.ndarray, needed: int) -> int | None:
+        """Where the logits start in the results file, or None if the first `needed` tokens cannot be given as text."""
+        import gguf
+
+        text = self.vocabulary.text_of(tokens.tolist()).decode(errors="ignore")
+        wanted = tokens[:needed].tolist()
+        if not (text and self._build.has("llama-results")):
+            return None
+        # The tokenizer alone is cheap, and spares a wasted pass of the model.
+        expected = self.vocabulary.leading + self.vocabulary.encode(text, control=False)
+        if expected[:needed] != wanted or len(expected) > self._context:
+            return None
+        (prompt := self._build.scratch / "prompt").write_bytes(text.encode())
+        self._results.unlink(missing_ok=True)
+        self._build.run(
+            "llama-results", ["-m", self._file.path, *self._settings, "-bf", prompt, "--no-escape", "-o", self._results]
+        )
+        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(self._results).tensors}
+        return int(tensors["logits"].data_offset) if tensors["tokens"].data[:needed].tolist() == wanted else None
+
+    def _describe(self, sequence_count: int) -> None:
+        self.description = (
+            f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
+            f"on the kernels of llama.cpp {self._version} "
+            f"with {shlex.join(map(str, self._settings))}"
+        )
+        if self._fed_by_id:
+            self.description += (
+                f"; {self._fed_by_id:,} of {count(sequence_count, 'sequence')} fed token by token through llama-server"
+            )
+            self.setting.warn(
+                f"{self.name} could not take some sequences as text, "
+                "so they were fed token by token. They have no logit gap."
+            )

@@ -1,0 +1,99 @@
+"""Finding and running the programs of one llama.cpp build."""
+
+import os
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from engine.compare.sources.server_client import ServerClient
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.wording import excerpt
+
+BUILD_VARIABLE = "ANCHORSCOPE_LLAMA_CPP"
+
+_POLL_SECONDS = 0.02
+_REPLY_SECONDS = 3600  # our own server is watched through its process, not by a deadline
+
+
+class LlamaBuild:
+    """The programs in `folder`, in the folder that the environment names, or on the PATH."""
+
+    def __init__(self, folder: str | None, progress: Progress, cleanup: ExitStack) -> None:
+        folder = folder or os.environ.get(BUILD_VARIABLE)
+        self._search = folder and os.pathsep.join(str(Path(folder, part).expanduser()) for part in ("", "bin"))
+        self._progress, self._cleanup = progress, cleanup
+        self.scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="anchorscope-")))
+
+    def has(self, program: str) -> bool:
+        return shutil.which(program, path=self._search) is not None
+
+    def version(self) -> str:
+        log = self.run("llama-results" if self.has("llama-results") else "llama-server", ["--version"])
+        return match[1].strip() if (match := re.search(r"version: (.*)", log)) else "of unknown version"
+
+    def run(self, program: str, arguments: Sequence[object]) -> str:
+        """Run a program to its end, and return what it printed."""
+        with ExitStack() as cleanup:
+            process, log = self._start(program, arguments, cleanup)
+            while process.poll() is None:
+                self._progress.check()
+                time.sleep(_POLL_SECONDS)
+        if process.returncode:
+            raise _failure(program, process.returncode, log)
+        return log.read_text(encoding="utf-8", errors="replace")
+
+    def serve(self, arguments: Sequence[object]) -> ServerClient:
+        """Start a llama-server that only this job can use. It is stopped when the job ends."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        (key_file := self.scratch / "key").write_text(key := secrets.token_hex(16))
+        private = ["--parallel", 1, "--host", "127.0.0.1", "--port", port, "--api-key-file", key_file]
+        process, log = self._start("llama-server", [*arguments, *private], self._cleanup)
+        client = ServerClient(f"http://127.0.0.1:{port}", _REPLY_SECONDS, self._cleanup, key)
+        while process.poll() is None:
+            try:
+                client.call("/health", dict[str, Any])
+            except AnchorscopeError:  # it is still loading
+                self._progress.check()
+                time.sleep(5 * _POLL_SECONDS)
+            else:
+                return client
+        raise _failure("llama-server", process.returncode, log)
+
+    def _start(
+        self, program: str, arguments: Sequence[object], cleanup: ExitStack
+    ) -> tuple["subprocess.Popen[bytes]", Path]:
+        path = shutil.which(program, path=self._search)
+        if path is None:
+            raise AnchorscopeError(
+                f"{program} was not found "
+                f"{'in ' + self._search.split(os.pathsep)[0] if self._search else 'on the PATH'}.",
+                f"Install llama.cpp (conda-forge has it), or name its folder with --build or {BUILD_VARIABLE}.",
+            )
+        log = self.scratch / f"{program}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [path, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        cleanup.enter_context(process)
+        cleanup.callback(process.kill)
+        return process, log
+
+
+def _failure(program: str, status: int, log: Path) -> AnchorscopeError:
+    lines = [line for line in log.read_text(encoding="utf-8", errors="replace").splitlines() if line.strip()]
+    said = next(
+        (line for line in lines if re.search(r"error|assert", line, re.IGNORECASE)), lines[-1] if lines else "nothing"
+    )
+    return AnchorscopeError(
+        f"{program} ended with status {status}, saying: {excerpt(said, 300)}", "Check its arguments and the GGUF file."
+    )

@@ -1,0 +1,88 @@
+"""A running server. It gives only the likeliest tokens' log-probs, so its KL is a lower bound."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from engine.compare.layout import Batch, Layout
+from engine.compare.rows import TopLogProbs
+from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, LogitSource, Setting
+from engine.compare.sources.server_client import API_KEY_VARIABLE, NoSuchEndpoint, ServerClient, ServerVocabulary
+from engine.core.errors import AnchorscopeError
+from engine.core.results import Input
+
+_LLAMA_SERVER_TOP_K = 100
+_VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
+_BATCH_ROWS = 16  # each is a request, and progress moves between batches
+
+
+class ServerSource(LogitSource):
+    def __init__(self, argument: str, setting: Setting) -> None:
+        super().__init__(argument, setting)
+        try:
+            address = urlsplit(argument)
+        except ValueError as error:
+            raise AnchorscopeError(
+                f"{argument} is not a valid address.", "Write it like http://localhost:8080."
+            ) from error
+        if address.username or address.query:
+            raise AnchorscopeError(
+                "A server's address is recorded in the run, so it may hold no password or query.",
+                f"Put a key in {API_KEY_VARIABLE}.",
+            )
+        self.name = address.netloc
+        self._client = ServerClient(argument, setting.options.timeout or DEFAULT_TIMEOUT_SECONDS, setting.cleanup)
+        self._model: str | None = None
+        self._scored: tuple[int, list[dict[int, float]]] = (-1, [])  # vLLM's rows of one sequence
+
+    @staticmethod
+    def recognises(argument: str) -> bool:
+        return argument.lower().startswith(("http://", "https://"))
+
+    def prepare(self) -> None:
+        self.progress.stage(f"Asking {self.name}")
+        with suppress(NoSuchEndpoint):
+            listed = self._client.call("/v1/models", dict[str, Any]).get("data")
+            if isinstance(listed, list) and listed and isinstance(listed[0], dict):
+                self._model = str(listed[0].get("id"))
+        try:
+            self._client.next_logprobs([0], 1, use_cache=False)
+            self._is_llama_server = True
+        except NoSuchEndpoint:
+            self._is_llama_server = False
+        with suppress(NoSuchEndpoint):
+            if self._is_llama_server and (vocabulary := ServerVocabulary(self._client)).encode("a", control=False):
+                self.vocabulary = vocabulary
+        self._top_k = self.setting.options.top_k or (_LLAMA_SERVER_TOP_K if self._is_llama_server else _VLLM_TOP_K)
+        self.description = f"{self._model or 'a model'} at {self._client.url}, by its top {self._top_k} log-probs"
+
+    def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
+        if not self._is_llama_server and (prompts or self.setting.decode):
+            raise AnchorscopeError(
+                f"{self.name} is not llama-server, so it can only score whole sequences.",
+                "Leave out the prompts and --decode.",
+            )
+
+    @property
+    def batch_rows(self) -> int:
+        return _BATCH_ROWS
+
+    def read(self, layout: Layout, batch: Batch) -> TopLogProbs:
+        tokens, lengths = layout.tokens_of(batch.sequence).tolist(), layout.prefix_length[batch.rows].tolist()
+        if not self._is_llama_server:
+            if self._scored[0] != batch.sequence:
+                self._scored = batch.sequence, self._client.prompt_logprobs(tokens, self._top_k, self._model)
+            return TopLogProbs([self._scored[1][length - 1] for length in lengths])
+        rows = []
+        for length in lengths:
+            self.progress.check()
+            # Without its cache, the server computes each prefix afresh, which is slower but repeatable.
+            rows.append(self._client.next_logprobs(tokens[:length], self._top_k, use_cache=self.setting.decode))
+        return TopLogProbs(rows)
+
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+        return self._client.continue_greedily(prompt, token_count, self.progress)
+
+    def identify(self, role: str) -> Input:
+        return Input(role, self._client.url, "")

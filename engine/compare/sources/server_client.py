@@ -1,0 +1,205 @@
+"""Asking a running server for log-probs. It speaks llama-server's protocol, or vLLM's; both take token ids."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from engine.compare.vocabulary import Message, Vocabulary
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.wording import excerpt
+
+API_KEY_VARIABLE = "ANCHORSCOPE_API_KEY"
+# Servers write values such as -9999 and -3.4e38 to mean "too small to tell".
+UNKNOWN_BELOW = -9000.0
+
+_TIED_TOKENS = 4  # asked for at each greedy step, so that a tie can go to the lowest id
+_TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class NoSuchEndpoint(AnchorscopeError):
+    pass
+
+
+class _Entry(msgspec.Struct, gc=False):
+    id: _TokenId
+    logprob: float | None = None
+
+
+class _Position(msgspec.Struct):
+    top_logprobs: list[_Entry] = []
+
+
+class _Completion(msgspec.Struct):
+    completion_probabilities: list[_Position] = []
+    truncated: bool = False
+
+
+class _Ranked(msgspec.Struct):
+    logprob: float
+
+
+class _Choice(msgspec.Struct):
+    prompt_logprobs: list[dict[_TokenId, _Ranked] | None] | None = None
+
+
+class _Completions(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class _Tokens(msgspec.Struct):
+    tokens: list[_TokenId]
+
+
+class ServerClient:
+    def __init__(self, url: str, timeout: float, cleanup: ExitStack, api_key: str | None = None) -> None:
+        import requests
+
+        self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
+        self._session = cleanup.enter_context(requests.Session())
+        self._session.trust_env = urlsplit(url).hostname not in (
+            "localhost",
+            "127.0.0.1",
+            "::1",
+        )  # a proxy cannot reach those
+        if key := api_key or os.environ.get(API_KEY_VARIABLE):
+            self._session.headers["Authorization"] = f"Bearer {key}"
+
+    def call(self, path: str, schema: type[jsonio.T], body: dict[str, Any] | None = None) -> jsonio.T:
+        import requests
+
+        try:
+            reply = self._session.request(
+                "POST" if body else "GET", self.url + path, json=body, timeout=self._timeout, allow_redirects=False
+            )
+        except requests.RequestException as error:
+            if isinstance(error, requests.Timeout) or "timed out" in str(error):
+                raise AnchorscopeError(
+                    f"{self.url} timed out: it gave no reply in {self._timeout:g} s.",
+                    "Check the server, or allow more (--timeout).",
+                ) from error
+            raise AnchorscopeError(
+                f"The connection to {self.url} failed or was dropped.",
+                "Check the address, and that the server is running.",
+            ) from error
+        if reply.status_code != 200:
+            cause = f"{self.url}{path} answered {reply.status_code}: {_reason(reply.content) or reply.reason}"
+            next_step = (
+                f"Set {API_KEY_VARIABLE} to its key."
+                if reply.status_code in (401, 403)
+                else "Check the server's log and settings."
+            )
+            raise (NoSuchEndpoint if reply.status_code in (404, 405) else AnchorscopeError)(
+                cause.rstrip(".") + ".", next_step
+            )
+        try:
+            return msgspec.json.decode(reply.content, type=schema)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise AnchorscopeError(
+                f"The reply of {self.url}{path} is not what was expected: {error}.", "Use llama-server or vLLM."
+            ) from error
+
+    def next_logprobs(self, prefix: Sequence[int], count: int, *, use_cache: bool) -> dict[int, float]:
+        """llama-server's raw log-probs of the `count` likeliest tokens after `prefix`."""
+        # It reports nothing for a token that ends inside a character, so it is steered to a plain one. The bias does
+        # not reach the probabilities.
+        options = {
+            "n_predict": 1,
+            "n_probs": count,
+            "cache_prompt": use_cache,
+            "logit_bias": [["a", 1000]],
+            "post_sampling_probs": False,
+        }
+        completion = self.call("/completion", _Completion, {"prompt": list(prefix), "temperature": 0} | options)
+        if completion.truncated:
+            raise AnchorscopeError(
+                f"{self.url} cut a prompt of {len(prefix):,} tokens to fit its context.",
+                "Use a smaller context, or start it with a larger one.",
+            )
+        positions = completion.completion_probabilities
+        entries = positions[0].top_logprobs if positions else []
+        return self._known((entry.id, entry.logprob) for entry in entries)
+
+    def prompt_logprobs(self, tokens: Sequence[int], count: int, model: str | None) -> list[dict[int, float]]:
+        """vLLM's log-probs after each prefix of `tokens`, from one token to all but one."""
+        body = {"model": model, "prompt": list(tokens), "max_tokens": 1, "temperature": 0, "prompt_logprobs": count}
+        choices = self.call("/v1/completions", _Completions, body).choices
+        positions = (choices[0].prompt_logprobs or []) if choices else []
+        if len(positions) != len(tokens):
+            raise AnchorscopeError(
+                f"{self.url} did not score the {len(tokens):,} token ids that it was sent.",
+                "Use llama-server or vLLM. Servers that choose their own tokens cannot be held to the same prefix.",
+            )
+        return [
+            self._known((token, entry.logprob) for token, entry in (position or {}).items())
+            for position in positions[1:]
+        ]
+
+    def continue_greedily(self, prompt: Sequence[int], token_count: int, progress: Progress) -> list[int]:
+        """A token a request: left to generate, llama-server stops at end-of-text and fails on broken characters."""
+        tokens: list[int] = []
+        for _ in range(token_count):
+            logprobs = self.next_logprobs([*prompt, *tokens], _TIED_TOKENS, use_cache=bool(tokens))
+            tokens.append(max(sorted(logprobs), key=logprobs.__getitem__))
+            progress.advance()
+        return tokens
+
+    def _known(self, pairs: Iterable[tuple[int, float | None]]) -> dict[int, float]:
+        known = {token: logprob for token, logprob in pairs if logprob is not None and logprob > UNKNOWN_BELOW}
+        if not known:
+            raise AnchorscopeError(
+                f"{self.url} returned no log-probs.",
+                "Check that it serves a text model, and that its logits are finite.",
+            )
+        if max(known.values()) > 1e-3:
+            raise AnchorscopeError(
+                f"{self.url} returned a log-prob above 0, so these are not log-probs.",
+                "Start it in its raw log-probs mode.",
+            )
+        return known
+
+
+class ServerVocabulary(Vocabulary):
+    """llama-server's tokenizer."""
+
+    can_encode = True
+
+    def __init__(self, client: ServerClient) -> None:
+        super().__init__({}, {})
+        self._client = client
+
+    @property
+    def leading(self) -> list[int]:
+        plain, marked = (self._tokenize("a", add_special=special) for special in (False, True))
+        return marked[:1] if marked[:1] != plain[:1] else []
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return self._tokenize(text, add_special=False, parse_special=control)
+
+    def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
+        replies = {token: self._client.call("/detokenize", dict[str, Any], {"tokens": [token]}) for token in tokens}
+        return {token: str(reply.get("content", "")).encode() for token, reply in replies.items()}
+
+    def render_chat(self, messages: Sequence[Message], *, open_reply: bool) -> str:
+        raise AnchorscopeError(
+            "A server alone cannot mark the assistant's tokens.", "Make one side a model or a GGUF file."
+        )
+
+    def _tokenize(self, text: str, **options: bool) -> list[int]:
+        return self._client.call("/tokenize", _Tokens, {"content": text} | options).tokens
+
+
+def _reason(body: bytes) -> str:
+    """The message in an error reply, which servers nest in different ways."""
+    try:
+        value = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        value = body.decode(errors="replace")
+    for key in ("error", "message"):
+        value = value.get(key, value) if isinstance(value, dict) else value
+    return excerpt(str(value), 300)

@@ -1,0 +1,138 @@
+"""The container of run files and captures: an uncompressed zip of one JSON index and `.npy` arrays, with no pickle.
+
+The zip's comment ends the file with the SHA-256 of every byte before those 64 digits.
+"""
+
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError, first_line
+from engine.core.files import open_regular, read_head
+from engine.core.findings import Ledger
+from engine.core.hashing import hash_file
+from engine.core.output import atomic_file
+from engine.core.progress import Progress
+
+T = TypeVar("T")
+
+_DIGITS = 64
+_MAKE_AGAIN = "Use another copy, or make it again."
+
+
+class Writer:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def flatten(self, value: object) -> Any:
+        """`value` as plain JSON values, in which each array is the name of the member that will hold it."""
+
+        def set_aside(array: np.ndarray) -> str:
+            self.arrays[name := f"arrays/{len(self.arrays)}.npy"] = array
+            return name
+
+        return msgspec.to_builtins(value, enc_hook=set_aside, str_keys=True)
+
+    def member(self, name: str) -> IO[bytes]:
+        return self._archive.open(name, "w", force_zip64=True)
+
+
+@dataclass(frozen=True)
+class Reader:
+    archive: zipfile.ZipFile
+    index: dict[str, Any]
+
+    def restore(self, value: Any, schema: type[T]) -> T:
+        """The inverse of `Writer.flatten`."""
+
+        def load_array(_: type, name: str) -> np.ndarray:
+            with self.archive.open(name) as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+
+        return msgspec.convert(value, schema, dec_hook=load_array, str_keys=True)
+
+
+@dataclass(frozen=True)
+class SealedFormat:
+    name: str
+    version: int
+
+    @property
+    def _index_name(self) -> str:
+        return f"{self.name}.json"
+
+    @property
+    def _label(self) -> bytes:
+        return f"{self.name} sha256:".encode()
+
+    @contextmanager
+    def write(self, path: Path, index: dict[str, object], *, force: bool) -> Iterator[Writer]:
+        """Write `index` and its arrays. The block may add members of its own."""
+        with atomic_file(path, force=force) as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                writer = Writer(archive)
+                archive.writestr(
+                    self._index_name,
+                    jsonio.dumps({"format": self.name, "version": self.version} | writer.flatten(index)),
+                )
+                for name, array in writer.arrays.items():
+                    with writer.member(name) as member:
+                        np.save(member, array, allow_pickle=False)
+                yield writer
+                archive.comment = self._label + b"0" * _DIGITS
+            file.truncate(file.seek(-_DIGITS, os.SEEK_END))
+            file.seek(0)
+            file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())  # type: ignore[call-overload]
+
+    def recognises(self, path: Path) -> bool:
+        """Either end is enough, so that a cut or damaged file is still known for what it is."""
+        return path.is_file() and (
+            self._index_name.encode() in read_head(path, 64) or self._recorded_checksum(path) is not None
+        )
+
+    def check(self, path: Path, ledger: Ledger, progress: Progress) -> bool:
+        recorded = self._recorded_checksum(path)
+        if recorded is None:
+            raise AnchorscopeError(
+                f"{path.name} is truncated or damaged: its closing checksum is missing.", _MAKE_AGAIN
+            )
+        byte_count = path.stat().st_size - _DIGITS
+        progress.stage(f"Checking {path.name}", byte_count)
+        found = hash_file(path, progress, byte_count)
+        return ledger.digest(
+            path.name, "Its checksum", recorded, found, f"It was damaged after it was saved. {_MAKE_AGAIN}"
+        )
+
+    @contextmanager
+    def read(self, path: Path) -> Iterator[Reader]:
+        """Open a file whose checksum has been checked. What the block fails to decode is reported as damage."""
+        try:
+            with open_regular(path) as file, zipfile.ZipFile(file) as archive:
+                if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                    raise ValueError("it has compressed members")
+                index = msgspec.convert(json.loads(archive.read(self._index_name)), dict[str, Any])
+                if (version := msgspec.convert(index["version"], int)) > self.version:
+                    raise AnchorscopeError(
+                        f"{path.name} has format version {version}, which is newer than this program.",
+                        "Upgrade Anchorscope.",
+                    )
+                yield Reader(archive, index)
+        except (zipfile.BadZipFile, KeyError, ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise AnchorscopeError(f"{path.name} cannot be decoded: {first_line(error)}", _MAKE_AGAIN) from error
+
+    def _recorded_checksum(self, path: Path) -> str | None:
+        with open_regular(path) as file:
+            file.seek(max(0, path.stat().st_size - len(self._label) - _DIGITS))
+            tail = file.read()
+        return tail[-_DIGITS:].decode("latin-1") if tail.startswith(self._label) else None

@@ -1,0 +1,35 @@
+import os
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
+from engine.compare.sources.server_client import API_KEY_VARIABLE
+from engine.core.progress import Progress
+from tests import builders
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """The folder of llama.cpp's programs."""
+    program = shutil.which("llama-server", path=os.environ.get(BUILD_VARIABLE) and f"{os.environ[BUILD_VARIABLE]}/bin")
+    if program is None:
+        pytest.skip(f"llama.cpp is neither on the PATH nor in {BUILD_VARIABLE}")
+    return Path(program).parent
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tiny_model, tmp_path_factory):
+    return builders.write_gguf(tiny_model, tmp_path_factory.mktemp("gguf") / "tiny - f32.gguf")
+
+
+@pytest.fixture
+def llama_server(llama_cpp, tiny_gguf, monkeypatch):
+    """The address of a real llama-server that serves the tiny model."""
+    with ExitStack() as cleanup:
+        build = LlamaBuild(None, Progress(), cleanup)
+        client = build.serve(["-m", tiny_gguf, "-c", 256, "-t", 1, "-ctk", "f32", "-ctv", "f32", "-fa", "off"])
+        monkeypatch.setenv(API_KEY_VARIABLE, (build.scratch / "key").read_text())
+        yield client.url

@@ -1,0 +1,161 @@
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.compare.bounds import lower_bound
+from engine.compare.sources.server_client import API_KEY_VARIABLE
+from tests.builders import PASSAGE, logits_of
+from tests.mock_hub import serving
+from tests.support import exact_kl, kl_column, read_json, shared, write_lines
+
+
+def answering(reply):
+    """A server whose `reply(path, body)` gives a status and a value."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            length = int(self.headers.get("Content-Length", 0))
+            status, value = reply(self.path, json.loads(self.rfile.read(length) or "null"))
+            data = value if isinstance(value, bytes) else json.dumps(value).encode()
+            with suppress(OSError):
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(data)))
+                self.end_headers()
+                self.wfile.write(data)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    return serving(Handler)
+
+
+@given(st.integers(0, 999), st.integers(0, 40), st.sampled_from([0.3, 3, 30]))
+def test_the_bound_never_exceeds_the_true_kl(seed, known, scale):
+    logits = np.random.default_rng(seed).normal(size=(2, 40)) * scale
+    a, b = torch.tensor(logits).log_softmax(-1).numpy()
+    top = np.argsort(-b)[:known]
+    bound, covered = lower_bound(a[top], b[top])
+    assert 0 <= bound <= exact_kl(*logits) + 1e-12
+    assert covered == pytest.approx(np.exp(a[top]).sum())
+
+
+def test_recorded_replies_give_the_recorded_bound(cli, tmp_path):
+    replies, expected = (read_json(shared("llamacpp") / name) for name in ("server-replies.json", "expected.json"))
+
+    def replaying(name):
+        return answering(lambda path, body: (200, replies[name]["reply"]) if path == "/completion" else (404, {}))
+
+    with replaying("reference_native") as a, replaying("candidate_native") as b:
+        [row] = cli.json("compare", a, b, "--tokens", write_lines(tmp_path / "t", [[1, 2]]), "--rows")["candidates"][0][
+            "rows"
+        ]
+    assert row["kl_reference_to_native"] == pytest.approx(expected["top_k"]["kl_lower_bound"], abs=1e-9)
+    assert row["covered_mass"] == pytest.approx(expected["top_k"]["reference_mass"], abs=1e-6)
+
+
+def test_a_real_server_gives_a_bound_that_tightens_and_that_no_gate_passes(
+    cli, llama_server, tiny_model, other_model, tokens, tmp_path
+):
+    rows = ("--tokens", tokens, "--rows")
+    exact = cli.json("compare", other_model, tiny_model, *rows)
+    few, many = (cli.json("compare", other_model, llama_server, *rows, "--top-k", k) for k in (5, 384))
+    assert (kl_column(few) <= kl_column(many) + 1e-4).all()
+    assert kl_column(many) == pytest.approx(kl_column(exact), abs=1e-4)  # that is the whole vocabulary
+    [bound], [value] = few["candidates"], exact["candidates"]
+    assert (bound["accuracy"], 0 < bound["covered_mass"] < 1, "lower bound" in few["warnings"][0]) == (
+        "lower_bound",
+        True,
+        True,
+    )
+    assert [row["native_argmax_token_id"] for row in bound["rows"]] == [
+        row["native_argmax_token_id"] for row in value["rows"]
+    ]
+    (tmp_path / "g.toml").write_text("max_mean_kl = 99")
+    outcome = cli(
+        "compare",
+        llama_server,
+        tiny_model,
+        "--tokens",
+        tokens,
+        "--gate",
+        "g.toml",
+        "--out",
+        "run",
+        "--report",
+        "r.html",
+    )
+    assert (outcome.status, "≥" in outcome.out, "Mass covered" in outcome.out) == (1, True, True)
+    assert cli.json("show", "run", status=1)["candidates"][0]["accuracy"] == "lower_bound"
+
+
+def test_a_real_server_tokenizes_text_and_continues_prompts(cli, llama_server, tiny_model, tmp_path):
+    (tmp_path / "p.txt").write_text("The tide")
+    rows = ("--text", PASSAGE, "--context", 16, "--max-rows", 20, "--prompts", "p.txt", "--rows", "--decode")
+    [alone], [beside] = (
+        cli.json("compare", side, llama_server + "/v1", *rows)["candidates"] for side in (llama_server, tiny_model)
+    )
+    assert [row["prefix_token_ids_sha256"] for row in alone["rows"]] == [
+        row["prefix_token_ids_sha256"] for row in beside["rows"]
+    ]
+    assert beside["trajectories"][0]["exact_match"]
+
+
+def test_a_real_servers_refusals_name_the_cause(cli, llama_server, tiny_model, tokens, tmp_path, monkeypatch):
+    chat = write_lines(
+        tmp_path / "c", [{"messages": [{"role": "user", "content": "z" * 400}, {"role": "assistant", "content": "a"}]}]
+    )
+    assert "context" in cli.refusal("compare", tiny_model, llama_server, "--chat", chat)
+    monkeypatch.setenv(API_KEY_VARIABLE, "wrong")
+    assert API_KEY_VARIABLE in cli.refusal("compare", tiny_model, llama_server, "--tokens", tokens)
+
+
+def test_vllms_protocol_scores_whole_sequences(cli, tiny_model, other_model, tokens, sequences):
+    def reply(path, body):
+        if path != "/v1/completions":
+            return (200, {"data": [{"id": "served"}]}) if path == "/v1/models" else (404, {"detail": "Not Found"})
+        assert body["model"] == "served"
+        top = torch.tensor(logits_of(other_model, [body["prompt"]])).log_softmax(-1).topk(body["prompt_logprobs"])
+        rows = [
+            {str(token): {"logprob": value, "rank": 1} for token, value in zip(*row, strict=True)}
+            for row in zip(top.indices.tolist(), top.values.tolist(), strict=True)
+        ]
+        return 200, {"choices": [{"prompt_logprobs": [None, *rows]}]}
+
+    with answering(reply) as address:
+        output = cli.json("compare", tiny_model, address, "--tokens", tokens, "--rows", "--top-k", 384)
+    assert kl_column(output) == pytest.approx(
+        exact_kl(logits_of(tiny_model, sequences), logits_of(other_model, sequences)), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "value", "cause"),
+    [
+        (500, {"error": {"message": "out of slots"}}, "500: out of slots"),
+        (200, b"<html>", "not what was expected"),
+        (200, {}, "no log-probs"),
+        (302, {}, "302"),
+        (200, {"completion_probabilities": [{"top_logprobs": [{"id": 1, "logprob": 7.0}]}]}, "not log-probs"),
+    ],
+)
+def test_an_error_reply_names_the_cause(cli, tokens, status, value, cause):
+    with answering(lambda path, body: (status, value)) as address:
+        assert cause in cli.refusal("compare", address, address, "--tokens", tokens)
+
+
+def test_a_silent_server_times_out_and_a_stopped_one_is_named(cli, tokens):
+    released = threading.Event()
+    with answering(lambda path, body: (released.wait(30) and 200, {})) as address:
+        assert "no reply in 0.2 s" in cli.refusal("compare", address, address, "--tokens", tokens, "--timeout", 0.2)
+        released.set()
+    assert "server is running" in cli.refusal("compare", address, address, "--tokens", tokens)
+    assert "password" in cli.refusal("compare", address.replace("//", "//me:secret@"), address, "--tokens", tokens)

@@ -1,0 +1,91 @@
+"""The GPU's kernel against the CPU's. With no GPU, Triton's interpreter runs it."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from engine.compare import device_kernel
+from engine.compare.columns import Columns
+from engine.compare.device_kernel import DeviceKernel, reduce_with_torch, reduce_with_triton
+from engine.compare.kernel import RowKernel
+from engine.compare.meter import Meter
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def awkward_rows(width):
+    random = np.random.default_rng(0)
+    reference = (random.normal(size=(11, width)) * 4).astype(np.float32)
+    candidate = (reference + random.normal(size=reference.shape)).astype(np.float32)
+    candidate[1] = reference[1]
+    reference[2], candidate[2] = random.choice([-0.0, 0.0, -1], width), random.choice([1, 2], width)  # ties
+    reference[3, width // 3 :] = candidate[3, width // 3 :] = -np.inf
+    reference[4, -1] = -np.inf
+    candidate[5, -1] = -np.inf
+    reference[6] *= 200
+    candidate[7, -1], reference[8, 0] = np.nan, np.inf
+    reference[9] = candidate[9] = -np.inf
+    return reference, candidate
+
+
+def on_cpu(reference, candidate, targets):
+    columns = Columns.allocate(len(reference))
+    with RowKernel(1) as kernel:
+        kernel.compare(reference, candidate, targets, columns)
+    return columns
+
+
+@pytest.mark.parametrize("width", [7, 1024, 12_345])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("reduce", [reduce_with_torch, reduce_with_triton])
+def test_it_records_what_the_cpu_kernel_does(width, dtype, reduce):
+    if reduce is reduce_with_triton:
+        pytest.importorskip("triton")
+    reference, candidate = (torch.from_numpy(side).to(DEVICE, dtype) for side in awkward_rows(width))
+    targets, warnings, found = np.array([0, -1, 2, 1, 3, 4, 5, 0, 1, 2, width]), [], Columns.allocate(11)
+    kernel = DeviceKernel(warnings.append, reduce)
+    for _ in range(2):  # the first batch is torch's own
+        kernel.compare(reference, candidate, targets, found)
+    expected = on_cpu(reference.float().cpu().numpy(), candidate.float().cpu().numpy(), targets)
+    assert warnings == []
+    np.testing.assert_allclose(found.kl, expected.kl, rtol=1e-14, atol=1e-12)
+    valid = [0, 1, 2, 3, 4, 5, 6, 10]
+    for name in ("max_abs", "max_abs_token", "argmax", "top_tokens"):
+        np.testing.assert_array_equal(getattr(found, name)[valid], getattr(expected, name)[valid], name)
+    for name in ("top_logprobs", "target_logprobs"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-5)
+
+
+def wrong(reference, candidate):
+    chunks = reduce_with_torch(reference, candidate)
+    chunks[..., device_kernel.SUM_T] *= 1.001
+    return chunks
+
+
+def missing(reference, candidate):
+    raise ImportError("No module named 'triton'")
+
+
+@pytest.mark.parametrize(("fast", "reason"), [(wrong, "disagreed"), (missing, "No module")])
+def test_a_kernel_that_fails_its_first_batch_is_replaced_by_torch_with_a_warning(fast, reason):
+    sides, targets, warnings, found = awkward_rows(300), np.zeros(11, np.int64), [], Columns.allocate(11)
+    kernel = DeviceKernel(warnings.append, fast)
+    for _ in range(2):
+        kernel.compare(*(torch.from_numpy(side).to(DEVICE) for side in sides), targets, found)
+        np.testing.assert_allclose(found.kl, on_cpu(*sides, targets).kl, rtol=1e-14, atol=1e-12)
+    assert len(warnings) == 1
+    assert reason in warnings[0]
+
+
+def test_tensors_are_cut_to_a_shared_width_as_arrays_are():
+    reference, candidate = (side[:3] for side in awkward_rows(300))
+    meters = Meter(3, 250), Meter(3, 250)
+    with RowKernel(1) as kernel:
+        for meter, convert in zip(meters, (np.asarray, lambda side: torch.tensor(side, device=DEVICE)), strict=True):
+            meter.add(slice(0, 3), convert(reference), convert(candidate[:, :280]), np.zeros(3, np.int64), kernel)
+    assert meters[1].columns.kl == pytest.approx(meters[0].columns.kl, abs=1e-12)
+    assert meters[1].largest_left_out == pytest.approx(meters[0].largest_left_out)
