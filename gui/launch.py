@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if first in (*COMMANDS, "-h", "--help", "--version") or "--json" in words:
             from engine.cli.main import main as run_command
 
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no draft or child is left
             return run_command(words)
         return _open_window(words)
     except KeyboardInterrupt:

@@ -51,7 +51,7 @@ def check_outputs(arguments: argparse.Namespace) -> None:
         for word in (value if isinstance(value, list) else [value])
         if isinstance(word, str | Path)
     ]
-    inputs = [Path(word) for word in words if os.path.exists(word)]  # noqa: PTH110 (it also accepts what cannot be a path)
+    inputs = [Path(word) for word in words if os.path.exists(word)]
     for output in outputs:
         for source in inputs:
             if output.resolve() == source.resolve():

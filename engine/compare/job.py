@@ -1,5 +1,6 @@
 """The comparison job."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -52,7 +53,7 @@ def run_comparison(request: CompareRequest, progress: Progress) -> Comparison:
 
 def is_hf2q(reference: str) -> bool:
     path = Path(reference).expanduser()
-    return bool(reference) and path.exists() and not (path / "config.json").exists() and holds_hf2q(path)
+    return bool(reference) and os.path.exists(path) and not (path / "config.json").exists() and holds_hf2q(path)
 
 
 def _compare(request: CompareRequest, setting: Setting) -> Comparison:

@@ -41,7 +41,8 @@ def load_language_model(files: ModelFiles, config: Config, device: str, dtype: s
         {"quantization_config": transformers.GgufConfig(dequantize=True)} if files.gguf else {"use_safetensors": True}
     )
     if quantization and quantization.method == "compressed-tensors":
-        config.quantization_config["dequantize"] = True  # now, rather than during the first pass
+        holder = config if hasattr(config, "quantization_config") else config.get_text_config()
+        holder.quantization_config["dequantize"] = True  # now, rather than during the first pass
     sees_images = (
         type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING

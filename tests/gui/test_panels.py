@@ -1,11 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PySide6.QtCore import QPointF, Qt
 
 import resources
 from engine.audit.formats.run import load_run
-from tests.builders import PASSAGE
+from tests.builders import PASSAGE, logits_of
 from tests.support import GOLDEN, flip_byte, read_lines, shared
 
 
@@ -145,3 +146,25 @@ def test_a_prior_is_fitted_and_queried_and_redraws_with_the_temperature(user, ti
 def test_a_bare_predictor_shows_only_numbers(user):
     view = user.open(GOLDEN / "predictor.json").view
     assert (cell(view.codes, 0, 1), view.graph.isVisible()) == ("code 4", False)
+
+
+def test_a_reference_is_captured_and_then_compared_with_a_dropped_dump(user, tiny_model, tokens, sequences, tmp_path):
+    panel = user.form("Compare", reference=tiny_model, tokens=tokens)
+    panel.store_button.menu().actions()[0].trigger()
+    user.save_as(panel, tmp_path / "tiny")
+    assert "smaller than its 16-bit logits" in panel.banner.text()
+    assert (panel.reference.path(), panel.tokens.path()) == (tmp_path / "tiny.capture", None)
+    np.save(tmp_path / "engine.npy", logits_of(tiny_model, sequences))
+    user.start(user.open(tmp_path / "engine.npy"))
+    assert panel.view.verdict.headline.text().startswith("engine.npy ")
+    assert panel.result.candidates[0].aggregate.top1_match_rate == 1
+
+
+def test_a_gguf_file_is_offered_both_ways(user):
+    field = user.form("Compare").candidate
+    assert not field.route.isVisible()
+    field.set("my model.gguf")
+    assert (field.route.isVisible(), field.source()) == (True, "my model.gguf")
+    field.route.setCurrentIndex(1)
+    user.qtbot.keyClicks(field.arguments, "-ub 16")
+    assert field.source() == "llama.cpp:my model.gguf -ub 16"

@@ -131,3 +131,23 @@ def test_a_screenshot_needs_no_display_and_no_torch(tmp_path):
     assert not {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()} & {"torch", "transformers"}
     image = QImage(str(tmp_path / "a.png"))
     assert (image.size().toTuple(), image.pixelColor(220, 400).name()) == ((1280, 720), DARK.window)
+
+
+def test_tab_passes_through_the_open_items_without_opening_one(user):
+    user.open(COMPARISON)
+    panel = user.form("Reader")
+    user.window.activateWindow()
+    user.window.sidebar.pages.setFocus()
+    user.wait(user.window.sidebar.pages.hasFocus)
+    user.qtbot.keyClick(user.window.sidebar.pages, Qt.Key.Key_Tab)
+    assert user.window.sidebar.items.hasFocus()
+    assert user.window.current_panel is panel
+
+
+def test_the_focus_stays_in_the_panel_when_a_job_starts(user, evidence):
+    panel = user.form("Audit", path=evidence)
+    user.window.activateWindow()
+    panel.form.start_button.setFocus()
+    user.wait(panel.form.start_button.hasFocus)
+    user.start(panel)
+    assert panel.hasFocus()

@@ -34,7 +34,7 @@ class Rows(Protocol):
         """The most rows to ask for at once."""
 
     def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """Batches are asked for in order, once each. What is returned need stay valid only until the next call."""
+        """Batches are asked for in order, once each."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,12 @@ class GgufWeightsSource(ModelSource):
         )
         return ModelPlan(self.argument, "language model", files, {}, self._file.parameters)
 
+    def prepare(self) -> None:
+        try:
+            super().prepare()
+        except AnchorscopeError as error:  # transformers knows fewer architectures than llama.cpp
+            raise AnchorscopeError(error.cause, f"Run it in llama.cpp instead, as llama.cpp:{self.argument}") from error
+
     @property
     def dtype(self) -> str:
         """A narrower type would round the widened weights a second time."""

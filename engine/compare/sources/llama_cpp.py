@@ -17,7 +17,7 @@ import numpy as np
 
 from engine.compare.layout import Batch, Layout
 from engine.compare.rows import LogProbs
-from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.sources.base import LogitSource, Setting, as_file
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.llama_vocabulary import LlamaVocabulary
@@ -39,7 +39,7 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
     """The file, the build's folder and llama.cpp's arguments. The file's name may hold spaces."""
     rest = argument.removeprefix(PREFIX).strip()
     ends = [match.start() for match in re.finditer(r"\s+-", rest)]
-    end = next((end for end in (len(rest), *ends) if Path(rest[:end]).expanduser().is_file()), min([*ends, len(rest)]))
+    end = next((end for end in (len(rest), *ends) if as_file(rest[:end])), min([*ends, len(rest)]))
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--build")
     try:

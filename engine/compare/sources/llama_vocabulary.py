@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
@@ -27,7 +28,7 @@ class LlamaVocabulary(Vocabulary):
         token: int | None = self._file.value("tokenizer.ggml.bos_token_id")
         return token
 
-    @property
+    @cached_property
     def leading(self) -> list[int]:
         return [token for token in self._tokenize("a", [])[:1] if token == self.bos]
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +31,18 @@ def test_an_output_is_kept_unless_forced(cli, evidence, tmp_path):
     assert (tmp_path / "run").read_text() == "mine"
     cli.json("compare", evidence, "--out", "run", "--force")
     assert cli.json("audit", "run")["kind"] == "run"
+
+
+def test_an_output_never_lands_on_an_input_or_inside_a_closed_artifact(cli, artifact, tmp_path):
+    journal = shutil.copyfile(GOLDEN / "records.jsonl", tmp_path / "journal")
+    assert "is an input" in cli.refusal("audit", "journal", "--out", journal, "--force")
+    assert journal.read_bytes() == (GOLDEN / "records.jsonl").read_bytes()
+    assert "fail its audit" in cli.refusal("audit", artifact, "--out", artifact / "run")
+
+
+def test_a_mistyped_command_is_not_taken_for_a_file(tmp_path):
+    outcome = run_program("audti", "x", cwd=tmp_path)
+    assert (outcome.returncode, "Did you mean 'audit'" in outcome.stderr) == (2, True)
 
 
 def test_a_traceback_needs_debug(cli):

@@ -137,6 +137,7 @@ def test_missing_and_extra_files_are_reported_as_not_checked(cli, evidence):
     assert len(messages) == 2
     assert "notes.txt" in messages[0]
     assert "native target file" in messages[1]
+    assert "the native target file is missing" in audit(evidence).summary().headline
     assert "one target file" in cli.refusal("compare", evidence)
 
 

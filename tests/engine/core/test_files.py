@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import given
@@ -124,3 +125,14 @@ def test_a_command_is_quoted_for_the_shell():
     assert command_line("x", "a b", text="-1; rm", variant=("p", "q"), rows=True, out=None) == (
         "anchorscope x 'a b' --text='-1; rm' --variant p --variant q --rows"
     )
+
+
+def test_exported_records_may_spell_whole_numbers_as_floats_and_absence_as_null():
+    @dataclass
+    class Record:
+        tokens: list[int]
+        title: str = "none"
+
+    assert jsonio.convert_record({"tokens": [950.0], "title": None}, Record, "line 1") == Record([950])
+    with pytest.raises(AnchorscopeError, match="line 1"):
+        jsonio.convert_record({"tokens": [0.5]}, Record, "line 1")

@@ -8,7 +8,11 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from engine.compare.job import run_comparison
+from engine.compare.request import CompareRequest
 from engine.compare.sources import dump
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress, Step
 from tests import builders
 from tests.builders import LLAMA, logits_of
 from tests.support import exact_kl, kl_column
@@ -171,3 +175,15 @@ def test_a_long_sequences_logits_are_made_a_batch_at_a_time(cli, tmp_path):
         cli.json("compare", model, model, "--tokens", "t.jsonl")
     assert sum(rows) == 2 * 8191
     assert max(rows) < 8192 / 4
+
+
+def test_a_dump_that_is_still_being_written_is_refused(tmp_path):
+    np.save(path := tmp_path / "a.npy", REFERENCE)
+
+    def append(event):
+        if event == Step("Comparing", 0.0):
+            with path.open("ab") as file:
+                file.write(b"more")
+
+    with pytest.raises(AnchorscopeError, match="changed while"):
+        run_comparison(CompareRequest(str(path), (str(path),)), Progress(append))
