@@ -61,7 +61,7 @@ class Audit(Result):
             missing = (
                 f"the {absent[0]} is"
                 if len(absent) == 1
-                else f"the {absent[0]} and {count(len(absent) - 1, 'other linked file')} are"
+                else f"the {absent[0]} and {count(len(absent) - 1, 'other kind')} of linked file are"
             )
             return Summary(
                 "caution",

@@ -1,6 +1,7 @@
 """A picture of linked documents. Each points at those it names by hash; a link is confirmed, broken or absent."""
 
 from collections import defaultdict
+from itertools import pairwise
 
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen
@@ -64,16 +65,29 @@ class ChainView(QWidget):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             for link in self._links:
-                self._paint_link(painter, link, boxes[link.source], boxes[link.target])
+                self._paint_link(painter, link, self._route(boxes[link.source], boxes[link.target], boxes))
             for name, box in boxes.items():
                 self._paint_box(painter, name, box)
             self._paint_legend(painter)
 
-    def _paint_link(self, painter: QPainter, link: Link, source: QRectF, target: QRectF) -> None:
+    def _route(self, source: QRectF, target: QRectF, boxes: dict[str, QRectF]) -> list[QPointF]:
+        """A link's waypoints. It crosses a column in a gap, so that it never seems to touch another document."""
         start, end = QPointF(source.right(), source.center().y()), QPointF(target.left(), target.center().y())
-        bend = QPointF(min((end.x() - start.x()) / 2, _GUTTER), 0)
-        path = QPainterPath(start)
-        path.cubicTo(start + bend, end - bend, end)
+        points = [start]
+        for layer in self._layers:
+            passed = [boxes[name] for name in layer]
+            if start.x() < passed[0].left() < end.x():
+                gaps = [passed[0].top() - TIGHT, passed[-1].bottom() + TIGHT]
+                gaps += [(upper.bottom() + lower.top()) / 2 for upper, lower in pairwise(passed)]
+                height = min(gaps, key=lambda gap: abs(gap - (start.y() + end.y()) / 2))
+                points += [QPointF(passed[0].left(), height), QPointF(passed[0].right(), height)]
+        return [*points, end]
+
+    def _paint_link(self, painter: QPainter, link: Link, route: list[QPointF]) -> None:
+        path = QPainterPath(route[0])
+        for start, end in pairwise(route):
+            bend = QPointF((end.x() - start.x()) / 2, 0)
+            path.cubicTo(start + bend, end - bend, end)
         stands_out = link.status == "broken" or self._marked in (link.source, link.target)
         painter.setOpacity(1 if stands_out else 0.55)
         painter.strokePath(path, _pen(link.status, 2 if stands_out else 1.2))

@@ -1,6 +1,8 @@
 """The GPU's kernel against the CPU's. With no GPU, Triton's interpreter runs it."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -89,3 +91,22 @@ def test_tensors_are_cut_to_a_shared_width_as_arrays_are():
             meter.add(slice(0, 3), convert(reference), convert(candidate[:, :280]), np.zeros(3, np.int64), kernel)
     assert meters[1].columns.kl == pytest.approx(meters[0].columns.kl, abs=1e-12)
     assert meters[1].largest_left_out == pytest.approx(meters[0].largest_left_out)
+
+
+@pytest.mark.parametrize("pointer", ["*fp32", "*bf16"])
+def test_the_triton_kernel_compiles_for_a_real_gpu(pointer, tmp_path):
+    """The interpreter accepts Python that the compiler does not. Compiling needs no device."""
+    pytest.importorskip("triton")
+    script = f"""
+import triton
+from triton.backends.compiler import GPUTarget
+from engine.compare.triton_kernel import CHUNK, FIELDS, _reduce
+types = ["{pointer}", "{pointer}", "*fp64", "i32", "i32", "i32", "constexpr", "constexpr"]
+signature, constants = dict(zip(_reduce.arg_names, types)), dict(chunk_length=CHUNK, field_count=FIELDS)
+source = triton.compiler.ASTSource(_reduce, signature, constants)
+print(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"])
+"""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_HOME": str(tmp_path)}
+    outcome = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert outcome.returncode == 0, outcome.stderr
+    assert "fma.rn.f64" in outcome.stdout
