@@ -9,7 +9,7 @@ from engine.compare.sources.server_client import ServerVocabulary
 from engine.compare.vocabulary import Vocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
-from engine.models.locate import announce
+from engine.models.costs import announce
 
 _SAME_MODEL = "KL needs the same tokens on both sides. Compare a model with its own quantisation or port."
 _PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef f(x): return x + 1  # naïve 東京"

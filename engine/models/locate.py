@@ -1,4 +1,4 @@
-"""Turning a MODEL argument into files on disk, after saying what that will cost. It imports no torch."""
+"""Turning a MODEL argument into files on disk. It imports no torch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,13 +10,12 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, ConsentNeeded, first_line
+from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import read_bytes, stays_inside, walk
 from engine.core.hashing import hash_files, hash_tree
-from engine.core.progress import Notice, Progress
-from engine.core.wording import short_path, size
+from engine.core.progress import Progress
+from engine.core.wording import short_path
 from engine.models import hub
-from engine.models.devices import Compute, Device
 from engine.models.quantised import Quantization
 
 Purpose = Literal["language model", "encoder"]
@@ -45,10 +44,6 @@ _SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
     "language model": (*_COMMON_FILES, "generation_config.json", "chat_template.jinja"),
     "encoder": (*_COMMON_FILES, "README.md", "sentence_bert_config.json", "config_sentence_transformers.json"),
 }
-# Activations, the cache and a batch of logits come on top of the weights.
-_WORKING_MEMORY_FACTOR = 1.2
-_WORKING_MEMORY_BYTES = 3e8
-
 _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
 
 _tree_hashes: dict[object, str] = {}
@@ -138,29 +133,6 @@ def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
         return _plan_download(name, purpose, progress)
     quantization = _quantization(files.folder / "config.json", name)
     return ModelPlan(name, purpose, files, {}, _count_parameters(files, quantization), quantization)
-
-
-def announce(
-    plans: Sequence[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress
-) -> None:
-    """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
-    downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
-    needed = weight_bytes * _WORKING_MEMORY_FACTOR + _WORKING_MEMORY_BYTES
-    fits = needed <= device.free_bytes
-    listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
-    text = (
-        f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
-        f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free, "
-        f"so it {'should' if fits else 'may not'} fit."
-    )
-    quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]
-    text = " ".join(
-        [text, *filter(None, (quantization.forecast(label, device.name) for label, quantization in quantised))]
-    )
-    fetches = any(quantization.may_fetch_kernels(device.name) for _, quantization in quantised)
-    if compute.ask_first and (downloads or fetches or not fits):
-        raise ConsentNeeded(text)
-    progress.report(Notice(text))
 
 
 def _folder_files(path: Path) -> ModelFiles:

@@ -14,8 +14,9 @@ from engine.core.output import check_output_folder
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance, command_line
 from engine.core.wording import excerpt, short_path
+from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
-from engine.models.locate import announce, plan_model
+from engine.models.locate import plan_model
 from engine.prior.codebook import Codebook
 from engine.prior.fitting import Settings, cautions, fit_predictor, record_codes
 from engine.prior.folder import FILE_NAMES, PREDICTOR, CodeFacts, Fit, Prior, open_prior, write_prior

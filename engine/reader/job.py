@@ -1,7 +1,7 @@
 """The reader's job: audit the artifact, load the models, and answer each query."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
@@ -9,45 +9,20 @@ from engine.core.hashing import parse_hex
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import count, excerpt, short_path
+from engine.models.costs import announce
 from engine.models.devices import Device, choose_device
-from engine.models.locate import ModelFiles, announce, plan_model
+from engine.models.locate import ModelFiles, plan_model
 from engine.reader import handoff
 from engine.reader.artifact import MANIFEST_NAME, Artifact, Manifest, audit_artifact, confirm_base_model, is_artifact
-from engine.reader.features import Features, retrieval_features
+from engine.reader.encoder import check_encoder
 from engine.reader.handoff import AgentState
 from engine.reader.prompt import Prompt
 from engine.reader.queries import Query, read_queries
-from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, AskRequest
+from engine.reader.request import AskRequest
 from engine.reader.result import Answers
 
 if TYPE_CHECKING:
     from engine.reader.generation import Reader
-
-
-@dataclass(frozen=True)
-class _Encoder:
-    files: ModelFiles
-    sha256: str
-    query_prefix: str
-    document_prefix: str
-
-    def features(self, query: Query, device: Device, progress: Progress) -> tuple[Features, ...]:
-        from engine.models.encoder import embed
-
-        # Unlike the prompt, the encoder gets each title and text whole and unstripped.
-        passages = [f"{self.document_prefix}Title: {document.title}\n{document.text}" for document in query.documents]
-        vectors = embed(self.files, [self.query_prefix + query.question.strip(), *passages], device.name, progress)
-        return retrieval_features(vectors[0], vectors[1:])
-
-    def fingerprint(self) -> dict[str, Any]:
-        return {
-            "runtime": "sentence_transformers_role_correct.v1",
-            "model_root": self.files.label,  # the reference gives the whole local path
-            "model_load_set_sha256": self.sha256,
-            "query_prefix": self.query_prefix,
-            "document_prefix": self.document_prefix,
-            "normalize_embeddings": True,
-        }
 
 
 def ask(request: AskRequest, progress: Progress) -> Answers:
@@ -61,7 +36,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         raise AnchorscopeError(f"No hand-off can be made. {obstacle}", f"Correct {request.queries.name}.")
 
     model, encoder_files, device = _fetch_models(request, artifact, progress)
-    encoder = _check_encoder(request, artifact.manifest, encoder_files, ledger, progress)
+    encoder = check_encoder(request, artifact.manifest, encoder_files, ledger, progress)
     confirmed = confirm_base_model(artifact, model, ledger, progress)
     from engine.reader.generation import load_reader
 
@@ -196,34 +171,6 @@ def _fetch_models(request: AskRequest, artifact: Artifact, progress: Progress) -
         weight_bytes = model.parameters * (2 if device.name.startswith("cuda") else 4) + encoder.parameters * 4
         announce([model, encoder], weight_bytes, device, request.compute, progress)
     return model.fetch(progress), encoder.fetch(progress), device
-
-
-def _check_encoder(
-    request: AskRequest, manifest: Manifest, files: ModelFiles, ledger: Ledger, progress: Progress
-) -> _Encoder:
-    encoder = _Encoder(
-        files,
-        files.tree_hash(progress),
-        request.query_prefix or manifest.query_prefix or DEFAULT_QUERY_PREFIX,
-        request.document_prefix or manifest.document_prefix or DEFAULT_DOCUMENT_PREFIX,
-    )
-    what = f"The tree hash of {files.name}"
-    if request.encoder_sha256:
-        pin = parse_hex(request.encoder_sha256, "The encoder's SHA-256")
-        ledger.digest(
-            "encoder", what, pin, encoder.sha256, "Use the pinned encoder. Even an extra file changes the hash."
-        )
-        ledger.require_sound("The encoder")
-    if trained_with := manifest.encoder_load_set_sha256:
-        ledger.digest(
-            "encoder", what, trained_with, encoder.sha256, "Another encoder shifts the features.", mismatch="warning"
-        )
-    elif not request.encoder_sha256:
-        ledger.add("encoder", "not_checked", "The artifact does not record which encoder it was trained with.")
-    for field in ("query_prefix", "document_prefix"):
-        if getattr(manifest, field) not in (None, getattr(encoder, field)):
-            ledger.add(field, "warning", f"The artifact was trained with {getattr(manifest, field)!r}.")
-    return encoder
 
 
 def _build_prompt(

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from engine.compare.job import run_comparison
@@ -187,3 +189,18 @@ def test_a_dump_that_is_still_being_written_is_refused(tmp_path):
 
     with pytest.raises(AnchorscopeError, match="changed while"):
         run_comparison(CompareRequest(str(path), (str(path),)), Progress(append))
+
+
+@given(
+    st.sampled_from(sorted(WRITERS)),
+    st.lists(st.tuples(st.integers(-120, 130), st.integers(0, 255)), min_size=1, max_size=3),
+)
+@settings(max_examples=400)
+def test_a_damaged_header_is_read_or_refused_by_cause(cli, tmp_path, name, edits):
+    WRITERS[name](path := tmp_path / name)
+    data = bytearray(path.read_bytes())
+    for offset, value in edits:
+        data[offset] = value
+    path.write_bytes(data)
+    outcome = cli("compare", name, name, "--vocab", 50, "--json")
+    assert "Unexpected" not in outcome.json.get("error", {}).get("message", "")
