@@ -128,7 +128,14 @@ class SealedFormat:
                         "Upgrade Anchorscope.",
                     )
                 yield Reader(archive, index)
-        except (zipfile.BadZipFile, KeyError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        except (
+            zipfile.BadZipFile,
+            KeyError,
+            ValueError,
+            SyntaxError,
+            RecursionError,
+            msgspec.ValidationError,
+        ) as error:
             raise AnchorscopeError(f"{path.name} cannot be decoded: {first_line(error)}", _MAKE_AGAIN) from error
 
     def _recorded_checksum(self, path: Path) -> str | None:

@@ -4,6 +4,7 @@ import math
 import struct
 import tokenize
 import zipfile
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,18 @@ _SAFETENSORS_TYPES: dict[str, np.dtype] = {
     "F16": np.dtype("<f2"),
     "BF16": BFLOAT16,
 }
+# numpy parses a header as a Python literal, and zipfile raises RuntimeError for flags that it does not support.
+_DAMAGE = (
+    ValueError,
+    SyntaxError,
+    TypeError,
+    tokenize.TokenError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    SafetensorError,
+)
 _SUFFIXES = (".npy", ".npz", ".safetensors", ".bin")
 _SHAPES = "Save logits as floats shaped [rows, V] or [sequences, positions, V]."
 
@@ -63,7 +76,7 @@ def find_dump(path: Path, array: str | None, vocab: int | None) -> Dump:
             dump = _safetensors(path, array)
         else:
             dump = _headerless(path, vocab)
-    except (ValueError, EOFError, zipfile.BadZipFile, SafetensorError, tokenize.TokenError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise AnchorscopeError(f"{path.name} is truncated or damaged: {first_line(error)}", "Save it again.") from error
     if len(dump.shape) not in (2, 3) or min(dump.shape) < 1:
         raise AnchorscopeError(f"{path.name} holds an array shaped {list(dump.shape)}.", _SHAPES)

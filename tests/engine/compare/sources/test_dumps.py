@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+import struct
 import tracemalloc
 
 import numpy as np
@@ -204,3 +205,14 @@ def test_a_damaged_header_is_read_or_refused_by_cause(cli, tmp_path, name, edits
     path.write_bytes(data)
     outcome = cli("compare", name, name, "--vocab", 50, "--json")
     assert "Unexpected" not in outcome.json.get("error", {}).get("message", "")
+
+
+def test_a_header_that_is_no_literal_and_a_broken_deflate_stream_are_damage(cli, tmp_path):
+    np.save(npy := tmp_path / "a.npy", REFERENCE)
+    npy.write_bytes(npy.read_bytes().replace(b"'<f4'", b"',f4'"))
+    np.savez_compressed(npz := tmp_path / "a.npz", REFERENCE)
+    data = bytearray(npz.read_bytes())
+    data[30 + sum(struct.unpack_from("<HH", data, 26))] = 0b111  # a block type that does not exist
+    npz.write_bytes(data)
+    for path in (npy, npz):
+        assert "damaged" in cli.refusal("compare", path, path)
