@@ -6,7 +6,6 @@ from functools import singledispatch
 from engine.audit.result import Audit
 from engine.cli.terminal import Terminal
 from engine.compare.columns import CANDIDATE, REFERENCE
-from engine.compare.llama_statistics import llama_cpp_summary
 from engine.compare.result import Comparison
 from engine.core.findings import STATUS_WORDS
 from engine.core.results import Result
@@ -83,18 +82,8 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
             ),
         )
         terminal.line()
-        if candidate.accuracy == "approximate" and (theirs := llama_cpp_summary(columns)):
-            labels = {
-                "kld_mean": "Mean KLD",
-                "ppl_q": "PPL(Q)",
-                "ppl_base": "PPL(base)",
-                "dp_rms_pct": "RMS Δp, %",
-                "same_top_pct": "Same top p, %",
-            }
-            terminal.table(
-                ["as llama.cpp prints it", ""],
-                ((label, " ± ".join(number(value, 5) for value in theirs[key])) for key, label in labels.items()),
-            )
+        if printed := candidate.as_llama_cpp_prints():
+            terminal.table(["as llama.cpp prints it", ""], printed)
     for pair in comparison.pairs:
         terminal.line(pair.sentence())
 

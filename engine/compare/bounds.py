@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from engine.compare.columns import TOP_TOKENS, Columns
+from engine.core.errors import AnchorscopeError
 
 # Servers sum in float32, so a remainder below this may be rounding. Adding it to both sides only lowers the bound.
 _SMALLEST_REST = 1e-3
@@ -33,6 +34,12 @@ def record_row(reference: Side, candidate: Side, target: int, into: Columns, row
     sides = reference, candidate
     listed = [set(side) for side in sides if isinstance(side, dict)]
     width = min((len(side) for side in sides if isinstance(side, np.ndarray)), default=math.inf)
+    for side in sides:
+        if isinstance(side, dict) and (top := _likeliest(side)[0]) >= width:
+            raise AnchorscopeError(
+                f"The server's top token is id {top:,}, and the other side has only {width:,} tokens.",
+                "Check that it serves the same model.",
+            )
     shared = sorted(token for token in set.intersection(*listed) if token < width)
     into.kl[row], covered = lower_bound(_look_up(reference, shared), _look_up(candidate, shared))
     into.max_abs[row] = np.nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -66,8 +66,8 @@ class Stored(Result):
             return Summary("caution", "Approximate", f"{self.title} holds {stored}, as 16-bit clipped log-probs.")
         ratio = number(self.logit_bytes_per_row / self.bytes_per_row)
         headline = (
-            f"{self.title} holds {stored}: each {ratio}× smaller than its 16-bit logits, "
-            f"plus a fixed {size(self.fixed_bytes)} for the head."
+            f"{self.title} holds {stored}, of which a fixed {size(self.fixed_bytes)} is the head. "
+            f"Each row is {ratio}× smaller than its 16-bit logits."
         )
         return Summary("good", "Captured", headline, (("Largest logit error on replay", number(self.largest_error)),))
 
@@ -85,11 +85,16 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
         source = open_source(request.model, setting)
         if not isinstance(source, ModelSource):
             raise AnchorscopeError(
-                f"{source.name} is not a model that transformers runs.", "Give a model folder, a name or a GGUF file."
+                f"{source.name} is not a model that transformers runs.",
+                "Give a model folder, a name, or a GGUF file without “llama.cpp:”.",
             )
         vocabulary = prepare_sources([source], setting)
         limits, as_capture = [source.context_limit], request.store_as == "capture"
-        layout = material.lay_out(vocabulary, limits) if as_capture else _whole_chunks(material, source, setting)
+        layout = (
+            material.lay_out(vocabulary, limits).first_rows(request.rows.max_rows)
+            if as_capture
+            else _whole_chunks(material, source, setting)
+        )
         source.check(layout, ())
         assert source.width is not None
         if not as_capture:
@@ -156,21 +161,20 @@ def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> 
     """A base file holds sequences of one length, and only the second half of each."""
     if material.chats is not None:
         raise AnchorscopeError("A base file cannot mark which tokens are the assistant's.", "Write a capture instead.")
-    whole = replace(material, options=replace(material.options, max_rows=None)).lay_out(
-        source.vocabulary, [source.context_limit]
-    )
+    whole = material.lay_out(source.vocabulary, [source.context_limit])
     sequences = [whole.tokens_of(index) for index in range(len(whole.sequence_ids))]
     prefixes = base_file.scored_prefixes(context := len(sequences[0]))
     if not len(prefixes) or any(len(tokens) != context for tokens in sequences[:-1]) or len(sequences[-1]) > context:
         raise AnchorscopeError(
             "A base file needs sequences of one length, of three tokens or more.", "Write a capture instead."
         )
-    if len(sequences[-1]) < context:
+    wanted = max(1, (material.options.max_rows or len(whole)) // len(prefixes))
+    if wanted < len(sequences):
+        sequences = sequences[:wanted]
+    elif len(sequences[-1]) < context:
         setting.warn(
             f"The last {count(len(sequences.pop()), 'token')} did not fill a chunk, and a base file cannot hold them."
         )
-    if max_rows := material.options.max_rows:
-        sequences = sequences[: max(1, max_rows // len(prefixes))]
     return Layout.of([f"chunk-{index}" for index in range(len(sequences))], sequences, [prefixes] * len(sequences))
 
 

@@ -10,10 +10,16 @@ from engine.compare.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+
+
+class _TextPart(msgspec.Struct):
+    text: str
+
 
 class _Message(msgspec.Struct):
     role: str
-    content: str | None = None
+    content: str | list[_TextPart] | None = None
 
 
 class _Chat(msgspec.Struct):
@@ -23,14 +29,22 @@ class _Chat(msgspec.Struct):
 def read_chats(path: Path) -> list[list[Message]]:
     chats = []
     for where, value in jsonio.read_records(path):
-        messages = jsonio.convert(value, _Chat, where).messages
-        roles = [message.role for message in jsonio.convert(messages, list[_Message], f"{where}: messages")]
-        if "assistant" not in roles[1:]:
+        messages = [_tidied(message, where) for message in jsonio.convert(value, _Chat, where).messages]
+        if not any(message["role"] == "assistant" for message in messages[1:]):
             raise AnchorscopeError(
                 f"{where} has no reply from the assistant, so it gives no rows.", "Add one, or remove the chat."
             )
         chats.append(messages)
     return chats
+
+
+def _tidied(message: Message, where: str) -> Message:
+    """The message with a plain role and text. Other keys, such as tool calls, are the template's business."""
+    parsed = jsonio.convert(message, _Message, f"{where}: a message")
+    if (role := parsed.role.strip().lower()) not in _ROLES:  # a misspelt reply would silently go unscored
+        raise AnchorscopeError(f"{where} has the role {parsed.role!r}.", f"Use one of {', '.join(_ROLES)}.")
+    text = "".join(part.text for part in parsed.content) if isinstance(parsed.content, list) else parsed.content
+    return message | {"role": role, "content": text or ""}
 
 
 def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
@@ -49,7 +63,7 @@ def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Ite
         ).rstrip()  # the model writes no closing newline
         start = _shared_length(asked, answered)
         # A template may put words of its own, such as empty reasoning, before the reply.
-        start = max(start, answered.find((message.get("content") or "").strip(), start))
+        start = max(start, answered.find(message["content"].strip(), start))
         whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
         if whole[: len(tokens)] != tokens:
             yield tokens, scored

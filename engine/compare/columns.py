@@ -11,7 +11,7 @@ REFERENCE, CANDIDATE = 0, 1  # the order of every axis of length 2
 @dataclass(frozen=True, eq=False)
 class Columns:
     kl: np.ndarray  # float64 [N], nats; NaN where a side has NaN or +inf, or the KL is infinite
-    max_abs: np.ndarray  # float64 [N], over the tokens that are finite on both sides
+    max_abs: np.ndarray  # float64 [N], over the tokens that are finite on both sides; NaN if there is none to measure
     max_abs_token: np.ndarray  # uint32 [N]
     argmax: np.ndarray  # uint32 [N, 2]
     top_tokens: np.ndarray  # int32 [N, 2, K]: each side's likeliest tokens, then -1

@@ -92,6 +92,8 @@ def _record(
     condition = torch.where((row_peaks == LOWEST).any(1), 2, chunks[..., CONDITION].amax(1))
     gap, widest = chunks[..., GAP].max(1)  # the first of equals
 
+    gap = torch.where(condition == 2, torch.nan, gap)
+
     top = torch.stack([_likeliest(side, peaks[..., index]) for index, side in enumerate((reference, candidate))], 1)
     wanted = torch.cat([top.flatten(1), torch.tensor(targets, device=top.device)[:, None]], 1)
     known = (wanted >= 0) & (wanted < reference.shape[1]) & (condition < 2)[:, None]

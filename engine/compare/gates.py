@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.compare.hf2q import documents, schema
+from engine.compare.meter import BASE_FILE_RESOLUTION
 from engine.compare.result import Candidate, Check, Comparison, GateOutcome
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
@@ -65,7 +66,8 @@ class Gate:
         checks = []
         for name, limit in limits.items():
             measure, holds = (_BOUNDS | _COUNTS)[name]
-            value = measure(candidate)
+            too_fine = candidate.accuracy == "approximate" and name.endswith("_kl") and limit < BASE_FILE_RESOLUTION
+            value = None if too_fine else measure(candidate)
             checks.append(Check(candidate.name, name, limit, value, value is not None and holds(value, limit)))
         return checks
 

@@ -70,7 +70,7 @@ class Material:
             )
 
     def lay_out(self, vocabulary: Vocabulary | None, limits: Iterable[int | None]) -> Layout:
-        """One row for every position that has a next token, or for a chat, that the assistant wrote."""
+        """One row for every position that has a next token, or for a chat, that the assistant wrote. It is not cut."""
         scored: list[tuple[Tokens, Tokens]]
         if self.chats is not None:
             scored = [pair for chat in self.chats for pair in scored_sequences(chat, _required(vocabulary, "chats"))]
@@ -85,7 +85,7 @@ class Material:
             raise AnchorscopeError(
                 f"{self.files[0].name} gives no rows: a sequence needs at least two tokens.", "Give more input."
             )
-        return Layout.of(list(kept), *zip(*kept.values(), strict=True)).first_rows(self.options.max_rows)
+        return Layout.of(list(kept), *zip(*kept.values(), strict=True))
 
     def encode_prompts(self, vocabulary: Vocabulary | None) -> list[list[int]]:
         """Control tokens are honoured here, so that a prompt can be written in the model's chat format."""

@@ -14,7 +14,7 @@ from engine.compare.hf2q.evidence_set import holds_hf2q
 from engine.compare.hf2q.jobs import compare_evidence
 from engine.compare.inputs import Material
 from engine.compare.loop import compare_sources
-from engine.compare.meter import Meter
+from engine.compare.meter import BASE_FILE_RESOLUTION, Meter
 from engine.compare.preparation import agree_on_rows, agree_on_width, prepare_sources
 from engine.compare.request import CompareRequest
 from engine.compare.result import Candidate, Comparison
@@ -61,6 +61,7 @@ def _compare(request: CompareRequest, setting: Setting) -> Comparison:
     reference, *candidates = sources = _open_sources(request, setting)
     if not any(source.is_stored for source in sources):
         material.require_rows()
+    _check_options_apply(request, sources, setting)
     vocabulary = prepare_sources(sources, setting)
     widths = [agree_on_width(reference, candidate, request.sources.vocab) for candidate in candidates]
     layout = agree_on_rows(sources, material, vocabulary)
@@ -133,6 +134,18 @@ def _open_sources(request: CompareRequest, setting: Setting) -> list[LogitSource
     return [reference, *candidates]
 
 
+def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], setting: Setting) -> None:
+    stored = [source.name for source in sources if source.is_stored]
+    if request.prompts and stored:
+        raise AnchorscopeError(
+            f"{stored[0]} is a stored file, so it cannot continue a prompt.", "Leave out the prompts."
+        )
+    if request.rows.context and not request.rows.text:
+        setting.warn("The context was ignored: it only says how a text is cut.")
+    if request.rows.decode and len(stored) == len(sources):
+        setting.warn("No side runs a model, so nothing was fed token by token.")
+
+
 def _continue_prompts(
     sources: Sequence[LogitSource], prompts: Sequence[Sequence[int]], progress: Progress
 ) -> list[tuple[Trajectory, ...]]:
@@ -166,7 +179,7 @@ def _cautions(candidate: Candidate, meter: Meter) -> Iterator[str]:
     if candidate.accuracy == "approximate":
         yield (
             f"The KL of {name} is approximate: a base file is 16-bit and clipped, "
-            "and resolves nothing below about 5e-5 a row."
+            f"and resolves nothing below about {number(BASE_FILE_RESOLUTION)} a row."
         )
     if candidate.accuracy == "lower_bound":
         yield (

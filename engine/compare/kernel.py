@@ -148,7 +148,7 @@ def _compare_rows(
         for side in range(2):
             argmax[row, side] = max(top_tokens[row, side, 0], 0)
         if condition == _INVALID:
-            kl[row] = np.nan
+            kl[row] = max_abs[row] = np.nan
             continue
         peak_r, peak_c = np.float64(top_logits[0, 0]), np.float64(top_logits[1, 0])
         if condition == _FINITE:

@@ -10,6 +10,14 @@ import numpy as np
 
 from engine.compare.columns import Columns
 
+MAIN_LINES = {
+    "kld_mean": "Mean KLD",
+    "ppl_q": "PPL(Q)",
+    "ppl_base": "PPL(base)",
+    "dp_rms_pct": "RMS Δp, %",
+    "same_top_pct": "Same top p, %",
+}
+
 _PERCENTILES = {
     "max": 100,
     "p99.9": 99.9,

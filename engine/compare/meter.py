@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Accuracy = Literal["exact", "approximate", "lower_bound"]
 
+BASE_FILE_RESOLUTION = 5e-5  # a model against its own base file gives rows this far from 0
 # llama.cpp leaves tokens at or below this log-prob out of its KL, since a base file's floor overstates them.
 _LLAMA_CPP_CUT_OFF = -16
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from engine.compare.inputs import Material
 from engine.compare.layout import Layout
 from engine.compare.sources.base import LogitSource, Setting
@@ -12,6 +14,7 @@ from engine.core.wording import count
 from engine.models.costs import announce
 
 _SAME_MODEL = "KL needs the same tokens on both sides. Compare a model with its own quantisation or port."
+_PROBED_TOKENS = 40
 _PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef f(x): return x + 1  # naïve 東京"
 
 
@@ -39,29 +42,49 @@ def prepare_sources(sources: Sequence[LogitSource], setting: Setting) -> Vocabul
 
 def agree_on_rows(sources: Sequence[LogitSource], material: Material, vocabulary: Vocabulary | None) -> Layout:
     """The rows to compare. Whatever brings rows must bring the same ones: nothing is cut to fit."""
-    layouts = (
-        [(material.files[0].name, material.lay_out(vocabulary, [source.context_limit for source in sources]))]
-        if material.has_rows
-        else []
-    )
+    layouts = []
+    if material.has_rows:
+        layouts.append(
+            (material.files[0].name, material.lay_out(vocabulary, [source.context_limit for source in sources]))
+        )
     for source in sources:
         if own := source.own_layout(vocabulary.bos if vocabulary else None):
-            layouts.append((source.name, own.first_rows(material.options.max_rows)))
+            layouts.append((source.name, own))
     name, layout = max(layouts, key=lambda named: named[1].has_tokens, default=("", None))
     if layout is None or not (layout.has_tokens or all(source.is_stored for source in sources)):
         material.require_rows()
     assert layout is not None
     for other_name, other in layouts:
-        if len(other) != len(layout):
-            raise AnchorscopeError(
-                f"{name} has {count(len(layout), 'row')} and {other_name} has {len(other):,}.",
-                "A sequence of L tokens gives L − 1 rows. To compare only the first rows, give --max-rows.",
-            )
-        if other.has_tokens and not other.has_rows_of(layout):
-            raise AnchorscopeError(
-                f"{name} and {other_name} hold different tokens.", "A capture or base file brings its own; use one set."
-            )
-    return layout
+        _require_same_rows(name, layout, other_name, other, material.options.max_rows)
+    return layout.first_rows(material.options.max_rows)
+
+
+def _require_same_rows(name: str, layout: Layout, other_name: str, other: Layout, max_rows: int | None) -> None:
+    shared = min(len(layout), len(other), max_rows or len(layout))
+    ours, theirs = layout.first_rows(shared), other.first_rows(shared)
+    if other.has_tokens and not theirs.has_rows_of(ours):
+        raise AnchorscopeError(
+            f"{name} and {other_name} hold different tokens, or score different positions.",
+            "A capture or base file brings its own rows, "
+            "and a base file has only the second half of each chunk. Use one set.",
+        )
+    if len(layout) == len(other):
+        return
+    counts = f"{name} has {count(len(layout), 'row')} and {other_name} has {len(other):,}"
+    # Where the surplus lies inside the sequences, cutting it off the end would compare unrelated rows.
+    sequence_counts = len(layout.sequence_ids), len(other.sequence_ids)
+    one_each = (
+        abs(len(layout) - len(other)) == max(sequence_counts) and len(ours.sequence_ids + theirs.sequence_ids) > 2
+    )
+    if one_each or (min(sequence_counts) > 1 and not np.array_equal(ours.sequence, theirs.sequence)):
+        raise AnchorscopeError(
+            f"{counts}, and their sequences do not line up.",
+            "A sequence of L tokens gives L − 1 rows: save logits[:, :-1], without the row after the last token.",
+        )
+    if shared != max_rows:
+        raise AnchorscopeError(
+            f"{counts}.", "A sequence of L tokens gives L − 1 rows. To compare only the first rows, give --max-rows."
+        )
 
 
 def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | None) -> int | None:
@@ -72,7 +95,10 @@ def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | 
         f"and {candidate.name} gives {candidate.width or 0:,}"
     )
     if vocab and widths and vocab > min(widths):
-        raise AnchorscopeError(f"--vocab is {vocab:,}, but {stated}.", f"Give {min(widths):,} or fewer.")
+        raise AnchorscopeError(
+            f"--vocab is {vocab:,}, but {stated}.",
+            f"Give {min(widths):,} or fewer. A padded .bin must be saved as .npy, since --vocab is also its width.",
+        )
     if vocab or len(widths) < 2:
         return vocab if widths - {vocab} else None
     # Engines pad the vocabulary to different lengths. That is harmless if every real token lies in the shared part.
@@ -80,7 +106,8 @@ def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | 
     if all(spellings) and min(map(max, spellings)) < min(widths):
         return min(widths)
     raise AnchorscopeError(
-        f"{stated}.", "If the wider one is only padded, give the number of ids to compare (--vocab)."
+        f"{stated}.",
+        "Check that they are the same model. If the wider is only padded, give the vocabulary size (--vocab).",
     )
 
 
@@ -98,4 +125,13 @@ def _tokenizer_difference(ours: Vocabulary | None, theirs: Vocabulary | None) ->
         for word in _PROBE.split():
             if (x := ours.encode(word, control=False)) != (y := theirs.encode(word, control=False)):
                 return f"{word!r} is {x} in one and {y} in the other"
-    return ""
+        return ""
+    # A capture knows the text of its own tokens, and a server can be asked for theirs.
+    known = (ours if a else theirs).pieces(sorted(a or b)[-_PROBED_TOKENS:])
+    told = (theirs if a else ours).pieces(token for token, piece in known.items() if piece.strip().isalpha())
+    token = next((token for token in told if told[token].strip() != known[token].strip()), None)
+    return (
+        ""
+        if token is None
+        else f"id {token} is {known[token].decode()!r} in one and {told[token].decode()!r} in the other"
+    )

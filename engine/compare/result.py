@@ -11,7 +11,7 @@ import numpy as np
 from engine.compare import statistics
 from engine.compare.columns import CANDIDATE, REFERENCE, Columns
 from engine.compare.layout import Layout
-from engine.compare.llama_statistics import llama_cpp_summary
+from engine.compare.llama_statistics import MAIN_LINES, llama_cpp_summary
 from engine.compare.meter import Accuracy
 from engine.compare.statistics import Aggregate, Pair
 from engine.compare.token_text import TokenText
@@ -51,7 +51,12 @@ class Candidate:
             mean += f" ({number(interval[0])}–{number(interval[1])})"
         is_bound = self.accuracy == "lower_bound"
         return (
-            ("Mean KL, nats (95 % interval)" if interval else "Mean KL (too little for an interval)", mean),
+            (
+                "Mean KL, nats (95 % interval)"
+                if interval
+                else f"Mean KL (interval needs {statistics.MIN_SEQUENCES_FOR_INTERVAL} sequences)",
+                mean,
+            ),
             ("Median KL", self.kl_text(totals.p50_kl_reference_to_native)),
             ("99th percentile", self.kl_text(totals.p99_kl_reference_to_native)),
             ("Largest KL", self.kl_text(totals.max_kl_reference_to_native)),
@@ -60,6 +65,15 @@ class Candidate:
             if is_bound
             else ("Largest logit gap", number(totals.max_abs)),
             ("Rows", f"{totals.row_count:,}"),
+        )
+
+    def as_llama_cpp_prints(self) -> list[tuple[str, str]]:
+        """For a comparison with a base file, the main lines of `llama-perplexity`, as (label, value ± error)."""
+        theirs = llama_cpp_summary(self.columns) if self.accuracy == "approximate" else None
+        return (
+            [(label, " ± ".join(number(value, 5) for value in theirs[key])) for key, label in MAIN_LINES.items()]
+            if theirs
+            else []
         )
 
     def headline(self) -> str:
@@ -164,9 +178,15 @@ class Comparison(Result):
             return f"{self.layout.stable_id(row)}, after {count(int(self.layout.prefix_length[row]), 'token')}"
         return ("…" if len(prefix) > token_count else "") + self.token_text.join(prefix[-token_count:])
 
+    def choice(self, candidate: Candidate, row: int, side: int) -> str:
+        """One side's top token at a row."""
+        columns = candidate.columns
+        has_none = (columns.top_tokens[row, side, :1] < 0).any()
+        return "no finite logit" if has_none else self.token_text.label(int(columns.argmax[row, side]))
+
     def top_token(self, candidate: Candidate, row: int, side: int) -> str:
         """One side's choice at a row, with its probability if that was recorded."""
-        label = self.token_text.label(int(candidate.columns.argmax[row, side]))
+        label = self.choice(candidate, row, side)
         logprobs = candidate.columns.top_logprobs[row, side, :1, side]
         return "  ".join([label, *(percent(float(np.exp(value))) for value in logprobs if not np.isnan(value))])
 

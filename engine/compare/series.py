@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.compare.result import Candidate
+from engine.core.wording import number
 
 # A log axis has no place for 0, and rounding alone gives values near 1e-16.
 _FLOOR = 1e-12
@@ -15,6 +16,12 @@ _BINS = 48
 def kl_height(kl: np.ndarray) -> np.ndarray:
     height: np.ndarray = np.log10(np.maximum(kl, _FLOOR))
     return height
+
+
+def height_label(height: float) -> str:
+    """A tick's text. Everything at or below the floor, 0 included, is drawn on it."""
+    floor = math.log10(_FLOOR)
+    return number(10.0**height) if height > floor else f"≤{number(_FLOOR)}" if height == floor else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +40,7 @@ class KlSeries:
         finite = height[~nonfinite] if not nonfinite.all() else np.zeros(1)
         limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
         height[nonfinite] = limits[1] - 0.3
-        name = "KL, at least" if candidate.accuracy == "lower_bound" else "KL"
-        label = f"{name} (nats{', 0 at 1e-12' * bool((columns.kl < _FLOOR).any())})"
+        label = "KL ≥ (nats)" if candidate.accuracy == "lower_bound" else "KL (nats)"
         return cls(height, ~columns.top1_match & ~nonfinite, nonfinite, limits, label)
 
     def peaks(self, limit: int, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Turning a MODEL argument into files on disk. It imports no torch."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from engine.models.quantised import Quantization
 Purpose = Literal["language model", "encoder"]
 
 _MAX_CONFIG_BYTES = 2**26
+_FILE_SUFFIXES = (".npy", ".npz", ".bin", ".safetensors", ".gguf", ".kld", ".capture", ".json", ".ascope")
 _WEIGHTS = "model.safetensors"
 _WEIGHT_INDEX = "model.safetensors.index.json"
 _MODULES = "modules.json"
@@ -117,8 +119,12 @@ def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
     path = Path(name).expanduser()
     if name.strip() and path.exists():
         return _folder_files(path)
-    if not hub.is_model_name(name):
-        raise AnchorscopeError(f"{name!r} does not exist, and is not a Hugging Face name.", "Check the path.")
+    if not hub.is_model_name(name) or path.suffix.lower() in _FILE_SUFFIXES:
+        is_address = re.fullmatch(r"[\w.-]+:\d+(/.*)?", name)
+        raise AnchorscopeError(
+            f"{name!r} does not exist, and is not a Hugging Face name.",
+            f"For a server, write http://{name}" if is_address else "Check the path.",
+        )
     cached = _cached_files(name, purpose)
     # Another program may have cached the weights without the tokenizer or the encoder's modules.
     is_whole = cached and cached.has_tokenizer and (purpose != "encoder" or _MODULES in cached.files)

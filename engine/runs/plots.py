@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from engine.compare.result import Candidate
-from engine.compare.series import KlSeries
+from engine.compare.series import KlSeries, height_label
 from engine.core.palette import LIGHT
-from engine.core.wording import excerpt, number, visible
+from engine.core.wording import excerpt, visible
 
 _WIDTH_INCHES = 9.6
 _MAX_POINTS = 4000
@@ -60,7 +60,7 @@ def _kl_per_row(series: KlSeries) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_ylim(series.limits)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda height, _: number(10**height)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda height, _: height_label(height)))
     axes.grid(axis="y", color=LIGHT.border, linewidth=0.5)
     axes.legend(
         loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=1 if len(drawn) < 200 else 2.2
@@ -74,7 +74,7 @@ def _distribution(series: KlSeries) -> Figure:
     axes.bar(edges[:-1], counts, np.diff(edges) * 0.92, align="edge", color=LIGHT.reference)
     axes.set(xlabel=series.axis_label, ylabel="rows")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda height, _: number(10**height)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda height, _: height_label(height)))
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     return figure
 

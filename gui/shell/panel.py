@@ -199,6 +199,8 @@ class Panel(QWidget, Generic[R]):
         self.page_changed.emit()
 
     def _switch(self) -> None:
+        if not self.job:
+            self.banner.hide()
         self._turn_to(1 - self._pages.currentIndex())
 
     def _copy_command(self) -> None:

@@ -7,7 +7,6 @@ from PySide6.QtCore import QEvent, QPointF, Qt
 from PySide6.QtWidgets import QWidget
 
 from engine.core.palette import Palette
-from engine.core.wording import number
 from gui.widgets.basics import colours, column
 
 
@@ -21,13 +20,6 @@ class WholeAxis(pg.AxisItem):  # type: ignore[misc]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [f"{round(value):,}" for value in values]
-
-
-class DecadeAxis(WholeAxis):
-    """An axis whose coordinates are logarithms to base 10."""
-
-    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        return [number(10.0**value) for value in values]
 
 
 class Plot(QWidget):

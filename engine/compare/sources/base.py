@@ -106,10 +106,6 @@ class LogitSource(ABC):
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         """Refuse rows or prompts that this source cannot give."""
-        if prompts and self.is_stored:
-            raise AnchorscopeError(
-                f"{self.name} is a stored file, so it cannot continue a prompt.", "Leave out the prompts."
-            )
         largest = max([int(layout.tokens.max(initial=0)), *map(max, prompts)])
         if self.width and not self.is_stored and largest >= self.width:
             raise AnchorscopeError(

@@ -33,7 +33,7 @@ class DumpSource(LogitSource):
         super().__init__(argument, setting)
         path, array = _split(argument)
         assert path is not None
-        self._path, self.name = path, array or path.name
+        self._path, self.name = path, f"{path.name}::{array}" if array else path.name
         self._dump = dump = find_dump(path, array, setting.options.vocab)
         self.width = dump.shape[-1]
         kind = "bfloat16" if dump.dtype == BFLOAT16 else dump.dtype.name
@@ -64,6 +64,15 @@ class DumpSource(LogitSource):
         return max(rows_in(STORED_BATCH_BYTES, self.width), self.setting.compute.threads or os.cpu_count() or 1)
 
     def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+        rows = self._rows(batch)
+        if batch.rows.start == 0 and rows.min() >= 0 and np.allclose(rows.sum(axis=1, dtype=np.float64), 1, atol=0.02):
+            self.setting.warn(f"{self.name} looks like probabilities, which give a wrong KL. Save logits or log-probs.")
+        return rows
+
+    def identify(self, role: str) -> Input:
+        return self._reader.identify(role, self.progress)
+
+    def _rows(self, batch: Batch) -> np.ndarray:
         dump, row_bytes = self._dump, self.width * self._dump.dtype.itemsize
         if dump.is_transposed:
             return np.asarray(
@@ -75,9 +84,6 @@ class DumpSource(LogitSource):
             data = self._reader.read(dump.offset + batch.rows.start * row_bytes, len(batch) * row_bytes)
         values = data.view(dump.dtype).reshape(len(batch), self.width)
         return (values.astype(np.uint32) << 16).view(np.float32) if dump.dtype == BFLOAT16 else values
-
-    def identify(self, role: str) -> Input:
-        return self._reader.identify(role, self.progress)
 
     def _unzip(self, byte_count: int) -> bytes:
         try:

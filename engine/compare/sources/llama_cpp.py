@@ -11,6 +11,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,9 @@ PREFIX = "llama.cpp:"
 
 _UNDERFLOW = -104.0  # the server's float32 probabilities end here
 _CONTEXT_MARGIN = 16  # the text may come back as a few more tokens
+_MICRO_BATCH = ("-ub", "--ubatch-size")
 _DEFAULT_MICRO_BATCH = 512
+_BLAS_TOKENS = 32
 
 
 def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
@@ -80,8 +83,12 @@ class LlamaCppSource(LogitSource):
         super().check(layout, prompts)
         longest = int(np.diff(layout.offsets).max())
         self._context = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
+        self._note_blas()
         announce_disk_use(
-            self._build.scratch, 4 * self.width * longest, "llama.cpp's logits, one sequence at a time,", self.progress
+            self._build.scratch,
+            4 * self.width * longest,
+            f"The logits of {self.name}, one sequence at a time,",
+            self.progress,
         )
 
     def read(self, layout: Layout, batch: Batch) -> np.ndarray | LogProbs:
@@ -115,19 +122,33 @@ class LlamaCppSource(LogitSource):
         return self._build.scratch / "results.gguf"
 
     @property
-    def _settings(self) -> list[object]:
-        """The user's come last, so that they win."""
+    def _settings(self) -> list[str]:
+        """Ours, less those that the user's own arguments set."""
         compute = self.setting.compute
-        ours: list[object] = [
-            "-c",
-            self._context,
-            "-b",
-            self._context,
-            "-ub",
-            1 if self.setting.decode else _DEFAULT_MICRO_BATCH,
+        ours = {
+            ("-c", "--ctx-size"): self._context,
+            ("-b", "--batch-size"): self._context,
+            _MICRO_BATCH: 1 if self.setting.decode else _DEFAULT_MICRO_BATCH,
+            ("-t", "--threads"): compute.threads,
+            ("--device", "-dev"): "none" if compute.device == "cpu" else None,
+        }
+        kept = [
+            (flags[0], str(value))
+            for flags, value in ours.items()
+            if value and not set(flags) & set(self._own_arguments)
         ]
-        ours += ["-t", compute.threads] if compute.threads else []
-        return [*ours, *(["--device", "none"] if compute.device == "cpu" else []), *self._own_arguments]
+        return [*chain.from_iterable(kept), *self._own_arguments]
+
+    def _note_blas(self) -> None:
+        """Such a run equals the weights alone, which a user who asked for the kernels would not expect."""
+        sizes = [value for flag, value in pairwise(self._settings) if flag in _MICRO_BATCH and value.isdecimal()]
+        devices = self._build.devices()
+        on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self._settings)
+        if on_cpu and self._file.main_type != "F32" and sizes and min(int(sizes[-1]), self._context) >= _BLAS_TOKENS:
+            self.setting.warn(
+                f"This llama.cpp sends batches of {_BLAS_TOKENS} or more tokens to BLAS with widened weights, "
+                f"so {self.name} shows little more than its weights. Add -ub 16 to run the quantised kernels."
+            )
 
     @cached_property
     def _server(self) -> ServerClient:
@@ -157,7 +178,7 @@ class LlamaCppSource(LogitSource):
         self.description = (
             f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
             f"on the kernels of llama.cpp {self._version} "
-            f"with {shlex.join(map(str, self._settings))}"
+            f"with {shlex.join(self._settings)}"
         )
         if self._fed_by_id:
             self.description += (

@@ -36,8 +36,12 @@ class LlamaBuild:
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._search) is not None
 
+    def devices(self) -> list[str]:
+        """What it can compute on besides the plain CPU, such as CUDA0 or BLAS."""
+        return re.findall(r"^\s+(\w+): ", self._ask("--list-devices").partition("Available devices:")[2], re.MULTILINE)
+
     def version(self) -> str:
-        log = self.run("llama-results" if self.has("llama-results") else "llama-server", ["--version"])
+        log = self._ask("--version")
         return match[1].strip() if (match := re.search(r"version: (.*)", log)) else "of unknown version"
 
     def run(self, program: str, arguments: Sequence[object]) -> str:
@@ -68,6 +72,9 @@ class LlamaBuild:
             else:
                 return client
         raise _failure("llama-server", process.returncode, log)
+
+    def _ask(self, flag: str) -> str:
+        return self.run("llama-results" if self.has("llama-results") else "llama-server", [flag])
 
     def _start(
         self, program: str, arguments: Sequence[object], cleanup: ExitStack

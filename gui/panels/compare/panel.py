@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QComboBox, QMenu, QWidget
 
 from engine.compare.capturing import CaptureRequest, StoreAs, Stored, run_capture
 from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
@@ -25,7 +25,7 @@ from gui.panels.compare.view import ComparisonView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import JSON, Export, Panel
-from gui.widgets.basics import STRETCH, TIGHT, button, card, label, row, toggle
+from gui.widgets.basics import STRETCH, TIGHT, button, card, label, named, row, toggle
 from gui.widgets.form import Field, Form
 
 _INTRODUCTION = (
@@ -57,7 +57,8 @@ class ComparePanel(Panel[Comparison]):
         self.context = Field("Context", f"{DEFAULT_CONTEXT} tokens")
         self.max_rows = Field("Row limit", "None")
         self.vocab = Field("Vocabulary size", "For a .bin dump, or padded widths")
-        self.decode = toggle("Token by token, through the cache")
+        self.feeding = named(QComboBox(), "Feeding")
+        self.feeding.addItems(["Whole sequences", "Token by token, through the cache"])
         self.store_button = button("Store the reference", role="menu")
         self.store_button.setMenu(menu := QMenu(self))
         for store_as, (title, suffix) in _STORES.items():
@@ -72,7 +73,7 @@ class ComparePanel(Panel[Comparison]):
         self.form.add(self.chat, self.max_rows)
         self.form.add(self.tokens, self.vocab)
         self.form.add(self.prompts, self.gate)
-        self.form.add_row("Feeding", row(self.decode, STRETCH))
+        self.form.add_row("Feeding", row(self.feeding, STRETCH))
         self.live = LivePlot()
         self._live_caption = label(role="strong")
         self._live_card = card(self._live_caption, self.live)
@@ -134,7 +135,7 @@ class ComparePanel(Panel[Comparison]):
             self.tokens.path(),
             context or None,
             max_rows or None,
-            self.decode.isChecked(),
+            self.feeding.currentIndex() == 1,
         )
 
     def _store(self, store_as: StoreAs, path: str) -> None:

@@ -8,17 +8,24 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QBrush, QColor
 
 from engine.compare.loop import FreshRows
-from engine.compare.series import KlSeries, kl_height
+from engine.compare.series import KlSeries, height_label, kl_height
 from engine.compare.trajectories import Trajectory
 from engine.core.palette import Palette
 from engine.core.wording import excerpt, number, visible
-from gui.widgets.plot import DecadeAxis, Plot, WholeAxis
+from gui.widgets.plot import Plot, WholeAxis
 
 # Drawing stays quick up to a few thousand markers; past that, a sample and the peaks are drawn.
 _MOST_POINTS = 5000
 _MOST_MARKED = 600
 _FEW_ROWS = 150
 _CLICK_REACH_PIXELS = 10
+
+
+class DecadeAxis(WholeAxis):
+    """An axis of KL heights, which are logarithms to base 10."""
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [height_label(value) for value in values]
 
 
 class KlPlot(Plot):

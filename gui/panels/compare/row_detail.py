@@ -53,7 +53,7 @@ class RowDetail(QFrame):
             f"Row {comparison.layout.ordinal(row):,} · "
             + (f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL")
         )
-        reference, other = (_unbroken(text.label(int(columns.argmax[row, side]))) for side in (REFERENCE, CANDIDATE))
+        reference, other = (_unbroken(comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))
         flipped = columns.argmax[row, REFERENCE] != columns.argmax[row, CANDIDATE]
         self.outcome.setText(
             f"◆ The reference picks {reference}, the candidate {other}." if flipped else f"Both pick {reference}."

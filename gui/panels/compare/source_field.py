@@ -12,8 +12,9 @@ class SourceField(Field):
         super().__init__(name, placeholder, files=True, folders=True)
         self.route = named(QComboBox(), f"How to run the {name.lower()}")
         self.route.addItems(["Weights only", "llama.cpp’s kernels"])
-        self.arguments = named(QLineEdit(placeholderText="Its arguments, such as -ub 16"), "llama.cpp’s arguments")
+        self.arguments = named(QLineEdit(placeholderText="Arguments: -ub 16"), "llama.cpp’s arguments")
         self.arguments.setToolTip("Add --build FOLDER to use a build of your own.")
+        self.arguments.setMinimumWidth(220)
         for place, widget in enumerate((self.route, self.arguments), 1):
             self.line.insertWidget(place, widget)
         self.setTabOrder(self.edit, self.route)

@@ -79,6 +79,12 @@ class ComparisonView(QWidget):
             pages["Candidates"] = card(
                 TextView("Candidates", [Span(f"{pair.sentence()}\n") for pair in comparison.pairs])
             )
+        if printed := candidate.as_llama_cpp_prints():
+            pages["As llama.cpp"] = card(
+                TextView(
+                    "As llama.cpp prints it", [Span(f"{name:<16}{value}\n", fixed=True) for name, value in printed]
+                )
+            )
         if comparison.findings:
             pages["Audit"] = FindingsView(comparison.findings)
         sides = [("Reference", comparison.reference_description), ("Candidate", candidate.description)]
@@ -87,19 +93,15 @@ class ComparisonView(QWidget):
     def _columns(self, candidate: Candidate) -> list[Column]:
         comparison, columns = self.comparison, candidate.columns
         matches = columns.top1_match
-
-        def top(side: int, row: int) -> str:
-            return comparison.token_text.label(int(columns.argmax[row, side]))
-
         return [
             Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
             Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
             Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
             Column("Context", lambda row: visible(comparison.context(row, 12)), stretch=True, elide_start=True),
-            Column("Reference", lambda row: top(REFERENCE, row), width=104),
+            Column("Reference", lambda row: comparison.choice(candidate, row, REFERENCE), width=104),
             Column(
                 "Candidate",
-                lambda row: "same" if matches[row] else f"◆ {top(CANDIDATE, row)}",
+                lambda row: "same" if matches[row] else f"◆ {comparison.choice(candidate, row, CANDIDATE)}",
                 matches,
                 width=116,
                 tone=lambda row: None if matches[row] else "caution",

@@ -3,6 +3,8 @@ import shutil
 import pytest
 
 from engine.audit.formats.run import load_run
+from engine.compare.chats import read_chats
+from engine.core.errors import AnchorscopeError
 from tests import builders
 from tests.builders import CHAT
 from tests.support import SMOLLM2, kl_column, write_lines
@@ -57,3 +59,11 @@ def test_chats_that_give_no_rows_are_refused(cli, tiny_model, tmp_path):
 @pytest.mark.hub(SMOLLM2, "language model")
 def test_a_real_chat_template(cli, tmp_path):
     assert scored_text(cli, SMOLLM2, tmp_path)[0] == "Not yet.<|im_end|>Yes — à demain.<|im_end|>"
+
+
+def test_roles_and_content_are_read_as_people_export_them(tmp_path):
+    exported = [{"role": " User", "content": [{"type": "text", "text": "Hi"}]}, {"role": "Assistant", "content": None}]
+    [chat] = read_chats(write_lines(tmp_path / "c", [{"messages": exported}]))
+    assert chat == [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": ""}]
+    with pytest.raises(AnchorscopeError, match="'asistant'"):
+        read_chats(write_lines(tmp_path / "c", [{"messages": [*CHAT, {"role": "asistant", "content": "x"}]}]))

@@ -108,3 +108,9 @@ def test_llama_perplexity_reads_ours_and_writes_the_same(cli, base_file, llama_c
     assert abs(float(re.search(r"Mean\s+KLD:\s+(\S+)", printed)[1])) < 1e-4
     subprocess.run([*program, "theirs.kld", "-f", PASSAGE], capture_output=True, check=True)
     assert np.abs(kl_column(cli.json("compare", "theirs.kld", base_file, "--rows"))).max() < 2e-4
+
+
+def test_a_gate_finer_than_a_base_file_resolves_cannot_pass(cli, base_file, tiny_model, tmp_path):
+    for limit, status in ((1e-9, 1), (1e-3, 0)):
+        (tmp_path / "g.toml").write_text(f"max_mean_kl = {limit}")
+        cli.json("compare", base_file, tiny_model, "--gate", "g.toml", status=status)

@@ -216,3 +216,25 @@ def test_a_header_that_is_no_literal_and_a_broken_deflate_stream_are_damage(cli,
     npz.write_bytes(data)
     for path in (npy, npz):
         assert "damaged" in cli.refusal("compare", path, path)
+
+
+@pytest.mark.parametrize("shape", [(4, 6, 50), (24, 50)])
+def test_a_row_after_each_sequences_last_token_cannot_be_cut_off_the_end(compare, shape):
+    message = compare(REFERENCE.reshape(4, 6, 50)[:, :-1], REFERENCE.reshape(shape), "--max-rows", 20, status=2)[
+        "error"
+    ]["message"]
+    assert "logits[:, :-1]" in message
+
+
+def test_probabilities_in_place_of_logits_are_pointed_out(compare):
+    assert "probabilities" in compare(REFERENCE, torch.tensor(REFERENCE).softmax(-1).numpy())["warnings"][0]
+
+
+def test_a_row_of_nan_has_no_gap_and_no_top_token(cli, compare):
+    assert compare(REFERENCE, np.full_like(REFERENCE, np.nan), status=1)["candidates"][0]["rows"][0]["max_abs"] is None
+    assert "no finite logit" in cli("compare", "a.npy", "b.npy").out
+
+
+def test_a_mistyped_file_is_not_looked_for_on_the_hub(cli):
+    assert "does not exist" in cli.refusal("compare", "typo.npy", "other.npy")
+    assert "http://localhost:8080" in cli.refusal("compare", "localhost:8080", "other.npy")

@@ -76,3 +76,15 @@ def test_both_ways_agree_on_a_quantised_file(cli, tiny_model, q4_0):
 def test_a_missing_build_and_a_bad_argument_are_named(cli, llama_cpp, tiny_model, tiny_gguf, tmp_path):
     assert "Install llama.cpp" in cli.refusal("compare", tiny_model, f"llama.cpp:{tiny_gguf} --build {tmp_path}", *TEXT)
     assert "--no-such-flag" in cli.refusal("compare", tiny_model, f"llama.cpp:{tiny_gguf} --no-such-flag", *TEXT)
+
+
+def test_a_run_that_blas_takes_from_the_kernels_says_so(cli, llama_cpp, tiny_model, q4_0):
+    if (
+        "BLAS"
+        not in subprocess.run([llama_cpp / "llama-server", "--list-devices"], capture_output=True, text=True).stdout
+    ):
+        pytest.skip("this build has no BLAS")
+    [warning] = cli.json(
+        "compare", tiny_model, f"llama.cpp:{q4_0}", f"llama.cpp:{q4_0} -ub 16", *TEXT, "--device", "cpu"
+    )["warnings"]
+    assert "q4 (llama.cpp) shows little more than its weights" in warning

@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from engine.compare.bounds import lower_bound
 from engine.compare.sources.server_client import API_KEY_VARIABLE
+from tests import builders
 from tests.builders import PASSAGE, logits_of
 from tests.mock_hub import serving
 from tests.support import exact_kl, kl_column, read_json, shared, write_lines
@@ -159,3 +161,18 @@ def test_a_silent_server_times_out_and_a_stopped_one_is_named(cli, tokens):
         released.set()
     assert "server is running" in cli.refusal("compare", address, address, "--tokens", tokens)
     assert "password" in cli.refusal("compare", address.replace("//", "//me:secret@"), address, "--tokens", tokens)
+
+
+def test_a_server_of_another_model_is_refused_beside_a_stored_reference(cli, llama_server, tiny_model, tmp_path):
+    foreign = shutil.copytree(tiny_model, tmp_path / "foreign")
+    builders.tokenizer(PASSAGE.read_text(encoding="utf-8").upper() + " aa" * 99).save_pretrained(foreign)
+    for model in (tiny_model, foreign):
+        cli.json(
+            "capture", model, "--text", PASSAGE, "--context", 32, "--max-rows", 300, "--out", f"{model.name}.capture"
+        )
+    cli.json("compare", "tiny.capture", llama_server, "--max-rows", 5)
+    assert "different tokenizers" in cli.refusal("compare", "foreign.capture", llama_server)
+    np.save("narrow.npy", np.zeros((9, 3)))
+    assert "only 3 tokens" in cli.refusal(
+        "compare", "narrow.npy", llama_server, "--tokens", write_lines(tmp_path / "t", [[1] * 10])
+    )
