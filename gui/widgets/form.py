@@ -122,6 +122,9 @@ class Form(QFrame):
 
     def _put_actions_last(self) -> None:
         """The buttons were made first, but belong last in the Tab order."""
-        stops = [child for child in self.findChildren(QWidget) if child.focusPolicy() & Qt.FocusPolicy.TabFocus]
+        fields = (
+            child for child in self.findChildren(QWidget) if child.window() is self and child not in self._actions
+        )
+        stops = [child for child in fields if child.focusPolicy() & Qt.FocusPolicy.TabFocus]
         for earlier, later in pairwise([stops[-1], *self._actions]):
             QWidget.setTabOrder(earlier, later)

@@ -1,10 +1,11 @@
 import shutil
+from itertools import pairwise
 
 import psutil
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QImage
-from PySide6.QtWidgets import QApplication, QLabel
+from PySide6.QtWidgets import QApplication, QLabel, QLineEdit
 
 import resources
 from engine.core.palette import DARK, LIGHT
@@ -151,3 +152,18 @@ def test_the_focus_stays_in_the_panel_when_a_job_starts(user, evidence):
     user.wait(panel.form.start_button.hasFocus)
     user.start(panel)
     assert panel.hasFocus()
+
+
+@pytest.mark.parametrize("entry", PANELS, ids=lambda entry: entry.name)
+def test_tab_walks_a_form_from_top_to_bottom_and_ends_on_its_start_button(user, entry):
+    user.window.activateWindow()
+    form = user.form(entry.name).form
+    user.wait(lambda: form.isAncestorOf(QApplication.focusWidget() or user.window))
+    visited = []
+    while form.isAncestorOf(focused := QApplication.focusWidget()):
+        visited.append(focused)
+        user.qtbot.keyClick(focused, Qt.Key.Key_Tab)
+    heights = [widget.mapTo(form, widget.rect().center()).y() for widget in visited]
+    assert all(later > earlier - 5 for earlier, later in pairwise(heights))
+    assert {edit for edit in form.findChildren(QLineEdit) if edit.isVisible()} <= set(visited)
+    assert visited[-1] is form.start_button
