@@ -1,7 +1,6 @@
 """Logits that some engine wrote to a file. `FILE::NAME` picks one array of several."""
 
 import math
-import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,10 +10,15 @@ import numpy as np
 from engine.compare.layout import Batch, Layout
 from engine.compare.sources.base import LogitSource, Setting, as_file, rows_in
 from engine.compare.sources.dump_formats import BFLOAT16, find_dump, is_dump
-from engine.compare.sources.hashed_reader import STORED_BATCH_BYTES, HashedReader
+from engine.compare.sources.hashed_reader import HashedReader
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.results import Input
 from engine.core.wording import short_path
+
+# A few batches are mapped at a time, so they are small, yet large enough that threads seldom wait for each other.
+LARGEST_BATCH_BYTES = 2**25
+_SMALLEST_BATCH_BYTES = 2**20
+_BATCH_ROWS = 64
 
 
 def _split(argument: str) -> tuple[Path | None, str | None]:
@@ -61,7 +65,9 @@ class DumpSource(LogitSource):
 
     @property
     def batch_rows(self) -> int:
-        return max(rows_in(STORED_BATCH_BYTES, self.width), self.setting.compute.threads or os.cpu_count() or 1)
+        return min(
+            max(_BATCH_ROWS, rows_in(_SMALLEST_BATCH_BYTES, self.width)), rows_in(LARGEST_BATCH_BYTES, self.width)
+        )
 
     def read(self, layout: Layout, batch: Batch) -> np.ndarray:
         rows = self._rows(batch)

@@ -16,9 +16,7 @@ from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import short_path
 
-# Small enough that a batch is still in the processor's cache when the second of the hash and the kernel reaches it.
-STORED_BATCH_BYTES = 2**23
-
+_SKIPPED_BYTES = 2**22  # hashed at a time, of what is not read
 _BATCHES_AHEAD = 2  # of the hash
 
 
@@ -37,7 +35,7 @@ class HashedReader:
     def read(self, offset: int, byte_count: int) -> np.ndarray:
         """Bytes from `offset`, which is not before the end of the last read."""
         while (gap := offset - self._position) > 0:
-            self._take(min(gap, STORED_BATCH_BYTES))
+            self._take(min(gap, _SKIPPED_BYTES))
         return self._take(byte_count)
 
     def identify(self, role: str, progress: Progress) -> Input:
@@ -45,7 +43,7 @@ class HashedReader:
         end, _ = self._state
         progress.stage(f"Hashing {self._path.name}", end - self._position)
         while (left := end - self._position) > 0:
-            progress.advance(len(self._take(min(left, STORED_BATCH_BYTES))))
+            progress.advance(len(self._take(min(left, _SKIPPED_BYTES))))
         digest = self._hasher.submit(self._digest.hexdigest).result()
         self._require_unchanged()
         return Input(role, short_path(self._path), digest)

@@ -44,7 +44,7 @@ WRITERS = {
 @pytest.fixture
 def compare(cli, monkeypatch):
     """Compare two arrays as files."""
-    monkeypatch.setattr(dump, "STORED_BATCH_BYTES", 5 * 200)
+    monkeypatch.setattr(dump, "LARGEST_BATCH_BYTES", 5 * 200)
 
     def run(reference, candidate, *more, status=0):
         np.save("a.npy", reference)
