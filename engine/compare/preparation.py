@@ -1,6 +1,7 @@
 """Bringing sources to the point of loading: one tokenizer, one set of rows and one width for all of them."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -26,13 +27,11 @@ def prepare_sources(sources: Sequence[LogitSource], setting: Setting) -> Vocabul
         )
     for source in sources:
         source.prepare()
-    known = [source for source in sources if source.vocabulary]
-    for source in known[1:]:
-        if difference := _tokenizer_difference(known[0].vocabulary, source.vocabulary):
-            raise AnchorscopeError(
-                f"{known[0].name} and {source.name} have different tokenizers: {difference}.", _SAME_MODEL
-            )
-    vocabularies = (source.vocabulary for source in known if source.vocabulary)
+    known = [(source.name, source.vocabulary) for source in sources if source.vocabulary]
+    for (name, ours), (other_name, theirs) in product(known[:1], known[1:]):
+        if difference := _tokenizer_difference(ours, theirs):
+            raise AnchorscopeError(f"{name} and {other_name} have different tokenizers: {difference}.", _SAME_MODEL)
+    vocabularies = (vocabulary for _, vocabulary in known)
     return max(
         vocabularies,
         key=lambda vocabulary: (vocabulary.can_encode, not isinstance(vocabulary, ServerVocabulary)),
@@ -111,10 +110,8 @@ def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | 
     )
 
 
-def _tokenizer_difference(ours: Vocabulary | None, theirs: Vocabulary | None) -> str:
+def _tokenizer_difference(ours: Vocabulary, theirs: Vocabulary) -> str:
     """An example of where two tokenizers differ, or nothing."""
-    assert ours is not None
-    assert theirs is not None
     a, b = ours.spellings, theirs.spellings
     if a and b:
         # GGUF files spell some of SentencePiece's spaces as plain spaces.
@@ -129,9 +126,7 @@ def _tokenizer_difference(ours: Vocabulary | None, theirs: Vocabulary | None) ->
     # A capture knows the text of its own tokens, and a server can be asked for theirs.
     known = (ours if a else theirs).pieces(sorted(a or b)[-_PROBED_TOKENS:])
     told = (theirs if a else ours).pieces(token for token, piece in known.items() if piece.strip().isalpha())
-    token = next((token for token in told if told[token].strip() != known[token].strip()), None)
-    return (
-        ""
-        if token is None
-        else f"id {token} is {known[token].decode()!r} in one and {told[token].decode()!r} in the other"
-    )
+    for token, piece in told.items():
+        if piece.strip() != known[token].strip():
+            return f"id {token} is {known[token].decode()!r} in one and {piece.decode()!r} in the other"
+    return ""
