@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from engine.compare.sources.llama_programs import BUILD_VARIABLE
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -23,6 +26,11 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"../shared/data/{name} is not here")
     return path
+
+
+def llama_program(name):
+    folder = os.environ.get(BUILD_VARIABLE)
+    return shutil.which(name, path=folder and f"{folder}/bin")
 
 
 def read_json(path):

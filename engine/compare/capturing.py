@@ -175,7 +175,7 @@ def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> 
         setting.warn(
             f"The last {count(len(sequences.pop()), 'token')} did not fill a chunk, and a base file cannot hold them."
         )
-    return Layout.of([f"chunk-{index}" for index in range(len(sequences))], sequences, [prefixes] * len(sequences))
+    return base_file.chunk_layout(sequences)
 
 
 def _write_base_file(request: CaptureRequest, source: ModelSource, layout: Layout) -> int:

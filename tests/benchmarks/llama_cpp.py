@@ -5,8 +5,8 @@ import subprocess
 import psutil
 
 from tests import builders
-from tests.benchmarks.measure import Figure, best_seconds, llama_program, program_cost, real_text
-from tests.support import SMOLLM2
+from tests.benchmarks.measure import Figure, best_seconds, program_cost, real_text
+from tests.support import SMOLLM2, llama_program
 
 CHUNKS, CONTEXT = 16, 512
 NAME = "Whole comparison, times llama-perplexity's tokens a second"

@@ -1,8 +1,6 @@
 """Timing contenders fairly on a machine that may be doing other things."""
 
 import math
-import os
-import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -10,7 +8,6 @@ from dataclasses import dataclass
 
 import psutil
 
-from engine.compare.sources.llama_programs import BUILD_VARIABLE
 from tests.builders import PASSAGE
 from tests.support import PROGRAM, ROOT
 
@@ -64,8 +61,3 @@ def real_text():
     """WikiText if it is at hand, and otherwise our own short passage."""
     path = ROOT.parent / "shared/data/text/wikitext2-test-300k.txt"
     return path.read_text(encoding="utf-8") if path.exists() else PASSAGE.read_text(encoding="utf-8") * 100
-
-
-def llama_program(name):
-    folder = os.environ.get(BUILD_VARIABLE)
-    return shutil.which(name, path=folder and f"{folder}/bin")

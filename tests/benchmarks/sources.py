@@ -15,8 +15,8 @@ from engine.compare.sources.server_client import API_KEY_VARIABLE
 from engine.core.progress import Progress
 from tests import builders
 from tests.benchmarks.llama_cpp import make_files
-from tests.benchmarks.measure import Figure, llama_program
-from tests.support import SMOLLM2, write_lines
+from tests.benchmarks.measure import Figure
+from tests.support import SMOLLM2, llama_program, write_lines
 
 CHUNKS, CONTEXT = 2, 64
 

@@ -29,6 +29,12 @@ def scored_prefixes(context: int) -> np.ndarray:
     return np.arange(context // 2 + 1, context)
 
 
+def chunk_layout(chunks: list[np.ndarray]) -> Layout:
+    """The rows that a base file holds for these equal chunks."""
+    ids = [f"chunk-{index}" for index in range(len(chunks))]
+    return Layout.of(ids, chunks, [scored_prefixes(len(chunks[0]))] * len(chunks))
+
+
 def file_length(context: int, width: int, chunks: int) -> int:
     return _HEADER.size + chunks * (4 * context + (context - 1 - context // 2) * (8 + 2 * (width + width % 2)))
 
@@ -94,8 +100,7 @@ class BaseFileSource(LogitSource):
         chunks = self._chunks.copy()
         if chunks[0, 0] == bos:
             chunks[:, 0] = bos
-        prefixes = [scored_prefixes(chunks.shape[1])] * len(chunks)
-        return Layout.of([f"chunk-{index}" for index in range(len(chunks))], list(chunks), prefixes)
+        return chunk_layout(list(chunks))
 
     def load(self) -> None:
         self._reader = HashedReader(self._path, self.setting.cleanup)

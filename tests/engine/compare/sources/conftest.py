@@ -1,5 +1,3 @@
-import os
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,12 +7,13 @@ from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.server_client import API_KEY_VARIABLE
 from engine.core.progress import Progress
 from tests import builders
+from tests.support import llama_program
 
 
 @pytest.fixture(scope="session")
 def llama_cpp():
     """The folder of llama.cpp's programs."""
-    program = shutil.which("llama-server", path=os.environ.get(BUILD_VARIABLE) and f"{os.environ[BUILD_VARIABLE]}/bin")
+    program = llama_program("llama-server")
     if program is None:
         pytest.skip(f"llama.cpp is neither on the PATH nor in {BUILD_VARIABLE}")
     return Path(program).parent
