@@ -29,7 +29,7 @@ class AnswersView(QWidget):
         self.chooser = named(QComboBox(self), "Query")
         self.chooser.addItems([visible(excerpt(reading.query.id, 30)) for reading in answers.readings])
         self.chooser.setVisible(len(answers.readings) > 1)
-        self.question = named(QLineEdit(readOnly=not can_ask), "Question")
+        self.question = named(QLineEdit(), "Question")
         self.ask_button = button("Ask over these documents", self._ask, "primary")
         self.verdict = VerdictCard(answers.warnings)
         self.documents = Table("Documents", row_height=2 * self.fontMetrics().height())
@@ -52,6 +52,9 @@ class AnswersView(QWidget):
         self.ask_button.setVisible(can_ask)
         if can_ask:
             self.question.returnPressed.connect(self.ask_button.click)
+        else:
+            self.question.setEnabled(False)
+            self.question.setToolTip("This is a saved answer. Choose Reader set-up to ask a question.")
         self.documents.picked.connect(self._show_document)
         self.chooser.currentIndexChanged.connect(self._show_reading)
         self._show_reading()
