@@ -24,7 +24,7 @@ from engine.prior.jobs import PredictRequest, predict
 class Ingredient:
     """Something that has no result of its own, but belongs in the form of a job."""
 
-    role: Literal["source", "reader artifact", "queries", "journal"]
+    role: Literal["source", "reader artifact", "queries", "corpus", "journal"]
     path: Path
 
 

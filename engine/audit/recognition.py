@@ -10,11 +10,10 @@ from engine.core.files import read_head
 FORMATS: tuple[Format, ...] = (
     run.RUN_FORMAT,
     run.CAPTURE_FORMAT,
-    reader_artifact.FORMAT,
+    *reader_artifact.FORMATS,
     prior.FORMAT,
     hf2q.FORMAT,
-    prior_inputs.CODEBOOK,
-    prior_inputs.JOURNAL,
+    *prior_inputs.FORMATS,
 )
 
 # The wrong files that people really have, by how they start.

@@ -3,19 +3,23 @@
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import present
+from engine.cli.printing import MOST_LINES, present, summarise
 from engine.cli.terminal import Terminal
 from engine.compare.capturing import CaptureRequest, run_capture
+from engine.compare.columns import CANDIDATE, REFERENCE
 from engine.compare.hf2q.jobs import ReceiptOrder
 from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
+from engine.compare.result import Comparison
 from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, SourceOptions
 from engine.compare.variants import VARIANTS
 from engine.core.errors import AnchorscopeError
+from engine.core.wording import number, visible
 from engine.runs.report import check_format, export
 from engine.runs.run_file import save_run
 
+_WORST_ROWS = 5
 _SOURCES = (
     "A source is a model folder or name; a GGUF file, for its weights only; "
     "'llama.cpp:FILE [--build FOLDER] [ARGUMENTS]', "
@@ -144,3 +148,35 @@ def _capture(arguments: argparse.Namespace, terminal: Terminal) -> int:
         options.compute(arguments),
     )
     return present(terminal.run(run_capture, request), terminal)
+
+
+@summarise.register
+def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
+    terminal.line(f"Reference: {comparison.reference_description}")
+    for index, candidate in enumerate(comparison.candidates):
+        columns = candidate.columns
+        terminal.line(f"Candidate: {candidate.description}")
+        terminal.verdict(comparison.summary(index))
+        for check in comparison.checks_of(candidate):
+            terminal.line(check.outcome(), "good" if check.passed else "bad")
+        for trajectory in candidate.trajectories[:MOST_LINES]:
+            terminal.line(f"  {trajectory.stable_id} {trajectory.outcome()}")
+        terminal.line()
+        terminal.table(
+            ["row" if with_rows else "worst rows", "KL", "logit gap", "context", "reference", "candidate"],
+            (
+                (
+                    comparison.layout.ordinal(row),
+                    candidate.kl_text(columns.kl[row]),
+                    number(columns.max_abs[row]),
+                    visible(comparison.context(row, 6)),
+                    *(comparison.top_token(candidate, row, side) for side in (REFERENCE, CANDIDATE)),
+                )
+                for row in (range(len(columns)) if with_rows else columns.worst_rows(_WORST_ROWS).tolist())
+            ),
+        )
+        terminal.line()
+        if printed := candidate.as_llama_cpp_prints():
+            terminal.table(["as llama.cpp prints it", ""], printed)
+    for pair in comparison.pairs:
+        terminal.line(pair.sentence())

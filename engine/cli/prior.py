@@ -3,11 +3,12 @@
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import finish, present
+from engine.cli.printing import MOST_LINES, finish, present, summarise
 from engine.cli.terminal import Terminal
+from engine.core.wording import excerpt, percent
 from engine.prior.fitting import Settings
 from engine.prior.jobs import DEFAULT_ENCODER, FitRequest, PredictRequest, fit, predict
-from engine.prior.result import DEFAULT_TOP
+from engine.prior.result import DEFAULT_TOP, Ranking
 
 
 def register(commands: options.Commands) -> None:
@@ -85,3 +86,16 @@ def _predict(arguments: argparse.Namespace, terminal: Terminal) -> int:
         compute=options.compute(arguments),
     )
     return finish(terminal.run(predict, request), arguments, terminal)
+
+
+@summarise.register
+def _(ranking: Ranking, terminal: Terminal, with_rows: bool) -> None:
+    for index in range(max(1, len(ranking.queries))):
+        if ranking.queries:
+            terminal.line(excerpt(ranking.queries[index].label, 100))
+        terminal.verdict(ranking.summary(index))
+        prediction = ranking.prediction(index)
+        codes = prediction.top_codes(ranking.top if ranking.queries else MOST_LINES)
+        rows = ((code, ranking.prior.code_name(code), percent(float(prediction.prior[code]))) for code in codes)
+        terminal.table(["code", "graph", "prior"], rows)
+        terminal.line()

@@ -3,12 +3,14 @@
 import argparse
 
 from engine.cli import options
-from engine.cli.printing import finish
+from engine.cli.printing import finish, summarise
 from engine.cli.terminal import Terminal
 from engine.core.output import write_file
+from engine.core.wording import excerpt, percent
 from engine.reader.handoff import patch_file
 from engine.reader.job import ask
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_MAX_NEW_TOKENS, DEFAULT_QUERY_PREFIX, AskRequest
+from engine.reader.result import Answers
 
 
 def register(commands: options.Commands) -> None:
@@ -63,3 +65,23 @@ def _ask(arguments: argparse.Namespace, terminal: Terminal) -> int:
         write_file(arguments.handoff, patch_file(answers.handoffs), force=arguments.force)
         terminal.wrote(arguments.handoff)
     return finish(answers, arguments, terminal)
+
+
+@summarise.register
+def _(answers: Answers, terminal: Terminal, with_rows: bool) -> None:
+    for index, reading in enumerate(answers.readings):
+        terminal.line(f"{reading.query.id}: {reading.query.question.strip()}")
+        terminal.verdict(answers.summary(index))
+        rows = zip(reading.query.documents, reading.relevance, reading.features, strict=True)
+        terminal.table(
+            ["document", "relevance", "rerank", "neighbor", "precedent"],
+            (
+                (
+                    f"[{place}] {excerpt(document.title or document.id, 40)}",
+                    percent(share),
+                    *(f"{value:.3f}" for value in vars(row).values()),
+                )
+                for place, (document, share, row) in enumerate(rows, 1)
+            ),
+        )
+        terminal.line()

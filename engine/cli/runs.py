@@ -15,11 +15,17 @@ from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus, Result
 from engine.opening import Ingredient, open_path
-from engine.runs.report import check_format, export
+from engine.runs.report import SUFFIXES, check_format, export
 from engine.runs.run_file import RUN
 
 _RUN_HELP = "a run file, or anything else that the window opens, such as an hf2q receipt"
-_COMMAND_FOR = {"source": "compare", "reader artifact": "reader ask", "queries": "reader ask", "journal": "prior fit"}
+_COMMAND_FOR = {
+    "source": "compare",
+    "reader artifact": "reader ask",
+    "queries": "reader ask",
+    "corpus": "reader ask",
+    "journal": "prior fit",
+}
 
 
 def register(commands: options.Commands) -> None:
@@ -31,7 +37,7 @@ def register(commands: options.Commands) -> None:
         commands, "export", "write a run as a report", _export, saves_run=False, outputs=("file",)
     )
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
-    parser.add_argument("file", type=options.path, metavar="FILE", help="the format follows the suffix: .html or .json")
+    parser.add_argument("file", type=options.path, metavar="FILE", help=f"the format follows the suffix: {SUFFIXES}")
 
     parser = options.add_command(commands, "gate", "pass or fail a saved comparison", _gate, outputs=("receipt",))
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)

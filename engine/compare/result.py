@@ -242,6 +242,9 @@ class Comparison(Result):
             "gate": self.gate,
         } | super().to_json()
 
+    def to_full_json(self) -> dict[str, Any]:
+        return self.to_json(with_rows=True)
+
 
 def _measured(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None

@@ -6,6 +6,7 @@ from engine.core.results import Tone
 
 # No colour stands alone: each tone also has a mark.
 MARKS: dict[Tone, str] = {"good": "✓", "bad": "✗", "caution": "!", "neutral": "•"}
+DEEPEST_SHADE = 0.6  # the opacity of the strongest tint behind text, at which it is still easy to read
 
 
 @dataclass(frozen=True)

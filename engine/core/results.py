@@ -11,12 +11,15 @@ from datetime import UTC, datetime
 from enum import IntEnum
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from engine import __version__
 from engine.core.hashing import hash_file
 from engine.core.progress import Progress
 from engine.core.wording import short_path
+
+if TYPE_CHECKING:
+    from engine.core.document import Section, Sheet
 
 Tone = Literal["good", "bad", "caution", "neutral"]
 
@@ -88,6 +91,20 @@ class Result(ABC):
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {"warnings": self.warnings, "provenance": self.provenance}
+
+    def to_full_json(self) -> dict[str, Any]:
+        """What an export as JSON holds, which may be more than is worth printing."""
+        return self.to_json()
+
+    def sections(self) -> Iterable["Section"]:
+        """The body of its readable reports. The title, the warnings and the provenance are put round it."""
+        from engine.core.document import Section
+
+        return [Section("", [self.summary()])]
+
+    def sheet(self) -> "Sheet | None":
+        """What it exports as CSV, if it has rows."""
+        return None
 
     @property
     def exit_status(self) -> ExitStatus:

@@ -1,69 +1,94 @@
-"""Exporting a result. The format follows the file's suffix."""
+"""Exporting a result. The format follows the file's suffix, and its libraries are imported only when it is wanted."""
 
-import base64
+import csv
+import io
+import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
-import jinja2
-
-import resources
-from engine.compare.result import Comparison
-from engine.core import jsonio, wording
+from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import STATUS_ORDER, STATUS_WORDS
-from engine.core.output import write_file
-from engine.core.palette import LIGHT, MARKS
+from engine.core.output import atomic_file, check_output, write_file
 from engine.core.results import Result
-
-_WORST_ROWS = 15
-
-
-def _as_json(result: Result) -> str:
-    value = result.to_json(with_rows=True) if isinstance(result, Comparison) else result.to_json()
-    return jsonio.dumps(value, indent=1) + "\n"
+from engine.core.wording import visible
+from engine.runs.outline import Outline
 
 
-def _as_html(result: Result) -> str:
-    """One file with no script and no link to anything outside it. Auto-escaping keeps users' text as text."""
-    if not isinstance(result, Comparison):
-        raise AnchorscopeError("Only a comparison has an HTML report.", "Export this result as .json.")
-    from engine.runs.plots import plots_of
+def _html(result: Result, path: Path, force: bool) -> None:
+    from engine.runs.html_report import render
 
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(resources.TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "number": wording.number,
-        "percent": wording.percent,
-        "visible": wording.visible,
-        "base64": lambda data: base64.b64encode(data).decode(),
-    }
-    findings = sorted(result.findings, key=lambda finding: STATUS_ORDER.index(finding.status))
-    return environment.get_template("comparison.html").render(
-        run=result,
-        plots_of=plots_of,
-        worst_rows=_WORST_ROWS,
-        findings=findings,
-        colours=LIGHT,
-        marks=MARKS,
-        words=STATUS_WORDS,
-    )
+    write_file(path, render(Outline.of(result)), force=force)
 
 
-_FORMATS: dict[str, Callable[[Result], str]] = {".html": _as_html, ".htm": _as_html, ".json": _as_json}
+def _pdf(result: Result, path: Path, force: bool) -> None:
+    from engine.runs.pdf_report import render
+
+    write_file(path, render(Outline.of(result)), force=force)
+
+
+def _markdown(result: Result, path: Path, force: bool) -> None:
+    from engine.runs.markdown_report import render
+
+    folder = path.with_name(f"{path.stem}-plots")
+    page, pictures = render(Outline.of(result), folder.name)
+    files = {folder / name: data for name, data in pictures.items()} | {path: page}
+    for file in files:
+        check_output(file, force=force)
+    for file, data in files.items():
+        write_file(file, data, force=force)
+
+
+def _csv(result: Result, path: Path, force: bool) -> None:
+    if (sheet := result.sheet()) is None:
+        raise AnchorscopeError(f"This {result.kind} has no rows to export.", "Choose another format.")
+    with atomic_file(path, force=force) as file:
+        writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline=""))
+        writer.writerow(map(_cell, sheet.headers))
+        writer.writerows(map(_cell, row) for row in sheet.rows)
+        text.detach()
+
+
+def _cell(value: str | float | None) -> str | float | None:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str):
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + visible(value)
+    return value if value is None or math.isfinite(value) else None
+
+
+def _json(result: Result, path: Path, force: bool) -> None:
+    write_file(path, jsonio.dumps(result.to_full_json(), indent=1).encode() + b"\n", force=force)
+
+
+def _plots(kind: Literal["png", "svg"], result: Result, path: Path, force: bool) -> None:
+    from engine.runs.plots import picture
+
+    if not (plots := Outline.of(result).plots):
+        raise AnchorscopeError(f"This {result.kind} has no plots.", "Choose another format.")
+    write_file(path, picture(plots, kind, captioned=True), force=force)
+
+
+_FORMATS: dict[str, Callable[[Result, Path, bool], None]] = {
+    ".html": _html,
+    ".htm": _html,
+    ".pdf": _pdf,
+    ".md": _markdown,
+    ".csv": _csv,
+    ".json": _json,
+    ".png": partial(_plots, "png"),
+    ".svg": partial(_plots, "svg"),
+}
+SUFFIXES = ".html, .pdf, .md, .csv or .json, or .png or .svg for the plots alone"
 
 
 def check_format(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise AnchorscopeError(
-            f"{path.name} does not end in a format that can be exported.", "End the name in .html or .json."
+            f"{path.name} does not end in a format that can be exported.", f"End the name in {SUFFIXES}."
         )
 
 
-def export(result: Result, path: Path, *, force: bool = False) -> None:
-    check_format(path)
-    write_file(path, _FORMATS[path.suffix.lower()](result).encode(errors="backslashreplace"), force=force)
+def export(result: Result, path: Path | str, *, force: bool = False) -> None:
+    check_format(path := Path(path))
+    _FORMATS[path.suffix.lower()](result, path, force)

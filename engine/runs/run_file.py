@@ -1,5 +1,6 @@
 """The run file: one result, which reopens without its models or inputs."""
 
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,11 +17,12 @@ def save_run(result: Result, path: Path, *, force: bool = False) -> None:
         pass
 
 
-def read_run(path: Path, kinds: Mapping[str, type[Result]]) -> Result:
-    """Decode a file whose checksum has been checked. `kinds` gives the result classes by their `kind`."""
+def read_run(path: Path, kinds: Mapping[str, str]) -> Result:
+    """Decode a file whose checksum has been checked. `kinds` gives each result class as module:class."""
     with RUN.read(path) as reader:
         if (kind := str(reader.index["kind"])) not in kinds:
             raise AnchorscopeError(
                 f"{path.name} holds a {kind!r}, which this program does not know.", "Upgrade Anchorscope."
             )
-        return reader.restore(reader.index["result"], kinds[kind])
+        schema: type[Result] = pkgutil.resolve_name(kinds[kind])
+        return reader.restore(reader.index["result"], schema)

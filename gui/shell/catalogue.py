@@ -20,7 +20,7 @@ class PanelEntry:
     action: str
     again: str  # the button that leads from a result back to the form
     widget: str  # module:class
-    result_kind: str
+    result_kinds: tuple[str, ...]
     ingredients: tuple[str, ...]  # the roles that its form takes
     examples: tuple[Example, ...]
 
@@ -33,7 +33,7 @@ PANELS = (
         action="Audit an artifact",
         again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",
-        result_kind="audit",
+        result_kinds=("audit", "diff"),
         ingredients=(),
         examples=(Example("Synthetic hf2q evidence", resources.EXAMPLE_EVIDENCE),),
     ),
@@ -44,7 +44,7 @@ PANELS = (
         action="Compare models",
         again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
-        result_kind="comparison",
+        result_kinds=("comparison", "drift"),
         ingredients=("source",),
         examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
     ),
@@ -55,8 +55,8 @@ PANELS = (
         action="Ask a question",
         again="Reader set-up",
         widget="gui.panels.reader.panel:ReaderPanel",
-        result_kind="answers",
-        ingredients=("reader artifact", "queries"),
+        result_kinds=("answers", "training", "evaluation"),
+        ingredients=("reader artifact", "queries", "corpus"),
         examples=(Example("A question over six notes", resources.EXAMPLES / "reader-answer.ascope"),),
     ),
     PanelEntry(
@@ -66,7 +66,7 @@ PANELS = (
         action="Fit a prior",
         again="New fit",
         widget="gui.panels.prior.panel:PriorPanel",
-        result_kind="ranking",
+        result_kinds=("ranking", "check"),
         ingredients=("journal",),
         examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
     ),

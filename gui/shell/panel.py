@@ -48,7 +48,16 @@ def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
 
 # The file dialog has already asked before replacing a file.
 RUN_FILE = Export("Run file", SUFFIX, partial(save_run, force=True))
-JSON = Export("JSON", ".json", partial(export, force=True))
+REPORTS = tuple(
+    Export(title, suffix, partial(export, force=True))
+    for title, suffix in (
+        ("HTML report", ".html"),
+        ("PDF report", ".pdf"),
+        ("Markdown report", ".md"),
+        ("CSV of rows", ".csv"),
+        ("JSON", ".json"),
+    )
+)
 
 
 class Panel(QWidget, Generic[R]):
@@ -61,7 +70,7 @@ class Panel(QWidget, Generic[R]):
     noted = Signal(str)
     page_changed = Signal()
 
-    exports: tuple[Export, ...] = (JSON,)
+    exports: tuple[Export, ...] = REPORTS
     keeps_results = False  # whether its results are slow enough to make that closing the window should not lose them
     form: Form
 

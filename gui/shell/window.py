@@ -223,7 +223,7 @@ class MainWindow(QMainWindow):
         panel = self.panel(_entry_for(result))
         if panel.result is result:
             panel.show_result(
-                next((other for other in reversed(self.sidebar.results) if other.kind == result.kind), None)
+                next((other for other in reversed(self.sidebar.results) if _entry_for(other) is panel.entry), None)
             )
         self._point_sidebar()
 
@@ -236,4 +236,4 @@ class MainWindow(QMainWindow):
 
 
 def _entry_for(result: Result) -> PanelEntry:
-    return next(entry for entry in PANELS if entry.result_kind == result.kind)
+    return next(entry for entry in PANELS if result.kind in entry.result_kinds)

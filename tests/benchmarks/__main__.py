@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import pkgutil
 import platform
 import sys
 import tempfile
@@ -9,7 +10,11 @@ from pathlib import Path
 
 import psutil
 
-BENCHMARKS = ("kernel", "dumps", "scaling", "live", "long_sequence", "llama_cpp", "cuda", "sources", "startup")
+BENCHMARKS = [
+    module.name
+    for module in pkgutil.iter_modules([Path(__file__).parent])
+    if module.name not in ("__main__", "measure")
+]
 
 
 def main():

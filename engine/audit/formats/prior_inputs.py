@@ -33,3 +33,4 @@ def _audit_codebook(request: AuditRequest, ledger: Ledger, progress: Progress) -
 
 JOURNAL = Format("journal", lambda path: mentions_keys(path, "task_id", "topology", "utility") >= 2, _audit_journal)
 CODEBOOK = Format("codebook", lambda path: mentions_keys(path, "n", "codes", "edges") == 3, _audit_codebook)
+FORMATS = (CODEBOOK, JOURNAL)

@@ -33,3 +33,4 @@ def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
 
 
 FORMAT = Format("reader_artifact", is_artifact, _audit, MANIFEST_NAME)
+FORMATS = (FORMAT,)

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from engine.audit.request import AuditRequest, Format
-from engine.audit.result import Audit
-from engine.compare.result import Comparison
 from engine.compare.sources.capture_file import CAPTURE, read_capture
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
@@ -13,11 +11,20 @@ from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.core.results import Provenance, Result
 from engine.core.sealed_zip import SealedFormat
-from engine.prior.result import Ranking
-from engine.reader.result import Answers
 from engine.runs.run_file import RUN, read_run
 
-_KINDS: dict[str, type[Result]] = {kind.kind: kind for kind in (Audit, Comparison, Answers, Ranking)}
+# Named rather than imported, so that reopening one kind of result does not import the others.
+_KINDS = {
+    "audit": "engine.audit.result:Audit",
+    "diff": "engine.audit.diff.result:Difference",
+    "comparison": "engine.compare.result:Comparison",
+    "drift": "engine.compare.drift.result:Drift",
+    "answers": "engine.reader.result:Answers",
+    "training": "engine.reader.training.result:Training",
+    "evaluation": "engine.reader.evaluation.result:Evaluation",
+    "ranking": "engine.prior.result:Ranking",
+    "check": "engine.prior.check.result:Check",
+}
 
 
 def load_run(path: Path, progress: Progress | None = None) -> Result:

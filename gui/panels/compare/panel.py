@@ -18,13 +18,12 @@ from engine.core.errors import AnchorscopeError
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient
-from engine.runs.report import export
 from gui.panels.compare.plots import LivePlot
 from gui.panels.compare.source_field import SourceField
 from gui.panels.compare.view import ComparisonView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
-from gui.shell.panel import JSON, Export, Panel
+from gui.shell.panel import Panel
 from gui.widgets.basics import STRETCH, TIGHT, button, card, label, named, row, toggle
 from gui.widgets.form import Field, Form
 
@@ -40,7 +39,6 @@ _STORES: dict[StoreAs, tuple[str, str]] = {
 
 
 class ComparePanel(Panel[Comparison]):
-    exports = (Export("HTML report", ".html", partial(export, force=True)), JSON)
     keeps_results = True
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:

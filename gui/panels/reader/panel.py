@@ -20,7 +20,7 @@ from engine.reader.result import HYPOTHESIS, Answers
 from gui.panels.reader.view import AnswersView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
-from gui.shell.panel import JSON, Export, Panel
+from gui.shell.panel import REPORTS, Export, Panel
 from gui.widgets.form import Field, Form
 from gui.widgets.verdict import VerdictCard
 
@@ -35,7 +35,7 @@ def _write_handoff(answers: Answers, path: Path) -> None:
 
 
 class ReaderPanel(Panel[Answers]):
-    exports = (JSON, Export("Agent hand-off", ".jsonl", _write_handoff))
+    exports = (*REPORTS, Export("Agent hand-off", ".jsonl", _write_handoff))
     keeps_results = True
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:

@@ -1,0 +1,76 @@
+"""A report as Markdown for a model card. Such pages show no inline pictures, so the plots are files beside it."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from engine.core.document import Block, Heading, Plot, Table, Text
+from engine.core.palette import MARKS
+from engine.core.results import Summary
+from engine.core.wording import visible
+from engine.runs.outline import Outline
+from engine.runs.plots import picture
+
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|~#&$]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # inside a word, as in q4_0, an underscore is only itself
+    r"|:(?=\S)|(?<=www)\."  # what would become a link or an emoji
+    r"|^[-+=]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"  # what would start a list
+)
+
+
+def render(outline: Outline, folder_name: str) -> tuple[bytes, dict[str, bytes]]:
+    """The page, and its pictures by their names in the folder."""
+    pictures: dict[str, bytes] = {}
+    paragraphs = [f"# {_escaped(outline.title)}", f"*{outline.kind}*", *map(_inline, outline.warnings)]
+    for section in outline.sections:
+        paragraphs += [f"## {_escaped(section.title)}"] if section.title else []
+        for block in section.blocks:
+            if isinstance(block, Plot):
+                pictures[name := f"plot-{len(pictures) + 1}.png"] = picture([block], "png")
+                caption = _escaped(block.caption)
+                paragraphs += [f"### {caption}", f"![{caption}]({quote(folder_name)}/{name})"]
+            else:
+                paragraphs += _paragraphs(block)
+    return ("\n\n".join(paragraphs) + "\n").encode(), pictures
+
+
+def _paragraphs(block: Block) -> Iterator[str]:
+    """Shaded text has no form in Markdown."""
+    match block:
+        case Summary():
+            yield f"**{MARKS[block.tone]} {_escaped(block.badge)}:** {_escaped(block.headline)}"
+            if block.figures:
+                labels, values = zip(*block.figures, strict=True)
+                yield _table(Table(labels, [values], range(len(labels))))
+        case Heading():
+            yield f"### {_escaped(block.text)}"
+        case Text():
+            yield _inline(block)
+        case Table() if block.rows:
+            yield _table(block)
+
+
+def _table(table: Table) -> str:
+    headers = table.headers or [""] * len(table.rows[0])
+    lines = [
+        list(map(_escaped, headers)),
+        ["--:" if index in table.numeric else ":--" for index in range(len(headers))],
+        *([_inline(Text.of(cell)) for cell in row] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _inline(text: Text) -> str:
+    return "<br>".join(map(_code if text.fixed else _escaped, text.marked.split("\n")))
+
+
+def _code(line: str) -> str:
+    if "`" in line or "|" in line or not line.strip():  # renderers disagree on these inside a code span in a table
+        return _escaped(line)
+    padding = " " * (line[0] == line[-1] == " ")  # one space is stripped from both ends
+    return f"`{padding}{visible(line)}{padding}`"
+
+
+def _escaped(line: str) -> str:
+    return _MARKUP.sub(lambda found: "&#124;" if found[0] == "|" else "\\" + found[0], visible(line).strip(" "))
