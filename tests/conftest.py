@@ -10,6 +10,7 @@ import resources
 from engine.cli.main import main
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
+from engine.core.unfinished import HOME_VARIABLE
 from engine.models.locate import plan_model
 from tests import builders
 from tests.mock_hub import hub_handler, serving
@@ -29,6 +30,13 @@ def pytest_runtest_setup(item):
             plan_model(name, purpose, Progress()).fetch(Progress())
         except AnchorscopeError as error:
             pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def data_home(tmp_path_factory, monkeypatch):
+    """No test sees or changes the user's own settings, logs and unfinished runs."""
+    monkeypatch.setenv(HOME_VARIABLE, str(folder := tmp_path_factory.mktemp("home")))
+    return folder
 
 
 @dataclass

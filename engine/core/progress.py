@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from engine.core.errors import Cancelled
 
@@ -34,7 +35,14 @@ class Partial:
     value: object
 
 
-Event = Step | Notice | Partial
+@dataclass(frozen=True)
+class Saved:
+    """From now on, the job can be resumed if it is stopped."""
+
+    folder: Path
+
+
+Event = Step | Notice | Partial | Saved
 
 
 class Progress:
@@ -60,6 +68,10 @@ class Progress:
 
     def report(self, event: Event) -> None:
         self.check()
+        self._listener(event)
+
+    def tell(self, event: Event) -> None:
+        """Report even after a cancellation, as a job must while it winds down."""
         self._listener(event)
 
     def stage(self, name: str, total: int = 0) -> None:

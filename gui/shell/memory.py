@@ -5,11 +5,11 @@ import uuid
 from datetime import datetime
 from pathlib import Path
 
-import platformdirs
 from PySide6.QtCore import QSettings
 
 from engine.core.progress import Progress
 from engine.core.results import Result
+from engine.core.unfinished import data_folder
 
 RECENT_COUNT = 10
 KEPT_RUN_COUNT = 30
@@ -17,7 +17,7 @@ KEPT_RUN_COUNT = 30
 
 class Memory:
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or platformdirs.user_data_path("anchorscope", appauthor=False)
+        self.folder = folder or data_folder()
         self._settings = QSettings(str(self.folder / "window.ini"), QSettings.Format.IniFormat)
 
     @property

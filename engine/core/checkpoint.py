@@ -1,0 +1,182 @@
+"""The saved progress of a long job: a folder of sealed pieces, which is removed when the job has ended well.
+
+A piece is written whole or not at all, and one that is damaged counts as unsaved. A job uses it so:
+
+    run = Unfinished.of(folder_for(request.out), "training", title, train, request)
+    with keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint:
+        checkpoint.begin({"the data": its_hash, "the seed": request.seed})
+        state = checkpoint.load("state", State) or State()
+        ...  # work, call `checkpoint.save` whenever `checkpoint.is_due`, and write the output
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+
+from engine.core.errors import AnchorscopeError
+from engine.core.findings import Ledger
+from engine.core.progress import Notice, Progress, Saved
+from engine.core.sealed_zip import SealedFormat
+from engine.core.unfinished import Unfinished
+from engine.core.wording import excerpt, short_path
+
+T = TypeVar("T")
+
+PIECE = SealedFormat("anchorscope-progress", version=1)
+SUFFIX = ".unfinished"
+
+_PIECE_SUFFIX = ".piece"
+_INPUTS = "inputs"
+_SECONDS_BETWEEN_SAVES = 1, 30  # the least and the most
+_SHARE_AT_RISK = 0.05  # of the time worked so far
+
+
+def folder_for(output: Path) -> Path:
+    return output.with_name(output.name + SUFFIX)
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / (_INPUTS + _PIECE_SUFFIX)).is_file()
+
+
+class Pieces:
+    """Reads a checkpoint's folder, and writes nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def names(self, prefix: str = "") -> list[str]:
+        return sorted(path.stem for path in self.folder.glob(f"{prefix}*{_PIECE_SUFFIX}") if path.stem != _INPUTS)
+
+    def load(self, name: str, schema: type[T]) -> T | None:
+        """None if it was never saved, or is damaged."""
+        path = self._path(name)
+        try:
+            if not (path.is_file() and PIECE.check(path, Ledger(), Progress())):
+                return None
+        except AnchorscopeError:
+            return None
+        with PIECE.read(path) as reader:
+            return reader.restore(reader.index["value"], schema)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / (name + _PIECE_SUFFIX)
+
+
+class Checkpoint(Pieces):
+    """Get one from `keeping_progress`, and `begin` it before the first `load` or `save`."""
+
+    def __init__(self, run: Unfinished, progress: Progress) -> None:
+        super().__init__(Path(run.folder))
+        self._run, self._progress = run, progress
+        self._begun = self._saved = time.monotonic()
+        self._is_listed = False
+
+    def begin(self, inputs: Mapping[str, object]) -> None:
+        """Record all that the result depends on, by names such as "the text". Saved work must match it."""
+        given = {name: str(value) for name, value in inputs.items()}
+        recorded = self.load(_INPUTS, dict[str, str]) if self.names() else None
+        if recorded is None:
+            self.clear()
+            self._write(_INPUTS, given)
+        elif changed := [name for name in recorded | given if recorded.get(name) != given.get(name)]:
+            before, now = (excerpt(side.get(changed[0], "absent"), 80) for side in (recorded, given))
+            raise AnchorscopeError(
+                f"The unfinished run cannot be resumed, because {' and '.join(changed)} changed: "
+                f"{changed[0]} was {before}, and is now {now}.",
+                "Put it back as it was, or start again with --force in place of --resume.",
+            )
+        else:
+            self._tell()
+        self._begun = self._saved = time.monotonic()
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is time to save. Saves grow rarer as a job goes on, so that a long one makes few pieces."""
+        least, most = _SECONDS_BETWEEN_SAVES
+        return time.monotonic() - self._saved >= min(max(least, (self._saved - self._begun) * _SHARE_AT_RISK), most)
+
+    def save(self, name: str, value: object) -> None:
+        """Store plain values, dataclasses and arrays, in place of any piece of that name."""
+        self._write(name, value)
+        self._saved = time.monotonic()
+        self._tell()
+
+    def clear(self) -> None:
+        for path in self.folder.glob(f"*{_PIECE_SUFFIX}"):
+            path.unlink(missing_ok=True)
+
+    def _write(self, name: str, value: object) -> None:
+        with PIECE.write(self._path(name), {"value": value}, force=True):
+            pass
+
+    def _tell(self) -> None:
+        if not self._is_listed:
+            self._is_listed = True
+            self._run.enlist()
+            self._progress.tell(Saved(self.folder))
+
+
+@contextmanager
+def keeping_progress(
+    run: Unfinished, progress: Progress, *, resume: bool, force: bool, rank: int = 0
+) -> Iterator[Checkpoint]:
+    """Hold the run's folder for the block, which should also write the job's output.
+
+    Saved work is used with `resume`, discarded with `force`, and otherwise protected. Where several processes share a
+    job, rank 0 enters first and leaves last.
+    """
+    checkpoint = Checkpoint(run, progress)
+    folder, has_ended_well = checkpoint.folder, False
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder / f"{rank}.lock", timeout=0))
+        except filelock.Timeout:
+            raise AnchorscopeError(
+                f"Another run is already writing {short_path(folder).removesuffix(SUFFIX)}.",
+                "Wait for it to end, or choose another name.",
+            ) from None
+        if not resume and checkpoint.names():
+            if not force:
+                raise AnchorscopeError(
+                    f"{short_path(folder)} holds an unfinished run, and was kept.",
+                    "Go on with it by adding --resume, or start again with --force.",
+                )
+            checkpoint.clear()
+        elif resume and not checkpoint.names() and not rank:
+            progress.report(Notice("No progress had been saved, so this starts from the beginning."))
+        try:
+            yield checkpoint
+            has_ended_well = True
+        finally:
+            if has_ended_well or not (checkpoint.names() or rank):
+                checkpoint.clear()
+                held.close()  # Windows cannot remove a file that is open
+                discard(run)
+
+
+def discard(run: Unfinished) -> None:
+    """Remove a run's saved progress, with any half-written files, and nothing else."""
+    folder = Path(run.folder)
+    for pattern in (f"*{_PIECE_SUFFIX}", "*.lock", ".*.part"):
+        for path in folder.glob(pattern):
+            with suppress(OSError):
+                path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
+    run.delist()
+
+
+def is_in_use(folder: Path) -> bool:
+    if not (lock := folder / "0.lock").exists():
+        return False
+    try:
+        with filelock.FileLock(lock, timeout=0):
+            return False
+    except OSError:  # filelock's Timeout is one
+        return True
