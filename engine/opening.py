@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from engine.audit.formats import safetensors_file
 from engine.audit.formats.run import load_run
-from engine.audit.job import run_audit
+from engine.audit.job import audit_as
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
@@ -14,10 +15,13 @@ from engine.compare.hf2q.evidence_set import TARGET_FILE
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.compare.sources.registry import is_source
+from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.prior.jobs import PredictRequest, predict
+
+_MOST_ARRAYS_IN_A_DUMP = 8
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,13 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     """Whatever is recognised is audited first, and anything that fails is shown as its audit."""
     path = whole_artifact(path)
     known = recognise(path)
-    if known is None and is_source(path):
+    if known and known.kind == "run":
+        return load_run(path, progress)
+    if (known is None and is_source(path)) or (known and known.kind == "safetensors" and _holds_logits(path)):
         return Ingredient("source", path)
     if known is None and mentions_keys(path, "question", "documents") == 2:
         return Ingredient("queries", path)
-    if known and known.kind == "run":
-        return load_run(path, progress)
-    audit = run_audit(AuditRequest(path), progress)
+    audit = audit_as(known, AuditRequest(path), progress)
     if audit.verdict == "failed":
         return audit
     if audit.artifact_kind in ("journal", "capture"):
@@ -48,6 +52,17 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     if path.is_file() and comparable_paths(audit):
         return run_comparison(CompareRequest(str(path)), progress)
     return audit
+
+
+def _holds_logits(path: Path) -> bool:
+    """Logits and weights are both saved as safetensors, and only the tensors' names tell them apart."""
+    try:
+        names = [tensor.name for tensor in safetensors_file.read(path, path.name).tensors]
+    except AnchorscopeError:
+        return False  # its audit says what is wrong
+    return "logits" in names or (
+        0 < len(names) <= _MOST_ARRAYS_IN_A_DUMP and not any("weight" in name for name in names)
+    )
 
 
 def comparable_paths(audit: Audit) -> list[Path]:

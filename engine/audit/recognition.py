@@ -1,19 +1,24 @@
 """Telling what a file or folder is from its content."""
 
+import os
 from pathlib import Path
 
-from engine.audit.formats import hf2q, prior, prior_inputs, reader_artifact, run
+from engine.audit.formats import download, hf2q, hub_download, ollama, prior, prior_inputs, reader_artifact, run
 from engine.audit.request import Format
+from engine.audit.weights.shards import INDEX
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
+from engine.models import hub
 
 FORMATS: tuple[Format, ...] = (
     run.RUN_FORMAT,
     run.CAPTURE_FORMAT,
     *reader_artifact.FORMATS,
+    *download.MODEL_FORMATS,  # before the kinds that one stray file in a model's folder would match
     prior.FORMAT,
     hf2q.FORMAT,
     *prior_inputs.FORMATS,
+    *download.FORMATS,
 )
 
 # The wrong files that people really have, by how they start.
@@ -21,17 +26,35 @@ _STRAYS = {
     b"version https://git-lfs": ("is a Git LFS pointer, not the file it stands for", "Run `git lfs pull`."),
     b"<!doctype html": ("is a web page", "If it was meant to be a download, fetch the raw file instead of its page."),
     b"<html": ("is a web page", "If it was meant to be a download, fetch the raw file instead of its page."),
-    b"pk\x03\x04": ("is a zip archive or a torch checkpoint", "Unpack it, or give the folder that it belongs to."),
+    b"pk\x03\x04": ("is a zip archive", "Unpack it first."),
     b"\x1f\x8b": ("is a gzip archive", "Unpack it first."),
 }
 _ENTRIES_TRIED = 50
-_KNOWN = "Anchorscope opens hf2q evidence, reader artifacts, priors, journals and its own run files."
+_KNOWN = (
+    "Anchorscope opens models, checksum lists, signatures, hf2q evidence, reader artifacts, priors, journals "
+    "and its own run files."
+)
 
 
 def whole_artifact(path: Path) -> Path:
-    """The folder, when given its manifest."""
+    """The folder, when given its manifest or its index of shards."""
+    path = on_disk(path)
+    is_manifest = any(path.name == known.manifest for known in FORMATS) or INDEX.fullmatch(path.name)
+    return path.parent if is_manifest and path.is_file() else path
+
+
+def on_disk(path: Path) -> Path:
+    """The path itself, or the snapshot of a model that has been downloaded under that Hugging Face name."""
+    name = path.as_posix()
+    if not os.path.lexists(path) and "/" in name and hub.is_model_name(name) and (cached := hub.cached_snapshot(name)):
+        return cached
     path.stat()  # a missing path gets its own message
-    return path.parent if path.is_file() and any(path.name == known.manifest for known in FORMATS) else path
+    return path
+
+
+def title_of(path: Path) -> str:
+    is_ollama_model = path.is_file() and ollama.store_of(path.resolve())
+    return ollama.model_name(path.resolve()) if is_ollama_model else hub_download.title_of(path)
 
 
 def recognise(path: Path) -> Format | None:
@@ -41,11 +64,6 @@ def recognise(path: Path) -> Format | None:
 def unrecognised(path: Path) -> AnchorscopeError:
     """Say what was found instead."""
     if path.is_dir():
-        if (path / "config.json").exists():
-            return AnchorscopeError(
-                f"{path} is a model folder, which has no manifest to audit.",
-                "Compare it with a variant or another model.",
-            )
         inside = sorted(path.iterdir())
         if known := next((entry for entry in inside[:_ENTRIES_TRIED] if recognise(entry)), None):
             return AnchorscopeError(f"{path} is not one artifact.", f"Give something inside it, such as {known}.")

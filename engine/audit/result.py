@@ -1,14 +1,19 @@
 """A finished audit."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from engine.audit.download.contents import Contents
+from engine.core.document import Section, Sheet
 from engine.core.findings import Finding, Link
 from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count
+from engine.core.wording import count, size, visible
 
 Verdict = Literal["verified", "failed", "unverified"]
+
+_FINDING_KEYS = ("subject", "status", "message", "expected", "found", "next_step")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,7 @@ class Audit(Result):
     links: tuple[Link, ...]
     roles: dict[str, str]
     documents: dict[str, Any]
+    contents: Contents | None = None  # of a download
 
     @property
     def matching_digests(self) -> int:
@@ -43,16 +49,20 @@ class Audit(Result):
 
     def summary(self) -> Summary:
         tally = Counter(finding.status for finding in self.findings)
-        figures = (
+        figures: tuple[tuple[str, str], ...] = (
             ("Digests that match", f"{self.matching_digests:,}"),
             ("Failures", f"{tally['failed']:,}"),
             ("Warnings", f"{tally['warning']:,}"),
             ("Not checked", f"{tally['not_checked']:,}"),
         )
+        if contents := self.contents:
+            figures += (("Files", f"{contents.file_count:,}"), ("Size", size(contents.byte_count)))
+            figures += (("Parameters", f"{contents.parameters:,}"),) if contents.parameters else ()
         if self.verdict == "failed":
-            first = self.findings[0]
-            subject = "" if first.message.startswith(first.subject) else f"{first.subject}: "
-            return Summary("bad", "Failed", subject + first.message, figures)
+            return Summary("bad", "Failed", visible(self.findings[0].sentence), figures)
+        if contents:
+            tone, badge, headline = contents.judge(self.title, is_verified=self.verdict == "verified")
+            return Summary(tone, badge, visible(headline), figures)
         if self.verdict == "unverified":
             return Summary(
                 "caution", "Unverified", f"{self.title} is well formed, but has no digest to check it against.", figures
@@ -74,14 +84,28 @@ class Audit(Result):
         caveat = f", with {' and '.join(doubts)}" if doubts else ""
         return Summary("good", "Verified", f"{self.title} is intact as far as its digests reach{caveat}.", figures)
 
+    @property
+    def is_authentic(self) -> bool:
+        return self.verdict == "verified" and bool(self.contents and self.contents.signer)
+
     def to_json(self) -> dict[str, Any]:
-        findings = [
-            {key: getattr(finding, key) for key in ("subject", "status", "message", "expected", "found", "next_step")}
-            for finding in self.findings
-        ]
+        findings = [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in self.findings]
         return {
             "kind": self.artifact_kind,
             "verdict": self.verdict,
+            "authentic": self.is_authentic,
             "findings": findings,
             "links": self.links,
+            **(self.contents.to_json() if self.contents else {}),
         } | super().to_json()
+
+    def to_full_json(self) -> dict[str, Any]:
+        return self.to_json() | {"documents": self.documents}
+
+    def sections(self) -> Iterable[Section]:
+        from engine.audit.report import sections
+
+        return sections(self)
+
+    def sheet(self) -> Sheet:
+        return Sheet(_FINDING_KEYS, ([getattr(finding, key) for key in _FINDING_KEYS] for finding in self.findings))

@@ -1,28 +1,99 @@
-"""`anchorscope audit`."""
+"""`anchorscope audit`, `seal` and `diff`."""
 
 import argparse
+from collections.abc import Callable, Sized
+from typing import TypeVar
 
+from engine.audit.diff.job import DiffRequest, run_diff
+from engine.audit.diff.result import SIGNS, Difference, relative_text
 from engine.audit.job import run_audit
+from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
+from engine.audit.seal import SealRequest, run_seal
+from engine.audit.weights.tensors import natural_order
 from engine.cli import options
-from engine.cli.printing import MOST_LINES, finish, summarise
+from engine.cli.printing import MOST_LINES, finish, present, summarise
 from engine.cli.terminal import Terminal
 from engine.core.findings import STATUS_WORDS
+from engine.core.progress import Progress
+from engine.core.results import Result
+from engine.core.wording import number, percent, size
+from engine.runs.report import SUFFIXES, check_format, export
+
+Request = TypeVar("Request")
+Outcome = TypeVar("Outcome", bound=Result)
+
+_PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
 
 
 def register(commands: options.Commands) -> None:
-    parser = options.add_command(commands, "audit", "check an artifact's digests and links", _audit)
-    parser.add_argument(
-        "path", type=options.path, metavar="PATH", help="a file or folder; its kind is told from its content"
-    )
+    summary = "check a model download or another artifact, offline"
+    parser = options.add_command(commands, "audit", summary, _audit, outputs=("report",))
+    parser.add_argument("path", type=options.path, metavar="PATH", help=_PATH_HELP)
     parser.add_argument("--expect-sha256", metavar="HEX", help="the hash of the file, or of the folder's manifest")
+    parser.add_argument("--key", type=options.path, metavar="PEM", help="the public key that must have signed it")
+    parser.add_argument(
+        "--against", type=options.path, metavar="FILE", help="a checksum list or signature kept elsewhere"
+    )
+    parser.add_argument("--scan", action="store_true", help="also look for NaN and infinite weights")
+    parser.add_argument("--tensors", action="store_true", help="also print the tensors and the chat template")
     parser.add_argument("--model", help="a reader artifact's base model, as a folder or a downloaded name")
+    _add_report(parser)
+
+    summary = "write a list of a folder's SHA-256 digests"
+    parser = options.add_command(commands, "seal", summary, _seal, saves_run=False, outputs=("out",))
+    parser.add_argument("folder", type=options.path, metavar="FOLDER", help="the names in the list start from here")
+    parser.add_argument("--out", type=options.path, required=True, metavar="SHA256SUMS", help="the list to write")
+
+    summary = "show what differs between two models, by tensor and by setting"
+    parser = options.add_command(commands, "diff", summary, _diff, outputs=("report",))
+    parser.add_argument("a", type=options.path, metavar="A", help=_PATH_HELP)
+    parser.add_argument("b", type=options.path, metavar="B", help="another")
+    _add_report(parser)
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", type=options.path, metavar="FILE", help=f"also export a report: {SUFFIXES}")
 
 
 def _audit(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    request = AuditRequest(arguments.path, arguments.expect_sha256, arguments.model)
-    return finish(terminal.run(run_audit, request), arguments, terminal)
+    request = AuditRequest(
+        arguments.path,
+        arguments.expect_sha256,
+        arguments.model,
+        arguments.key,
+        arguments.against,
+        arguments.scan,
+        arguments.threads,
+    )
+    audit = _run_and_report(run_audit, request, arguments, terminal)
+    status = finish(audit, arguments, terminal)
+    if arguments.tensors and not terminal.as_json:
+        _print_contents(audit, terminal)
+    return status
+
+
+def _seal(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    request = SealRequest(arguments.folder, arguments.out, arguments.force, arguments.threads)
+    return present(terminal.run(run_seal, request), terminal)
+
+
+def _diff(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    request = DiffRequest(arguments.a, arguments.b, arguments.threads)
+    return finish(_run_and_report(run_diff, request, arguments, terminal), arguments, terminal)
+
+
+def _run_and_report(
+    job: Callable[[Request, Progress], Outcome], request: Request, arguments: argparse.Namespace, terminal: Terminal
+) -> Outcome:
+    if arguments.report:
+        check_format(arguments.report)
+    result = terminal.run(job, request)
+    if arguments.report:
+        export(result, arguments.report, force=arguments.force)
+        terminal.wrote(arguments.report)
+    return result
 
 
 @summarise.register
@@ -31,10 +102,59 @@ def _(audit: Audit, terminal: Terminal, with_rows: bool) -> None:
     notable = [finding for finding in audit.findings if finding.status != "ok"]
     for finding in notable[:MOST_LINES]:
         tone, word = STATUS_WORDS[finding.status]
-        terminal.line(f"{word}  {finding.subject}: {finding.message}", tone)
+        terminal.line(f"{word}  {finding.sentence}", tone)
         if finding.status != "not_checked":
             for label, value in (("expected", finding.expected), ("found", finding.found), ("next", finding.next_step)):
                 if value:
                     terminal.line(f"    {label:<9}{value}")
-    if len(notable) > MOST_LINES:
-        terminal.line(f"… and {len(notable) - MOST_LINES:,} more; --json lists them all.")
+    _say_the_rest(notable, terminal)
+    if with_rows:
+        _print_contents(audit, terminal)
+
+
+@summarise.register
+def _(difference: Difference, terminal: Terminal, with_rows: bool) -> None:
+    terminal.verdict(difference.summary())
+    most = None if with_rows else MOST_LINES
+    if changes := sorted(difference.changes, key=lambda change: -change.rank):
+        terminal.line()
+        terminal.table(
+            ["", "Tensor or file", "Relative change", "Largest", "Values changed", "A → B"],
+            (
+                [
+                    SIGNS[change.status],
+                    change.name,
+                    relative_text(change.relative),
+                    number(change.distance.max_abs) if change.distance else "",
+                    percent(change.distance.changed_share) if change.distance else "",
+                    f"{change.forms} {change.note}",
+                ]
+                for change in changes[:most]
+            ),
+        )
+        _say_the_rest(() if with_rows else changes, terminal)
+    if settings := difference.settings:
+        terminal.line()
+        rows = ([SIGNS[setting.status], setting.aspect, setting.name, setting.gist] for setting in settings[:most])
+        terminal.table(["", "Part", "Setting", "A → B"], rows)
+        _say_the_rest(() if with_rows else settings, terminal)
+
+
+def _say_the_rest(items: Sized, terminal: Terminal) -> None:
+    if len(items) > MOST_LINES:
+        terminal.line(f"… and {len(items) - MOST_LINES:,} more; --json lists them all.")
+
+
+def _print_contents(audit: Audit, terminal: Terminal) -> None:
+    if not (contents := audit.contents):
+        return
+    if tensors := sorted(contents.tensors, key=lambda tensor: natural_order(tensor.name)):
+        terminal.line()
+        rows = (
+            [tensor.name, tensor.type, tensor.shape_text, size(tensor.byte_count), tensor.file] for tensor in tensors
+        )
+        terminal.table(["Tensor", "Type", "Shape", "Size", "File"], rows)
+        terminal.line()
+        terminal.table(TYPE_HEADERS, by_type(tensors))
+    for name, template in contents.chat_templates.items():
+        terminal.line(f"\n{name}:\n{template}")

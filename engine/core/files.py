@@ -24,6 +24,17 @@ def open_regular(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
+def state_of(status: os.stat_result) -> tuple[int, int]:
+    """A value that changes when a file is written to."""
+    return status.st_size, status.st_mtime_ns
+
+
+def changed_while_read(name: str) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"{name} changed while it was being read.", "Wait for the download or copy to end, then try again."
+    )
+
+
 def read_head(path: Path, byte_count: int) -> bytes:
     with open_regular(path) as file:
         return file.read(byte_count)

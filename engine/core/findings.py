@@ -34,6 +34,12 @@ class Finding:
     found: str | None = None
     next_step: str = ""
     is_digest: bool = False
+    is_weak: bool = False  # an MD5 or a SHA-1, for which a matching file can be forged
+
+    @property
+    def sentence(self) -> str:
+        """The message, with the subject before it unless it starts with that."""
+        return self.message if self.message.startswith(self.subject) else f"{self.subject}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,16 @@ class Ledger:
         self.roles: dict[str, str] = {}  # what each end of a link is
         self.documents: dict[str, Any] = {}  # parsed manifests, for the user to read
 
-    def add(self, subject: str, status: Status, message: str, next_step: str = "", expected: str | None = None) -> None:
-        self.findings.append(Finding(subject, status, message, expected, next_step=next_step))
+    def add(
+        self,
+        subject: str,
+        status: Status,
+        message: str,
+        next_step: str = "",
+        expected: str | None = None,
+        found: str | None = None,
+    ) -> None:
+        self.findings.append(Finding(subject, status, message, expected, found, next_step))
 
     def digest(
         self,
@@ -123,7 +137,7 @@ class Ledger:
         else:
             message = "It is not pinned, so the files it lists are shown to be intact but not authentic."
             next_step = "Give the SHA-256 that its publisher states (--expect-sha256)."
-            self.findings.append(Finding(path.name, "not_checked", message, found=found, next_step=next_step))
+            self.add(path.name, "not_checked", message, next_step, found=found)
 
     def closed_folder(self, folder: Path, manifest_name: str, listed: Mapping[str, str], progress: Progress) -> None:
         """Check that `folder` holds its manifest and exactly the `listed` files, each with its hash."""

@@ -2,20 +2,46 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
 from engine.core.errors import AnchorscopeError
-from engine.core.files import open_regular
+from engine.core.files import changed_while_read, open_regular, state_of
+from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**19  # small enough to stay in a core's cache between being read and being hashed
+
+
+class Sink(Protocol):
+    """A hash, or anything else that takes a file in pieces. A piece is overwritten once `update` returns."""
+
+    def update(self, data: memoryview, /) -> object: ...
+
+
+def stream(path: Path, sinks: Sequence[Sink], advance: Advance, byte_count: int | None = None) -> None:
+    """Read a file, or its first `byte_count` bytes, once for all of `sinks`.
+
+    It is not mapped into memory, because a mapped file that shrinks ends the process.
+    """
+    with open_regular(path) as file:
+        before = os.fstat(file.fileno())
+        left = before.st_size if byte_count is None else min(byte_count, before.st_size)
+        buffer = memoryview(bytearray(max(0, min(left, _CHUNK_BYTES))))
+        while left > 0 and (length := file.readinto(buffer[:left])):  # type: ignore[attr-defined]
+            for sink in sinks:
+                sink.update(buffer[:length])
+            left -= length
+            advance(length)
+        if left > 0 or state_of(os.fstat(file.fileno())) != state_of(before):
+            raise changed_while_read(path.name)
 
 
 def hash_bytes(data: bytes | memoryview) -> str:
@@ -24,18 +50,17 @@ def hash_bytes(data: bytes | memoryview) -> str:
 
 def hash_file(path: Path, progress: Progress, byte_count: int | None = None) -> str:
     """The hash of a file, or of its first `byte_count` bytes. It advances `progress` by the bytes read."""
-    digest = hashlib.sha256()
-    with open_regular(path) as file:
-        end = path.stat().st_size if byte_count is None else byte_count
-        while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
-            digest.update(chunk)
-            progress.advance(len(chunk))
+    return _sha256(path, progress.advance, byte_count)
+
+
+def hash_files(files: Mapping[str, Path], stage: str, progress: Progress, threads: int | None = None) -> dict[str, str]:
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    return in_parallel(lambda name, advance: _sha256(files[name], advance), sizes, stage, progress, threads)
+
+
+def _sha256(path: Path, advance: Advance, byte_count: int | None = None) -> str:
+    stream(path, [digest := hashlib.sha256()], advance, byte_count)
     return digest.hexdigest()
-
-
-def hash_files(files: Mapping[str, Path], stage: str, progress: Progress) -> dict[str, str]:
-    progress.stage(stage, sum(path.stat().st_size for path in files.values()))
-    return {name: hash_file(path, progress) for name, path in files.items()}
 
 
 def hash_content(value: Any) -> str:
@@ -50,8 +75,8 @@ def hash_tree(file_hashes: Mapping[str, str]) -> str:
 
 
 def parse_hex(text: str, what: str, digits: int = 64) -> str:
-    """A digest as a user pasted it, in the form used for comparing."""
-    digest = text.strip().lower().removeprefix("sha256:")
-    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", digest):
+    """A digest as a user pasted it, perhaps in a whole line of a checksum list, in the form used for comparing."""
+    found: list[str] = re.findall(rf"(?<!\w)[0-9a-f]{{{digits}}}(?!\w)", text.lower())
+    if len(found) != 1:
         raise AnchorscopeError(f"{what} must be {digits} hexadecimal digits; got {text!r}.", "Copy it again.")
-    return digest
+    return found[0]

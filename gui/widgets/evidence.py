@@ -11,7 +11,8 @@ from engine.core.palette import MARKS
 from engine.core.results import Result
 from engine.core.wording import visible
 from gui.widgets.basics import card, column, split
-from gui.widgets.table import Column, Table
+from gui.widgets.filtered_table import FilteredTable, ranks
+from gui.widgets.table import Column
 from gui.widgets.text_view import Span, TextView, facts
 
 
@@ -21,9 +22,6 @@ class FindingsView(QWidget):
     def __init__(self, findings: Sequence[Finding]) -> None:
         super().__init__()
         self.findings = sorted(findings, key=lambda finding: STATUS_ORDER.index(finding.status))
-        self.table, self.detail = Table("Findings"), TextView("Selected finding")
-        self.table.picked.connect(self._show_detail)
-        self.setLayout(column(split(Qt.Orientation.Horizontal, (card(self.table), 69), (card(self.detail), 31))))
         rows = self.findings
         columns = [
             Column(
@@ -32,10 +30,20 @@ class FindingsView(QWidget):
                 np.arange(len(rows)),
                 tone=lambda row: STATUS_WORDS[rows[row].status][0],
             ),
-            Column("Subject", lambda row: visible(rows[row].subject), np.array([finding.subject for finding in rows])),
+            Column(
+                "Subject",
+                lambda row: visible(rows[row].subject),
+                ranks([finding.subject for finding in rows]),
+                elide_start=True,
+            ),
             Column("Finding", lambda row: visible(rows[row].message), stretch=True),
         ]
-        self.table.show_rows(columns, len(rows))
+        self.listing = FilteredTable(
+            "finding", columns, len(rows), lambda row: f"{_status(rows[row])} {rows[row].subject} {rows[row].message}"
+        )
+        self.table, self.detail = self.listing.table, TextView("Selected finding")
+        self.table.picked.connect(self._show_detail)
+        self.setLayout(column(split(Qt.Orientation.Horizontal, (self.listing, 69), (card(self.detail), 31))))
         if rows:
             self.table.select(0)
 
@@ -45,7 +53,7 @@ class FindingsView(QWidget):
         heading = [
             Span(f"{_status(finding)}\n", "accent" if tone == "neutral" else tone, bold=True),
             Span(f"{visible(finding.subject)}\n", bold=True),
-            Span(f"{finding.message}\n" + "\n" * (not finding.next_step)),
+            Span(f"{visible(finding.message)}\n" + "\n" * (not finding.next_step)),
         ]
         values = facts([("Expected", finding.expected), ("Found", finding.found)])
         self.detail.show_spans(heading + [Span(f"{finding.next_step}\n\n", "muted")] * bool(finding.next_step) + values)

@@ -1,11 +1,13 @@
 import shutil
 from itertools import pairwise
 
+import numpy as np
 import psutil
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QImage
 from PySide6.QtWidgets import QApplication, QLabel, QLineEdit
+from safetensors.numpy import save_file
 
 import resources
 from engine.core.palette import DARK, LIGHT
@@ -44,8 +46,11 @@ def test_a_dropped_path_opens_and_is_remembered_for_the_next_start(user, evidenc
     assert user.window.sidebar.recent.item(0).text() == "evidence"
 
 
-def test_files_with_no_result_go_into_the_right_form(user, tiny_model, queries):
-    assert user.open(tiny_model).reference.path() == tiny_model
+def test_files_with_no_result_go_into_the_right_form(user, queries, tmp_path):
+    np.save(first := tmp_path / "logits.npy", logits := np.ones((2, 5), np.float32))
+    save_file({"scores": logits}, second := tmp_path / "logits.safetensors")
+    assert user.open(first).reference.path() == first
+    assert user.open(second).candidate.path() == second
     assert user.open(queries).queries.path() == queries
     assert user.open(GOLDEN / "records.jsonl").records.path() == GOLDEN / "records.jsonl"
 

@@ -1,100 +1,162 @@
-"""The Audit panel: its form, and the view of an audit."""
+"""The Audit panel: its forms, and the buttons that go on from a result."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QMenu, QPushButton, QTabWidget, QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
+from engine.audit.diff.job import DiffRequest, run_diff
+from engine.audit.diff.result import Difference
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
+from engine.audit.seal import USUAL_NAME, Seal, SealRequest, run_seal
+from engine.core.errors import AnchorscopeError
+from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient, comparable_paths
-from gui.panels.audit.chain import ChainView
-from gui.panels.audit.manifest_tree import ManifestTree
+from gui.panels.audit.view import AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
-from gui.widgets.basics import button, card, column, split
-from gui.widgets.evidence import FindingsView, provenance_view
+from gui.widgets.basics import STRETCH, button, row, toggle
 from gui.widgets.form import Field, Form
-from gui.widgets.verdict import VerdictCard
+
+_AUDIT = (
+    "An audit finds the digests that came with a download, checks them all, and reads its structure. "
+    "It runs no code from the artifact, writes nothing beside it and contacts no one."
+)
+_DIFF = "A diff shows which tensors and settings differ between two models, however they are sharded or stored."
+_MOST_MENU_ENTRIES = 30
 
 
-class AuditPanel(Panel[Audit]):
+class AuditPanel(Panel[Audit | Difference]):
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
         self.path = Field(
-            "Artifact", "hf2q evidence, a reader artifact, a prior or a run file", files=True, folders=True
+            "Artifact", "A model’s folder or file, a downloaded name, or any other artifact", files=True, folders=True
         )
         self.expected = Field("Expected SHA-256", "Optional: of the file, or of the folder’s manifest")
+        self.against = Field("List or signature", "Optional: one kept elsewhere", files=True)
+        self.key = Field("Public key", "Optional: the signer’s, as PEM", files=True)
         self.model = Field("Base model", "Optional, for a reader artifact: a folder or a downloaded name", folders=True)
-        self.form = Form(
-            "An audit runs no code from the artifact, writes nothing beside it and contacts no one.",
-            "Audit",
-            self.on_start,
-        )
-        for field in (self.path, self.expected, self.model):
-            self.form.add(field)
-        self.assemble()
+        self.scan = toggle("Scan for NaN and infinity")
+        self.seal_button = button("Seal the folder…", self._choose_seal)
+        self.seal_button.setToolTip("Write a list of its files’ SHA-256 digests, to check them against later.")
+        self.form = Form(_AUDIT, "Audit", self.on_start, self.seal_button)
+        self.form.add(self.path)
+        self.form.add(self.expected)
+        self.form.add(self.against, self.key)
+        self.form.add(self.model)
+        self.form.add_row("Weights", row(self.scan, STRETCH))
+        self.a = Field("Model A", "The original: a folder, a file or a downloaded name", files=True, folders=True)
+        self.b = Field("Model B", "The one to hold against it", files=True, folders=True)
+        self.diff_form = Form(_DIFF, "Diff", self._start_diff)
+        self.diff_form.add(self.a)
+        self.diff_form.add(self.b)
+        self.assemble(self.diff_form)
 
     def submit(self) -> None:
-        request = AuditRequest(self.path.required_path(), self.expected.text(), self.model.text())
+        request = AuditRequest(
+            self.path.required_path(),
+            self.expected.text(),
+            self.model.text(),
+            self.key.path(),
+            self.against.path(),
+            self.scan.isChecked(),
+        )
         self.start("Auditing", run_audit, request, needs_model=False)
 
-    def build_view(self, result: Audit) -> QWidget:
-        return AuditView(result, self._next_step(result))
+    def build_view(self, result: Audit | Difference) -> QWidget:
+        if isinstance(result, Audit):
+            return AuditView(result, self._next_step(result), self._other_steps(result))
+        from gui.panels.audit.diff_view import DifferenceView  # it brings in the plotting library
+
+        compare = button("Compare their behaviour", partial(self._offer, result.models), "primary")
+        return DifferenceView(result, compare if result.models else None)
+
+    def finish(self, request: object, result: Result) -> None:
+        if isinstance(result, Seal):
+            summary = result.summary()
+            detail = " ".join([*result.warnings[:2], f"The list’s own SHA-256 is {result.sha256}."])
+            self.banner.say(summary.headline, summary.tone, detail)
+        else:
+            super().finish(request, result)
+
+    def set_running(self, running: bool) -> None:
+        super().set_running(running)
+        for other in (self.seal_button, self.diff_form.start_button):
+            other.setEnabled(not running)
+
+    def _start_diff(self) -> None:
+        try:
+            request = DiffRequest(self.a.required_path(), self.b.required_path())
+        except AnchorscopeError as error:
+            self.banner.show_error(error)
+        else:
+            self.start("Comparing the files", run_diff, request, needs_model=False)
+
+    def _choose_seal(self) -> None:
+        try:
+            folder = self.path.required_path()
+        except AnchorscopeError as error:
+            self.banner.show_error(error)
+            return
+        dialog = QFileDialog(self, "Save the checksum list", str(folder))
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.selectFile(USUAL_NAME)
+        dialog.fileSelected.connect(partial(self._seal, folder))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _seal(self, folder: Path, out: str) -> None:
+        """The file dialog has already asked before replacing a file."""
+        self.start("Sealing", run_seal, SealRequest(folder, Path(out), force=True), needs_model=False)
+
+    def _offer(self, sources: Sequence[str]) -> None:
+        for source in sources:
+            self.ingredient_offered.emit(Ingredient("source", Path(source).expanduser()))
 
     def _next_step(self, audit: Audit) -> QPushButton | None:
         """A button that goes on to use what was audited."""
-        path = Path(audit.path).expanduser()
-        if audit.artifact_kind == "reader_artifact" and audit.verdict != "failed":
-            return button(
-                "Ask this reader", partial(self.ingredient_offered.emit, Ingredient("reader artifact", path)), "primary"
-            )
-        if not (plots := comparable_paths(audit)):
+        if audit.verdict == "failed":
             return None
-        plot = button("Plot the comparison", role="menu")
-        plot.setMenu(menu := QMenu(plot))
-        for target in plots:
-            title = "Recomputed from the target files" if target.is_dir() else target.name.replace("&", "&&")
-            menu.addAction(title, partial(self.compare_requested.emit, target))
-        return plot
+        if audit.artifact_kind == "reader_artifact":
+            artifact = Ingredient("reader artifact", Path(audit.path).expanduser())
+            return button("Ask this reader", partial(self.ingredient_offered.emit, artifact), "primary")
+        if models := audit.contents.models if audit.contents else ():
+            if len(models) == 1:
+                return button("Compare it", partial(self._offer, models), "primary")
+            return _menu_button(
+                "Compare", {os.path.relpath(model, audit.path): partial(self._offer, [model]) for model in models}
+            )
+        plots = {
+            "Recomputed from the target files" if target.is_dir() else target.name: partial(
+                self.compare_requested.emit, target
+            )
+            for target in comparable_paths(audit)
+        }
+        return _menu_button("Plot the comparison", plots) if plots else None
 
-
-class AuditView(QWidget):
-    def __init__(self, audit: Audit, next_step: QPushButton | None) -> None:
-        super().__init__()
-        self.next_step = next_step
-        self.verdict = VerdictCard(chooser=next_step)
-        self.verdict.show_summary(audit.summary())
-        self.findings = FindingsView(audit.findings)
-        self.tabs = QTabWidget()
-        overview: QWidget = self.findings
-        if audit.links:
-            self.chain = ChainView(audit)
-            self.chain.picked.connect(self._select_subject)
-            self.findings.table.picked.connect(self._mark_subject)
-            self._mark_subject(0)
-            overview = split(Qt.Orientation.Vertical, (card(self.chain.in_scroll_area()), 1), (self.findings, 1))
-        self.tabs.addTab(overview, "Findings")
-        if audit.documents:
-            self.tabs.addTab(card(ManifestTree(audit.documents)), "Documents")
-        self.tabs.addTab(provenance_view(audit), "Provenance")
-        self.setLayout(column(self.verdict, self.tabs, grow=self.tabs))
-
-    def _select_subject(self, name: str) -> None:
-        """A missing document has no findings of its own, so the one that names it is shown."""
-        findings = self.findings.findings
-        role = self.chain.roles.get(name, name)
-        rows = [row for row, finding in enumerate(findings) if finding.subject == name]
-        rows += [
-            row for row, finding in enumerate(findings) if finding.status == "not_checked" and role in finding.message
+    def _other_steps(self, audit: Audit) -> list[QPushButton]:
+        if not audit.contents:
+            return []
+        return [
+            button("Check further…", partial(self._turn_to_form, audit, self.path, self.expected)),
+            button("Diff…", partial(self._turn_to_form, audit, self.a, self.b)),
         ]
-        if rows:
-            self.findings.table.select(rows[0])
 
-    def _mark_subject(self, row: int) -> None:
-        self.chain.mark(self.findings.findings[row].subject)
+    def _turn_to_form(self, audit: Audit, filled: Field, next_field: Field) -> None:
+        filled.set(audit.path)
+        self.show_form()
+        next_field.setFocus()
+
+
+def _menu_button(title: str, actions: dict[str, Callable[[], object]]) -> QPushButton:
+    widget = button(title, role="menu")
+    widget.setMenu(menu := QMenu(widget))
+    for text, action in list(actions.items())[:_MOST_MENU_ENTRIES]:
+        menu.addAction(text.replace("&", "&&"), action)
+    return widget

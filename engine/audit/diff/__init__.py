@@ -1,0 +1,1 @@
+"""Diff: what differs between two models, by tensor and by setting, however their files are laid out."""

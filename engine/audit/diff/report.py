@@ -1,0 +1,82 @@
+"""What a diff's reports say."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from engine.audit.diff.result import Change, Difference, Setting, relative_text
+from engine.audit.diff.series import AXIS_LABEL, LayerSeries
+from engine.audit.report import MOST_ROWS, table
+from engine.core.document import Block, Heading, Plot, Section, Table, Text
+from engine.core.palette import LIGHT
+from engine.core.wording import number, percent, visible
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS = 4000
+
+
+def sections(difference: Difference) -> Iterator[Section]:
+    sides = Table([], [[letter, Text(path, fixed=True)] for letter, path in zip("AB", difference.paths, strict=True)])
+    yield Section("", [difference.summary(), sides])
+    tensors = [change for change in difference.changes if change.kind == "tensor"]
+    if difference.settings:
+        blocks: list[Block] = [*table(["Part", "Setting", "A → B"], difference.settings, _setting_row)]
+        for setting in [setting for setting in difference.settings if setting.note][:MOST_ROWS]:
+            lines = "\n".join(map(visible, setting.lines()[:MOST_ROWS]))
+            blocks += [Heading(visible(setting.name)), Text(lines, fixed=True)]
+        yield Section("Settings", blocks)
+    if tensors:
+        plot = Plot("Relative change of each tensor, ‖B − A‖ / ‖A‖", partial(_draw, LayerSeries.of(difference)))
+        largest_first = sorted(tensors, key=lambda change: -change.rank)
+        headers = ["Tensor", "A → B", "Relative change", "Largest", "Values changed"]
+        yield Section("Tensors", [plot, *table(headers, largest_first, _tensor_row, numeric=(2, 3, 4))])
+    if files := [change for change in difference.changes if change.kind == "file"]:
+        yield Section("Other files", table(["File", "Status", "A", "B"], files, _file_row))
+
+
+def _draw(series: LayerSeries, axes: "Axes") -> None:
+    axes.plot(
+        series.layer_height, color=LIGHT.muted, linewidth=1, marker="_", label="a layer's changed tensors together"
+    )
+    for chosen, marker, colour, text in (
+        (series.is_measured, "o", LIGHT.reference, "a tensor"),
+        (~series.is_measured, "X", LIGHT.candidate, "added, removed or not measurable"),
+    ):
+        if chosen.any():
+            is_dense = chosen.sum() > _MOST_POINTS
+            axes.scatter(
+                series.x[chosen],
+                series.height[chosen],
+                14,
+                colour,
+                marker=marker,
+                linewidths=0,
+                label=text,
+                rasterized=is_dense,
+            )
+    axes.set(xlabel="layer", ylabel=AXIS_LABEL, xlim=series.x_limits, ylim=(series.floor - 0.15, series.ceiling + 0.15))
+    axes.set_xticks([place for place, _ in series.x_ticks], [text for _, text in series.x_ticks])
+    axes.set_yticks([place for place, _ in series.y_ticks], [text for _, text in series.y_ticks])
+    axes.grid(axis="y")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+
+
+def _setting_row(setting: Setting) -> list[str | Text]:
+    return [setting.aspect, visible(setting.name), visible(setting.gist)]
+
+
+def _tensor_row(change: Change) -> list[str | Text]:
+    distance = change.distance
+    figures = [number(distance.max_abs), percent(distance.changed_share)] if distance else ["", ""]
+    return [
+        visible(change.name),
+        visible(f"{change.forms}\n{change.note}".strip(), keep="\n"),
+        relative_text(change.relative) or change.status,
+        *figures,
+    ]
+
+
+def _file_row(change: Change) -> list[str | Text]:
+    return [visible(change.name), change.status, change.a, change.b]

@@ -1,0 +1,60 @@
+"""What the plot of a diff shows, the same in the window and in reports."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.audit.diff.result import Difference, relative_text
+
+AXIS_LABEL = "relative change"
+
+
+@dataclass(frozen=True, eq=False)
+class LayerSeries:
+    """A point for each tensor that differs. Heights are logarithms to base 10."""
+
+    rows: np.ndarray  # in `Difference.changes`
+    x: np.ndarray
+    height: np.ndarray
+    is_measured: np.ndarray  # the others lie on the floor
+    layer_height: np.ndarray  # by layer; NaN where nothing was measured
+    outside: int  # the x of tensors that are in no layer
+    floor: int
+    ceiling: int
+
+    @classmethod
+    def of(cls, difference: Difference) -> "LayerSeries":
+        rows = [row for row, change in enumerate(difference.changes) if change.kind == "tensor"]
+        changes = [difference.changes[row] for row in rows]
+        outside = -max(1, round(difference.layer_count / 15))
+        x = np.array([outside if change.layer is None else change.layer for change in changes], float)
+        for place in np.unique(x):  # side by side, so that each can be clicked
+            members = np.flatnonzero(x == place)
+            x[members] += np.linspace(-0.3, 0.3, len(members) + 2)[1:-1]
+        height = np.log10([change.relative or math.nan for change in changes])
+        is_measured = np.isfinite(height)
+        measured = height[is_measured] if is_measured.any() else np.zeros(1)
+        floor = math.floor(measured.min()) - (not is_measured.all())
+        layers = np.log10([difference.layers.get(layer) or math.nan for layer in range(difference.layer_count)])
+        ceiling = max(math.ceil(measured.max()), floor + 1)
+        return cls(
+            np.array(rows), x, np.where(is_measured, height, floor), is_measured, layers, outside, floor, ceiling
+        )
+
+    @property
+    def x_limits(self) -> tuple[float, float]:
+        return self.outside - 0.6, max(len(self.layer_height) - 1, self.outside) + 0.6
+
+    @property
+    def x_ticks(self) -> list[tuple[int, str]]:
+        step = next(step for step in (1, 2, 5, 10, 100, 1000) if len(self.layer_height) <= 20 * step)
+        return [(self.outside, "other"), *((layer, str(layer)) for layer in range(0, len(self.layer_height), step))]
+
+    @property
+    def y_ticks(self) -> list[tuple[int, str]]:
+        heights = range(self.floor, self.ceiling + 1, math.ceil((self.ceiling - self.floor + 1) / 6))
+        has_floor = not self.is_measured.all()
+        return [
+            (height, "n/a" if has_floor and height == self.floor else relative_text(10.0**height)) for height in heights
+        ]

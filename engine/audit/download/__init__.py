@@ -1,0 +1,1 @@
+"""The audit of a model download: its files, every digest that speaks of them, and their structure."""

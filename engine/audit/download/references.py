@@ -1,0 +1,45 @@
+"""What lists, caches and signatures say that the files should be."""
+
+from dataclasses import dataclass, field
+
+from engine.audit.download.inventory import Inventory, lies_in
+from engine.core.findings import GET_IT_AGAIN, Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    name: str
+    algorithm: str  # a key of `algorithms.TITLES`
+    digest: str
+    size: int | None = None
+    shard_bytes: int = 0  # if set, `digest` is the SHA-256 of the digests of pieces this long
+
+
+@dataclass(eq=False)
+class Reference:
+    """One source of digests. `ledger` holds what was found about the source itself."""
+
+    title: str  # as it reads in "matches ..."
+    remedy: str = GET_IT_AGAIN
+    claims: list[Claim] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
+    folder: str | None = None  # the folder that it is meant to list in full, if any
+    is_manifest: bool = False  # a file made to vouch for others, and not a tool's own record
+    is_closed: bool = False  # a file there that it does not list is a failure
+    exempt: list[str] = field(default_factory=list)  # files and folders that it leaves out on purpose
+    converts_line_endings: bool = False  # its tool may rewrite them by design
+    signer: str = ""  # the SHA-256 of the user's key, if that key signed it
+
+    def name_listed(self, inventory: Inventory, folder: str, listed: str) -> str | None:
+        """The name of a listed path. One that leaves the folder is a failure, and is never read."""
+        if (name := inventory.locate(folder, listed)) is None:
+            message = f"{self.title} lists a path that leaves the folder; it was not read."
+            self.ledger.add(listed, "failed", message, "Do not trust this list.")
+        return name
+
+    def should_list(self, name: str) -> bool:
+        return (
+            self.folder is not None
+            and lies_in(name, self.folder)
+            and not any(lies_in(name, exempt) for exempt in self.exempt)
+        )

@@ -1,0 +1,122 @@
+"""Holding files against their digests. Each is read once, for every digest and the scan together."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from engine.audit.download.algorithms import TITLES, WEAK, Hasher, new_hasher
+from engine.audit.download.inventory import File, Inventory
+from engine.audit.download.references import Claim, Reference
+from engine.audit.weights.tensors import cut_short
+from engine.core.errors import AnchorscopeError, explain
+from engine.core.files import changed_while_read, read_head
+from engine.core.findings import Finding, Ledger
+from engine.core.hashing import Sink, stream
+from engine.core.parallel import Advance, in_parallel
+from engine.core.progress import Progress
+from engine.core.wording import size
+
+_MAX_TEXT_BYTES = 2**24  # of a file that is tried with other line endings
+
+Method = tuple[str, int]  # an algorithm and a shard's length
+
+
+def verify(
+    inventory: Inventory,
+    references: Sequence[Reference],
+    passed_over: Collection[str],
+    scans: Mapping[Path, Sink],
+    ledger: Ledger,
+    progress: Progress,
+    threads: int | None,
+) -> set[Path]:
+    """Record a finding for each claim. The result is the files that could not be read as they were listed."""
+    claims = [entry for entry in _on_present_files(inventory, references, ledger) if entry[0].name not in passed_over]
+    methods: dict[Path, set[Method]] = defaultdict(set, {path: set() for path in scans})
+    for file, claim, _ in claims:
+        if claim.size in (None, file.size):
+            methods[file.path].add((claim.algorithm, claim.shard_bytes))
+    files = {file.path: file for file in inventory.files.values()}
+    errors: dict[Path, AnchorscopeError] = {}
+
+    def read(path: Path, advance: Advance) -> dict[Method, str]:
+        hashers: dict[Method, Hasher] = {
+            (algorithm, shard): new_hasher(algorithm, files[path].size, shard) for algorithm, shard in methods[path]
+        }
+        try:
+            stream(path, [*hashers.values(), *([scans[path]] if path in scans else [])], advance)
+        except (AnchorscopeError, OSError) as error:
+            errors[path] = explain(error)
+        return {method: hasher.hexdigest() for method, hasher in hashers.items()}
+
+    stage = "Hashing and scanning" if scans and claims else "Scanning" if scans else "Hashing"
+    digests = in_parallel(read, {path: files[path].size for path in methods}, stage, progress, threads)
+    for file in inventory.files.values():
+        if file.path not in errors and file.has_changed:  # since its header was read
+            errors[file.path] = changed_while_read(file.name)
+        if error := errors.get(file.path):
+            ledger.add(file.name, "failed", error.cause, error.next_step)
+    for file, claim, reference in claims:
+        if file.path not in errors:
+            found = digests.get(file.path, {}).get((claim.algorithm, claim.shard_bytes))
+            ledger.findings.append(_judge(file, claim, reference, found))
+    return set(errors)
+
+
+def _on_present_files(
+    inventory: Inventory, references: Sequence[Reference], ledger: Ledger
+) -> Iterator[tuple[File, Claim, Reference]]:
+    for reference in references:
+        for claim in dict.fromkeys(reference.claims):
+            if file := inventory.files.get(claim.name):
+                yield file, claim, reference
+            elif (obstacle := inventory.obstacles.get(claim.name)) is None:
+                message = f"It is missing, though {reference.title} lists it."
+                ledger.add(
+                    claim.name, "failed", message, f"It was deleted or never arrived. {reference.remedy}", claim.digest
+                )
+            elif obstacle.status != "failed":
+                message = f"{reference.title} lists it, but it was not read. {obstacle.message}"
+                ledger.add(claim.name, "failed", message, obstacle.next_step, claim.digest)
+
+
+def _judge(file: File, claim: Claim, reference: Reference, found: str | None) -> Finding:
+    what = TITLES[claim.algorithm] + ", taken in shards," * bool(claim.shard_bytes)
+    is_weak = claim.algorithm in WEAK
+    if found == claim.digest and claim.size in (None, file.size):
+        message = f"Its {what} matches {reference.title}."
+        caveat = f"{what} is weaker evidence: it finds accidental damage, but a match can be forged." * is_weak
+        return Finding(file.name, "ok", f"{message} {caveat}".rstrip(), found, found, is_digest=True, is_weak=is_weak)
+    if _matches_with_other_line_endings(file, claim):
+        return Finding(
+            file.name,
+            "warning" if reference.converts_line_endings else "failed",
+            f"It differs from {reference.title} only in its line endings.",
+            claim.digest,
+            found,
+            f"Git, an editor or a transfer in text mode converted them. {reference.remedy}",
+        )
+    if claim.size is not None and claim.size != file.size:
+        if claim.size > file.size:
+            message = cut_short(claim.size, file.size).cause
+            cause = "The download was probably interrupted, or the file was edited."
+        else:
+            message = f"It is {size(file.size - claim.size)} longer than {reference.title} says."
+            cause = "It was edited, or a resumed download wrote a part twice."
+        sizes = f"{claim.size:,} bytes", f"{file.size:,} bytes"
+        return Finding(file.name, "failed", message, *sizes, f"{cause} {reference.remedy}")
+    next_step = f"It was damaged or edited, or it is another version. {reference.remedy}"
+    message = f"Its {what} does not match {reference.title}."
+    return Finding(file.name, "failed", message, claim.digest, found, next_step, is_digest=True, is_weak=is_weak)
+
+
+def _matches_with_other_line_endings(file: File, claim: Claim) -> bool:
+    if file.size > _MAX_TEXT_BYTES or b"\0" in file.head or claim.shard_bytes:
+        return False
+    unix = read_head(file.path, file.size).replace(b"\r\n", b"\n")
+    for data in (unix, unix.replace(b"\n", b"\r\n")):
+        hasher = new_hasher(claim.algorithm, len(data))
+        hasher.update(memoryview(data))
+        if len(data) != file.size and hasher.hexdigest() == claim.digest:
+            return True
+    return False

@@ -1,0 +1,91 @@
+"""What an audit's reports say."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from engine.audit.result import Audit
+from engine.audit.weights.description import flatten
+from engine.audit.weights.tensors import Tensor, natural_order
+from engine.core import jsonio
+from engine.core.document import Block, Heading, Section, Table, Text
+from engine.core.findings import STATUS_WORDS, Finding
+from engine.core.wording import count, excerpt, size, visible
+
+Item = TypeVar("Item")
+
+MOST_ROWS = 500  # of any one table
+TYPE_HEADERS = ["Type", "Tensors", "Values", "Size"]
+
+_LONGEST_VALUE = 200
+
+
+def sections(audit: Audit) -> Iterator[Section]:
+    yield Section("", [audit.summary()])
+    yield Section("Findings", table(["Status", "Subject", "Finding"], audit.findings, _finding_row))
+    if audit.links:
+        rows = [[visible(link.source), audit.roles.get(link.target, link.target), link.status] for link in audit.links]
+        yield Section("Links between documents", [Table(["Document", "Names the", "Link"], rows)])
+    if digests := [finding for finding in audit.findings if finding.is_digest and finding.status == "ok"]:
+        yield Section("Digests that match", table(["Subject", "Digest"], digests, _digest_row))
+    if not (contents := audit.contents):
+        return
+    if contents.tensors:
+        tensors = sorted(contents.tensors, key=lambda tensor: natural_order(tensor.name))
+        every = table(["Tensor", "Type", "Shape", "Size"], tensors, _tensor_row, numeric=(2, 3))
+        yield Section("Tensors", [Table(TYPE_HEADERS, by_type(tensors), numeric=(1, 2, 3)), *every])
+    blocks: list[Block] = []
+    for name, document in audit.documents.items():
+        blocks += [Heading(visible(name)), *table([], list(flatten(document).items()), _field_row)]
+    for name, template in contents.chat_templates.items():
+        blocks += [Heading(visible(name)), Text(visible(template, keep="\n"), fixed=True)]
+    if blocks:
+        yield Section("Metadata", blocks)
+
+
+def table(
+    headers: list[str], items: Sequence[Item], row_of: Callable[[Item], list[str | Text]], numeric: tuple[int, ...] = ()
+) -> list[Block]:
+    """A table of the first items, which says so if there are more."""
+    rest = Text(f"… and {count(len(items) - MOST_ROWS, 'more row')}, which an export as JSON holds.", muted=True)
+    return [Table(headers, [row_of(item) for item in items[:MOST_ROWS]], numeric), *[rest] * (len(items) > MOST_ROWS)]
+
+
+def by_type(tensors: Sequence[Tensor]) -> list[list[str]]:
+    """Rows under `TYPE_HEADERS`, with the type that takes most room first."""
+    groups = defaultdict(list)
+    for tensor in tensors:
+        groups[tensor.type].append(tensor)
+    totals = {name: sum(tensor.byte_count for tensor in group) for name, group in groups.items()}
+    return [
+        [
+            visible(name),
+            f"{len(groups[name]):,}",
+            f"{sum(tensor.elements for tensor in groups[name]):,}",
+            size(totals[name]),
+        ]
+        for name in sorted(groups, key=totals.__getitem__, reverse=True)
+    ]
+
+
+def _finding_row(finding: Finding) -> list[str | Text]:
+    tone, word = STATUS_WORDS[finding.status]
+    lines = [finding.message]
+    if finding.status != "ok":
+        values = (("Expected", finding.expected), ("Found", finding.found))
+        lines += [finding.next_step, *(f"{label}: {value}" for label, value in values if value)]
+    return [Text(word, tone), visible(finding.subject), "\n".join(visible(line) for line in lines if line)]
+
+
+def _digest_row(finding: Finding) -> list[str | Text]:
+    return [visible(finding.subject), Text(finding.found or "", fixed=True)]
+
+
+def _tensor_row(tensor: Tensor) -> list[str | Text]:
+    return [visible(tensor.name), visible(tensor.type), tensor.shape_text, size(tensor.byte_count)]
+
+
+def _field_row(field: tuple[str, object]) -> list[str | Text]:
+    key, value = field
+    text = value if isinstance(value, str) else jsonio.dumps(value)
+    return [visible(key), Text(visible(excerpt(text, _LONGEST_VALUE)), fixed=True)]

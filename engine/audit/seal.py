@@ -1,0 +1,100 @@
+"""Sealing a folder: a list of its files' SHA-256 digests, which `audit` and `sha256sum -c` check later."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from engine.audit.download.inventory import File, Inventory
+from engine.audit.formats import checksum_list, model_signature
+from engine.audit.recognition import on_disk, recognise, title_of
+from engine.audit.weights.structure import Structure
+from engine.core.errors import AnchorscopeError
+from engine.core.findings import Ledger
+from engine.core.hashing import hash_bytes, hash_files
+from engine.core.output import check_output, write_file
+from engine.core.progress import Progress
+from engine.core.results import Provenance, Result, Summary, command_line
+from engine.core.wording import count, short_path, size
+
+USUAL_NAME = "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class SealRequest:
+    folder: Path
+    out: Path
+    force: bool = False
+    threads: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Seal(Result):
+    kind: ClassVar[str] = "seal"
+
+    path: str
+    sha256: str  # of the list, to publish where it cannot be replaced along with the files
+    files: dict[str, str]
+    byte_count: int
+    check_command: str
+
+    def summary(self) -> Summary:
+        headline = (
+            f"{self.path} lists {count(len(self.files), 'file')} of {self.title}, {size(self.byte_count)} in all."
+        )
+        figures = (("The list's SHA-256", self.sha256), ("Check it with", self.check_command))
+        return Summary("caution" if self.warnings else "good", "Sealed", headline, figures)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"path": self.path, "sha256": self.sha256, "files": self.files} | super().to_json()
+
+
+def run_seal(request: SealRequest, progress: Progress) -> Seal:
+    folder, out = on_disk(request.folder), request.out
+    if not folder.is_dir():
+        raise AnchorscopeError(f"{folder} is not a folder.", "Give the folder that holds the files to seal.")
+    check_output(out, force=request.force)
+    inventory = Inventory(folder)
+    inventory.add_folder("", progress)
+    own_name = inventory.name_of(out.parent.resolve() / out.name)
+    if own_name and (known := recognise(folder)) and known.manifest:
+        raise AnchorscopeError(
+            f"{out} would be an unlisted file in {folder}, which has a manifest.", "Write it elsewhere."
+        )
+    if (replaced := inventory.files.pop(own_name or "", None)) and not _may_replace(replaced):
+        raise AnchorscopeError(f"{out} is one of the files to seal, and was kept.", "Choose another name.")
+    _require_sealable(inventory)
+    Structure(inventory, ledger := Ledger(), progress)
+    warnings = [
+        f"It was sealed as it is. {finding.sentence}" for finding in ledger.findings if finding.status == "failed"
+    ]
+    if own_name and not replaced and any(map(model_signature.is_signature, inventory.files.values())):
+        warnings.append("The folder is signed, and the signature does not cover the new list. Move it, or sign again.")
+    files = dict(sorted(inventory.files.items()))
+    digests = hash_files({name: file.path for name, file in files.items()}, "Hashing", progress, request.threads)
+    write_file(out, data := checksum_list.render(digests), force=request.force)
+    is_on_top = own_name is not None and "/" not in own_name
+    return Seal(
+        title=title_of(folder),
+        provenance=Provenance.record(command_line("seal", request.folder, out=out), ()),
+        warnings=tuple(warnings),
+        path=short_path(out),
+        sha256=hash_bytes(data),
+        files=digests,
+        byte_count=sum(file.size for file in files.values()),
+        check_command=command_line("audit", request.folder, against=None if is_on_top else out),
+    )
+
+
+def _may_replace(file: File) -> bool:
+    return not file.size or checksum_list.is_list(file)
+
+
+def _require_sealable(inventory: Inventory) -> None:
+    """A list that left something out would pass for a whole one."""
+    for obstacle in inventory.obstacles.values():
+        raise AnchorscopeError(f"Nothing was sealed. {obstacle.sentence}", obstacle.next_step)
+    if not inventory.files:
+        raise AnchorscopeError(f"{inventory.root} holds no files.", "Check the path.")
+    for name in inventory.files:
+        if name.encode(errors="replace").decode() != name:
+            raise AnchorscopeError(f"Nothing was sealed. The name {name!a} is not UTF-8.", "Rename the file.")

@@ -1,0 +1,173 @@
+"""The sets that weight files make, by an index or by their numbering, and whether each is whole."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from engine.audit.download.inventory import File, Inventory
+from engine.audit.weights.tensors import Tensor, WeightFile
+from engine.core import jsonio
+from engine.core.findings import Ledger, require
+from engine.core.wording import count
+
+INDEX = re.compile(r"(?P<stem>.+)\.(?:safetensors|bin)\.index(?P<variant>\.\w+)?\.json", re.IGNORECASE)
+
+_NUMBERED = re.compile(r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>\d{5,6})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL)
+_FETCH = "The download was interrupted, or took only some of the files. Get the missing one."
+_MIXED = "The files are probably of different versions. Get all of them again from one revision."
+_MOST_NAMED = 200
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(eq=False)
+class WeightSet:
+    """The files that together hold one model's tensors."""
+
+    name: str  # what they would be called as one file
+    files: list[WeightFile] = field(default_factory=list)  # those that could be read
+    is_whole: bool = True
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for file in self.files for tensor in file.tensors]
+
+    @property
+    def is_gguf(self) -> bool:
+        return any(file.format == "GGUF" for file in self.files)
+
+
+def parts_of(name: str) -> list[str]:
+    """The names of all the parts that a numbered file belongs with."""
+    if not (match := _NUMBERED.fullmatch(name)):
+        return []
+    digits, total = len(match["part"]), match["total"]
+    return [f"{match['stem']}-{part:0{digits}}-of-{total}{match['suffix']}" for part in range(1, int(total) + 1)]
+
+
+def gather(
+    inventory: Inventory, weights: Mapping[str, WeightFile], indexes: Mapping[File, Any], ledger: Ledger
+) -> list[WeightSet]:
+    """Every readable weight file is in exactly one of the sets."""
+    sets, taken = [], set[str]()
+    for index, document in indexes.items():
+        with ledger.check(index.name):
+            shards = _check_index(index, jsonio.convert(document, _Index, index.name), inventory, weights, ledger)
+            match = INDEX.fullmatch(index.name)
+            assert match is not None
+            files = [weights[name] for name in shards if name in weights and name not in taken]
+            sets.append(
+                WeightSet(f"{match['stem']}{match['variant'] or ''}.safetensors", files, len(files) == len(shards))
+            )
+            taken.update(shards)
+    numbered = defaultdict(list)
+    for name in inventory.files:
+        if name not in taken and name not in inventory.bookkeeping:
+            if (match := _NUMBERED.fullmatch(name)) and (
+                name in weights or match["suffix"] in (".safetensors", ".gguf", ".bin")
+            ):
+                numbered[match["stem"], match["total"], match["suffix"]].append(name)
+            elif name in weights:
+                sets.append(WeightSet(name, [weights[name]]))
+    for (stem, _, suffix), names in numbered.items():
+        files = [weights[name] for name in sorted(names) if name in weights]
+        sets.append(weight_set := WeightSet(stem + suffix, files, len(files) == len(names)))
+        if inventory.is_whole or weight_set.is_gguf:
+            weight_set.is_whole &= _check_numbering(sorted(names), inventory, ledger)
+        else:
+            weight_set.is_whole = False
+    for weight_set in sets:
+        if weight_set.is_whole and weight_set.is_gguf:
+            _check_split(weight_set, ledger)
+        _check_repeats(weight_set, ledger)
+    return [weight_set for weight_set in sets if weight_set.files]
+
+
+def _check_index(
+    file: File, index: _Index, inventory: Inventory, weights: Mapping[str, WeightFile], ledger: Ledger
+) -> list[str]:
+    """The shards that an index names."""
+    require(index.weight_map, "It lists no tensors.")
+    expected: dict[str, set[str]] = defaultdict(set)
+    for tensor, shard in index.weight_map.items():
+        expected[shard].add(tensor)
+    shards = {}
+    for shard, tensors in sorted(expected.items()):
+        if (name := inventory.locate(file.folder, shard)) is None:
+            ledger.add(shard, "failed", f"{file.name} names a path that leaves the folder.", "Do not use this model.")
+        else:
+            shards[name] = tensors
+    missing = [name for name in shards if name not in inventory]
+    if len(missing) == len(expected) and any(name.rpartition("/")[0] == file.folder for name in weights):
+        ledger.add(
+            file.name, "warning", "None of its shards is here, though other weights are.", "It may be left over."
+        )
+        return []
+    before = len(ledger.findings)
+    for name in missing:
+        ledger.add(name, "failed", f"This shard is missing, with {count(len(shards[name]), 'tensor')}.", _FETCH)
+    for name in shards.keys() & weights.keys():
+        held = {tensor.name for tensor in weights[name].tensors}
+        if absent := sorted(shards[name] - held):
+            message = f"It lacks {count(len(absent), 'tensor')} that {file.base_name} puts in it, such as {absent[0]}."
+            ledger.add(name, "failed", message, _MIXED)
+        if extra := sorted(held - index.weight_map.keys()):
+            message = f"It holds {count(len(extra), 'tensor')} that {file.base_name} does not list, such as {extra[0]}."
+            ledger.add(name, "warning", message, _MIXED)
+    if len(ledger.findings) == before and len(shards) == len(expected) and shards.keys() <= weights.keys():
+        ledger.add(file.name, "ok", f"All {count(len(shards), 'shard')} are here, and each holds its tensors.")
+        stated = (index.metadata or {}).get("total_size")
+        tensor_bytes = sum(tensor.byte_count for name in shards for tensor in weights[name].tensors)
+        if stated not in (None, tensor_bytes, sum(inventory.files[name].size for name in shards)):
+            message = "Its total_size is not the size of the tensors."
+            ledger.add(file.name, "warning", message, "Loaders do not rely on it.", str(stated), str(tensor_bytes))
+    return list(shards)
+
+
+def _check_numbering(names: list[str], inventory: Inventory, ledger: Ledger) -> bool:
+    parts = parts_of(names[0])
+    if parts and names[0] < parts[0]:  # some writers count from zero
+        parts.pop()
+    missing = [(number, name) for number, name in enumerate(parts, 1) if name not in inventory]
+    for number, name in missing[:_MOST_NAMED]:
+        ledger.add(name, "failed", f"Part {number} of {len(parts):,} is missing.", _FETCH)
+    if len(missing) > _MOST_NAMED:
+        ledger.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
+    return not missing and not any(name in inventory.obstacles for name in parts)
+
+
+def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:
+    """Each part of a split GGUF file records its number, and the count of parts and of tensors."""
+    files, tensor_count = weight_set.files, len(weight_set.tensors)
+    for number, file in enumerate(files):
+        total, place = file.metadata.get("split.count") or 1, file.metadata.get("split.no", 0)
+        if (total, place) != (len(files), number):
+            weight_set.is_whole = False
+            is_part = type(place) is int and type(total) is int
+            found = f"part {place + 1} of {total}" if is_part else "a part with no number"
+            next_step = "Keep all the parts together, named NAME-00001-of-0000N.gguf and so on."
+            is_blob = file.name.rpartition("/")[2].startswith("sha256")  # a store's manifest lists the other parts
+            message = f"It is {found}, and the other parts cannot be found by its name."
+            ledger.add(file.name, "not_checked" if is_blob else "failed", message, next_step)
+    if weight_set.is_whole and (stated := files[0].metadata.get("split.tensors.count", tensor_count)) != tensor_count:
+        weight_set.is_whole = False
+        message = "Its parts do not hold as many tensors as it says."
+        ledger.add(files[0].name, "failed", message, _MIXED, str(stated), str(tensor_count))
+    elif weight_set.is_whole and len(files) > 1:
+        ledger.add(files[0].name, "ok", f"All {len(files):,} parts are here, with {count(tensor_count, 'tensor')}.")
+
+
+def _check_repeats(weight_set: WeightSet, ledger: Ledger) -> None:
+    holders: dict[str, str] = {}
+    for file in weight_set.files:
+        repeated = [tensor.name for tensor in file.tensors if holders.setdefault(tensor.name, file.name) != file.name]
+        if repeated:
+            message = f"It repeats {count(len(repeated), 'tensor')} of {holders[repeated[0]]}, such as {repeated[0]}."
+            ledger.add(file.name, "failed", message, _MIXED)

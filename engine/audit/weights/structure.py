@@ -1,0 +1,189 @@
+"""Reading what a download holds, without loading it: headers, shards, and the models that they make."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from engine.audit.download.inventory import File, Inventory, join
+from engine.audit.formats import gguf_file, git_lfs, runnable, safetensors_file
+from engine.audit.weights import description, documents, shards
+from engine.audit.weights.description import Description
+from engine.audit.weights.shards import WeightSet
+from engine.audit.weights.tensors import INTERRUPTED, WeightFile
+from engine.core.files import read_text
+from engine.core.findings import Ledger, Violation
+from engine.core.progress import Progress
+from engine.core.wording import count, excerpt, size
+
+USUAL_WEIGHTS = "model.safetensors"
+
+_OTHER_WEIGHTS = (".bin", ".onnx", ".onnx_data", ".msgpack", ".h5", ".keras", ".ot", ".tflite", ".npz", ".pb", ".nemo")
+_UNFINISHED = re.compile(r"\.(incomplete|part|partial|crdownload|aria2)$|-partial(-\d+)?$")
+_MAX_MESSAGE_BYTES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str  # its folder, or its file where the folder holds other weights too
+    weights: WeightSet | None
+    description: Description
+    config_file: str  # the file that gives its sizes, if any
+
+    @property
+    def is_gguf(self) -> bool:
+        return bool(self.weights and self.weights.is_gguf)
+
+    @property
+    def source(self) -> str | None:
+        """The file or folder that a loader would be given, if this is a whole model."""
+        if not (self.weights and self.weights.is_whole and self.config_file):
+            return None
+        if self.is_gguf:
+            return self.config_file if self.description.tokens else None
+        return self.name if self.weights.name == join(self.name, USUAL_WEIGHTS) else None
+
+
+def is_weights(file: File) -> bool:
+    """In any format, also those whose structure is not read."""
+    return _reader_of(file) is not None or runnable.is_pickle(file) or file.suffix in _OTHER_WEIGHTS
+
+
+class Structure:
+    """Making one reads every header, and records in `ledger` what is damaged."""
+
+    def __init__(self, inventory: Inventory, ledger: Ledger, progress: Progress) -> None:
+        self._inventory, self._ledger, self._progress = inventory, ledger, progress
+        self.weights: dict[str, WeightFile] = {}
+        self.damaged: set[str] = set()
+        self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
+        files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
+        progress.stage("Reading headers", len(files))
+        indexes = {}
+        for file in files:
+            progress.advance()
+            if inventory.is_whole and _UNFINISHED.search(file.name):
+                inventory.bookkeeping.add(file.name)
+                ledger.add(file.name, "warning", "It is left from a download that did not end.", INTERRUPTED)
+                continue
+            self.damaged.add(file.name)
+            with ledger.check(file.name):
+                self._examine(file)
+                if inventory.is_whole and shards.INDEX.fullmatch(file.base_name):
+                    indexes[file] = documents.read_json(file)
+                self.damaged.remove(file.name)
+        self.sets = shards.gather(inventory, self.weights, indexes, ledger)
+
+    def models(self) -> Iterator[Model]:
+        """One at a time, since each holds its vocabulary."""
+        sets_in = defaultdict(list)
+        for weight_set in self.sets:
+            sets_in[weight_set.name.rpartition("/")[0]].append(weight_set)
+        for folder, files in self._inventory.by_folder().items():
+            self._progress.check()
+            described = self._describe(files)
+            main, others = _main_set(folder, sets_in[folder])
+            if main and main.is_gguf:
+                yield _gguf_model(folder, main)
+            elif main or described:
+                config = join(folder, "config.json")
+                yield Model(folder, main, described or Description(), config if config in self._inventory.files else "")
+            for other in others:
+                yield _gguf_model(other.name, other) if other.is_gguf else Model(other.name, other, Description(), "")
+
+    def _examine(self, file: File) -> None:
+        git_lfs.require_content(file)
+        read = _reader_of(file)
+        if read or is_weights(file) or documents.is_json(file):
+            _require_download(file, is_binary=bool(read) or runnable.is_pickle(file))
+        if read:
+            self.weights[file.name] = weights = read(file.path, file.name)
+            self._report(weights)
+        elif hazard := runnable.hazard_of(file, None):
+            self.hazards[file.name] = hazard
+            if runnable.is_torch_archive(file):
+                runnable.require_whole_archive(file)
+
+    def _report(self, file: WeightFile) -> None:
+        self._ledger.add(
+            file.name, "ok", f"It is well-formed {file.format}, with {count(len(file.tensors), 'tensor')}."
+        )
+        if file.unknown_types:
+            message = f"The size of its tensors of {excerpt(', '.join(sorted(file.unknown_types)), 100)} is not known."
+            self._ledger.add(file.name, "not_checked", message, "A newer or another program may have written it.")
+        if file.spare_bytes:
+            message = f"It has {size(file.spare_bytes)} after its last tensor."
+            self._ledger.add(file.name, "warning", message, "A resumed download may have written a part twice.")
+        if file.metadata:
+            self._ledger.documents[file.name] = documents.abridged(file.metadata)
+
+    def _describe(self, files: list[File]) -> Description | None:
+        parsed: dict[str, Any] = {}
+        texts: dict[str, str] = {}
+        for file in files:
+            is_json, name = documents.is_json(file) and not shards.INDEX.fullmatch(file.base_name), file.base_name
+            if file.name in self.damaged or not (is_json or (documents.is_text(file) and file.size)):
+                continue
+            with self._ledger.check(file.name):
+                if not is_json:
+                    texts[name] = read_text(file.path, documents.MAX_BYTES)
+                    continue
+                parsed[name] = documents.read_json(file)
+                if documents.is_worth_showing(name):
+                    self._ledger.documents[file.name] = documents.abridged(parsed[name])
+                    if hazard := runnable.hazard_of(file, parsed[name]):
+                        self.hazards[file.name] = hazard
+        return description.of_folder(parsed, texts) if parsed or texts else None
+
+
+def _reader_of(file: File) -> Callable[[Path, str], WeightFile] | None:
+    """By content, or else by a suffix whose content is damaged."""
+    if gguf_file.starts_like(file.head):
+        return gguf_file.read
+    if safetensors_file.starts_like(file.head):
+        return safetensors_file.read
+    return {gguf_file.SUFFIX: gguf_file.read, safetensors_file.SUFFIX: safetensors_file.read}.get(file.suffix)
+
+
+def _require_download(file: File, *, is_binary: bool) -> None:
+    """Name the wrong things that a failed download leaves under the right name."""
+    if not file.size:
+        raise Violation("It is empty.", INTERRUPTED)
+    if file.head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise Violation("It is a web page.", "The link led to a page or a sign-in form. Fetch the raw file instead.")
+    if is_binary and not any(file.head):
+        raise Violation(
+            "It starts with zeros, where its header should be.", f"Its space was only reserved. {INTERRUPTED}"
+        )
+    if is_binary and file.size <= _MAX_MESSAGE_BYTES and re.fullmatch(rb"[ -~\r\n]{8,}", file.head):
+        raise Violation(
+            "It holds a short text, and no weights.",
+            "It is probably a server's refusal. Check the address, and sign in if the model is gated.",
+            found=file.head.decode().strip(),
+        )
+
+
+def _main_set(folder: str, sets: list[WeightSet]) -> tuple[WeightSet | None, list[WeightSet]]:
+    """The weights that a folder's config speaks of, and the others. Safetensors that share no name are one set."""
+    plain = sorted(
+        (other for other in sets if not other.is_gguf), key=lambda other: other.name != join(folder, USUAL_WEIGHTS)
+    )
+    if not plain:
+        return (sets[0], []) if len(sets) == 1 else (None, sets)
+    main = WeightSet(plain[0].name)
+    others, names = [other for other in sets if other.is_gguf], set[str]()
+    for other in plain:
+        if names.isdisjoint(held := {tensor.name for tensor in other.tensors}):
+            names |= held
+            main.files += other.files
+            main.is_whole &= other.is_whole
+        else:
+            others.append(other)
+    return main, others
+
+
+def _gguf_model(name: str, weights: WeightSet) -> Model:
+    first = weights.files[0]
+    return Model(name, weights, description.of_gguf(first.metadata), first.name)
