@@ -58,7 +58,14 @@ def title_of(path: Path) -> str:
 
 
 def recognise(path: Path) -> Format | None:
-    return next((known for known in FORMATS if known.recognises(path)), None)
+    for known in FORMATS:
+        try:
+            if known.recognises(path):
+                return known
+        except OSError:
+            if not path.is_dir():  # in a folder, a file that cannot be read is a finding
+                raise
+    return None
 
 
 def unrecognised(path: Path) -> AnchorscopeError:

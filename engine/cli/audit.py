@@ -127,7 +127,7 @@ def _(difference: Difference, terminal: Terminal, with_rows: bool) -> None:
                     relative_text(change.relative),
                     number(change.distance.max_abs) if change.distance else "",
                     percent(change.distance.changed_share) if change.distance else "",
-                    f"{change.forms} {change.note}",
+                    change.forms + ", NaN or infinity" * bool(change.distance and change.distance.nonfinite_changes),
                 ]
                 for change in changes[:most]
             ),

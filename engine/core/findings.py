@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from engine.core.errors import AnchorscopeError, explain
-from engine.core.files import stays_inside, walk
+from engine.core.files import open_regular, stays_inside, walk
 from engine.core.hashing import hash_files, parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Tone
@@ -155,7 +155,8 @@ class Ledger:
             elif path.is_symlink() or not path.is_file():
                 self.add(name, "failed", "A link or special file; it was not read.", "Copy the real file in its place.")
             else:
-                readable[name] = path
+                with self.check(name), open_regular(path):
+                    readable[name] = path
         for name, found in hash_files(readable, "Hashing files", progress).items():
             self.digest(name, "The file's SHA-256", listed[name], found)
         for name in on_disk:

@@ -42,7 +42,7 @@ def _draw(series: LayerSeries, axes: "Axes") -> None:
     )
     for chosen, marker, colour, text in (
         (series.is_measured, "o", LIGHT.reference, "a tensor"),
-        (~series.is_measured, "X", LIGHT.candidate, "added, removed or not measurable"),
+        (~series.is_measured, "X", LIGHT.candidate, "added, removed, equal or not measured"),
     ):
         if chosen.any():
             is_dense = chosen.sum() > _MOST_POINTS
@@ -56,7 +56,7 @@ def _draw(series: LayerSeries, axes: "Axes") -> None:
                 label=text,
                 rasterized=is_dense,
             )
-    axes.set(xlabel="layer", ylabel=AXIS_LABEL, xlim=series.x_limits, ylim=(series.floor - 0.15, series.ceiling + 0.15))
+    axes.set(xlabel="layer", ylabel=AXIS_LABEL, xlim=series.x_limits, ylim=series.y_limits)
     axes.set_xticks([place for place, _ in series.x_ticks], [text for _, text in series.x_ticks])
     axes.set_yticks([place for place, _ in series.y_ticks], [text for _, text in series.y_ticks])
     axes.grid(axis="y")

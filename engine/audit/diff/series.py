@@ -9,6 +9,9 @@ from engine.audit.diff.result import Difference, relative_text
 
 AXIS_LABEL = "relative change"
 
+_LEAST_SPAN = 1.0  # decades
+_FLOOR_GAP = 0.25  # of the span
+
 
 @dataclass(frozen=True, eq=False)
 class LayerSeries:
@@ -20,8 +23,8 @@ class LayerSeries:
     is_measured: np.ndarray  # the others lie on the floor
     layer_height: np.ndarray  # by layer; NaN where nothing was measured
     outside: int  # the x of tensors that are in no layer
-    floor: int
-    ceiling: int
+    low: float
+    high: float
 
     @classmethod
     def of(cls, difference: Difference) -> "LayerSeries":
@@ -32,15 +35,19 @@ class LayerSeries:
         for place in np.unique(x):  # side by side, so that each can be clicked
             members = np.flatnonzero(x == place)
             x[members] += np.linspace(-0.3, 0.3, len(members) + 2)[1:-1]
-        height = np.log10([change.relative or math.nan for change in changes])
+        height = np.log10([change.relative or math.nan for change in changes]).clip(-100, 100)
         is_measured = np.isfinite(height)
         measured = height[is_measured] if is_measured.any() else np.zeros(1)
-        floor = math.floor(measured.min()) - (not is_measured.all())
+        margin = max(0.0, _LEAST_SPAN - np.ptp(measured)) / 2
+        low, high = measured.min() - margin, measured.max() + margin
+        height[~is_measured] = low - _FLOOR_GAP * (high - low)
         layers = np.log10([difference.layers.get(layer) or math.nan for layer in range(difference.layer_count)])
-        ceiling = max(math.ceil(measured.max()), floor + 1)
-        return cls(
-            np.array(rows), x, np.where(is_measured, height, floor), is_measured, layers, outside, floor, ceiling
-        )
+        return cls(np.array(rows), x, height, is_measured, layers, outside, low, high)
+
+    @property
+    def y_limits(self) -> tuple[float, float]:
+        padding = 0.1 * (self.high - self.low)
+        return min(self.low, self.height.min()) - padding, self.high + padding
 
     @property
     def x_limits(self) -> tuple[float, float]:
@@ -52,9 +59,11 @@ class LayerSeries:
         return [(self.outside, "other"), *((layer, str(layer)) for layer in range(0, len(self.layer_height), step))]
 
     @property
-    def y_ticks(self) -> list[tuple[int, str]]:
-        heights = range(self.floor, self.ceiling + 1, math.ceil((self.ceiling - self.floor + 1) / 6))
-        has_floor = not self.is_measured.all()
-        return [
-            (height, "n/a" if has_floor and height == self.floor else relative_text(10.0**height)) for height in heights
-        ]
+    def y_ticks(self) -> list[tuple[float, str]]:
+        span = self.high - self.low
+        decades = range(math.floor(self.low), math.ceil(self.high) + 1, math.ceil(span / 5))
+        heights = [decade + math.log10(step) for decade in decades for step in ((1, 2, 5) if span < 1.6 else (1,))]
+        reach = self.low - span / 20, self.high + span / 10
+        ticks = [(height, relative_text(10**height)) for height in heights if reach[0] <= height <= reach[1]]
+        floor = [(float(self.height.min()), "n/a")] * (not self.is_measured.all())
+        return floor + ticks * bool(self.is_measured.any())

@@ -46,12 +46,14 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
     without_digest = _report_unlisted(inventory, references, ledger)
     for name, (message, next_step) in structure.hazards.items():
         ledger.add(name, "warning", message, next_step)
-    ledger.add("malware", "not_checked", runnable.NOT_A_SCAN)
+    ledger.add("safety", "not_checked", runnable.NOT_A_SCAN)
+    ledger.findings.sort(key=lambda finding: finding.subject if finding.status == "ok" else "")  # a file's together
 
     files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
     weights = {file.name for file in files if is_weights(file)}
     claims = [claim for reference in references for claim in reference.claims]
     strong = {claim.name for claim in claims if claim.algorithm not in WEAK}
+    signed = {claim.name for reference in references if reference.signer for claim in reference.claims}
     tensors = tuple(tensor for weight_set in structure.sets for tensor in weight_set.tensors)
     is_one_model = len(structure.sets) == 1 and structure.sets[0].is_whole
     return Contents(
@@ -61,7 +63,7 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
         gaps=(*sorted(weights & without_digest), *inventory.obstacles),
         is_weak=not (weights - without_digest or {file.name for file in files} - without_digest) <= strong,
         evidence=tuple(dict.fromkeys(reference.title for reference in references if reference.claims)),
-        signer=next((reference.signer for reference in references if reference.signer), ""),
+        signer=next((reference.signer for reference in references if reference.signer and weights <= signed), ""),
         runs_code=tuple(structure.hazards),
         was_scanned=request.scan,
         tensors=tensors,

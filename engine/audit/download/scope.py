@@ -5,7 +5,7 @@ from pathlib import Path
 
 from engine.audit.download.inventory import File, Inventory
 from engine.audit.download.references import Claim, Reference
-from engine.audit.formats import checksum_list, git_lfs, hub_download, model_signature, ollama
+from engine.audit.formats import checksum_list, git_lfs, hub_download, model_signature, ollama, runnable
 from engine.audit.request import AuditRequest
 from engine.audit.weights import shards
 from engine.audit.weights.structure import is_weights
@@ -81,7 +81,9 @@ def _is_named_as_manifest(name: str) -> bool:
 
 
 def _is_manifest(file: File) -> bool:
-    return model_signature.is_signature(file) or (checksum_list.is_list(file) and not is_weights(file))
+    if is_weights(file) or runnable.hazard_of(file, None):
+        return False
+    return model_signature.is_signature(file) or checksum_list.is_list(file)
 
 
 def _outside_manifest(path: Path) -> File:

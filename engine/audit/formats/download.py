@@ -55,7 +55,7 @@ def _is_ollama(path: Path) -> bool:
 
 
 def _is_hub_download(path: Path) -> bool:
-    return path.is_dir() and (hub_download.is_cache(path) or (path / hub_download.LOCAL_METADATA).is_dir())
+    return path.is_dir() and (hub_download.is_cache(path) or hub_download.is_local_download(path))
 
 
 def _holds_a_download(path: Path) -> bool:

@@ -10,6 +10,8 @@ from bisect import bisect_right
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from engine.audit.weights.tensors import DOWNLOAD_AGAIN, INTERRUPTED, Tensor, WeightFile, in_file_order
 from engine.core.files import open_regular
 from engine.core.findings import Violation
@@ -21,7 +23,7 @@ MAX_TENSORS = 2**20
 MAX_VALUES = 2**22  # of all the metadata, counting each item of an array
 
 _MAGIC = b"GGUF"
-_STRING, _ARRAY = 8, 9
+_FLOAT32, _STRING, _ARRAY = 6, 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}  # struct's codes
 _MAX_RANK = 4
 _MAX_NESTING = 4
@@ -66,6 +68,8 @@ class _Header:
         self._values_left -= amount
         if self._values_left < 0:
             raise _damaged(f"it claims more than {MAX_VALUES:,} values")
+        if kind == _FLOAT32 and not depth:  # 1e-05 as it was meant, and not as 9.999999747378752e-06
+            return [float(str(np.float32(value))) for value in self.numbers("f", amount)]
         if kind in _NUMBERS:
             return list(self.numbers(_NUMBERS[kind], amount))
         self.need(8 * amount)

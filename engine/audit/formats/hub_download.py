@@ -3,6 +3,7 @@
 The library's own readers delete metadata that is damaged and ignore it once a file has changed, so they are not used.
 """
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,6 +44,10 @@ def is_repository(folder: Path) -> bool:
     return (folder / "snapshots").is_dir() and any((folder / name).is_dir() for name in _BOOKKEEPING)
 
 
+def is_local_download(folder: Path) -> bool:
+    return os.path.isdir(folder / LOCAL_METADATA)  # noqa: PTH112 (which raises for another user's closed .cache)
+
+
 def is_cache(folder: Path) -> bool:
     """A whole cache, one repository of it, a snapshot, or a folder in that."""
     inside = (path for pattern in ("models--*", "hub/models--*") for path in folder.glob(pattern))
@@ -80,7 +85,7 @@ def references(inventory: Inventory) -> Iterator[Reference]:
             _note_unfinished(repository / "blobs", tree, place, inventory, cache)
         elif is_repository(place):
             _mark_bookkeeping(place, inventory)
-        elif (place / LOCAL_METADATA).is_dir():
+        elif is_local_download(place):
             yield _local_download(place, inventory)
     listed = {claim.name for claim in cache.claims}
     for file in inventory.files.values():

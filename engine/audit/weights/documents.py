@@ -18,7 +18,7 @@ _JSON = re.compile(
     r"(\w+_)?config(_\w+)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|modules|chat_template|model_index)\.json"
 )
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
-_SHOWN_ITEMS = 100
+_MOST_ITEMS, _FIRST_ITEMS = 200, 16
 
 
 def is_json(file: File) -> bool:
@@ -60,7 +60,8 @@ def abridged(value: Any) -> Any:
     """A document to keep with a result: strict JSON, with only the start of each long array."""
     if isinstance(value, dict):
         return {key: abridged(item) for key, item in value.items()}
+    if isinstance(value, list) and len(value) > _MOST_ITEMS:
+        return f"{count(len(value), 'item')}: {json.dumps(value[:_FIRST_ITEMS], ensure_ascii=False)[:-1]}, …]"
     if isinstance(value, list):
-        rest = [f"… and {count(len(value) - _SHOWN_ITEMS, 'more item')}"] * (len(value) > _SHOWN_ITEMS)
-        return [abridged(item) for item in value[:_SHOWN_ITEMS]] + rest
+        return [abridged(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -16,7 +16,9 @@ from engine.core.wording import count
 
 INDEX = re.compile(r"(?P<stem>.+)\.(?:safetensors|bin)\.index(?P<variant>\.\w+)?\.json", re.IGNORECASE)
 
-_NUMBERED = re.compile(r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>\d{5,6})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL)
+_NUMBERED = re.compile(
+    r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>0{1,2}\d{4})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL
+)
 _FETCH = "The download was interrupted, or took only some of the files. Get the missing one."
 _MIXED = "The files are probably of different versions. Get all of them again from one revision."
 _MOST_NAMED = 200

@@ -124,7 +124,9 @@ class Structure:
         texts: dict[str, str] = {}
         for file in files:
             is_json, name = documents.is_json(file) and not shards.INDEX.fullmatch(file.base_name), file.base_name
-            if file.name in self.damaged or not (is_json or (documents.is_text(file) and file.size)):
+            if file.name in self.damaged or file.name in self._inventory.bookkeeping:
+                continue
+            if not (is_json or (documents.is_text(file) and file.size)):
                 continue
             with self._ledger.check(file.name):
                 if not is_json:

@@ -111,6 +111,10 @@ class SettingsView(QWidget):
 
     def _show_detail(self, row: int) -> None:
         setting = self._settings[row]
+        if not setting.note:
+            values = facts([("A", visible(setting.a or "", "\n")), ("B", visible(setting.b or "", "\n"))])
+            self.detail.show_spans([Span(f"{visible(setting.name)}\n\n", bold=True), *values])
+            return
         lines = setting.lines()
         spans = [
             Span(f"{visible(setting.name)}\n", bold=True),
@@ -134,5 +138,5 @@ def _status_column(statuses: Sequence[Status]) -> Column:
 
 def _with_legend(plot: LayerPlot) -> QWidget:
     keys = [label("● a tensor", "reference"), label("▬ a layer’s changed tensors together", "caption")]
-    keys += [label("✕ added, removed or not measurable", "candidate")] * (not plot.series.is_measured.all())
+    keys += [label("✕ added, removed, equal or not measured", "candidate")] * (not plot.series.is_measured.all())
     return card(row(label("‖B − A‖ / ‖A‖ by layer", "strong"), STRETCH, *keys, spacing=PAD), plot, grow=plot)

@@ -19,7 +19,7 @@ class LayerPlot(Plot):
         super().__init__("Change per layer")
         self.series = series
         self._selected: int | None = None
-        self.view.setRange(xRange=series.x_limits, yRange=(series.floor - 0.25, series.ceiling + 0.25), padding=0)
+        self.view.setRange(xRange=series.x_limits, yRange=series.y_limits, padding=0)
         self.redraw()
 
     def select(self, row: int | None) -> None:

@@ -1,7 +1,7 @@
 """The Audit panel: its forms, and the buttons that go on from a result."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -154,7 +154,7 @@ class AuditPanel(Panel[Audit | Difference]):
         next_field.setFocus()
 
 
-def _menu_button(title: str, actions: dict[str, Callable[[], object]]) -> QPushButton:
+def _menu_button(title: str, actions: Mapping[str, Callable[[], object]]) -> QPushButton:
     widget = button(title, role="menu")
     widget.setMenu(menu := QMenu(widget))
     for text, action in list(actions.items())[:_MOST_MENU_ENTRIES]:

@@ -100,7 +100,7 @@ class TensorsView(QWidget):
             [
                 (
                     "All tensors, by type",
-                    "\n".join(f"{name}: {room} in {amount}" for name, amount, _, room in by_type(rows)),
+                    "\n".join(f"{amount} of {name}: {room}" for name, amount, _, room in by_type(rows)),
                 )
             ],
             fixed=False,
