@@ -7,19 +7,24 @@ from engine.cli.printing import MOST_LINES, present, summarise
 from engine.cli.terminal import Terminal
 from engine.compare.capturing import CaptureRequest, run_capture
 from engine.compare.columns import CANDIDATE, REFERENCE
+from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.hf2q.jobs import ReceiptOrder
 from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
-from engine.compare.job import run_comparison
+from engine.compare.report import ranking_table
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, SourceOptions
+from engine.compare.sources.twin import NOISES
+from engine.compare.team import Team
 from engine.compare.variants import VARIANTS
 from engine.core.errors import AnchorscopeError
+from engine.core.results import ExitStatus
 from engine.core.wording import number, visible
-from engine.runs.report import check_format, export
-from engine.runs.run_file import save_run
+from engine.runs.comparing import compare_and_save
+from engine.runs.report import SUFFIXES, check_format, export
 
 _WORST_ROWS = 5
+_RESUME = "go on from the progress that a stopped run of the same command saved"
 _SOURCES = (
     "A source is a model folder or name; a GGUF file, for its weights only; "
     "'llama.cpp:FILE [--build FOLDER] [ARGUMENTS]', "
@@ -41,7 +46,7 @@ def register(commands: options.Commands) -> None:
         metavar="NAME",
         help=f"a candidate made from the reference: {', '.join(VARIANTS)}",
     )
-    _add_row_options(parser)
+    add_row_options(parser)
     parser.add_argument("--prompts", type=options.path, metavar="FILE", help="one prompt a line, to continue greedily")
     parser.add_argument(
         "--vocab", type=options.at_least(1), metavar="N", help="compare the first N ids; the width of a .bin"
@@ -51,13 +56,29 @@ def register(commands: options.Commands) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=_seconds,
+        type=options.positive,
         metavar="S",
         help=f"for each reply of a server (default {DEFAULT_TIMEOUT_SECONDS:g})",
     )
+    parser.add_argument(
+        "--noise-floor",
+        nargs="?",
+        const="batch",
+        choices=NOISES,
+        help="also compare the reference with itself, in another batch shape (default) or precision",
+    )
+    parser.add_argument(
+        "--layers",
+        nargs="?",
+        const=DEFAULT_LAYER_ROWS,
+        type=options.at_least(1),
+        metavar="ROWS",
+        help="also find which layers do the damage, on the first rows (default %(const)s)",
+    )
+    parser.add_argument("--resume", action="store_true", help=_RESUME)
     parser.add_argument("--gate", type=options.path, metavar="FILE", help="bounds to pass: TOML, or hf2q's thresholds")
     parser.add_argument("--rows", action="store_true", help="print every row")
-    parser.add_argument("--report", type=options.path, metavar="FILE", help="also export a report (.html or .json)")
+    parser.add_argument("--report", type=options.path, metavar="FILE", help=f"also export a report: {SUFFIXES}")
     hf2q = parser.add_argument_group("hf2q's own receipt")
     hf2q.add_argument("--receipt", type=options.path, metavar="FILE", help="write it")
     hf2q.add_argument("--commit", metavar="HEX", help="the comparing program's commit (default: this checkout's)")
@@ -68,8 +89,9 @@ def register(commands: options.Commands) -> None:
     summary = "run a reference once and store it, to compare with later"
     parser = options.add_command(commands, "capture", summary, _capture, saves_run=False, outputs=("out",))
     parser.add_argument("model", metavar="MODEL", help="a model folder or name, or a GGUF file")
-    _add_row_options(parser)
+    add_row_options(parser)
     parser.add_argument("--out", type=options.path, required=True, metavar="FILE", help="where to write it")
+    parser.add_argument("--resume", action="store_true", help=_RESUME)
     parser.add_argument(
         "--format",
         choices=["capture", "llama.cpp"],
@@ -78,7 +100,7 @@ def register(commands: options.Commands) -> None:
     )
 
 
-def _add_row_options(parser: argparse.ArgumentParser) -> None:
+def add_row_options(parser: argparse.ArgumentParser, *, decode: bool = True) -> None:
     material = parser.add_mutually_exclusive_group()
     material.add_argument(
         "--text", type=options.path, metavar="FILE", help="text, cut into sequences of --context tokens"
@@ -96,19 +118,17 @@ def _add_row_options(parser: argparse.ArgumentParser) -> None:
         help=f"tokens per sequence of text (default {DEFAULT_CONTEXT})",
     )
     parser.add_argument("--max-rows", type=options.at_least(1), metavar="N", help="stop after this many rows")
-    parser.add_argument("--decode", action="store_true", help="feed tokens one at a time through each model's cache")
+    parser.set_defaults(decode=False)
+    if decode:
+        parser.add_argument(
+            "--decode", action="store_true", help="feed tokens one at a time through each model's cache"
+        )
 
 
-def _row_options(arguments: argparse.Namespace) -> RowOptions:
+def row_options(arguments: argparse.Namespace) -> RowOptions:
     return RowOptions(
         arguments.text, arguments.chat, arguments.tokens, arguments.context, arguments.max_rows, arguments.decode
     )
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
-        raise argparse.ArgumentTypeError(f"expected a number of seconds, got {text!r}")
-    return float(text)
 
 
 def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
@@ -120,21 +140,28 @@ def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
         reference=arguments.reference,
         candidates=tuple(arguments.candidates),
         variants=tuple(arguments.variant),
-        rows=_row_options(arguments),
+        rows=row_options(arguments),
         prompts=arguments.prompts,
         sources=SourceOptions(arguments.vocab, arguments.top_k, arguments.timeout),
         gate=arguments.gate,
         receipt=arguments.receipt
         and ReceiptOrder(arguments.receipt, arguments.commit, arguments.completion_sha256, arguments.force),
         compute=options.compute(arguments),
+        noise_floor=arguments.noise_floor,
+        layers=arguments.layers,
+        out=arguments.out,
+        force=arguments.force,
+        resume=arguments.resume,
+        across_ranks=True,
     )
-    comparison = terminal.run(run_comparison, request)
-    if arguments.receipt:
-        terminal.wrote(arguments.receipt)
-    for write, path in ((save_run, arguments.out), (export, arguments.report)):
-        if path:
-            write(comparison, path, force=arguments.force)
-            terminal.wrote(path)
+    comparison = terminal.run(compare_and_save, request)
+    if not Team.launched().leads:
+        return ExitStatus.DONE  # any other status would make torchrun stop the rank that is still writing
+    for path in filter(None, [arguments.receipt, arguments.out]):
+        terminal.wrote(path)
+    if arguments.report:
+        export(comparison, arguments.report, force=arguments.force)
+        terminal.wrote(arguments.report)
     return present(comparison, terminal, with_rows=arguments.rows)
 
 
@@ -142,10 +169,11 @@ def _capture(arguments: argparse.Namespace, terminal: Terminal) -> int:
     request = CaptureRequest(
         arguments.model,
         arguments.out,
-        _row_options(arguments),
+        row_options(arguments),
         arguments.format,
         arguments.force,
         options.compute(arguments),
+        arguments.resume,
     )
     return present(terminal.run(run_capture, request), terminal)
 
@@ -157,10 +185,15 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
         columns = candidate.columns
         terminal.line(f"Candidate: {candidate.description}")
         terminal.verdict(comparison.summary(index))
+        terminal.table([], comparison.breakdown(candidate).facts())
         for check in comparison.checks_of(candidate):
-            terminal.line(check.outcome(), "good" if check.passed else "bad")
+            terminal.line(check.outcome(), check.tone)
+        if candidate.layers:
+            terminal.line(f"  {candidate.layers.headline()}")
         for trajectory in candidate.trajectories[:MOST_LINES]:
-            terminal.line(f"  {trajectory.stable_id} {trajectory.outcome()}")
+            terminal.line(
+                f"  {trajectory.stable_id} {trajectory.outcome()}. {trajectory.margin_text(comparison.token_text)}"
+            )
         terminal.line()
         terminal.table(
             ["row" if with_rows else "worst rows", "KL", "logit gap", "context", "reference", "candidate"],
@@ -178,5 +211,6 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
         terminal.line()
         if printed := candidate.as_llama_cpp_prints():
             terminal.table(["as llama.cpp prints it", ""], printed)
-    for pair in comparison.pairs:
-        terminal.line(pair.sentence())
+    if comparison.pairs:
+        terminal.line(comparison.ranking_verdict(), "neutral")
+        terminal.show(ranking_table(comparison))

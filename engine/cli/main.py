@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from engine import __version__
-from engine.cli import audit, compare, prior, reader, runs
+from engine.cli import audit, compare, drift, prior, reader, runs
 from engine.cli.options import check_outputs
 from engine.cli.terminal import Terminal
+from engine.compare.team import Team
 from engine.core.errors import AnchorscopeError, Cancelled, explain
 from engine.core.results import ExitStatus
 
@@ -38,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"anchorscope {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (audit, compare, reader, prior, runs):
+    for group in (audit, compare, drift, reader, prior, runs):
         group.register(commands)
     return parser
 
@@ -47,7 +48,7 @@ def main(argv: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # not every console can show every character
-    terminal = Terminal(as_json="--json" in argv)
+    terminal = Terminal(as_json="--json" in argv, quiet="compare" in argv and not Team.launched().leads)
     try:
         # These two are accepted anywhere, also before the command.
         arguments = build_parser().parse_args([word for word in argv if word not in ("--json", "--debug")])

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -35,6 +36,9 @@ def add_command(
     common.add_argument("--json", action="store_true", help="print one JSON object instead of a summary")
     common.add_argument("--device", default="auto", metavar="auto|cpu|cuda[:N]|mps", help="where models run")
     common.add_argument("--threads", type=at_least(1), metavar="N", help="CPU threads (default: all cores)")
+    common.add_argument(
+        "--max-memory", type=positive, metavar="GB", help="main memory to plan within (default: what is free)"
+    )
     common.add_argument("--debug", action="store_true", help="print a traceback with an error")
     return parser
 
@@ -65,7 +69,11 @@ def check_outputs(arguments: argparse.Namespace) -> None:
 
 
 def compute(arguments: argparse.Namespace) -> Compute:
-    return Compute(arguments.device.lower(), arguments.threads)
+    return Compute(
+        arguments.device.lower(),
+        arguments.threads,
+        max_memory=arguments.max_memory and round(arguments.max_memory * 1e9),
+    )
 
 
 def path(text: str) -> Path:
@@ -81,3 +89,10 @@ def at_least(lowest: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")

@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from engine.core import jsonio
+from engine.core import document, jsonio
 from engine.core.palette import MARKS
-from engine.core.progress import Event, Notice, Progress, Step
+from engine.core.progress import Event, Notice, Progress, Saved, Step
 from engine.core.results import Summary, Tone
 from engine.core.wording import duration, visible
 
@@ -33,8 +33,11 @@ def _plain(text: object, style: str = "") -> Text:
 
 
 class Terminal:
-    def __init__(self, *, as_json: bool) -> None:
-        self.as_json = as_json
+    """With `quiet`, as for all but the first rank under torchrun, it prints only errors."""
+
+    def __init__(self, *, as_json: bool, quiet: bool = False) -> None:
+        self.as_json, self._quiet = as_json and not quiet, quiet
+        self._saved_in: Path | None = None
         self._out = Console(file=sys.stdout, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
         self._err = Console(file=sys.stderr, soft_wrap=True)
         self._logged_at = 0.0
@@ -46,13 +49,15 @@ class Terminal:
             bars.BarColumn(),
             bars.TextColumn("{task.fields[note]}"),
         )
-        live = self._err.is_terminal
+        live = self._err.is_terminal and not self._quiet
         bar = bars.Progress(*columns, console=self._err, transient=True, redirect_stdout=False)
         task = bar.add_task("", total=None, note="")
         self._logged_at = time.monotonic()
 
         def show(event: Event) -> None:
-            if isinstance(event, Notice):
+            if isinstance(event, Saved):
+                self._saved_in = event.folder
+            elif isinstance(event, Notice):
                 self.note(event.text)
             elif isinstance(event, Step):
                 note = "" if event.fraction is None else f"{event.fraction * 100:.0f} %"
@@ -86,13 +91,20 @@ class Terminal:
             table.add_row(*map(_plain, row))
         self._out.print(table)
 
+    def show(self, table: document.Table) -> None:
+        """A report's table."""
+        self.table(list(table.headers), ([document.Text.of(cell).marked for cell in row] for row in table.rows))
+
     def note(self, text: str) -> None:
-        self._err.print(_plain(text))
+        if not self._quiet:
+            self._err.print(_plain(text))
 
     def wrote(self, path: Path) -> None:
         self.note(f"Wrote {path}")
 
     def fail(self, message: str) -> None:
+        if self._saved_in and self._saved_in.exists():
+            message += " The progress is saved: run the same command with --resume to go on."
         self._err.print(Text("anchorscope: ", "red") + _plain(message))
         if self.as_json:
             self.json({"error": {"message": message}, "warnings": []})

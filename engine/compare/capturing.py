@@ -1,27 +1,29 @@
 """The capture job: run a reference once and store it, as an exact capture or as a llama.cpp base file."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
-from itertools import chain
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import IO, Any, ClassVar, Literal
 
 import numpy as np
 
 from engine.compare.inputs import Material, RowOptions
 from engine.compare.layout import Layout
 from engine.compare.preparation import prepare_sources
+from engine.compare.resuming import inputs_of
+from engine.compare.row_store import RowStore
 from engine.compare.rows import in_memory
 from engine.compare.sources import base_file
 from engine.compare.sources.base import Setting
 from engine.compare.sources.capture_file import CAPTURE, HIDDEN_MEMBER, Capture
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_source
+from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
 from engine.core.errors import AnchorscopeError
 from engine.core.output import announce_disk_use, atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import Provenance, Result, Summary, command_line
+from engine.core.unfinished import Unfinished
 from engine.core.wording import count, number, short_path, size
 from engine.models.devices import Compute
 
@@ -36,6 +38,7 @@ class CaptureRequest:
     store_as: StoreAs = "capture"
     force: bool = False
     compute: Compute = field(default_factory=Compute)
+    resume: bool = False
 
     def command(self) -> str:
         options = (
@@ -80,7 +83,11 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
     check_output(request.out, force=request.force)
     material = Material.read(request.rows)
     material.require_rows()
-    with ExitStack() as cleanup:
+    run = Unfinished.of(folder_for(request.out), Stored.kind, f"Capture of {request.model}", run_capture, request)
+    with (
+        keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint,
+        ExitStack() as cleanup,
+    ):
         setting = Setting(request.compute, progress, cleanup, decode=request.rows.decode)
         source = open_source(request.model, setting)
         if not isinstance(source, ModelSource):
@@ -99,14 +106,17 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
         assert source.width is not None
         if not as_capture:
             length = base_file.file_length(len(layout.tokens_of(0)), source.width, len(layout.sequence_ids))
-            announce_disk_use(request.out, length, request.out.name, progress, ask_first=request.compute.ask_first)
+            ask_first = request.compute.ask_first
+            announce_disk_use(request.out, length, request.out.name, progress, ask_first=ask_first, scratch=length)
+        provenance = Provenance.record(request.command(), material.files, setting.device_label, source.packages)
+        options = asdict(request.rows) | {"format": request.store_as}
+        checkpoint.begin(inputs_of({source: "model"}, provenance, options, setting))
+        provenance = replace(provenance, inputs=(replace(source.identity, role="model"), *material.files))
         source.load()
-        inputs = [source.identify("model"), *material.files]
-        provenance = Provenance.record(request.command(), inputs, setting.device_label, source.packages)
         if as_capture:
-            row_bytes, error = _write_capture(request, source, layout, provenance)
+            row_bytes, error = _write_capture(request, source, layout, provenance, checkpoint)
         else:
-            row_bytes, error = _write_base_file(request, source, layout), None
+            row_bytes, error = _write_base_file(request, source, layout, checkpoint), None
     fixed = request.out.stat().st_size - row_bytes * len(layout)
     return Stored(
         request.out.name,
@@ -122,39 +132,28 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
 
 
 def _write_capture(
-    request: CaptureRequest, source: ModelSource, layout: Layout, provenance: Provenance
+    request: CaptureRequest, source: ModelSource, layout: Layout, provenance: Provenance, checkpoint: Checkpoint
 ) -> tuple[int, float]:
-    """Return the bytes per row and the largest error. Every row is replayed and checked before it is written."""
-    from engine.compare import heads
+    """Return the bytes per row and the largest error."""
+    from engine.compare.hidden_states import Replay
 
-    progress, model = source.progress, source.forward.model
-    batches = heads.watch_head(source.forward, layout, source.batch_rows)
-    first = next(batches)
-    head = heads.find_head(model, *first)
-    replay = heads.LoadedHead(head, source.setting.device.name)
-    example = heads.to_bits(first[0][0])
-    announce_disk_use(request.out, example.nbytes * len(layout) + head.weight.bits.nbytes, request.out.name, progress)
+    replay = Replay(source, layout, checkpoint, out=request.out)
+    example = replay.row_example
     tokens = np.unique(layout.tokens).tolist()
     spellings, pieces = (
         (source.vocabulary.spellings, source.vocabulary.pieces(tokens)) if source.vocabulary else ({}, {})
     )
     capture = Capture(
-        source.description, provenance, layout, head, {token: spellings[token] for token in pieces}, pieces
+        source.description, provenance, layout, replay.head, {token: spellings[token] for token in pieces}, pieces
     )
-    error = 0.0
-    progress.stage("Capturing", len(layout))
     with (
         CAPTURE.write(request.out, {"capture": capture}, force=request.force) as writer,
         writer.member(HIDDEN_MEMBER) as member,
     ):
         header = {"descr": example.dtype.str, "fortran_order": False, "shape": (len(layout), len(example))}
         np.lib.format.write_array_header_1_0(member, header)
-        for hidden, logits in chain([first], batches):
-            bits = heads.to_bits(hidden)
-            error = max(error, heads.check_replay(replay.logits(bits), logits))
-            member.write(bits.tobytes())
-            progress.advance(len(bits))
-    return example.nbytes, error
+        _copy_rows(replay.states, layout, member, source)
+    return example.nbytes, replay.states.largest_error
 
 
 def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> Layout:
@@ -178,16 +177,24 @@ def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> 
     return base_file.chunk_layout(sequences)
 
 
-def _write_base_file(request: CaptureRequest, source: ModelSource, layout: Layout) -> int:
+def _write_base_file(request: CaptureRequest, source: ModelSource, layout: Layout, checkpoint: Checkpoint) -> int:
     """Return the bytes per row."""
-
-    def batches() -> Iterator[np.ndarray]:
-        for batch in layout.batches(source.batch_rows):
-            yield in_memory(source.read(layout, batch))
-            source.progress.advance(len(batch))
-
     assert source.width is not None
-    source.progress.stage("Writing the base file", len(layout))
+    rows = RowStore(checkpoint, layout)
+    rows.fill(
+        lambda batch: (base_file.encode(in_memory(source.read(layout, batch))), 0.0),
+        source.batch_rows,
+        f"Running {source.name}",
+        source.progress,
+    )
     with atomic_file(request.out, force=request.force) as file:
-        base_file.write_base_file(file, layout.tokens.reshape(len(layout.sequence_ids), -1), source.width, batches())
+        file.write(base_file.header(layout.tokens.reshape(len(layout.sequence_ids), -1), source.width))
+        _copy_rows(rows, layout, file, source)
     return base_file.row_type(source.width).itemsize
+
+
+def _copy_rows(rows: RowStore, layout: Layout, file: IO[bytes], source: ModelSource) -> None:
+    source.progress.stage("Writing the file", len(layout))
+    for batch in layout.batches(source.batch_rows):
+        file.write(rows.read(batch.rows).tobytes())
+        source.progress.advance(len(batch))

@@ -33,8 +33,8 @@ class Columns:
     def __len__(self) -> int:
         return len(self.kl)
 
-    def __getitem__(self, rows: slice) -> "Columns":
-        """A view of some rows: writing to it writes to these columns."""
+    def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
+        """Some rows. A slice gives a view: writing to it writes to these columns."""
         return Columns(*(array[rows] for array in self.arrays()))
 
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -47,4 +47,14 @@ class Columns:
 
     def worst_rows(self, limit: int) -> np.ndarray:
         """Row numbers by falling KL, non-finite rows first."""
-        return np.argsort(-np.nan_to_num(self.kl, nan=np.inf), kind="stable")[:limit]
+        keys = -np.nan_to_num(self.kl, nan=np.inf)
+        rows = np.flatnonzero(keys <= np.partition(keys, limit)[limit]) if limit < len(keys) else np.arange(len(keys))
+        worst: np.ndarray = rows[np.argsort(keys[rows], kind="stable")][:limit]
+        return worst
+
+    def place_among_worst(self, row: int) -> int:
+        """Where a row stands in `worst_rows`, from 0."""
+        if np.isnan(own := self.kl[row]):
+            return int(np.count_nonzero(np.isnan(self.kl[:row])))
+        before, after = self.kl[:row], self.kl[row:]
+        return len(self) - int(np.count_nonzero(before < own) + np.count_nonzero(after <= own))

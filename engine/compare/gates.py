@@ -2,14 +2,16 @@
 
 import operator
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from engine.compare.candidate import Candidate
+from engine.compare.gate_outcome import Check, GateOutcome
 from engine.compare.hf2q import documents, schema
 from engine.compare.meter import BASE_FILE_RESOLUTION
-from engine.compare.result import Candidate, Check, Comparison, GateOutcome
+from engine.compare.result import Comparison
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
@@ -25,7 +27,7 @@ def _shortest_match(candidate: Candidate) -> int | None:
     return min((trajectory.matching_prefix for trajectory in candidate.trajectories), default=None)
 
 
-_BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
+BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
     "max_mean_kl": (lambda candidate: candidate.aggregate.mean_kl_reference_to_native, operator.le),
     "max_p99_kl": (lambda candidate: candidate.aggregate.p99_kl_reference_to_native, operator.le),
     "max_row_kl": (lambda candidate: candidate.aggregate.max_kl_reference_to_native, operator.le),
@@ -33,6 +35,7 @@ _BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
     "min_top1_rate": (lambda candidate: candidate.aggregate.top1_match_rate, operator.ge),
     "min_first_divergence": (_shortest_match, operator.ge),
 }
+_KEYS = f"A gate sets any of {', '.join(BOUNDS)}."
 # Bounds that a TOML file cannot set.
 _COUNTS: dict[str, tuple[_Measure, _Relation]] = {
     "row_count": (lambda candidate: candidate.aggregate.row_count, operator.eq),
@@ -48,6 +51,22 @@ class Gate:
     source: Input | None = None
 
     @classmethod
+    def of(cls, bounds: Mapping[str, object], name: str = "The gate", source: Input | None = None) -> "Gate":
+        """A gate from a user's bounds, by their TOML keys."""
+        if not bounds:
+            raise AnchorscopeError(f"{name} sets no bound, so it could never fail.", _KEYS)
+        limits = {}
+        for key, value in bounds.items():
+            if key not in BOUNDS:
+                raise AnchorscopeError(f"{name} has the unknown key {key!r}.", _KEYS)
+            limits[key] = jsonio.convert(value, float, f"{name} sets {key}")
+            if not 0 <= limits[key] <= (1 if key == "min_top1_rate" else 1e300):
+                raise AnchorscopeError(
+                    f"{name} sets {key} to {value}.", "Give a finite bound of 0 or more; a rate is at most 1."
+                )
+        return cls(limits, source)
+
+    @classmethod
     def from_thresholds(cls, bounds: schema.Bounds, source: Input | None = None) -> "Gate":
         limits = {
             "row_count": bounds.expected_row_count,
@@ -59,24 +78,50 @@ class Gate:
         }
         return cls(limits, source)
 
+    @classmethod
+    def applied_to(cls, comparison: Comparison) -> "Gate | None":
+        """The gate that a comparison has been through, without the checks that any gate adds."""
+        checks = comparison.checks_of(comparison.candidates[0])
+        is_own = (*BOUNDS, "trajectory_count", *["row_count"] * (not comparison.planned_row_count))
+        source = next((entry for entry in comparison.provenance.inputs if entry.role == "gate"), None)
+        return cls({check.name: check.limit for check in checks if check.name in is_own}, source) if checks else None
+
+    @staticmethod
+    def removed_from(comparison: Comparison) -> Comparison:
+        inputs = tuple(entry for entry in comparison.provenance.inputs if entry.role != "gate")
+        return replace(comparison, gate=None, provenance=replace(comparison.provenance, inputs=inputs))
+
+    def keeping_counts_of(self, other: "Gate | None") -> "Gate":
+        """With the numbers of rows and trajectories that hf2q's thresholds also ask for."""
+        counts = {name: limit for name, limit in other.limits.items() if name in _COUNTS} if other else {}
+        return Gate(counts | self.limits)
+
     def check(self, candidate: Candidate) -> list[Check]:
         """A bound with nothing to measure fails, and so does any non-finite row, or a KL that is only a lower bound."""
         limits = self.limits | ({"nonfinite_row_count": 0} if candidate.aggregate.nonfinite_row_count else {})
         limits |= {"lower_bound_rows": 0} if candidate.accuracy == "lower_bound" else {}
         checks = []
         for name, limit in limits.items():
-            measure, holds = (_BOUNDS | _COUNTS)[name]
+            measure, holds = (BOUNDS | _COUNTS)[name]
             too_fine = candidate.accuracy == "approximate" and name.endswith("_kl") and limit < BASE_FILE_RESOLUTION
             value = None if too_fine else measure(candidate)
             checks.append(Check(candidate.name, name, limit, value, value is not None and holds(value, limit)))
         return checks
 
+    def to_toml(self) -> str:
+        return "".join(f"{key} = {limit!r}\n" for key, limit in self.limits.items() if key in BOUNDS)
+
     def apply(self, comparison: Comparison) -> Comparison:
-        checks = tuple(check for candidate in comparison.candidates for check in self.check(candidate))
-        inputs = [entry for entry in comparison.provenance.inputs if entry.role != "gate"]
-        provenance = replace(comparison.provenance, inputs=(*inputs, *filter(None, [self.source])))
+        """An unfinished run fails, whatever its rows show."""
+        planned = comparison.planned_row_count
+        gate = Gate(self.limits | {"row_count": planned}) if planned else self
+        checks = tuple(check for candidate in comparison.candidates for check in gate.check(candidate))
+        provenance = self.removed_from(comparison).provenance
+        provenance = replace(provenance, inputs=(*provenance.inputs, *filter(None, [self.source])))
         return replace(
-            comparison, gate=GateOutcome(all(check.passed for check in checks), checks), provenance=provenance
+            comparison,
+            gate=GateOutcome(bool(checks) and all(check.passed for check in checks), checks),
+            provenance=provenance,
         )
 
 
@@ -85,20 +130,8 @@ def read_gate(path: Path) -> Gate:
     source = Input.from_file("gate", path)
     if text.lstrip().startswith("{"):
         return Gate.from_thresholds(documents.read_sound(path, schema.Thresholds).thresholds, source)
-    keys = f"A gate sets any of {', '.join(_BOUNDS)}."
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise AnchorscopeError(f"{path.name} is neither TOML nor hf2q's thresholds: {error}.", keys) from error
-    if not table:
-        raise AnchorscopeError(f"{path.name} sets no bound, so it could never fail.", keys)
-    limits = {}
-    for name, value in table.items():
-        if name not in _BOUNDS:
-            raise AnchorscopeError(f"{path.name} has the unknown key {name!r}.", keys)
-        limits[name] = jsonio.convert(value, float, f"{name} in {path.name}")
-        if not 0 <= limits[name] <= (1 if name == "min_top1_rate" else 1e300):
-            raise AnchorscopeError(
-                f"{name} in {path.name} is {value}.", "Give a finite bound of 0 or more; a rate is at most 1."
-            )
-    return Gate(limits, source)
+        raise AnchorscopeError(f"{path.name} is neither TOML nor hf2q's thresholds: {error}.", _KEYS) from error
+    return Gate.of(table, path.name, source)

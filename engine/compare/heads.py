@@ -1,15 +1,15 @@
 """A language model's head as plain data: a linear map, then perhaps a scale and a soft cap."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import align_module_device
 
-from engine.compare.layout import Layout
+from engine.compare.layout import Batch, Layout
 from engine.compare.sources.capture_file import Head, Packed
 from engine.compare.sources.forward import Forward
 from engine.core.errors import AnchorscopeError
@@ -29,7 +29,7 @@ def to_bits(tensor: torch.Tensor) -> np.ndarray:
 
 
 def from_bits(bits: np.ndarray, dtype: str) -> torch.Tensor:
-    return torch.tensor(bits).view(_DTYPES[dtype])
+    return torch.from_numpy(np.require(bits, requirements="W")).view(_DTYPES[dtype])
 
 
 def pack(tensor: torch.Tensor) -> Packed:
@@ -42,7 +42,8 @@ def pack(tensor: torch.Tensor) -> Packed:
         ),
         tensor,
     )
-    return Packed(to_bits(narrow), dtype_name(narrow))
+    # A view would keep the whole of a mapped file of weights in memory.
+    return Packed(to_bits(narrow.clone() if narrow is tensor else narrow), dtype_name(narrow))
 
 
 @dataclass(frozen=True)
@@ -69,30 +70,32 @@ class LoadedHead:
         return self._shaping(torch.nn.functional.linear(states, self._weight, self._bias))
 
 
-def watch_head(forward: Forward, layout: Layout, batch_rows: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """For each batch, what went into the model's head [N, H] and the logits that the model gave [N, V]."""
+def watch_head(forward: Forward, layout: Layout, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """What went into the model's head for a batch [N, H], and the logits that the model gave [N, V]."""
     linear = forward.model.get_output_embeddings()
     seen: list[torch.Tensor] = []
     if not isinstance(linear, torch.nn.Linear) or not linear.weight.is_floating_point():
         raise _cannot_capture("its head is not a plain linear layer")
     with linear.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].flatten(0, -2))):
-        for batch in layout.batches(batch_rows):
-            seen.clear()
-            logits = forward.read(layout, batch)
-            if not seen:
-                raise _cannot_capture("it does not call its head as a layer")
-            hidden = torch.cat(seen)
-            # Token by token, or in a model that ignores logits_to_keep, the head also sees positions that are no rows.
-            if len(hidden) != len(batch):
-                lengths = layout.prefix_length[batch.rows]
-                hidden = hidden[(lengths - lengths[-1] - 1 if len(seen) > 1 else lengths - 1).tolist()]
-            yield hidden, logits
+        logits = forward.read(layout, batch)
+    if not seen:
+        raise _cannot_capture("it does not call its head as a layer")
+    hidden = torch.cat(seen)
+    # Token by token, or in a model that ignores logits_to_keep, the head also sees positions that are no rows.
+    if len(hidden) != len(batch):
+        lengths = layout.prefix_length[batch.rows]
+        hidden = hidden[(lengths - lengths[-1] - 1 if len(seen) > 1 else lengths - 1).tolist()]
+    return hidden, logits
 
 
 def find_head(model: Any, hidden: torch.Tensor, logits: torch.Tensor) -> Head:
     """The head that turns `hidden` [N, H] into `logits`. Its scale and cap are sought among the config's numbers."""
     linear = model.get_output_embeddings()
-    plain = torch.nn.functional.linear(hidden, linear.weight, linear.bias)
+    with align_module_device(linear):  # its weights may have been offloaded
+        plain = torch.nn.functional.linear(hidden.to(linear.weight.device), linear.weight, linear.bias).to(
+            logits.device
+        )
+        weight, bias = pack(linear.weight), None if linear.bias is None else pack(linear.bias)
     settings = model.config.get_text_config().to_dict() | model.config.to_dict()
     numbers = {
         float(value)
@@ -104,8 +107,7 @@ def find_head(model: Any, hidden: torch.Tensor, logits: torch.Tensor) -> Head:
         raise _cannot_capture(f"its head is {plain.shape[1]:,} wide and its logits {logits.shape[1]:,}")
     options = (_Shaping(*scale, cap) for scale, cap in product(scales, (0.0, *numbers)))
     shaping = min(options, key=lambda option: largest_error(option(plain), logits))
-    bias = None if linear.bias is None else pack(linear.bias)
-    return Head(pack(linear.weight), bias, dtype_name(hidden), shaping.multiplier, shaping.divisor, shaping.soft_cap)
+    return Head(weight, bias, dtype_name(hidden), shaping.multiplier, shaping.divisor, shaping.soft_cap)
 
 
 def largest_error(replayed: torch.Tensor, logits: torch.Tensor) -> float:
@@ -124,5 +126,6 @@ def check_replay(replayed: torch.Tensor, logits: torch.Tensor) -> float:
 
 def _cannot_capture(reason: str) -> AnchorscopeError:
     return AnchorscopeError(
-        f"This model cannot be captured exactly: {reason}.", "Compare it live, or write a llama.cpp base file."
+        f"This model cannot be captured exactly: {reason}.",
+        "Compare it live where both models fit in memory, or write a llama.cpp base file.",
     )

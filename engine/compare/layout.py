@@ -1,7 +1,7 @@
 """Which prefix of which token sequence each row stands for. All candidates of a comparison share one layout."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -77,6 +77,16 @@ class Layout:
             offsets,
             self.sequence[:count],
             self.prefix_length[:count],
+        )
+
+    def only(self, rows: np.ndarray) -> "Layout":
+        """Some rows, which keep their numbers."""
+        is_start = len(rows) == 0 or rows[-1] == len(rows) - 1
+        return replace(
+            self,
+            sequence=self.sequence[rows],
+            prefix_length=self.prefix_length[rows],
+            recorded_ordinals=() if is_start else tuple(rows.tolist()),
         )
 
     def tokens_of(self, sequence: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Measuring one candidate, batch by batch, by the most exact method that the two sides' rows allow."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -21,6 +22,17 @@ BASE_FILE_RESOLUTION = 5e-5  # a model against its own base file gives rows this
 _LLAMA_CPP_CUT_OFF = -16
 
 
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Some of a meter's rows, to be saved or sent."""
+
+    rows: np.ndarray
+    columns: Columns
+    accuracy: Accuracy
+    covered_mass: np.ndarray | None
+    largest_left_out: float
+
+
 class Meter:
     """`width`, if given, keeps only the first ids of each row. `in_token_order` sums KL exactly as hf2q does."""
 
@@ -33,6 +45,7 @@ class Meter:
         in_token_order: bool = False,
     ) -> None:
         self.columns = Columns.allocate(row_count)
+        self.measured = np.zeros(row_count, bool)
         self.accuracy: Accuracy = "exact"
         self.covered_mass: np.ndarray | None = None  # [N], for a lower bound
         self.largest_left_out = 0.0  # the most probability that `width` cut from any row
@@ -49,6 +62,25 @@ class Meter:
         else:
             self._device_kernel.compare(reference[:, : self.width], candidate[:, : self.width], targets, into)
             self._note_left_out((reference, candidate), into)
+        self.measured[rows] = True
+
+    def extract(self, rows: np.ndarray) -> Measured:
+        covered = None if self.covered_mass is None else self.covered_mass[rows]
+        return Measured(rows, self.columns[rows], self.accuracy, covered, self.largest_left_out)
+
+    def absorb(self, measured: Measured) -> None:
+        for own, given in zip(self.columns.arrays(), measured.columns.arrays(), strict=True):
+            own[measured.rows] = given
+        if measured.covered_mass is not None:
+            self._covered_mass()[measured.rows] = measured.covered_mass
+        self.measured[measured.rows] = True
+        self.accuracy = measured.accuracy
+        self.largest_left_out = max(self.largest_left_out, measured.largest_left_out)
+
+    def _covered_mass(self) -> np.ndarray:
+        if self.covered_mass is None:
+            self.covered_mass = np.full(len(self.columns), np.nan, np.float32)
+        return self.covered_mass
 
     @cached_property
     def _device_kernel(self) -> "DeviceKernel":
@@ -83,11 +115,9 @@ class Meter:
 
     def _add_bounds(self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray) -> None:
         self.accuracy = "lower_bound"
-        if self.covered_mass is None:
-            self.covered_mass = np.full(len(self.columns), np.nan, np.float32)
         expected, found = _log_probs(reference), _log_probs(candidate)
         for row, a, b, target in zip(range(rows.start, rows.stop), expected, found, targets.tolist(), strict=True):
-            self.covered_mass[row] = bounds.record_row(a, b, target, self.columns, row)
+            self._covered_mass()[row] = bounds.record_row(a, b, target, self.columns, row)
 
     def _note_left_out(self, sides: tuple[Dense, Dense], into: Columns) -> None:
         for index, side in enumerate(sides):

@@ -13,18 +13,22 @@ from engine.compare.vocabulary import Vocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
 from engine.models.costs import announce
+from engine.models.placement import fits
 
 _SAME_MODEL = "KL needs the same tokens on both sides. Compare a model with its own quantisation or port."
 _PROBED_TOKENS = 40
 _PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef f(x): return x + 1  # naïve 東京"
 
 
-def prepare_sources(sources: Sequence[LogitSource], setting: Setting) -> Vocabulary | None:
-    """Say what loading will cost, read what describes each source, and return the best of their vocabularies."""
+def prepare_sources(sources: Sequence[LogitSource], setting: Setting, *, in_turn: bool = True) -> Vocabulary | None:
+    """Say what loading will cost, read what describes each source, and return the best of their vocabularies.
+
+    `in_turn` is whether models that do not fit together can run one after another.
+    """
     if plans := [source.plan for source in sources if source.plan]:
-        announce(
-            plans, sum(source.weight_bytes() for source in sources), setting.device, setting.compute, setting.progress
-        )
+        weights = [source.weight_bytes() for source in sources]
+        at_once = max(weights) if in_turn and not fits(sum(weights), setting.device, setting.compute) else sum(weights)
+        announce(plans, at_once, setting.device, setting.compute, setting.progress)
     for source in sources:
         source.prepare()
     known = [(source.name, source.vocabulary) for source in sources if source.vocabulary]

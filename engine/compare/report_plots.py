@@ -1,117 +1,97 @@
-"""A comparison's plots for reports, drawn on white with no display."""
+"""A comparison's plots for reports."""
 
-import io
+from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from engine.compare.result import Candidate
-from engine.compare.series import KlSeries, height_label
+from engine.compare.breakdown import Band
+from engine.compare.candidate import Candidate
+from engine.compare.series import KlSeries, SizePoint, height_label
 from engine.core.palette import LIGHT
 from engine.core.wording import excerpt, visible
 
-_WIDTH_INCHES = 9.6
-_MAX_POINTS = 4000
-_MAX_PROMPTS = 40
-_STYLE = {
-    "font.size": 9,
-    "text.parse_math": False,  # a dollar sign in a name is text
-    "text.color": LIGHT.text,
-    "axes.labelcolor": LIGHT.muted,
-    "axes.edgecolor": LIGHT.border,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "xtick.color": LIGHT.muted,
-    "ytick.color": LIGHT.muted,
-    "legend.frameon": False,
-    "svg.hashsalt": "anchorscope",
-}
+MOST_PROMPTS = 40
+
+_MOST_POINTS = 3000
+_FEW_POINTS = 200
+_RASTER_POINTS = 1000  # more markers than this are drawn as pixels, which keeps a report small
 
 
-def plots_of(candidate: Candidate) -> dict[str, bytes]:
-    """Each plot as SVG, by its caption."""
-    series = KlSeries.of(candidate)
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figures = {"KL per row": _kl_per_row(series), "Distribution of KL": _distribution(series)}
-        if candidate.trajectories:
-            figures["Greedy continuations: tokens until the first divergence"] = _divergence(candidate)
-        return {caption: _svg(figure) for caption, figure in figures.items()}
-
-
-def _kl_per_row(series: KlSeries) -> Figure:
-    figure, axes = _figure(2.9)
-    drawn = series.sample(_MAX_POINTS)
+def kl_per_row(series: KlSeries, axes: Axes) -> None:
+    drawn = series.sample(_MOST_POINTS)
+    is_few = len(drawn) < _FEW_POINTS
     for rows, marker, colour, text in (
         (drawn[~series.flipped[drawn] & ~series.nonfinite[drawn]], "o", LIGHT.reference, "same top token"),
         (drawn[series.flipped[drawn]], "D", LIGHT.candidate, "top token differs"),
-        (series.worst(series.nonfinite, _MAX_POINTS // 4), "X", LIGHT.bad, "no finite KL"),
+        (series.worst(series.nonfinite, _MOST_POINTS // 4), "X", LIGHT.bad, "no finite KL"),
     ):
         if len(rows):
-            area = 24 if len(drawn) < 200 else 5
-            axes.scatter(rows, series.height[rows], area, marker=marker, color=colour, linewidths=0, label=text)
+            points = axes.scatter(
+                rows, series.height[rows], 24 if is_few else 5, marker=marker, color=colour, linewidths=0, label=text
+            )
+            points.set_rasterized(len(drawn) > _RASTER_POINTS)
     if len(drawn) < len(series.height):
         axes.set_title(
             f"{len(drawn):,} of {len(series.height):,} rows are drawn, every spike among them", loc="left", size=9
         )
-    axes.set(xlabel="row", ylabel=series.axis_label)
+    axes.set(xlabel="row", ylabel=series.axis_label, ylim=series.limits)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_ylim(series.limits)
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda height, _: height_label(height)))
-    axes.grid(axis="y", color=LIGHT.border, linewidth=0.5)
-    axes.legend(
-        loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=1 if len(drawn) < 200 else 2.2
-    )
-    return figure
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    _in_decades(axes.yaxis)
+    axes.grid(axis="y")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=1 if is_few else 2.2)
 
 
-def _distribution(series: KlSeries) -> Figure:
-    figure, axes = _figure(2.1)
+def distribution(series: KlSeries, axes: Axes) -> None:
     counts, edges = series.histogram()
     axes.bar(edges[:-1], counts, np.diff(edges) * 0.92, align="edge", color=LIGHT.reference)
+    axes.margins(y=0.15)
+    for name, height in series.landmarks():
+        axes.axvline(height, color=LIGHT.muted, linestyle=":", linewidth=1)
+        axes.text(height, 1, name, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=8)
     axes.set(xlabel=series.axis_label, ylabel="rows")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda height, _: height_label(height)))
+    _in_decades(axes.xaxis)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    return figure
 
 
-def _divergence(candidate: Candidate) -> Figure:
-    shown = candidate.trajectories[:_MAX_PROMPTS]
-    figure, axes = _figure(0.9 + 0.26 * len(shown))
+def bands(groups: Sequence[Band], grouped_by: str, axes: Axes) -> None:
+    places = range(len(groups))
+    axes.bar(places, [band.mean_kl for band in groups], 0.6, color=LIGHT.reference)
+    for place, band in enumerate(groups):
+        if band.interval:
+            axes.vlines(place, *band.interval, color=LIGHT.text, linewidth=1)
+    axes.set_xticks(places, [f"{band.label}\n{band.row_count:,} rows" for band in groups], size=8)
+    axes.set(xlabel=grouped_by, ylabel="mean KL (nats)")
+    axes.grid(axis="y")
+
+
+def divergence(candidate: Candidate, axes: Axes) -> None:
+    shown = candidate.trajectories[:MOST_PROMPTS]
     places = range(len(shown))
     same = [trajectory.matching_prefix for trajectory in shown]
     rest = [trajectory.length - trajectory.matching_prefix for trajectory in shown]
     axes.barh(places, same, 0.6, color=LIGHT.reference, label="same tokens")
-    axes.barh(
-        places,
-        rest,
-        0.6,
-        left=same,
-        color="white",
-        edgecolor=LIGHT.candidate,
-        hatch="////",
-        linewidth=0.6,
-        label="after diverging",
-    )
+    axes.barh(places, rest, 0.6, same, fill=False, ec=LIGHT.candidate, hatch="////", lw=0.6, label="after diverging")
     axes.set_yticks(places, [visible(excerpt(trajectory.stable_id, 28)) for trajectory in shown])
     axes.invert_yaxis()
     axes.set(xlabel="generated token")
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    return figure
 
 
-def _figure(height_inches: float) -> tuple[Figure, Axes]:
-    figure = Figure((_WIDTH_INCHES, height_inches), layout="constrained")
-    axes = figure.subplots()
-    axes.set_axisbelow(True)
-    return figure, axes
+def size_against_kl(points: Sequence[SizePoint], axes: Axes) -> None:
+    for point in points:
+        axes.vlines(point.megabytes, point.low, point.high, color=LIGHT.text, linewidth=1, zorder=3)
+        axes.plot(point.megabytes, point.height, "o", color=LIGHT.reference)
+        axes.annotate(point.name, (point.megabytes, point.height), (7, 3), textcoords="offset points")
+    axes.set(xlabel="size of the weights (MB)", ylabel="mean KL (nats)", ylim=SizePoint.limits(points))
+    axes.margins(x=0.15)
+    _in_decades(axes.yaxis)
+    axes.grid(axis="y")
 
 
-def _svg(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return buffer.getvalue()
+def _in_decades(axis: Axis) -> None:
+    axis.set_major_locator(MaxNLocator(integer=True))
+    axis.set_major_formatter(FuncFormatter(lambda height, _: height_label(height)))

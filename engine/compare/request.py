@@ -6,6 +6,7 @@ from pathlib import Path
 from engine.compare.hf2q.jobs import ReceiptOrder
 from engine.compare.inputs import RowOptions
 from engine.compare.sources.base import SourceOptions
+from engine.compare.sources.twin import Noise
 from engine.core.results import command_line
 from engine.models.devices import Compute
 
@@ -21,10 +22,19 @@ class CompareRequest:
     gate: Path | None = None
     receipt: ReceiptOrder | None = None
     compute: Compute = field(default_factory=Compute)
+    noise_floor: Noise | None = None
+    layers: int | None = None  # also measure each candidate's layers, on this many rows
+    out: Path | None = None  # the run file, beside which progress is saved
+    force: bool = False
+    resume: bool = False
+    across_ranks: bool = False  # share the work with the other processes that torchrun started
 
     def source_options(self) -> dict[str, object]:
         """The options that hf2q's evidence, which brings everything itself, cannot honour."""
-        return {"variant": self.variants} | asdict(self.rows) | {"prompts": self.prompts} | asdict(self.sources)
+        extras = {"noise_floor": self.noise_floor, "layers": self.layers}
+        return (
+            {"variant": self.variants} | asdict(self.rows) | {"prompts": self.prompts} | asdict(self.sources) | extras
+        )
 
     def command(self) -> str:
         options = self.source_options() | {"gate": self.gate} | self.compute.options()

@@ -1,121 +1,42 @@
 """A finished comparison."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from engine.compare import statistics
-from engine.compare.columns import CANDIDATE, REFERENCE, Columns
+from engine.compare import ranking, statistics
+from engine.compare.breakdown import Breakdown
+from engine.compare.candidate import Candidate, ModelName
+from engine.compare.drift.profile import Profile
+from engine.compare.gate_outcome import Check, GateOutcome
 from engine.compare.layout import Layout
-from engine.compare.llama_statistics import MAIN_LINES, llama_cpp_summary
-from engine.compare.meter import Accuracy
-from engine.compare.statistics import Aggregate, Pair
+from engine.compare.llama_statistics import llama_cpp_summary
+from engine.compare.statistics import Pair
 from engine.compare.token_text import TokenText
-from engine.compare.trajectories import Trajectory
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary, Tone
 from engine.core.wording import count, number, percent
 
-NATIVE = "native"  # hf2q's name for the candidate
+if TYPE_CHECKING:
+    from engine.core.document import Section, Sheet
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    name: str
-    description: str  # how its logits were made
-    columns: Columns
-    aggregate: Aggregate
-    trajectories: tuple[Trajectory, ...]
-    accuracy: Accuracy = "exact"
-    covered_mass: np.ndarray | None = None  # [N]: for a lower bound, the reference's probability on the known tokens
+class NoiseFloor:
+    """The reference against itself, on the same rows."""
 
-    def kl_text(self, value: float | None) -> str:
-        """A bound or an approximation never reads as a value."""
-        text = number(value)
-        return text if text == "n/a" else {"exact": "", "approximate": "≈ ", "lower_bound": "≥ "}[self.accuracy] + text
+    description: str
+    kl: np.ndarray  # [N]
 
-    @property
-    def mean_covered_mass(self) -> float | None:
-        if self.covered_mass is None or np.isnan(self.covered_mass).all():
-            return None
-        return float(np.nanmean(self.covered_mass))
-
-    def figures(self) -> tuple[tuple[str, str], ...]:
-        totals = self.aggregate
-        mean = self.kl_text(totals.mean_kl_reference_to_native)
-        if interval := totals.mean_kl_interval:
-            mean += f" ({number(interval[0])}–{number(interval[1])})"
-        is_bound = self.accuracy == "lower_bound"
-        return (
-            (
-                "Mean KL, nats (95 % interval)"
-                if interval
-                else f"Mean KL (interval needs {statistics.MIN_SEQUENCES_FOR_INTERVAL} sequences)",
-                mean,
-            ),
-            ("Median KL", self.kl_text(totals.p50_kl_reference_to_native)),
-            ("99th percentile", self.kl_text(totals.p99_kl_reference_to_native)),
-            ("Largest KL", self.kl_text(totals.max_kl_reference_to_native)),
-            ("Same top token", percent(totals.top1_match_rate)),
-            ("Mass covered", percent(self.mean_covered_mass))
-            if is_bound
-            else ("Largest logit gap", number(totals.max_abs)),
-            ("Rows", f"{totals.row_count:,}"),
-        )
-
-    def as_llama_cpp_prints(self) -> list[tuple[str, str]]:
-        """For a comparison with a base file, the main lines of `llama-perplexity`, as (label, value ± error)."""
-        theirs = llama_cpp_summary(self.columns) if self.accuracy == "approximate" else None
-        return (
-            [(label, " ± ".join(number(value, 5) for value in theirs[key])) for key, label in MAIN_LINES.items()]
-            if theirs
-            else []
-        )
-
-    def headline(self) -> str:
-        totals = self.aggregate
-        subject = "The native engine" if self.name == NATIVE else self.name
-        rows = totals.row_count
-        flips = rows - totals.top1_match_count
-        if totals.nonfinite_row_count:
-            return f"{subject} has no finite KL at {totals.nonfinite_row_count:,} of {count(rows, 'position')}."
-        if flips:
-            share = f" ({percent(flips / rows)})"
-            return f"{subject} picks a different top token at {flips:,} of {count(rows, 'position')}{share}."
-        everywhere = "the only position" if rows == 1 else f"all {rows:,} positions"
-        if totals.max_abs == 0 and totals.max_kl_reference_to_native == 0:
-            return f"{subject} gives the same logits as the reference at {everywhere}."
-        return f"{subject} picks the same top token as the reference at {everywhere}."
-
-
-@dataclass(frozen=True)
-class Check:
-    """One bound of a gate, applied to one candidate. `value` is None when there was nothing to measure."""
-
-    candidate: str
-    name: str
-    limit: float
-    value: float | None
-    passed: bool
-
-    @property
-    def requirement(self) -> str:
-        relation = {"max": "at most", "min": "at least"}.get(self.name[:3], "exactly")
-        return f"{relation} {number(self.limit, 6)}"
-
-    def outcome(self) -> str:
-        found = "not measured" if self.value is None else number(self.value, 6)
-        return f"{self.name}: {found}, and it must be {self.requirement}"
-
-
-@dataclass(frozen=True)
-class GateOutcome:
-    passed: bool
-    checks: tuple[Check, ...]
+    @cached_property
+    def mean_kl(self) -> float | None:
+        finite = self.kl[np.isfinite(self.kl)]
+        return float(finite.mean()) if len(finite) else None
 
 
 @dataclass(frozen=True)
@@ -125,6 +46,7 @@ class TokenShare:
     token: int
     reference: float
     candidate: float
+    kl_term: float  # p · ln(p / q), in nats; the terms of all tokens add up to the row's KL
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +60,9 @@ class Comparison(Result):
     token_text: TokenText = field(default_factory=TokenText)
     findings: tuple[Finding, ...] = ()  # the audit of the evidence, where there was one
     gate: GateOutcome | None = None
+    noise_floor: NoiseFloor | None = None
+    reference_model: ModelName | None = None
+    planned_row_count: int | None = None  # set only for an unfinished run, which has fewer
 
     @cached_property
     def pairs(self) -> tuple[Pair, ...]:
@@ -149,10 +74,45 @@ class Comparison(Result):
             for a, b in combinations(self.candidates, 2)
         )
 
+    @cached_property
+    def standings(self) -> list[ranking.Standing]:
+        return ranking.rank(self.candidates, self.pairs)
+
+    @cached_property
+    def _breakdowns(self) -> dict[Candidate, Breakdown]:
+        return {}
+
+    def breakdown(self, candidate: Candidate) -> Breakdown:
+        if candidate not in self._breakdowns:
+            self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout)
+        return self._breakdowns[candidate]
+
+    def ranking_verdict(self) -> str:
+        return ranking.verdict(self.candidates, self.standings, self.pairs)
+
+    def with_layers(self, index: int, profile: Profile) -> "Comparison":
+        candidates = list(self.candidates)
+        candidates[index] = replace(candidates[index], layers=profile)
+        command = self.provenance.command
+        command += f" --layers {profile.row_count}" * (" --layers " not in command)
+        return replace(self, candidates=tuple(candidates), provenance=replace(self.provenance, command=command))
+
+    def against_noise(self, candidate: Candidate) -> str:
+        """Whether a candidate is farther from the reference than the reference is from itself."""
+        if self.noise_floor is None or candidate.accuracy != "exact":
+            return ""
+        pair = statistics.pair(candidate.name, candidate.columns.kl, "", self.noise_floor.kl, self.layout)
+        if pair.mean_kl_difference is None:
+            return ""
+        if pair.mean_kl_difference <= 0 or (pair.interval and not pair.is_measurable):
+            return "It is within the noise floor."
+        return "It is above the noise floor" + ("." if pair.interval else ", on too few sequences to be sure.")
+
     @property
     def exit_status(self) -> ExitStatus:
         nonfinite = any(candidate.aggregate.nonfinite_row_count for candidate in self.candidates)
-        return ExitStatus.FOUND_FAILURE if nonfinite or (self.gate and not self.gate.passed) else ExitStatus.DONE
+        has_failed = nonfinite or self.planned_row_count or (self.gate is not None and not self.gate.passed)
+        return ExitStatus.FOUND_FAILURE if has_failed else ExitStatus.DONE
 
     def summary(self, index: int = 0) -> Summary:
         """The verdict on one candidate."""
@@ -161,15 +121,19 @@ class Comparison(Result):
         badge = {"exact": "Compared", "approximate": "Compared, approximately", "lower_bound": "Lower bound only"}[
             candidate.accuracy
         ]
-        if candidate.aggregate.nonfinite_row_count:
+        if self.planned_row_count:
+            tone, badge = "caution", f"Unfinished: {len(self.layout):,} of {count(self.planned_row_count, 'row')}"
+        elif candidate.aggregate.nonfinite_row_count:
             tone, badge = "bad", "Non-finite rows"
-        elif self.gate:
+        elif self.gate is not None:
             failed = [check.name for check in self.checks_of(candidate) if not check.passed]
             tone, badge = ("bad", f"Gate failed on {', '.join(failed)}") if failed else ("good", "Gate passed")
-        return Summary(tone, badge, candidate.headline(), candidate.figures())
+        floor = (("Noise floor", number(self.noise_floor.mean_kl)),) if self.noise_floor else ()
+        headline = f"{candidate.headline()} {self.against_noise(candidate)}".strip()
+        return Summary(tone, badge, headline, candidate.figures() + floor)
 
     def checks_of(self, candidate: Candidate) -> list[Check]:
-        return [check for check in self.gate.checks if check.candidate == candidate.name] if self.gate else []
+        return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
 
     def context(self, row: int, token_count: int) -> str:
         """The text that leads up to a row, or its place if the tokens are not known."""
@@ -193,11 +157,11 @@ class Comparison(Result):
     def likeliest(self, candidate: Candidate, row: int) -> list[TokenShare]:
         """Both sides' top tokens at a row, by falling probability on whichever side gives more."""
         tokens = candidate.columns.top_tokens[row].ravel().tolist()
-        shares = np.exp(candidate.columns.top_logprobs[row].astype(np.float64)).reshape(-1, 2)
+        logprobs = candidate.columns.top_logprobs[row].reshape(-1, 2).tolist()
         unique = {
-            token: TokenShare(token, float(share[REFERENCE]), float(share[CANDIDATE]))
-            for token, share in zip(tokens, shares, strict=True)
-            if token >= 0 and not np.isnan(share).all()
+            token: TokenShare(token, math.exp(p), math.exp(q), 0.0 if p == -math.inf else math.exp(p) * (p - q))
+            for token, (p, q) in zip(tokens, logprobs, strict=True)
+            if token >= 0 and not (math.isnan(p) and math.isnan(q))
         }
         return sorted(unique.values(), key=lambda share: -np.nanmax([share.reference, share.candidate]))
 
@@ -227,23 +191,40 @@ class Comparison(Result):
                 "description": candidate.description,
                 "accuracy": candidate.accuracy,
                 "covered_mass": candidate.mean_covered_mass,
+                "size_bytes": candidate.size_bytes,
                 "aggregate": candidate.aggregate,
+                "breakdown": self.breakdown(candidate),
+                "drift": candidate.layers and candidate.layers.to_json(),
                 "llama_cpp": None if candidate.accuracy == "lower_bound" else llama_cpp_summary(candidate.columns),
                 "trajectories": [trajectory.to_json() for trajectory in candidate.trajectories],
             }
             | ({"rows": list(self.rows(candidate))} if with_rows else {})
             for candidate in self.candidates
         ]
+        floor = self.noise_floor
         reference = {"name": self.reference_name, "description": self.reference_description}
         return {
             "reference": reference,
             "candidates": candidates,
             "pairs": self.pairs,
-            "gate": self.gate,
+            "ranking": [{"name": self.candidates[entry.index].name, "place": entry.place} for entry in self.standings],
+            "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
+            "gate": None if self.gate is None else self.gate.to_json(),
+            "finished": self.planned_row_count is None,
         } | super().to_json()
 
     def to_full_json(self) -> dict[str, Any]:
         return self.to_json(with_rows=True)
+
+    def sections(self) -> Iterator["Section"]:
+        from engine.compare.report import sections
+
+        return sections(self)
+
+    def sheet(self) -> "Sheet":
+        from engine.compare.report import sheet
+
+        return sheet(self)
 
 
 def _measured(value: float) -> float | None:

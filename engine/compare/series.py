@@ -1,16 +1,18 @@
 """Per-row KL prepared for a logarithmic plot, the same way for the window and for reports."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.result import Candidate
-from engine.core.wording import number
+from engine.compare.candidate import Candidate
+from engine.core.wording import excerpt, number, visible
 
 # A log axis has no place for 0, and rounding alone gives values near 1e-16.
 _FLOOR = 1e-12
 _BINS = 48
+_LANDMARK_ROOM = 0.06  # of the axis
 
 
 def kl_height(kl: np.ndarray) -> np.ndarray:
@@ -67,3 +69,43 @@ class KlSeries:
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """Counts of finite rows, and the heights at the bins' edges."""
         return np.histogram(self.height[~self.nonfinite], _BINS, self.limits)
+
+    def landmarks(self) -> list[tuple[str, float]]:
+        """The heights of the median and of the tail, as far as there are rows to tell them and room to name them."""
+        finite, marks = self.height[~self.nonfinite], list[tuple[str, float]]()
+        for name, share in (("median", 0.5), ("99 %", 0.99), ("99.9 %", 0.999)):
+            if len(finite) * (1 - share) >= 1:
+                height = float(np.quantile(finite, share, method="inverted_cdf"))
+                if not marks or height - marks[-1][1] > _LANDMARK_ROOM * (self.limits[1] - self.limits[0]):
+                    marks.append((name, height))
+        return marks
+
+
+@dataclass(frozen=True)
+class SizePoint:
+    """A candidate's size against the height of its mean KL, with that of its interval's ends."""
+
+    index: int
+    name: str
+    megabytes: float
+    height: float
+    low: float
+    high: float
+
+    @classmethod
+    def all_of(cls, candidates: Sequence[Candidate]) -> list["SizePoint"]:
+        points = []
+        for index, candidate in enumerate(candidates):
+            mean = candidate.aggregate.mean_kl_reference_to_native
+            if candidate.size_bytes and mean is not None:
+                heights = kl_height(np.array([mean, *(candidate.aggregate.mean_kl_interval or (mean, mean))]))
+                points.append(
+                    cls(index, visible(excerpt(candidate.name, 40)), candidate.size_bytes / 1e6, *heights.tolist())
+                )
+        return points
+
+    @staticmethod
+    def limits(points: Sequence["SizePoint"]) -> tuple[int, int]:
+        return math.floor(min(point.low for point in points) - 0.05), math.ceil(
+            max(point.high for point in points) + 0.1
+        )

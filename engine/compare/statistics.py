@@ -1,12 +1,13 @@
 """Aggregates over a candidate's rows, under hf2q's field names and tie rules."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.compare.columns import Columns
 from engine.compare.layout import Layout
-from engine.core.wording import number
+from engine.core.wording import number, with_interval
 
 # With fewer sequences than this, their spread says too little about the spread of the mean.
 MIN_SEQUENCES_FOR_INTERVAL = 5
@@ -45,6 +46,17 @@ class Pair:
     interval: Interval | None
     is_of_bounds: bool = False  # a difference of lower bounds says nothing of the KLs
 
+    @property
+    def is_measurable(self) -> bool:
+        return not self.is_of_bounds and self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+    @property
+    def gap(self) -> tuple[float, Interval]:
+        """The size of a measurable difference, and its interval."""
+        assert self.mean_kl_difference is not None and self.interval is not None
+        least, most = sorted(map(abs, self.interval))
+        return abs(self.mean_kl_difference), (least, most)
+
     def sentence(self) -> str:
         difference = self.mean_kl_difference
         if self.is_of_bounds:
@@ -56,15 +68,10 @@ class Pair:
                 f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, "
                 "on too few sequences to tell if that is real."
             )
-        low, high = self.interval
-        if low <= 0 <= high:
+        if not self.is_measurable:
             return f"No measurable difference between {self.a} and {self.b}."
         closer, farther = (self.a, self.b) if difference < 0 else (self.b, self.a)
-        least, most = sorted((abs(low), abs(high)))
-        return (
-            f"{closer} is closer to the reference than {farther}, "
-            f"by {number(abs(difference))} in mean KL ({number(least)}–{number(most)})."
-        )
+        return f"{closer} is closer to the reference than {farther}, by {with_interval(*self.gap)} in mean KL."
 
 
 def aggregate(columns: Columns, layout: Layout) -> Aggregate:
@@ -75,7 +82,6 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
     widest = int(rows[::-1][np.argmax(columns.max_abs[rows][::-1])])  # the last row wins a tie
     matches = int(columns.top1_match[rows].sum())
     has_gap = not np.isnan(columns.max_abs[widest])  # argmax finds a NaN first; log-probs leave no gap to measure
-    interval = mean_interval(columns.kl[rows], layout.sequence[rows])
 
     def percentile(rank: int) -> float:
         return float(ranked[(rank * len(rows) + 99) // 100 - 1])  # nearest rank
@@ -93,7 +99,7 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
         top1_match_count=matches,
         top1_match_rate=matches / len(rows),
         p99_kl_reference_to_native=percentile(99),
-        mean_kl_interval=interval and (max(interval[0], min(float(ranked[0]), 0.0)), interval[1]),
+        mean_kl_interval=kl_interval(columns.kl[rows], layout.sequence[rows]),
         nonfinite_row_count=len(columns) - len(rows),
     )
 
@@ -114,6 +120,16 @@ def row_shift(columns: Columns) -> int:
     shifted = {1: np.mean(candidate[:-1] == reference[1:]), -1: np.mean(candidate[1:] == reference[:-1])}
     shift = max(shifted, key=shifted.__getitem__)
     return shift if shifted[shift] > max(0.5, 2 * columns.top1_match.mean()) else 0
+
+
+def kl_interval(kl: np.ndarray, sequence: np.ndarray) -> Interval | None:
+    """As `mean_interval`, but on a log scale. KL has a long tail, so a symmetric interval is too often too low."""
+    interval = mean_interval(kl, sequence)
+    if interval is None or kl.min() < 0 or not kl.any():  # a base file's rows can be slightly negative
+        return interval
+    mean = float(kl.mean())
+    factor = math.exp((interval[1] - interval[0]) / 2 / mean)
+    return mean / factor, mean * factor
 
 
 def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:

@@ -15,6 +15,8 @@ class TokenText:
         """One token, quoted so that its spaces show, or its id if its text is unknown."""
         return f"“{visible(self.join([token]))}”" if token in self.pieces else f"token {token}"
 
+    def piece(self, token: int) -> bytes:
+        return self.pieces.get(token, b" #%d" % token)
+
     def join(self, tokens: Iterable[int]) -> str:
-        data = b"".join(self.pieces.get(int(token), b" #%d" % token) for token in tokens)
-        return data.decode(errors="backslashreplace")
+        return b"".join(self.piece(int(token)) for token in tokens).decode(errors="backslashreplace")

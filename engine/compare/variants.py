@@ -1,7 +1,7 @@
 """Candidates made from the reference itself: run in a narrower float, or with weights rounded as in GGUF."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,13 @@ def check_variant(name: str) -> str:
     return variant
 
 
+def bytes_per_weight(variant: str) -> float:
+    import gguf
+
+    block_length, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[variant.upper()]]
+    return block_bytes / block_length
+
+
 def round_weights(model: Any, variant: str, progress: Progress) -> float:
     """Round the text decoder's matrices in place, and return the share of the text model's parameters that they are.
 
@@ -48,13 +55,23 @@ def round_weights(model: Any, variant: str, progress: Progress) -> float:
     """
     import gguf
     import torch
+    from accelerate.hooks import ModelHook, add_hook_to_module
 
     from engine.models.loading import text_decoder
 
     kind = gguf.GGMLQuantizationType[variant.upper()]
     block_length = gguf.GGML_QUANT_SIZES[kind][0]
     decoder, head = text_decoder(model), model.get_output_embeddings()
-    matrices = [matrix for matrix in _matrices(decoder, head) if matrix.shape[1] % block_length == 0]
+    modules = {
+        module: name
+        for name, module in decoder.named_modules()
+        if module is not head and name.rpartition(".")[2] not in _ROUTERS
+    }
+
+    def matrices_of(module: Any) -> list[torch.Tensor]:
+        return [matrix for matrix in _matrices(modules[module], module) if matrix.shape[1] % block_length == 0]
+
+    matrices = [matrix for module in modules for matrix in matrices_of(module)]
     rounded = sum(matrix.numel() for matrix in matrices)
     if not rounded:
         raise AnchorscopeError(
@@ -68,26 +85,37 @@ def round_weights(model: Any, variant: str, progress: Progress) -> float:
         rows.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(values, kind), kind)))
         return rows.numel()
 
-    progress.stage(f"Rounding to {variant}", rounded)
-    pieces = [rows for matrix in matrices for rows in matrix.split(max(1, _WEIGHTS_AT_ONCE // matrix.shape[1]))]
+    def pieces_of(matrices: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+        return [rows for matrix in matrices for rows in matrix.split(max(1, _WEIGHTS_AT_ONCE // matrix.shape[1]))]
+
+    class RoundWhenLoaded(ModelHook):  # type: ignore[misc]
+        """Weights that are offloaded come into memory afresh for every pass."""
+
+        def pre_forward(self, module: Any, *arguments: Any, **options: Any) -> Any:
+            for rows in pieces_of(matrices_of(module)):
+                round_in_place(rows)
+            return arguments, options
+
+    for module in modules:
+        if any(matrix.is_meta for matrix in matrices_of(module)):
+            add_hook_to_module(module, RoundWhenLoaded(), append=True)
+    pieces = pieces_of(matrix for matrix in matrices if not matrix.is_meta)
+    progress.stage(f"Rounding to {variant}", sum(rows.numel() for rows in pieces))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for done in pool.map(round_in_place, pieces):
             progress.advance(done)
     return float(rounded / sum(parameter.numel() for parameter in {*decoder.parameters(), *head.parameters()}))
 
 
-def _matrices(decoder: Any, head: Any) -> Iterator["torch.Tensor"]:
+def _matrices(name: str, module: Any) -> Iterator["torch.Tensor"]:
     """Views shaped [outputs, inputs], because GGUF's blocks run along the inputs."""
     import torch
     from transformers.pytorch_utils import Conv1D
 
-    for name, module in decoder.named_modules():
-        if module is head or name.rpartition(".")[2] in _ROUTERS:
-            continue
-        if isinstance(module, torch.nn.Linear | Conv1D):
-            yield module.weight.data.T if isinstance(module, Conv1D) else module.weight.data
-        elif "expert" in name or "Experts" in type(module).__name__:
-            is_transposed = getattr(module, "is_transposed", type(module).__name__.startswith("Llama4"))
-            for stack in module.parameters(recurse=False):
-                if stack.ndim == 3:  # one matrix per expert
-                    yield from stack.data.mT if is_transposed else stack.data
+    if isinstance(module, torch.nn.Linear | Conv1D):
+        yield module.weight.data.T if isinstance(module, Conv1D) else module.weight.data
+    elif "expert" in name or "Experts" in type(module).__name__:
+        is_transposed = getattr(module, "is_transposed", type(module).__name__.startswith("Llama4"))
+        for stack in module.parameters(recurse=False):
+            if stack.ndim == 3:  # one matrix per expert
+                yield from stack.data.mT if is_transposed else stack.data

@@ -34,10 +34,13 @@ class Text:
         return f"{MARKS[self.tone]} {self.text}" if self.tone else self.text
 
 
+Row = Sequence[str | Text]
+
+
 @dataclass(frozen=True)
 class Table:
     headers: Sequence[str]  # empty for a table of labels and values
-    rows: Sequence[Sequence[str | Text]]
+    rows: Sequence[Row]
     numeric: Collection[int] = ()  # the columns to align right
 
 

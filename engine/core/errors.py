@@ -32,8 +32,7 @@ def explain(error: BaseException) -> AnchorscopeError:
             f"{error.filename or 'A file'} could not be used: {error.strerror}.",
             "Check the path, its permissions and the free space.",
         )
-    # torch has no exception type of its own for a failed allocation on the CPU.
-    if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+    if is_out_of_memory(error):
         return AnchorscopeError(
             "The job ran out of memory.", "Use a shorter context, a smaller model or another device."
         )
@@ -41,6 +40,13 @@ def explain(error: BaseException) -> AnchorscopeError:
         f"Unexpected {type(error).__name__}: {first_line(error)}",
         "This may be a bug in Anchorscope. Run the command with --debug and report what it prints.",
     )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has no exception type of its own for a failed allocation on the CPU."""
+    signs = ("out of memory", "can't allocate memory", "cannot allocate memory", "bad_alloc", "unable to mmap")
+    is_ours = isinstance(error, AnchorscopeError)
+    return isinstance(error, MemoryError) or (not is_ours and any(sign in str(error).lower() for sign in signs))
 
 
 def first_line(error: BaseException) -> str:

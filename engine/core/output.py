@@ -34,11 +34,14 @@ def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) 
     _check_parent(path)
 
 
-def announce_disk_use(path: Path, byte_count: int, what: str, progress: Progress, *, ask_first: bool = False) -> None:
-    """Say how much a large output will take, and refuse it if there is no room."""
+def announce_disk_use(
+    path: Path, byte_count: int, what: str, progress: Progress, *, ask_first: bool = False, scratch: int = 0
+) -> None:
+    """Say how much a large output will take, with `scratch` more while it is made. Refuse if there is no room."""
     free = shutil.disk_usage(_existing_parent(path)).free
-    text = f"{what} will take {size(byte_count)} on disk, where {size(free)} is free."
-    if byte_count > free:
+    meanwhile = f", and {size(scratch)} more while it is made" if scratch else ""
+    text = f"{what} will take {size(byte_count)} on disk{meanwhile}; {size(free)} is free."
+    if byte_count + scratch > free:
         raise AnchorscopeError(text, "Free some space, or use fewer rows.")
     if ask_first:
         raise ConsentNeeded(text)

@@ -21,6 +21,13 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
+def with_interval(value: float | None, interval: tuple[float, float] | None, digits: int = 3) -> str:
+    if interval is None:
+        return number(value, digits)
+    low, high = (number(end, digits) for end in interval)
+    return f"{number(value, digits)} ({low}{' to ' if interval[0] < 0 else '–'}{high})"
+
+
 def percent(share: float | None) -> str:
     """A share as a percentage that reads 0 or 100 only when it is exactly that."""
     if share is None or math.isnan(share):

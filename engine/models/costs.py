@@ -7,10 +7,7 @@ from engine.core.progress import Notice, Progress
 from engine.core.wording import size
 from engine.models.devices import Compute, Device
 from engine.models.locate import ModelPlan
-
-# Activations, the cache and a batch of logits come on top of the weights.
-_WORKING_MEMORY_FACTOR = 1.2
-_WORKING_MEMORY_BYTES = 3e8
+from engine.models.placement import memory_needed
 
 
 def announce(
@@ -18,7 +15,7 @@ def announce(
 ) -> None:
     """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
     downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
-    needed = weight_bytes * _WORKING_MEMORY_FACTOR + _WORKING_MEMORY_BYTES
+    needed = memory_needed(weight_bytes)
     fits = needed <= device.free_bytes
     listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
     text = (

@@ -8,9 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from importlib import metadata
 
-import psutil
-
 from engine.core.errors import AnchorscopeError
+from engine.models.memory import free_memory
 
 _NVIDIA_SMI_TIMEOUT_SECONDS = 10
 
@@ -22,6 +21,8 @@ class Compute:
     device: str = "auto"
     threads: int | None = None
     ask_first: bool = False  # raise ConsentNeeded instead of downloading, or loading what may not fit
+    max_memory: int | None = None  # bytes of main memory to plan within
+    sharers: int = 1  # how many processes of this job run on this machine
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", self.device):
@@ -29,7 +30,12 @@ class Compute:
 
     def options(self) -> dict[str, object]:
         """These settings as command-line options."""
-        return {"device": None if self.device == "auto" else self.device, "threads": self.threads}
+        device = None if self.device == "auto" else self.device
+        return {
+            "device": device,
+            "threads": self.threads,
+            "max_memory": self.max_memory and f"{self.max_memory / 1e9:g}",
+        }
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ def choose_device(compute: Compute) -> Device:
     note = ""
     if name == "cpu" and compute.device == "auto" and (gpus := _nvidia_gpus()):
         note = f"{gpus[0]} is present but unused: {_cuda_obstacle() or _driver_obstacle()}"
-    return Device(name, name, psutil.virtual_memory().available, note)
+    return Device(name, name, free_memory(compute.max_memory, compute.sharers), note)
 
 
 def _cuda_device(index: int) -> Device:

@@ -1,15 +1,14 @@
 """Loading models, tokenizers and encoders from local files, with no code from those files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
-from engine.core.errors import AnchorscopeError, first_line
+from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.models.locate import ModelFiles
 from engine.models.quantised import Quantization
 
@@ -26,8 +25,13 @@ def load_config(files: ModelFiles) -> Config:
         return transformers.AutoConfig.from_pretrained(files.folder, **_options(files.gguf))
 
 
-def load_language_model(files: ModelFiles, config: Config, device: str, dtype: str) -> LanguageModel:
-    """Load a causal language model that decodes greedily, whatever sampling its generation config asks for."""
+def load_language_model(
+    files: ModelFiles, config: Config, device: str, dtype: str, placement: Mapping[str, Any] | None = None
+) -> LanguageModel:
+    """Load a causal language model that decodes greedily, whatever sampling its generation config asks for.
+
+    `placement` is from `placement.place`, for a model that may be too large for `device`.
+    """
     quantization = Quantization.of(config.to_dict())
     # Some architectures fetch compiled kernels unasked. Only a fetch that was announced is allowed.
     os.environ["USE_HUB_KERNELS"] = "YES" if quantization and quantization.may_fetch_kernels(device) else "NO"
@@ -36,6 +40,7 @@ def load_language_model(files: ModelFiles, config: Config, device: str, dtype: s
         "dtype": dtype,
         "device_map": device,
         "output_loading_info": True,
+        **(placement or {}),
     }
     options |= (
         {"quantization_config": transformers.GgufConfig(dequantize=True)} if files.gguf else {"use_safetensors": True}
@@ -91,9 +96,9 @@ def loading(name: str, what: str) -> Iterator[None]:
     """Name the model in whatever error a library raises for a damaged or foreign folder."""
     try:
         yield
-    except (AnchorscopeError, MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, AnchorscopeError) or is_out_of_memory(error):
+            raise
         if "trust_remote_code" in str(error):
             raise AnchorscopeError(
                 f"{name} needs Python code of its own, which is never run.",

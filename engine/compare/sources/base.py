@@ -10,6 +10,7 @@ from typing import Protocol
 
 from engine.compare.layout import Batch, Layout
 from engine.compare.rows import RowBatch
+from engine.compare.trajectories import Continuation
 from engine.compare.vocabulary import Vocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
@@ -34,7 +35,7 @@ class Rows(Protocol):
         """The most rows to ask for at once."""
 
     def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """Batches are asked for in order, once each."""
+        """Batches are mostly asked for in order, but any may be skipped or asked for again."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class LogitSource(ABC):
     """One side of a comparison. Its methods are called in the order below, so that cheap refusals come first."""
 
     name: str
-    description = ""  # how its logits are made; final after the last `read`
+    description = ""  # how its logits are made; final after `load`
+    size_bytes: int | None = None  # of its weights as stored; final after `load`
     plan: ModelPlan | None = None  # the model that it would download or load
     is_stored = False  # whether its rows are fixed in a file, rather than made from tokens on demand
     packages: tuple[str, ...] = ()  # the libraries whose versions bear on its logits
@@ -114,7 +116,10 @@ class LogitSource(ABC):
             )
 
     def load(self) -> None:
-        """Get ready to `read`."""
+        """Get ready to `read`. It is not called if a resumed run, or this rank, needs nothing of this source."""
+
+    def unload(self) -> None:
+        """Give back what `weight_bytes` counted."""
 
     @property
     def batch_rows(self) -> int:
@@ -124,13 +129,22 @@ class LogitSource(ABC):
     def read(self, layout: Layout, batch: Batch) -> RowBatch:
         """As in `Rows`."""
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         """It advances the progress by one for each token."""
         raise AnchorscopeError(f"{self.name} cannot continue a prompt.", "Leave out the prompts.")
 
     @abstractmethod
     def identify(self, role: str) -> Input:
         """Its name and hash, for the record."""
+
+    @cached_property
+    def identity(self) -> Input:
+        return self.identify("source")
+
+    @property
+    def fingerprint(self) -> str:
+        """What must not change between a stopped run and its resumption. It is asked for before the first `read`."""
+        return f"sha256:{self.identity.sha256[:16]}"
 
 
 def as_file(argument: str) -> Path | None:

@@ -5,9 +5,7 @@ After a header and the token ids of equal chunks, it holds the second half of ea
 """
 
 import struct
-from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from engine.compare.sources.hashed_reader import HashedReader
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.results import Input
-from engine.core.wording import count, short_path
+from engine.core.wording import short_path
 
 _MAGIC = b"_logits_"
 _HEADER = struct.Struct("<8siii")  # magic, context, V, chunks
@@ -39,22 +37,27 @@ def file_length(context: int, width: int, chunks: int) -> int:
     return _HEADER.size + chunks * (4 * context + (context - 1 - context // 2) * (8 + 2 * (width + width % 2)))
 
 
-def write_base_file(file: BinaryIO, chunks: np.ndarray, width: int, batches: Iterable[np.ndarray]) -> None:
-    """`chunks` is the token ids [K, C], and `batches` the logits of their scored rows. It rounds as llama.cpp does."""
-    file.write(_HEADER.pack(_MAGIC, chunks.shape[1], width, len(chunks)) + chunks.astype("<i4").tobytes())
-    for logits in (row for batch in batches for row in batch):
+def header(chunks: np.ndarray, width: int) -> bytes:
+    """`chunks` is the token ids [K, C]."""
+    return _HEADER.pack(_MAGIC, chunks.shape[1], width, len(chunks)) + chunks.astype("<i4").tobytes()
+
+
+def encode(batch: np.ndarray) -> np.ndarray:
+    """Each row of logits as its bytes in the file, rounded as llama.cpp does."""
+    width = batch.shape[1]
+    rows = np.zeros(len(batch), row_type(width))
+    for row, logits in zip(rows, batch, strict=True):
         high = logits.max()
         if not np.isfinite(high):
             raise AnchorscopeError(
                 "The model gave non-finite logits, which a base file cannot hold.", "Compare it directly."
             )
         low = max(logits.min(), high - np.float32(_RANGE_NATS))
-        row = np.zeros((), row_type(width))
         row["scale"] = scale = (high - low) / np.float32(65535)
         row["floor"] = low - high - np.float32(np.log(np.exp(logits - high).sum(dtype=np.float64)))
         if scale:
             row["codes"][:width] = np.rint(np.maximum(logits - low, 0) * (1 / scale))
-        file.write(row.tobytes())
+    return rows.view(np.uint8).reshape(len(batch), -1)
 
 
 def row_type(width: int) -> np.dtype:
@@ -89,7 +92,6 @@ class BaseFileSource(LogitSource):
             raise AnchorscopeError(
                 f"{path.name} holds a token id outside its vocabulary of {self.width:,}.", "Write it again."
             )
-        self._clipped_targets = 0
 
     @staticmethod
     def recognises(argument: str) -> bool:
@@ -102,7 +104,7 @@ class BaseFileSource(LogitSource):
             chunks[:, 0] = bos
         return chunk_layout(list(chunks))
 
-    def load(self) -> None:
+    def prepare(self) -> None:
         self._reader = HashedReader(self._path, self.setting.cleanup)
 
     @property
@@ -114,15 +116,15 @@ class BaseFileSource(LogitSource):
         offset = _HEADER.size + self._chunks.nbytes + batch.rows.start * record.itemsize
         rows = self._reader.read(offset, len(batch) * record.itemsize).view(record)
         codes = rows["codes"][:, : self.width]
-        self._clipped_targets += int((codes[np.arange(len(batch)), layout.targets(batch)] == 0).sum())
+        if (codes[np.arange(len(batch)), layout.targets(batch)] == 0).any():
+            self.setting.warn(f"{self.name} clips some true tokens to its floor, so its perplexity reads too low.")
         values = codes * rows["scale"].astype(np.float64)[:, None]
         values += rows["floor"][:, None]
         return LogProbs(values, clipped=True)
 
+    @property
+    def fingerprint(self) -> str:
+        return self._reader.fingerprint
+
     def identify(self, role: str) -> Input:
-        if self._clipped_targets:
-            self.setting.warn(
-                f"{self.name} clips {count(self._clipped_targets, 'true token')} to its floor, "
-                "so its perplexity reads too low."
-            )
         return self._reader.identify(role, self.progress)

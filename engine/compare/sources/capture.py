@@ -45,11 +45,14 @@ class CaptureSource(LogitSource):
         archive = self.setting.cleanup.enter_context(zipfile.ZipFile(self._path))
         self._hidden = self.setting.cleanup.enter_context(archive.open(HIDDEN_MEMBER))
         (_, self._hidden_width), _, self._dtype = read_npy_header(self._hidden)
+        self._start = self._hidden.tell()
 
     def read(self, layout: Layout, batch: Batch) -> Dense:
         from engine.compare.sources.forward import as_rows
 
-        data = self._hidden.read(len(batch) * self._hidden_width * self._dtype.itemsize)
+        row_bytes = self._hidden_width * self._dtype.itemsize
+        self._hidden.seek(self._start + batch.rows.start * row_bytes)
+        data = self._hidden.read(len(batch) * row_bytes)
         return as_rows(self._head.logits(np.frombuffer(data, self._dtype).reshape(len(batch), self._hidden_width)))
 
     def identify(self, role: str) -> Input:

@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.compare.layout import Batch, Layout
 from engine.compare.sources.base import LogitSource, Setting, as_file, rows_in
-from engine.compare.sources.dump_formats import BFLOAT16, find_dump, is_dump
+from engine.compare.sources.dump_formats import BFLOAT16, find_dump, is_dump, widened
 from engine.compare.sources.hashed_reader import HashedReader
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.results import Input
@@ -48,19 +48,20 @@ class DumpSource(LogitSource):
         path, _ = _split(argument)
         return path is not None and is_dump(path)
 
+    def prepare(self) -> None:
+        self._reader = HashedReader(self._path, self.setting.cleanup)
+
     def own_layout(self, bos: int | None) -> Layout:
         *sequences, positions, _ = self._dump.shape
         return Layout.without_tokens(math.prod(sequences), positions)
 
     def load(self) -> None:
         cleanup, dump = self.setting.cleanup, self._dump
-        self._reader = HashedReader(self._path, cleanup)
         if dump.member:
             self._stream = cleanup.enter_context(cleanup.enter_context(zipfile.ZipFile(self._path)).open(dump.member))
-            self._stream.read(dump.offset)
         if dump.is_transposed:  # its rows are not contiguous, so they cannot be streamed
             mapped = None if dump.member else np.memmap(self._path, dump.dtype, "r", dump.offset, math.prod(dump.shape))
-            values = np.frombuffer(self._unzip(dump.byte_count), dump.dtype) if mapped is None else mapped
+            values = np.frombuffer(self._unzip(0, dump.byte_count), dump.dtype) if mapped is None else mapped
             self._whole = values.reshape(dump.shape, order="F")
 
     @property
@@ -75,6 +76,10 @@ class DumpSource(LogitSource):
             self.setting.warn(f"{self.name} looks like probabilities, which give a wrong KL. Save logits or log-probs.")
         return rows
 
+    @property
+    def fingerprint(self) -> str:
+        return self._reader.fingerprint
+
     def identify(self, role: str) -> Input:
         return self._reader.identify(role, self.progress)
 
@@ -85,14 +90,14 @@ class DumpSource(LogitSource):
                 self._whole[np.unravel_index(np.arange(batch.rows.start, batch.rows.stop), dump.shape[:-1])]
             )
         if dump.member:
-            data = np.frombuffer(self._unzip(len(batch) * row_bytes), np.uint8)
+            data = np.frombuffer(self._unzip(batch.rows.start * row_bytes, len(batch) * row_bytes), np.uint8)
         else:
             data = self._reader.read(dump.offset + batch.rows.start * row_bytes, len(batch) * row_bytes)
-        values = data.view(dump.dtype).reshape(len(batch), self.width)
-        return (values.astype(np.uint32) << 16).view(np.float32) if dump.dtype == BFLOAT16 else values
+        return widened(data.view(dump.dtype).reshape(len(batch), self.width))
 
-    def _unzip(self, byte_count: int) -> bytes:
+    def _unzip(self, start: int, byte_count: int) -> bytes:
         try:
+            self._stream.seek(self._dump.offset + start)
             return self._stream.read(byte_count)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise AnchorscopeError(f"{self._path.name} is damaged: {first_line(error)}", "Save it again.") from error

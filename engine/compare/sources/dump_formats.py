@@ -5,7 +5,8 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
@@ -66,7 +67,7 @@ def find_dump(path: Path, array: str | None, vocab: int | None) -> Dump:
     head, suffix = read_head(path, 10), path.suffix.lower()
     if not head:
         raise AnchorscopeError(f"{path.name} is empty.", "Save it again.")
-    try:
+    with _naming_damage(path):
         if head.startswith(b"\x93NUMPY") or suffix == ".npy":
             with open_regular(path) as file:
                 dump = _npy(file, path.stat().st_size, path)
@@ -76,11 +77,35 @@ def find_dump(path: Path, array: str | None, vocab: int | None) -> Dump:
             dump = _safetensors(path, array)
         else:
             dump = _headerless(path, vocab)
-    except _DAMAGE as error:
-        raise AnchorscopeError(f"{path.name} is truncated or damaged: {first_line(error)}", "Save it again.") from error
     if len(dump.shape) not in (2, 3) or min(dump.shape) < 1:
         raise AnchorscopeError(f"{path.name} holds an array shaped {list(dump.shape)}.", _SHAPES)
     return dump
+
+
+def array_names(path: Path) -> list[str]:
+    """Of a file that can hold several."""
+    head = read_head(path, 10)
+    with _naming_damage(path):
+        if head.startswith(b"PK\x03\x04"):
+            with open_regular(path) as file, zipfile.ZipFile(file) as archive:
+                return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        if head[4:] == b'\0\0\0\0{"':
+            with safe_open(path, framework="numpy") as tensors:
+                return list(tensors.keys())
+    return []
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    """bfloat16's bits as float32, and any other type as it is."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype == BFLOAT16 else values
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise AnchorscopeError(f"{path.name} is truncated or damaged: {first_line(error)}", "Save it again.") from error
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -105,8 +130,7 @@ def _npy(file: IO[bytes], byte_count: int, path: Path) -> Dump:
 
 def _npz(path: Path, array: str | None) -> Dump:
     with open_regular(path) as file, zipfile.ZipFile(file) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        member = archive.getinfo(_choose(names, array, path) + ".npy")
+        member = archive.getinfo(_choose(array_names(path), array, path) + ".npy")
         with archive.open(member) as stream:
             return replace(_npy(stream, member.file_size, path), member=member.filename)
 

@@ -10,11 +10,13 @@ import torch
 
 from engine.compare.layout import Batch, Layout
 from engine.compare.rows import Dense
+from engine.compare.trajectories import RIVAL_TOKENS, Continuation
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models.generation import generate_greedily
-from engine.models.loading import LanguageModel, text_decoder
+from engine.models.loading import LanguageModel, context_limit, text_decoder
 
+_PADDING = 7  # tokens
 _CACHE_NAMES = ("past_key_values", "cache", "cache_params", "state")
 
 
@@ -26,40 +28,64 @@ def as_rows(logits: torch.Tensor) -> Dense:
 class Forward:
     """Runs the decoder once per sequence and the head once per batch, so a long sequence's logits never exist whole.
 
-    With `decode`, it feeds one token at a time through the model's cache instead.
+    With `decode`, it feeds one token at a time through the model's cache instead. With `reshaped`, a sequence is padded
+    and doubled, which changes nothing but the rounding.
     """
 
-    def __init__(self, model: LanguageModel, progress: Progress, *, decode: bool = False) -> None:
-        self.model, self._progress, self._decode = model, progress, decode
+    def __init__(
+        self, model: LanguageModel, progress: Progress, *, decode: bool = False, reshaped: bool = False
+    ) -> None:
+        self.model, self._progress, self._decode, self._reshaped = model, progress, decode, reshaped
         self._sequence: int | None = None
         self._state: Any = None  # of the current sequence: the decoder's output, or the cache
         self._fed = 0
 
+    def afresh(self) -> "Forward":
+        """The same model, for another layout."""
+        return Forward(self.model, self._progress, decode=self._decode)
+
     def read(self, layout: Layout, batch: Batch) -> torch.Tensor:
-        if batch.sequence != self._sequence:
+        lengths = layout.prefix_length[batch.rows]
+        if batch.sequence != self._sequence or self._fed >= lengths[0]:
             self._sequence, self._state, self._fed = batch.sequence, None, 0
         tokens = self._tensor(layout.tokens_to_run(batch.sequence))
-        lengths = layout.prefix_length[batch.rows]
         with torch.inference_mode():
             if self._decode:
                 return torch.stack([self._feed_until(tokens, int(length)) for length in lengths])
             positions = self._tensor(lengths - 1)
             with self._decoder_remembered():
                 logits: torch.Tensor = self.model(
-                    input_ids=tokens[None], use_cache=False, logits_to_keep=positions
+                    input_ids=self._reshape(tokens) if self._reshaped else tokens[None],
+                    use_cache=False,
+                    logits_to_keep=positions,
                 ).logits[0]
         return (
             logits if len(logits) == len(positions) else logits[positions]
         )  # a few architectures ignore logits_to_keep
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
-        ids = self._tensor(prompt)[None]
-        return generate_greedily(self.model, ids, token_count, lambda _: self._progress.advance(), eos_token_id=None)
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
+        scores: list[dict[int, float]] = []
+
+        def record(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            values, tokens = logits[0].topk(min(RIVAL_TOKENS, logits.shape[1]))
+            known = values.isfinite()
+            scores.append(dict(zip(tokens[known].tolist(), values[known].tolist(), strict=True)))
+            self._progress.advance()
+            return logits
+
+        ids, options = self._tensor(prompt)[None], {"eos_token_id": None, "logits_processor": [record]}
+        return Continuation(generate_greedily(self.model, ids, token_count, lambda _: None, **options), scores)
+
+    def _reshape(self, tokens: torch.Tensor) -> torch.Tensor:
+        room = (context_limit(self.model.config) or len(tokens) + _PADDING) - len(tokens)
+        return torch.cat([tokens, tokens[-1:].repeat(max(0, min(_PADDING, room)))]).repeat(2, 1)
 
     def _feed_until(self, tokens: torch.Tensor, length: int) -> torch.Tensor:
         # A model ignores an argument that it does not name, and would then see each token with no past.
         accepted = inspect.signature(self.model.forward).parameters
-        for place in range(self._fed, length):
+        # Until it has all been fed the cache is in no known state, and a retry must start the sequence again.
+        fed, self._fed = self._fed, len(tokens)
+        for place in range(fed, length):
             self._progress.check()
             output = self.model(input_ids=tokens[None, place : place + 1], use_cache=True, **self._state or {})
             self._state = {name: output[name] for name in _CACHE_NAMES if name in output and name in accepted}
@@ -72,7 +98,10 @@ class Forward:
         return logits
 
     def _tensor(self, values: Sequence[int] | np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.array(values, np.int64)).to(self.model.device)
+        tensor = torch.from_numpy(np.array(values, np.int64))
+        return (
+            tensor if self.model.device.type == "meta" else tensor.to(self.model.device)
+        )  # offloaded weights are meta
 
     @contextmanager
     def _decoder_remembered(self) -> Iterator[None]:

@@ -33,10 +33,16 @@ class HashedReader:
         self._state = self._current_state()
 
     def read(self, offset: int, byte_count: int) -> np.ndarray:
-        """Bytes from `offset`, which is not before the end of the last read."""
+        """What is skipped is hashed too, and what is read again is not."""
         while (gap := offset - self._position) > 0:
             self._take(min(gap, _SKIPPED_BYTES))
-        return self._take(byte_count)
+        return self._take(byte_count) if offset == self._position else self._map(offset, byte_count)
+
+    @property
+    def fingerprint(self) -> str:
+        """Not its hash, which would mean reading a large file twice."""
+        byte_count, changed = self._state
+        return f"{byte_count:,} bytes, changed at {changed / 1e9:.6f}"
 
     def identify(self, role: str, progress: Progress) -> Input:
         """Hash what was not read, and name the file."""
@@ -62,9 +68,12 @@ class HashedReader:
         if len(self._hashing) == _BATCHES_AHEAD:
             self._hashing.popleft().result()
         start, self._position = self._position, self._position + byte_count
+        data = self._map(start, byte_count)
+        self._hashing.append(self._hasher.submit(self._digest.update, data.data))
+        return data
+
+    def _map(self, start: int, byte_count: int) -> np.ndarray:
         self._require_unchanged()
         lead = start % mmap.ALLOCATIONGRANULARITY
         window = mmap.mmap(self._file.fileno(), lead + byte_count, access=mmap.ACCESS_READ, offset=start - lead)
-        data = np.frombuffer(window, np.uint8, offset=lead)
-        self._hashing.append(self._hasher.submit(self._digest.update, data.data))
-        return data
+        return np.frombuffer(window, np.uint8, offset=lead)

@@ -23,11 +23,11 @@ from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.llama_vocabulary import LlamaVocabulary
 from engine.compare.sources.server_client import ServerClient
-from engine.compare.trajectories import TRAJECTORY_TOKENS
+from engine.compare.trajectories import TRAJECTORY_TOKENS, Continuation
 from engine.core.errors import AnchorscopeError
 from engine.core.output import announce_disk_use
 from engine.core.results import Input
-from engine.core.wording import count, short_path
+from engine.core.wording import short_path
 
 PREFIX = "llama.cpp:"
 
@@ -68,7 +68,7 @@ class LlamaCppSource(LogitSource):
         self._file = GgufFile.read(path, self.progress)
         self._version = self._build.version()
         self._sequence: tuple[int, int | None] = (-1, None)  # the last one run, and where its logits start in the file
-        self._fed_by_id = 0
+        self.size_bytes = sum(part.stat().st_size for part in self._file.parts)
 
     @staticmethod
     def recognises(argument: str) -> bool:
@@ -84,6 +84,10 @@ class LlamaCppSource(LogitSource):
         longest = int(np.diff(layout.offsets).max())
         self._context = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
         self._note_blas()
+        self.description = (
+            f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
+            f"on the kernels of llama.cpp {self._version} with {shlex.join(self._settings)}"
+        )
         announce_disk_use(
             self._build.scratch,
             4 * self.width * longest,
@@ -97,8 +101,11 @@ class LlamaCppSource(LogitSource):
                 batch.sequence,
                 self._run_whole(layout.tokens_of(batch.sequence), len(layout.tokens_to_run(batch.sequence))),
             )
-            self._fed_by_id += self._sequence[1] is None
-            self._describe(len(layout.sequence_ids))
+            if self._sequence[1] is None:
+                self.setting.warn(
+                    f"{self.name} could not take some sequences as text, "
+                    "so they were fed token by token through llama-server. They have no logit gap."
+                )
         lengths, offset = layout.prefix_length[batch.rows], self._sequence[1]
         if offset is not None:
             return np.array(np.memmap(self._results, "<f4", "r", offset, (int(lengths.max()), self.width))[lengths - 1])
@@ -111,11 +118,22 @@ class LlamaCppSource(LogitSource):
             row[list(logprobs)] = list(logprobs.values())
         return LogProbs(rows)
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         return self._server.continue_greedily(prompt, token_count, self.progress)
 
     def identify(self, role: str) -> Input:
         return self._file.identify(role, self.progress)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"llama.cpp {self._version}, {super().fingerprint}"
+
+    def with_other_batches(self) -> "LlamaCppSource":
+        """The same run in micro-batches of another size, on the same side of the size at which BLAS takes over."""
+        sizes = [value for flag, value in pairwise(self._own_arguments) if flag in _MICRO_BATCH and value.isdecimal()]
+        size = int(sizes[-1]) if sizes else 1 if self.setting.decode else _DEFAULT_MICRO_BATCH
+        other = (7 if size != 7 else 8) if size < _BLAS_TOKENS else (37 if size != 37 else 41)
+        return LlamaCppSource(f"{self.argument} -ub {other}", self.setting)
 
     @property
     def _results(self) -> Path:
@@ -173,18 +191,3 @@ class LlamaCppSource(LogitSource):
         )
         tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(self._results).tensors}
         return int(tensors["logits"].data_offset) if tensors["tokens"].data[:needed].tolist() == wanted else None
-
-    def _describe(self, sequence_count: int) -> None:
-        self.description = (
-            f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
-            f"on the kernels of llama.cpp {self._version} "
-            f"with {shlex.join(self._settings)}"
-        )
-        if self._fed_by_id:
-            self.description += (
-                f"; {self._fed_by_id:,} of {count(sequence_count, 'sequence')} fed token by token through llama-server"
-            )
-            self.setting.warn(
-                f"{self.name} could not take some sequences as text, "
-                "so they were fed token by token. They have no logit gap."
-            )

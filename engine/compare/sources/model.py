@@ -1,5 +1,6 @@
 """A Hugging Face model, as it is stored or as one of its variants."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from engine.compare.layout import Batch, Layout
 from engine.compare.rows import Dense
 from engine.compare.sources.base import LogitSource, Setting
-from engine.compare.trajectories import TRAJECTORY_TOKENS
-from engine.compare.variants import FLOAT_VARIANTS, round_weights
+from engine.compare.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.variants import FLOAT_VARIANTS, bytes_per_weight, round_weights
 from engine.compare.vocabulary import HuggingFaceVocabulary
 from engine.core.errors import AnchorscopeError
+from engine.core.progress import Notice
 from engine.core.results import Input
 from engine.core.wording import percent
 from engine.models import quantised
 from engine.models.locate import ModelPlan, plan_model
+from engine.models.placement import describe_placement, place
 
 if TYPE_CHECKING:
     from engine.compare.sources.forward import Forward
@@ -81,15 +84,34 @@ class ModelSource(LogitSource):
         from engine.models.loading import load_language_model
 
         self.progress.stage(f"Loading {self.name}")
-        model = load_language_model(self.files, self.config, self.setting.device.name, self.dtype)
+        setting = self.setting
+        placement = place(self.weight_bytes(), setting.device, setting.compute, setting.cleanup)
+        model = load_language_model(self.files, self.config, setting.device.name, self.dtype, placement)
+        if placement and (parts := describe_placement(model)):
+            self.progress.report(Notice(f"{self.name} does not fit on one device, so it is spread: {parts}."))
         self.description = self.describe(model)
-        if self.variant and self.variant not in FLOAT_VARIANTS:
+        weights = (path for name, path in self.files.files.items() if self._holds_weights(name))
+        self.size_bytes = stored = sum(path.stat().st_size for path in weights)
+        if self.variant in FLOAT_VARIANTS:
+            self.size_bytes = 2 * model.num_parameters()
+        elif self.variant:
             share = round_weights(model, self.variant, self.progress)
+            rounded_bytes = model.num_parameters() * bytes_per_weight(self.variant)
+            self.size_bytes = round(share * rounded_bytes + (1 - share) * stored)
             self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
             if share < _LOW_ROUNDED_SHARE:
                 self.setting.warn(f"Only {percent(share)} of the weights could be rounded to {self.variant}.")
         self.description += ", token by token" * self.setting.decode
         self.forward = Forward(model, self.progress, decode=self.setting.decode)
+
+    def unload(self) -> None:
+        del self.forward
+        gc.collect()  # a model holds reference cycles
+
+    def _holds_weights(self, name: str) -> bool:
+        return name == self.files.gguf or (
+            name.startswith("model") and name.endswith(".safetensors") and "/" not in name
+        )
 
     def describe(self, model: Any) -> str:
         text = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"
@@ -100,7 +122,7 @@ class ModelSource(LogitSource):
 
         return as_rows(self.forward.read(layout, batch))
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         return self.forward.continue_greedily(prompt, token_count)
 
     def identify(self, role: str) -> Input:

@@ -1,5 +1,6 @@
 """The kinds of source, in the order in which they are offered an argument."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from engine.compare.sources.base import LogitSource, Setting
@@ -10,6 +11,8 @@ from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_cpp import LlamaCppSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.server import ServerSource
+from engine.compare.variants import check_variant
+from engine.core.errors import AnchorscopeError
 
 SOURCES: tuple[type[LogitSource], ...] = (
     ServerSource,
@@ -33,3 +36,21 @@ def is_source(path: Path) -> bool:
 
 def open_source(argument: str, setting: Setting) -> LogitSource:
     return kind_of(argument)(argument, setting)
+
+
+def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:
+    """The sources that were named, then the variants of the reference."""
+    checked = dict.fromkeys(map(check_variant, variants))
+    candidates = [open_source(argument, reference.setting) for argument in arguments]
+    if not candidates and not checked:
+        raise AnchorscopeError(
+            "There is nothing to compare the reference with.", "Give a candidate, or a variant such as q4_0."
+        )
+    for variant in checked:
+        if not isinstance(reference, ModelSource):
+            raise AnchorscopeError(
+                f"A variant is made from a model's weights, and {reference.name} gives only logits.",
+                "Give the candidate as a source of its own.",
+            )
+        candidates.append(type(reference)(reference.argument, reference.setting, variant))
+    return candidates

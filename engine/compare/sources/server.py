@@ -9,6 +9,7 @@ from engine.compare.layout import Batch, Layout
 from engine.compare.rows import TopLogProbs
 from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, LogitSource, Setting
 from engine.compare.sources.server_client import API_KEY_VARIABLE, NoSuchEndpoint, ServerClient, ServerVocabulary
+from engine.compare.trajectories import Continuation
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 
@@ -81,8 +82,12 @@ class ServerSource(LogitSource):
             rows.append(self._client.next_logprobs(tokens[:length], self._top_k, use_cache=self.setting.decode))
         return TopLogProbs(rows)
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> list[int]:
+    def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         return self._client.continue_greedily(prompt, token_count, self.progress)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.description
 
     def identify(self, role: str) -> Input:
         return Input(role, self._client.url, "")

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from engine.compare.trajectories import RIVAL_TOKENS, Continuation
 from engine.compare.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
@@ -18,7 +19,7 @@ API_KEY_VARIABLE = "ANCHORSCOPE_API_KEY"
 # Servers write values such as -9999 and -3.4e38 to mean "too small to tell".
 UNKNOWN_BELOW = -9000.0
 
-_TIED_TOKENS = 4  # asked for at each greedy step, so that a tie can go to the lowest id
+
 _TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -140,14 +141,16 @@ class ServerClient:
             for position in positions[1:]
         ]
 
-    def continue_greedily(self, prompt: Sequence[int], token_count: int, progress: Progress) -> list[int]:
+    def continue_greedily(self, prompt: Sequence[int], token_count: int, progress: Progress) -> Continuation:
         """A token a request: left to generate, llama-server stops at end-of-text and fails on broken characters."""
         tokens: list[int] = []
+        scores = []
         for _ in range(token_count):
-            logprobs = self.next_logprobs([*prompt, *tokens], _TIED_TOKENS, use_cache=bool(tokens))
-            tokens.append(max(sorted(logprobs), key=logprobs.__getitem__))
+            logprobs = self.next_logprobs([*prompt, *tokens], RIVAL_TOKENS, use_cache=bool(tokens))
+            scores.append(logprobs)
+            tokens.append(max(sorted(logprobs), key=logprobs.__getitem__))  # a tie goes to the lowest id
             progress.advance()
-        return tokens
+        return Continuation(tokens, scores)
 
     def _known(self, pairs: Iterable[tuple[int, float | None]]) -> dict[int, float]:
         known = {token: logprob for token, logprob in pairs if logprob is not None and logprob > UNKNOWN_BELOW}

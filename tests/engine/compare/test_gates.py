@@ -1,5 +1,7 @@
 import pytest
 
+from engine import api
+
 
 @pytest.fixture
 def gate(tmp_path):
@@ -47,3 +49,17 @@ def test_a_bound_with_nothing_to_measure_fails(cli, tiny_model, tokens, gate):
         "compare", tiny_model, tiny_model, "--tokens", tokens, "--gate", gate("min_first_divergence = 0"), status=1
     )
     assert output["gate"]["checks"][0]["value"] is None
+
+
+def test_each_check_has_its_margin(cli, evidence, gate):
+    output = cli.json("compare", evidence, "--gate", gate("max_abs = 10\nmin_first_divergence = 9"), status=1)
+    assert [check["margin"] for check in output["gate"]["checks"]] == [2, -2]
+
+
+def test_a_gate_from_python_is_false_when_it_fails(evidence, gate, tmp_path):
+    api.save_run(run := api.compare(evidence), tmp_path / "run")
+    assert api.gate(run, max_abs=8)
+    assert not (outcome := api.gate(tmp_path / "run", gate("max_abs = 6")))
+    assert str(outcome) == "native: max_abs failed by 2: it is 8, and must be at most 6"
+    with pytest.raises(api.AnchorscopeError, match="no bound"):
+        api.gate(run)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from engine.compare import statistics
+from engine.compare.candidate import Candidate
 from engine.compare.columns import Columns
 from engine.compare.layout import Layout
-from engine.compare.result import Candidate
 from engine.compare.series import KlSeries
 from engine.compare.token_hashes import example_hash, prefix_hash, trajectory_hash
 from engine.compare.trajectories import Trajectory
@@ -68,3 +68,32 @@ def test_a_spike_survives_downsampling_and_zero_has_a_place():
     assert len(drawn) <= 1000
     assert 54_321 in drawn
     assert series.limits[0] <= series.height[7] < -11
+
+
+@pytest.mark.parametrize(
+    ("sequences", "spread", "least"), [(5, 0.2, 0.93), (16, 0.2, 0.93), (8, 0.5, 0.91), (8, 1.0, 0.86)]
+)
+def test_the_interval_of_a_long_tailed_kl_covers_as_the_manual_says(sequences, spread, least):
+    """Rows are log-normal, as KL nearly is, about levels that differ between sequences by `spread` nats."""
+    random = np.random.default_rng(0)
+    sequence = np.repeat(np.arange(sequences), 250)
+    covered = naive = 0
+    for _ in range(trials := 1500):
+        level = random.normal(-(spread**2) / 2, spread, sequences)
+        kl = np.exp(level[sequence] + random.normal(-(1.3**2) / 2, 1.3, len(sequence)))
+        low, high = statistics.kl_interval(kl, sequence)
+        covered += low <= 1 <= high
+        naive += abs(kl.mean() - 1) <= 1.96 * kl.std() / np.sqrt(len(kl))
+    assert least <= covered / trials <= 0.97
+    assert naive / trials < 0.8
+
+
+def test_two_equally_close_candidates_are_told_apart_one_time_in_twenty():
+    random = np.random.default_rng(0)
+    layout = Layout.without_tokens(10, 100)
+    alarms = 0
+    for _ in range(trials := 1500):
+        shared = random.normal(size=10)[layout.sequence] / 2 + random.normal(size=1000)
+        a, b = (np.exp(shared + 0.2 * random.normal(size=10)[layout.sequence] + random.normal(size=1000)) for _ in "ab")
+        alarms += statistics.pair("a", a, "b", b, layout).is_measurable
+    assert 0.02 <= alarms / trials <= 0.065

@@ -1,20 +1,14 @@
-import base64
 import json
-import re
 import shutil
 import zipfile
 from dataclasses import replace
-from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-import resources
 from engine.audit.formats.run import load_run
 from engine.core.errors import AnchorscopeError
 from engine.runs import run_file
-from engine.runs.report import export
 from tests.builders import PASSAGE
 from tests.support import DATA, GOLDEN, flip_byte
 
@@ -101,49 +95,3 @@ def test_a_run_from_a_later_version_asks_for_an_upgrade(cli, evidence, tmp_path,
         cli.json("compare", evidence, "--out", "run")
     with pytest.raises(AnchorscopeError, match="Upgrade"):
         load_run(tmp_path / "run")
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.addresses, self.text = set(), [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_report_is_one_file_with_plots_hashes_and_the_command(cli, tmp_path):
-    example = resources.EXAMPLES / "smollm2-q4_0.ascope"
-    cli.json("export", example, "Report.HTML")
-    page, run = Page(tmp_path / "Report.HTML"), load_run(example)
-    assert len(page.addresses) == 3
-    for address in page.addresses:
-        assert ElementTree.fromstring(
-            base64.b64decode(address.removeprefix("data:image/svg+xml;base64,"))
-        ).tag.endswith("svg")
-    for expected in (
-        run.summary().headline,
-        run.provenance.command,
-        *(entry.sha256 for entry in run.provenance.inputs),
-    ):
-        assert expected in page.text
-    assert not re.search(r"url\(|@import", page.text)
-
-
-def test_users_text_stays_text_in_the_report(tmp_path):
-    markup = '<script>alert("$x^$")</script>'
-    run = load_run(resources.EXAMPLES / "smollm2-q4_0.ascope")
-    [candidate] = run.candidates
-    candidate = replace(candidate, name=markup, trajectories=(replace(candidate.trajectories[0], stable_id="$x^$<b>"),))
-    text = replace(run.token_text, pieces=dict.fromkeys(run.token_text.pieces, markup.encode()))
-    export(
-        replace(run, title=markup, warnings=(markup,), candidates=(candidate,), token_text=text), tmp_path / "r.html"
-    )
-    page = Page(tmp_path / "r.html")
-    assert not page.tags & {"script", "b"}
-    assert markup in page.text

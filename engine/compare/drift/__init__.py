@@ -1,0 +1,1 @@
+"""Drift: which layer of a candidate does the damage."""

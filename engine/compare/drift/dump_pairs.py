@@ -1,0 +1,56 @@
+"""Two dumps of activations, layer by layer. It needs no model."""
+
+from collections.abc import Sequence
+
+from engine.compare.drift.activations import Activation, Activations
+from engine.compare.drift.errors import MeanError
+from engine.compare.drift.profile import Part, Profile
+from engine.compare.sources.dump_formats import widened
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.wording import count
+
+_ROWS_AT_ONCE = 1024
+
+
+def against_dump(
+    reference: Activations, candidate: Activations, max_rows: int | None, tolerance: float, progress: Progress
+) -> Profile:
+    names = reference.path.name, candidate.path.name
+    if len(reference.blocks) != len(candidate.blocks):
+        raise AnchorscopeError(
+            f"{names[0]} holds {count(len(reference.blocks), 'layer')}, and {names[1]} holds {len(candidate.blocks)}.",
+            "Save the same layers on both sides. An array with “embed” in its name is taken as the embeddings.",
+        )
+
+    def error_of(ours: Activation, theirs: Activation) -> MeanError:
+        if ours.shape != theirs.shape:
+            raise AnchorscopeError(
+                f"{ours.name} in {names[0]} is shaped {list(ours.shape)}, "
+                f"and {theirs.name} in {names[1]} is shaped {list(theirs.shape)}.",
+                "Run both engines on the same tokens.",
+            )
+        error, sides = MeanError(), [side.read()[:max_rows] for side in (ours, theirs)]
+        for start in range(0, len(sides[0]), _ROWS_AT_ONCE):
+            error.add(*(widened(side[start : start + _ROWS_AT_ONCE]) for side in sides))
+            progress.check()
+        progress.advance()
+        return error
+
+    progress.stage("Comparing the layers", len(reference.blocks))
+    errors = list(map(error_of, reference.blocks, candidate.blocks))
+    ours, theirs = reference.embeddings, candidate.embeddings
+    embeddings = error_of(ours, theirs) if ours and theirs else None
+    row_count = len(range(reference.blocks[0].shape[0])[:max_rows])
+    return summarise([block.name for block in reference.blocks], errors, embeddings, row_count, tolerance)
+
+
+def summarise(
+    names: Sequence[str], errors: Sequence[MeanError], embeddings: MeanError | None, row_count: int, tolerance: float
+) -> Profile:
+    layers = tuple(
+        Part(index, name, error.value, nonfinite=error.nonfinite)
+        for index, (name, error) in enumerate(zip(names, errors, strict=True))
+    )
+    first = Part(None, "embeddings", embeddings.value, nonfinite=embeddings.nonfinite) if embeddings else None
+    return Profile(layers, first, None, row_count, tolerance=tolerance)

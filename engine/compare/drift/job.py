@@ -1,0 +1,172 @@
+"""The drift jobs: on a user's input, or on the first rows of a comparison that has been made."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+
+from engine.compare.candidate import ModelName
+from engine.compare.drift.activations import Activations
+from engine.compare.drift.dump_pairs import against_dump
+from engine.compare.drift.profile import Profile
+from engine.compare.drift.result import Drift
+from engine.compare.inputs import Material, RowOptions
+from engine.compare.layout import Layout
+from engine.compare.preparation import prepare_sources
+from engine.compare.result import Comparison
+from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.sources.model import ModelSource
+from engine.compare.sources.registry import kind_of, open_candidates
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.results import Input, Provenance, command_line
+from engine.core.wording import count
+from engine.models.devices import Compute
+
+DEFAULT_LAYER_ROWS = 256  # of a comparison. Each row costs about half as many passes as there are blocks.
+
+
+@dataclass(frozen=True)
+class DriftRequest:
+    reference: str  # a model, or a dump of activations
+    candidate: str | None = None
+    variant: str | None = None
+    rows: RowOptions = field(default_factory=RowOptions)
+    tolerance: float | None = None  # for dumps: the relative error beyond which a layer departs
+    compute: Compute = field(default_factory=Compute)
+
+    def command(self) -> str:
+        options = {"variant": self.variant} | asdict(self.rows) | {"tolerance": self.tolerance} | self.compute.options()
+        return command_line("drift", self.reference, *filter(None, [self.candidate]), **options)
+
+
+@dataclass(frozen=True, eq=False)
+class LayersRequest:
+    reference: ModelName
+    candidate: ModelName
+    layout: Layout
+    hashes: frozenset[str]  # that the comparison recorded
+    compute: Compute
+
+    @classmethod
+    def of(cls, comparison: Comparison, index: int, compute: Compute) -> "LayersRequest | None":
+        """None unless both sides are models."""
+        reference, candidate = comparison.reference_model, comparison.candidates[index].model
+        hashes = frozenset(entry.sha256 for entry in comparison.provenance.inputs)
+        layout = comparison.layout.first_rows(DEFAULT_LAYER_ROWS)
+        return cls(reference, candidate, layout, hashes, compute) if reference and candidate else None
+
+
+def run_drift(request: DriftRequest, progress: Progress) -> Drift:
+    if bool(request.candidate) == bool(request.variant):
+        raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
+    if request.rows.decode:
+        raise AnchorscopeError("Drift runs whole sequences only.", "Leave out feeding token by token.")
+    material = Material.read(request.rows)
+    arguments = [request.reference, *filter(None, [request.candidate])]
+    dumps = {argument: Activations.open(argument) for argument in arguments if Activations.recognises(argument)}
+    with ExitStack() as cleanup:
+        setting = Setting(request.compute, progress, cleanup, has_variants=bool(request.variant))
+        sides: Sequence[ModelSource | Activations]
+        if dumps:
+            if request.variant:
+                raise AnchorscopeError("A variant is made from a model, not from a dump.", "Give the model.")
+            sides = [dumps.get(argument) or _open_model(argument, setting) for argument in arguments]
+            profile = _departure(sides, material, request.tolerance, setting)
+        else:
+            if request.tolerance:
+                setting.warn("The tolerance was ignored: it is only for dumps of activations.")
+            material.require_rows()
+            sides = _open_models(
+                ModelName(request.reference), ModelName(request.candidate or "", request.variant), setting
+            )
+            vocabulary = prepare_sources(sides, setting, in_turn=False)
+            layout = material.lay_out(vocabulary, [side.context_limit for side in sides])
+            profile = _isolate(sides, layout.first_rows(request.rows.max_rows))
+        inputs = [
+            _identify(side, role, progress)
+            for side, role in zip(sides[: len(arguments)], ("reference", "candidate"), strict=False)
+        ]
+        names = [side.path.name if isinstance(side, Activations) else side.name for side in sides]
+        packages = dict.fromkeys(name for side in sides for name in getattr(side, "packages", ["numpy"]))
+        reference, candidate = map(_describe, sides)
+        return Drift(
+            f"Layers of {names[1]} vs {names[0]}",
+            Provenance.record(request.command(), [*inputs, *material.files], setting.device_label, packages),
+            tuple(setting.warnings),
+            reference,
+            candidate,
+            profile,
+        )
+
+
+def measure_layers(request: LayersRequest, progress: Progress) -> Profile:
+    with ExitStack() as cleanup:
+        setting = Setting(request.compute, progress, cleanup, has_variants=bool(request.candidate.variant))
+        sides = _open_models(request.reference, request.candidate, setting)
+        prepare_sources(sides, setting, in_turn=False)
+        for side in sides:
+            if side.identity.sha256 not in request.hashes:
+                raise AnchorscopeError(f"{side.identity.name} has changed since this comparison.", "Compare it again.")
+        return _isolate(sides, request.layout)
+
+
+def _open_model(argument: str, setting: Setting) -> ModelSource:
+    """It is refused before it is opened, so that no server is asked and no program is started."""
+    if not issubclass(kind := kind_of(argument), ModelSource):
+        raise AnchorscopeError(
+            f"{argument} gives only logits, so its layers cannot be seen.",
+            "Give a model folder or name, a GGUF file without “llama.cpp:”, or a dump of activations.",
+        )
+    return kind(argument, setting)
+
+
+def _open_models(reference: ModelName, candidate: ModelName, setting: Setting) -> list[ModelSource]:
+    first = _open_model(reference.argument, setting)
+    other: LogitSource = (
+        open_candidates(first, [], [candidate.variant])[0]
+        if candidate.variant
+        else _open_model(candidate.argument, setting)
+    )
+    assert isinstance(other, ModelSource)
+    return [first, other]
+
+
+def _isolate(sides: Sequence[ModelSource], layout: Layout) -> Profile:
+    from engine.compare.drift.isolation import isolate_layers, require_same_build
+
+    reference, candidate = sides
+    require_same_build(reference, candidate)
+    for side in sides:
+        side.check(layout, ())
+    for side in sides:
+        side.load()
+    return isolate_layers(reference, candidate, layout)
+
+
+def _departure(
+    sides: Sequence[ModelSource | Activations], material: Material, tolerance: float | None, setting: Setting
+) -> Profile:
+    dumps = [side for side in sides if isinstance(side, Activations)]
+    for dump in (dump for dump in dumps if dump.ignored):
+        setting.warn(f"These arrays of {dump.path.name} have no number, and were left out: {', '.join(dump.ignored)}.")
+    tolerance = tolerance or max(dump.tolerance for dump in dumps)
+    if len(dumps) == 2:
+        return against_dump(dumps[0], dumps[1], material.options.max_rows, tolerance, setting.progress)
+    from engine.compare.drift.departure import against_model
+
+    material.require_rows()
+    [model] = [side for side in sides if isinstance(side, ModelSource)]
+    whole = material.lay_out(prepare_sources([model], setting), [model.context_limit])
+    model.check(layout := whole.first_rows(material.options.max_rows), ())
+    model.load()
+    return against_model(model, dumps[0], whole, layout, tolerance, dump_is_reference=sides[0] is dumps[0])
+
+
+def _identify(side: ModelSource | Activations, role: str, progress: Progress) -> Input:
+    return side.identify(role, progress) if isinstance(side, Activations) else replace(side.identity, role=role)
+
+
+def _describe(side: ModelSource | Activations) -> str:
+    if isinstance(side, Activations):
+        return f"{side.path.name}, a dump of the activations of {count(len(side.blocks), 'layer')}"
+    return side.description

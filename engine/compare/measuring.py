@@ -1,0 +1,207 @@
+"""Loading the sides and measuring them: all at once where they fit in memory, and otherwise one after another."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.compare.loop import compare_sources
+from engine.compare.sources.base import LogitSource, Rows, Setting
+from engine.compare.sources.model import ModelSource
+from engine.compare.sources.server_client import ServerVocabulary
+from engine.compare.tally import Facts, Notes, Tally, tokens_in
+from engine.compare.team import Team
+from engine.compare.trajectories import TRAJECTORY_TOKENS
+from engine.compare.vocabulary import Vocabulary
+from engine.core.checkpoint import Checkpoint
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Notice, Partial
+from engine.core.wording import count
+from engine.models.placement import fits
+
+_PARTIAL_RESULTS = 200  # at most, for one candidate
+
+
+@dataclass(frozen=True, eq=False)
+class FreshRows:
+    """The partial result of a comparison: one candidate's KL for the rows just compared."""
+
+    name: str
+    row_count: int  # of the whole comparison
+    rows: np.ndarray
+    kl: np.ndarray
+
+
+class Measurer:
+    """Completes a tally. `layer_rows` is how many rows to measure each candidate's layers on, if any."""
+
+    def __init__(
+        self,
+        sources: Sequence[LogitSource],
+        vocabulary: Vocabulary | None,
+        tally: Tally,
+        checkpoint: Checkpoint,
+        team: Team,
+        layer_rows: int | None,
+    ) -> None:
+        self._sources, self._vocabulary, self._tally = sources, vocabulary, tally
+        self._checkpoint, self._team, self._layer_rows = checkpoint, team, layer_rows
+        self._setting: Setting = sources[0].setting
+        self._layout = tally.outline.layout
+        self._shown = {side: np.zeros(len(self._layout), bool) for side in tally.meters}
+
+    def run(self) -> None:
+        tally, team = self._tally, self._team
+        tally.restore(self._checkpoint)
+        # Ranks on different machines may each have saved rows that the others cannot see.
+        held = team.gather(tally.measured())
+        done = {side: np.any([rows[side] for rows in held], axis=0) for side in tally.meters}
+        if saved := min(int(rows.sum()) for rows in done.values()):
+            self._setting.progress.report(
+                Notice(f"Resuming: {saved:,} of {count(len(self._layout), 'row')} are saved.")
+            )
+        self._mine = team.share(self._layout.sequence, ~np.all(list(done.values()), axis=0))
+        try:
+            self._measure_all()
+        except BaseException:
+            with suppress(AnchorscopeError):  # what stopped the job matters more than a failure to save
+                self._save()
+            raise
+        self._save()  # what follows can fail too: another rank, or writing the run
+        if team.size > 1:
+            nothing = {side: np.zeros_like(rows) for side, rows in done.items()}
+            sent = {side: np.any([rows[side] for rows in (nothing, *held[: team.rank])], axis=0) for side in done}
+            for stretch in team.gather(tally.beyond(sent, Notes())):
+                tally.absorb(stretch)
+        if self._vocabulary:
+            tally.notes.pieces |= self._vocabulary.pieces(sorted(tally.mentioned() - tally.notes.pieces.keys()))
+
+    def _measure_all(self) -> None:
+        sides = [side for side in self._tally.meters if self._has_work(side)]
+        if not sides and not self._prompts_of(0):
+            return
+        weights = [self._sources[side].weight_bytes() for side in (0, *sides)]
+        if np.count_nonzero(weights) > 1 and not fits(sum(weights), self._setting.device, self._setting.compute):
+            self._measure_in_turn(sides)
+            return
+        for side in (0, *sides):
+            self._load(side)
+        self._compare(self._sources[0], sides)
+        for side in (0, *sides):
+            self._continue_prompts(side)
+        for side in filter(self._wants_layers, sides):
+            self._measure_layers(side)
+
+    def _measure_in_turn(self, sides: list[int]) -> None:
+        from engine.compare.hidden_states import Replay
+
+        self._setting.progress.report(Notice("The models do not fit in memory together, so they will run in turn."))
+        if self._layer_rows:
+            self._setting.warn("The layers were not measured, because that needs two models in memory at once.")
+        source = self._load(0)
+        reference: Rows = source
+        if isinstance(source, ModelSource):
+            reference = Replay(source, self._layout, self._checkpoint, self._lacking(sides))
+        self._continue_prompts(0)
+        # These take no memory of their own. A noise floor is one, and needs the reference's weights.
+        light = [side for side in sides if not self._sources[side].weight_bytes()]
+        for side in light:
+            self._load(side)
+            self._continue_prompts(side)
+        self._compare(reference, light)
+        for side in (*light, 0):
+            self._sources[side].unload()
+        for side in (side for side in sides if side not in light):
+            self._load(side)
+            self._compare(reference, [side])
+            self._continue_prompts(side)
+            self._sources[side].unload()
+
+    def _has_work(self, side: int) -> bool:
+        return bool(self._lacking([side]).any() or self._prompts_of(side) or self._wants_layers(side))
+
+    def _lacking(self, sides: Sequence[int]) -> np.ndarray:
+        lacking: np.ndarray = self._mine & ~np.all([self._tally.meters[side].measured for side in sides], axis=0)
+        return lacking
+
+    def _is_noise(self, side: int) -> bool:
+        return self._tally.outline.has_noise_floor and side == len(self._sources) - 1
+
+    def _prompts_of(self, side: int) -> list[int]:
+        mine = range(0 if self._is_noise(side) else len(self._tally.outline.prompts))[
+            self._team.rank :: self._team.size
+        ]
+        return [index for index in mine if f"{side} {index}" not in self._tally.notes.continuations]
+
+    def _wants_layers(self, side: int) -> bool:
+        is_mine = (side - 1) % self._team.size == self._team.rank and not self._is_noise(side)
+        are_models = all(isinstance(self._sources[index], ModelSource) for index in (0, side))
+        return bool(self._layer_rows) and is_mine and are_models and side not in self._tally.notes.layers
+
+    def _load(self, side: int) -> LogitSource:
+        source = self._sources[side]
+        source.load()
+        self._tally.notes.facts[side] = Facts(source.description, source.size_bytes)
+        return source
+
+    def _compare(self, reference: Rows, sides: Sequence[int]) -> None:
+        def after_batch() -> None:
+            self._show(sides[0])
+            self._save_if_due()
+
+        if sides:
+            compare_sources(
+                reference,
+                [(self._sources[side], self._tally.meters[side]) for side in sides],
+                self._layout,
+                self._setting.progress,
+                self._setting.compute.threads,
+                among=self._mine,
+                after_batch=after_batch,
+            )
+
+    def _continue_prompts(self, side: int) -> None:
+        source, pending = self._sources[side], self._prompts_of(side)
+        if pending:
+            self._setting.progress.stage(f"Continuing the prompts with {source.name}", len(pending) * TRAJECTORY_TOKENS)
+        for index in pending:
+            continuation = source.continue_greedily(self._tally.outline.prompts[index], TRAJECTORY_TOKENS)
+            self._tally.notes.continuations[f"{side} {index}"] = continuation
+            self._save_if_due()
+
+    def _measure_layers(self, side: int) -> None:
+        from engine.compare.drift.isolation import isolate_layers
+
+        reference, candidate = self._sources[0], self._sources[side]
+        assert isinstance(reference, ModelSource) and isinstance(candidate, ModelSource)
+        try:
+            self._tally.notes.layers[side] = isolate_layers(
+                reference, candidate, self._layout.first_rows(self._layer_rows)
+            )
+        except AnchorscopeError as error:  # the comparison itself is still worth having
+            self._setting.warn(f"The layers of {candidate.name} were not measured. {error.cause}")
+        self._save_if_due()
+
+    def _show(self, side: int) -> None:
+        meter = self._tally.meters[side]
+        if (fresh := meter.measured ^ self._shown[side]).sum() >= len(fresh) / _PARTIAL_RESULTS:
+            rows = np.flatnonzero(fresh)
+            self._shown[side][rows] = True
+            report = FreshRows(self._sources[side].name, len(fresh), rows, meter.columns.kl[rows])
+            self._setting.progress.report(Partial(report))
+
+    def _save_if_due(self) -> None:
+        if self._checkpoint.is_due:
+            self._save()
+
+    def _save(self) -> None:
+        if (stretch := self._tally.unsaved()) is None:
+            return
+        # With these, an unfinished run can be read. A server would have to be asked, and may be what has just died.
+        if self._vocabulary and not isinstance(self._vocabulary, ServerVocabulary):
+            known = self._tally.notes.pieces
+            arrays = [measured.columns.top_tokens for measured in stretch.rows.values()]
+            tokens = tokens_in(arrays if known else [self._layout.tokens, *arrays]) - known.keys()
+            stretch.notes.pieces |= self._vocabulary.pieces(sorted(tokens))
+        self._tally.save(stretch, self._checkpoint)

@@ -1,0 +1,45 @@
+"""How much main memory this process may still take."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+# For each version of cgroups: its folder, and the names of its limit, its use, and the file cache within that use.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache"),
+}
+
+
+def free_memory(cap: int | None = None, sharers: int = 1) -> int:
+    """The least that the machine, a container, `ulimit` and the user's `cap` leave. `sharers` split the first two."""
+    used = psutil.Process().memory_info()
+    room = [min([psutil.virtual_memory().available, *_cgroup_room()]) // sharers]
+    room += [] if cap is None else [cap - used.rss]
+    if sys.platform == "linux":
+        import resource
+
+        for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                room.append(limit - taken)
+    return max(0, min(room))
+
+
+def _cgroup_room() -> list[int]:
+    """A limit may be set on this process's group, or on any group above it."""
+    room = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in _CGROUP_FILES:
+                limit, use, cache = _CGROUP_FILES[controller]
+                for name in (own := Path(group.lstrip("/")), *own.parents):
+                    with suppress(OSError, ValueError, KeyError):  # no such group here, or its limit is "max"
+                        folder = _CGROUPS / controller / name
+                        stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                        taken = int((folder / use).read_text()) - int(stats[cache])
+                        room.append(int((folder / limit).read_text()) - taken)
+    return room

@@ -1,0 +1,60 @@
+"""Where a model's weights go: on one device if they fit, and otherwise wherever accelerate finds room."""
+
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+from engine.core.unfinished import data_folder
+from engine.core.wording import count
+from engine.models.devices import Compute, Device
+from engine.models.memory import free_memory
+
+# Activations, the cache and a batch of logits come on top of the weights.
+_WORKING_MEMORY_FACTOR = 1.2
+_WORKING_MEMORY_BYTES = 3e8
+# Of what is free, where the rest must hold the weights that are streamed through it as well.
+_SHARE_FOR_WEIGHTS = 0.6
+
+
+def memory_needed(weight_bytes: int) -> float:
+    return weight_bytes * _WORKING_MEMORY_FACTOR + _WORKING_MEMORY_BYTES
+
+
+def fits(weight_bytes: int, device: Device, compute: Compute) -> bool:
+    """Whether these weights fit now without being offloaded: on all the GPUs that may be used, or in main memory."""
+    free = sum(_free_on_gpus(device, compute).values()) or free_memory(compute.max_memory, compute.sharers)
+    return memory_needed(weight_bytes) <= free
+
+
+def place(weight_bytes: int, device: Device, compute: Compute, cleanup: ExitStack) -> dict[str, Any]:
+    """The options that make transformers spread a model; none if it fits on `device`."""
+    gpus, main = _free_on_gpus(device, compute), free_memory(compute.max_memory, compute.sharers)
+    if memory_needed(weight_bytes) <= next(iter(gpus.values()), main):
+        return {}
+    share = 1 / _WORKING_MEMORY_FACTOR if fits(weight_bytes, device, compute) else _SHARE_FOR_WEIGHTS
+    free: dict[int | str, int] = {**dict(gpus.items()), "cpu": main}
+    # Not in the system's temporary folder, which may itself be in memory.
+    data_folder().mkdir(parents=True, exist_ok=True)
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offload-", dir=data_folder()))
+    room = {where: int(max(0, byte_count - _WORKING_MEMORY_BYTES) * share) for where, byte_count in free.items()}
+    return {"device_map": "auto", "max_memory": room, "offload_folder": folder}
+
+
+def describe_placement(model: Any) -> str:
+    parts = Counter(getattr(model, "hf_device_map", {}).values())
+    return ", ".join(
+        f"{count(amount, 'part')} on {f'cuda:{where}' if isinstance(where, int) else where}"
+        for where, amount in parts.items()
+    )
+
+
+def _free_on_gpus(device: Device, compute: Compute) -> dict[int, int]:
+    """Bytes by index. A GPU that was named is the only one to use."""
+    if not device.name.startswith("cuda"):
+        return {}
+    import torch
+
+    torch.cuda.empty_cache()
+    indexes = [int(device.name.partition(":")[2])] if ":" in compute.device else range(torch.cuda.device_count())
+    return {index: torch.cuda.mem_get_info(index)[0] for index in indexes}
