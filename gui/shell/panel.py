@@ -1,13 +1,14 @@
 """What the four panels share: a form that starts a job, the view of a result, and messages in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QStackedWidget, QWidget
+from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded
 from engine.core.progress import Event, Notice, Partial, Progress
@@ -20,7 +21,7 @@ from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import Job, JobRunner, Work
 from gui.shell.memory import file_stem
 from gui.widgets.banner import Banner
-from gui.widgets.basics import GAP, PAD, STRETCH, ElidedLabel, button, column, label, row, scrolling, tooltip
+from gui.widgets.basics import GAP, PAD, STRETCH, ElidedLabel, ask_where, button, column, label, row, scrolling, tooltip
 from gui.widgets.form import Form
 
 if TYPE_CHECKING:
@@ -58,12 +59,18 @@ REPORTS = tuple(
         ("JSON", ".json"),
     )
 )
+PLOTS = (
+    Export("Plots as PNG", ".png", partial(export, force=True)),
+    Export("Plots as SVG", ".svg", partial(export, force=True)),
+)
 
 
 class Panel(QWidget, Generic[R]):
     """A subclass gives `form`, `submit` and `build_view`, then calls `assemble`."""
 
     produced = Signal(object)
+    revised = Signal(object, object)  # a result, and what takes its place
+    keep_requested = Signal(object)
     compare_requested = Signal(object)  # hf2q evidence to plot
     ingredient_offered = Signal(object)
     saved = Signal(object)
@@ -133,10 +140,21 @@ class Panel(QWidget, Generic[R]):
         return self.result if self._pages.currentIndex() else None
 
     def on_start(self) -> None:
-        try:
+        with self.showing_errors():
             self.submit()
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        try:
+            yield
         except AnchorscopeError as error:
             self.banner.show_error(error)
+
+    def revise(self, revision: R) -> None:
+        """Put a changed result, which the view already shows, in place of the one it was made from."""
+        old, self.result = self.result, revision
+        self.revised.emit(old, revision)
+        self._turn_to(self._pages.currentIndex())
 
     def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
         if self.job:
@@ -173,13 +191,7 @@ class Panel(QWidget, Generic[R]):
         self._turn_to(int(result is not None))
 
     def ask_where(self, title: str, stem: str, suffix: str, on_chosen: Callable[[str], object]) -> None:
-        dialog = QFileDialog(self, f"Save {title}", "", f"{title} (*{suffix})")
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(suffix)
-        dialog.selectFile(stem + suffix)
-        dialog.fileSelected.connect(on_chosen)
-        dialog.finished.connect(dialog.deleteLater)
-        dialog.open()
+        ask_where(self, title, stem, suffix, on_chosen)
 
     def choose_file(self, choice: Export) -> None:
         if result := self.shown_result:

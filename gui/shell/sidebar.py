@@ -31,6 +31,12 @@ def _fit_height(widget: QListWidget) -> None:
     widget.setFixedHeight(max(widget.sizeHintForRow(0), 0) * widget.count() + 2)
 
 
+def _describe(item: QListWidgetItem, result: Result) -> None:
+    summary = result.summary()
+    item.setText(f"{MARKS[summary.tone]}  {excerpt(result.title, 80)}")
+    item.setToolTip(tooltip(f"{result.title}\n{summary.badge}: {excerpt(summary.headline, 300)}"))
+
+
 class Sidebar(QFrame):
     page_chosen = Signal(int)  # 0 is the start page, then the panels
     result_chosen = Signal(object)
@@ -80,12 +86,14 @@ class Sidebar(QFrame):
         _fit_height(self.pages)
 
     def add(self, result: Result) -> None:
-        summary = result.summary()
-        item = QListWidgetItem(f"{MARKS[summary.tone]}  {excerpt(result.title, 80)}")
-        item.setToolTip(tooltip(f"{result.title}\n{summary.badge}: {excerpt(summary.headline, 300)}"))
         self.results.append(result)
-        self.items.addItem(item)
+        self.items.addItem(item := QListWidgetItem())
+        _describe(item, result)
         self._nothing_open.hide()
+
+    def replace(self, old: Result, new: Result) -> None:
+        self.results[place := self.results.index(old)] = new
+        _describe(self.items.item(place), new)
 
     def point_at(self, page: int, result: Result | None) -> None:
         """Mark what the window shows, without asking for it again."""

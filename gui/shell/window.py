@@ -88,6 +88,8 @@ class MainWindow(QMainWindow):
         if entry.name not in self._panels:
             self._panels[entry.name] = panel = pkgutil.resolve_name(entry.widget)(entry, self.runner, self._compute)
             panel.produced.connect(self._on_produced)
+            panel.revised.connect(self._on_revised)
+            panel.keep_requested.connect(self._keep)
             panel.compare_requested.connect(self._plot_evidence)
             panel.ingredient_offered.connect(self._take)
             panel.saved.connect(self._remember)
@@ -210,10 +212,18 @@ class MainWindow(QMainWindow):
         panel.show_result(result)
         self.status.note.setText(f"{panel.entry.name} finished on {result.provenance.device}: {result.title}")
         if panel.keeps_results:
-            job = Job("Keeping a copy", self.memory.keep, result, must_finish=True)
-            job.succeeded.connect(self._remember)
-            job.failed.connect(self._on_keep_failed)
-            self.runner.submit(job)
+            self._keep(result)
+
+    def _on_revised(self, old: Result, new: Result) -> None:
+        self.sidebar.replace(old, new)
+        # Opening its file again must not throw the revision away.
+        self._opened = {key: other for key, other in self._opened.items() if other is not old}
+
+    def _keep(self, result: Result) -> None:
+        job = Job("Keeping a copy", self.memory.keep, result, must_finish=True)
+        job.succeeded.connect(self._remember)
+        job.failed.connect(self._on_keep_failed)
+        self.runner.submit(job)
 
     def _on_keep_failed(self, error: AnchorscopeError) -> None:
         self.banner.say(f"No copy of the result could be kept. {error.cause}", "caution", "Use Save run to keep it.")

@@ -9,6 +9,7 @@ from PySide6.QtGui import QFont, QFontDatabase, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QApplication,
     QBoxLayout,
+    QFileDialog,
     QFrame,
     QHBoxLayout,
     QLabel,
@@ -129,6 +130,23 @@ def holding(layout: QLayout, role: str = "") -> QFrame:
 
 def card(*parts: Part, grow: Part = None, margin: int = GAP) -> QFrame:
     return holding(column(*parts, grow=grow, margin=margin), "card")
+
+
+def empty_state(message: str, action: QPushButton | None = None) -> QFrame:
+    """A card that says why there is nothing to show, and perhaps how to get something."""
+    words = label(message, "muted", wrap=True)
+    words.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    return card(STRETCH, words, *([row(STRETCH, action, STRETCH)] if action else []), STRETCH, margin=WIDE)
+
+
+def ask_where(parent: QWidget, title: str, stem: str, suffix: str, on_chosen: Callable[[str], object]) -> None:
+    dialog = QFileDialog(parent, f"Save {title}", "", f"{title} (*{suffix})")
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(suffix)
+    dialog.selectFile(stem + suffix)
+    dialog.fileSelected.connect(on_chosen)
+    dialog.finished.connect(dialog.deleteLater)
+    dialog.open()
 
 
 def scrolling(layout: QLayout) -> QScrollArea:

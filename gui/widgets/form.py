@@ -97,6 +97,7 @@ class Form(QFrame):
         self.start_button = button(action, on_start, "primary")
         self._actions = (*other_actions, self.start_button)
         self._grid = QGridLayout()
+        self._labels: dict[Field, QWidget] = {}
         self._grid.setHorizontalSpacing(PAD)
         self._grid.setVerticalSpacing(GAP)
         for field_column in (1, 3):
@@ -107,12 +108,18 @@ class Form(QFrame):
     def add(self, first: Field, beside: Field | None = None) -> None:
         line = self._grid.rowCount()
         for place, field in enumerate(filter(None, (first, beside))):
-            self._grid.addWidget(label(field.name), line, 2 * place)
+            self._labels[field] = label(field.name)
+            self._grid.addWidget(self._labels[field], line, 2 * place)
             self._grid.addWidget(field, line, 2 * place + 1, 1, 1 if beside else 3)
             field.entered.connect(self.start_button.click)
         if self.focusProxy() is None:
             self.setFocusProxy(first)
         self._put_actions_last()
+
+    def show_field(self, field: Field, visible: bool) -> None:
+        """Show or hide a field with its label."""
+        self._labels[field].setVisible(visible)
+        field.setVisible(visible)
 
     def add_row(self, name: str, layout: QLayout) -> None:
         line = self._grid.rowCount()

@@ -1,13 +1,21 @@
 """The base of every pyqtgraph plot: it follows the theme, and reports clicks in data coordinates."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtCore import QBuffer, QEvent, QPointF, QRectF, Qt
+from PySide6.QtGui import QImage, QPainter
+from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
+from engine.core.output import write_file
 from engine.core.palette import Palette
-from gui.widgets.basics import colours, column
+from engine.core.wording import number
+from gui.widgets.basics import ask_where, colours, column
+
+_PNG_SCALE = 2
 
 
 class WholeAxis(pg.AxisItem):  # type: ignore[misc]
@@ -20,6 +28,13 @@ class WholeAxis(pg.AxisItem):  # type: ignore[misc]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [f"{round(value):,}" for value in values]
+
+
+class NumberAxis(pg.AxisItem):  # type: ignore[misc]
+    """Numbers as the rest of the window spells them."""
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [number(value if abs(value) > spacing / 100 else 0, 4) for value in values]
 
 
 class Plot(QWidget):
@@ -39,6 +54,10 @@ class Plot(QWidget):
         self.canvas.scene().sigMouseClicked.connect(self._on_scene_clicked)
         self.setLayout(column(self.canvas))
         self.setMinimumHeight(110)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)  # which leaves it to this widget
+        for suffix in (".png", ".svg"):
+            self.addAction(f"Save as {suffix[1:].upper()}…").triggered.connect(partial(self._choose_file, suffix))
 
     def draw(self, palette: Palette) -> None:
         """Add the plot's items."""
@@ -62,6 +81,34 @@ class Plot(QWidget):
         """pyqtgraph reads these as HTML, so they must not hold users' text."""
         for side, text in (("bottom", bottom), ("left", left)):
             self.item.getAxis(side).setLabel(text, color=colours().muted)
+
+    def write(self, text: str, x: float, y: float, colour: str) -> None:
+        """Plain text, centred above a point."""
+        self.item.addItem(item := pg.TextItem(text, colour, anchor=(0.5, 1)), ignoreBounds=True)
+        item.setPos(x, y)
+
+    def save(self, path: str) -> None:
+        """The plot as it is shown, as SVG if the name ends so, and otherwise as PNG."""
+        buffer, size = QBuffer(), self.canvas.size()
+        is_vector = path.lower().endswith(".svg")
+        surface = QSvgGenerator() if is_vector else QImage(size * _PNG_SCALE, QImage.Format.Format_RGB32)
+        if isinstance(surface, QSvgGenerator):
+            surface.setOutputDevice(buffer)
+            surface.setSize(size)
+            surface.setViewBox(self.canvas.rect())
+            surface.setResolution(self.logicalDpiX())  # at any other, the axes no longer match the data
+            surface.setTitle(self.accessibleName())
+        else:
+            surface.setDevicePixelRatio(_PNG_SCALE)
+        with QPainter(surface) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            self.canvas.render(painter, QRectF(self.canvas.rect()), self.canvas.viewport().rect())
+        if isinstance(surface, QImage):
+            surface.save(buffer, "PNG")  # type: ignore[call-overload]
+        write_file(Path(path), bytes(buffer.data().data()), force=True)  # the dialog has already asked
+
+    def _choose_file(self, suffix: str) -> None:
+        ask_where(self, "Plot", self.accessibleName(), suffix, self.save)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

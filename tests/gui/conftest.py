@@ -6,7 +6,7 @@ from gui.shell.catalogue import PANELS
 from gui.shell.memory import Memory
 from gui.shell.window import MainWindow
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = 120_000
 
 
 class User:

@@ -41,8 +41,8 @@ def test_audited_evidence_goes_on_to_its_plots(user, evidence):
     user.wait()
     view = user.window.current_panel.view
     assert view.detail.heading.text() == "Row 6 · KL 4.51 nats"
-    view.tabs.setCurrentIndex(2)
-    divergence = view.tabs.currentWidget()
+    view.tabs.turn_to("Divergence")
+    divergence = view.tabs.page
     click_plot(user, divergence.plot, 10, 1)
     assert divergence.chooser.currentText() == "syn-prompt-002: diverges after 7 of 32 tokens"
 
@@ -54,22 +54,8 @@ def test_the_real_receipts_verify_and_plot(user):
     for action in audit.view.next_step.menu().actions():
         action.trigger()
         user.wait()
-        row_counts.append(user.window.current_panel.view.rows.model().rowCount())
+        row_counts.append(user.window.current_panel.view.tabs.page.table.model().rowCount())
     assert row_counts[:3] == [1, 1, 22]
-
-
-def test_the_plot_the_table_and_the_detail_point_at_the_same_row(user):
-    panel = user.open(resources.EXAMPLES / "smollm2-q4_0.ascope")
-    view, worst = panel.view, panel.result.candidates[0].columns.worst_rows(2)
-    lowest = int(view.plot.series.height.argmin())
-    click_plot(user, view.plot, lowest, view.plot.series.height[lowest])
-    assert view.detail.heading.text().startswith(f"Row {lowest} ")
-    assert cell(view.rows, view.rows.currentIndex().row(), 0) == str(lowest)
-    view.rows.select(int(worst[0]))
-    user.qtbot.keyClick(view.rows, Qt.Key.Key_Down)
-    assert view.detail.heading.text().startswith(f"Row {worst[1]} ")
-    view.rows.sort_by(0, falling=False)
-    assert view.rows.currentIndex().row() == view.rows.selected == worst[1]
 
 
 def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):

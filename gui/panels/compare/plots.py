@@ -1,17 +1,13 @@
-"""A comparison's plots."""
-
-from collections.abc import Sequence
+"""KL against the rows, of a finished comparison and of one that is running."""
 
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt, Signal
-from PySide6.QtGui import QBrush, QColor
 
-from engine.compare.loop import FreshRows
+from engine.compare.measuring import FreshRows
 from engine.compare.series import KlSeries, height_label, kl_height
-from engine.compare.trajectories import Trajectory
 from engine.core.palette import Palette
-from engine.core.wording import excerpt, number, visible
+from engine.core.wording import number
 from gui.widgets.plot import Plot, WholeAxis
 
 # Drawing stays quick up to a few thousand markers; past that, a sample and the peaks are drawn.
@@ -46,13 +42,17 @@ class KlPlot(Plot):
         rows = len(self.series.height)
         low, high = -0.5 - rows * 0.01, rows * 1.01 - 0.5
         self.view.setLimits(xMin=low, xMax=high, minXRange=min(8, high - low))
-        self.view.setRange(xRange=(low, high), yRange=self.series.limits, padding=0.04)
+        self.view.setRange(xRange=(low, high), yRange=self.series.limits, padding=0.08)
         self._place_markers()
+
+    def zoom(self, factor: float) -> None:
+        """About the selected row."""
+        self.view.scaleBy(x=factor, center=(self._selected, 0))
 
     def show_series(self, series: KlSeries) -> None:
         self.series = series
         self.redraw()
-        self.view.setYRange(*series.limits, padding=0.04)
+        self.view.setYRange(*series.limits, padding=0.08)
 
     def select(self, row: int) -> None:
         self._selected = row
@@ -98,106 +98,35 @@ class KlPlot(Plot):
             item.setData(rows, series.height[rows], size=size + extra)
 
 
-class DistributionPlot(Plot):
-    """How many rows have each KL. A click picks the row nearest that value."""
-
-    picked = Signal(int)
-
-    def __init__(self, series: KlSeries) -> None:
-        super().__init__("Distribution of KL", left=WholeAxis("left"), bottom=DecadeAxis("bottom"))
-        self.series = series
-        self.redraw()
-
-    def draw(self, palette: Palette) -> None:
-        self.name_axes(self.series.axis_label, "rows")
-        counts, edges = self.series.histogram()
-        self.item.addItem(
-            pg.BarGraphItem(
-                x0=edges[:-1], width=np.diff(edges) * 0.9, height=counts, pen=pg.mkPen(None), brush=palette.reference
-            )
-        )
-
-    def clicked_at(self, point: QPointF) -> None:
-        self.picked.emit(int(np.abs(self.series.height - point.x()).argmin()))
-
-
-class DivergencePlot(Plot):
-    """A bar per prompt: solid while both sides generate the same tokens, hatched afterwards."""
-
-    picked = Signal(int)
-
-    def __init__(self, trajectories: Sequence[Trajectory]) -> None:
-        super().__init__("First divergence", bottom=WholeAxis("bottom"))
-        self.trajectories, self._selected = trajectories, 0
-        self.view.invertY()
-        self.redraw()
-
-    def select(self, index: int) -> None:
-        self._selected = index
-        self.redraw()
-
-    def draw(self, palette: Palette) -> None:
-        self.name_axes("tokens in common")
-        same = np.array([trajectory.matching_prefix for trajectory in self.trajectories])
-        lengths = np.array([trajectory.length for trajectory in self.trajectories])
-        places, no_pen = np.arange(len(same)), pg.mkPen(None)
-        hatch = QBrush(QColor(palette.candidate), Qt.BrushStyle.BDiagPattern)
-        for bars in (
-            {
-                "x0": 0,
-                "y": [self._selected],
-                "width": lengths.max(),
-                "height": 0.95,
-                "brush": palette.selection,
-                "pen": no_pen,
-            },
-            {"x0": 0, "y": places, "width": same, "height": 0.55, "brush": palette.reference, "pen": no_pen},
-            {
-                "x0": same,
-                "y": places,
-                "width": lengths - same,
-                "height": 0.55,
-                "brush": hatch,
-                "pen": palette.candidate,
-            },
-        ):
-            self.item.addItem(pg.BarGraphItem(**bars))
-        ticks = [(place, visible(excerpt(item.stable_id, 20))) for place, item in enumerate(self.trajectories)]
-        self.item.getAxis("left").setTicks([ticks[:: max(1, len(ticks) // 8)]])
-        self.view.setRange(xRange=(0, lengths.max()), yRange=(-0.5, max(len(same), 3) - 0.5), padding=0.02)
-
-    def clicked_at(self, point: QPointF) -> None:
-        if 0 <= (index := round(point.y())) < len(self.trajectories):
-            self.picked.emit(index)
-
-
 class LivePlot(Plot):
     """The rows of a running comparison."""
 
     def __init__(self) -> None:
         super().__init__("KL so far", left=DecadeAxis("left"), bottom=WholeAxis("bottom"))
         self.setFixedHeight(170)
-        self._kl, self._done = np.empty(0), 0
+        self.restart()
+
+    def restart(self) -> None:
+        self._name, self._kl, self._done = "", np.empty(0), 0
         self.redraw()
 
     def add(self, fresh: FreshRows) -> str:
         """Take in more rows, and say where the comparison stands."""
-        if fresh.first_row == 0:
-            self._kl = np.empty(fresh.row_count)
+        if fresh.name != self._name:
+            self._name, self._kl, self._done = fresh.name, np.full(fresh.row_count, np.nan), 0
             self.view.setXRange(0, fresh.row_count)
-        self._done = fresh.first_row + len(fresh.kl)
-        self._kl[fresh.first_row : self._done] = fresh.kl
+        self._kl[fresh.rows] = fresh.kl
+        self._done += len(fresh.rows)
         self.redraw()
-        finite = self._kl[: self._done][np.isfinite(self._kl[: self._done])]
+        finite = self._kl[np.isfinite(self._kl)]
         return (
-            f"Partial result: mean KL {number(finite.mean() if len(finite) else None)} "
+            f"Partial result for {fresh.name}: mean KL {number(finite.mean() if len(finite) else None)} "
             f"over {self._done:,} of {fresh.row_count:,} rows"
         )
 
     def draw(self, palette: Palette) -> None:
         self.name_axes("row", "KL (nats)")
-        rows = np.arange(0, self._done, max(1, self._done // _MOST_POINTS))
-        rows = rows[np.isfinite(self._kl[rows])]
+        rows = np.flatnonzero(np.isfinite(self._kl))[:: max(1, self._done // _MOST_POINTS)]
         self.item.addItem(
             pg.ScatterPlotItem(rows, kl_height(self._kl[rows]), pen=None, brush=palette.reference, size=3)
         )

@@ -2,21 +2,27 @@
 
 import math
 
-from PySide6.QtCore import Qt
+import numpy as np
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QFrame
 
+from engine.compare.breakdown import NEAR_TIE_NATS, flip_margins
+from engine.compare.candidate import Candidate
 from engine.compare.columns import CANDIDATE, REFERENCE
-from engine.compare.result import Candidate, Comparison
+from engine.compare.result import Comparison
 from engine.core.wording import number, percent, visible
-from gui.widgets.basics import GAP, TIGHT, column, label, set_style
+from gui.widgets.basics import GAP, TIGHT, button, column, label, row, set_style
 from gui.widgets.table import Column, Table, bar
 from gui.widgets.text_view import Span, TextView
 
-_CONTEXT_TOKENS = 28
+_CONTEXT_TOKENS = 40
+_CONTEXT_CHARACTERS = 88  # three lines of a narrow pane
 
 
 class RowDetail(QFrame):
+    stepped = Signal(int)  # places down the rows in order of falling KL
+
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
         self.setProperty("role", "card")
@@ -27,14 +33,20 @@ class RowDetail(QFrame):
             label(role="caption", wrap=True),
         )
         self.context = TextView("Context")
-        self.context.setFixedHeight(4 * self.fontMetrics().height() + GAP)
+        self.context.setFixedHeight(3 * self.fontMetrics().height() + GAP)
         self.context.document().setDocumentMargin(0)
         self.tokens = Table("Likeliest tokens")
         self.tokens.setSelectionMode(Table.SelectionMode.NoSelection)
         self._no_tokens = label("A receipt records each side’s top token id, but no probabilities.", "muted", wrap=True)
         self._no_tokens.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.place = label(role="caption")
+        self.worse = button("‹ Worse", lambda: self.stepped.emit(-1), "quiet")
+        self.next_worst = button("Next worst ›", lambda: self.stepped.emit(1), "quiet")
+        self.worse.setToolTip("P, or W for the very worst")
+        self.next_worst.setToolTip("N")
         layout = column(
             self.heading,
+            row(self.place, self.worse, self.next_worst, grow=self.place, spacing=TIGHT),
             self.outcome,
             self.context,
             self.tokens,
@@ -55,35 +67,33 @@ class RowDetail(QFrame):
         )
         reference, other = (_unbroken(comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))
         flipped = columns.argmax[row, REFERENCE] != columns.argmax[row, CANDIDATE]
+        margin = flip_margins(columns[row : row + 1])[0]
+        kind = "" if math.isnan(margin) else " A near-tie." if margin <= NEAR_TIE_NATS else " A confident flip."
         self.outcome.setText(
-            f"◆ The reference picks {reference}, the candidate {other}." if flipped else f"Both pick {reference}."
+            f"◆ The reference picks {reference}, the candidate {other}.{kind}" if flipped else f"Both pick {reference}."
         )
+        place = columns.place_among_worst(row)
+        self.place.setText(f"No. {place + 1:,} by KL")
+        self.worse.setEnabled(place > 0)
+        self.next_worst.setEnabled(place + 1 < len(columns))
         set_style(self.outcome, tone="caution" if flipped else "")
-        self.context.show_spans(
-            [Span(visible(comparison.context(row, _CONTEXT_TOKENS)), fixed=True), Span(" ▮", "accent")]
-        )
+        context = visible(comparison.context(row, _CONTEXT_TOKENS))
+        context = context if len(context) <= _CONTEXT_CHARACTERS else "…" + context[-_CONTEXT_CHARACTERS:]
+        self.context.show_spans([Span(context, fixed=True), Span("▮", "accent", fixed=True)])
         self.context.moveCursor(QTextCursor.MoveOperation.End)
 
         shares, target = comparison.likeliest(candidate, row), comparison.layout.target(row)
+        terms = np.array([share.kl_term for share in shares])
         self.tokens.show_rows(
             [
                 Column(
-                    "Next token", lambda n: text.label(shares[n].token) + " ✓" * (shares[n].token == target), width=116
-                ),
-                Column(
-                    "Reference",
-                    lambda n: percent(shares[n].reference),
-                    numeric=True,
+                    "Token",
+                    lambda n: text.label(shares[n].token) + " ✓" * (shares[n].token == target),
                     stretch=True,
-                    paint=bar(lambda n: shares[n].reference, "reference"),
                 ),
-                Column(
-                    "Candidate",
-                    lambda n: percent(shares[n].candidate),
-                    numeric=True,
-                    stretch=True,
-                    paint=bar(lambda n: shares[n].candidate, "candidate"),
-                ),
+                _share_column("Ref.", "reference", np.array([share.reference for share in shares])),
+                _share_column("Cand.", "candidate", np.array([share.candidate for share in shares])),
+                Column("Adds to KL", lambda n: _signed(terms[n]), terms, numeric=True, width=88),
             ],
             len(shares),
         )
@@ -91,6 +101,9 @@ class RowDetail(QFrame):
         self.tokens.setVisible(is_recorded)
         self._no_tokens.setVisible(not is_recorded)
         facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
+        if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
+            most = _unbroken(text.label(shares[terms.argmax()].token))
+            facts.append(f"{most} adds most to the KL; all tokens not listed add {_signed(kl - terms.sum())}.")
         if candidate.covered_mass is not None:
             facts.append(
                 f"The bound covers {percent(float(candidate.covered_mass[row]))} of the reference’s probability."
@@ -106,3 +119,11 @@ class RowDetail(QFrame):
 def _unbroken(label: str) -> str:
     """A line must not wrap at a token's own space."""
     return label.replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _share_column(title: str, side: str, shares: np.ndarray) -> Column:
+    return Column(title, lambda n: percent(shares[n]), shares, numeric=True, width=66, paint=bar(shares.item, side))
+
+
+def _signed(nats: float) -> str:
+    return "∞" if nats == math.inf else "+" * bool(nats > 0) + number(nats, 2)

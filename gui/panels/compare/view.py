@@ -1,156 +1,178 @@
-"""A finished comparison. The plot, the table and the detail always point at the same row."""
+"""A finished comparison. The plot, the text, the table and the detail always point at the same row."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QComboBox, QWidget
 
-from engine.compare.columns import CANDIDATE, REFERENCE
-from engine.compare.result import Candidate, Comparison
+from engine.compare.drift.job import DEFAULT_LAYER_ROWS
+from engine.compare.gates import Gate
+from engine.compare.result import Comparison
 from engine.compare.series import KlSeries
-from engine.core.palette import MARKS
-from engine.core.wording import number, visible
-from gui.panels.compare.plots import DistributionPlot, DivergencePlot, KlPlot
+from gui.panels.compare.candidates_page import CandidatesPage
+from gui.panels.compare.distribution_page import DistributionPage
+from gui.panels.compare.divergence_page import DivergencePage
+from gui.panels.compare.gate_page import GatePage
+from gui.panels.compare.layers_view import LayersPlotCard
+from gui.panels.compare.plots import KlPlot
 from gui.panels.compare.row_detail import RowDetail
-from gui.widgets.basics import STRETCH, ElidedLabel, button, card, column, label, named, row, split
+from gui.panels.compare.rows_page import RowsPage
+from gui.panels.compare.token_view import TokenPage
+from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, label, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
-from gui.widgets.table import Column, Table
-from gui.widgets.text_view import Span, TextView
+from gui.widgets.lazy_tabs import LazyTabs
 from gui.widgets.verdict import VerdictCard
 
-_KL_COLUMN = 1
+_ZOOM_STEP = 2
+_WHOLE_RUN_TABS = ("Candidates", "Gate", "Audit")  # the others are about one candidate
 
 
 class ComparisonView(QWidget):
+    revised = Signal(object)  # the comparison under another gate
+    layers_requested = Signal(int)
+    gate_save_requested = Signal(object)
+
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
         self.comparison, self.candidate = comparison, comparison.candidates[0]
+        self.row = int(self.candidate.columns.worst_rows(1)[0])
         self.chooser = named(QComboBox(self), "Candidate")
         self.chooser.addItems([candidate.name for candidate in comparison.candidates])
         self.verdict = VerdictCard(comparison.warnings, self.chooser)
         self.chooser.setVisible(len(comparison.candidates) > 1)
-        self.plot = KlPlot(KlSeries.of(self.candidate))
-        self.rows, self.detail, self.tabs = Table("Rows"), RowDetail(comparison), QTabWidget()
-        self.tabs.addTab(card(self.rows), "Rows")
+        self.plot, self.detail = KlPlot(KlSeries.of(self.candidate)), RowDetail(comparison)
+        self.tabs = LazyTabs(self._page_makers())
         hint = ElidedLabel("Click a row; scroll to zoom", "caption")
         legend = label("● same top token ", "reference"), label("◆ top token differs ", "candidate")
         heading = row(label(" KL per row  ", "strong"), *legend, hint, button("Fit", self.plot.fit, "quiet"), grow=hint)
-        left = split(Qt.Orientation.Vertical, (card(heading, self.plot, grow=self.plot), 1), (self.tabs, 1))
+        left = split(Qt.Orientation.Vertical, (card(heading, self.plot, grow=self.plot), 41), (self.tabs, 59))
         panes = split(Qt.Orientation.Horizontal, (left, 66), (self.detail, 34))
         self.setLayout(column(self.verdict, panes, grow=panes))
-        self.plot.picked.connect(self.rows.select)
-        self.plot.picked.connect(lambda _: self.rows.setFocus())  # the arrow keys then step through the rows
-        self.rows.picked.connect(self._show_row)
+        self.plot.picked.connect(self.select)
+        self.plot.picked.connect(lambda _: self.tabs.page.setFocus())  # the arrow keys then step through the rows
+        self.detail.stepped.connect(self.step)
+        self.tabs.page_shown.connect(self._update_page)
         self.chooser.currentIndexChanged.connect(self._show_candidate)
-        self._show_candidate(0)
-        self.rows.sort_by(_KL_COLUMN, falling=True)
-        self.rows.select(int(self.candidate.columns.worst_rows(1)[0]))
+        for keys, action in {
+            "N": partial(self.step, 1),
+            "P": partial(self.step, -1),
+            "W": lambda: self.select(int(self.candidate.columns.worst_rows(1)[0])),
+            "+": partial(self.plot.zoom, 1 / _ZOOM_STEP),
+            "-": partial(self.plot.zoom, _ZOOM_STEP),
+            "0": self.plot.fit,
+            "Ctrl+F": self._search,
+        }.items():
+            QShortcut(QKeySequence(keys), self).activated.connect(action)
+        self.verdict.show_summary(comparison.summary())
+        self.tabs.turn_to("Candidates" if comparison.pairs else "Text" if comparison.token_text.pieces else "Rows")
+        self.select(self.row)
 
-    def _show_candidate(self, index: int) -> None:
-        self.candidate = candidate = self.comparison.candidates[index]
-        self.verdict.show_summary(self.comparison.summary(index))
-        self.plot.show_series(series := KlSeries.of(candidate))
-        self.rows.show_rows(self._columns(candidate), len(candidate.columns))
-        if self.rows.selected is not None:
-            self._show_row(self.rows.selected)
-        current = self.tabs.currentIndex()
-        while page := self.tabs.widget(1):
-            self.tabs.removeTab(1)
-            page.deleteLater()
-        for title, page in self._pages(candidate, series).items():
-            self.tabs.addTab(page, title)
-        self.tabs.setCurrentIndex(current)
-
-    def _pages(self, candidate: Candidate, series: KlSeries) -> dict[str, QWidget]:
-        comparison = self.comparison
-        distribution = DistributionPlot(series)
-        distribution.picked.connect(self.rows.select)
-        pages: dict[str, QWidget] = {
-            "Distribution": card(distribution),
-            "Divergence": DivergenceView(comparison, candidate),
-        }
-        if checks := comparison.checks_of(candidate):
-            tones = ["good" if check.passed else "bad" for check in checks]
-            lines = [
-                Span(f"{MARKS['good' if check.passed else 'bad']} {check.outcome()}\n", tone)
-                for check, tone in zip(checks, tones, strict=True)
-            ]
-            pages["Gate"] = card(TextView("Gate", lines))
-        if comparison.pairs:
-            pages["Candidates"] = card(
-                TextView("Candidates", [Span(f"{pair.sentence()}\n") for pair in comparison.pairs])
-            )
-        if printed := candidate.as_llama_cpp_prints():
-            pages["As llama.cpp"] = card(
-                TextView(
-                    "As llama.cpp prints it", [Span(f"{name:<16}{value}\n", fixed=True) for name, value in printed]
-                )
-            )
-        if comparison.findings:
-            pages["Audit"] = FindingsView(comparison.findings)
-        sides = [("Reference", comparison.reference_description), ("Candidate", candidate.description)]
-        return pages | {"Provenance": provenance_view(comparison, sides)}
-
-    def _columns(self, candidate: Candidate) -> list[Column]:
-        comparison, columns = self.comparison, candidate.columns
-        matches = columns.top1_match
-        return [
-            Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
-            Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
-            Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
-            Column("Context", lambda row: visible(comparison.context(row, 12)), stretch=True, elide_start=True),
-            Column("Reference", lambda row: comparison.choice(candidate, row, REFERENCE), width=104),
-            Column(
-                "Candidate",
-                lambda row: "same" if matches[row] else f"◆ {comparison.choice(candidate, row, CANDIDATE)}",
-                matches,
-                width=116,
-                tone=lambda row: None if matches[row] else "caution",
-            ),
-        ]
-
-    def _show_row(self, row: int) -> None:
+    def select(self, row: int) -> None:
+        self.row = row
         self.plot.select(row)
         self.detail.show_row(self.candidate, row)
+        self._update_page(self.tabs.page)
 
+    def step(self, places: int) -> None:
+        """Go down the rows in order of falling KL, or up."""
+        columns = self.candidate.columns
+        place = int(np.clip(columns.place_among_worst(self.row) + places, 0, len(columns) - 1))
+        self.select(int(columns.worst_rows(place + 1)[-1]))
 
-class DivergenceView(QWidget):
-    """The divergence plot, with the chosen prompt's two continuations beside it."""
+    def show_revision(self, comparison: Comparison, *stale_tabs: str) -> None:
+        """Show the same rows with more, or under another gate."""
+        self.comparison, self.candidate = comparison, comparison.candidates[self.chooser.currentIndex()]
+        self.verdict.show_summary(comparison.summary(self.chooser.currentIndex()))
+        self.tabs.drop("Provenance", *stale_tabs)
 
-    def __init__(self, comparison: Comparison, candidate: Candidate) -> None:
-        super().__init__()
-        self._text, self._trajectories = comparison.token_text, candidate.trajectories
-        if not self._trajectories:
-            message = label(
-                "No prompts were continued. Add prompts to a comparison to see where greedy text first diverges.",
-                "muted",
-                wrap=True,
+    def _show_candidate(self, index: int) -> None:
+        self.candidate = self.comparison.candidates[index]
+        self.verdict.show_summary(self.comparison.summary(index))
+        self.plot.show_series(KlSeries.of(self.candidate))
+        self.tabs.drop(*(title for title in self.tabs.titles if title not in _WHOLE_RUN_TABS))
+        self.select(self.row)
+
+    def _update_page(self, page: QWidget) -> None:
+        if isinstance(page, TokenPage | RowsPage):
+            page.select(self.row)
+        elif isinstance(page, CandidatesPage):
+            page.show_candidate(self.chooser.currentIndex())
+        elif isinstance(page, GatePage):
+            page.show_checks(self.comparison, self.candidate)
+
+    def _search(self) -> None:
+        self.tabs.turn_to("Rows")
+        if isinstance(page := self.tabs.page, RowsPage):
+            page.search.setFocus()
+
+    def _apply_gate(self, gate: Gate | None) -> None:
+        comparison = gate.apply(self.comparison) if gate else Gate.removed_from(self.comparison)
+        self.show_revision(comparison, "Candidates")
+        self.revised.emit(comparison)
+
+    def _page_makers(self) -> dict[str, Callable[[], QWidget]]:
+        makers: dict[str, Callable[[], QWidget]] = {
+            "Text": self._text_page,
+            "Rows": lambda: self._picking(RowsPage(self.comparison, self.candidate)),
+            "Distribution": lambda: self._picking(DistributionPage(self.comparison, self.candidate, self.plot.series)),
+            "Divergence": self._divergence_page,
+            "Layers": self._layers_page,
+            "Candidates": self._candidates_page,
+            "Gate": self._gate_page,
+            "Audit": lambda: FindingsView(self.comparison.findings),
+            "Provenance": self._provenance_page,
+        }
+        absent = {"Candidates": not self.comparison.pairs, "Audit": not self.comparison.findings}
+        return {title: make for title, make in makers.items() if not absent.get(title)}
+
+    def _picking(self, page: TokenPage | RowsPage | DistributionPage) -> QWidget:
+        page.picked.connect(self._on_picked)
+        return page
+
+    def _on_picked(self, row: int) -> None:
+        if row != self.row:
+            self.select(row)
+
+    def _text_page(self) -> QWidget:
+        if not self.comparison.layout.has_tokens:
+            return empty_state("These logits came without their tokens. Give token ids to see the rows as text.")
+        return self._picking(TokenPage(self.comparison, self.candidate))
+
+    def _divergence_page(self) -> QWidget:
+        if not self.candidate.trajectories:
+            return empty_state("No prompts were continued. Add prompts to see where greedy text first diverges.")
+        return DivergencePage(self.candidate.trajectories, self.comparison.token_text)
+
+    def _layers_page(self) -> QWidget:
+        if profile := self.candidate.layers:
+            return LayersPlotCard(profile, profile.headline())
+        if not (self.comparison.reference_model and self.candidate.model):
+            return empty_state(
+                "This run does not name two models whose layers can be swapped. "
+                "Under “New comparison”, “Find the layer” takes two models, or dumps of their activations."
             )
-            message.setAlignment(Qt.AlignmentFlag.AlignCenter)
-            self.setLayout(column(card(STRETCH, message, STRETCH)))
-            return
-        self.plot, self.texts = DivergencePlot(self._trajectories), TextView("Continuations")
-        self.chooser = named(
-            QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon), "Prompt"
+        rows = min(DEFAULT_LAYER_ROWS, len(self.comparison.layout))
+        return empty_state(
+            f"Put each block of {self.candidate.name} into the reference in turn, and see which does the damage. "
+            f"It loads both models again, and uses the first {rows:,} rows.",
+            button("Find the layer", lambda: self.layers_requested.emit(self.chooser.currentIndex()), "primary"),
         )
-        self.chooser.addItems([f"{visible(item.stable_id)}: {item.outcome()}" for item in self._trajectories])
-        self.chooser.currentIndexChanged.connect(self._show)
-        self.plot.picked.connect(self.chooser.setCurrentIndex)
-        self.setLayout(
-            column(split(Qt.Orientation.Horizontal, (card(self.plot), 1), (card(self.chooser, self.texts), 1)))
-        )
-        self._show(0)
 
-    def _show(self, index: int) -> None:
-        trajectory = self._trajectories[index]
-        self.plot.select(index)
-        if not trajectory.reference_tokens:
-            self.texts.show_spans(
-                [Span("A receipt records the hashes of both continuations, but not their tokens.", "muted")]
-            )
-            return
-        shared, reference, other = map(visible, trajectory.parts(self._text))
-        spans = [Span(visible(self._text.join(trajectory.prompt)), "muted", fixed=True), Span(shared, fixed=True)]
-        if not trajectory.exact_match:
-            for name, rest in (("reference", reference), ("candidate", other)):
-                spans += [Span(f"\n{name.capitalize()}  ", name, bold=True), Span(rest, fixed=True)]
-        self.texts.show_spans(spans)
+    def _candidates_page(self) -> QWidget:
+        page = CandidatesPage(self.comparison)
+        page.chosen.connect(self.chooser.setCurrentIndex)
+        return page
+
+    def _gate_page(self) -> QWidget:
+        page = GatePage(self.comparison)
+        page.edited.connect(self._apply_gate)
+        page.save_requested.connect(self.gate_save_requested)
+        return page
+
+    def _provenance_page(self) -> QWidget:
+        comparison, floor = self.comparison, self.comparison.noise_floor
+        sides = [("Reference", comparison.reference_description), ("Candidate", self.candidate.description)]
+        return provenance_view(comparison, [*sides, ("Noise floor", floor.description if floor else "")])

@@ -1,0 +1,89 @@
+"""Every row in a table that sorts, filters and searches."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QDoubleValidator
+from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
+
+from engine.compare.breakdown import flip_kinds
+from engine.compare.candidate import Candidate
+from engine.compare.columns import CANDIDATE, REFERENCE, Columns
+from engine.compare.passages import rows_mentioning
+from engine.compare.result import Comparison
+from engine.core.wording import count, number, visible
+from gui.widgets.basics import card, column, label, named, row
+from gui.widgets.table import Column, Table
+
+_KL_COLUMN = 1
+_TYPING_MS = 200
+_FILTERS: dict[str, Callable[[Columns], np.ndarray]] = {
+    "All rows": lambda columns: np.ones(len(columns), bool),
+    "Top token differs": lambda columns: ~columns.top1_match,
+    "Confident flips": lambda columns: flip_kinds(columns)[1],
+    "Near-tie flips": lambda columns: flip_kinds(columns)[0],
+    "No finite KL": lambda columns: np.isnan(columns.kl),
+}
+
+
+class RowsPage(QWidget):
+    picked = Signal(int)
+
+    def __init__(self, comparison: Comparison, candidate: Candidate) -> None:
+        super().__init__()
+        self._comparison, self._candidate = comparison, candidate
+        self.table, self.extent = Table("Rows"), label(role="caption")
+        self.kind = named(QComboBox(), "Filter")
+        self.kind.addItems(list(_FILTERS))
+        self.least_kl = named(QLineEdit(placeholderText="KL from", clearButtonEnabled=True), "Least KL")
+        self.least_kl.setFixedWidth(96)
+        self.least_kl.setValidator(validator := QDoubleValidator(self))
+        validator.setLocale(validator.locale().c())
+        self.search = named(
+            QLineEdit(placeholderText="Search the text and top tokens", clearButtonEnabled=True), "Search"
+        )
+        typing = QTimer(self, singleShot=True, interval=_TYPING_MS)
+        typing.timeout.connect(self._filter)
+        for field in (self.least_kl, self.search):
+            field.textChanged.connect(lambda _: typing.start())
+        self.kind.currentIndexChanged.connect(self._filter)
+        self.table.picked.connect(self.picked)
+        controls = row(self.kind, self.least_kl, self.search, self.extent, grow=self.search)
+        self.setLayout(column(card(controls, self.table, grow=self.table)))
+        self.setFocusProxy(self.table)
+        self._filter()
+        self.table.sort_by(_KL_COLUMN, falling=True)
+
+    def select(self, row: int) -> None:
+        self.table.select(row)
+
+    def _filter(self) -> None:
+        comparison, columns = self._comparison, self._candidate.columns
+        shown = _FILTERS[self.kind.currentText()](columns)
+        if self.least_kl.hasAcceptableInput():
+            shown &= ~(columns.kl < self.least_kl.validator().locale().toDouble(self.least_kl.text())[0])
+        if words := self.search.text():
+            shown &= rows_mentioning(words, comparison.layout, columns, comparison.token_text)
+        rows = np.flatnonzero(shown)
+        self.table.show_rows(self._columns(), rows)
+        total = count(len(columns), "row")
+        self.extent.setText(total if len(rows) == len(columns) else f"{len(rows):,} of {total}")
+
+    def _columns(self) -> list[Column]:
+        comparison, candidate = self._comparison, self._candidate
+        columns, matches = candidate.columns, candidate.columns.top1_match
+        return [
+            Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
+            Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
+            Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
+            Column("Context", lambda row: visible(comparison.context(row, 12)), stretch=True, elide_start=True),
+            Column("Reference", lambda row: comparison.choice(candidate, row, REFERENCE), width=104),
+            Column(
+                "Candidate",
+                lambda row: "same" if matches[row] else f"◆ {comparison.choice(candidate, row, CANDIDATE)}",
+                matches,
+                width=116,
+                tone=lambda row: None if matches[row] else "caution",
+            ),
+        ]

@@ -1,0 +1,155 @@
+import tomllib
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QPushButton
+
+import resources
+from engine import api
+from tests import builders
+from tests.builders import PASSAGE
+from tests.gui.test_panels import cell, click_plot
+
+EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
+
+
+def page(view, title):
+    view.tabs.turn_to(title)
+    return view.tabs.page
+
+
+def selected_text(text):
+    return text.extraSelections()[0].cursor.selectedText()
+
+
+def test_the_plot_the_text_the_table_and_the_detail_point_at_the_same_row(user):
+    view = user.open(EXAMPLE).view
+    run, text = view.comparison, page(view, "Text").text
+    lowest = int(view.plot.series.height.argmin())
+    click_plot(user, view.plot, lowest, view.plot.series.height[lowest])
+    assert view.detail.heading.text().startswith(f"Row {lowest} ")
+    assert selected_text(text) == run.token_text.join([run.layout.target(lowest)])
+
+    view.select(3)
+    user.click(text.viewport(), text.cursorRect(text.cursor_at(9)).center() + QPoint(3, 0))
+    assert view.detail.heading.text().startswith("Row 9 ")
+    user.qtbot.keyClick(text, Qt.Key.Key_Right)
+    table = page(view, "Rows").table
+    assert cell(table, table.currentIndex().row(), 0) == "10"
+    user.qtbot.keyClick(table, Qt.Key.Key_Down)
+    assert view.row != 10
+    assert selected_text(page(view, "Text").text) == run.token_text.join([run.layout.target(view.row)])
+
+
+def test_keys_step_through_the_worst_rows_and_zoom(user):
+    view = user.open(EXAMPLE).view
+    user.window.activateWindow()
+    user.wait(user.window.isActiveWindow)
+    (text := page(view, "Text").text).setFocus()
+    worst, visited = np.argsort(-view.candidate.columns.kl)[:3].tolist(), []
+    for key in "wnnpw":
+        user.qtbot.keyClick(text, key)
+        visited.append(view.row)
+    assert visited == [worst[0], worst[1], worst[2], worst[1], worst[0]]
+    user.qtbot.keyClick(text, "+")
+    assert np.ptp(view.plot.view.viewRange()[0]) < 0.6 * len(view.candidate.columns)
+
+
+def test_the_table_filters_and_searches(user):
+    view = user.open(EXAMPLE).view
+    rows, columns = page(view, "Rows"), view.candidate.columns
+    rows.kind.setCurrentText("Top token differs")
+    assert rows.table.model().rowCount() == (~columns.top1_match).sum()
+    user.qtbot.keyClicks(rows.least_kl, "0.5")
+    user.wait(lambda: rows.table.model().rowCount() == (~columns.top1_match & (columns.kl >= 0.5)).sum())
+    user.qtbot.keyClicks(rows.search, "no such words")
+    user.wait(lambda: rows.extent.text().startswith("0 of"))
+    assert rows.search.text() == "no such words"
+
+
+def test_a_band_leads_to_its_worst_row(user):
+    view = user.open(EXAMPLE).view
+    distribution = page(view, "Distribution")
+    distribution.chooser.setCurrentText("KL by position")
+    click_plot(user, distribution.plots.currentWidget(), 0, 0.01)
+    assert view.row == np.where(view.comparison.layout.prefix_length <= 4, view.candidate.columns.kl, 0).argmax()
+
+
+def test_the_gate_is_edited_saved_and_exported(user, tmp_path):
+    panel = user.open(EXAMPLE)
+    gate = page(panel.view, "Gate")
+
+    def enter(text):
+        gate.fields["max_mean_kl"].clear()
+        user.qtbot.keyClicks(gate.fields["max_mean_kl"], text)
+        user.qtbot.keyClick(gate.fields["max_mean_kl"], Qt.Key.Key_Return)
+
+    enter("9")
+    assert "Gate passed" in panel.view.verdict.badge.text()
+    enter("0.001")
+    assert "failed by" in gate.outcomes["max_mean_kl"].text()
+    assert user.window.sidebar.items.item(0).text().startswith("✗")
+    user.click(gate.save_button)
+    user.save_as(panel, tmp_path / "gate.toml")
+    assert tomllib.loads((tmp_path / "gate.toml").read_text()) == {"max_mean_kl": 0.001}
+    panel.save_run()
+    user.save_as(panel, tmp_path / "run.ascope")
+    assert api.load_run(tmp_path / "run.ascope").gate.passed is False
+    for text, complaint in (("lots", "not a number"), ("nan", "finite")):
+        enter(text)
+        assert complaint in gate.note.text()
+    enter("")
+    assert panel.result.gate is None
+    gate.load(tmp_path / "gate.toml")
+    assert (gate.fields["max_mean_kl"].text(), panel.result.gate.passed) == ("0.001", False)
+
+
+def test_a_plot_saves_as_png_and_svg(user, tmp_path):
+    panel = user.open(EXAMPLE)
+    for action, name in zip(panel.view.plot.actions(), ("plot.png", "plot.svg"), strict=True):
+        action.trigger()
+        user.save_as(panel, tmp_path / name)
+    assert QImage(str(tmp_path / "plot.png")).size() == panel.view.plot.canvas.size() * 2
+    assert "KL (nats)" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
+
+
+def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, tmp_path, tiny_model):
+    damaged = builders.language_model(
+        tmp_path / "damaged", edit=lambda model: model.model.layers[1].mlp.up_proj.weight.mul_(3)
+    )
+    api.save_run(api.compare(tiny_model, damaged, variants=["q8_0"], text=PASSAGE, context=64), tmp_path / "run")
+    panel = user.open(tmp_path / "run")
+    view = panel.view
+    ranking = page(view, "Candidates")
+    assert [cell(ranking.table, place, 1) for place in (0, 1)] == ["q8_0", "damaged"]
+    ranking.table.select(0)
+    assert view.verdict.headline.text().startswith("q8_0")
+    ranking.table.select(1)
+    layers = page(view, "Layers")
+    user.qtbot.wait(20)
+    user.click(layers.findChild(QPushButton))
+    user.wait()
+    assert page(view, "Layers").detail.text().startswith("Block 1")
+    assert api.load_run(user.window.memory.recent[0]).candidates[0].layers.worst_layer == 1
+
+    panel = user.form("Compare", reference=tiny_model, candidate=damaged, text=PASSAGE, max_rows=50)
+    user.click(panel.drift_button)
+    user.wait()
+    assert "The damage is in block 1" in panel.view.verdict.headline.text()
+    click_plot(user, panel.view.layers.plot, 0, 0.001)
+    assert panel.view.table.selected == 0
+
+
+@pytest.mark.parametrize("logits", [np.full((3, 5), np.nan), np.zeros((1, 2))], ids=["no finite row", "one row"])
+def test_every_tab_shows_a_run_that_has_little_to_show(user, tmp_path, logits):
+    np.save(path := tmp_path / "a.npy", logits)
+    api.save_run(api.compare(path, path, path), tmp_path / "run")
+    view = user.open(tmp_path / "run").view
+    for title in view.tabs.titles:
+        page(view, title)
+        view.step(1)
+        assert not view.grab().isNull()
+    assert view.row == len(logits) - 1
