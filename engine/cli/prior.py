@@ -1,74 +1,130 @@
 """`anchorscope prior`."""
 
 import argparse
+from dataclasses import fields
+from typing import Any
 
 from engine.cli import options
 from engine.cli.printing import MOST_LINES, finish, present, summarise
 from engine.cli.terminal import Terminal
-from engine.core.wording import excerpt, percent
-from engine.prior.fitting import Settings
-from engine.prior.jobs import DEFAULT_ENCODER, FitRequest, PredictRequest, fit, predict
-from engine.prior.result import DEFAULT_TOP, Ranking
+from engine.core.document import Table, Text
+from engine.core.findings import STATUS_WORDS
+from engine.core.wording import excerpt
+from engine.prior import report
+from engine.prior.check import report as check_report
+from engine.prior.check.job import CheckRequest, check
+from engine.prior.check.result import Check
+from engine.prior.embedding import DEFAULT_ENCODER
+from engine.prior.fitting import HEADS, Settings
+from engine.prior.importing.job import Import, ImportRequest, import_runs
+from engine.prior.importing.roles import ROLES, Mapping
+from engine.prior.jobs import FitRequest, PredictRequest, fit, predict
+from engine.prior.result import Ranking
+from engine.prior.selection import DEFAULT_TOP
+
+_MOST_NEXT_RUNS = 10
 
 
 def register(commands: options.Commands) -> None:
     group = commands.add_parser("prior", help="rank agent-team graphs from past runs").add_subparsers(
         metavar="COMMAND", required=True
     )
+    _register_import(group)
 
-    defaults = Settings()
     parser = options.add_command(group, "fit", "fit a prior to a journal of runs", _fit, saves_run=False)
     parser.add_argument("records", type=options.path, metavar="RECORDS", help="JSON Lines, one run a line")
     parser.add_argument("--out", type=options.path, required=True, metavar="FOLDER", help="where to write the prior")
-    parser.add_argument("--head", choices=["kernel"], default="kernel", help="how queries are mapped to codes")
     parser.add_argument(
-        "--gamma",
-        type=float,
-        default=defaults.gamma,
-        metavar="G",
-        help="sharpness of the soft targets (default %(default)s)",
+        "--selector", action="store_true", help="also train the MLP head and the selector's proxy, as --head mlp does"
     )
-    parser.add_argument(
-        "--cost-weight",
-        type=float,
-        default=defaults.cost_weight,
-        metavar="L",
-        help="weight of tokens in the reward (default %(default)s)",
-    )
-    parser.add_argument(
-        "--temperature",
-        type=float,
-        default=defaults.temperature,
-        metavar="B",
-        help="larger is more local (default %(default)s)",
-    )
-    parser.add_argument(
-        "--capacity",
-        type=options.at_least(1),
-        default=defaults.capacity,
-        metavar="K",
-        help="the most codes (default %(default)s)",
-    )
-    parser.add_argument(
-        "--encoder", metavar="MODEL", help=f"for text (default: the journal's embedder, else {DEFAULT_ENCODER})"
-    )
+    _add_settings(parser, "the head that answers queries")
 
     parser = options.add_command(group, "predict", "rank the graphs for a query", _predict)
     parser.add_argument("path", type=options.path, metavar="PATH", help="a fitted folder or a predictor file")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--text", help="one query")
     source.add_argument("--queries", type=options.path, metavar="FILE", help="JSON Lines with query (numbers) or text")
-    parser.add_argument("--temperature", type=float, metavar="B", help="default: the predictor's")
+    parser.add_argument("--head", choices=HEADS, help="default: the one it was fitted with")
+    parser.add_argument("--temperature", type=float, metavar="B", help="of the kernel head (default: the predictor's)")
     parser.add_argument(
-        "--top", type=options.at_least(0), default=DEFAULT_TOP, metavar="M", help="codes to list (default %(default)s)"
+        "--top",
+        type=options.at_least(0),
+        default=DEFAULT_TOP,
+        metavar="M",
+        help="codes to list, and for the selector to score (default %(default)s)",
     )
     parser.add_argument("--encoder", metavar="MODEL", help="for text (default: the one it was fitted with)")
 
+    parser = options.add_command(group, "check", "test whether choosing by query beats the best fixed graph", _check)
+    parser.add_argument("records", type=options.path, metavar="RECORDS", help="a journal, or a fitted folder")
+    parser.add_argument("--kernel-only", action="store_true", help="leave out the MLP head and the selector")
+    parser.add_argument("--profiles", type=options.path, metavar="FILE", help="the agents' profiles, one a line")
+    _add_settings(parser, "the head whose best codes the selector scores")
+
+
+def _register_import(group: options.Commands) -> None:
+    parser = options.add_command(
+        group, "import", "make a journal from a table of runs", _import, saves_run=False, outputs=("out",)
+    )
+    parser.add_argument("table", type=options.path, metavar="TABLE", help="CSV or JSON Lines, one run a row")
+    parser.add_argument(
+        "--out", type=options.path, metavar="JOURNAL", help="where to write it; without this, it only shows the mapping"
+    )
+    columns = parser.add_argument_group("columns", "Each is guessed from its name unless given. '' means none.")
+    for name, role in ROLES.items():
+        columns.add_argument(f"--{name.replace('_', '-')}", metavar="COLUMN", help=role.meaning)
+    parser.add_argument("--cost-unit", metavar="UNIT", help="tokens, seconds, USD or any other (default: guessed)")
+    parser.add_argument("--utility-max", type=float, default=1.0, metavar="X", help="a perfect score (default 1)")
+    parser.add_argument(
+        "--agents", type=options.at_least(2), metavar="N", help="draw names such as chain and star for this many agents"
+    )
+    parser.add_argument("--embedder", metavar="MODEL", help="the encoder that made the table's vectors")
+
+
+def _add_settings(parser: argparse.ArgumentParser, head_meaning: str) -> None:
+    defaults = Settings()
+    parser.add_argument("--head", choices=HEADS, help=f"{head_meaning} (default {defaults.head})")
+    for name, kind, metavar, meaning in (
+        ("gamma", float, "G", "sharpness of the soft targets"),
+        ("cost_weight", float, "L", "weight of cost in the reward"),
+        ("temperature", float, "B", "larger is more local"),
+        ("capacity", options.at_least(1), "K", "the most codes"),
+        ("seed", options.at_least(0), "N", "for training the networks"),
+    ):
+        described = f"{meaning} (default {getattr(defaults, name)})"
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=described)
+    parser.add_argument(
+        "--encoder", metavar="MODEL", help=f"for text (default: the journal's embedder, else {DEFAULT_ENCODER})"
+    )
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _given(arguments, *(setting.name for setting in fields(Settings)))
+
+
+def _import(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    mapping = Mapping(
+        _given(arguments, *ROLES), arguments.cost_unit, arguments.utility_max, arguments.agents, arguments.embedder
+    )
+    imported = terminal.run(import_runs, ImportRequest(arguments.table, arguments.out, mapping, arguments.force))
+    if arguments.out:
+        terminal.wrote(arguments.out)
+    return present(imported, terminal)
+
 
 def _fit(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    settings = Settings(arguments.gamma, arguments.cost_weight, arguments.temperature, arguments.capacity)
     request = FitRequest(
-        arguments.records, arguments.out, settings, arguments.encoder, arguments.force, options.compute(arguments)
+        records=arguments.records,
+        out=arguments.out,
+        settings=Settings(**_given_settings(arguments)),
+        encoder=arguments.encoder,
+        force=arguments.force,
+        compute=options.compute(arguments),
+        selector=arguments.selector,
     )
     ranking = terminal.run(fit, request)
     terminal.wrote(arguments.out)
@@ -83,9 +139,29 @@ def _predict(arguments: argparse.Namespace, terminal: Terminal) -> int:
         temperature=arguments.temperature,
         top=arguments.top,
         encoder=arguments.encoder,
+        head=arguments.head,
         compute=options.compute(arguments),
     )
     return finish(terminal.run(predict, request), arguments, terminal)
+
+
+def _check(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    request = CheckRequest(
+        records=arguments.records,
+        changes=_given_settings(arguments),
+        encoder=arguments.encoder,
+        profiles=arguments.profiles,
+        kernel_only=arguments.kernel_only,
+        compute=options.compute(arguments),
+    )
+    return finish(terminal.run(check, request), arguments, terminal)
+
+
+def _print_table(table: Table, terminal: Terminal, most: int = MOST_LINES) -> None:
+    terminal.table(list(table.headers), ([Text.of(cell).marked for cell in row] for row in table.rows[:most]))
+    if len(table.rows) > most:
+        terminal.line(f"  … and {len(table.rows) - most:,} more, which --json lists")
+    terminal.line()
 
 
 @summarise.register
@@ -93,9 +169,30 @@ def _(ranking: Ranking, terminal: Terminal, with_rows: bool) -> None:
     for index in range(max(1, len(ranking.queries))):
         if ranking.queries:
             terminal.line(excerpt(ranking.queries[index].label, 100))
-        terminal.verdict(ranking.summary(index))
-        prediction = ranking.prediction(index)
-        codes = prediction.top_codes(ranking.top if ranking.queries else MOST_LINES)
-        rows = ((code, ranking.prior.code_name(code), percent(float(prediction.prior[code]))) for code in codes)
-        terminal.table(["code", "graph", "prior"], rows)
-        terminal.line()
+        terminal.verdict(ranking.summary(answer := ranking.answer(index)))
+        _print_table(report.codes_table(ranking, answer), terminal)
+
+
+@summarise.register
+def _(result: Check, terminal: Terminal, with_rows: bool) -> None:
+    terminal.verdict(result.summary())
+    terminal.line()
+    if result.outcomes.scores:
+        _print_table(check_report.policies_table(result), terminal)
+    _print_table(check_report.configurations_table(result), terminal)
+    if result.next_runs:
+        terminal.line("Runs to do next")
+        _print_table(check_report.next_runs_table(result), terminal, _MOST_NEXT_RUNS)
+    for finding in result.findings():
+        terminal.line(f"{finding.subject}: {finding.message}", STATUS_WORDS[finding.status][0])
+
+
+@summarise.register
+def _(imported: Import, terminal: Terminal, with_rows: bool) -> None:
+    terminal.verdict(imported.summary())
+    terminal.line()
+    terminal.table(
+        ["read as", "column"], ((ROLES[role].title, name) for role, name in imported.mapping.columns.items())
+    )
+    for bad in imported.bad_rows:
+        terminal.line(bad.message, "bad")

@@ -1,20 +1,20 @@
 """The short list of graphs that the prior chooses among. A code is a position in it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from engine.core import jsonio
 from engine.prior.errors import prior_error
-from engine.prior.graphs import Graph
-from engine.prior.records import Journal
+from engine.prior.graphs import Graph, Team, parse_team
+from engine.prior.history import History
 
 DEFAULT_CAPACITY = 16
-
-_SUCCESS = 0.5  # a run counts as a success strictly above this utility
+NO_CODE = -1
 
 
 class _File(msgspec.Struct):
@@ -24,40 +24,59 @@ class _File(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Codebook:
-    n: int
-    codes: tuple[Graph, ...]
+    n: int  # 0 where every code is only a name
+    codes: tuple[Team, ...]
 
     @classmethod
-    def of(cls, graphs: Iterable[Graph]) -> "Codebook":
-        codes = tuple(dict.fromkeys(graphs))
+    def of(cls, teams: Iterable[Team]) -> "Codebook":
+        codes = tuple(dict.fromkeys(teams))
         if not codes:
             raise prior_error("EmptyCodebook", "The codebook lists no graphs")
-        if any(graph.n != codes[0].n for graph in codes):
+        if len(sizes := {team.n for team in codes if isinstance(team, Graph)}) > 1:
             raise prior_error("SizeMismatch", "The codebook's graphs have different team sizes")
-        return cls(codes[0].n, codes)
+        return cls(max(sizes, default=0), codes)
 
     @classmethod
-    def from_journal(cls, journal: Journal, capacity: int = DEFAULT_CAPACITY) -> "Codebook":
+    def from_history(cls, history: History, capacity: int = DEFAULT_CAPACITY) -> "Codebook":
         """The graphs that succeeded most often; on a tie, the one that succeeded first."""
         if capacity < 1:
             raise prior_error("BadConfig", f"The capacity is {capacity}", "Allow at least one code.")
-        successes = Counter(journal.graph[journal.utility > _SUCCESS].tolist())
+        successes = Counter(history.runs.team[history.runs.succeeded].tolist())
         if not successes:
-            raise prior_error(
-                "NoRecords", f"No run has a utility above {_SUCCESS}", "Record some successful runs first."
-            )
-        return cls.of(journal.graphs[graph] for graph, _ in successes.most_common(capacity))
+            raise prior_error("NoRecords", "No run has a utility above 0.5", "Record some successful runs first.")
+        return cls.of(history.teams[team] for team, _ in successes.most_common(capacity))
 
     @classmethod
     def parse(cls, value: Any, where: str) -> "Codebook":
         file = jsonio.convert(value, _File, where)
-        codebook = cls.of(Graph.parse(graph, f"{where}: code {code}") for code, graph in enumerate(file.codes))
+        codebook = cls.of(parse_team(team, f"{where}: code {code}") for code, team in enumerate(file.codes))
         if codebook.n != file.n:
             raise prior_error("SizeMismatch", f"{where} states {file.n} agents, and its graphs have {codebook.n}")
         if len(codebook.codes) != len(file.codes):
             raise prior_error("BadConfig", f"{where} lists a graph twice")
         return codebook
 
-    def encode(self, graph: Graph) -> int:
-        """The nearest code, and the lowest on a tie."""
-        return min(range(len(self.codes)), key=lambda code: self.codes[code].distance(graph))
+    def encode(self, team: Team) -> int:
+        """The nearest code, and the lowest on a tie. A name is near to nothing but itself, so it may have no code."""
+        if isinstance(team, str):
+            return self.codes.index(team) if team in self.codes else NO_CODE
+        distances = ((graph.distance(team), code) for code, graph in enumerate(self.codes) if isinstance(graph, Graph))
+        return min(distances, default=(0, NO_CODE))[1]
+
+    def run_codes(self, history: History) -> np.ndarray:
+        codes: np.ndarray = np.array([self.encode(team) for team in history.teams])[history.runs.team]
+        return codes
+
+    def team_numbers(self, history: History) -> np.ndarray:
+        """Each code's place among the teams of the history that it was made from."""
+        return np.array([history.teams.index(team) for team in self.codes])
+
+    def features(self, teams: Sequence[Team]) -> np.ndarray:
+        """What the proxy reads of each team: its flat graph, then a 1 for the code that it names. float32 [len, F]."""
+        names = [team for team in self.codes if isinstance(team, str)]
+        no_graph = [0] * (self.n * (self.n - 1))
+        rows = [
+            (team.flat() if isinstance(team, Graph) and self.n else no_graph) + [team == name for name in names]
+            for team in teams
+        ]
+        return np.array(rows, np.float32)

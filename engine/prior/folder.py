@@ -1,6 +1,6 @@
 """A fitted prior on disk: the crate's predictor file, what that file leaves out, and a manifest over them."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,54 +13,17 @@ from engine.core.findings import Ledger, require, require_equal
 from engine.core.hashing import Sha256, hash_bytes, hash_content
 from engine.core.output import write_folder
 from engine.core.progress import Progress
+from engine.prior import tensor_files
 from engine.prior.codebook import Codebook
-from engine.prior.fitting import Settings
-from engine.prior.predictor import Predictor
 from engine.prior.predictor_file import dump_predictor, oddities, parse_predictor
+from engine.prior.prior import Fit, Prior
 
-FORMAT_VERSION = 1
-PREDICTOR, CODEBOOK, FIT, MANIFEST = FILE_NAMES = ("predictor.json", "codebook.json", "fit.json", "prior-manifest.json")
+FORMAT_VERSION = 2
+PREDICTOR, CODEBOOK, FIT, MANIFEST = "predictor.json", "codebook.json", "fit.json", "prior-manifest.json"
+RUNS, NETWORKS = "runs.safetensors", "networks.safetensors"  # since version 2
+FILE_NAMES = (PREDICTOR, CODEBOOK, FIT, RUNS, NETWORKS, MANIFEST)
 
 _FIT_AGAIN = "Fit the prior again, or get a fresh copy."
-
-
-@dataclass(frozen=True)
-class CodeFacts:
-    name: str
-    runs: int
-    mean_utility: float
-    mean_tokens: float
-
-
-@dataclass(frozen=True)
-class Fit:
-    """What is known of a prior beyond its predictor file."""
-
-    settings: Settings
-    embedder: str | None
-    records_name: str
-    records_sha256: str
-    codes: tuple[CodeFacts, ...]
-    task_ids: tuple[str, ...]
-    task_texts: tuple[str, ...]
-    cautions: tuple[str, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """A bare predictor file has neither codebook nor fit, and so shows only code and anchor numbers."""
-
-    predictor: Predictor
-    codebook: Codebook | None = None
-    fit: Fit | None = None
-
-    def code_name(self, code: int) -> str:
-        if self.fit:
-            return self.fit.codes[code].name
-        return self.codebook.codes[code].name() if self.codebook else f"code {code}"
-
-    def task_text(self, anchor: int) -> str:
-        return (self.fit.task_texts[anchor] or self.fit.task_ids[anchor]) if self.fit else f"anchor task {anchor}"
 
 
 class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
@@ -71,7 +34,14 @@ class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
-    files = {PREDICTOR: dump_predictor(prior.predictor), CODEBOOK: _dump(prior.codebook), FIT: _dump(prior.fit)}
+    assert prior.runs is not None
+    files = {
+        PREDICTOR: dump_predictor(prior.predictor),
+        CODEBOOK: _dump(prior.codebook),
+        FIT: _dump(prior.fit),
+        RUNS: tensor_files.dump_runs(prior.runs),
+        NETWORKS: tensor_files.dump_networks(prior.networks),
+    }
     body = {
         "format": "anchorscope-prior",
         "version": FORMAT_VERSION,
@@ -93,10 +63,11 @@ def audit_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior | None:
         return _read_parts(path, None, None, ledger)
     if (path / MANIFEST).exists() or (path / FIT).exists():
         with ledger.check(MANIFEST):
-            _audit_manifest(path, ledger, progress)
+            version = _audit_manifest(path, ledger, progress)
         if ledger.has_failures:
             return None
-        return _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, ledger)
+        prior = _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, ledger)
+        return _with_tensors(prior, path, ledger) if prior and version > 1 else prior
     return _read_parts(path / PREDICTOR, path / CODEBOOK if (path / CODEBOOK).exists() else None, None, ledger)
 
 
@@ -111,7 +82,8 @@ def open_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior:
     return prior
 
 
-def _audit_manifest(folder: Path, ledger: Ledger, progress: Progress) -> None:
+def _audit_manifest(folder: Path, ledger: Ledger, progress: Progress) -> int:
+    """It gives the format's version."""
     path = folder / MANIFEST
     require(path.exists() and not path.is_symlink(), "The manifest is missing, or is a link.")
     data = read_bytes(path, 2**20)
@@ -124,11 +96,10 @@ def _audit_manifest(folder: Path, ledger: Ledger, progress: Progress) -> None:
                 f"It has format version {manifest.version}, which is newer than this program.", "Upgrade Anchorscope."
             )
         require(data == _dump(manifest), "Its spacing or line endings were changed after it was written.")
-        require(
-            {PREDICTOR, CODEBOOK, FIT} <= manifest.files.keys(),
-            "It does not list the predictor, the codebook and the fit.",
-        )
+        for name in (PREDICTOR, CODEBOOK, FIT, *((RUNS, NETWORKS) if manifest.version > 1 else ())):
+            require(name in manifest.files, f"It does not list {name}.")
         ledger.closed_folder(folder, MANIFEST, manifest.files, progress)
+    return manifest.version
 
 
 def _read_parts(
@@ -159,6 +130,14 @@ def _read_parts(
             predictor_path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen."
         )
     return None if ledger.has_failures else Prior(predictor, codebook, fit)
+
+
+def _with_tensors(prior: Prior, folder: Path, ledger: Ledger) -> Prior | None:
+    with ledger.check(RUNS, "Its runs are those of the fit's tasks and graphs."):
+        prior = replace(prior, runs=tensor_files.read_runs(folder / RUNS, prior))
+    with ledger.check(NETWORKS, "It holds the networks that the fit names, with finite weights of the right shapes."):
+        prior = replace(prior, networks=tensor_files.read_networks(folder / NETWORKS, prior))
+    return None if ledger.has_failures else prior
 
 
 def _parse(path: Path) -> Any:

@@ -88,9 +88,35 @@ class Graph:
         custom = f"custom, {len(self.edges)} edge{'' if len(self.edges) == 1 else 's'}"
         return next((name for name in _SHAPES if shape(name, self.n) == self), custom)
 
+    def mermaid(self) -> str:
+        agents = (f'    a{agent}["agent {agent}"]' for agent in range(self.n))
+        return "\n".join(["flowchart LR", *agents, *(f"    a{i} --> a{j}" for i, j in self.edges)]) + "\n"
+
+
+Team = Graph | str  # a configuration's name stands in where its graph is not known
+
+
+def parse_team(value: Any, where: str) -> Team:
+    if not isinstance(value, str):
+        return Graph.parse(value, where)
+    if not value.strip():
+        raise prior_error("BadConfig", f"{where} is empty")
+    return value.strip()
+
+
+def team_name(team: Team) -> str:
+    return team if isinstance(team, str) else team.name()
+
+
+def is_shape(name: str) -> bool:
+    return _ALIASES.get(name, name) in _SHAPES
+
 
 @lru_cache(maxsize=256)
 def shape(name: str, n: int) -> Graph:
+    if not is_shape(name):
+        raise prior_error("BadConfig", f"There is no shape called {name!r}", f"Use one of {', '.join(_SHAPES)}.")
+    Graph.of(n, ())  # a team too large is refused before its pairs are listed
     rule = _SHAPES[_ALIASES.get(name, name)]
     return Graph.of(n, ((i, j) for i, j in permutations(range(n), 2) if rule(i, j, n)))
 

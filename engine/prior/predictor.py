@@ -1,13 +1,19 @@
 """The kernel head: a query's prior is a blend of the anchor tasks' soft targets, weighted by closeness."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from engine.prior.errors import prior_error
-from engine.prior.vectors import as_float32, unit
+from engine.prior.vectors import as_float32, softmax, unit
 
 DEFAULT_TEMPERATURE = 8.0
+
+_QUERIES_AT_ONCE = 128  # bounds the [queries, T] arrays
+_MOST_SAMPLED = 2000  # anchor tasks that stand for all in a statistic, which keeps its cost linear
+_FEWEST_FOR_DISTANCE = 10
+_FAR_PERCENTILE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +22,12 @@ class Prediction:
     weights: np.ndarray  # [T], each anchor task's share
     cosines: np.ndarray  # [T], 0 where either side has no direction
 
-    def top_codes(self, count: int) -> list[int]:
-        """By falling probability; an exact tie goes to the lower code."""
-        return [int(code) for code in np.argsort(-self.prior, kind="stable")[:count]]
+    @property
+    def effective_anchors(self) -> float:
+        return float(1 / (self.weights**2).sum())
+
+    def heaviest(self, count: int | None = None) -> np.ndarray:
+        return np.argsort(-self.weights, kind="stable")[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,30 @@ class Predictor:
     def has_evidence(self) -> bool:
         return bool(self.has_direction.any() or np.ptp(self.soft_targets) > 0)
 
+    @cached_property
+    def far_below(self) -> float | None:
+        """The cosine with its closest anchor task under which a query is far from them all. It takes ten of them."""
+        directions = self.directions[self.has_direction]
+        if len(directions) < _FEWEST_FOR_DISTANCE:
+            return None
+        closest = []
+        for anchors in in_batches(spread(len(directions))):
+            cosines = directions[anchors] @ directions.T
+            cosines[np.arange(len(anchors)), anchors] = -np.inf
+            closest.append(cosines.max(axis=1))
+        # Where every task has a twin, rounding alone must not make a third copy far.
+        return min(float(np.percentile(np.concatenate(closest), _FAR_PERCENTILE)), 1 - 1e-5)
+
+    def priors(self, directions: np.ndarray) -> np.ndarray:
+        """As `predict`, for many unit queries: float32 [Q, K]."""
+        anchors = (self.directions * self.has_direction[:, None]).astype(np.float64)
+        blends = [
+            softmax(self.temperature * (batch @ anchors.T)) @ self.soft_targets for batch in in_batches(directions)
+        ]
+        blend = np.concatenate(blends)
+        priors: np.ndarray = (blend / blend.sum(axis=1, keepdims=True)).astype(np.float32)
+        return priors
+
     def check_width(self, query: np.ndarray, what: str = "The query") -> None:
         if len(query) != self.width:
             raise prior_error(
@@ -59,10 +92,9 @@ class Predictor:
     def predict(self, query: np.ndarray, temperature: float | None = None) -> Prediction:
         self.check_width(query)
         direction, _ = unit(as_float32(query, "The query"))
-        cosines = np.where(self.has_direction, self.directions.astype(np.float64) @ direction, 0.0)
+        cosines = np.where(self.has_direction, np.einsum("td,d->t", self.directions, direction), 0.0)
         logits = check_temperature(self.temperature if temperature is None else temperature) * cosines
-        weights = np.exp(logits - logits.max())
-        weights /= weights.sum()
+        weights = softmax(logits)
         # Not a matrix product, which may round two equal columns differently and so break their tie.
         blend = (weights[:, None] * self.soft_targets).sum(axis=0)
         prior = blend / blend.sum() if blend.sum() > 0 else np.full(self.code_count, 1 / self.code_count)
@@ -71,3 +103,12 @@ class Predictor:
 
 def check_temperature(temperature: float) -> float:
     return float(as_float32([temperature], "The temperature")[0])
+
+
+def spread(anchor_count: int) -> np.ndarray:
+    """All the anchor tasks, or a repeatable sample of them."""
+    return np.sort(np.random.default_rng(0).permutation(anchor_count)[:_MOST_SAMPLED])
+
+
+def in_batches(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_QUERIES_AT_ONCE, len(rows), _QUERIES_AT_ONCE))

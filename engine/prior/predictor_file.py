@@ -29,12 +29,8 @@ class _File(msgspec.Struct):
 
 
 def dump_predictor(predictor: Predictor) -> bytes:
-    conditions = [
-        _Condition(_shortest(direction), bool(has_direction), _shortest(target))
-        for direction, has_direction, target in zip(
-            predictor.directions, predictor.has_direction, predictor.soft_targets, strict=True
-        )
-    ]
+    columns = _shortest(predictor.directions), predictor.has_direction.tolist(), _shortest(predictor.soft_targets)
+    conditions = [_Condition(*fields) for fields in zip(*columns, strict=True)]
     [temperature] = _shortest(np.array([predictor.temperature], np.float32))
     return msgspec.json.encode(_File(conditions, predictor.code_count, predictor.width, temperature)) + b"\n"
 
@@ -88,6 +84,14 @@ def oddities(predictor: Predictor) -> list[str]:
     return found
 
 
-def _shortest(values: np.ndarray) -> list[float]:
-    """Doubles that print with the fewest digits that still read back as these float32 values."""
-    return [float(digits) for digits in values.astype(str)]
+def _shortest(values: np.ndarray) -> Any:
+    """Lists of doubles that print with few digits, and still read back as these float32 values."""
+    exact = values.astype(np.float64)
+    shortest = exact.copy()
+    with np.errstate(all="ignore"):  # a zero gives NaN, which equals nothing, and so stays as it is
+        decades = 10 ** -np.floor(np.log10(abs(exact)))
+        for digits in (9, 8, 7, 6):
+            scale = decades * 10 ** (digits - 1)
+            rounded = np.rint(exact * scale) / scale
+            np.copyto(shortest, rounded, where=rounded.astype(np.float32) == values)
+    return shortest.tolist()

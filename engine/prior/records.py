@@ -1,5 +1,7 @@
 """The journal of past runs: one record per run of one task under one graph."""
 
+import codecs
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,39 +11,45 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import MAX_TEXT_BYTES, read_bytes
+from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.prior.errors import prior_error
-from engine.prior.graphs import Graph
-from engine.prior.vectors import as_float32
+from engine.prior.graphs import Graph, Team, parse_team, team_name
+from engine.prior.history import TOKENS, History, Runs
+from engine.prior.vectors import as_float32, unit
 
 
-class _Line(msgspec.Struct):
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     task_id: Annotated[str, msgspec.Meta(min_length=1)]
-    topology: Any
-    utility: Annotated[float, msgspec.Meta(ge=0, le=1)]
-    tokens: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
-    query: Annotated[list[float], msgspec.Meta(min_length=1)] | None = None
     text: str | None = None
     label: str | None = None
+    topology: Any
+    utility: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    tokens: Annotated[int, msgspec.Meta(ge=1, le=2**53)] | None = None
+    cost: Any = None  # with its unit, in place of tokens. Beside them it is a field of someone else's, and ignored.
+    cost_unit: Any = None
     embedder: str | None = None
+    query: Annotated[list[float], msgspec.Meta(min_length=1)] | None = None
+
+    def line(self) -> bytes:
+        """In ASCII, so that a torn write cannot split a character."""
+        return jsonio.dumps(self).encode() + b"\n"
+
+
+class _OtherCost(msgspec.Struct):
+    cost: Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]
+    cost_unit: Annotated[str, msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True, eq=False)
 class Journal:
-    """Records as columns. Tasks and graphs are numbered in order of first appearance."""
-
-    task_ids: tuple[str, ...]
-    task_texts: tuple[str, ...]  # empty where none was given
-    graphs: tuple[Graph, ...]
-    labels: dict[Graph, str]
+    history: History
     queries: tuple[np.ndarray | str, ...]  # a float32 vector, or a text still to be embedded
-    task: np.ndarray  # [R], into task_ids
-    graph: np.ndarray  # [R], into graphs
     query: np.ndarray  # [R], into queries
-    utility: np.ndarray  # [R]
-    tokens: np.ndarray  # [R]
     embedder: str | None
     warnings: tuple[str, ...]
+    sha256: str = ""  # of the file that it was read from
 
     @property
     def unembedded(self) -> list[str]:
@@ -60,94 +68,143 @@ class Journal:
             )
         return replace(self, queries=queries, embedder=embedder)
 
-    def normalized_tokens(self) -> np.ndarray:
-        """Each run's tokens over the mean of its task's runs, failed ones included."""
-        normalized: np.ndarray = self.tokens / (np.bincount(self.task, self.tokens) / np.bincount(self.task))[self.task]
-        return normalized
+    def directions(self) -> np.ndarray:
+        """Each task's mean query over its runs, scaled to length 1 afterwards: float32 [T, d]. Texts are embedded."""
+        tasks = self.history.runs.task
+        query_task = np.zeros(len(self.queries), np.intp)
+        query_task[self.query] = tasks
+        totals = np.zeros((self.history.task_count, len(self.queries[0])))
+        for task, uses, vector in zip(query_task, np.bincount(self.query), self.queries, strict=True):
+            totals[task] += uses * np.asarray(vector, np.float64)
+        return unit(totals / np.bincount(tasks)[:, None])[0].astype(np.float32)
 
 
 def read_journal(path: Path, progress: Progress) -> Journal:
+    """It is read from a copy, because runs may be appended meanwhile, and its hash must be of what was read."""
     progress.stage(f"Reading {path.name}")
-    builder = _Builder()
+    builder = JournalBuilder()
 
     def on_torn_line(where: str) -> None:
         builder.warnings.append(f"{where} is incomplete, probably an interrupted write, and was skipped.")
 
-    for where, value in jsonio.read_records(path, on_torn_line):
-        builder.add(jsonio.convert_record(value, _Line, where), where)
-        progress.check()
+    with tempfile.TemporaryDirectory() as scratch:
+        sha256 = _copy(path, copy := Path(scratch, path.name))
+        for where, value in jsonio.read_records(copy, on_torn_line):
+            builder.add(jsonio.convert_record(value, Record, where), where, int(where.rpartition(" ")[2]))
+            progress.check()
     if not builder.rows:
         raise prior_error("NoRecords", f"{path.name} holds no records", "Give JSON Lines with one run a line.")
-    return builder.finish()
+    return replace(builder.finish(), sha256=sha256)
 
 
-class _Builder:
+def _copy(path: Path, copy: Path) -> str:
+    """A write torn inside a character, or padded with zeros by a crash, must not change how the rest is decoded."""
+    data = read_bytes(path, MAX_TEXT_BYTES)
+    end, is_utf16 = data.rfind(b"\n") + 1, b"\0" in data[:64]
+    (decoder := codecs.getincrementaldecoder("utf-8")("ignore")).decode(last := data[end:])
+    is_garbled = end and not is_utf16 and (decoder.getstate()[0] or b"\0" in last)
+    copy.write_bytes(data[:end] + b"{" if is_garbled else data)
+    return hash_bytes(data)
+
+
+class JournalBuilder:
+    """Holds records to the rules between lines. A record that it refuses leaves no trace."""
+
     def __init__(self) -> None:
-        self.rows: list[tuple[int, int, int, float, int]] = []
+        self.rows: list[tuple[int, int, float, float, int, int]] = []
         self.warnings: list[str] = []
         self._tasks: dict[str, int] = {}
         self._texts: dict[str, str] = {}
-        self._graphs: dict[Graph, int] = {}
-        self._labels: dict[Graph, str] = {}
+        self._parsed: dict[bytes, Team] = {}
+        self._teams: dict[Team, int] = {}
+        self._labels: dict[int, dict[str, None]] = {}
         self._queries: list[np.ndarray | str] = []
         self._latest_query: dict[str, int] = {}
         self._team_size: int | None = None
         self._width: int | None = None
         self._embedder: str | None = None
+        self._cost_unit: str | None = None
 
-    def add(self, line: _Line, where: str) -> None:
-        graph = Graph.parse(line.topology, f"{where}: topology")
-        self._team_size = self._team_size or graph.n
-        if graph.n != self._team_size:
-            raise prior_error(
-                "SizeMismatch", f"{where}: topology has {graph.n} agents, and earlier ones have {self._team_size}"
-            )
-        self._embedder = self._embedder or line.embedder
-        if line.embedder and line.embedder != self._embedder:
+    def add(self, record: Record, where: str, line: int = 0) -> None:
+        team, (cost, cost_unit) = self._team_of(record, where), self._cost_of(record, where)
+        query = self._query_of(record, where)
+        if record.embedder and self._embedder not in (None, record.embedder):
             raise AnchorscopeError(
-                f"{where}: embedder is {line.embedder!r}, and earlier lines say {self._embedder!r}.",
+                f"{where}: embedder is {record.embedder!r}, and earlier lines say {self._embedder!r}.",
                 "Keep one journal per embedder.",
             )
-        if line.label:
-            self._labels.setdefault(graph, line.label)
-        if line.text:
-            self._texts.setdefault(line.task_id, line.text)
-        task = self._tasks.setdefault(line.task_id, len(self._tasks))
-        number = self._graphs.setdefault(graph, len(self._graphs))
-        self.rows.append((task, number, self._query_of(line, where), line.utility, line.tokens))
+        self._embedder, self._cost_unit = self._embedder or record.embedder or None, cost_unit
+        self._team_size = team.n if isinstance(team, Graph) else self._team_size
+        self._width = len(query) if isinstance(query, np.ndarray) else self._width
+        if query is not None:
+            self._latest_query[record.task_id] = len(self._queries)
+            self._queries.append(query)
+        task = self._tasks.setdefault(record.task_id, len(self._tasks))
+        number = self._teams.setdefault(team, len(self._teams))
+        if record.label:
+            self._labels.setdefault(number, {}).setdefault(record.label)
+        if record.text:
+            self._texts.setdefault(record.task_id, record.text)
+        self.rows.append((task, number, record.utility, cost, line, self._latest_query[record.task_id]))
 
-    def _query_of(self, line: _Line, where: str) -> int:
-        if line.query is not None:
-            self._width = self._width or len(line.query)
-            if len(line.query) != self._width:
-                raise prior_error(
-                    "QueryDimMismatch", f"{where}: query is {len(line.query)} wide, and earlier ones are {self._width}"
-                )
-            self._queries.append(as_float32(line.query, f"{where}: query"))
-        elif line.text and line.text.strip():
-            self._queries.append(line.text)
-        elif line.task_id in self._latest_query:
-            return self._latest_query[line.task_id]
+    def finish(self) -> Journal:
+        *columns, query = (np.array(column) for column in zip(*self.rows, strict=True))
+        names = (
+            next(iter(self._labels.get(number, ())), "") or team_name(team) for team, number in self._teams.items()
+        )
+        history = History(
+            task_ids=tuple(self._tasks),
+            task_texts=tuple(self._texts.get(task_id, "") for task_id in self._tasks),
+            teams=tuple(self._teams),
+            team_names=tuple(names),
+            cost_unit=self._cost_unit or TOKENS,
+            runs=Runs(*columns),
+        )
+        merged = [list(labels) for labels in self._labels.values() if len(labels) > 1][:1]
+        warnings = [f"The labels {a!r} and {b!r} have the same graph, so they count as one." for a, b, *_ in merged]
+        return Journal(history, tuple(self._queries), query, self._embedder, (*self.warnings, *warnings))
+
+    def _team_of(self, record: Record, where: str) -> Team:
+        spelling = msgspec.json.encode(record.topology)  # a journal repeats a few graphs many times
+        if (team := self._parsed.get(spelling)) is None:
+            team = self._parsed[spelling] = parse_team(record.topology, f"{where}: topology")
+        if isinstance(team, Graph) and self._team_size not in (None, team.n):
+            raise prior_error(
+                "SizeMismatch", f"{where}: topology has {team.n} agents, and earlier ones have {self._team_size}"
+            )
+        return team
+
+    def _cost_of(self, record: Record, where: str) -> tuple[float, str]:
+        if record.tokens is not None:
+            cost, cost_unit = float(record.tokens), TOKENS
+        elif record.cost is None:
+            raise AnchorscopeError(f"{where} has neither tokens nor cost.", "Leave out a run whose cost is unknown.")
         else:
+            given = {"cost": record.cost} | ({} if record.cost_unit is None else {"cost_unit": record.cost_unit})
+            other = jsonio.convert(given, _OtherCost, where)
+            cost, cost_unit = other.cost, other.cost_unit
+        if self._cost_unit not in (None, cost_unit):
+            raise AnchorscopeError(
+                f"{where}: the cost is in {cost_unit}, and earlier ones are in {self._cost_unit}.",
+                "Keep one journal per unit of cost.",
+            )
+        return cost, cost_unit
+
+    def _query_of(self, record: Record, where: str) -> np.ndarray | str | None:
+        """None where it is the task's latest."""
+        latest = self._queries[self._latest_query[record.task_id]] if record.task_id in self._latest_query else None
+        if record.query is not None:
+            if self._width not in (None, len(record.query)):
+                raise prior_error(
+                    "QueryDimMismatch",
+                    f"{where}: query is {len(record.query)} wide, and earlier ones are {self._width}",
+                )
+            vector = as_float32(record.query, f"{where}: query")
+            return None if isinstance(latest, np.ndarray) and np.array_equal(vector, latest) else vector
+        if record.text and record.text.strip():
+            return None if isinstance(latest, str) and record.text == latest else record.text
+        if latest is None:
             raise AnchorscopeError(
                 f"{where} has neither query nor text, and is its task's first line.", "Add one of them."
             )
-        self._latest_query[line.task_id] = len(self._queries) - 1
-        return len(self._queries) - 1
-
-    def finish(self) -> Journal:
-        task, graph, query, utility, tokens = (np.array(column) for column in zip(*self.rows, strict=True))
-        return Journal(
-            task_ids=tuple(self._tasks),
-            task_texts=tuple(self._texts.get(task_id, "") for task_id in self._tasks),
-            graphs=tuple(self._graphs),
-            labels=self._labels,
-            queries=tuple(self._queries),
-            task=task,
-            graph=graph,
-            query=query,
-            utility=utility,
-            tokens=tokens,
-            embedder=self._embedder,
-            warnings=tuple(self.warnings),
-        )
+        return None

@@ -1,16 +1,19 @@
 """A prior, with what it says about some queries. A fresh fit is one with no queries yet."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from engine.core.document import Section, Sheet
 from engine.core.results import Result, Summary
 from engine.core.wording import count, number, percent
-from engine.prior.folder import Prior
-from engine.prior.predictor import Prediction
+from engine.prior.fitting import Head
+from engine.prior.prior import Answer, Prior
+from engine.prior.selection import DEFAULT_TOP
 
-DEFAULT_TOP = 5
+HEAD_NAMES: dict[Head, str] = {"kernel": "Kernel head", "mlp": "MLP head"}
 
 _CLEAR_LEAD = 0.02  # a smaller lead in probability is not worded as a preference
 
@@ -30,53 +33,123 @@ class Ranking(Result):
     source: str  # the folder or file that holds the prior
     queries: tuple[PriorQuery, ...] = ()
     top: int = DEFAULT_TOP
+    head: Head | None = None  # where it is not the one that the prior was fitted with
 
-    def prediction(self, index: int = 0, temperature: float | None = None) -> Prediction:
+    def answer(self, index: int = 0, temperature: float | None = None) -> Answer:
         """For one query. With no queries, it is the mean over all anchor tasks."""
-        predictor = self.prior.predictor
         if not self.queries:
-            return predictor.predict(np.zeros(predictor.width))
+            return Prior(self.prior.predictor).answer(np.zeros(self.prior.predictor.width))
         query = self.queries[index]
-        return predictor.predict(query.vector, query.temperature if temperature is None else temperature)
+        temperature = query.temperature if temperature is None else temperature
+        return self.prior.answer(query.vector, temperature, self.head, self.top)
 
-    def summary(self, index: int = 0, temperature: float | None = None) -> Summary:
-        prior, predictor = self.prior, self.prior.predictor
-        prediction = self.prediction(index, temperature)
-        best, *rest = (
-            f"{prior.code_name(code)} ({percent(float(prediction.prior[code]))})" for code in prediction.top_codes(2)
-        )
-        first, second = np.sort(np.r_[0, prediction.prior])[:-3:-1]
-        is_close = first - second < _CLEAR_LEAD
-        leaders = f"barely separate {best} from {rest[0]}" if is_close else ", then ".join([f"favour {best}", *rest])
+    def at_temperature(self, temperature: float) -> "Ranking":
+        command = f"{self.provenance.command} --temperature {temperature:g}"  # of two such flags, the last counts
+        queries = tuple(replace(query, temperature=temperature) for query in self.queries)
+        return replace(self, queries=queries, provenance=replace(self.provenance, command=command))
+
+    def far_warnings(self) -> list[str]:
+        if not self.queries or (limit := self.prior.predictor.far_below) is None:
+            return []
+        far = sum(bool(self.answer(index).is_far) for index in range(len(self.queries)))
+        which = "The query is" if len(self.queries) == 1 else f"{far:,} of {len(self.queries):,} queries lie"
+        reason = f"95 % of anchor tasks have a closer neighbour (a cosine of {limit:.2f} or more)"
+        return [f"{which} far from every anchor task: {reason}."] * bool(far)
+
+    def summary(self, answer: Answer | None = None) -> Summary:
+        prior, predictor, answer = self.prior, self.prior.predictor, answer or self.answer()
         figures = [("Anchor tasks", f"{len(predictor.directions):,}"), ("Codes", str(predictor.code_count))]
-        if not predictor.has_evidence:
+        if not predictor.has_evidence and not prior.fit:
             return Summary(
                 "caution", "No evidence", "This prior rests on no runs: every graph is equally likely.", tuple(figures)
             )
         if not self.queries:
             if prior.fit:
-                settings = prior.fit.settings
-                runs = sum(code.runs for code in prior.fit.codes)
+                runs = len(prior.runs) if prior.runs else sum(code.runs for code in prior.fit.codes)
                 figures += [
                     ("Runs", f"{runs:,}"),
-                    ("γ", number(settings.gamma)),
-                    ("Cost weight λ", number(settings.cost_weight)),
+                    ("γ", number(prior.settings.gamma)),
+                    ("Cost weight λ", number(prior.settings.cost_weight)),
                 ]
-            headline = f"Over all {count(len(predictor.directions), 'anchor task')}, past runs {leaders}."
+            headline = f"Over all {count(len(predictor.directions), 'anchor task')}, past runs {self._leaders(answer)}."
             return Summary("neutral", "Prior", headline, tuple(figures))
         figures += [
-            ("Effective anchor tasks", number(float(1 / (prediction.weights**2).sum()))),
-            ("Closest cosine", f"{prediction.cosines.max():.2f}"),
+            ("Effective anchor tasks", number(answer.kernel.effective_anchors)),
+            ("Closest cosine", "none" if answer.closest_cosine is None else f"{answer.closest_cosine:.2f}"),
         ]
-        return Summary("neutral", "Prior", f"For this query, past runs {leaders}.", tuple(figures))
+        headline = f"For this query, past runs {self._leaders(answer)}."
+        if answer.scores is not None:
+            agrees = answer.chosen == answer.candidates[0]
+            headline += " The selector agrees." if agrees else f" The selector picks {prior.code_name(answer.chosen)}."
+        if answer.is_far:
+            return Summary("caution", "Far from every anchor task", headline, tuple(figures))
+        return Summary("neutral", HEAD_NAMES[prior.head(self.head)], headline, tuple(figures))
 
     def to_json(self) -> dict[str, Any]:
         prior = self.prior
         codes = [
-            {"code": code, "name": prior.code_name(code), "topology": prior.codebook and prior.codebook.codes[code]}
+            {"code": code, "name": prior.code_name(code), "topology": prior.team(code)}
             for code in range(prior.predictor.code_count)
         ]
-        predictions = map(self.prediction, range(len(self.queries)))
-        results = [{"prior": item.prior.tolist(), "top_codes": item.top_codes(self.top)} for item in predictions]
-        facts = {"path": self.source, "codes": codes, "anchor_task_count": len(prior.predictor.directions)}
+        facts = {
+            "path": self.source,
+            "head": prior.head(self.head),
+            "codes": codes,
+            "anchor_task_count": len(prior.predictor.directions),
+        }
+        results = [self._answer_json(self.answer(index)) for index in range(len(self.queries))]
         return {"results": results} | facts | super().to_json()
+
+    def sections(self) -> Iterable[Section]:
+        from engine.prior.report import ranking_sections
+
+        return ranking_sections(self)
+
+    def sheet(self) -> Sheet:
+        from engine.prior.report import ranking_sheet
+
+        return ranking_sheet(self)
+
+    def _leaders(self, answer: Answer) -> str:
+        codes = answer.top_codes(2)
+        best, *rest = (f"{self.prior.code_name(code)} ({percent(float(answer.prior[code]))})" for code in codes)
+        if rest and answer.prior[codes[0]] - answer.prior[codes[1]] < _CLEAR_LEAD:
+            return f"barely separate {best} from {rest[0]}"
+        return ", then ".join([f"favour {best}", *rest])
+
+    def _answer_json(self, answer: Answer) -> dict[str, Any]:
+        prior, kernel = self.prior, answer.kernel
+        candidates = [
+            {
+                "code": code,
+                "prior": float(answer.prior[code]),
+                "utility": None if answer.estimates is None else float(answer.estimates[code, 0]),
+                "relative_cost": None if answer.estimates is None else float(answer.estimates[code, 1]),
+                "score": None if answer.scores is None else float(answer.scores[code]),
+            }
+            for code in answer.candidates.tolist()
+        ]
+        anchors = [
+            {
+                "anchor": anchor,
+                "task_id": prior.fit and prior.fit.task_ids[anchor],
+                "weight": float(kernel.weights[anchor]),
+                "cosine": float(kernel.cosines[anchor]),
+            }
+            for anchor in kernel.heaviest(DEFAULT_TOP).tolist()
+        ]
+        return {
+            "prior": answer.prior.tolist(),
+            "top_codes": answer.top_codes(self.top),
+            "chosen": {
+                "code": answer.chosen,
+                "name": prior.code_name(answer.chosen),
+                "topology": prior.team(answer.chosen),
+            },
+            "candidates": candidates,
+            "heads": {"kernel": kernel.prior.tolist(), "mlp": None if answer.mlp is None else answer.mlp.tolist()},
+            "anchors": anchors,
+            "effective_anchors": kernel.effective_anchors,
+            "closest_cosine": answer.closest_cosine,
+            "far": answer.is_far,
+        }

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.prior.errors import prior_error
 
-_SHORTEST_DIRECTION = 2.0**-23
+SHORTEST_DIRECTION = 2.0**-23
 
 
 def as_float32(values: Sequence[float] | np.ndarray, what: str) -> np.ndarray:
@@ -21,5 +21,12 @@ def unit(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each vector scaled to length 1, and whether it had a direction. One that had none becomes zeros."""
     vectors = np.asarray(vectors, np.float64)
     norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    has_direction = norms > _SHORTEST_DIRECTION
+    has_direction = norms > SHORTEST_DIRECTION
     return np.divide(vectors, norms, out=np.zeros_like(vectors), where=has_direction), has_direction[..., 0]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = np.asarray(logits, np.float64) - logits.max(axis=-1, keepdims=True)
+    weights: np.ndarray = np.exp(shifted, out=shifted)
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights

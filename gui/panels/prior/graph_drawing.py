@@ -1,12 +1,11 @@
 """Drawing a team's graph: agents on a circle, and an arrow from each agent to those who read it."""
 
-import math
-
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QWidget
 
 from engine.prior.graphs import Graph
+from engine.prior.layout import agent_places
 from gui.widgets.basics import colours
 
 _NUMBERED_FROM_RADIUS = 8
@@ -17,8 +16,7 @@ def paint_graph(painter: QPainter, area: QRectF, graph: Graph) -> None:
     side = min(area.width(), area.height())
     radius = min(side / 14, side * 1.1 / graph.n, 12)
     ring = side / 2 - radius - 1
-    angles = (2 * math.pi * agent / graph.n for agent in range(graph.n))
-    places = [area.center() + QPointF(math.sin(angle), -math.cos(angle)) * ring for angle in angles]
+    places = [area.center() + QPointF(x, -y) * ring for x, y in agent_places(graph.n).tolist()]
     for source, reader in graph.edges:
         _paint_arrow(painter, QLineF(places[source], places[reader]), radius, QColor(palette.muted))
     connected = {agent for edge in graph.edges for agent in edge}
@@ -48,6 +46,7 @@ class GraphView(QWidget):
     def __init__(self, side: int) -> None:
         super().__init__(accessibleName="Selected graph")
         self.setFixedSize(side, side)
+        self.setToolTip("An arrow points at the agent that reads.")
         self.graph: Graph | None = None
 
     def show_graph(self, graph: Graph | None) -> None:

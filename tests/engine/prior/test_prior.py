@@ -11,7 +11,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.prior import graphs
 from engine.prior.codebook import Codebook
-from engine.prior.fitting import Settings, fit_predictor, record_codes, rewards
+from engine.prior.fitting import Settings, fit_predictor
 from engine.prior.graphs import Graph
 from engine.prior.predictor import Predictor
 from engine.prior.predictor_file import dump_predictor, parse_predictor
@@ -20,7 +20,16 @@ from tests.support import GOLDEN, read_json, read_lines, shared, write_lines
 
 RECORDS = read_lines(GOLDEN / "records.jsonl")
 PREDICTOR = read_json(GOLDEN / "predictor.json")
+JOURNAL = read_journal(GOLDEN / "records.jsonl", Progress())
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def fitted(settings):
+    return fit_predictor(JOURNAL.history, JOURNAL.directions(), Codebook.from_history(JOURNAL.history), settings)
+
+
+def ranking_of(result):
+    return {key: result[key] for key in ("prior", "top_codes")}
 
 
 def as_json(value):
@@ -28,11 +37,11 @@ def as_json(value):
 
 
 def test_records_give_the_golden_codes_and_rewards():
-    journal, expected = read_journal(GOLDEN / "records.jsonl", Progress()), read_json(GOLDEN / "fit_expected.json")
-    assert list(journal.task_ids) == expected["task_order"]
-    assert record_codes(journal, Codebook.from_journal(journal)).tolist() == expected["record_code"]
-    assert journal.normalized_tokens() == pytest.approx(expected["normalized_tokens"], abs=1e-8)
-    assert rewards(journal, 0.1) == pytest.approx(expected["reward"], abs=1e-8)
+    history, expected = JOURNAL.history, read_json(GOLDEN / "fit_expected.json")
+    assert list(history.task_ids) == expected["task_order"]
+    assert Codebook.from_history(history).run_codes(history).tolist() == expected["record_code"]
+    assert history.relative_cost == pytest.approx(expected["normalized_tokens"], abs=1e-8)
+    assert history.rewards(0.1) == pytest.approx(expected["reward"], abs=1e-8)
 
 
 def test_a_fit_writes_the_golden_codebook_and_predictor(cli, tmp_path):
@@ -54,7 +63,7 @@ def test_queries_give_the_golden_priors(cli, tmp_path, case):
     [result] = cli.json(
         "prior", "predict", GOLDEN / "predictor.json", "--queries", queries, "--temperature", case["temperature"]
     )["results"]
-    assert result == {"prior": pytest.approx(case["prior"], abs=1e-5), "top_codes": case["top_codes"]}
+    assert ranking_of(result) == {"prior": pytest.approx(case["prior"], abs=1e-5), "top_codes": case["top_codes"]}
 
 
 @pytest.mark.parametrize("case", read_lines(GOLDEN / "edge_cases.jsonl"), ids=lambda case: case["name"])
@@ -62,7 +71,7 @@ def test_ties_overflow_and_underflow_give_the_right_answer_not_the_crates(cli, t
     records = write_lines(tmp_path / "r.jsonl", case["records"])
     cli.json("prior", "fit", records, "--out", "p", "--gamma", case["gamma"], "--cost-weight", case["cost_weight"])
     [result] = cli.json("prior", "predict", "p", "--queries", write_lines(tmp_path / "q.jsonl", [case]))["results"]
-    assert result == {
+    assert ranking_of(result) == {
         "prior": pytest.approx(case["expected"]["prior"], abs=1e-5),
         "top_codes": case["expected"]["top_codes"],
     }
@@ -73,15 +82,13 @@ def test_ties_overflow_and_underflow_give_the_right_answer_not_the_crates(cli, t
     *[st.floats(allow_nan=False, allow_infinity=False)] * 2, st.floats(width=32, allow_nan=False, allow_infinity=False)
 )
 def test_no_finite_setting_overflows(gamma, cost_weight, temperature):
-    journal = read_journal(GOLDEN / "records.jsonl", Progress())
-    predictor = fit_predictor(journal, Codebook.from_journal(journal), Settings(gamma, cost_weight, temperature))
+    predictor = fitted(Settings(gamma, cost_weight, temperature))
     assert predictor.soft_targets.sum(axis=1) == pytest.approx(1, abs=1e-6)
     assert predictor.predict(np.array([1e20, 1, 0, 0])).prior.sum() == pytest.approx(1, abs=1e-6)
 
 
 def test_a_negative_gamma_favours_the_lower_reward():
-    journal = read_journal(GOLDEN / "records.jsonl", Progress())
-    target = fit_predictor(journal, Codebook.from_journal(journal), Settings(gamma=-2)).soft_targets[3]
+    target = fitted(Settings(gamma=-2)).soft_targets[3]
     assert target == pytest.approx([0.18242553, 0.81757444, 0, 0, 0], abs=1e-6)
 
 
@@ -181,7 +188,7 @@ def test_odd_values_load_with_warnings(cli, tmp_path):
     (tmp_path / "p.json").write_text(json.dumps(PREDICTOR | {"conditions": [condition], "temperature": 0}))
     output = cli.json("prior", "predict", "p.json", "--queries", GOLDEN / "queries.jsonl", "--top", 0)
     assert len(output["warnings"]) == 3
-    assert output["results"][0] == {"prior": [0.5, 0.5, 0, 0, 0], "top_codes": []}
+    assert ranking_of(output["results"][0]) == {"prior": [0.5, 0.5, 0, 0, 0], "top_codes": []}
 
 
 def test_a_query_that_cannot_fit_is_refused(cli, tmp_path):

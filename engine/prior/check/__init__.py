@@ -1,0 +1,1 @@
+"""Should I believe it? Held-out tasks against the best fixed graph."""

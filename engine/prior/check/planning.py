@@ -1,0 +1,40 @@
+"""The runs that would let a thin journal be checked."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.prior.codebook import Codebook
+from engine.prior.graphs import Team, collection_protocol, team_name
+from engine.prior.history import History
+
+WANTED_TASKS = 50  # as many as the paper trains on
+
+
+@dataclass(frozen=True)
+class NextRun:
+    task: int
+    team: Team
+    name: str
+
+
+def next_runs(history: History, codebook: Codebook) -> tuple[NextRun, ...]:
+    """The fewest runs after which 50 tasks, or all of them if there are fewer, have each run every code."""
+    teams = list(codebook.codes)
+    if len(teams) == 1:  # nothing to choose between yet
+        others = history.teams if len(history.teams) > 1 or not codebook.n else collection_protocol(codebook.n)
+        teams = list(dict.fromkeys([*teams, *others]))[:6]
+    names = dict(zip(history.teams, history.team_names, strict=True))
+    done = np.zeros((history.task_count, len(teams)), bool)
+    for place, team in enumerate(teams):
+        if team in names:
+            done[history.runs.task[history.runs.team == history.teams.index(team)], place] = True
+    # Ties are broken by lot, because a journal's first tasks are often all of one kind.
+    lots = np.random.default_rng(0).permutation(history.task_count)
+    tasks = np.sort(np.lexsort((lots, -done.sum(axis=1)))[:WANTED_TASKS])
+    return tuple(
+        NextRun(task, team, names.get(team) or team_name(team))
+        for task in tasks.tolist()
+        for team, is_done in zip(teams, done[task], strict=True)
+        if not is_done
+    )

@@ -1,0 +1,93 @@
+"""What each policy's picks earned on the held-out tasks, and whether that is more than the best fixed graph did."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.prior.check.folds import NO_PICK, Policy
+from engine.prior.history import History, distinct_pairs, mean_by
+
+FEWEST_TASKS = 10  # that were scored and ran two graphs or more
+
+_Z_95 = 1.96
+# Each task trains the policies that the others are scored by, so on noise the mean difference varies about twice as
+# much as independent tasks would make it. An interval above 0 then comes by chance 5 to 8 times in 100, not 2.5.
+_SHARED_TRAINING = math.sqrt(2)
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over the scored tasks. The difference is in reward, from the best fixed graph on the same tasks."""
+
+    reward: float
+    utility: float
+    cost: float
+    difference: float
+    standard_error: float
+
+    @property
+    def margin(self) -> float:
+        return _Z_95 * self.standard_error
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.difference - self.margin, self.difference + self.margin
+
+    @property
+    def needed(self) -> float:
+        """The difference above which a gain is claimed."""
+        return _SHARED_TRAINING * self.margin + _ROUNDING
+
+    @property
+    def gain(self) -> bool:
+        return self.difference > self.needed
+
+    @property
+    def may_gain(self) -> bool:
+        return self.interval[0] > _ROUNDING
+
+    @property
+    def loss(self) -> bool:
+        return self.difference < -self.needed
+
+    def __str__(self) -> str:
+        return f"{self.difference:+z.3f} ± {self.margin:.3f}"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    by_task: dict[Policy, np.ndarray]  # reward, utility and cost, [T, 3]; NaN where its pick was never run
+    scored: np.ndarray  # bool [T]: the task ran every policy's pick
+    scores: dict[Policy, Score]  # empty where too few tasks were scored
+
+    @classmethod
+    def of(cls, history: History, picks: dict[Policy, np.ndarray], cost_weight: float) -> "Outcomes":
+        if not picks:
+            return cls({}, np.zeros(history.task_count, bool), {})
+        runs, tasks, team_count = history.runs, np.arange(history.task_count), len(history.teams)
+        pairs, which = distinct_pairs(runs.task, runs.team)
+        columns = history.rewards(cost_weight), runs.utility, runs.cost
+        means = np.column_stack([mean_by(which, column, len(pairs)) for column in columns])
+        keys = pairs[:, 0] * team_count + pairs[:, 1]
+        by_task: dict[Policy, np.ndarray] = {}
+        for policy, teams in picks.items():
+            wanted = tasks * team_count + teams
+            places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+            by_task[policy] = np.where(((keys[places] == wanted) & (teams != NO_PICK))[:, None], means[places], np.nan)
+        by_task["random"] = np.column_stack([mean_by(pairs[:, 0], column, len(tasks)) for column in means.T])
+        best_first = np.lexsort((-means[:, 0], pairs[:, 0]))
+        by_task["hindsight"] = means[best_first[np.searchsorted(pairs[:, 0], tasks)]]
+        scored = ~np.isnan(sum(outcome[:, 0] for outcome in by_task.values()))
+        if (scored & (history.teams_per_task > 1)).sum() < FEWEST_TASKS:
+            return cls(by_task, scored, {})
+        baseline = by_task["best_fixed"][scored, 0]
+        return cls(by_task, scored, {policy: _score(outcome[scored], baseline) for policy, outcome in by_task.items()})
+
+
+def _score(outcomes: np.ndarray, baseline: np.ndarray) -> Score:
+    differences = outcomes[:, 0] - baseline
+    reward, utility, cost = outcomes.mean(axis=0).tolist()
+    error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
+    return Score(reward, utility, cost, float(differences.mean()), error)

@@ -1,0 +1,132 @@
+"""The steps of `Prior.answer` that lead to its choice, as one compiled call. For one query, calls are most of the cost.
+
+Each code's share of the proxy's first layer is worked out beforehand, and inputs that a ReLU made 0 are skipped.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+from engine.prior.fitting import Head
+from engine.prior.prior import Prior
+from engine.prior.vectors import SHORTEST_DIRECTION
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Layers = tuple[np.ndarray, ...]  # three weights [inputs, outputs], then three biases
+
+_NOT_FINITE = -1
+
+
+def _compiled(function: Function) -> Function:
+    jitted: Function = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(
+        function
+    )
+    return jitted
+
+
+class CompiledSelector:
+    def __init__(self, prior: Prior, head: Head, top: int) -> None:
+        predictor, networks, nothing = prior.predictor, prior.networks, np.zeros((0, 0), np.float32)
+        mlp: Layers = (nothing,) * 3 + (np.zeros(0, np.float32),) * 3
+        proxy = mlp
+        by_code = nothing
+        if networks:
+            by_code, query_weights = networks.proxy_parts(prior.code_features)
+            proxy = (query_weights, *networks.proxy.weights[1:], *networks.proxy.biases)
+            mlp = (*networks.mlp.weights, *networks.mlp.biases) if head == "mlp" else mlp
+        self._arguments = (
+            predictor.directions * predictor.has_direction[:, None],
+            predictor.soft_targets,
+            float(predictor.temperature),
+            tuple(map(np.array, mlp)),
+            tuple(map(np.array, proxy)),
+            by_code,
+            float(prior.settings.cost_weight),
+            min(max(top, 1), predictor.code_count),
+        )
+
+    def choose(self, query: np.ndarray) -> int:
+        """For a float32 query of the right width. It is negative if the query is not finite."""
+        return _choose(query, *self._arguments)
+
+
+@_compiled
+def _choose(
+    query: np.ndarray,
+    anchors: np.ndarray,
+    targets: np.ndarray,
+    temperature: float,
+    mlp: Layers,
+    proxy: Layers,
+    by_code: np.ndarray,
+    cost_weight: float,
+    top: int,
+) -> int:
+    direction = query.astype(np.float64)
+    norm = np.sqrt((direction * direction).sum())
+    if not np.isfinite(norm):
+        return _NOT_FINITE
+    direction *= 1 / norm if norm > SHORTEST_DIRECTION else 0.0
+    inputs = direction.astype(np.float32)
+    if len(mlp[0]):
+        logits = _after_first(_add_product(inputs, mlp[0], mlp[3].copy()), mlp).astype(np.float64)
+        shares = np.exp(logits - logits.max())
+    else:
+        shares = _blend(direction, anchors, targets, temperature)
+    if not shares.sum() > 0:
+        shares[:] = 1
+    prior = (shares / shares.sum()).astype(np.float32)
+    if not len(by_code):
+        return int(prior.argmax())
+    by_query = _add_product(inputs, proxy[0], np.zeros_like(proxy[3]))
+    candidate_count = top if prior.max() > prior.min() else len(prior)
+    codes, scores = np.empty(candidate_count, np.int64), np.empty(candidate_count)
+    for place in range(candidate_count):
+        codes[place] = prior.argmax()
+        prior[codes[place]] = -1
+        estimate = _after_first(by_query + by_code[codes[place]], proxy)
+        scores[place] = estimate[0] - cost_weight * estimate[1]
+    return int(codes[scores.argmax()])
+
+
+@_compiled
+def _blend(direction: np.ndarray, anchors: np.ndarray, targets: np.ndarray, temperature: float) -> np.ndarray:
+    logits = np.empty(len(anchors))
+    for anchor in range(len(anchors)):
+        cosine = 0.0
+        for index in range(len(direction)):
+            cosine += direction[index] * anchors[anchor, index]
+        logits[anchor] = temperature * cosine
+    largest, blend = logits.max(), np.zeros(targets.shape[1])
+    for anchor in range(len(anchors)):
+        weight = np.exp(logits[anchor] - largest)
+        for code in range(len(blend)):
+            blend[code] += weight * targets[anchor, code]
+    return blend
+
+
+@_compiled
+def _after_first(values: np.ndarray, layers: Layers) -> np.ndarray:
+    zero = np.float32(0)
+    hidden = _add_product(np.maximum(values, zero), layers[1], layers[4].copy())
+    return _add_product(np.maximum(hidden, zero), layers[2], layers[5].copy())
+
+
+@_compiled
+def _add_product(inputs: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """totals + inputs @ weights, in place. Taking four rows at a time saves loading and storing the totals."""
+    rows, used = np.empty(len(inputs), np.uint32), 0
+    for row in range(len(inputs)):
+        rows[used] = row
+        used += inputs[row] != 0
+    for start in range(0, used - 3, 4):
+        a, b, c, d = rows[start], rows[start + 1], rows[start + 2], rows[start + 3]
+        xa, xb, xc, xd = inputs[a], inputs[b], inputs[c], inputs[d]
+        for out in range(len(totals)):
+            totals[out] += xa * weights[a, out] + xb * weights[b, out] + xc * weights[c, out] + xd * weights[d, out]
+    for row in rows[used - used % 4 : used]:
+        for out in range(len(totals)):
+            totals[out] += inputs[row] * weights[row, out]
+    return totals

@@ -1,0 +1,1 @@
+"""From a table of runs, with columns of any name, to a journal."""

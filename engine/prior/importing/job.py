@@ -1,0 +1,160 @@
+"""Importing: each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from engine.core.errors import AnchorscopeError
+from engine.core.output import atomic_file, check_output
+from engine.core.progress import Progress
+from engine.core.results import ExitStatus, Input, Provenance, Result, Summary, command_line
+from engine.core.wording import count, short_path
+from engine.prior.graphs import Graph
+from engine.prior.history import History
+from engine.prior.importing import cells
+from engine.prior.importing.roles import ROLES, Mapping
+from engine.prior.importing.rows import RowReader
+from engine.prior.importing.table import BadRow, Table, read_table
+from engine.prior.records import JournalBuilder, Record
+
+_ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
+
+
+@dataclass(frozen=True)
+class ImportRequest:
+    table: Path
+    out: Path | None = None  # without it, nothing is written
+    mapping: Mapping = field(default_factory=Mapping)
+    force: bool = False
+
+    def command(self) -> str:
+        return command_line("prior", "import", self.table, out=self.out, **self.mapping.options())
+
+
+@dataclass(frozen=True, eq=False)
+class Import(Result):
+    """It is never saved as a run: the journal is what it leaves."""
+
+    kind: ClassVar[str] = "import"
+
+    columns: tuple[str, ...]
+    mapping: Mapping  # completed
+    obstacle: AnchorscopeError | None  # why nothing can be imported this way
+    history: History | None
+    bad_rows: tuple[BadRow, ...]
+    out: str | None
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.FOUND_FAILURE if self.bad_rows else ExitStatus.DONE
+
+    def summary(self) -> Summary:
+        if not (history := self.history):
+            return Summary("bad", "Cannot import", self.obstacle.cause if self.obstacle else "")
+        headline = (
+            f"{count(len(history.runs), 'run')} of {count(history.task_count, 'task')} under "
+            f"{count(len(history.teams), 'configuration')}, with cost in {history.cost_unit}."
+        )
+        badge = "Imported" if self.out else "Preview"
+        if self.bad_rows:
+            return Summary("caution", badge, f"{headline} It leaves out {count(len(self.bad_rows), 'bad row')}.")
+        return Summary("good", badge, headline)
+
+    def to_json(self) -> dict[str, Any]:
+        history = self.history
+        return {
+            "path": self.out,
+            "columns": self.mapping.columns,
+            "cost_unit": self.mapping.cost_unit,
+            "runs": len(history.runs) if history else 0,
+            "tasks": history.task_count if history else 0,
+            "configurations": history.team_names if history else (),
+            "bad_rows": self.bad_rows,
+        } | super().to_json()
+
+
+def import_runs(request: ImportRequest, progress: Progress) -> Import:
+    if request.out:
+        if request.out.resolve() == request.table.resolve():
+            raise AnchorscopeError(f"{request.out} is the table itself, and was kept.", "Choose another name.")
+        check_output(request.out, force=request.force)
+    imported, records = _convert(request, progress)
+    if imported.obstacle:
+        raise imported.obstacle
+    if request.out is None:
+        return imported
+    with atomic_file(request.out, force=request.force) as file:
+        file.writelines(record.line() for record in records)
+    return replace(imported, out=short_path(request.out))
+
+
+def preview(request: ImportRequest, progress: Progress) -> Import:
+    """What importing would give. A mapping that will not do is part of the answer, so that it can be mended."""
+    return _convert(request, progress)[0]
+
+
+def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[Record]]:
+    if not 0 < request.mapping.utility_max < math.inf:
+        raise AnchorscopeError(f"The perfect score is {request.mapping.utility_max}.", "Give a number above 0.")
+    if request.mapping.agents is not None:
+        Graph.of(request.mapping.agents, (), "The team")
+    table = read_table(request.table, progress)
+    sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
+    mapping = request.mapping.completed(table.columns, (name for name, cell in sample if cells.is_vector(cell)))
+    builder, records, bad_rows = JournalBuilder(), [], list(table.unreadable)
+    if (obstacle := _missing_column(mapping, table)) is None:
+        reader = RowReader(table, mapping)
+        progress.stage(f"Converting {table.name}", len(table.rows))
+        for row in table.rows:
+            try:
+                builder.add(record := reader.record(row), row.where, row.line)
+                records.append(reader.without_repeats(record))
+            except AnchorscopeError as error:
+                bad_rows.append(BadRow(row.line, error.cause))
+            progress.advance()
+    bad_rows.sort(key=lambda bad: bad.line)
+    if not records and not obstacle:
+        cause = f"None of the {count(len(bad_rows), 'row')} can be imported. {bad_rows[0].message}"
+        obstacle = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
+    journal = builder.finish() if records else None
+    imported = Import(
+        title=table.name,
+        provenance=Provenance.record(request.command(), [Input.from_file("table", request.table)]),
+        warnings=(*_cautions(mapping), *journal.warnings) if journal else (),
+        columns=table.columns,
+        mapping=mapping,
+        obstacle=obstacle,
+        history=journal.history if journal else None,
+        bad_rows=tuple(bad_rows),
+        out=None,
+    )
+    return imported, records
+
+
+def _missing_column(mapping: Mapping, table: Table) -> AnchorscopeError | None:
+    for what, roles in (
+        ("task", ("task_id", "text", "query")),
+        ("graph or configuration", ("topology", "label")),
+        ("utility", ("utility",)),
+    ):
+        if not mapping.columns.keys() & roles:
+            flags = " or ".join(f"--{role.replace('_', '-')}" for role in roles)
+            return AnchorscopeError(
+                f"No column of {table.name} is known to hold the {what}.",
+                f"Name it with {flags}. The columns are: {', '.join(table.columns)}.",
+            )
+    return None
+
+
+def _described(mapping: Mapping) -> str:
+    return ", ".join(f"{name!r} as {ROLES[role].title.lower()}" for role, name in mapping.columns.items())
+
+
+def _cautions(mapping: Mapping) -> list[str]:
+    found = []
+    if not mapping.columns.keys() & {"text", "query"}:
+        found.append("No column holds the tasks' texts, so their ids stand in. A prior can learn little from those.")
+    if "cost" not in mapping.columns:
+        found.append("No column holds a cost, so every run costs the same.")
+    return found

@@ -1,0 +1,109 @@
+"""What a table's columns can stand for, and guessing that from their names."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from engine.core.errors import AnchorscopeError
+from engine.prior.history import TOKENS
+
+PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
+
+
+@dataclass(frozen=True)
+class Role:
+    title: str
+    meaning: str
+    usual_names: str  # as `plain` spells them, the likeliest first
+
+
+ROLES = {
+    "task_id": Role(
+        "Task id",
+        "what the runs of one task share (default: its text)",
+        "task_id question_id problem_id sample_id example_id instance_id case_id item_id qid task id",
+    ),
+    "text": Role("Text", "the task's text", "text task_text question prompt problem input instruction query task"),
+    "query": Role("Vector", "the task's embedding, as a JSON array", "query_embedding embedding vector query"),
+    "topology": Role("Graph", "edges or a matrix as JSON, or a name", "topology graph adjacency edges"),
+    "label": Role(
+        "Configuration",
+        "the configuration's name, which stands in where there is no graph",
+        "label configuration config config_name method strategy workflow team setup architecture variant system model",
+    ),
+    "utility": Role(
+        "Utility",
+        "a score, or true and false",
+        "utility correct is_correct success solved resolved passed pass score accuracy quality reward result outcome",
+    ),
+    "cost": Role(
+        "Cost",
+        "tokens, seconds or money",
+        "tokens total_tokens token_count tokens_used prompt_tokens input_tokens cost cost_usd total_cost cost_eur usd "
+        "price seconds duration_s duration_seconds latency_s latency_seconds time_s elapsed_s latency_ms duration_ms "
+        "duration latency elapsed runtime",
+    ),
+    "extra_cost": Role("Plus", "a second cost to add, such as completion tokens", "completion_tokens output_tokens"),
+}
+_UNITS = {
+    "token": TOKENS,
+    r"\bms\b|millis": "ms",
+    r"\bs\b|sec|time|duration|latency|elapsed": "seconds",
+    r"usd|dollar|\$": "USD",
+    r"eur|€": "EUR",
+}
+
+
+@dataclass(frozen=True)
+class Mapping:
+    columns: dict[str, str] = field(default_factory=dict)  # by role. One left out is guessed, and "" is none.
+    cost_unit: str | None = None
+    utility_max: float = 1.0
+    agents: int | None = None  # with it, the name of a known shape is that graph
+    embedder: str | None = None
+
+    def options(self) -> dict[str, object]:
+        """As command-line options."""
+        scale = None if self.utility_max == 1 else self.utility_max
+        others = {"cost_unit": self.cost_unit, "utility_max": scale, "agents": self.agents, "embedder": self.embedder}
+        return {**self.columns, **others}
+
+    def completed(self, columns: Sequence[str], vector_columns: Iterable[str] = ()) -> "Mapping":
+        """With each role's column as the table spells it, and without the roles that have none."""
+        found = {role: _find(name, columns) for role, name in self.columns.items() if name}
+        vectors = set(vector_columns)
+        for role in (role for role in ROLES if role not in self.columns):
+            fitting = (name for name in columns if role == "topology" or (name in vectors) == (role == "query"))
+            free = [name for name in fitting if name not in found.values()]
+            is_partial = plain(found.get("cost", "")).endswith(("prompt_tokens", "input_tokens"))
+            if (name := guess(role, free)) and (role != "extra_cost" or is_partial):
+                found[role] = name
+        cost_name = found.get("cost", "").lower().replace("_", " ")
+        units = (unit for pattern, unit in _UNITS.items() if re.search(pattern, cost_name))
+        given = (self.cost_unit or "").strip()
+        unit = (TOKENS if given.lower() == TOKENS else given) or next(units, "units")
+        ordered = {role: found[role] for role in ROLES if role in found}
+        return replace(self, columns=ordered, cost_unit=unit if cost_name else PER_RUN)
+
+
+def plain(name: str) -> str:
+    """`Total Tokens`, `totalTokens` and `total-tokens` are all total_tokens."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def guess(role: str, columns: Sequence[str]) -> str | None:
+    """A nested field, such as usage.total_tokens, also goes by its last part."""
+    spellings = [(plain(name), name) for name in columns] + [(plain(name.rpartition(".")[2]), name) for name in columns]
+    usual = ROLES[role].usual_names.split()
+    return next((name for wanted in usual for spelling, name in spellings if spelling == wanted), None)
+
+
+def roles_named(columns: Sequence[str]) -> set[str]:
+    return {role for role in ROLES if guess(role, columns)}
+
+
+def _find(name: str, columns: Sequence[str]) -> str:
+    matches = [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
+    if len(matches) != 1:
+        raise AnchorscopeError(f"The table has no column called {name!r}.", f"Choose from: {', '.join(columns)}.")
+    return matches[0]

@@ -1,0 +1,100 @@
+"""From a row of a table to a record of a journal, under a completed mapping."""
+
+from typing import Any
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.hashing import hash_bytes
+from engine.prior.history import TOKENS
+from engine.prior.importing import cells
+from engine.prior.importing.roles import Mapping
+from engine.prior.importing.table import Row, Table
+from engine.prior.records import Record
+
+
+class RowReader:
+    def __init__(self, table: Table, mapping: Mapping) -> None:
+        self._mapping, self._columns = mapping, mapping.columns
+        self._numbers = {
+            role: cells.Numbers.of(
+                (row.cells.get(name) for row in table.rows),
+                table.separator,
+                whole=role != "utility" and mapping.cost_unit == TOKENS,
+            )
+            for role in ("utility", "cost", "extra_cost")
+            if (name := self._columns.get(role))
+        }
+        self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
+        # A task's text often stands on its first row alone, and that row may be a bad one.
+        self._first: dict[tuple[str, str], Any] = {}
+        for row in table.rows if "task_id" in self._columns else ():
+            for role in ("text", "query"):
+                if (cell := self._cell(row, role)) is not None and (task := self._cell(row, "task_id")) is not None:
+                    self._first.setdefault((cells.read_name(task), role), cell)
+
+    def record(self, row: Row) -> Record:
+        mapping, columns = self._mapping, self._columns
+        text, vector = self._cell(row, "text"), self._cell(row, "query")
+        if "task_id" in columns:
+            task_id = cells.read_name(self._required(row, "task_id")[0])
+            text = self._first.get((task_id, "text")) if text is None else text
+            vector = self._first.get((task_id, "query")) if vector is None else vector
+        else:
+            identity = cells.read_name(self._required(row, "text" if "text" in columns else "query")[0])
+            task_id = hash_bytes(identity.encode())[:12]
+        has_graph = self._cell(row, "topology") is not None or "label" not in columns
+        team_cell, what = self._required(row, "topology" if has_graph else "label")
+        team, label = cells.read_team(team_cell, mapping.agents, what), self._cell(row, "label")
+        label = None if label is None else cells.read_name(label)
+        if isinstance(team, str) and label not in (None, team):  # two configurations may share a shape's name
+            team = label = f"{label} ({team})"
+        utility, what = self._required(row, "utility")
+        fields = {
+            "task_id": task_id,
+            "text": None if text is None else cells.read_name(text),
+            "label": None if label == team else label,
+            "topology": msgspec.to_builtins(team),
+            "utility": cells.read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
+            "query": None if vector is None else cells.read_vector(vector, f"{row.where}: {columns['query']}"),
+            "embedder": mapping.embedder,
+        }
+        if not columns.keys() & {"text", "query"}:
+            fields["text"] = task_id
+        return jsonio.convert_record(fields | self._cost(row), Record, row.where)
+
+    def without_repeats(self, record: Record) -> Record:
+        """A line with neither a text nor a vector reuses its task's latest."""
+        if self._latest.get(record.task_id) == (record.text, record.query):
+            return msgspec.structs.replace(record, text=None, query=None)
+        self._latest[record.task_id] = record.text, record.query
+        return record
+
+    def _cost(self, row: Row) -> dict[str, object]:
+        total, unit = 0.0 if "cost" in self._columns else 1.0, self._mapping.cost_unit
+        for role in ("cost", "extra_cost") if "cost" in self._columns else ():
+            if role in self._columns:
+                cell, what = self._required(row, role)
+                if (part := self._numbers[role].read(cell, what)) < 0:
+                    raise AnchorscopeError(f"{what} is {cells.shown(cell)}, and a cost cannot be negative.")
+                total += part
+        if total == 0:
+            raise AnchorscopeError(f"{row.where}: the cost is 0, which usually means that it was not recorded.")
+        if unit != TOKENS:
+            return {"cost": total, "cost_unit": unit}
+        if not total.is_integer():
+            raise AnchorscopeError(
+                f"{row.where}: {total:g} is not a whole number of tokens; give the unit (--cost-unit)."
+            )
+        return {"tokens": int(total)}
+
+    def _cell(self, row: Row, role: str) -> Any:
+        return row.cells.get(self._columns[role]) if role in self._columns else None
+
+    def _required(self, row: Row, role: str) -> tuple[Any, str]:
+        """A cell, and the words that locate it."""
+        what = f"{row.where}: {self._columns[role]}"
+        if (cell := self._cell(row, role)) is None:
+            raise AnchorscopeError(f"{what} is empty.")
+        return cell, what

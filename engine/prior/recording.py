@@ -1,0 +1,111 @@
+"""Appending a run to a journal, safely from any number of threads and processes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.prior.graphs import Graph
+from engine.prior.records import JournalBuilder, Record
+
+_BLOCK_BYTES = 2**16
+_WHERE = "The run"
+
+
+def record_run(
+    journal: Path | str,
+    task_id: str,
+    topology: Graph | str | Mapping[str, Any] | Sequence[Sequence[int]] | np.ndarray,
+    *,
+    utility: float,
+    tokens: int | None = None,
+    cost: float | None = None,
+    cost_unit: str | None = None,
+    text: str | None = None,
+    query: Sequence[float] | np.ndarray | None = None,
+    label: str | None = None,
+    embedder: str | None = None,
+) -> None:
+    """Append one run, which is on disk when this returns. One that would spoil the journal is refused.
+
+    Give the task's `text` or its `query` vector, and `tokens` or a `cost` with its unit. `topology` is a graph, as a
+    `Graph`, `{"n", "edges"}` or a 0/1 matrix, or else the name of a configuration.
+    """
+    from filelock import FileLock  # it imports asyncio, which nothing else here needs
+
+    given = {"task_id": task_id, "text": text, "label": label, "topology": topology, "query": query}
+    given |= {"embedder": embedder, "cost_unit": cost_unit}
+    numbers = {"utility": float(utility), "tokens": tokens, "cost": cost}
+    record = jsonio.convert_record(msgspec.to_builtins(given | numbers, enc_hook=_plain), Record, _WHERE)
+    if record.tokens is not None and record.cost is not None:
+        raise AnchorscopeError("The run has both tokens and a cost.", "Give one of them.")
+    JournalBuilder().add(record, _WHERE)
+    line = record.line()
+    jsonio.parse(line, _WHERE)  # half of a surrogate pair can be written, but not read
+    path = Path(journal).expanduser().resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"), path.open("a+b") as file:
+        file.seek(0)
+        if (head := file.read(64)).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in (b"", b"{") or b"\0" in head[:2]:
+            raise AnchorscopeError(f"{path.name} is not JSON Lines in UTF-8, and was kept.", "Record to another file.")
+        _end_last_line(file, path)
+        _check_agreement(file, record)
+        file.write(line)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _plain(value: Any) -> Any:
+    """numpy's and torch's arrays and numbers."""
+    if not hasattr(value, "tolist"):
+        raise AnchorscopeError(f"The run holds a {type(value).__name__}.", "Give text, numbers and lists.")
+    return value.tolist()
+
+
+def _line_before(file: BinaryIO, end: int) -> bytes:
+    """From the last newline before `end`, up to `end`."""
+    start = end
+    while start:
+        block_end, start = start, max(0, start - _BLOCK_BYTES)
+        file.seek(start)
+        if (found := file.read(block_end - start).rfind(b"\n")) >= 0:
+            start += found + 1
+            break
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _parse(line: bytes) -> Any:
+    return jsonio.parse(line.removeprefix(b"\xef\xbb\xbf").decode(errors="replace"), "The journal")
+
+
+def _end_last_line(file: BinaryIO, path: Path) -> None:
+    """A torn line would be an error once another followed it, so it is moved to a file beside the journal."""
+    size = file.seek(0, os.SEEK_END)
+    if not (last := _line_before(file, size)):
+        return
+    try:
+        _parse(last)
+    except AnchorscopeError:
+        with Path(f"{path}.torn").open("ab") as kept:
+            kept.write(last + b"\n")
+        file.truncate(size - len(last))
+    else:
+        file.write(b"\n")
+        file.flush()
+
+
+def _check_agreement(file: BinaryIO, record: Record) -> None:
+    """With the first line and the last, which takes the same time however long the journal is."""
+    builder, last = JournalBuilder(), _line_before(file, max(0, file.seek(0, os.SEEK_END) - 1))
+    file.seek(0)
+    for line in (file.readline(), last):
+        with suppress(AnchorscopeError):  # what is wrong with them is not this run's fault
+            builder.add(jsonio.convert_record(_parse(line), Record, ""), "")
+    builder.add(record, _WHERE)

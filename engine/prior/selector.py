@@ -1,0 +1,83 @@
+"""Asking a fitted prior for a graph, from inside an agent framework."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from engine.core.errors import AnchorscopeError
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.models.devices import Compute
+from engine.prior.embedding import Embedding
+from engine.prior.fitting import Head
+from engine.prior.folder import open_prior
+from engine.prior.graphs import Graph, Team
+from engine.prior.prior import Answer, Prior
+from engine.prior.selection import DEFAULT_TOP
+from engine.prior.vectors import as_float32
+
+Query = str | Sequence[float] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Choice:
+    code: int
+    name: str
+    topology: Team  # a graph, or the name that stands in for one; `record_run` takes either
+
+    @property
+    def edges(self) -> tuple[tuple[int, int], ...] | None:
+        """(i, j) means that agent j reads agent i. None where only the configuration's name is known."""
+        return self.topology.edges if isinstance(self.topology, Graph) else None
+
+
+class Selector:
+    """A prior, audited once and then ready for any number of queries."""
+
+    def __init__(
+        self,
+        path: Path | str,
+        *,
+        head: Head | None = None,
+        top: int = DEFAULT_TOP,
+        encoder: str | None = None,
+        device: str = "auto",
+    ) -> None:
+        from engine.prior.compiled import CompiledSelector  # numba is slow to import
+
+        self.prior: Prior = open_prior(Path(path).expanduser(), Ledger(), Progress())
+        self._head, self._top, self._encoder, self._compute = self.prior.head(head), top, encoder, Compute(device)
+        self._compiled = CompiledSelector(self.prior, self._head, top)
+        self._shape = (self.prior.predictor.width,)
+        names = map(self.prior.code_name, range(self.prior.predictor.code_count))
+        self._choices = [Choice(code, name, self.prior.team(code) or name) for code, name in enumerate(names)]
+
+    def choose(self, query: Query, *, embedder: str | None = None) -> Choice:
+        """The graph for a text, or for its vector. A vector's `embedder`, if given, must be the prior's."""
+        is_ready = isinstance(query, np.ndarray) and query.dtype == np.float32 and query.shape == self._shape
+        vector = query if isinstance(query, np.ndarray) and is_ready and not embedder else self._vector(query, embedder)
+        if (code := self._compiled.choose(vector)) < 0:
+            as_float32(vector, "The query")  # it raises, saying why
+        return self._choices[code]
+
+    def explain(self, query: Query, *, embedder: str | None = None) -> Answer:
+        """All that lies behind the choice: both heads, the candidates' scores, and whether the query is far."""
+        return self.prior.answer(self._vector(query, embedder), None, self._head, self._top)
+
+    def _vector(self, query: Query, embedder: str | None) -> np.ndarray:
+        embedding = Embedding(self._compute, Progress())
+        if isinstance(query, str):
+            if not query.strip():
+                raise AnchorscopeError("The query has no text.", "Describe the task.")
+            vector: np.ndarray = embedding.of_queries(self.prior, [query], self._encoder)[0]
+        else:
+            embedding.check_encoder(self.prior, embedder, "The query")
+            vector = (
+                np.squeeze(as_float32(query, "The query")) if np.ndim(query) > 1 else as_float32(query, "The query")
+            )
+        if vector.ndim != 1:
+            raise AnchorscopeError(f"The query has the shape {vector.shape}.", "Give one text, or one vector.")
+        self.prior.predictor.check_width(vector)
+        return vector

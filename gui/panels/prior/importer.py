@@ -1,0 +1,195 @@
+"""Mapping a table's columns, with a preview of the journal that this would give."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QSizePolicy, QWidget
+
+from engine.core.errors import AnchorscopeError
+from engine.core.palette import MARKS
+from engine.core.wording import count, excerpt, visible
+from engine.prior.importing.job import Import, ImportRequest, preview
+from engine.prior.importing.roles import ROLES, Mapping
+from gui.panels.prior.runs_card import RunsCard
+from gui.shell.jobs import Job, JobRunner
+from gui.widgets.basics import (
+    GAP,
+    PAD,
+    TIGHT,
+    button,
+    card,
+    column,
+    holding,
+    label,
+    named,
+    row,
+    set_style,
+    tooltip,
+)
+from gui.widgets.form import Field
+from gui.widgets.table import Column, Table
+
+_FIELDS_IN_A_ROW = 4
+_PREVIEW_HEIGHT = 330
+
+
+def beside(path: Path, ending: str) -> Path:
+    """An unused name next to a file."""
+    names = (path.with_name(f"{path.stem}{f'-{number}' * (number > 1)}{ending}") for number in range(1, 10**6))
+    return next(name for name in names if not name.exists())
+
+
+class Importer(QWidget):
+    import_asked = Signal(object)
+    closed = Signal()
+
+    def __init__(self, runner: JobRunner) -> None:
+        super().__init__()
+        self._runner = runner
+        self._job: Job | None = None
+        self._chosen: dict[str, str] = {}  # the roles that the user set; the rest are guessed
+        self.previewed: Import | None = None
+        self.table = Field("Table", "CSV or JSON Lines, one run a row", files=True)
+        self.choosers = {role: self._chooser(role) for role in ROLES}
+        self.cost_unit, self.utility_max = Field("Unit of cost", "tokens, seconds, USD…"), Field("Perfect score", "1")
+        self.agents, self.embedder = Field("Agents", "to draw chain, star…"), Field("Vectors’ encoder", "if known")
+        self.out = Field("Save the journal as")
+        self.state, self._advice = label(role="strong", wrap=True), label(role="muted", wrap=True)
+        self.import_button, self.back_button = button("Import", self._ask, "primary"), button("Back", self.closed.emit)
+        self.bad_rows = Table("Bad rows")
+        self.bad_rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.runs: RunsCard | None = None
+        self._bad_card = card(self.bad_rows)
+        self._panes = row(self._bad_card, grow=self._bad_card)
+        (room := holding(self._panes)).setMinimumHeight(_PREVIEW_HEIGHT)
+        self.setLayout(column(self._arrange(), room, grow=room))
+        self.setFocusProxy(self.table)
+        self.table.edit.textChanged.connect(self._on_table_changed)
+        self.out.entered.connect(self.import_button.click)
+        for field in (self.cost_unit, self.utility_max, self.agents):
+            field.edit.textChanged.connect(self._refresh)
+        self._show(None)
+
+    def _chooser(self, role: str) -> QComboBox:
+        chooser = named(QComboBox(), ROLES[role].title)
+        chooser.setToolTip(tooltip(ROLES[role].meaning))
+        chooser.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        chooser.activated.connect(lambda: self.choose(role, chooser.currentData()))
+        return chooser
+
+    def choose(self, role: str, name: str) -> None:
+        self._chosen[role] = name
+        self._refresh()
+
+    def _arrange(self) -> QFrame:
+        grid = QGridLayout()
+        grid.setHorizontalSpacing(GAP)
+        grid.setVerticalSpacing(GAP)
+        grid.addWidget(label(self.table.name), 0, 0)
+        grid.addWidget(self.table, 0, 1, 1, 2 * _FIELDS_IN_A_ROW - 1)
+        fields = (self.cost_unit, self.utility_max, self.agents, self.embedder)
+        controls: list[tuple[str, QWidget]] = [(ROLES[role].title, box) for role, box in self.choosers.items()]
+        for index, (title, control) in enumerate(controls + [(field.name, field) for field in fields]):
+            line, place = divmod(index, _FIELDS_IN_A_ROW)
+            grid.addWidget(caption := label(title), 1 + line, 2 * place)
+            caption.setIndent(GAP * bool(place))
+            grid.addWidget(control, 1 + line, 2 * place + 1)
+            grid.setColumnStretch(2 * place + 1, 1)
+        saving = row(label(self.out.name), self.out, self.back_button, self.import_button, grow=self.out)
+        return card(grid, column(self.state, self._advice, spacing=TIGHT // 2, margin=TIGHT), saving, margin=PAD)
+
+    def _request(self, out: Path | None) -> ImportRequest:
+        mapping = Mapping(
+            dict(self._chosen),
+            self.cost_unit.text(),
+            self.utility_max.number(float, 1.0),
+            self.agents.number(int, 0, lowest=2) or None,
+            self.embedder.text(),
+        )
+        return ImportRequest(self.table.required_path(), out, mapping)
+
+    def _ask(self) -> None:
+        try:
+            self.import_asked.emit(self._request(self.out.required_path()))
+        except AnchorscopeError as error:
+            self._say_error(error)
+
+    def _on_table_changed(self) -> None:
+        self._chosen.clear()
+        if (path := self._table_path()) is not None:
+            self.out.set(beside(path, "-journal.jsonl"))
+        self._refresh()
+
+    def _table_path(self) -> Path | None:
+        """None while what has been typed is not yet a file."""
+        path = os.path.expanduser(self.table.text() or "")  # noqa: PTH111 (Path's raises on an unknown user)
+        return Path(path) if os.path.isfile(path) else None  # noqa: PTH113 (and on a name that is too long)
+
+    def _refresh(self) -> None:
+        if self._job:
+            self._job.progress.cancel()
+        self._job = None
+        if self._table_path() is None:
+            self._show(None)
+            return
+        try:
+            request = self._request(None)
+        except AnchorscopeError as error:
+            self._say_error(error)
+            return
+        self._job = Job(f"Reading {request.table.name}", preview, request)
+        self._job.succeeded.connect(self._on_previewed)
+        self._job.failed.connect(self._on_previewed)
+        self._runner.submit(self._job)
+
+    def _on_previewed(self, outcome: Import | AnchorscopeError) -> None:
+        if self.sender() is self._job:  # the answer to an earlier mapping is dropped
+            self._show(outcome if isinstance(outcome, Import) else None)
+            if isinstance(outcome, AnchorscopeError):
+                self._say_error(outcome)
+
+    def _say_error(self, error: AnchorscopeError) -> None:
+        self.state.setText(f"{MARKS['bad']} {error.cause}")
+        set_style(self.state, tone="bad")
+        self._advice.setText(error.next_step)
+        self._advice.show()
+
+    def _show(self, found: Import | None) -> None:
+        self.previewed = found
+        for role, chooser in self.choosers.items():
+            chooser.clear()
+            for name in ("", *found.columns) if found else ():
+                chooser.addItem(visible(excerpt(name, 60)) or "(none)", name)
+            chooser.setCurrentIndex(chooser.findData(found.mapping.columns.get(role, "")) if found else -1)
+            chooser.setEnabled(found is not None)
+        self.import_button.setEnabled(bool(found and found.history))
+        self._show_rows(found)
+        if found is None:
+            self.state.setText("There is no such file." if self.table.text() else "Choose a table of past runs.")
+            set_style(self.state, tone="")
+            self._advice.setText("Each row needs a task, a graph or a configuration’s name, a score and a cost.")
+            return
+        summary = found.summary()
+        self.cost_unit.edit.setPlaceholderText(found.mapping.cost_unit or "")
+        self.state.setText(f"{MARKS[summary.tone]} {summary.headline}")
+        set_style(self.state, tone=summary.tone)
+        self._advice.setText("Choose the columns above." if found.obstacle else " ".join(found.warnings))
+        self._advice.setVisible(bool(self._advice.text()))
+
+    def _show_rows(self, found: Import | None) -> None:
+        if self.runs:
+            self.runs.hide()
+            self.runs.deleteLater()
+        self.runs = RunsCard(found.history) if found and found.history else None
+        if self.runs:
+            self.runs.show_runs(np.arange(len(self.runs.history.runs)), "as they will be recorded")
+            self._panes.insertWidget(0, self.runs, 1)
+        bad = found.bad_rows if found else ()
+        prefix = f"{found.title} " if found else ""
+        heading = f"{count(len(bad), 'bad row')}, left out"
+        self.bad_rows.show_rows(
+            [Column(heading, lambda row: visible(bad[row].message.removeprefix(prefix)), stretch=True)], len(bad)
+        )
+        self._bad_card.setVisible(bool(bad))

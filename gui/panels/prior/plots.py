@@ -1,0 +1,149 @@
+"""The prior's plots: the map of tasks, the soft targets, and utility against cost."""
+
+import html
+from collections.abc import Sequence
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Signal
+
+from engine.core.palette import Palette
+from engine.core.wording import percent, visible
+from engine.prior.layout import TaskMap, by_favourite
+from engine.prior.predictor import Prediction, Predictor, spread
+from engine.prior.report import short_name
+from gui.widgets.basics import colours
+from gui.widgets.plot import Plot
+
+_CLICK_REACH_PIXELS = 14
+_MOST_SIZED = 80  # anchor tasks whose marker shows their weight
+_MOST_LABELLED = 16
+
+
+class _PointsPlot(Plot):
+    """A click picks the nearest of `points`, and a ring marks the selected one."""
+
+    picked = Signal(int)
+
+    points: np.ndarray  # [N, 2]
+    _selected: int | None = None
+
+    def redraw(self) -> None:
+        for side in ("left", "bottom"):  # pyqtgraph would rescale an axis that is already labelled, and 0.3 read 300
+            self.item.getAxis(side).showLabel(False)
+        super().redraw()
+
+    def select(self, index: int) -> None:
+        self._selected = index
+        self._ring.setData(pos=self.points[[index]])
+
+    def add_ring(self, palette: Palette) -> None:
+        self._ring = pg.ScatterPlotItem(pen=pg.mkPen(palette.text, width=1.5), brush=None, size=22)
+        self.item.addItem(self._ring, ignoreBounds=True)
+        if self._selected is not None:
+            self.select(self._selected)
+
+    def clicked_at(self, point: QPointF) -> None:
+        distances = np.hypot(*((self.points - (point.x(), point.y())) / self.view.viewPixelSize()).T)
+        if distances.min() <= _CLICK_REACH_PIXELS:
+            self.picked.emit(int(distances.argmin()))
+
+
+class MapPlot(_PointsPlot):
+    """The wheel zooms and dragging pans."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__("Map of the anchor tasks")
+        self.task_map = TaskMap.of(predictor)
+        self.points, self._favourites = self.task_map.points, predictor.soft_targets.argmax(axis=1)
+        self._shown: tuple[Prediction, int, np.ndarray | None] | None = None
+        self.view.setMouseEnabled(True, True)
+        self.redraw()
+
+    def show_prediction(self, prediction: Prediction, code: int, query: np.ndarray | None) -> None:
+        self._shown, palette = (prediction, code, query), colours()
+        heaviest = prediction.heaviest(0 if query is None else _MOST_SIZED)
+        drawn = np.union1d(spread(len(self.points)), heaviest)
+        sizes = np.full(len(self.points), 7 if len(drawn) < 100 else 4)
+        sizes[heaviest] += (12 * np.sqrt(prediction.weights[heaviest] / prediction.weights.max())).astype(int)
+        favours = self._favourites[drawn] == code
+        for item, tasks in ((self._others, drawn[~favours]), (self._favouring, drawn[favours])):
+            item.setData(pos=self.points[tasks], size=sizes[tasks])
+        if query is not None:
+            self._query.setData(pos=[place := self.task_map.place(query)])
+            self._query_label.setText("query", palette.text)
+            self._query_label.setPos(*place)
+
+    def draw(self, palette: Palette) -> None:
+        self.name_axes(f"two principal axes, with {percent(self.task_map.explained)} of the tasks’ variance")
+        tint = pg.mkColor(palette.reference)
+        tint.setAlphaF(0.7)
+        self._others = pg.ScatterPlotItem(pen=pg.mkPen(palette.muted), brush=None)
+        self._favouring = pg.ScatterPlotItem(pen=None, brush=tint)
+        self._query = pg.ScatterPlotItem(pen=pg.mkPen(palette.surface), brush=palette.candidate, symbol="star", size=22)
+        self._query_label = pg.TextItem(anchor=(-0.2, 0.5))
+        for item in (self._others, self._favouring, self._query):
+            self.item.addItem(item)
+        self.item.addItem(self._query_label, ignoreBounds=True)
+        self.add_ring(palette)
+        if self._shown:
+            self.show_prediction(*self._shown)
+
+
+class CostPlot(_PointsPlot):
+    def __init__(self, names: Sequence[str], points: np.ndarray, cost_unit: str) -> None:
+        """Each point is a mean cost and a mean utility."""
+        super().__init__("Utility against cost")
+        self._names, self.points, self._cost_unit = names, points, cost_unit
+        self.redraw()
+        low, high = points[:, 1].min(), points[:, 1].max()
+        room = max(0.25 * (high - low), 0.03)
+        dearest = points[:, 0].max()
+        self.view.setRange(xRange=(-0.03 * dearest, 1.3 * dearest), yRange=(low - room, high + room), padding=0)
+
+    def draw(self, palette: Palette) -> None:
+        self.name_axes(f"mean cost ({html.escape(visible(self._cost_unit))})", "mean utility")
+        self.item.addItem(pg.ScatterPlotItem(pos=self.points, pen=None, brush=palette.reference, size=11))
+        for name, point in zip(self._names[:_MOST_LABELLED], self.points, strict=False):
+            self.item.addItem(text := pg.TextItem(f"   {short_name(name)}", palette.text, anchor=(0, 0.5)))
+            text.setPos(*point)
+        self.add_ring(palette)
+
+
+class TargetsPlot(Plot):
+    """A column for each anchor task and a row for each code. The wheel zooms along the tasks."""
+
+    picked = Signal(int, int)  # the code and the task
+
+    def __init__(self, soft_targets: np.ndarray, names: Sequence[str]) -> None:
+        super().__init__("Soft targets")
+        self._targets, self._names, self.order = soft_targets, names, by_favourite(soft_targets)
+        self._selected: tuple[int, int] | None = None
+        tasks, codes = soft_targets.shape
+        self.view.invertY()
+        self.view.setMouseEnabled(x=True, y=False)
+        self.view.setLimits(xMin=0, xMax=tasks, minXRange=min(tasks, 8))
+        self.view.setRange(xRange=(0, tasks), yRange=(0, codes), padding=0)
+        self.redraw()
+
+    def select(self, code: int, task: int) -> None:
+        self._selected, place = (code, task), int(np.flatnonzero(self.order == task)[0])
+        self._outline.setData(place + np.array([0, 1, 1, 0, 0]), code + np.array([0, 0, 1, 1, 0]))
+
+    def draw(self, palette: Palette) -> None:
+        highest = float(self._targets.max()) or 1.0
+        self.name_axes(f"anchor tasks by favourite code; the fullest colour is {percent(highest)}")
+        self.item.getAxis("left").setTicks([[(code + 0.5, short_name(name)) for code, name in enumerate(self._names)]])
+        self.item.getAxis("bottom").setTicks([[]])
+        image = pg.ImageItem(self._targets[self.order], axisOrder="col-major", levels=(0, highest))
+        image.setLookupTable(pg.ColorMap([0, 1], [palette.surface, palette.reference]).getLookupTable())
+        image.setRect(QRectF(0, 0, *self._targets.shape))
+        self._outline = pg.PlotCurveItem(pen=pg.mkPen(palette.candidate, width=2))
+        for item in (image, self._outline):
+            self.item.addItem(item)
+        if self._selected:
+            self.select(*self._selected)
+
+    def clicked_at(self, point: QPointF) -> None:
+        tasks, codes = self._targets.shape
+        self.picked.emit(int(np.clip(point.y(), 0, codes - 1)), int(self.order[int(np.clip(point.x(), 0, tasks - 1))]))

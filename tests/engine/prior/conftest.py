@@ -1,0 +1,26 @@
+import pytest
+
+from engine.core.progress import Progress
+from engine.prior.embedding import CACHE_VARIABLE
+from engine.prior.fitting import Settings
+from engine.prior.jobs import FitRequest, fit
+from tests.engine.prior.journals import invented_runs
+from tests.support import write_lines
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def planted_journal(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("planted") / "runs.jsonl", invented_runs(100, planted=True))
+
+
+@pytest.fixture(scope="session")
+def trained_prior(planted_journal):
+    folder = planted_journal.with_name("prior")
+    fit(FitRequest(planted_journal, folder, Settings(head="mlp")), Progress())
+    return folder

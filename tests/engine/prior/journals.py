@@ -1,0 +1,29 @@
+"""Invented journals whose truth is known."""
+
+import numpy as np
+
+from engine.prior.graphs import collection_protocol
+
+TEAMS = [{"n": 4, "edges": [list(edge) for edge in graph.edges]} for graph in collection_protocol(4)]
+
+
+def invented_runs(tasks, *, planted, seed=0, teams=3, width=8):
+    """Tasks of three kinds, each run under every team.
+
+    If `planted`, each kind has a team that solves 9 in 10 where the others solve 3. If not, all solve half.
+    """
+    random = np.random.default_rng(seed)
+    centres = random.normal(size=(3, width))
+    records = []
+    for task, kind in enumerate(random.integers(3, size=tasks)):
+        query = (centres[kind] + 0.4 * random.normal(size=width)).round(5).tolist()
+        for team in range(teams):
+            chance = (0.9 if team == kind else 0.3) if planted else 0.5
+            record = {
+                "task_id": f"t{task}",
+                "kind": int(kind),
+                "topology": TEAMS[team],
+                "utility": int(random.random() < chance),
+            }
+            records.append(record | {"tokens": int(random.integers(800, 1200))} | ({} if team else {"query": query}))
+    return records
