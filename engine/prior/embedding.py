@@ -14,6 +14,7 @@ from engine.core.errors import AnchorscopeError, first_line
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
+from engine.core.unfinished import HOME_VARIABLE
 from engine.core.wording import short_path
 from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
@@ -22,7 +23,6 @@ from engine.prior.prior import Prior
 from engine.prior.records import Journal
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-CACHE_VARIABLE = "ANCHORSCOPE_CACHE"
 
 _DEFAULT_ENCODER_WIDTH = 384
 _MOST_CACHED = 200_000  # vectors; the oldest go first
@@ -132,7 +132,7 @@ class Embedding:
 
 
 def _cache_path() -> Path:
-    folder = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("anchorscope", appauthor=False)
+    folder = os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_path("anchorscope", appauthor=False)
     return Path(folder, "embeddings.sqlite")
 
 

@@ -27,6 +27,9 @@ _PATIENCE_STEPS, _PATIENCE_EPOCHS = 200, 10
 
 _Examples = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]  # inputs and targets, by example number
 
+# The first optimiser takes seconds of imports, which would otherwise spoil the estimate of the time left.
+torch.optim.Adam([torch.zeros(1)])
+
 
 @dataclass(frozen=True)
 class _Problem:

@@ -8,18 +8,12 @@ from PySide6.QtWidgets import QApplication
 import resources
 from engine.audit.formats.run import load_run
 from engine.opening import Ingredient
-from engine.prior.embedding import CACHE_VARIABLE
 from engine.prior.graphs import Graph
 from tests.engine.prior.journals import invented_runs
 from tests.support import DATA, GOLDEN, read_lines, write_lines
 
 EXAMPLE = resources.EXAMPLES / "prior-query.ascope"
 INVENTED = read_lines(resources.EXAMPLES / "invented-runs.jsonl")
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
 
 
 def cells(table, column):

@@ -47,5 +47,5 @@ def _audit_codebook(request: AuditRequest, ledger: Ledger, progress: Progress) -
 
 JOURNAL = Format("journal", lambda path: mentions_keys(path, "task_id", "topology", "utility") >= 2, _audit_journal)
 CODEBOOK = Format("codebook", lambda path: mentions_keys(path, "n", "codes", "edges") == 3, _audit_codebook)
-RUN_TABLE = Format("run table", names_run_columns, _audit_table)
+RUN_TABLE = Format("run_table", names_run_columns, _audit_table)
 FORMATS = (CODEBOOK, RUN_TABLE, JOURNAL)

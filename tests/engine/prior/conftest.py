@@ -1,17 +1,10 @@
 import pytest
 
 from engine.core.progress import Progress
-from engine.prior.embedding import CACHE_VARIABLE
 from engine.prior.fitting import Settings
 from engine.prior.jobs import FitRequest, fit
 from tests.engine.prior.journals import invented_runs
 from tests.support import write_lines
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv(CACHE_VARIABLE, str(folder := tmp_path_factory.mktemp("cache")))
-    return folder
 
 
 @pytest.fixture(scope="session")

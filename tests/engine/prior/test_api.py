@@ -140,7 +140,9 @@ def test_another_encoder_is_refused_by_name_and_a_copy_of_the_same_is_not(cli, t
     assert "makers/one" in cli.refusal("prior", "fit", journal, "--out", "q", "--encoder", "makers/two")
 
 
-def test_a_text_is_embedded_once_and_a_damaged_cache_only_costs_time(cli, tmp_path, tiny_encoder, cache, monkeypatch):
+def test_a_text_is_embedded_once_and_a_damaged_cache_only_costs_time(
+    cli, tmp_path, tiny_encoder, data_home, monkeypatch
+):
     embedded, embed = [], encoder.embed
     monkeypatch.setattr(
         encoder, "embed", lambda files, texts, *rest: embedded.extend(texts) or embed(files, texts, *rest)
@@ -151,7 +153,7 @@ def test_a_text_is_embedded_once_and_a_damaged_cache_only_costs_time(cli, tmp_pa
     for text in (embedded[0], "new", "new"):
         output = cli.json("prior", "predict", "a", "--text", text)
     assert (len(embedded), embedded[-1]) == (19, "new")
-    (cache / "embeddings.sqlite").write_bytes(b"damaged" * 99)
+    (data_home / "embeddings.sqlite").write_bytes(b"damaged" * 99)
     again = cli.json("prior", "predict", "a", "--text", "new")
     assert again["results"] == output["results"]
     assert sum("could not be used" in warning for warning in again["warnings"]) == 1

@@ -146,7 +146,7 @@ def test_names_and_seconds_fit_and_check_as_graphs_and_tokens_do(cli, tmp_path, 
     ]
     table = write_lines(tmp_path / "t.jsonl", rows)
     assert "prior import" in cli.refusal("prior", "fit", table, "--out", "p")
-    assert cli.json("audit", table, status=3)["kind"] == "run table"
+    assert cli.json("audit", table, status=3)["kind"] == "run_table"
     cli.json("prior", "import", table, "--out", "j.jsonl")
     ours, theirs = (cli.json("prior", "check", path, "--kernel-only") for path in ("j.jsonl", planted_journal))
     assert ours["query_matters"]["kernel"]["interval"] == pytest.approx(theirs["query_matters"]["kernel"]["interval"])
