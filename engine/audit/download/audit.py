@@ -125,7 +125,10 @@ def _report_unlisted(inventory: Inventory, references: list[Reference], ledger: 
     covering = [reference for reference in references if reference.folder is not None and reference.claims]
     without_digest = set()
     for name in (*inventory.files, *inventory.obstacles):
-        passed_over = [other for other in covering if name not in listed[other] and other.should_list(name)]
+        is_empty = name in inventory.files and not inventory.files[name].size
+        passed_over = [
+            other for other in covering if name not in listed[other] and other.should_list(name, is_empty=is_empty)
+        ]
         is_bare = name in inventory.files and name not in with_digest and name not in inventory.bookkeeping
         if is_bare:
             without_digest.add(name)

@@ -68,15 +68,23 @@ class Inventory:
         self.files: dict[str, File] = {}
         self.obstacles: dict[str, Finding] = {}
         self.bookkeeping: set[str] = set()  # files that describe the download, and need no digest of their own
-        self.is_whole = False  # whether it lists a folder, and not only some chosen files
+        self._folder: str | None = None  # that it lists in full, where it is not only of chosen files
         self._follows_links_out = follows_links_out
 
     def __contains__(self, name: str) -> bool:
         return name in self.files or name in self.obstacles
 
+    @property
+    def is_whole(self) -> bool:
+        return self._folder is not None
+
+    def covers(self, name: str) -> bool:
+        """Whether a file is among what is being audited, or would be if it existed."""
+        return name in self or (self._folder is not None and lies_in(name, self._folder))
+
     def add_folder(self, folder: str, progress: Progress) -> None:
         progress.stage(f"Listing {self.root.name}")
-        self.is_whole = True
+        self._folder = folder
         pending = [folder]
         while pending:
             folder = pending.pop()
@@ -118,7 +126,7 @@ class Inventory:
     def name_of(self, path: Path) -> str | None:
         """The name that an absolute path has here, or None if it is not among what is being audited."""
         name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
-        return name if name and (self.is_whole or name in self) else None
+        return name if name and self.covers(name) else None
 
     def by_folder(self) -> dict[str, list[File]]:
         folders = defaultdict(list)

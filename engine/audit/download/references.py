@@ -27,6 +27,7 @@ class Reference:
     is_manifest: bool = False  # a file made to vouch for others, and not a tool's own record
     is_closed: bool = False  # a file there that it does not list is a failure
     exempt: list[str] = field(default_factory=list)  # files and folders that it leaves out on purpose
+    skips_empty_files: bool = False
     converts_line_endings: bool = False  # its tool may rewrite them by design
     signer: str = ""  # the SHA-256 of the user's key, if that key signed it
 
@@ -37,9 +38,10 @@ class Reference:
             self.ledger.add(listed, "failed", message, "Do not trust this list.")
         return name
 
-    def should_list(self, name: str) -> bool:
+    def should_list(self, name: str, *, is_empty: bool) -> bool:
         return (
             self.folder is not None
             and lies_in(name, self.folder)
+            and not (is_empty and self.skips_empty_files)
             and not any(lies_in(name, exempt) for exempt in self.exempt)
         )

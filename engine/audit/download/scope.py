@@ -33,10 +33,10 @@ def gather(request: AuditRequest, inventory: Inventory, progress: Progress) -> l
     key = model_signature.read_key(request.key) if request.key else None
     lone_file = "" if request.path.is_dir() else request.path.name
 
-    def read(file: File, folder: str) -> Reference:
+    def read(file: File, folder: str, of_file: str = "") -> Reference:
         progress.stage(f"Reading {file.name}")
         if model_signature.is_signature(file):
-            return model_signature.read(file, folder, inventory, key, lone_file * (file.name not in inventory))
+            return model_signature.read(file, folder, inventory, key, of_file)
         return checksum_list.read(file, folder, inventory)
 
     references, manifests = [], []
@@ -53,7 +53,7 @@ def gather(request: AuditRequest, inventory: Inventory, progress: Progress) -> l
     if request.against:
         against = _outside_manifest(request.against)
         if against.path not in {file.path for file in manifests}:
-            reference = read(against, "")
+            reference = read(against, "", lone_file)
             references.append(_narrowed(reference, inventory) if lone_file else reference)
             for claim in references[-1].claims:
                 inventory.add(claim.name)

@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,17 +40,15 @@ def references(inventory: Inventory) -> Iterator[Reference]:
     """The commit that is checked out, where the root is a clone."""
     if not (inventory.root / ".git/HEAD").is_file():
         return
-    from dulwich.errors import ChecksumMismatch, FileFormatException
-
     remedy = "Restore it with `git checkout` and `git lfs pull`."
     reference = Reference("the Git commit", remedy, converts_line_endings=True)
     try:
         for listed, blob_id, content in _committed(inventory.root / ".git"):
-            if (name := reference.name_listed(inventory, "", listed)) and (inventory.is_whole or name in inventory):
+            if (name := reference.name_listed(inventory, "", listed)) and inventory.covers(name):
                 pointer = pointer_in(content)
                 claim = Claim(name, "sha256", *pointer) if pointer else Claim(name, GIT_BLOB, blob_id, len(content))
                 reference.claims.append(claim)
-    except (OSError, KeyError, ValueError, AssertionError, zlib.error, ChecksumMismatch, FileFormatException) as error:
+    except Exception as error:  # dulwich has no one type for a damaged repository
         message = f"The commit that is checked out could not be read, so it gives no digests: {first_line(error)}"
         reference.ledger.add(".git", "warning", message, "Clone the repository again.")
         reference.claims.clear()

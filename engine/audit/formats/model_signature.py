@@ -156,8 +156,7 @@ def _claim(statement: _Statement, folder: str, lone_file: str, inventory: Invent
         names = [reference.name_listed(inventory, folder, claim.name) for claim in claims]
         reference.folder = folder
         reference.exempt += [join(folder, path) for path in predicate.serialization.ignore_paths if path]
-        if predicate.serialization.method == "shards":  # an empty file has no shard
-            reference.exempt += [file.name for file in inventory.files.values() if not file.size]
+        reference.skips_empty_files = predicate.serialization.method == "shards"  # which have no shard
     reference.claims = [replace(claim, name=name) for name, claim in zip(names, claims, strict=True) if name]
 
 

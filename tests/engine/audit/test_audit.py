@@ -5,13 +5,8 @@ import shutil
 import pytest
 
 from tests.builders import file_hashes, write_manifest
+from tests.engine.audit.downloads import failures
 from tests.support import GOLDEN, flip_byte, read_json, shared
-
-
-def failures(cli, *arguments):
-    output = cli.json("audit", *arguments, status=1)
-    assert output["verdict"] == "failed"
-    return {finding["subject"]: finding["message"] for finding in output["findings"] if finding["status"] == "failed"}
 
 
 @pytest.fixture

@@ -1,17 +1,21 @@
 import errno
 import json
 import os
+import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.core import jsonio, wording
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.files import read_bytes, read_text, stays_inside
-from engine.core.hashing import hash_bytes, hash_content, hash_tree
+from engine.core.hashing import hash_bytes, hash_content, hash_files, hash_tree, stream
 from engine.core.output import atomic_file, write_folder
+from engine.core.parallel import in_parallel
+from engine.core.progress import Progress
 from engine.core.results import command_line
 
 TEXT = "Le café ouvre à sept heures.\nLes pêcheurs arrivent les premiers.\n"
@@ -85,6 +89,39 @@ def test_hashes_match_the_reference_readers_vectors():
         hash_content({"b": [1.0, 1e-07, None], "a": "R²AG"})
         == "675f4924eaae4c846b9a45bb35364bdb083a5b5e6bfd975fe7b8d62f806fcb95"
     )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_hashes_and_their_order_do_not_depend_on_the_threads(tmp_path, threads):
+    contents = {str(length): os.urandom(length) for length in (5, 2**19 + 1, 0, 2**20, 2**16)}
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    found = hash_files({name: tmp_path / name for name in contents}, "Hashing", Progress(), threads)
+    assert list(found.items()) == [(name, hash_bytes(data)) for name, data in contents.items()]
+
+
+@pytest.mark.parametrize("length", [9, 2**21])
+def test_a_file_that_shrinks_or_grows_while_it_is_read_is_refused(tmp_path, length):
+    (path := tmp_path / "a").write_bytes(bytes(2**20))
+    with pytest.raises(AnchorscopeError, match="changed while"):
+        stream(path, [SimpleNamespace(update=lambda _: os.truncate(path, length))], lambda _: None)
+
+
+def test_parallel_work_reports_bytes_and_time_left_and_can_be_cancelled():
+    def work(name, advance):
+        while True:
+            advance(1000)
+            time.sleep(0.001)
+
+    def listen(step):
+        steps.append(step)
+        if step.seconds_left:
+            progress.cancel()
+
+    steps, progress = [], Progress(listen)
+    with pytest.raises(Cancelled):
+        in_parallel(work, {"a": 10**9, "b": 10**9}, "Hashing", progress)
+    assert steps[-1].stage == f"Hashing: {wording.size(steps[-1].fraction * 2e9)} of 2 GB"
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_else(tmp_path):

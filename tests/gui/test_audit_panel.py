@@ -1,0 +1,112 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtWidgets import QLabel
+
+from engine.core.findings import Finding
+from tests.builders import CHAT_TEMPLATE, write_gguf
+from tests.engine.audit.downloads import WEIGHTS, edit_json, edit_tensors, key_pair, sign
+from tests.support import flip_byte
+
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+def cell(table, row, column):
+    return table.model().index(row, column).data()
+
+
+@pytest.fixture
+def model(tmp_path, tiny_model):
+    return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+@pytest.mark.parametrize("as_gguf", [False, True])
+def test_an_opened_model_shows_its_audit_and_goes_on_to_compare(user, model, tmp_path, as_gguf):
+    path = write_gguf(model, tmp_path / "tiny.gguf") if as_gguf else model
+    view = user.open(path).view
+    assert view.verdict.badge.text() == "! Unverified"
+    assert [view.tabs.tabText(tab) for tab in range(1, 4)] == ["Tensors", "Metadata", "Chat template"]
+    assert CHAT_TEMPLATE in view.templates.toPlainText()
+    view.tabs.setCurrentIndex(1)
+    listing = view.tensors.listing
+    user.qtbot.keyClicks(listing.filter, "1. UP")
+    assert listing.tally.text() == "1 of 21 tensors"
+    assert [cell(listing.table, 0, column) for column in (1, 2, 3)] == ["F32", "96 × 64", "24.6 kB"]
+    assert user.window.size().toTuple() == (1280, 720)
+    user.click(view.next_step)
+    assert user.window.current_panel.reference.path() == path
+
+
+def test_a_sealed_folder_verifies_until_a_byte_is_flipped(user, model):
+    panel = user.form("Audit", path=model)
+    user.click(panel.seal_button)
+    user.save_as(panel, model / "SHA256SUMS")
+    assert "SHA256SUMS lists 6 files" in panel.banner.text()
+    user.start(panel)
+    assert panel.view.verdict.badge.text() == "✓ Verified"
+    flip_byte(model / WEIGHTS, -1)
+    view = user.open(model).view
+    assert (cell(view.findings.table, 0, 0), cell(view.findings.table, 0, 1)) == ("✗ failed", WEIGHTS)
+    assert view.next_step is None
+
+
+def test_an_audit_can_be_taken_further_with_a_key_and_a_scan(user, model, tmp_path):
+    private, public = key_pair(tmp_path / "signer")
+    sign(model, private)
+    panel = user.open(model)
+    user.click(panel.view.other_steps[0])
+    panel.key.set(public)
+    user.click(panel.scan)
+    user.start(panel)
+    assert panel.view.verdict.badge.text() == "✓ Verified and signed"
+    assert panel.result.provenance.command.endswith("signer.pub --scan")
+
+
+def test_a_diff_points_plot_table_and_detail_at_one_tensor_and_goes_on_to_compare(user, model, tiny_model):
+    def edit(tensors):
+        tensors[UP] *= 1.01
+        tensors["lm_head.weight"] *= 2
+
+    edit_tensors(model / WEIGHTS, edit)
+    edit_json(model / "tokenizer_config.json", eos_token="<s>")
+    panel = user.open(tiny_model)
+    user.click(panel.view.other_steps[1])
+    panel.b.set(model)
+    user.qtbot.keyClick(panel.b.edit, Qt.Key.Key_Return)
+    user.wait()
+    view, plot = panel.view, panel.view.plot
+    table = view.tensors.listing.table
+    assert [cell(table, 0, column) for column in (1, 2)] == ["lm_head.weight", "100 %"]
+    user.qtbot.wait(20)  # pyqtgraph lays itself out when first painted
+    user.click(plot.canvas.viewport(), plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(1, -2))))
+    assert cell(table, table.currentIndex().row(), 1) == UP
+    assert view.tensors.detail.toPlainText().startswith(UP)
+    assert "A\n<|end|>\n\nB\n<s>" in view.settings.detail.toPlainText()
+    assert {label.textFormat() for label in panel.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
+    assert user.window.size().toTuple() == (1280, 720)
+    user.click(view.next_step)
+    compare = user.window.current_panel
+    assert (compare.reference.path(), compare.candidate.path()) == (tiny_model, model)
+
+
+def test_a_diff_names_an_empty_field_and_says_when_nothing_differs(user, model, tiny_model):
+    panel = user.form("Audit", a=model)
+    user.click(panel.diff_form.start_button)
+    assert "“Model B” is empty" in panel.banner.text()
+    panel.b.set(tiny_model)
+    user.click(panel.diff_form.start_button)
+    user.wait()
+    assert panel.view.verdict.headline.text() == "Nothing differs in the 21 tensors and 5 files compared."
+
+
+def test_a_hundred_thousand_findings_can_be_sorted_and_filtered(user, evidence):
+    panel = user.open(evidence)
+    findings = tuple(Finding(f"part/{index:06}", "ok", "It matches.") for index in range(100_000))
+    panel.produced.emit(replace(panel.result, findings=findings, links=()))
+    listing = panel.view.findings.listing
+    listing.table.sort_by(1, falling=True)
+    assert cell(listing.table, 0, 1) == "part/099999"
+    listing.filter.setText("/0421")
+    assert (listing.tally.text(), cell(listing.table, 0, 1)) == ("100 of 100,000 findings", "part/042199")
