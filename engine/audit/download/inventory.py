@@ -30,11 +30,16 @@ class File:
     path: Path  # with every link resolved
     state: tuple[int, int]
     head: bytes
-    blob: Path | None = None  # what it links to in a Hugging Face cache
+    blob: Path | None  # what it links to in a Hugging Face cache
+    folder: str
+    base_name: str
+    suffix: str  # in lower case
 
     @classmethod
     def at(cls, path: Path, name: str, blob: Path | None = None) -> "File":
-        return cls(name, path, state_of(path.stat()), read_head(path, _HEAD_BYTES), blob)
+        folder, _, base_name = name.rpartition("/")
+        suffix = posixpath.splitext(base_name)[1].lower()
+        return cls(name, path, state_of(path.stat()), read_head(path, _HEAD_BYTES), blob, folder, base_name, suffix)
 
     @property
     def size(self) -> int:
@@ -46,18 +51,6 @@ class File:
             return state_of(self.path.stat()) != self.state
         except OSError:
             return True
-
-    @property
-    def folder(self) -> str:
-        return self.name.rpartition("/")[0]
-
-    @property
-    def base_name(self) -> str:
-        return self.name.rpartition("/")[2]
-
-    @property
-    def suffix(self) -> str:
-        return posixpath.splitext(self.name)[1].lower()
 
 
 class Inventory:

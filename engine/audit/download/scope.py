@@ -81,9 +81,8 @@ def _is_named_as_manifest(name: str) -> bool:
 
 
 def _is_manifest(file: File) -> bool:
-    if is_weights(file) or runnable.hazard_of(file, None):
-        return False
-    return model_signature.is_signature(file) or checksum_list.is_list(file)
+    looks_like_one = model_signature.is_signature(file) or checksum_list.is_list(file)
+    return looks_like_one and not (is_weights(file) or runnable.hazard_of(file, None))
 
 
 def _outside_manifest(path: Path) -> File:
