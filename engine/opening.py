@@ -10,6 +10,7 @@ from engine.audit.job import audit_as
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
+from engine.audit.weights.tensors import layer_of
 from engine.compare.hf2q import documents, schema
 from engine.compare.hf2q.evidence_set import TARGET_FILE
 from engine.compare.job import run_comparison
@@ -20,8 +21,6 @@ from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.prior.jobs import PredictRequest, predict
-
-_MOST_ARRAYS_IN_A_DUMP = 8
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,7 @@ def _holds_logits(path: Path) -> bool:
         names = [tensor.name for tensor in safetensors_file.read(path, path.name).tensors]
     except AnchorscopeError:
         return False  # its audit says what is wrong
-    return "logits" in names or (
-        0 < len(names) <= _MOST_ARRAYS_IN_A_DUMP and not any("weight" in name for name in names)
-    )
+    return "logits" in names or not any("weight" in name or layer_of(name) for name in names)
 
 
 def comparable_paths(audit: Audit) -> list[Path]:

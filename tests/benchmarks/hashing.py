@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import struct
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,6 +17,7 @@ from engine.audit.request import AuditRequest
 from engine.audit.seal import SealRequest, run_seal
 from engine.core.progress import Progress
 from tests.benchmarks.measure import Figure, best_seconds, program_cost
+from tests.engine.audit.downloads import key_pair, sign
 
 SHARDS, SHARD_BYTES = 4, 2**28
 MANY_FILES = 100_000
@@ -59,6 +62,19 @@ def run(scratch):
     detail = f"{ours:.2f} against {signing:.2f} s"
     yield Figure("A whole audit, times as fast as model-signing's hashing", signing / ours, at_least=1, detail=detail)
 
+    private, public = key_pair(scratch / "signer")
+    signature = sign(model, private, scratch / "model.sig")
+    verify = [sys.executable, "-m", "model_signing", "verify", "key", model, "--signature", signature]
+    ours, signing = best_seconds(
+        partial(program_cost, "audit", model, "--against", signature, "--key", public),
+        partial(subprocess.run, [*verify, "--public_key", public], check=True, capture_output=True),
+        rounds=3,
+    )
+    detail = f"{ours:.2f} against {signing:.2f} s, start-up included"
+    yield Figure(
+        "The command with a key, times as fast as model_signing verify", signing / ours, at_least=1, detail=detail
+    )
+
     small = sealed_model(scratch / "small", SHARDS, SHARD_BYTES // 64)
     less, more = (program_cost("audit", folder, "--scan")[1] for folder in (small, model))
     detail = f"{more / 1e6:.0f} against {less / 1e6:.0f} MB"
@@ -72,4 +88,4 @@ def run(scratch):
     many = seal(scratch / "many")
     ours, plain, signing = best_seconds(*(partial(contender, many) for contender in contenders), rounds=1)
     detail = f"{ours:.1f} against {plain:.1f} s; model-signing takes {signing:.1f} s"
-    yield Figure("The same for 100,000 small files, as a multiple of hashlib", ours / plain, detail=detail)
+    yield Figure("An audit of 100,000 small files, as a multiple of hashlib", ours / plain, detail=detail)

@@ -121,6 +121,12 @@ class Inventory:
         name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
         return name if name and self.covers(name) else None
 
+    def obstacle_to(self, name: str) -> Finding | None:
+        """Why a file could not be read, or else a folder on the way to it."""
+        while name and name not in self.obstacles:
+            name = name.rpartition("/")[0]
+        return self.obstacles.get(name)
+
     def by_folder(self) -> dict[str, list[File]]:
         folders = defaultdict(list)
         for file in self.files.values():

@@ -70,7 +70,7 @@ def _on_present_files(
         for claim in dict.fromkeys(reference.claims):
             if file := inventory.files.get(claim.name):
                 yield file, claim, reference
-            elif (obstacle := inventory.obstacles.get(claim.name)) is None:
+            elif (obstacle := inventory.obstacle_to(claim.name)) is None:
                 message = f"It is missing, though {reference.title} lists it."
                 ledger.add(
                     claim.name, "failed", message, f"It was deleted or never arrived. {reference.remedy}", claim.digest
@@ -84,9 +84,8 @@ def _judge(file: File, claim: Claim, reference: Reference, found: str | None) ->
     what = TITLES[claim.algorithm] + ", taken in shards," * bool(claim.shard_bytes)
     is_weak = claim.algorithm in WEAK
     if found == claim.digest and claim.size in (None, file.size):
-        message = f"Its {what} matches {reference.title}."
-        caveat = f"{what} is weaker evidence: it finds accidental damage, but a match can be forged." * is_weak
-        return Finding(file.name, "ok", f"{message} {caveat}".rstrip(), found, found, is_digest=True, is_weak=is_weak)
+        message = f"Its {what} matches {reference.title}{', which is weaker evidence than a SHA-256' * is_weak}."
+        return Finding(file.name, "ok", message, found, found, is_digest=True, is_weak=is_weak)
     if _matches_with_other_line_endings(file, claim):
         return Finding(
             file.name,

@@ -30,7 +30,7 @@ def is_torch_archive(file: File) -> bool:
 
 def is_pickle(file: File) -> bool:
     is_object_array = file.head.startswith(b"\x93NUMPY") and b"'|O'" in file.head
-    is_named_so = file.suffix in _PICKLE_SUFFIXES or (file.suffix == ".bin" and "pytorch_" in file.base_name)
+    is_named_so = file.suffix in _PICKLE_SUFFIXES or file.base_name.endswith("pytorch_model.bin")
     return is_torch_archive(file) or bool(_PICKLE_START.match(file.head)) or is_object_array or is_named_so
 
 

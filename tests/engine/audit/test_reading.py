@@ -143,3 +143,16 @@ def test_an_audit_and_a_diff_export_as_reports(cli, sealed, tiny_model, tmp_path
         assert next(csv.DictReader(text_of(report).splitlines()))["relative_change"] == "1.0"
     if suffix == ".json":
         assert read_json(tmp_path / "audit.json")["documents"]["config.json"]["vocab_size"] == 384
+
+
+def test_a_listed_file_in_an_unreadable_folder_is_not_called_missing(cli, sealed, monkeypatch):
+    def refusing(path, scan=os.scandir):
+        if Path(path).name == "closed":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scan(path)
+
+    (sealed / "closed").mkdir()
+    with (sealed / "SHA256SUMS").open("a") as listing:
+        listing.write(f"{'0' * 64}  closed/file\n")
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert list(failures(cli, sealed)) == ["closed"]

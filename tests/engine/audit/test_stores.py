@@ -105,7 +105,7 @@ def test_a_real_download_verifies_by_name_and_a_damaged_copy_fails(cli, tmp_path
     snapshot = cached_snapshot(name)
     copy = shutil.copytree(snapshot.parents[1], tmp_path / "copy", symlinks=True) / "snapshots" / snapshot.name
     weights = copy / WEIGHTS
-    if not weights.resolve().is_relative_to(tmp_path):
+    if not (weights.is_file() and weights.resolve().is_relative_to(tmp_path)):
         pytest.skip("this cache keeps its blobs outside the repository's folder")
     flip_byte(weights, 50_000_000)
     assert list(failures(cli, copy)) == [WEIGHTS]
