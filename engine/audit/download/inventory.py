@@ -111,9 +111,11 @@ class Inventory:
             return name
         if not stays_inside(listed):
             return None
-        # Lists made on Windows have backslashes, and macOS spells accents in another way.
-        spellings = [listed, *(unicodedata.normalize(form, listed.replace("\\", "/")) for form in ("NFC", "NFD"))]
-        names = [posixpath.normpath(join(folder, spelling)) for spelling in spellings]
+        # Lists made on Windows have backslashes, macOS spells accents in another way, and editors leave spaces.
+        tidied = listed.replace("\\", "/").rstrip()
+        spellings = [listed, *(unicodedata.normalize(form, tidied) for form in ("NFC", "NFD"))]
+        spellings.append(os.fsdecode(tidied.encode(errors="replace")))  # where the locale is not UTF-8
+        names = [posixpath.normpath(join(folder, spelling)) for spelling in spellings if stays_inside(spelling)]
         return next((name for name in names if os.path.lexists(self.root / name)), names[0])
 
     def name_of(self, path: Path) -> str | None:

@@ -1,5 +1,6 @@
 """What a model says of itself besides its weights, in one form for a folder and for a GGUF file."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,8 +68,9 @@ def of_folder(documents: Mapping[str, Any], texts: Mapping[str, str]) -> Descrip
             found.config |= flatten(document, name.removesuffix(".json"))
     prefix = "text_config." if isinstance(config.get("text_config"), dict) else ""
     for label, (names, _) in SIZES.items():
-        if key := next((prefix + name for name in names if type(found.config.get(prefix + name)) is int), None):
-            found.sizes[label] = key, found.config[key]
+        for key in (prefix + name for name in names):
+            if whole := re.fullmatch(r"(\d{1,18})(\.0)?", str(found.config.get(key))):
+                found.sizes.setdefault(label, (key, int(whole[1])))
     for key, value in found.config.items():
         if key.endswith(("bos_token_id", "eos_token_id", "pad_token_id")):
             found.special_ids[key] = [token for token in _list(value) or [value] if type(token) is int]

@@ -37,7 +37,7 @@ def listed(folder, line="{digest}  {name}", algorithm="sha256"):
         "{digest}  {name}",
         "{digest} *{name}",
         "{upper} ./{name}",
-        "{digest}\t{name}",
+        "{digest}\t{name}  ",
         "# made today\n\n  {digest}  {name}",
         "SHA256 ({name}) = {digest}",
         "SHA256({name})= {digest}",

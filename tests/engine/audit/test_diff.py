@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 from tests.engine.audit.downloads import WEIGHTS, cut, edit_json, edit_tensors, hub_cache, ollama_store, small_gguf
-from tests.support import read_json
+from tests.support import DATA, read_json
 
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -166,3 +166,9 @@ def test_models_that_share_tensor_names_are_kept_apart(cli, model, tiny_model, t
     assert names(cli.json("diff", model, other, status=1)) == {
         "changed": [f"draft: {UP}", f"model.fp16.safetensors: {UP}"]
     }
+
+
+def test_a_saved_diff_that_found_differences_keeps_opening(cli):
+    path = DATA / "saved/run-v1/differing/diff.ascope"
+    output, expected = cli.json("show", path, status=1), read_json(path.with_suffix(".json"))
+    assert {key: output[key] for key in expected} == expected

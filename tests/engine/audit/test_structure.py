@@ -226,7 +226,7 @@ def test_shards_must_agree_with_their_index(cli, sharded):
     ("changes", "status", "cause"),
     [
         ({"vocab_size": 400}, "failed", "vocab_size is 400, but model.embed_tokens.weight has 384 rows"),
-        ({"hidden_size": 32}, "failed", "hidden_size is 32"),
+        ({"hidden_size": 32.0}, "failed", "hidden_size is 32"),
         ({"num_hidden_layers": 3}, "failed", "num_hidden_layers is 3, but the tensors make 2"),
         ({"num_hidden_layers": 1}, "warning", "num_hidden_layers is 1"),
         ({"intermediate_size": 7}, "warning", "intermediate_size is 7"),
