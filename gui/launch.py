@@ -12,7 +12,20 @@ from engine.core.results import ExitStatus
 from gui import system
 
 # Listed here so that opening the window does not import the command line; a test keeps the two in step.
-COMMANDS = ("audit", "seal", "diff", "compare", "capture", "drift", "reader", "prior", "show", "export", "gate")
+COMMANDS = (
+    "audit",
+    "seal",
+    "diff",
+    "compare",
+    "capture",
+    "drift",
+    "reader",
+    "prior",
+    "show",
+    "export",
+    "gate",
+    "diagnostics",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,7 @@
 """Jobs for the model process, which must be able to import them."""
 
 import os
+import signal
 import time
 
 from engine.core.progress import Notice
@@ -22,3 +23,7 @@ def work_for_ever(listens, progress):
 
 def crash(status, progress):
     os._exit(status)
+
+
+def crash_natively(_, progress):
+    os.kill(os.getpid(), signal.SIGSEGV)

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sysconfig
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
@@ -70,3 +73,35 @@ def exact_kl(reference, candidate):
 
 def kl_column(output, candidate=0):
     return np.array([row["kl_reference_to_native"] for row in output["candidates"][candidate]["rows"]], float)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (held := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return held
+
+
+def has_ended(process):
+    """Whether a psutil process ends within half a minute."""
+
+    def is_gone():
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return wait_until(is_gone, 30)
+
+
+def without_provenance(output):
+    """A command's JSON, less what differs from one run to the next."""
+    return {key: value for key, value in output.items() if key != "provenance"}
+
+
+def torchrun(ranks, *arguments):
+    """The command that starts the installed program under torchrun, on this machine's loopback address."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", port, "--no-python"
+    return list(map(str, [PROGRAM.with_name("torchrun"), *options, PROGRAM, *arguments]))

@@ -3,16 +3,19 @@
 import argparse
 import io
 import os
+import re
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from engine import __version__
-from engine.cli import audit, compare, drift, prior, reader, runs
+from engine.cli import audit, compare, diagnostics, drift, prior, reader, runs
 from engine.cli.options import check_outputs
 from engine.cli.terminal import Terminal
 from engine.compare.team import Team
 from engine.core.errors import AnchorscopeError, Cancelled, explain
+from engine.core.log import log, start_logging
 from engine.core.results import ExitStatus
 
 _WINDOW_HELP = """\
@@ -39,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"anchorscope {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (audit, compare, drift, reader, prior, runs):
+    for group in (audit, compare, drift, reader, prior, runs, diagnostics):
         group.register(commands)
     return parser
 
@@ -49,6 +52,8 @@ def main(argv: Sequence[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # not every console can show every character
     terminal = Terminal(as_json="--json" in argv, quiet="compare" in argv and not Team.launched().leads)
+    start_logging()
+    log.info("anchorscope %s: %s", __version__, _without_credentials(shlex.join(argv)))
     try:
         # These two are accepted anywhere, also before the command.
         arguments = build_parser().parse_args([word for word in argv if word not in ("--json", "--debug")])
@@ -56,14 +61,21 @@ def main(argv: Sequence[str]) -> int:
         status: int = arguments.run(arguments, terminal)
         sys.stdout.flush()
     except (KeyboardInterrupt, Cancelled):
+        log.info("Interrupted")
         terminal.fail("Interrupted.")
         return ExitStatus.INTERRUPTED
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return ExitStatus.COULD_NOT_RUN
     except Exception as error:
+        log.exception("The command failed")
         if "--debug" in argv:
             terminal.show_traceback()
         terminal.fail(str(explain(error)))
         return ExitStatus.COULD_NOT_RUN
     return status
+
+
+def _without_credentials(command: str) -> str:
+    """An address with a password or a query is refused, but it must not reach the log on the way."""
+    return re.sub(r"(?<=://)[^/\s]*@|(?<=\?)\S*=\S*", "…", command)

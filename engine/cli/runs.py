@@ -12,6 +12,7 @@ from engine.compare.hf2q.jobs import write_quality_gate
 from engine.compare.job import is_hf2q, run_comparison
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
+from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus, Result
 from engine.opening import Ingredient, open_path
@@ -51,6 +52,10 @@ def register(commands: options.Commands) -> None:
 
 
 def _open(path: Path, terminal: Terminal) -> Result:
+    if not path.exists() and is_checkpoint(saved := folder_for(path)):
+        raise AnchorscopeError(
+            f"{path} was never finished.", f"Go on with it by adding --resume, or look at its saved rows in {saved}."
+        )
     opened = terminal.run(open_path, path)
     if isinstance(opened, Ingredient):
         raise AnchorscopeError(f"{path} holds no result yet.", f"Give it to `anchorscope {_COMMAND_FOR[opened.role]}`.")

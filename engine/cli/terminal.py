@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from engine.core import document, jsonio
+from engine.core.log import log_event
 from engine.core.palette import MARKS
 from engine.core.progress import Event, Notice, Progress, Saved, Step
 from engine.core.results import Summary, Tone
@@ -55,6 +56,7 @@ class Terminal:
         self._logged_at = time.monotonic()
 
         def show(event: Event) -> None:
+            log_event(event)
             if isinstance(event, Saved):
                 self._saved_in = event.folder
             elif isinstance(event, Notice):

@@ -10,7 +10,7 @@ import numpy as np
 from engine.compare.columns import CANDIDATE, REFERENCE, Columns
 from engine.compare.layout import Layout
 from engine.compare.statistics import Interval, kl_interval, mean_interval
-from engine.core.wording import count, number, percent, with_interval
+from engine.core.wording import count, number, percent
 
 # A flip is a near-tie if the reference gives the candidate's token at least half the probability of its own.
 NEAR_TIE_NATS = math.log(2)
@@ -81,9 +81,10 @@ class Breakdown:
         kinds = [count(flips.near_ties, "near-tie"), f"{flips.confident:,} confident"]
         facts += [("Top-token flips", f"{flips.unknown:,}, margins unknown" if flips.unknown else ", ".join(kinds))]
         if true := self.true_token:
+            spread = " ({:.4f}–{:.4f})".format(*ends) if (ends := true.perplexity_ratio_interval) else ""
             facts += [
                 ("Perplexity", f"{number(true.reference_perplexity, 4)} → {number(true.candidate_perplexity, 4)}"),
-                ("Perplexity ratio", with_interval(true.perplexity_ratio, true.perplexity_ratio_interval, 4)),
+                ("Perplexity ratio", f"{true.perplexity_ratio:.4f}{spread}"),
                 ("True token: mean Δp", f"{number(100 * true.mean_probability_change)} %"),
                 ("True token: RMS Δp", f"{number(100 * true.rms_probability_change)} %"),
             ]

@@ -20,6 +20,7 @@ from engine.core.wording import count, number, percent, size, visible
 
 _WORST_ROWS = 12
 _MOST_TRAJECTORIES = 20
+_SHARED_TOKENS = 16
 _SHADED_ROWS = 160
 _ROWS_AT_ONCE = 2**14
 _METHOD = (
@@ -170,8 +171,9 @@ def _worst_rows(comparison: Comparison, candidate: Candidate) -> Iterator[Block]
 
 def _continuations(comparison: Comparison, candidate: Candidate) -> Table:
     text, rows = comparison.token_text, list[Row]()
-    for item in candidate.trajectories[:_MOST_TRAJECTORIES]:
-        shared, *rests = (Text(visible(part), fixed=True) for part in item.parts(text))
-        start = Text(visible(text.join(item.prompt[-32:])) + shared.text, fixed=True)
-        rows.append((f"{item.stable_id} {item.outcome()}. {item.margin_text(text)}", start, *rests))
+    for item in [item for item in candidate.trajectories if not item.exact_match][:_MOST_TRAJECTORIES]:
+        shared = item.prompt + item.reference_tokens[: item.matching_prefix]
+        start = "…" * (len(shared) > _SHARED_TOKENS) + text.join(shared[-_SHARED_TOKENS:])
+        texts = (Text(visible(part), fixed=True) for part in (start, *item.parts(text)[1:]))
+        rows.append((f"{item.stable_id} {item.outcome()}. {item.margin_text(text)}", *texts))
     return Table(["Prompt", "Both", "Then the reference", "Then the candidate"], rows)

@@ -19,6 +19,7 @@ import filelock
 
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
+from engine.core.output import remove_drafts
 from engine.core.progress import Notice, Progress, Saved
 from engine.core.sealed_zip import SealedFormat
 from engine.core.unfinished import Unfinished
@@ -32,6 +33,7 @@ SUFFIX = ".unfinished"
 _PIECE_SUFFIX = ".piece"
 _INPUTS = "inputs"
 _SECONDS_BETWEEN_SAVES = 1, 30  # the least and the most
+_SECONDS_FOR_A_LOOK = 0.5  # `is_in_use` holds the lock for a moment
 _SHARE_AT_RISK = 0.05  # of the time worked so far
 
 
@@ -135,12 +137,14 @@ def keeping_progress(
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         try:
-            held.enter_context(filelock.FileLock(folder / f"{rank}.lock", timeout=0))
+            held.enter_context(filelock.FileLock(folder / f"{rank}.lock", timeout=_SECONDS_FOR_A_LOOK))
         except filelock.Timeout:
             raise AnchorscopeError(
                 f"Another run is already writing {short_path(folder).removesuffix(SUFFIX)}.",
                 "Wait for it to end, or choose another name.",
             ) from None
+        if not rank:
+            remove_drafts(folder.with_name(folder.name.removesuffix(SUFFIX)))
         if not resume and checkpoint.names():
             if not force:
                 raise AnchorscopeError(

@@ -17,6 +17,10 @@ class ConsentNeeded(AnchorscopeError):
     """The job would download a model or may not fit in memory, and its caller wanted to be asked first."""
 
 
+class Fault(AnchorscopeError):
+    """The machine let the job down, as by running out of memory. The same request may succeed if it is tried again."""
+
+
 class Cancelled(BaseException):
     """The user stopped the job. Like KeyboardInterrupt, it passes through libraries' `except Exception`."""
 
@@ -25,6 +29,8 @@ def explain(error: BaseException) -> AnchorscopeError:
     """Put any exception in words for the user, keeping their mistakes apart from our bugs."""
     if isinstance(error, AnchorscopeError):
         return error
+    if is_out_of_memory(error):
+        return Fault("The job ran out of memory.", "Free some, or use a shorter context or another device.")
     if isinstance(error, FileNotFoundError) and error.filename:
         return AnchorscopeError(f"{error.filename} does not exist.", "Check the path.")
     if isinstance(error, OSError) and error.strerror:
@@ -32,13 +38,9 @@ def explain(error: BaseException) -> AnchorscopeError:
             f"{error.filename or 'A file'} could not be used: {error.strerror}.",
             "Check the path, its permissions and the free space.",
         )
-    if is_out_of_memory(error):
-        return AnchorscopeError(
-            "The job ran out of memory.", "Use a shorter context, a smaller model or another device."
-        )
     return AnchorscopeError(
         f"Unexpected {type(error).__name__}: {first_line(error)}",
-        "This may be a bug in Anchorscope. Run the command with --debug and report what it prints.",
+        "This may be a bug in Anchorscope. Report it with what `anchorscope diagnostics` prints.",
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,6 +58,7 @@ def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        check_output(path, force=force)  # another program may have written it meanwhile
         draft.replace(path)
 
 
@@ -83,11 +85,25 @@ def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None
             raise
 
 
+def remove_drafts(path: Path) -> None:
+    """What a killed process left of its attempts to write `path`. No other process may be writing it."""
+    for draft in path.parent.glob(f"{_draft_prefix(path)}*.part"):
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    """Not the name itself, which may already be as long as a name can be."""
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
+
+
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
     """An unused name beside `path`, cleared afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex}.part")
     try:
         yield draft
     except OSError as error:

@@ -1,10 +1,10 @@
 """Where a model's weights go: on one device if they fit, and otherwise wherever accelerate finds room."""
 
-import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
+from engine.core.janitor import Janitor
 from engine.core.unfinished import data_folder
 from engine.core.wording import count
 from engine.models.devices import Compute, Device
@@ -36,7 +36,7 @@ def place(weight_bytes: int, device: Device, compute: Compute, cleanup: ExitStac
     free: dict[int | str, int] = {**dict(gpus.items()), "cpu": main}
     # Not in the system's temporary folder, which may itself be in memory.
     data_folder().mkdir(parents=True, exist_ok=True)
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offload-", dir=data_folder()))
+    folder = str(cleanup.enter_context(Janitor("offload-", data_folder())).folder)
     room = {where: int(max(0, byte_count - _WORKING_MEMORY_BYTES) * share) for where, byte_count in free.items()}
     return {"device_map": "auto", "max_memory": room, "offload_folder": folder}
 

@@ -6,6 +6,7 @@ A child can also be stopped mid-load, and can crash without taking open results 
 
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -15,15 +16,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-import psutil
-
-from engine.core.errors import AnchorscopeError, Cancelled
+from engine.core.errors import Cancelled, Fault
 from engine.core.progress import Progress
 
 Request = TypeVar("Request")
 Outcome = TypeVar("Outcome")
 
 CANCEL = "cancel"
+_SEE_THE_LOG = "Try again. If it happens again, Help → Copy diagnostics has the details for a bug report."
 _POLL_SECONDS = 0.05
 # A job that answers a cancellation within this time keeps its models loaded; otherwise the child is killed.
 _CANCEL_GRACE_SECONDS = 1.5
@@ -43,14 +43,6 @@ def send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
-def kill_descendants(pid: int) -> None:
-    """A job may have started programs of its own, such as llama.cpp's."""
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()
-
-
 class _Child:
     def __init__(self) -> None:
         # -P keeps the working folder, which may hold an `engine.py` of its own, off the import path.
@@ -66,7 +58,6 @@ class _Child:
             send(self.process.stdin, message)
 
     def kill(self) -> None:
-        kill_descendants(self.process.pid)
         self.process.kill()
         self._reader.join()
         with suppress(OSError), self.process:  # closes the pipes and collects the exit status
@@ -127,11 +118,18 @@ class ModelProcess:
                 return message
             if message is None:
                 self.stop()
-                raise AnchorscopeError(
-                    f"The model process ended unexpectedly (status {child.process.returncode}).",
-                    "It may have run out of memory. Try again with a smaller model or a shorter context.",
-                )
-            with suppress(Cancelled):  # the child must still be told, at the top of the loop
-                progress.report(message)
+                raise _death(child.process.returncode)
+            progress.tell(message)
         self.stop()
         raise Cancelled
+
+
+def _death(status: int) -> Fault:
+    if status >= 0:
+        return Fault(f"The model process ended unexpectedly, with status {status}.", _SEE_THE_LOG)
+    if (name := signal.Signals(-status).name) == "SIGKILL":
+        return Fault(
+            "The model process was killed, as the system does when memory runs out.",
+            "Free some memory, or use a shorter context, and try again.",
+        )
+    return Fault(f"The model process crashed ({name}: {signal.strsignal(-status)}).", _SEE_THE_LOG)

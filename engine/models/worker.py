@@ -1,5 +1,6 @@
 """The child's side of `ModelProcess`."""
 
+import faulthandler
 import gc
 import os
 import pickle
@@ -7,11 +8,13 @@ import queue
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import IO, Any
 
 from engine.core.errors import Cancelled, explain
+from engine.core.log import log, log_file, start_logging
 from engine.core.progress import Progress
-from engine.models.process import CANCEL, Finished, kill_descendants, send
+from engine.models.process import CANCEL, Finished, send
 
 
 def serve() -> None:
@@ -21,6 +24,9 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    start_logging()
+    with suppress(OSError):
+        faulthandler.enable(log_file().open("a"))  # a crash in native code leaves its stack there
     jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, replies, jobs), daemon=True).start()
     while True:
@@ -34,6 +40,7 @@ def _run(job: Any, request: object, progress: Progress) -> Finished:
     except Cancelled:
         return Finished(error=Cancelled())
     except Exception as error:
+        log.exception("The job failed in the model process")
         return Finished(error=explain(error))
 
 
@@ -48,7 +55,6 @@ def _listen(requests: IO[bytes], replies: IO[bytes], jobs: queue.SimpleQueue[Any
                 progress = Progress(lambda event: send(replies, event))
                 jobs.put((*message, progress))
     finally:
-        kill_descendants(os.getpid())
         os._exit(0)  # the pipe closed, so the parent is gone, however it ended
 
 

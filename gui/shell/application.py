@@ -12,7 +12,9 @@ from types import TracebackType
 from PySide6.QtCore import QBuffer, QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
+from engine import __version__
 from engine.core.errors import AnchorscopeError, explain
+from engine.core.log import log, start_logging
 from engine.core.output import check_output, write_file
 from engine.core.results import ExitStatus
 from engine.models.devices import Compute
@@ -27,6 +29,8 @@ _SMALLEST_POINT_SIZE = 10
 def run_window(
     paths: Sequence[Path], theme: str | None, device: str | None, screenshot: Path | None, *, force: bool
 ) -> int:
+    start_logging()
+    log.info("anchorscope %s: the window", __version__)
     try:
         compute = Compute(device or "auto")
         if screenshot:
@@ -51,7 +55,8 @@ class _Session:
         self._window = window
         self._status = ExitStatus.DONE
         sys.excepthook = self._on_uncaught
-        signal.signal(signal.SIGINT, self._on_interrupt)
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, self._on_interrupt)
         # A collection that starts in a worker thread can destroy a widget there, which crashes Qt. The timer also
         # lets Python run signal handlers while Qt waits for events.
         gc.disable()
@@ -62,6 +67,7 @@ class _Session:
 
     def run(self, paths: Sequence[Path]) -> int:
         self._window.open_all(paths)
+        self._window.list_unfinished(announce=True)
         QApplication.exec()
         return self._status
 
@@ -89,6 +95,7 @@ class _Session:
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         traceback.print_exception(kind, error, trace)
+        log.error("An error reached the window", exc_info=error)
         self._window.banner.show_error(explain(error))
 
 

@@ -44,7 +44,7 @@ PANELS = (
         action="Compare models",
         again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
-        result_kinds=("comparison", "drift"),
+        result_kinds=("comparison", "drift", "stored"),
         ingredients=("source",),
         examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
     ),

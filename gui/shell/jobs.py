@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, QThread, Signal
 
-from engine.core.errors import Cancelled, explain
-from engine.core.progress import Progress
+from engine.core.errors import AnchorscopeError, Cancelled, explain
+from engine.core.log import log, log_event
+from engine.core.progress import Event, Progress, Saved
 from engine.models.process import ModelProcess
 
 Work = Callable[[Any, Progress], Any]
@@ -28,7 +30,8 @@ class Job(QThread):
         super().__init__()
         self.must_finish = must_finish  # closing the window waits for it instead of cancelling it
         self.title, self.work, self.request, self.needs_model = title, work, request, needs_model
-        self.progress = Progress(self.reported.emit)
+        self.progress = Progress(self._report)
+        self.saved_in: Path | None = None  # where its progress is, once it can be resumed
         self.process: ModelProcess | None = None
         self._outcome: object = None
         self._error: BaseException | None = None
@@ -42,6 +45,18 @@ class Job(QThread):
                 self._outcome = self.work(self.request, self.progress)
         except (Exception, Cancelled) as error:  # Qt would only print it, and failure would look like success
             self._error = error
+            log.info(
+                "%s stopped: %s",
+                self.title,
+                str(error) or "cancelled",
+                exc_info=not isinstance(error, AnchorscopeError | Cancelled),
+            )
+
+    def _report(self, event: Event) -> None:
+        log_event(event)
+        if isinstance(event, Saved):
+            self.saved_in = event.folder
+        self.reported.emit(event)
 
     def announce_end(self) -> None:
         if self._error is None:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QAction, QActionGroup, QDesktopServices, QKeySequence
 from PySide6.QtWidgets import QMenu
 
 from engine import __version__
+from engine.core.log import log_file
 from engine.core.wording import short_path
 from gui.shell.catalogue import PANELS
 from gui.shell.theme import THEMES
@@ -51,6 +53,8 @@ class Menus:
             action = self.themes.addAction(_add(view, f"{name.capitalize()} theme", partial(window.set_theme, name)))
             action.setCheckable(True)
             action.setChecked(name == window.theme)
+        _add(about, "&Copy diagnostics", window.copy_diagnostics)
+        _add(about, "Open the &log", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(log_file())))
         _add(about, "&About", self._about)
 
     def enable_saving(self, enabled: bool) -> None:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
-from engine.core.errors import AnchorscopeError, ConsentNeeded
+from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault
 from engine.core.progress import Event, Notice, Partial, Progress
 from engine.core.results import Result
+from engine.core.unfinished import Unfinished, resume
 from engine.core.wording import short_path
 from engine.models.devices import Compute
 from engine.runs.report import export
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Result)
 
+_SAVED = "The progress is saved."
 _LAYOUT_MS = 50  # for a newly shown widget to get its place
 
 
@@ -39,6 +41,10 @@ class Export:
     title: str
     suffix: str
     write: Callable[[Any, Path], None]
+
+
+def _can_resume(job: Job) -> bool:
+    return job.saved_in is not None and job.saved_in.exists()
 
 
 def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
@@ -75,6 +81,7 @@ class Panel(QWidget, Generic[R]):
     ingredient_offered = Signal(object)
     saved = Signal(object)
     noted = Signal(str)
+    job_ended = Signal()
     page_changed = Signal()
 
     exports: tuple[Export, ...] = REPORTS
@@ -171,6 +178,10 @@ class Panel(QWidget, Generic[R]):
         if not self._runner.submit(job):
             self.banner.say("Waiting for the job that is running. This one will start when it ends.")
 
+    def resume(self, run: Unfinished) -> None:
+        self.show_form()  # where the job's partial results are shown
+        self.start(f"Resuming {run.title}", resume, run, needs_model=True)
+
     def show_form(self) -> None:
         self._turn_to(0)
 
@@ -233,6 +244,7 @@ class Panel(QWidget, Generic[R]):
         job, self.job = self.job, None
         assert job is not None
         self.set_running(False)
+        self.job_ended.emit()
         return job
 
     def _on_reported(self, event: Event) -> None:
@@ -253,11 +265,20 @@ class Panel(QWidget, Generic[R]):
                 error.cause, "Go ahead", partial(self.start, job.title, job.work, agreed, needs_model=job.needs_model)
             )
         else:
-            self.banner.show_error(error)
+            self.banner.say(error.cause, "bad", " ".join([error.next_step, *[_SAVED] * _can_resume(job)]).strip())
+            if isinstance(error, Fault) or _can_resume(job):
+                self.banner.offer("Try again", self._again(job))
 
     def _on_cancelled(self) -> None:
-        self._end_job()
-        self.banner.say("Cancelled. Nothing was written.")
+        job = self._end_job()
+        self.banner.say(f"Cancelled. {_SAVED if _can_resume(job) else 'Nothing was written.'}")
+        if _can_resume(job):
+            self.banner.offer("Resume", self._again(job))
+
+    def _again(self, job: Job) -> Callable[[], None]:
+        """What starts an ended job once more, from any progress that it saved."""
+        request = replace(job.request, resume=True) if _can_resume(job) and job.work is not resume else job.request
+        return partial(self.start, job.title, job.work, request, needs_model=job.needs_model)
 
     def _on_written(self, path: Path) -> None:
         self.noted.emit(f"Wrote {short_path(path)}")

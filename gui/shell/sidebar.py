@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu
 
 from engine.core.palette import MARKS
 from engine.core.results import Result
+from engine.core.unfinished import Unfinished
 from engine.core.wording import excerpt, short_path
 from gui.shell.catalogue import PANELS
 from gui.widgets.basics import GAP, TIGHT, button, column, label, named, tooltip
@@ -16,6 +17,7 @@ from gui.widgets.basics import GAP, TIGHT, button, column, label, named, tooltip
 _WIDTH = 216
 _PATH = Qt.ItemDataRole.UserRole
 _RECENT_SHOWN = 4
+_UNFINISHED_SHOWN = 3  # the older ones move up as these are resumed or discarded
 
 
 def _list(name: str) -> QListWidget:
@@ -42,6 +44,7 @@ class Sidebar(QFrame):
     result_chosen = Signal(object)
     result_closed = Signal(object)
     open_requested = Signal(object)
+    unfinished_chosen = Signal(object)
 
     def __init__(self, open_menu: QMenu) -> None:
         super().__init__()
@@ -52,6 +55,9 @@ class Sidebar(QFrame):
         open_button.setMenu(open_menu)
         self.pages, self.items = _list("Panels"), _list("Open items")
         self.recent, self.examples = _list("Recent items"), _list("Examples")
+        self.unfinished, self._unfinished_heading = _list("Unfinished runs"), self._heading("Unfinished")
+        self._unfinished_runs: dict[Path, Unfinished] = {}
+        self.show_unfinished([])
         self.pages.addItems(["Start", *(entry.name for entry in PANELS)])
         self.pages.setCurrentRow(0)
         self.pages.currentRowChanged.connect(self.page_chosen)
@@ -70,7 +76,7 @@ class Sidebar(QFrame):
         self._show_paths(
             self.examples, [(example.title, example.path) for entry in PANELS for example in entry.examples]
         )
-        for shortcuts in (self.recent, self.examples):
+        for shortcuts in (self.unfinished, self.recent, self.examples):
             shortcuts.setSelectionMode(QListWidget.SelectionMode.NoSelection)
             shortcuts.itemClicked.connect(self._on_path_chosen)
             enter = QAction(
@@ -81,8 +87,9 @@ class Sidebar(QFrame):
         self._nothing_open = label("  Nothing yet", "muted")
         self._recent_heading = self._heading("Recent")
         parts = open_button, self.pages, self._heading("Open items"), self._nothing_open, self.items
+        unfinished = self._unfinished_heading, self.unfinished
         shortcuts_parts = self._recent_heading, self.recent, self._heading("Examples"), self.examples
-        self.setLayout(column(*parts, *shortcuts_parts, grow=self.items, spacing=TIGHT, margin=GAP))
+        self.setLayout(column(*parts, *unfinished, *shortcuts_parts, grow=self.items, spacing=TIGHT, margin=GAP))
         _fit_height(self.pages)
 
     def add(self, result: Result) -> None:
@@ -118,6 +125,12 @@ class Sidebar(QFrame):
         for widget in (self._recent_heading, self.recent):
             widget.setVisible(bool(paths))
 
+    def show_unfinished(self, runs: Sequence[Unfinished]) -> None:
+        self._unfinished_runs = {Path(run.folder): run for run in runs[:_UNFINISHED_SHOWN]}
+        self._show_paths(self.unfinished, [(run.title, path) for path, run in self._unfinished_runs.items()])
+        for widget in (self._unfinished_heading, self.unfinished):
+            widget.setHidden(not runs)
+
     @staticmethod
     def _heading(text: str) -> QFrame:
         heading = label(text, "caption")
@@ -138,5 +151,7 @@ class Sidebar(QFrame):
             self.result_chosen.emit(self.results[self.items.row(item)])
 
     def _on_path_chosen(self, item: QListWidgetItem | None) -> None:
-        if item:
+        if item and item.listWidget() is self.unfinished:
+            self.unfinished_chosen.emit(self._unfinished_runs[Path(item.data(_PATH))])
+        elif item:
             self.open_requested.emit(Path(item.data(_PATH)))

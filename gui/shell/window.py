@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,16 @@ import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
+from engine.core.unfinished import Unfinished
+from engine.core.wording import excerpt
 from engine.models.devices import Compute
+from engine.models.diagnostics import Diagnostics
 from gui.shell.catalogue import PANELS, PanelEntry
 from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
 from gui.shell.memory import Memory
 from gui.shell.menus import Menus
+from gui.shell.resuming import discard_run, list_stopped, read_partial
 from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
 from gui.shell.theme import apply_theme
@@ -28,6 +33,8 @@ from gui.widgets.basics import GAP, PAD, column, holding, row
 if TYPE_CHECKING:
     from engine.opening import Ingredient
     from gui.shell.panel import Panel
+
+_COMMAND_SHOWN = 240  # characters
 
 
 def _open(path: Path, progress: Progress) -> "tuple[Path, Result | Ingredient]":
@@ -72,6 +79,7 @@ class MainWindow(QMainWindow):
         self.sidebar.result_chosen.connect(self.show_result)
         self.sidebar.result_closed.connect(self._on_result_closed)
         self.sidebar.open_requested.connect(self.open)
+        self.sidebar.unfinished_chosen.connect(self.open_unfinished)
         self.sidebar.show_recent(memory.recent)
         self._banner_room = column(self.banner)
         self.banner.shown.connect(self._make_room_for_banner)
@@ -90,6 +98,7 @@ class MainWindow(QMainWindow):
             panel.produced.connect(self._on_produced)
             panel.revised.connect(self._on_revised)
             panel.keep_requested.connect(self._keep)
+            panel.job_ended.connect(self.list_unfinished)
             panel.compare_requested.connect(self._plot_evidence)
             panel.ingredient_offered.connect(self._take)
             panel.saved.connect(self._remember)
@@ -104,6 +113,25 @@ class MainWindow(QMainWindow):
     def open_all(self, paths: Sequence[Path | str]) -> None:
         for path in paths:
             self.open(Path(path))
+
+    def list_unfinished(self, *, announce: bool = False) -> None:
+        if not self._closing:
+            job = Job("Looking for unfinished runs", list_stopped, None)
+            job.succeeded.connect(self.sidebar.show_unfinished)
+            if announce:
+                job.succeeded.connect(self._announce_unfinished)
+            self.runner.submit(job)
+
+    def open_unfinished(self, run: Unfinished) -> None:
+        job = Job(f"Opening {run.title}", read_partial, run)
+        job.succeeded.connect(self._on_partial_read)
+        self.banner.hide()
+        self.runner.submit(job)
+
+    def copy_diagnostics(self) -> None:
+        job = Job("Gathering diagnostics", lambda _, progress: str(Diagnostics.gather()), None)
+        job.succeeded.connect(self._on_diagnosed)
+        self.runner.submit(job)
 
     def choose_files(self) -> None:
         self.open_all(QFileDialog.getOpenFileNames(self, "Open files")[0])
@@ -195,9 +223,12 @@ class MainWindow(QMainWindow):
     def _on_opened(self, opened: "tuple[Path, Result | Ingredient]") -> None:
         path, outcome = opened
         self._remember(path)
-        if not isinstance(outcome, Result):
+        if isinstance(outcome, Result):
+            self._show_opened(path, outcome)
+        else:
             self._take(outcome)
-            return
+
+    def _show_opened(self, path: Path, outcome: Result) -> None:
         self.sidebar.add(outcome)
         self.show_result(outcome)
         # Opening a path again shows it as it is now, in place of what it was.
@@ -225,6 +256,47 @@ class MainWindow(QMainWindow):
         job.failed.connect(self._on_keep_failed)
         self.runner.submit(job)
 
+    def _announce_unfinished(self, runs: Sequence[Unfinished]) -> None:
+        if runs and self.banner.isHidden():
+            others = f" So {'is one other' if len(runs) == 2 else f'are {len(runs) - 1} others'}." * (len(runs) > 1)
+            self.banner.say(f"“{runs[0].title}” is unfinished, and its progress is saved.{others}", "caution")
+            self.banner.offer("Show it", partial(self.open_unfinished, runs[0]))
+
+    def _on_partial_read(self, read: tuple[Unfinished, Result | None]) -> None:
+        run, result = read
+        panel = self.panel(entry := _entry_for(run))
+        if result:
+            self._show_opened(Path(run.folder), result)
+        else:
+            self.show_form(entry)
+        panel.banner.say(f"“{run.title}” is unfinished.", "caution", excerpt(run.command, _COMMAND_SHOWN))
+        panel.banner.offer("Resume", partial(self._resume, run))
+        panel.banner.offer_other("Discard", partial(self._discard, run))
+
+    def _resume(self, run: Unfinished) -> None:
+        if (panel := self.panel(_entry_for(run))).job:
+            panel.banner.say("Another job is running in this panel. Wait for it, or cancel it.")
+        else:
+            self._close_partial(run)
+            panel.resume(run)
+
+    def _discard(self, run: Unfinished) -> None:
+        self._close_partial(run)
+        job = Job(f"Discarding {run.title}", discard_run, run, must_finish=True)
+        job.failed.connect(self.banner.show_error)
+        self.runner.submit(job)
+        self.list_unfinished()
+
+    def _close_partial(self, run: Unfinished) -> None:
+        if shown := self._opened.get((Path(run.folder), run.kind)):
+            self.sidebar.remove(shown)
+
+    def _on_diagnosed(self, text: str) -> None:
+        QGuiApplication.clipboard().setText(text)
+        self.banner.say(
+            "The diagnostics were copied.", "good", "They name your files, so read them before you share them."
+        )
+
     def _on_keep_failed(self, error: AnchorscopeError) -> None:
         self.banner.say(f"No copy of the result could be kept. {error.cause}", "caution", "Use Save run to keep it.")
 
@@ -245,5 +317,5 @@ class MainWindow(QMainWindow):
             self.close()
 
 
-def _entry_for(result: Result) -> PanelEntry:
+def _entry_for(result: Result | Unfinished) -> PanelEntry:
     return next(entry for entry in PANELS if result.kind in entry.result_kinds)

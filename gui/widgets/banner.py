@@ -21,9 +21,13 @@ class Banner(QFrame):
         self._detail = label(role="muted", wrap=True)
         self._on_accept: Callable[[], object] | None = None
         self.accept_button = button("", self._accept, "primary")
+        self._on_other: Callable[[], object] | None = None
+        self.other_button = button("", self._other)
         self.dismiss_button = button("Dismiss", self.hide)
         words = column(self._message, self._detail, spacing=2)
-        self.setLayout(row(self._mark, words, self.accept_button, self.dismiss_button, grow=words, margin=GAP))
+        self.setLayout(
+            row(self._mark, words, self.accept_button, self.other_button, self.dismiss_button, grow=words, margin=GAP)
+        )
         self.hide()
 
     def setVisible(self, visible: bool) -> None:
@@ -39,6 +43,7 @@ class Banner(QFrame):
         self._detail.setText(detail)
         self._detail.setVisible(bool(detail))
         self.accept_button.hide()
+        self.other_button.hide()
         self.dismiss_button.setText("Dismiss")
         set_style(self._mark, tone=tone)
         set_style(self, role="banner", tone=tone)
@@ -49,11 +54,25 @@ class Banner(QFrame):
 
     def ask(self, message: str, action: str, on_accept: Callable[[], object]) -> None:
         self.say(message, "caution")
+        self.offer(action, on_accept)
+        self.accept_button.setFocus()
+        self.dismiss_button.setText("Cancel")
+
+    def offer(self, action: str, on_accept: Callable[[], object]) -> None:
+        """Add a way forward to the message that is shown."""
         self._on_accept = on_accept
         self.accept_button.setText(action)
         self.accept_button.show()
-        self.accept_button.setFocus()
-        self.dismiss_button.setText("Cancel")
+
+    def offer_other(self, action: str, on_chosen: Callable[[], object]) -> None:
+        self._on_other = on_chosen
+        self.other_button.setText(action)
+        self.other_button.show()
+
+    def _other(self) -> None:
+        self.hide()
+        if self._on_other:
+            self._on_other()
 
     def _accept(self) -> None:
         self.hide()

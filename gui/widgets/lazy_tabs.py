@@ -26,6 +26,7 @@ class LazyTabs(QTabWidget):
         if (title := self.titles[self.currentIndex()]) not in self._pages:
             self._pages[title] = self._makers[title]()
             self._rooms[title].addWidget(self._pages[title])
+            self._pages[title].show()
         return self._pages[title]
 
     def turn_to(self, title: str) -> None:

@@ -22,7 +22,8 @@ def page(view, title):
 
 
 def selected_text(text):
-    return text.extraSelections()[0].cursor.selectedText()
+    [mark] = text.extraSelections()
+    return mark.cursor.selectedText()
 
 
 def test_the_plot_the_text_the_table_and_the_detail_point_at_the_same_row(user):

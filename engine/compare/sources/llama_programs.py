@@ -6,7 +6,6 @@ import secrets
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ from typing import Any
 
 from engine.compare.sources.server_client import ServerClient
 from engine.core.errors import AnchorscopeError
+from engine.core.janitor import Janitor
 from engine.core.progress import Progress
 from engine.core.wording import excerpt
 
@@ -31,7 +31,8 @@ class LlamaBuild:
         folder = folder or os.environ.get(BUILD_VARIABLE)
         self._search = folder and os.pathsep.join(str(Path(folder, part).expanduser()) for part in ("", "bin"))
         self._progress, self._cleanup = progress, cleanup
-        self.scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="anchorscope-")))
+        self._janitor = cleanup.enter_context(Janitor("anchorscope-"))
+        self.scratch = self._janitor.folder
 
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._search) is not None
@@ -91,8 +92,7 @@ class LlamaBuild:
             process = subprocess.Popen(
                 [path, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
-        cleanup.enter_context(process)
-        cleanup.callback(process.kill)
+        cleanup.enter_context(self._janitor.minding(process))
         return process, log
 
 

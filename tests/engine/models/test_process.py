@@ -1,7 +1,7 @@
 import os
 import subprocess
 import sys
-import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,6 +10,7 @@ from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.progress import Notice, Progress
 from engine.models.process import ModelProcess
 from tests import child_jobs
+from tests.support import has_ended
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_a_job_that_does_not_listen_is_killed(process):
 
 
 def test_a_crash_is_explained_and_the_next_job_runs(process):
-    with pytest.raises(AnchorscopeError, match=r"ended unexpectedly \(status 7\)"):
+    with pytest.raises(AnchorscopeError, match="ended unexpectedly, with status 7"):
         process.run(child_jobs.crash, 7, Progress())
     assert process.run(child_jobs.chatter, "", Progress())
 
@@ -65,13 +66,27 @@ def test_the_child_does_not_outlive_a_killed_parent():
         child = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
 
-    def is_alive():
-        try:
-            return child.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+    assert has_ended(child)
 
-    deadline = time.monotonic() + 30
-    while is_alive() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not is_alive()
+
+def test_a_crash_in_native_code_is_named_and_leaves_its_stack_in_the_log(process, data_home):
+    with pytest.raises(AnchorscopeError, match=r"crashed \(SIGSEGV"):
+        process.run(child_jobs.crash_natively, None, Progress())
+    assert "crash_natively" in (data_home / "anchorscope.log").read_text()
+
+
+def test_a_program_and_its_scratch_folder_do_not_outlive_a_killed_job():
+    script = (
+        "import subprocess, sys, time; from engine.core.janitor import Janitor\n"
+        "program = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)'])\n"
+        "with Janitor('test-') as janitor, janitor.minding(program):\n"
+        "    print(program.pid, janitor.folder, flush=True); time.sleep(99)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as job:
+        pid, folder = job.stdout.readline().strip().split(" ", 1)
+        children = psutil.Process(job.pid).children()
+        assert int(pid) in [child.pid for child in children]
+        assert Path(folder).is_dir()
+        job.kill()
+    assert all(map(has_ended, children))
+    assert not Path(folder).exists()

@@ -118,7 +118,8 @@ def with_text(texts):
         candidate, name=texts[0], trajectories=(replace(candidate.trajectories[0], stable_id=texts[0]),)
     )
     pieces = {token: texts[token % len(texts)].encode() for token in run.token_text.pieces}
-    text = replace(run.token_text, pieces=pieces)
+    listed = dict.fromkeys(candidate.columns.argmax[candidate.columns.worst_rows(12)].ravel().tolist())
+    text = replace(run.token_text, pieces=pieces | dict(zip(listed, map(str.encode, texts), strict=False)))
     return replace(run, title=texts[0], warnings=tuple(texts), candidates=(candidate,), token_text=text)
 
 

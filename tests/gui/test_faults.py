@@ -1,0 +1,74 @@
+"""The window outlives its jobs, and goes on with them."""
+
+import numpy as np
+import psutil
+import pytest
+from PySide6.QtWidgets import QApplication
+
+from engine import api
+from engine.core.unfinished import list_unfinished
+from tests.support import has_ended, write_lines
+
+
+@pytest.fixture
+def long_input(tmp_path):
+    return write_lines(tmp_path / "ids", np.random.default_rng(0).integers(384, size=(1500, 8)).tolist())
+
+
+def start_and_wait_for_a_save(user, panel):
+    user.click(panel.form.start_button)
+    user.wait(
+        lambda: (
+            list_unfinished() and list(map(str, panel.job.saved_in.glob("stretch-*"))) if panel.job.saved_in else False
+        )
+    )
+
+
+def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, tiny_model, other_model, long_input):
+    panel = user.form("Compare", reference=tiny_model, candidate=other_model, tokens=long_input)
+    start_and_wait_for_a_save(user, panel)
+    psutil.Process(user.window.runner.process.pid).kill()
+    user.wait()
+    assert "killed, as the system does when memory runs out" in panel.banner.text()
+    assert "The progress is saved" in panel.banner.text()
+    assert user.window.sidebar.unfinished.count() == 1
+    user.click(panel.banner.accept_button)
+    user.wait(lambda: "Resuming:" in panel.banner.text())
+    user.wait()
+    unbroken = api.compare(tiny_model, other_model, tokens=long_input)
+    assert panel.result.candidates[0].columns.kl == pytest.approx(unbroken.candidates[0].columns.kl, abs=1e-6)
+    assert user.window.sidebar.unfinished.isHidden()
+
+    for choice in ("accept_button", "other_button"):  # Resume, then Discard
+        start_and_wait_for_a_save(user, user.form("Compare"))
+        user.click(user.window.status.rows[panel.job].cancel_button)
+        user.wait()
+        assert panel.banner.text() == "Cancelled. The progress is saved."
+        user.window.list_unfinished(announce=True)  # as at the next start
+        user.wait()
+        user.click(user.window.banner.accept_button)
+        user.wait()
+        assert "Unfinished:" in panel.view.verdict.badge.text()
+        user.click(getattr(panel.banner, choice))
+        user.wait()
+        assert not list_unfinished()
+    assert [len(result.layout) for result in user.window.sidebar.results] == [len(unbroken.layout)] * 2
+
+
+def test_cancel_works_while_a_model_loads_and_leaves_no_child(user, tiny_model, tokens):
+    panel = user.form("Compare", reference=tiny_model, candidate=tiny_model, tokens=tokens)
+    user.click(panel.form.start_button)
+    row = user.window.status.rows[panel.job]
+    user.wait(lambda: row.stage.text().startswith("Importing"))
+    child = psutil.Process(user.window.runner.process.pid)
+    user.click(row.cancel_button)
+    user.wait()
+    assert panel.banner.text() == "Cancelled. Nothing was written."
+    user.window.close()
+    assert has_ended(child)
+
+
+def test_diagnostics_are_copied(user):
+    user.window.copy_diagnostics()
+    user.wait()
+    assert all(word in QApplication.clipboard().text() for word in ("anchorscope", "torch", "Devices: Automatic"))
