@@ -17,11 +17,7 @@ def long_input(tmp_path):
 
 def start_and_wait_for_a_save(user, panel):
     user.click(panel.form.start_button)
-    user.wait(
-        lambda: (
-            list_unfinished() and list(map(str, panel.job.saved_in.glob("stretch-*"))) if panel.job.saved_in else False
-        )
-    )
+    user.wait(lambda: bool(panel.job.saved_in and list(panel.job.saved_in.glob("stretch-*"))))
 
 
 def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, tiny_model, other_model, long_input):
