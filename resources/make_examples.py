@@ -1,4 +1,4 @@
-"""Remake the saved examples: `python -m resources.make_examples [READER_ARTIFACT]`.
+"""Remake the saved examples: `python -m resources.make_examples [compare] [prior] [reader]`, or all with no name.
 
 The comparison is a real run. The reader's notes and the prior's journal are invented, and say so.
 """
@@ -76,32 +76,38 @@ def _save(result: Result, name: str, *warnings: str) -> None:
     save_run(replace(result, warnings=(*warnings, *result.warnings)), resources.EXAMPLES / name, force=True)
 
 
-def main(artifact: Path | None) -> None:
+def _comparison() -> None:
+    text, prompts = (Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt"))
+    request = CompareRequest(_MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts)
+    _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
+
+
+def _ranking() -> None:
+    (journal := Path("invented-runs.jsonl")).write_text(_invented_journal(), encoding="utf-8")
+    copy(journal, resources.EXAMPLES)
+    fit(FitRequest(journal, Path("prior")), Progress())
+    ranking = predict(
+        PredictRequest(Path("prior"), "Write a Python function that parses dates, with tests."), Progress()
+    )
+    _save(ranking, "prior-query.ascope", "The runs behind this example are invented.")
+
+
+def _answer() -> None:
+    notes = Path(copytree(resources.EXAMPLE_NOTES, "notes"))
+    request = AskRequest(corpus=notes, question="When did the Hallow Creek tide mill stop working?", explain=True)
+    answers = ask(request, Progress())
+    assert answers.search is not None
+    portable = replace(answers, search=replace(answers.search, folder=str(notes)))
+    _save(portable, "reader-answer.ascope", "The notes behind this example are invented.")
+
+
+def main(names: list[str]) -> None:
+    makers = {"compare": _comparison, "prior": _ranking, "reader": _answer}
     # Everything is made in a scratch folder under relative names, so that no example records a local path.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        text, prompts, queries = (
-            Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt", "queries.jsonl")
-        )
-        request = CompareRequest(_MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts)
-        _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
-
-        (journal := Path("invented-runs.jsonl")).write_text(_invented_journal(), encoding="utf-8")
-        copy(journal, resources.EXAMPLES)
-        fit(FitRequest(journal, Path("prior")), Progress())
-        ranking = predict(
-            PredictRequest(Path("prior"), "Write a Python function that parses dates, with tests."), Progress()
-        )
-        _save(ranking, "prior-query.ascope", "The runs behind this example are invented.")
-
-        if artifact:
-            question = AskRequest(
-                Path(copytree(artifact, "artifact")), queries, _MODEL, "intfloat/e5-small-v2", max_new_tokens=32
-            )
-            caveat = (
-                "The notes are invented, and this example's R²-Former is untrained, so its relevance means nothing."
-            )
-            _save(ask(question, Progress()), "reader-answer.ascope", caveat)
+        for name in names or makers:
+            makers[name]()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve() if len(sys.argv) > 1 else None)
+    main(sys.argv[1:])

@@ -12,19 +12,30 @@ def generate_greedily(
     model: LanguageModel, prompt: torch.Tensor, max_new_tokens: int, on_token: Callable[[int], None], **options: Any
 ) -> list[int]:
     """The new tokens after `prompt`, which is token ids [1, L] or embeddings [1, L, H]."""
+    return generate_with_cache(model, prompt, max_new_tokens, on_token, **options)[0]
+
+
+def generate_with_cache(
+    model: LanguageModel,
+    prompt: torch.Tensor,
+    max_new_tokens: int,
+    on_token: Callable[[int], bool | None],
+    **options: Any,
+) -> tuple[list[int], Any]:
+    """As `generate_greedily`, with the model's cache, if it has one. It stops early when `on_token` returns True."""
     tokens: list[int] = []
 
     def watch(ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
         tokens.append(int(ids[0, -1]))
-        on_token(tokens[-1])
-        return torch.zeros(1, dtype=torch.bool, device=ids.device)
+        return torch.tensor([on_token(tokens[-1]) is True], device=ids.device)
 
     with torch.inference_mode():
-        model.generate(
+        output = model.generate(
             **{"inputs_embeds" if prompt.ndim == 3 else "input_ids": prompt},
             attention_mask=torch.ones(prompt.shape[:2], dtype=torch.long, device=prompt.device),
             max_new_tokens=max_new_tokens,
             stopping_criteria=[watch],
+            return_dict_in_generate=True,
             **options,
         )
-    return tokens
+    return tokens, output.get("cache")

@@ -1,33 +1,66 @@
 """The sentence encoder behind the features, and whether it is the one that was pinned or trained with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from engine.core.findings import Ledger
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
-from engine.models.devices import Device
 from engine.models.locate import ModelFiles
-from engine.reader.artifact import Manifest
-from engine.reader.features import Features, retrieval_features
-from engine.reader.queries import Query
-from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, AskRequest
+from engine.reader import vector_cache
+from engine.reader.artifact import Artifact
+from engine.reader.queries import Document, Query
+from engine.reader.quiet import Quiet
+from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
+
+_TEXTS_PER_SAVE = 192
 
 
 @dataclass(frozen=True)
 class FeatureEncoder:
     files: ModelFiles
     sha256: str
-    query_prefix: str
-    document_prefix: str
+    device: str
+    query_prefix: str = DEFAULT_QUERY_PREFIX
+    document_prefix: str = DEFAULT_DOCUMENT_PREFIX
 
-    def features(self, query: Query, device: Device, progress: Progress) -> tuple[Features, ...]:
+    def question_text(self, question: str) -> str:
+        return self.query_prefix + question.strip()
+
+    def document_text(self, document: Document) -> str:
+        """Unlike the prompt, the encoder gets each title and text whole and unstripped."""
+        return f"{self.document_prefix}Title: {document.title}\n{document.text}"
+
+    def texts(self, query: Query) -> list[str]:
+        """The question, then its documents."""
+        return [self.question_text(query.question), *map(self.document_text, query.documents)]
+
+    def embed(self, texts: Sequence[str], progress: Progress) -> np.ndarray:
+        """[len(texts), d], from one call of the encoder and within the caller's stage."""
         from engine.models.encoder import embed
 
-        # Unlike the prompt, the encoder gets each title and text whole and unstripped.
-        passages = [f"{self.document_prefix}Title: {document.title}\n{document.text}" for document in query.documents]
-        vectors = embed(self.files, [self.query_prefix + query.question.strip(), *passages], device.name, progress)
-        return retrieval_features(vectors[0], vectors[1:])
+        return embed(self.files, texts, self.device, Quiet(progress))
+
+    def embed_once(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
+        """As `embed`, through the cache, with how many were not in it. It advances `progress` by one for each text."""
+        vectors = vector_cache.look_up(self.sha256, texts)
+        missing = sorted(dict.fromkeys(text for text in texts if text not in vectors), key=len)
+        progress.advance(len(texts) - len(missing))
+        for start in range(0, len(missing), _TEXTS_PER_SAVE):
+            batch = missing[start : start + _TEXTS_PER_SAVE]
+            new = dict(zip(batch, self.embed(batch, progress), strict=True))
+            vector_cache.store(self.sha256, new)
+            vectors |= new
+            progress.advance(len(batch))
+        return np.stack([vectors[text] for text in texts]), len(missing)
+
+    def embed_queries(self, queries: Sequence[Query], progress: Progress) -> list[np.ndarray]:
+        """For each query [1 + its documents, d], through the cache."""
+        vectors, _ = self.embed_once([text for query in queries for text in self.texts(query)], progress)
+        return np.split(vectors, np.cumsum([1 + len(query.documents) for query in queries])[:-1])
 
     def fingerprint(self) -> dict[str, Any]:
         return {
@@ -41,28 +74,34 @@ class FeatureEncoder:
 
 
 def check_encoder(
-    request: AskRequest, manifest: Manifest, files: ModelFiles, ledger: Ledger, progress: Progress
+    choice: ReaderChoice, artifact: Artifact, files: ModelFiles, device: str, ledger: Ledger, progress: Progress
 ) -> FeatureEncoder:
+    needs = artifact.needs
     encoder = FeatureEncoder(
         files,
         files.tree_hash(progress),
-        request.query_prefix or manifest.query_prefix or DEFAULT_QUERY_PREFIX,
-        request.document_prefix or manifest.document_prefix or DEFAULT_DOCUMENT_PREFIX,
+        device,
+        _first(choice.query_prefix, needs.query_prefix, DEFAULT_QUERY_PREFIX),
+        _first(choice.document_prefix, needs.document_prefix, DEFAULT_DOCUMENT_PREFIX),
     )
     what = f"The tree hash of {files.name}"
-    if request.encoder_sha256:
-        pin = parse_hex(request.encoder_sha256, "The encoder's SHA-256")
+    if choice.encoder_sha256:
+        pin = parse_hex(choice.encoder_sha256, "The encoder's SHA-256")
         ledger.digest(
             "encoder", what, pin, encoder.sha256, "Use the pinned encoder. Even an extra file changes the hash."
         )
         ledger.require_sound("The encoder")
-    if trained_with := manifest.encoder_load_set_sha256:
+    if trained_with := needs.encoder_sha256:
         ledger.digest(
             "encoder", what, trained_with, encoder.sha256, "Another encoder shifts the features.", mismatch="warning"
         )
-    elif not request.encoder_sha256:
+    elif not choice.encoder_sha256:
         ledger.add("encoder", "not_checked", "The artifact does not record which encoder it was trained with.")
     for field in ("query_prefix", "document_prefix"):
-        if getattr(manifest, field) not in (None, getattr(encoder, field)):
-            ledger.add(field, "warning", f"The artifact was trained with {getattr(manifest, field)!r}.")
+        if getattr(needs, field) not in (None, getattr(encoder, field)):
+            ledger.add(field, "warning", f"The artifact was trained with {getattr(needs, field)!r}.")
     return encoder
+
+
+def _first(*prefixes: str | None) -> str:
+    return next(prefix for prefix in prefixes if prefix is not None)

@@ -1,6 +1,6 @@
 """The three numbers that tell the reader what the retriever knew about each document."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -34,3 +34,28 @@ def _cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         raise AnchorscopeError("The encoder gave a zero or non-finite vector.", "Check the encoder and the documents.")
     cosine: np.ndarray = np.clip((a * b).sum(axis=-1) / norms, -1, 1)
     return cosine
+
+
+def features_of(vectors: np.ndarray) -> tuple[Features, ...]:
+    """From a question's vector, then its documents'. A lone document is its own neighbour."""
+    is_alone = len(vectors) == 2
+    return retrieval_features(vectors[0], vectors[[1, 1]] if is_alone else vectors[1:])[: len(vectors) - 1]
+
+
+def feature_matrix(features: tuple[Features, ...]) -> np.ndarray:
+    """The R²-Former's input for one question: float32 [K, 3]."""
+    return np.array([astuple(row) for row in features], np.float32)
+
+
+def closest_first(query: np.ndarray, documents: np.ndarray) -> list[int]:
+    """Every document's index, by falling cosine with `query`. Equals keep their order."""
+    rerank = _cosine(np.asarray(documents, np.float64), np.asarray(query, np.float64))
+    order: list[int] = np.argsort(-rerank, kind="stable").tolist()
+    return order
+
+
+def choose_documents(query: np.ndarray, documents: np.ndarray, wanted: int, *, ranked: bool = False) -> list[int]:
+    """Of more than are `wanted`, the closest, as a retriever would rank them; otherwise all, in the order given."""
+    if ranked or len(documents) > wanted:
+        return closest_first(query, documents)[:wanted]
+    return list(range(len(documents)))

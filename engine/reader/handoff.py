@@ -56,6 +56,8 @@ def read_state(path: Path) -> AgentState:
 def obstacle(query: Query) -> str:
     """Why the query's documents cannot be handed to an agent, or nothing."""
     ids = [document.id for document in query.documents]
+    if len(ids) < 2:
+        return f"Query {query.id} has one document, and a hand-off needs two."
     if not all(ids) or len(set(ids)) < len(ids):
         return f"Query {query.id} needs a different, non-empty id on each document."
     for rank, document in enumerate(query.documents, 1):
@@ -69,9 +71,13 @@ def obstacle(query: Query) -> str:
 
 
 def make_patch(
-    reading: Reading, state: AgentState | None, fingerprint: dict[str, Any], retriever: str, warnings: list[str]
+    reading: Reading,
+    state: AgentState | None,
+    fingerprint: dict[str, Any],
+    retriever: dict[str, str],
+    warnings: list[str],
 ) -> dict[str, Any]:
-    """`retriever` names the file that the documents came from. With no `state`, the patch is for a fresh one."""
+    """`retriever` says how the documents were found. With no `state`, the patch is for a fresh one."""
     query, reader, encoder = reading.query, fingerprint["reader"], fingerprint["feature_encoder"]
     state = state or AgentState(query.question, task_id=query.id)
     features = [asdict(row) for row in reading.features]
@@ -108,7 +114,7 @@ def make_patch(
         "reader": reader,
         "feature_encoder": encoder,
         "external_runtime": fingerprint,
-        "retriever": {"retriever_id": "fixed-list", "implementation": retriever, "revision": revisions},
+        "retriever": retriever | {"revision": revisions},
         "candidate_document_ids": [document.id for document in query.documents],
         **_NO_PARITY,
     }

@@ -1,125 +1,167 @@
-"""The reader's job: audit the artifact, load the models, and answer each query."""
+"""The reader's job: audit the artifact, load the models, find the documents, and answer each question."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
-from engine.core.hashing import parse_hex
-from engine.core.progress import Notice, Progress
-from engine.core.results import Input, Provenance
+from engine.core.progress import Partial, Progress
+from engine.core.results import Input
 from engine.core.wording import count, excerpt, short_path
-from engine.models.costs import announce
-from engine.models.devices import Device, choose_device
-from engine.models.locate import ModelFiles, plan_model
 from engine.reader import handoff
-from engine.reader.artifact import MANIFEST_NAME, Artifact, Manifest, audit_artifact, confirm_base_model, is_artifact
-from engine.reader.encoder import check_encoder
+from engine.reader.artifact import QWEN_FP8_BACKBONE
+from engine.reader.corpus.collection import read_corpus
+from engine.reader.corpus.retrieval import retrieve
+from engine.reader.corpus.search import Search
+from engine.reader.features import closest_first, features_of
 from engine.reader.handoff import AgentState
-from engine.reader.prompt import Prompt
-from engine.reader.queries import Query, read_queries
-from engine.reader.request import AskRequest
-from engine.reader.result import Answers
+from engine.reader.queries import Query, places_of, read_queries
+from engine.reader.request import AskRequest, check_new_tokens, check_seed
+from engine.reader.result import Answers, Reading
+from engine.reader.setup import Setup, open_artifact, set_up
 
-if TYPE_CHECKING:
-    from engine.reader.generation import Reader
+_LONGEST_PASSAGE = 600  # characters; a shorter one makes a sharper citation
 
 
 def ask(request: AskRequest, progress: Progress) -> Answers:
-    _check_settings(request)
+    check_new_tokens(request.max_new_tokens)
+    check_seed(request.seed)
+    source = request.queries or request.corpus
+    if source is None or (request.queries and request.corpus):
+        raise AnchorscopeError("The reader needs one source of documents.", "Give either --corpus or --queries.")
     ledger = Ledger()
-    artifact = _open_artifact(request, ledger, progress)
+    artifact = open_artifact(request.reader, ledger, progress)
     state = handoff.read_state(request.state) if request.state else None
-    queries = _select_queries(request, state, artifact.manifest)
-    obstacle = next(filter(None, map(handoff.obstacle, queries)), "")
-    if obstacle and (request.for_handoff or state):
-        raise AnchorscopeError(f"No hand-off can be made. {obstacle}", f"Correct {request.queries.name}.")
+    limits = request.max_new_tokens, artifact.needs.max_new_tokens, state.budget.max_output_tokens if state else None
+    max_new_tokens = min(filter(None, limits))
+    search = None
+    if request.corpus:
+        question = _corpus_question(request, state)
+        corpus = read_corpus(
+            source, min(artifact.needs.max_document_chars or _LONGEST_PASSAGE, _LONGEST_PASSAGE), progress
+        )
+        setup = set_up(request.reader, artifact, request.compute, ledger, progress)
+        query, vectors, search = retrieve(corpus, question, setup.documents, request.documents, setup.encoder, progress)
+        queries, inputs = [query], [Input("corpus", short_path(source), corpus.sha256)]
+    else:
+        queries, inputs = _select_queries(request, state), [Input.from_file("queries", source)]
+        if artifact.sizes:  # before the models are loaded, where that is possible
+            _check_queries(queries, request, artifact.sizes.documents, state)
+        setup = set_up(request.reader, artifact, request.compute, ledger, progress)
+    _check_queries(queries, request, setup.documents, state)
+    for query in queries:
+        _check_length(query, setup, max_new_tokens, state)
 
-    model, encoder_files, device = _fetch_models(request, artifact, progress)
-    encoder = check_encoder(request, artifact.manifest, encoder_files, ledger, progress)
-    confirmed = confirm_base_model(artifact, model, ledger, progress)
-    from engine.reader.generation import load_reader
-
-    reader = load_reader(artifact, model, device.name, progress)
-    max_new_tokens = min(request.max_new_tokens, state.budget.max_output_tokens) if state else request.max_new_tokens
-    prompts = [_build_prompt(reader, query, artifact.manifest, state, max_new_tokens) for query in queries]
-    warnings = [*filter(None, [device.note]), *ledger.warnings()]
-    fingerprint = {
-        "runtime": "r2ag_common_support_context_runtime.v1",
-        "reader": artifact.fingerprint(),
-        "feature_encoder": encoder.fingerprint(),
-    }
+    warnings = [*filter(None, [setup.device.note]), *ledger.warnings(), *_corpus_notes(search)]
+    retriever = {"retriever_id": "dense-cosine" if search else "fixed-list", "implementation": source.name}
+    can_hand_off = not any(map(handoff.obstacle, queries))
     readings, patches = [], []
-    for query, prompt in zip(queries, prompts, strict=True):
-        features = encoder.features(query, device, progress)
-        progress.stage(f"Answering “{excerpt(query.question, 50)}”", max_new_tokens)
-        reading = reader.read(query, prompt, features, max_new_tokens, request.seed, progress)
-        notes = reader.prompts.notes(query)
-        if len(reading.output_ids) == max_new_tokens:
-            notes.append(f"The answer to query {query.id} reached the limit of {max_new_tokens} new tokens.")
-        if reading.min_new_tokens:
-            notes.append(f"For query {query.id} the model was kept from stopping at once (min_new_tokens=1).")
-        if not obstacle:
+    for query in queries:
+        if not search:
+            progress.stage(f"Embedding with {setup.encoder.files.label}")
+            vectors = setup.encoder.embed(setup.encoder.texts(query), progress)
+        reading, notes = _read(query, vectors, setup, request, max_new_tokens, progress)
+        if can_hand_off:
             patches.append(
-                handoff.make_patch(reading, state, fingerprint, request.queries.name, ledger.warnings() + notes)
+                handoff.make_patch(reading, state, setup.fingerprint(), retriever, ledger.warnings() + notes)
             )
         readings.append(reading)
         warnings += notes
     if request.for_handoff and not all(document.corpus_revision for query in queries for document in query.documents):
         warnings.append("Documents with no corpus_revision are identified in the hand-off by a hash of their content.")
-
-    inputs = [
-        Input("artifact manifest", short_path(artifact.folder / MANIFEST_NAME), artifact.manifest_sha256),
-        Input("base model", model.name, model.tree_hash(progress)),
-        Input("encoder", encoder.files.name, encoder.sha256),
-        *(
-            Input.from_file(role, path)
-            for role, path in (("queries", request.queries), ("state", request.state))
-            if path
-        ),
-    ]
+    inputs += [Input.from_file("state", request.state)] if request.state else []
     return Answers(
-        title=excerpt(queries[0].question, 60)
-        if len(queries) == 1
-        else f"{len(queries)} questions of {request.queries.name}",
-        provenance=Provenance.record(
-            request.command(), inputs, device.label, ["torch", "transformers", "sentence-transformers"]
-        ),
+        title=excerpt(queries[0].question, 60) if len(queries) == 1 else f"{len(queries)} questions of {source.name}",
+        provenance=setup.provenance(request.command(), inputs),
         warnings=tuple(warnings),
         readings=tuple(readings),
-        base_model_confirmed=confirmed,
-        fingerprint=fingerprint,
+        base_model_confirmed=setup.base_model_confirmed,
+        fingerprint=setup.fingerprint(),
         findings=tuple(ledger.findings),
         handoffs=tuple(patches),
+        search=search,
+        documents_were_chosen=bool(request.documents),
     )
 
 
-def _check_settings(request: AskRequest) -> None:
-    if request.max_new_tokens < 1:
-        raise AnchorscopeError(f"{request.max_new_tokens} new tokens cannot hold an answer.", "Allow 1 or more.")
-    if not 0 <= request.seed < 2**64:
-        raise AnchorscopeError(f"The seed {request.seed} is out of range.", "Use a whole number from 0 to 2**64 - 1.")
-    if "" in (request.query_prefix, request.document_prefix):
-        raise AnchorscopeError("The query and document prefixes cannot be empty.", "Leave them out to get E5's own.")
+def _read(
+    query: Query, vectors: np.ndarray, setup: Setup, request: AskRequest, max_new_tokens: int, progress: Progress
+) -> tuple[Reading, list[str]]:
+    """One answer, and notes on it. The partial result is the answer so far, as text."""
+    import torch
 
+    from engine.reader.explanation import compare_with_plain, measure_effects
+    from engine.reader.rformer import tensor_hash
 
-def _open_artifact(request: AskRequest, ledger: Ledger, progress: Progress) -> Artifact:
-    request.artifact.stat()  # a missing path gets its own message
-    folder = request.artifact.parent if request.artifact.name == MANIFEST_NAME else request.artifact
-    if not is_artifact(folder):
+    def on_text(text: str) -> None:
+        progress.advance()
+        progress.report(Partial(text))
+
+    reader, needs = setup.reader, setup.artifact.needs
+    order = closest_first(vectors[0], vectors[1:])
+    is_out_of_order = needs.ranked and order != sorted(order)
+    if is_out_of_order and not request.documents:
+        query, vectors = query.with_documents(order), vectors[[0, *(place + 1 for place in order)]]
+    features = features_of(vectors)
+    conditioning = reader.condition(features)
+    progress.stage(f"Answering “{excerpt(query.question, 50)}”", max_new_tokens)
+    torch.manual_seed(request.seed)
+    draft = reader.draft(reader.prompts.build(query), conditioning.projection, max_new_tokens, on_text)
+    if not draft.text:
         raise AnchorscopeError(
-            f"{request.artifact} is not a reader artifact.", f"Give the folder that holds {MANIFEST_NAME}."
+            f"The reader gave an empty answer to query {query.id}.", "Allow more new tokens, or use a trained artifact."
         )
-    ledger.pin(folder / MANIFEST_NAME, request.expect_sha256, progress)
-    artifact = audit_artifact(folder, ledger, progress)
-    ledger.require_sound("The reader artifact")
-    assert artifact is not None
-    if request.expect_sha256 and artifact.manifest_sha256 != parse_hex(request.expect_sha256, "The expected SHA-256"):
-        raise AnchorscopeError(f"{MANIFEST_NAME} changed while it was being audited.", "Audit the artifact again.")
-    return artifact
+    reading = Reading(
+        query=query,
+        features=features,
+        relevance_logits=tuple(conditioning.relevance_logits[0].tolist()),
+        prompt=draft.prompt,
+        anchor=draft.text,
+        output_ids=draft.tokens,
+        rformer_output_sha256=tensor_hash(conditioning.hidden),
+        projection_output_sha256=tensor_hash(conditioning.projection),
+        min_new_tokens=int(draft.was_kept_going or needs.backbone == QWEN_FP8_BACKBONE),
+    )
+    if request.explain:
+        progress.stage("Measuring what the answer rests on", 2 * len(features))
+        reading = replace(reading, effects=measure_effects(reader, query, draft, progress))
+    if request.explain or request.plain:
+        progress.stage("Answering without the markers", max_new_tokens)
+        reading = replace(reading, plain=compare_with_plain(reader, query, draft, max_new_tokens, progress))
+    subject = "The answer" if request.corpus else f"The answer to query {query.id}"
+    notes = {
+        f"The reader was trained on {setup.documents} documents and read {len(features)}, "
+        "so its relevance is less sure.": len(features) < setup.documents,
+        "This artifact was trained on documents in falling rerank order, "
+        f"{'and these are not' if request.documents else 'so they were sorted'}.": is_out_of_order,
+        f"{subject} reached the limit of {max_new_tokens} new tokens.": not draft.has_ended,
+        f"{subject} was kept from stopping at once (min_new_tokens=1).": reading.min_new_tokens,
+    }
+    return reading, reader.prompts.notes(query) + [note for note, applies in notes.items() if applies]
 
 
-def _select_queries(request: AskRequest, state: AgentState | None, manifest: Manifest) -> list[Query]:
+def _corpus_question(request: AskRequest, state: AgentState | None) -> str:
+    question = request.question if request.question is not None or not state else state.query
+    if not (question and question.strip()):
+        raise AnchorscopeError("The question is blank or missing.", "Write a question (--question).")
+    if state and question.strip() != state.query.strip():
+        raise AnchorscopeError(f"The agent's state asks another question, {state.query!r}.", "Leave --question out.")
+    if request.query_id is not None:
+        raise AnchorscopeError("An id chooses among queries, and a corpus has none.", "Leave --id out.")
+    return question
+
+
+def _corpus_notes(search: Search | None) -> list[str]:
+    if not (search and search.skipped):
+        return []
+    first, more = search.skipped[:3], len(search.skipped) - 3
+    listed = "; ".join(f"{file.path} ({file.reason.rstrip('.')})" for file in first)
+    return [f"Skipped {count(len(search.skipped), 'file')}: {listed}{f'; and {more:,} more' * (more > 0)}."]
+
+
+def _select_queries(request: AskRequest, state: AgentState | None) -> list[Query]:
+    assert request.queries is not None
     queries, name = read_queries(request.queries), request.queries.name
     if request.query_id is not None:
         first_ids = ", ".join(query.id for query in queries[:5])
@@ -137,56 +179,26 @@ def _select_queries(request: AskRequest, state: AgentState | None, manifest: Man
                 f"The agent's state asks {state.query!r}, and no query in {name} does.",
                 "Give the documents retrieved for it.",
             )
-    for query in queries:
-        if not query.question.strip():
-            raise AnchorscopeError(f"The question of query {query.id} is blank.", "Write a question.")
-        if len(query.documents) != manifest.num_documents:
-            raise AnchorscopeError(
-                f"Query {query.id} has {count(len(query.documents), 'document')}; "
-                f"this artifact reads exactly {manifest.num_documents}.",
-                "Retrieve that many.",
-            )
+    if ids := request.documents:
+        queries = [query.with_documents(places_of(ids, query.documents, f"Query {query.id}")) for query in queries]
     return queries
 
 
-def _fetch_models(request: AskRequest, artifact: Artifact, progress: Progress) -> tuple[ModelFiles, ModelFiles, Device]:
-    manifest = artifact.manifest
-    model_name, encoder_name = request.model or manifest.base_model, request.encoder or manifest.encoder
-    if not model_name:
-        raise AnchorscopeError(
-            "No base model was given.", f"Give the folder or Hugging Face name of {manifest.reader_backbone} (--model)."
-        )
-    if not encoder_name:
-        raise AnchorscopeError(
-            "The artifact does not name its encoder.", "Give one (--encoder), such as intfloat/e5-small-v2."
-        )
-    model, encoder = plan_model(model_name, "language model", progress), plan_model(encoder_name, "encoder", progress)
-    progress.stage("Importing torch and transformers")
-    device = choose_device(request.compute)
-    from engine.reader.generation import is_loaded
-
-    if is_loaded(artifact, model.on_disk, device.name) and encoder.on_disk:
-        progress.report(Notice(f"{model.label} is already loaded on {device.label}."))
-    else:
-        weight_bytes = model.parameters * (2 if device.name.startswith("cuda") else 4) + encoder.parameters * 4
-        announce([model, encoder], weight_bytes, device, request.compute, progress)
-    return model.fetch(progress), encoder.fetch(progress), device
-
-
-def _build_prompt(
-    reader: "Reader", query: Query, manifest: Manifest, state: AgentState | None, max_new_tokens: int
-) -> Prompt:
-    prompt = reader.prompts.build(query)
-    budgets = {
-        "the artifact's max_sequence_length": manifest.max_sequence_length,
-        "the agent's max_context_tokens budget": state.budget.max_context_tokens if state else None,
-        f"the model's context, less {max_new_tokens} new tokens,": reader.context_limit
-        and reader.context_limit - max_new_tokens,
-    }
-    for name, limit in budgets.items():
-        if limit is not None and len(prompt.tokens) > limit:
+def _check_queries(queries: list[Query], request: AskRequest, documents: int, state: AgentState | None) -> None:
+    for query in queries:
+        found = len(query.documents)
+        if not query.question.strip():
+            raise AnchorscopeError(f"The question of query {query.id} is blank.", "Write a question.")
+        if found > documents or (found < documents and not (request.corpus or request.documents)):
             raise AnchorscopeError(
-                f"The prompt for query {query.id} has {len(prompt.tokens):,} tokens, and {name} is {limit:,}.",
-                "Shorten the question or the documents.",
+                f"Query {query.id} has {count(found, 'document')}; this artifact reads exactly {documents}.",
+                f"Retrieve that many, or choose up to {documents} by their ids (--document).",
             )
-    return prompt
+        if (request.for_handoff or state) and (obstacle := handoff.obstacle(query)):
+            raise AnchorscopeError(f"No hand-off can be made. {obstacle}", "Correct the documents.")
+
+
+def _check_length(query: Query, setup: Setup, max_new_tokens: int, state: AgentState | None) -> None:
+    budget = state.budget.max_context_tokens if state else None
+    if overflow := setup.overflow(setup.reader.prompts.build(query), max_new_tokens, budget):
+        raise AnchorscopeError(f"The prompt for query {query.id} {overflow}.", "Shorten the question or the documents.")

@@ -1,17 +1,15 @@
 """The reader's prompt, and its tokens. What users wrote stays text: it is never a marker or a control token."""
 
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import AnchorscopeError
-from engine.reader.artifact import MARKER, Manifest
 from engine.reader.queries import Query
+from engine.reader.templates import MARKER, Template
 
-_INSTRUCTION = (
-    "Use the retrieval signals and documents to propose a concise answer. "
-    "The answer is a hypothesis and must not invent facts absent from the documents."
-)
+INCONSISTENT = "The artifact is inconsistent; get it again from its source."
 
 
 @dataclass(frozen=True)
@@ -26,19 +24,14 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Takes over `tokenizer`, which must be the artifact's."""
+    """Takes over `tokenizer`, in which `marker_id` must be an added token."""
 
-    def __init__(self, tokenizer: Any, manifest: Manifest) -> None:
+    def __init__(self, tokenizer: Any, marker_id: int, template: Template, max_document_chars: int | None) -> None:
         from transformers import AddedToken
 
-        marker = tokenizer.added_tokens_decoder.get(manifest.marker_token_id)
-        if marker is None or marker.content != MARKER:
-            raise AnchorscopeError(
-                f"The artifact's tokenizer does not give {MARKER} the id "
-                f"{manifest.marker_token_id} that its manifest states.",
-                "The artifact is inconsistent; get it again from its source.",
-            )
-        self.tokenizer, self._manifest = tokenizer, manifest
+        marker = tokenizer.added_tokens_decoder[marker_id]
+        self.tokenizer, self.marker_id, self.marker_text = tokenizer, marker_id, marker.content
+        self._template, self._max_document_chars = template, max_document_chars
         self.vocabulary_size = len(tokenizer)
         self._control_tokens = [
             MARKER,
@@ -48,26 +41,42 @@ class PromptBuilder:
         # Tokenizing the pieces one by one would instead change where some tokenizers add a space.
         self._stand_in = f"<{uuid.uuid4().hex}>"
         flags = {flag: getattr(marker, flag) for flag in ("lstrip", "rstrip", "normalized")}
-        tokenizer.add_tokens([AddedToken(MARKER, special=True, **flags)], special_tokens=True)
+        tokenizer.add_tokens([AddedToken(marker.content, special=True, **flags)], special_tokens=True)
         tokenizer.add_tokens([AddedToken(self._stand_in, special=False, **flags)])
 
-    def build(self, query: Query) -> Prompt:
-        pieces = [f"{_INSTRUCTION}\nQuestion: {query.question.strip()}\nDocuments:"]
-        for number, document in enumerate(query.documents, 1):
-            pieces[-1] += f"\n[{number}] relevance: "
-            text = document.text.strip()[: self._manifest.max_document_chars]
-            pieces.append(f" Title: {document.title.strip() or document.id}\n{text}")
-        pieces[-1] += "\nAnswer:"
-        tokens = self.tokenizer.encode(self._stand_in.join(pieces), add_special_tokens=False, split_special_tokens=True)
+    def build(self, query: Query, blanked: Collection[int] = ()) -> Prompt:
+        """The documents at the `blanked` indices keep their marker and title, and lose their text."""
+        pieces = self._template.pieces(query.question.strip(), self.shown(query, blanked))
+        tokens = self.encode(self._stand_in.join(pieces))
         stand_in = self.tokenizer.convert_tokens_to_ids(self._stand_in)
         positions = tuple(position for position, token in enumerate(tokens) if token == stand_in)
         if len(positions) != len(query.documents):
             raise AnchorscopeError(
                 f"The artifact's tokenizer gave {len(positions)} markers for {len(query.documents)} documents.",
-                "The artifact is inconsistent; get it again from its source.",
+                INCONSISTENT,
             )
-        marker = self._manifest.marker_token_id
-        return Prompt(tuple(pieces), tuple(marker if token == stand_in else token for token in tokens), positions)
+        return Prompt(pieces, tuple(self.marker_id if token == stand_in else token for token in tokens), positions)
+
+    def build_plain(self, query: Query) -> Prompt:
+        """The prompt of plain RAG: the same question and documents, with no marker and no word of one."""
+        text = self._template.plain(query.question.strip(), self.shown(query))
+        return Prompt((text,), self.encode(text), ())
+
+    def shown(self, query: Query, blanked: Collection[int] = ()) -> list[tuple[str, str]]:
+        """Each document's title and text as the model sees them."""
+        shown = [
+            (document.name, document.text.strip()[: self._max_document_chars])
+            if self._template.tidies
+            else (document.title, document.text)
+            for document in query.documents
+        ]
+        return [(title, "" if index in blanked else text) for index, (title, text) in enumerate(shown)]
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+
+    def decode(self, tokens: Collection[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def notes(self, query: Query) -> list[str]:
         """Where the prompt departs from what the user may expect."""
@@ -78,8 +87,8 @@ class PromptBuilder:
             for token in dict.fromkeys(self._control_tokens)
             if token in text
         ]
-        limit = self._manifest.max_document_chars
-        if cut := [document.id for document in query.documents if len(document.text.strip()) > limit]:
+        limit = self._max_document_chars
+        if limit and (cut := [document.id for document in query.documents if len(document.text.strip()) > limit]):
             notes.append(
                 f"The model saw only the first {limit:,} characters of {', '.join(cut)}, as the artifact prescribes."
             )

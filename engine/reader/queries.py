@@ -1,5 +1,6 @@
 """Questions with their retrieved documents, from JSON Lines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import mentions_keys
 
 
 @dataclass(frozen=True)
@@ -20,12 +22,22 @@ class Document:
     rank: int | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return self.title.strip() or self.id
+
 
 @dataclass(frozen=True)
 class Query:
     id: str
     question: str
     documents: tuple[Document, ...]
+
+    def with_documents(self, places: Sequence[int]) -> "Query":
+        """The ranks that a retriever gave do not survive a change of order."""
+        if list(places) == list(range(len(self.documents))):
+            return self
+        return replace(self, documents=tuple(replace(self.documents[place], rank=None) for place in places))
 
 
 class _Line(msgspec.Struct):
@@ -34,6 +46,10 @@ class _Line(msgspec.Struct):
     id: str | int | None = None
     corpus_revision: str | None = None  # for the documents that give none
     scores: list[float] | None = None
+
+
+def is_queries_file(path: Path) -> bool:
+    return mentions_keys(path, "question", "documents") == 2
 
 
 def read_queries(path: Path) -> list[Query]:
@@ -46,6 +62,16 @@ def read_queries(path: Path) -> list[Query]:
             f"{path.name} holds no queries.", "Write one object a line, with a question and documents."
         )
     return queries
+
+
+def places_of(ids: Sequence[str], documents: Sequence[Document], holder: str) -> list[int]:
+    places = {document.id: place for place, document in enumerate(documents)}
+    for own_id in ids:
+        if own_id not in places:
+            raise AnchorscopeError(
+                f"{holder} has no document with the id {own_id!r}.", "Ask without choosing documents, to see their ids."
+            )
+    return [places[own_id] for own_id in ids]
 
 
 def _to_query(line: _Line, default_id: str, where: str) -> Query:

@@ -1,17 +1,57 @@
 """What the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
+from engine.core.document import Section, Sheet
 from engine.core.findings import Finding
 from engine.core.results import Result, Summary
-from engine.core.wording import excerpt
+from engine.core.wording import excerpt, number
+from engine.reader.corpus.search import Search
 from engine.reader.features import Features
 from engine.reader.prompt import Prompt
 from engine.reader.queries import Query
 
 HYPOTHESIS = "Hypothesis, not evidence"
+
+
+@dataclass(frozen=True)
+class Effects:
+    """In nats of the answer's log-probability. Markers, features and titles stay as they are."""
+
+    log_probability: float
+    without_documents: float  # with every text blanked
+    effect: tuple[float, ...]  # the fall when this text is blanked
+    alone: tuple[float, ...]  # the rise when it is the only one put back
+
+    @property
+    def weights(self) -> list[float]:
+        """Two passages with the same fact each have little effect, and much alone; the mean credits both."""
+        return [(effect + alone) / 2 for effect, alone in zip(self.effect, self.alone, strict=True)]
+
+    @property
+    def rests_on(self) -> list[int]:
+        """The weightiest documents, in falling order. To count, one must at least double the answer's probability."""
+        weights = self.weights
+        least = max(math.log(2), max(weights) / 2)
+        return sorted((n for n, weight in enumerate(weights) if weight >= least), key=lambda n: -weights[n])
+
+
+@dataclass(frozen=True)
+class Plain:
+    """What the same model says of the same documents with no markers."""
+
+    answer: str
+    output_tokens: int
+    min_new_tokens: int
+    tokens: tuple[str, ...]  # the R²AG answer's
+    kl: tuple[float, ...]  # of R²AG's next-token distribution from the plain one, at each of those; nats
+
+    @property
+    def mean_kl(self) -> float:
+        return math.fsum(self.kl) / len(self.kl)
 
 
 @dataclass(frozen=True)
@@ -25,6 +65,18 @@ class Reading:
     rformer_output_sha256: str
     projection_output_sha256: str
     min_new_tokens: int  # 1 when the model was kept from stopping at once
+    effects: Effects | None = None
+    plain: Plain | None = None
+
+    @property
+    def foremost(self) -> int:
+        """The document that the answer most rests on, or else the one rated most relevant."""
+        if self.effects and self.effects.rests_on:
+            return self.effects.rests_on[0]
+        return self.relevance_logits.index(max(self.relevance_logits))
+
+    def cite(self, index: int) -> str:
+        return f"[{index + 1}] {excerpt(self.query.documents[index].name, 32)}"
 
     @property
     def relevance(self) -> list[float]:
@@ -43,21 +95,11 @@ class Reading:
         }
 
     def to_json(self) -> dict[str, Any]:
-        documents = zip(self.query.documents, self.relevance, self.relevance_logits, strict=True)
         return {
             "id": self.query.id,
             "status": "ok",
             "question": self.query.question,
-            "documents": [
-                {
-                    "id": document.id,
-                    "title": document.title,
-                    "text": document.text,
-                    "relevance": share,
-                    "relevance_logit": logit,
-                }
-                for document, share, logit in documents
-            ],
+            "documents": [self._document_json(index) for index in range(len(self.query.documents))],
             "features": [asdict(row) for row in self.features],
             "reader": {
                 "anchor": self.anchor,
@@ -76,7 +118,31 @@ class Reading:
             "min_new_tokens": self.min_new_tokens,
             "prompt": self.prompt.text,
             "output_ids": self.output_ids,
+        } | self._explanation_json()
+
+    def _document_json(self, index: int) -> dict[str, Any]:
+        document = self.query.documents[index]
+        described: dict[str, Any] = {
+            "id": document.id,
+            "title": document.title,
+            "text": document.text,
+            "relevance": self.relevance[index],
+            "relevance_logit": self.relevance_logits[index],
+            **{key: document.metadata[key] for key in ("file", "line") if key in document.metadata},
         }
+        if self.effects:
+            described |= {"effect": self.effects.effect[index], "effect_alone": self.effects.alone[index]}
+        return described
+
+    def _explanation_json(self) -> dict[str, Any]:
+        described: dict[str, Any] = {}
+        if self.effects:
+            described["rests_on"] = [self.query.documents[index].id for index in self.effects.rests_on]
+            described["log_probability"] = self.effects.log_probability
+            described["log_probability_without_documents"] = self.effects.without_documents
+        if self.plain:
+            described["plain"] = asdict(self.plain) | {"mean_kl": self.plain.mean_kl}
+        return described
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +154,8 @@ class Answers(Result):
     fingerprint: dict[str, Any]
     findings: tuple[Finding, ...]
     handoffs: tuple[dict[str, Any], ...]  # one patch per reading, or none if they do not qualify
+    search: Search | None = None
+    documents_were_chosen: bool = False  # by the user, not by retrieval
 
     @property
     def base_model_status(self) -> str:
@@ -95,10 +163,14 @@ class Answers(Result):
 
     def summary(self, index: int = 0) -> Summary:
         reading = self.readings[index]
-        best = max(range(len(reading.relevance)), key=lambda position: reading.relevance_logits[position])
-        document = reading.query.documents[best]
+        if reading.effects:
+            first, *others = [reading.cite(place) for place in reading.effects.rests_on] or ["no document"]
+            leading = ("Rests on", first + (f" and {len(others)} more" if others else ""))
+        else:
+            leading = ("Rated most relevant", reading.cite(reading.foremost))
         figures = (
-            ("Rated most relevant", f"[{best + 1}] {excerpt(document.title.strip() or document.id, 32)}"),
+            leading,
+            *([("KL from plain RAG", f"{number(reading.plain.mean_kl)} nats")] if reading.plain else []),
             ("Base model", self.base_model_status),
             ("Prompt tokens", f"{len(reading.prompt.tokens):,}"),
             ("Answer tokens", f"{len(reading.output_ids):,}"),
@@ -106,9 +178,19 @@ class Answers(Result):
         return Summary("caution", HYPOTHESIS, reading.anchor, figures)
 
     def to_json(self) -> dict[str, Any]:
-        results = [reading.to_json() for reading in self.readings]
         return {
-            "results": results,
+            "results": [reading.to_json() for reading in self.readings],
             "base_model": self.base_model_status,
             "fingerprint": self.fingerprint,
+            **({"corpus": self.search} if self.search else {}),
         } | super().to_json()
+
+    def sections(self) -> Iterable[Section]:
+        from engine.reader.report import sections
+
+        return sections(self)
+
+    def sheet(self) -> Sheet:
+        from engine.reader.report import sheet
+
+        return sheet(self)

@@ -1,36 +1,61 @@
-"""An R²AG reader artifact, with its base model if one is given."""
+"""An R²AG reader in any of its layouts, with its base model if one is given, and the snapshots that go with one."""
+
+from functools import partial
 
 from engine.audit.request import AuditRequest, Format
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
-from engine.models.locate import find_on_disk
-from engine.reader.artifact import CHECKPOINT_NAME, MANIFEST_NAME, audit_artifact, confirm_base_model, is_artifact
+from engine.models.locate import ModelFiles, find_on_disk
+from engine.reader.layouts import snapshots
+from engine.reader.layouts.recognition import LAYOUTS, Layout, confirm_base_model
 
 
-def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
-    artifact = audit_artifact(request.path, ledger, progress)
+def _audit(layout: Layout, request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+    artifact = layout.audit(request.path, ledger, progress)
     if artifact is None:
         return
+    needs = artifact.needs
     ledger.add(
-        CHECKPOINT_NAME,
+        artifact.checkpoint,
         "not_checked",
         "It is a pickle, so an audit never opens it.",
         "The reader loads tensors from it and nothing else, and checks their shapes and values then.",
     )
-    if not request.model:
-        message = f"No base model was given to check against the artifact's {artifact.manifest.reader_backbone}."
-        ledger.add(
-            "base model", "not_checked", message, "Give one (--model).", artifact.manifest.base_model_load_set_sha256
-        )
-    elif model := find_on_disk(request.model, "language model"):
-        confirm_base_model(artifact, model, ledger, progress)
+    if needs.without_model:
+        ledger.add("base model", "warning", needs.without_model, "To run it, give that model (--model).")
+    if artifact.is_from_paper_code and not needs.encoder:
+        message = "The artifact neither holds nor names the encoder that it was trained with."
+        ledger.add("encoder", "not_checked", message, "To run it, give that encoder (--encoder).")
+    if request.model:
+        confirm_base_model(artifact, _on_disk(request.model), ledger, progress)
     else:
-        raise AnchorscopeError(
-            f"{request.model} is not a folder here or a downloaded model, and an audit downloads nothing.",
-            "Give the model's folder.",
-        )
+        message = f"No base model was given to check against the artifact's {needs.backbone}."
+        ledger.add("base model", "not_checked", message, "Give one (--model).", needs.base_model_sha256)
 
 
-FORMAT = Format("reader_artifact", is_artifact, _audit, MANIFEST_NAME)
-FORMATS = (FORMAT,)
+def _audit_closed_snapshot(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+    snapshots.audit_closed(request.path, ledger, progress)
+
+
+def _audit_model_snapshot(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+    folder = _on_disk(request.model).folder if request.model else None
+    snapshots.audit_model_snapshot(request.path, folder, ledger, progress)
+
+
+def _on_disk(name: str) -> ModelFiles:
+    if model := find_on_disk(name, "language model"):
+        return model
+    raise AnchorscopeError(
+        f"{name} is not a folder here or a downloaded model, and an audit downloads nothing.",
+        "Give the model's folder.",
+    )
+
+
+READERS = tuple(Format(layout.kind, layout.recognises, partial(_audit, layout), layout.manifest) for layout in LAYOUTS)
+FORMAT = READERS[0]
+TAKE_A_MODEL = (*READERS, Format("model_snapshot", snapshots.is_model_snapshot, _audit_model_snapshot))
+FORMATS = (
+    *TAKE_A_MODEL,
+    Format("closed_snapshot", snapshots.is_closed, _audit_closed_snapshot, snapshots.MANIFEST_NAME),
+)

@@ -1,4 +1,4 @@
-"""The Reader panel's form, and asking again while the model stays loaded."""
+"""The Reader panel: asking, training and evaluating, while the model stays loaded."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,109 +6,170 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
 from engine.core.results import Result, Summary
 from engine.models.devices import Compute
 from engine.opening import Ingredient
+from engine.reader.datasets import is_training_data
+from engine.reader.evaluation.job import evaluate
+from engine.reader.evaluation.result import Evaluation, Trial, summarise_so_far
 from engine.reader.handoff import obstacle, patch_file
 from engine.reader.job import ask
-from engine.reader.request import DEFAULT_MAX_NEW_TOKENS, AskRequest
-from engine.reader.result import HYPOTHESIS, Answers
+from engine.reader.request import AskRequest
+from engine.reader.result import HYPOTHESIS, Answers, Reading
+from engine.reader.training.job import train
+from engine.reader.training.result import Losses, Training
+from gui.panels.reader.evaluation_view import EvaluationView
+from gui.panels.reader.forms import AskForm, EvaluateForm, TrainForm
+from gui.panels.reader.training_view import LossCurves, TrainingView
 from gui.panels.reader.view import AnswersView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import REPORTS, Export, Panel
-from gui.widgets.form import Field, Form
+from gui.shell.window import MainWindow
+from gui.widgets.basics import named
+from gui.widgets.form import Form
 from gui.widgets.verdict import VerdictCard
-
-_ENCODER = "intfloat/e5-small-v2"
 
 
 def _write_handoff(answers: Answers, path: Path) -> None:
     if not answers.handoffs:
         reason = next(filter(None, (obstacle(reading.query) for reading in answers.readings)), "")
-        raise AnchorscopeError(f"No hand-off can be made. {reason}", "Correct the queries file and ask again.")
+        raise AnchorscopeError(f"No hand-off can be made. {reason}", "Correct the documents and ask again.")
     write_file(path, patch_file(answers.handoffs), force=True)
 
 
-class ReaderPanel(Panel[Answers]):
+class ReaderPanel(Panel[Answers | Training | Evaluation]):
     exports = (*REPORTS, Export("Agent hand-off", ".jsonl", _write_handoff))
     keeps_results = True
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
         self._requests: WeakKeyDictionary[Result, AskRequest] = WeakKeyDictionary()
-        self.artifact = Field("Reader artifact", "The folder that holds artifact-manifest.json", folders=True)
-        self.model = Field(
-            "Base model", "The model the artifact was made for: a folder or Hugging Face name", folders=True
-        )
-        self.encoder = Field("Encoder", f"A folder or Hugging Face name, such as {_ENCODER}", folders=True)
-        self.queries = Field("Queries", "JSON Lines: a question and its retrieved documents on each line", files=True)
-        self.query_id = Field("Query id", "Optional: ask only this one")
-        self.max_new_tokens = Field("Answer limit", f"{DEFAULT_MAX_NEW_TOKENS} tokens")
-        self.manifest_pin = Field("Manifest SHA-256", "Optional")
-        self.encoder_pin = Field("Encoder SHA-256", "Optional")
-        self.state = Field("Agent state", "Optional: its budgets apply, and the hand-off is made for it", files=True)
-        self.form = Form(
-            "The artifact is audited first. The models stay loaded, so later questions start at once.",
-            "Ask",
-            self.on_start,
-        )
-        for field in (self.artifact, self.model, self.encoder, self.queries):
-            self.form.add(field)
-        self.form.add(self.query_id, self.max_new_tokens)
-        self.form.add(self.manifest_pin, self.encoder_pin)
-        self.form.add(self.state)
-        self.live = VerdictCard()
-        self.live.hide()
-        self.assemble(self.live)
+        self._history: dict[int, Reading] = {}  # by identity, in the order first shown
+        self._trials: list[Trial] = []
+        self.asking, self.training = AskForm(self.on_start), TrainForm(self.on_start)
+        self.evaluating = EvaluateForm(self.on_start)
+        self._forms: tuple[Form, ...] = (self.asking, self.training, self.evaluating)
+        self.form = self.asking
+        self.modes = named(QTabBar(), "Task")
+        self.modes.setExpanding(False)
+        self.modes.setDrawBase(False)
+        for form in self._forms:
+            self.modes.addTab(form.start_button.text())
+        self.live, self.curves = VerdictCard(), LossCurves()
+        for hidden in (self.training, self.evaluating, self.live, self.curves):
+            hidden.hide()
+        self.assemble(self.training, self.evaluating, self.live, self.curves)
+        layout = self.layout()
+        assert isinstance(layout, QBoxLayout)
+        layout.insertWidget(layout.indexOf(self.banner) + 1, self.modes)
+        QWidget.setTabOrder(self.export_button, self.modes)
+        self.modes.currentChanged.connect(self._show_mode)
+        self.page_changed.connect(self._on_page_changed)
 
     def submit(self) -> None:
-        self._ask(
-            AskRequest(
-                artifact=self.artifact.required_path(),
-                queries=self.queries.required_path(),
-                model=self.model.text(),
-                encoder=self.encoder.text(),
-                query_id=self.query_id.text(),
-                max_new_tokens=self.max_new_tokens.number(int, DEFAULT_MAX_NEW_TOKENS, lowest=1),
-                state=self.state.path(),
-                expect_sha256=self.manifest_pin.text(),
-                encoder_sha256=self.encoder_pin.text(),
-            )
-        )
+        if self.form is self.asking:
+            self._run("Asking", ask, self.asking.request())
+        elif self.form is self.training:
+            self._run("Training", train, self.training.request())
+        else:
+            self._run("Evaluating", evaluate, self.evaluating.request())
 
-    def build_view(self, result: Answers) -> QWidget:
-        view = AnswersView(result, can_ask=result in self._requests)
+    def build_view(self, result: Answers | Training | Evaluation) -> QWidget:
+        if isinstance(result, Evaluation):
+            return EvaluationView(result)
+        if isinstance(result, Training):
+            return TrainingView(result, self._ask_with, self._audit, self._evaluate)
+        self._history |= {id(reading): reading for reading in result.readings}
+        view = AnswersView(result, list(self._history.values()), can_ask=result in self._requests)
         view.asked.connect(self._ask_again)
         return view
 
     def finish(self, request: Any, result: Result) -> None:
-        self._requests[result] = request
+        if isinstance(request, AskRequest):
+            self._requests[result] = request
         super().finish(request, result)
 
     def take(self, ingredient: Ingredient) -> None:
-        (self.queries if ingredient.role == "queries" else self.artifact).set(ingredient.path)
+        if ingredient.role == "reader artifact":
+            for form in (self.asking, self.evaluating):
+                form.artifact.set(ingredient.path)
+            self.choose(self.evaluating if self.form is self.evaluating else self.asking)
+        elif ingredient.role == "corpus" and is_training_data(ingredient.path):
+            for data in (self.training.data, self.evaluating.data):
+                data.set(ingredient.path)
+            self.choose(self.evaluating if self.form is self.evaluating else self.training)
+        else:
+            self.asking.documents.set(ingredient.path)
+            self.choose(self.asking)
+            self.asking.question.setFocus()
+
+    def choose(self, form: Form) -> None:
+        self.modes.setCurrentIndex(self._forms.index(form))
+        self.show_form()
+        form.setFocus()
 
     def show_partial(self, value: object) -> None:
-        so_far = Summary("caution", HYPOTHESIS, f"{value} ▮")
+        if isinstance(value, Losses):
+            self.curves.extend(value)
+            self.reveal(self.curves)
+            return
+        if isinstance(value, Trial):
+            self._trials.append(value)
+            so_far = summarise_so_far(self._trials)
+        else:
+            so_far = Summary("caution", HYPOTHESIS, f"{value} ▮")
+            if isinstance(self.view, AnswersView) and self.view.is_asking:
+                self.view.verdict.show_summary(so_far)
         self.live.show_summary(so_far)
         self.reveal(self.live)
-        if isinstance(self.view, AnswersView) and self.view.is_asking:
-            self.view.verdict.show_summary(so_far)
 
     def set_running(self, running: bool) -> None:
-        super().set_running(running)
-        self.live.hide()
+        for form in self._forms:
+            form.start_button.setEnabled(not running)
+        self._trials.clear()
+        self.curves.clear()
+        for live in (self.live, self.curves):
+            live.hide()
         if isinstance(self.view, AnswersView) and not running:
             self.view.stop_asking()
 
-    def _ask_again(self, query_id: str, question: str) -> None:
-        if self.result is not None:
-            self._ask(replace(self._requests[self.result], query_id=query_id, question=question, state=None))
+    def _run(self, title: str, work: Callable[[Any, Any], Result], request: Any) -> None:
+        self.start(title, work, replace(request, compute=self.compute()), needs_model=True)
 
-    def _ask(self, request: AskRequest) -> None:
-        self.start("Asking", ask, replace(request, compute=self.compute()), needs_model=True)
+    def _show_mode(self, index: int) -> None:
+        self.form = self._forms[index]
+        for form in self._forms:
+            form.setVisible(form is self.form)
+
+    def _on_page_changed(self) -> None:
+        self.modes.setVisible(self.shown_result is None)
+        self.export_button.menu().actions()[-1].setVisible(isinstance(self.shown_result, Answers))
+
+    def _ask_again(self, query_id: str, question: str, documents: tuple[str, ...]) -> None:
+        if self.job:
+            self.banner.say("Another job of the reader is running.", detail="Wait for it to end, or cancel it.")
+        elif self.result is not None and isinstance(self.view, AnswersView):
+            earlier = self._requests[self.result]
+            chosen = query_id if earlier.queries else None
+            self._run(
+                "Asking", ask, replace(earlier, query_id=chosen, question=question, documents=documents, state=None)
+            )
+            self.view.start_asking()
+
+    def _ask_with(self, training: Training) -> None:
+        self.asking.artifact.set(training.folder)
+        self.choose(self.asking)
+
+    def _audit(self, training: Training) -> None:
+        if isinstance(window := self.window(), MainWindow):
+            window.open(Path(training.folder).expanduser())
+
+    def _evaluate(self, training: Training) -> None:
+        self.evaluating.artifact.set(training.folder)
+        self.evaluating.data.set(training.data)
+        self.choose(self.evaluating)

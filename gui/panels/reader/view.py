@@ -1,67 +1,75 @@
-"""A question with its answer, its documents and the prompt that the model saw."""
+"""A question with its answer, the documents that it rests on, and the prompt that the model saw."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QTabWidget, QWidget
 
-from engine.core.wording import excerpt, percent, visible
-from engine.reader.artifact import FEATURE_NAMES, MARKER
+from engine.core.wording import excerpt, number, visible
+from engine.reader.corpus.search import Search
 from engine.reader.result import Answers, Reading
-from gui.widgets.basics import button, card, column, named, row, split
+from engine.reader.templates import MARKER
+from gui.panels.reader.documents import DocumentsView
+from gui.panels.reader.history import HistoryView
+from gui.widgets.basics import button, card, column, label, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.table import Column, Table, bar
-from gui.widgets.text_view import Span, TextView, facts
+from gui.widgets.text_view import Span, TextView
 from gui.widgets.verdict import VerdictCard
 
-_LEGEND = (
-    "Relevance is the R²-Former’s estimate that the document supports the answer. "
-    "Rerank is its cosine with the question, "
-    "neighbor with the documents beside it, and precedent with those before it."
+_KL_LEGEND = (
+    "Plain RAG is the same model with the same documents and no markers. Both are fed the R²AG answer; the KL of "
+    "R²AG’s next-token distribution from plain RAG’s shows how far the markers move the model at each token."
 )
 
 
 class AnswersView(QWidget):
-    asked = Signal(str, str)  # the id of the query whose documents to use, and the question
+    # The id of the query, the question, and the ids of the documents to read, or none to leave that to the reader.
+    asked = Signal(str, str, object)
 
-    def __init__(self, answers: Answers, *, can_ask: bool) -> None:
+    def __init__(self, answers: Answers, history: Sequence[Reading], *, can_ask: bool) -> None:
         super().__init__()
         self.answers, self.is_asking = answers, False
         self.chooser = named(QComboBox(self), "Query")
         self.chooser.addItems([visible(excerpt(reading.query.id, 30)) for reading in answers.readings])
         self.chooser.setVisible(len(answers.readings) > 1)
         self.question = named(QLineEdit(), "Question")
-        self.ask_button = button("Ask over these documents", self._ask, "primary")
+        self.ask_button = button("Ask", self._ask, "primary")
         self.verdict = VerdictCard(answers.warnings)
-        self.documents = Table("Documents", row_height=2 * self.fontMetrics().height())
-        self.document, self.prompt = TextView("Selected document"), TextView("Prompt")
+        self.documents = DocumentsView(answers, can_edit=can_ask)
+        self.prompt, self.both_answers = TextView("Prompt"), TextView("Both answers")
+        self.tokens, self.history = Table("KL by token"), HistoryView(history)
         self.tabs = QTabWidget()
-        self.tabs.addTab(
-            split(Qt.Orientation.Horizontal, (card(self.documents), 68), (card(self.document), 32)), "Documents"
-        )
+        self.tabs.addTab(self.documents, "Documents")
+        beside = split(Qt.Orientation.Horizontal, (card(self.both_answers), 60), (card(self.tokens), 40))
+        self.tabs.setTabVisible(self.tabs.addTab(beside, "Beside plain RAG"), answers.readings[0].plain is not None)
         self.tabs.addTab(card(self.prompt), "Prompt and answer")
+        self.tabs.addTab(self.history, "History")
+        if answers.search:
+            self.tabs.addTab(_corpus_view(answers.search), "Corpus")
         self.tabs.addTab(FindingsView(answers.findings), "Audit")
         self.tabs.addTab(provenance_view(answers), "Provenance")
-        self.setLayout(
-            column(
-                row(self.chooser, self.question, self.ask_button, grow=self.question),
-                self.verdict,
-                self.tabs,
-                grow=self.tabs,
-            )
-        )
+        asking = row(self.chooser, self.question, self.ask_button, grow=self.question)
+        self.setLayout(column(asking, self.verdict, self.tabs, grow=self.tabs))
         self.ask_button.setVisible(can_ask)
         if can_ask:
             self.question.returnPressed.connect(self.ask_button.click)
         else:
             self.question.setEnabled(False)
             self.question.setToolTip("This is a saved answer. Choose Reader set-up to ask a question.")
-        self.documents.picked.connect(self._show_document)
+        self.documents.edited.connect(self._name_the_action)
         self.chooser.currentIndexChanged.connect(self._show_reading)
         self._show_reading()
 
     @property
     def reading(self) -> Reading:
         return self.answers.readings[self.chooser.currentIndex()]
+
+    def start_asking(self) -> None:
+        self.is_asking = True
+        for stale in (self.ask_button, self.tabs):  # the tabs still show the earlier question
+            stale.setEnabled(False)
 
     def stop_asking(self) -> None:
         """Go back to this result's own answer. A new one is a result of its own."""
@@ -71,33 +79,19 @@ class AnswersView(QWidget):
         self.verdict.show_summary(self.answers.summary(self.chooser.currentIndex()))
 
     def _ask(self) -> None:
-        self.is_asking = True
-        self.asked.emit(self.reading.query.id, self.question.text())
-        for stale in (self.ask_button, self.tabs):  # the tabs still show the earlier question
-            stale.setEnabled(False)
+        self.asked.emit(self.reading.query.id, self.question.text(), self.documents.chosen_ids)
+
+    def _name_the_action(self) -> None:
+        retrieves = self.answers.search and not self.documents.chosen_ids
+        self.ask_button.setText("Search and ask" if retrieves else "Ask over these documents")
 
     def _show_reading(self) -> None:
         reading = self.reading
-        documents, relevance = reading.query.documents, reading.relevance
         self.question.setText(reading.query.question.strip())
         self.question.setCursorPosition(0)
         self.verdict.show_summary(self.answers.summary(self.chooser.currentIndex()))
-        columns = [
-            Column("#", lambda n: str(n + 1), np.arange(len(documents)), numeric=True, width=40),
-            Column("Document", lambda n: visible(documents[n].title.strip() or documents[n].id), stretch=True),
-            Column(
-                "Relevance",
-                lambda n: percent(relevance[n]),
-                np.array(relevance),
-                numeric=True,
-                width=130,
-                paint=bar(relevance.__getitem__, "reference"),
-            ),
-            *(_feature_column(reading, name) for name in FEATURE_NAMES),
-        ]
-        self.documents.show_rows(columns, len(documents))
-        self.documents.select(best := int(np.argmax(relevance)))
-        self._show_document(best)
+        self.documents.show_reading(reading)
+        self.history.set_beside(reading)
         marker = Span(MARKER, "accent", bold=True, fixed=True, marked=True)
         spans = [
             span for piece in reading.prompt.pieces for span in (marker, Span(visible(piece, keep="\n\t"), fixed=True))
@@ -105,14 +99,33 @@ class AnswersView(QWidget):
         self.prompt.show_spans(
             [*spans[1:], Span(" " + visible(reading.anchor, keep="\n\t"), "caution", bold=True, fixed=True)]
         )
+        if plain := reading.plain:
+            self.both_answers.show_spans(
+                [
+                    Span("R²AG\n", "reference", bold=True),
+                    Span(visible(reading.anchor, keep="\n\t") + "\n\n"),
+                    Span("Plain RAG\n", "candidate", bold=True),
+                    Span(visible(plain.answer, keep="\n\t") + "\n\n"),
+                    Span(_KL_LEGEND, "muted"),
+                ]
+            )
+            kl = np.array(plain.kl)
+            shares = bar(lambda n: kl[n] / max(kl.max(), 1), "candidate")
+            columns = [
+                Column("Token of the R²AG answer", lambda n: f"“{visible(plain.tokens[n])}”", stretch=True),
+                Column("KL (nats)", lambda n: number(kl[n]), kl, numeric=True, width=160, paint=shares),
+            ]
+            self.tokens.show_rows(columns, len(kl))
 
-    def _show_document(self, index: int) -> None:
-        document = self.reading.query.documents[index]
-        heading = Span(f"[{index + 1}] {document.title.strip() or document.id}\n", bold=True)
-        details = facts([("Id", document.id), ("Corpus revision", document.corpus_revision)])
-        self.document.show_spans([heading, Span(f"{document.text.strip()}\n\n"), *details, Span(_LEGEND, "muted")])
 
-
-def _feature_column(reading: Reading, name: str) -> Column:
-    values = np.array([getattr(row, name) for row in reading.features])
-    return Column(name.capitalize(), lambda n: f"{values[n]:.3f}", values, numeric=True)
+def _corpus_view(search: Search) -> QWidget:
+    skipped, table = search.skipped, Table("Skipped files")
+    columns = [
+        Column("Skipped file", lambda n: visible(skipped[n].path), width=320, elide_start=True),
+        Column("Reason", lambda n: visible(skipped[n].reason), stretch=True),
+    ]
+    table.show_rows(columns, len(skipped))
+    words = label(
+        f"{visible(search.folder)}: {search.describe()}{'' if skipped else ' No file was skipped.'}", wrap=True
+    )
+    return card(words, table if skipped else None, grow=table)

@@ -11,9 +11,10 @@ from engine.audit.formats.run import load_run
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.models.locate import find_on_disk
-from engine.reader.artifact import audit_artifact
 from engine.reader.generation import load_reader
+from engine.reader.layouts import reference
 from engine.reader.queries import read_queries
+from engine.reader.templates import REFERENCE
 from tests.support import E5, SMOLLM2, read_json, read_lines, shared, write_lines
 
 pytestmark = [pytest.mark.hub(SMOLLM2, "language model"), pytest.mark.hub(E5, "encoder")]
@@ -64,8 +65,8 @@ def test_every_query_gives_the_oracles_features_tokens_and_answer(ask, oracle, t
 
 
 def test_the_conditioning_and_first_logits_are_the_oracles(oracle):
-    artifact = audit_artifact(oracle / "artifact", Ledger(), Progress())
-    reader = load_reader(artifact, find_on_disk(SMOLLM2, "language model"), "cpu", Progress())
+    artifact = reference.audit(oracle / "artifact", Ledger(), Progress())
+    reader = load_reader(artifact, find_on_disk(SMOLLM2, "language model"), REFERENCE, "cpu", Progress())
     for query, wanted in zip(
         read_queries(oracle / "queries.jsonl"), read_json(oracle / "expected.json")["queries"], strict=True
     ):
@@ -74,9 +75,9 @@ def test_the_conditioning_and_first_logits_are_the_oracles(oracle):
         assert conditioning.projection[0, :, :8].numpy() == pytest.approx(
             np.array(wanted["projection_first8"]), abs=1e-4
         )
-        logits = reader.model(inputs_embeds=reader.embed(reader.prompts.build(query), conditioning.projection)).logits[
-            0, -1
-        ]
+        prompt = reader.prompts.build(query)
+        embeddings = reader.backbone.embed(prompt.tokens, prompt.marker_positions, conditioning.projection)
+        logits = reader.backbone.model(inputs_embeds=embeddings).logits[0, -1]
         for entry in wanted["first_step_top5"]:
             assert float(logits[entry["token_id"]]) == pytest.approx(entry["logit"], abs=2e-3)
 

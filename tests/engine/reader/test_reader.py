@@ -11,30 +11,12 @@ import transformers
 
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes, hash_content
+from engine.reader.backbone import drop_fp8_gate_exclusions
 from engine.reader.features import retrieval_features
-from engine.reader.generation import drop_fp8_gate_exclusions
 from engine.reader.rformer import tensor_hash
 from tests import builders
 from tests.builders import query, write_manifest
 from tests.support import flip_byte, read_json, write_lines
-
-
-@pytest.fixture
-def ask(artifact, tiny_model, tiny_encoder, queries):
-    """The arguments of a question."""
-    return (
-        "reader",
-        "ask",
-        artifact,
-        "--model",
-        tiny_model,
-        "--encoder",
-        tiny_encoder,
-        "--queries",
-        queries,
-        "--max-new-tokens",
-        6,
-    )
 
 
 def test_features_match_the_reference_readers_vector():

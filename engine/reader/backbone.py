@@ -1,0 +1,73 @@
+"""The frozen language model under a reader. The last one used stays loaded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.models import loading
+from engine.models.locate import ModelFiles
+
+_loaded: dict[object, "Backbone"] = {}
+
+
+def is_loaded(files: ModelFiles | None, device: str) -> bool:
+    return files is not None and any(key == (files.state(), device, repaired) for key in _loaded for repaired in (0, 1))
+
+
+def load_backbone(files: ModelFiles, device: str, progress: Progress, *, repair_fp8: bool = False) -> "Backbone":
+    key = (files.state(), device, repair_fp8)
+    if key not in _loaded:
+        _loaded.clear()
+        progress.stage(f"Loading {files.label}")
+        _loaded[key] = Backbone(files, device, repair_fp8)
+    return _loaded[key]
+
+
+def drop_fp8_gate_exclusions(config: Any) -> int:
+    """Qwen3.8 FP8 lists its gates as unconverted although they are FP8. Return how many entries were dropped."""
+    quantization = getattr(config, "quantization_config", None)
+    if not isinstance(quantization, dict) or quantization.get("quant_method") != "fp8":
+        return 0
+    listed = quantization.get("modules_to_not_convert") or []
+    quantization["modules_to_not_convert"] = kept = [name for name in listed if not name.endswith(".mlp.gate")]
+    return len(listed) - len(kept)
+
+
+class Backbone:
+    def __init__(self, files: ModelFiles, device: str, repair_fp8: bool) -> None:
+        config = loading.load_config(files)
+        if repair_fp8:
+            drop_fp8_gate_exclusions(config)
+        self.context_limit = loading.context_limit(config)
+        self.model = loading.load_language_model(
+            files, config, device, "bfloat16" if device.startswith("cuda") else "float32"
+        )
+        self.table = self.model.get_input_embeddings()
+        stops = self.model.generation_config.eos_token_id
+        self.stop_tokens: list[int] = [stops] if isinstance(stops, int) else list(stops or ())
+
+    def embed(
+        self, tokens: Sequence[int], marker_positions: Sequence[int] = (), projection: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """The embeddings [1, L, H] of `tokens`, with row i of `projection` [1, K, H] at the i-th marker."""
+        ids = torch.tensor([tokens], device=self.model.device)
+        is_marker = torch.zeros_like(ids, dtype=torch.bool)
+        is_marker[0, list(marker_positions)] = True
+        # The table is not resized for the marker: that would add a random row, which could also be generated.
+        ids = ids.masked_fill(is_marker, 0)
+        next_step = "Use the model that the artifact was made for."
+        if ids.max() >= self.table.num_embeddings:
+            raise AnchorscopeError("The artifact's tokenizer has tokens that this model lacks.", next_step)
+        plain: torch.Tensor = self.table(ids)
+        conditioned = plain if projection is None else plain.masked_scatter(is_marker[..., None], projection.to(plain))
+        if not torch.equal(conditioned[~is_marker], plain[~is_marker]):
+            raise AnchorscopeError("The prompt's embeddings are not finite, or changed outside the markers.", next_step)
+        return conditioned
+
+    def last_logits(self, embeddings: torch.Tensor, rows: int, **options: Any) -> tuple[torch.Tensor, Any]:
+        """float32 [batch, rows, V], and the cache. Only those rows go through the head, much of a small model."""
+        output = self.model(inputs_embeds=embeddings, logits_to_keep=rows, **options)
+        return output.logits[:, -rows:].float(), output.get("cache")

@@ -1,0 +1,28 @@
+"""What a result keeps of the corpus that it was answered from."""
+
+from dataclasses import dataclass
+
+from engine.core.wording import count
+from engine.reader.queries import Document
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str  # relative to the corpus
+    reason: str
+
+
+@dataclass(frozen=True)
+class Search:
+    folder: str
+    files: int
+    passages: int
+    embedded: int  # the passages that were not in the cache
+    skipped: tuple[Skipped, ...]
+    runners_up: tuple[Document, ...]  # the closest that were not read
+
+    def describe(self) -> str:
+        return (
+            f"{count(self.passages, 'passage')} of {count(self.files, 'file')}; "
+            f"{self.embedded:,} embedded now, and the rest cached."
+        )

@@ -1,0 +1,173 @@
+"""Questions with known answers, in the layouts of HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
+
+import gzip
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError, first_line
+from engine.core.files import MAX_TEXT_BYTES, mentions_keys, open_regular, read_head
+from engine.core.hashing import hash_bytes
+from engine.core.progress import Progress
+from engine.core.wording import size
+from engine.reader.queries import Document, Query
+
+Use = Literal["training", "evaluation"]
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
+_NAMED_FOR: dict[Use, str] = {"training": "train", "evaluation": "dev|test|val"}
+_GZIP_MAGIC = b"\x1f\x8b"
+_SNIFF_BYTES = 2**18
+_LAYOUT_KEYS = ("supporting_facts", "is_supporting", "isgold")
+_LAYOUTS = "Use the layout of HotpotQA or 2Wiki (context), MuSiQue (paragraphs) or Natural Questions (ctxs)."
+
+
+@dataclass(frozen=True)
+class Example:
+    query: Query
+    supporting: tuple[bool, ...]  # by document
+    answers: tuple[str, ...]
+    has_no_split: bool = False  # Natural Questions comes as one file, of which training leaves a fifth
+
+    @property
+    def key(self) -> str:
+        """Identifies the question without giving away its words."""
+        return hash_bytes(" ".join(self.query.question.casefold().split()).encode())[:12]
+
+    def with_documents(self, order: list[int]) -> "Example":
+        supporting = tuple(self.supporting[index] for index in order)
+        return replace(self, query=self.query.with_documents(order), supporting=supporting)
+
+
+class _Row(msgspec.Struct, kw_only=True):
+    question: str
+    id: str | int | None = None
+    hotpot_id: str | int | None = msgspec.field(name="_id", default=None)
+
+
+class _HotpotRow(_Row):
+    context: list[tuple[str, list[str]]]
+    supporting_facts: list[tuple[str, int]]
+    answer: str | int
+
+
+class _Paragraph(msgspec.Struct):
+    paragraph_text: str
+    is_supporting: bool
+    title: str = ""
+
+
+class _MusiqueRow(_Row):
+    paragraphs: list[_Paragraph]
+    answer: str | int
+    answer_aliases: list[str] = []
+
+
+class _Context(msgspec.Struct):
+    text: str
+    isgold: bool
+    title: str = ""
+
+
+class _NaturalRow(_Row):
+    ctxs: list[_Context]
+    answers: list[str | int]
+
+
+def is_training_data(path: Path) -> bool:
+    """A cheap look: is this a file of questions with answers, or a folder that directly holds one?"""
+    if path.is_dir():
+        return bool(_data_files(path))
+    if not (path.is_file() and _is_compressed(path)):
+        return mentions_keys(path, *_LAYOUT_KEYS) > 0
+    try:
+        head = zlib.decompressobj(wbits=31).decompress(read_head(path, _SNIFF_BYTES), _SNIFF_BYTES)
+    except zlib.error:
+        return False
+    return any(f'"{key}"'.encode() in head.replace(b"\0", b"") for key in _LAYOUT_KEYS)
+
+
+def data_files(path: Path, use: Use) -> list[Path]:
+    """The file itself. Of a folder, the files that are named for this use, or all if none is."""
+    path.stat()  # a missing path gets its own message
+    if not path.is_dir():
+        return [path]
+    if not (files := _data_files(path)):
+        raise AnchorscopeError(f"{path} holds no file of questions with answers.", _LAYOUTS)
+    return [file for file in files if re.search(rf"(?<![a-z])({_NAMED_FOR[use]})", file.name.lower())] or files
+
+
+def read_examples(files: list[Path], progress: Progress) -> list[Example]:
+    examples = []
+    for path in files:
+        progress.stage(f"Reading {path.name}")
+        for number, (where, value) in enumerate(_records(path), 1):
+            progress.check()
+            examples.append(_to_example(value, str(number), where))
+    if not examples:
+        raise AnchorscopeError(f"{files[0].name} holds no questions.", _LAYOUTS)
+    return examples
+
+
+def _data_files(folder: Path) -> list[Path]:
+    named = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES and path.is_file())
+    return [path for path in named if not path.name.startswith(".") and is_training_data(path)]
+
+
+def _is_compressed(path: Path) -> bool:
+    return read_head(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    if not _is_compressed(path):
+        yield from jsonio.read_records(path)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        unpacked = Path(scratch, path.name)
+        try:
+            with open_regular(path) as file, gzip.open(file) as packed, unpacked.open("wb") as copy:
+                while chunk := packed.read(2**22):
+                    copy.write(chunk)
+                    if copy.tell() > MAX_TEXT_BYTES:
+                        raise AnchorscopeError(
+                            f"{path.name} unpacks to more than {size(MAX_TEXT_BYTES)}.", "Split it into several files."
+                        )
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise AnchorscopeError(
+                f"{path.name} is a truncated or damaged gzip file: {first_line(error)}", "Download it again."
+            ) from error
+        yield from jsonio.read_records(unpacked)
+
+
+def _to_example(value: Any, default_id: str, where: str) -> Example:
+    keys = value if isinstance(value, dict) else ()
+    row: _Row
+    if "context" in keys:
+        row = hotpot = jsonio.convert_record(value, _HotpotRow, where)
+        supporting_titles = {title for title, _ in hotpot.supporting_facts}
+        passages = [(title, "".join(sentences), title in supporting_titles) for title, sentences in hotpot.context]
+        given = [hotpot.answer]
+    elif "paragraphs" in keys:
+        row = musique = jsonio.convert_record(value, _MusiqueRow, where)
+        passages = [(part.title, part.paragraph_text, part.is_supporting) for part in musique.paragraphs]
+        given = [musique.answer, *musique.answer_aliases]
+    elif "ctxs" in keys:
+        row = natural = jsonio.convert_record(value, _NaturalRow, where)
+        passages = [(part.title, part.text, part.isgold) for part in natural.ctxs]
+        given = natural.answers
+    else:
+        raise AnchorscopeError(f"{where} is not a question with documents and an answer.", _LAYOUTS)
+    answers = tuple(filter(None, (str(answer).strip() for answer in given)))
+    if not (answers and row.question.strip()):
+        raise AnchorscopeError(f"{where} has a blank {'question' if answers else 'answer'}.", "Correct or remove it.")
+    own_id = next((str(name) for name in (row.hotpot_id, row.id) if name is not None), default_id)
+    documents = tuple(Document(str(place), text, title) for place, (title, text, _) in enumerate(passages, 1))
+    supporting = tuple(supports for _, _, supports in passages)
+    return Example(Query(own_id, row.question, documents), supporting, answers, isinstance(row, _NaturalRow))

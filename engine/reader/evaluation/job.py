@@ -1,0 +1,137 @@
+"""The evaluation job: three arms on the same held-out questions."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from engine.core.errors import AnchorscopeError
+from engine.core.findings import Ledger
+from engine.core.progress import Partial, Progress
+from engine.core.results import Input
+from engine.core.wording import count
+from engine.reader.artifact import Artifact
+from engine.reader.datasets import Example, data_files, read_examples
+from engine.reader.evaluation.request import EvaluateRequest
+from engine.reader.evaluation.result import Attempt, Evaluation, Trial
+from engine.reader.features import choose_documents, retrieval_features
+from engine.reader.quiet import Quiet
+from engine.reader.request import check_minutes, check_new_tokens, check_seed
+from engine.reader.scoring import is_correct, word_f1
+from engine.reader.setup import Setup, open_artifact, set_up
+from engine.reader.training.record import read_record
+
+_QUESTIONS_AT_ONCE = 8
+
+
+def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
+    """The partial result is each `Trial` as it ends."""
+    check_new_tokens(request.max_new_tokens)
+    check_seed(request.seed)
+    check_minutes(request.minutes)
+    if request.explain and request.ranking_only:
+        raise AnchorscopeError("There is no answer to explain when only the ranking is scored.", "Choose one of them.")
+    ledger = Ledger()
+    artifact = open_artifact(request.reader, ledger, progress)
+    files = data_files(request.data, "evaluation")
+    examples, held_out, warnings = _hold_out(read_examples(files, progress), artifact)
+    setup = set_up(request.reader, artifact, request.compute, ledger, progress)
+    usable = [example for example in examples if len(example.query.documents) >= setup.documents]
+    if not usable:
+        raise AnchorscopeError(
+            f"No question in {request.data.name} has the {setup.documents} documents that this artifact reads.",
+            "Give data with more documents, or train a reader of fewer.",
+        )
+    if skipped := len(examples) - len(usable):
+        warnings.append(f"Skipped {count(skipped, 'question')} with fewer than {setup.documents} documents.")
+    usable = usable[: request.max_examples]
+
+    progress.stage(f"Evaluating on {count(len(usable), 'question')}", len(usable))
+    deadline, trials, overflows = time.monotonic() + 60 * (request.minutes or math.inf), [], []
+    for example, vectors in _as_read(usable, setup, Quiet(progress)):
+        prompt = setup.reader.prompts.build(example.query)
+        if not request.ranking_only and (overflow := setup.overflow(prompt, request.max_new_tokens)):
+            overflows.append(overflow)
+        else:
+            trials.append(_try(example, vectors, setup, request, progress))
+            progress.report(Partial(trials[-1]))
+        progress.advance()
+        if trials and time.monotonic() > deadline:
+            break
+    if not trials:
+        raise AnchorscopeError(f"Every prompt is too long: the first {overflows[0]}.", "Give shorter documents.")
+    if overflows:
+        warnings.append(f"Skipped {count(len(overflows), 'question')} whose prompt was too long.")
+    if (tried := len(trials) + len(overflows)) < len(usable):
+        warnings.append(f"The time ran out after {tried:,} of the {len(usable):,} questions.")
+    name = artifact.folder.resolve().name if request.reader.artifact else "Shipped reader"
+    return Evaluation(
+        title=f"{name} on {request.data.name}",
+        provenance=setup.provenance(request.command(), [Input.from_file("data", path) for path in files]),
+        warnings=(*filter(None, [setup.device.note]), *ledger.warnings(), *warnings),
+        trials=tuple(trials),
+        held_out=held_out,
+        findings=tuple(ledger.findings),
+    )
+
+
+def derangement(length: int, seed: int, key: str) -> list[int]:
+    """An order that leaves nothing in its place, and depends only on the seed and the question."""
+    random = np.random.default_rng([seed, int(key, 16)])
+    while ((order := random.permutation(length)) == np.arange(length)).any():
+        pass
+    return [int(place) for place in order]
+
+
+def _hold_out(examples: list[Example], artifact: Artifact) -> tuple[list[Example], bool | None, list[str]]:
+    if (record := read_record(artifact)) is None:
+        return examples, None, ["The artifact does not record its training questions, so these may not be held out."]
+    trained_on = set(record.questions)
+    if not (unseen := [example for example in examples if example.key not in trained_on]):
+        return examples, False, ["The reader was trained on every one of these questions, so the scores flatter it."]
+    seen = len(examples) - len(unseen)
+    return unseen, True, [f"Left out {count(seen, 'question')} that the reader was trained on."] if seen else []
+
+
+def _as_read(examples: list[Example], setup: Setup, progress: Progress) -> Iterator[tuple[Example, np.ndarray]]:
+    """Each with only the documents that the reader is given, and the vectors of its question and of those."""
+    for start in range(0, len(examples), _QUESTIONS_AT_ONCE):
+        batch = examples[start : start + _QUESTIONS_AT_ONCE]
+        embedded = setup.encoder.embed_queries([example.query for example in batch], progress)
+        for example, vectors in zip(batch, embedded, strict=True):
+            order = choose_documents(vectors[0], vectors[1:], setup.documents, ranked=setup.artifact.needs.ranked)
+            yield example.with_documents(order), vectors[[0, *(place + 1 for place in order)]]
+
+
+def _try(example: Example, vectors: np.ndarray, setup: Setup, request: EvaluateRequest, progress: Progress) -> Trial:
+    from engine.reader.explanation import measure_effects
+
+    reader, query = replace(setup.reader, one_line=True), example.query  # only the first line is scored
+    features = retrieval_features(vectors[0], vectors[1:])
+    conditioning = reader.condition(features)
+    shown = zip(query.documents, reader.prompts.shown(query), strict=True)
+    trial = Trial(
+        replace(query, documents=tuple(replace(document, text=text) for document, (_, text) in shown)),
+        example.answers,
+        example.supporting,
+        tuple(row.rerank for row in features),
+        tuple(conditioning.relevance_logits[0].tolist()),
+    )
+    if request.ranking_only:
+        return trial
+    shuffled = tuple(features[place] for place in derangement(len(features), request.seed, example.key))
+    marked = reader.prompts.build(query)
+    arms = {
+        "plain": (reader.prompts.build_plain(query), None),
+        "r2ag": (marked, conditioning.projection),
+        "shuffled_features": (marked, reader.condition(shuffled).projection),
+    }
+    for arm, (prompt, projection) in arms.items():
+        draft = reader.draft(prompt, projection, request.max_new_tokens, lambda text: progress.check())
+        scores = is_correct(draft.text, example.answers), word_f1(draft.text, example.answers)
+        trial.attempts[arm] = Attempt(draft.text, *scores)
+        if request.explain and arm == "r2ag":
+            trial = replace(trial, effects=measure_effects(reader, query, draft, Quiet(progress)))
+    return trial

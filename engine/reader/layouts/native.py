@@ -1,0 +1,123 @@
+"""agentinputlab's trained artifact: a checkpoint of the paper's layout, with a tokenizer, hashes and proofs."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.files import mentions_keys
+from engine.core.findings import Ledger, require, require_equal
+from engine.core.hashing import Sha256, hash_content
+from engine.core.progress import Progress
+from engine.reader.artifact import Artifact, Needs, read_manifest
+from engine.reader.layouts import paper
+from engine.reader.templates import MARKER
+
+T = TypeVar("T")
+
+MANIFEST_NAME = "artifact.json"
+
+_PROTOCOL = "agentinputlab.r2ag.native_reader_fit.v1"
+_CHECKPOINT = f"native/{paper.CHECKPOINT_NAME}"
+_CONFIG = f"native/{paper.CONFIG_NAME}"
+_TOKENIZER_FOLDER = "native/tokenizer/"
+_MARKER_ROWS = "native/marker-rows.pt"
+_TERMINAL = "fit-terminal.json"
+_PROOF = "parameter-proof.json"
+_RECORDS = ("fit-plan.json", "native-data-audit.json", "runtime-dependencies.json")
+_FIXED_CONFIG = {"num_k": 10, "freeze_llm": True, "load_in_8bit": False, "unk_token": MARKER}
+
+
+class _Manifest(msgspec.Struct):
+    protocol: Literal["agentinputlab.r2ag.native_reader_fit.v1"]
+    release_id: Literal["acquire.r2ag.official_retrained"]
+    source_commit: str
+    files: dict[str, Sha256]
+    base_model_manifest_sha256: Sha256
+    feature_manifest_sha256: Sha256
+    paper_result_parity: Literal[False]
+    artifact_id: Sha256
+
+
+class _Terminal(msgspec.Struct):
+    status: Literal["trained_candidate"]
+    optimizer_steps: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Proof(msgspec.Struct):
+    final: Annotated[dict[str, dict[str, Sha256]], msgspec.Meta(min_length=1)]
+
+
+def recognises(folder: Path) -> bool:
+    has_parts = (folder / _CHECKPOINT).exists() and (folder / _TERMINAL).exists()
+    return has_parts or mentions_keys(folder / MANIFEST_NAME, _PROTOCOL) > 0
+
+
+def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
+    """The result is None if it cannot be read."""
+    manifest = None
+    with ledger.check(MANIFEST_NAME, "It follows the trained artifact's schema, and claims no parity with the paper."):
+        parsed, digest = read_manifest(folder / MANIFEST_NAME)
+        ledger.documents[MANIFEST_NAME] = parsed
+        manifest = jsonio.convert(parsed, _Manifest, MANIFEST_NAME)
+        for name in (_CONFIG, _CHECKPOINT, _MARKER_ROWS, _TERMINAL, _PROOF, *_RECORDS):
+            require(name in manifest.files, f"files does not list {name}.")
+        require(any(name.startswith(_TOKENIZER_FOLDER) for name in manifest.files), "files lists no tokenizer.")
+    if manifest is None:
+        return None
+    content = {key: value for key, value in parsed.items() if key != "artifact_id"}
+    ledger.digest("artifact_id", "The hash of the manifest's content", manifest.artifact_id, hash_content(content))
+    inner = Ledger()
+    inner.closed_folder(folder, MANIFEST_NAME, manifest.files, progress)
+    for finding in inner.findings:
+        if finding.subject in manifest.files:
+            ledger.findings.append(finding)
+        else:
+            ledger.add(
+                finding.subject, "warning", "Not listed in the manifest, which this layout allows. It is not read."
+            )
+    if ledger.has_failures:
+        return None
+    needs = proof = None
+    with ledger.check(_TERMINAL, "Training ended with a trained candidate."):
+        _read(folder, _TERMINAL, _Terminal, ledger)
+    with ledger.check(_CONFIG, "It is the paper's configuration, with the settings that this layout fixes."):
+        needs = _needs(_read(folder, _CONFIG, paper.Config, ledger), manifest)
+    with ledger.check(_PROOF):
+        proof = _read(folder, _PROOF, _Proof, ledger)
+        ledger.add(_PROOF, "not_checked", "Its hashes are of tensors, so they are checked when the reader loads them.")
+    ledger.add(_MARKER_ROWS, "not_checked", "It is never loaded: markers are overwritten, and never generated.")
+    if needs is None or proof is None:
+        return None
+    recorded = {"upstream_commit": manifest.source_commit, "artifact_closure_sha256": manifest.artifact_id}
+    return Artifact(
+        folder,
+        MANIFEST_NAME,
+        digest,
+        manifest.files,
+        _CHECKPOINT,
+        _TOKENIZER_FOLDER,
+        needs,
+        None,
+        proof.final,
+        recorded,
+    )
+
+
+def _read(folder: Path, name: str, schema: type[T], ledger: Ledger) -> T:
+    parsed: Any = read_manifest(folder / name)[0]
+    ledger.documents[name] = parsed
+    return jsonio.convert(parsed, schema, name)
+
+
+def _needs(config: paper.Config, manifest: _Manifest) -> Needs:
+    for name, value in _FIXED_CONFIG.items():
+        require_equal(name, value, getattr(config, name))
+    return replace(
+        config.needs(),
+        base_model_snapshot_sha256=manifest.base_model_manifest_sha256,
+        max_prompt_tokens=4096,
+        max_new_tokens=512,
+    )

@@ -1,0 +1,131 @@
+"""The closed folder of the reference reader, which is also what training writes."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from engine.core import jsonio
+from engine.core.findings import Ledger, require, require_equal
+from engine.core.hashing import Sha256, hash_content
+from engine.core.progress import Progress
+from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Artifact, Needs, Sizes, is_present, read_manifest
+from engine.reader.templates import MARKER
+
+MANIFEST_NAME = "artifact-manifest.json"
+CHECKPOINT_NAME = "checkpoint.pt"
+TOKENIZER_FOLDER = "tokenizer/"
+RECORD_NAME = "training.json"  # only in those that were trained here
+
+# RRAG/models/modeling_rrag.py at that commit. The reference runs the file; we only compare its hash.
+MODELING_SOURCE_SHA256 = "6b63388bfc97ad093aee9464c73098b1a198e7dd4e8b439404dc1be4309b4be9"
+
+_Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    schema_version: Literal["agentinputlab.r2ag-common-support-artifact.v1"]
+    upstream_commit: str
+    modeling_source_sha256: Sha256
+    marker_token: str
+    marker_token_id: _Positive
+    feature_names: tuple[str, ...]
+    reader_backbone: str
+    base_model_load_set_sha256: Sha256
+    reader_hidden_size: _Positive
+    num_documents: Annotated[int, msgspec.Meta(ge=2)]
+    rformer_hidden_size: _Positive
+    rformer_heads: _Positive
+    rformer_layers: _Positive
+    rformer_dropout: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    max_sequence_length: _Positive
+    max_document_chars: _Positive
+    upstream_checkpoint_parity_claimed: Literal[False]
+    paper_result_parity_claimed: Literal[False]
+    generated_anchor_is_evidence: Literal[False]
+    artifact_files: Annotated[dict[str, Sha256], msgspec.Meta(min_length=1)]
+    artifact_closure_sha256: str | None = None
+    training_data_sha256: str | None = None
+    # The reference records none of these, although another encoder or prefix silently shifts the features.
+    base_model: str | None = None
+    encoder: str | None = None
+    encoder_load_set_sha256: Sha256 | None = None
+    query_prefix: str | None = None
+    document_prefix: str | None = None
+    document_order: str | None = None  # "any", or "rerank" if it was trained only on falling rerank
+
+
+def recognises(folder: Path) -> bool:
+    """One that has lost its manifest still counts."""
+    has_parts = (folder / CHECKPOINT_NAME).exists() and (folder / TOKENIZER_FOLDER).is_dir()
+    return is_present(folder / MANIFEST_NAME) or has_parts
+
+
+def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
+    """Check the manifest and every file. The result is None if the manifest cannot be read."""
+    manifest = None
+    with ledger.check(MANIFEST_NAME, "It follows the reader artifact's schema, and claims no parity with the paper."):
+        ledger.documents[MANIFEST_NAME], digest = read_manifest(folder / MANIFEST_NAME)
+        manifest = jsonio.convert(ledger.documents[MANIFEST_NAME], Manifest, MANIFEST_NAME)
+        _check_rules(manifest)
+    if manifest is None:
+        return None
+    ledger.digest(
+        "modeling_source_sha256", "The paper's source hash", MODELING_SOURCE_SHA256, manifest.modeling_source_sha256
+    )
+    ledger.closed_folder(folder, MANIFEST_NAME, manifest.artifact_files, progress)
+    if manifest.artifact_closure_sha256:
+        ledger.digest(
+            "artifact_closure_sha256",
+            "The hash of the file list",
+            manifest.artifact_closure_sha256,
+            hash_content(manifest.artifact_files),
+            "The format does not define this hash, so another writer may compute it differently.",
+            mismatch="warning",
+        )
+    return _artifact(folder, manifest, digest)
+
+
+def _artifact(folder: Path, manifest: Manifest, digest: str) -> Artifact:
+    needs = Needs(
+        backbone=manifest.reader_backbone,
+        base_model=manifest.base_model,
+        base_model_sha256=manifest.base_model_load_set_sha256,
+        encoder=manifest.encoder,
+        encoder_sha256=manifest.encoder_load_set_sha256,
+        query_prefix=manifest.query_prefix,
+        document_prefix=manifest.document_prefix,
+        ranked=manifest.document_order == "rerank",
+        one_line=RECORD_NAME in manifest.artifact_files,
+        max_prompt_tokens=manifest.max_sequence_length,
+        max_document_chars=manifest.max_document_chars,
+        marker=MARKER,
+        marker_id=manifest.marker_token_id,
+    )
+    sizes = Sizes(
+        manifest.num_documents,
+        manifest.rformer_hidden_size,
+        manifest.reader_hidden_size,
+        manifest.rformer_heads,
+        manifest.rformer_layers,
+        manifest.rformer_dropout,
+    )
+    copied = ("upstream_commit", "artifact_closure_sha256", "training_data_sha256")
+    recorded = {name: getattr(manifest, name) for name in copied}
+    files = manifest.artifact_files
+    return Artifact(
+        folder, MANIFEST_NAME, digest, files, CHECKPOINT_NAME, TOKENIZER_FOLDER, needs, sizes, recorded=recorded
+    )
+
+
+def _check_rules(manifest: Manifest) -> None:
+    require_equal("upstream_commit", UPSTREAM_COMMIT, manifest.upstream_commit)
+    require_equal("marker_token", MARKER, manifest.marker_token)
+    require_equal("feature_names", FEATURE_NAMES, manifest.feature_names)
+    require(
+        manifest.rformer_hidden_size % manifest.rformer_heads == 0, "rformer_heads does not divide rformer_hidden_size."
+    )
+    require(CHECKPOINT_NAME in manifest.artifact_files, f"artifact_files does not list {CHECKPOINT_NAME}.")
+    require(
+        any(name.startswith(TOKENIZER_FOLDER) for name in manifest.artifact_files), "artifact_files lists no tokenizer."
+    )

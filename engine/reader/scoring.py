@@ -1,0 +1,32 @@
+"""How an answer is scored against the known ones, as the R²AG paper does it."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def normalise(text: str) -> str:
+    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def is_correct(output: str, answers: Sequence[str]) -> bool:
+    """Whether the first line holds a known answer. One that normalises to nothing would be in any line."""
+    said = normalise(_first_line(output))
+    return any(gold in said if (gold := normalise(answer)) else _is_same(output, answer) for answer in answers)
+
+
+def word_f1(output: str, answers: Sequence[str]) -> float:
+    said = Counter(normalise(_first_line(output)).split())
+    golds = [Counter(normalise(answer).split()) for answer in answers]
+    return max(2 * (said & gold).total() / ((said.total() + gold.total()) or 1) for gold in golds)
+
+
+def _first_line(output: str) -> str:
+    return output.strip().partition("\n")[0]
+
+
+def _is_same(output: str, answer: str) -> bool:
+    return answer.casefold() in _first_line(output).casefold()

@@ -1,0 +1,136 @@
+"""From the choice of a reader to one that is audited and loaded, with its encoder."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import resources
+from engine.core.errors import AnchorscopeError
+from engine.core.findings import Ledger
+from engine.core.hashing import parse_hex
+from engine.core.progress import Progress
+from engine.core.results import Input, Provenance
+from engine.core.wording import short_path
+from engine.models.devices import Compute, Device
+from engine.models.locate import plan_model
+from engine.reader.artifact import Artifact
+from engine.reader.encoder import FeatureEncoder, check_encoder
+from engine.reader.fetching import PACKAGES, fetch_models
+from engine.reader.layouts import reference, snapshots
+from engine.reader.layouts.recognition import LAYOUTS, confirm_base_model, layout_of
+from engine.reader.prompt import Prompt
+from engine.reader.request import ReaderChoice
+from engine.reader.templates import PAPER_WRAPPERS, REFERENCE
+
+if TYPE_CHECKING:
+    from engine.reader.generation import Reader
+
+
+@dataclass(frozen=True)
+class Setup:
+    artifact: Artifact
+    reader: "Reader"
+    encoder: FeatureEncoder
+    device: Device
+    base_model_confirmed: bool
+    inputs: tuple[Input, ...]
+
+    @property
+    def documents(self) -> int:
+        return self.reader.conditioner.sizes.documents
+
+    def fingerprint(self) -> dict[str, Any]:
+        reader = self.artifact.fingerprint(self.documents)
+        return {
+            "runtime": "r2ag_common_support_context_runtime.v1",
+            "reader": reader | (self.reader.conditioner.stored_hashes if self.artifact.is_from_paper_code else {}),
+            "feature_encoder": self.encoder.fingerprint(),
+        }
+
+    def provenance(self, command: str, more_inputs: list[Input]) -> Provenance:
+        return Provenance.record(command, [*self.inputs, *more_inputs], self.device.label, PACKAGES)
+
+    def overflow(self, prompt: Prompt, max_new_tokens: int, agent_budget: int | None = None) -> str:
+        """The limit that the prompt breaks, in words, or nothing."""
+        context = self.reader.backbone.context_limit
+        limits = {
+            "the artifact's max_sequence_length": self.artifact.needs.max_prompt_tokens,
+            "the agent's max_context_tokens budget": agent_budget,
+            f"the model's context, less {max_new_tokens} new tokens,": context and context - max_new_tokens,
+        }
+        broken = ((name, limit) for name, limit in limits.items() if limit is not None and len(prompt.tokens) > limit)
+        return next((f"has {len(prompt.tokens):,} tokens, and {name} is {limit:,}" for name, limit in broken), "")
+
+
+def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> Artifact:
+    """Audit it, and refuse settings that it cannot take. It imports no torch."""
+    path = choice.artifact or resources.READER
+    path.stat()  # a missing path gets its own message
+    folder = path.parent if path.is_file() and any(path.name == known.manifest for known in LAYOUTS) else path
+    if (layout := layout_of(folder)) is None:
+        if snapshots.is_closed(folder):
+            raise AnchorscopeError(
+                f"{path} is a snapshot of a model or an encoder, and holds no reader checkpoint.",
+                "Give it as --model or --encoder, with the checkpoint's folder as the artifact.",
+            )
+        raise AnchorscopeError(
+            f"{path} is not a reader artifact.",
+            f"Give the folder that holds {reference.MANIFEST_NAME}, or none for the shipped reader.",
+        )
+    ledger.pin(folder / layout.manifest, choice.expect_sha256, progress)
+    artifact = layout.audit(folder, ledger, progress)
+    ledger.require_sound("The reader artifact")
+    assert artifact is not None
+    if choice.expect_sha256 and artifact.manifest_sha256 != parse_hex(choice.expect_sha256, "The expected SHA-256"):
+        raise AnchorscopeError(f"{layout.manifest} changed while it was being audited.", "Audit the artifact again.")
+    if choice.wrapper not in (None, *PAPER_WRAPPERS):
+        raise AnchorscopeError(f"There is no wrapper called {choice.wrapper!r}.", f"Use {' or '.join(PAPER_WRAPPERS)}.")
+    if not artifact.is_from_paper_code:
+        if "" in (choice.query_prefix, choice.document_prefix):
+            raise AnchorscopeError(
+                "The query and document prefixes cannot be empty.", "Leave them out to get E5's own."
+            )
+        if choice.wrapper:
+            raise AnchorscopeError("Only a checkpoint of the paper's code has a wrapper.", "Leave --wrapper out.")
+    return artifact
+
+
+def set_up(choice: ReaderChoice, artifact: Artifact, compute: Compute, ledger: Ledger, progress: Progress) -> Setup:
+    model_name, encoder_name = _model_names(choice, artifact)
+    plans = plan_model(model_name, "language model", progress), plan_model(encoder_name, "encoder", progress)
+    models = fetch_models(*plans, compute, progress)
+    for files in (models.model, models.encoder):
+        if snapshots.is_closed(files.folder):
+            snapshots.audit_closed(files.folder, snapshot := Ledger(), progress)
+            snapshot.require_sound(files.name)
+            ledger.add(files.label, "ok", f"Its files are those of its {snapshots.MANIFEST_NAME}.")
+    encoder = check_encoder(choice, artifact, models.encoder, models.device.name, ledger, progress)
+    confirmed = confirm_base_model(artifact, models.model, ledger, progress)
+    ledger.require_sound("The base model")
+    if artifact.needs.without_model:
+        ledger.add("base model", "warning", f"{artifact.needs.without_model} {models.model.label} is used for it.")
+    from engine.reader.generation import load_reader
+
+    template = PAPER_WRAPPERS[choice.wrapper or "instruction"] if artifact.is_from_paper_code else REFERENCE
+    reader = load_reader(artifact, models.model, template, models.device.name, progress)
+    manifest = short_path(artifact.folder / artifact.manifest_name) if choice.artifact else "the shipped reader"
+    inputs = (
+        Input("artifact manifest", manifest, artifact.manifest_sha256),
+        Input("base model", models.model.name, models.model.tree_hash(progress)),
+        Input("encoder", models.encoder.name, encoder.sha256),
+    )
+    return Setup(artifact, reader, encoder, models.device, confirmed, inputs)
+
+
+def _model_names(choice: ReaderChoice, artifact: Artifact) -> tuple[str, str]:
+    needs = artifact.needs
+    model, encoder = choice.model or needs.base_model, choice.encoder or needs.encoder
+    if model and encoder:
+        return model, encoder
+    missing = []
+    if not model:
+        cause = needs.without_model or "No base model was given, and the artifact does not say where to find it."
+        missing.append((cause, f"Give the folder or Hugging Face name of {needs.backbone} (--model)."))
+    if not encoder:
+        example = "the one that it was trained with" if artifact.is_from_paper_code else "such as intfloat/e5-small-v2"
+        missing.append(("The artifact does not name its encoder.", f"Give one (--encoder), {example}."))
+    raise AnchorscopeError(*map(" ".join, zip(*missing, strict=True)))

@@ -1,0 +1,166 @@
+"""An answer's documents with their figures, which the user may remove, add to and reorder before asking again."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices, QKeySequence, QShortcut
+from PySide6.QtWidgets import QMenu, QWidget
+
+from engine.core.files import stays_inside
+from engine.core.wording import excerpt, percent, visible
+from engine.reader.artifact import FEATURE_NAMES
+from engine.reader.corpus.collection import is_corpus
+from engine.reader.queries import Document
+from engine.reader.report import EFFECT_LEGEND, FEATURE_LEGEND, signed, source_of
+from engine.reader.result import Answers, Reading
+from gui.widgets.basics import ElidedLabel, button, card, column, row, split
+from gui.widgets.table import Column, Table, bar
+from gui.widgets.text_view import Span, TextView
+
+_BAR_WIDTH = 96
+
+
+class DocumentsView(QWidget):
+    """A row's number is a document's place among those that were read, which the runners-up follow."""
+
+    edited = Signal()
+
+    def __init__(self, answers: Answers, *, can_edit: bool) -> None:
+        super().__init__()
+        self._search, self._were_chosen = answers.search, answers.documents_were_chosen
+        self._most = answers.fingerprint["reader"]["num_documents"]
+        self._reading = answers.readings[0]
+        self._order: list[int] = []
+        self.table, self.passage = Table("Documents"), TextView("Selected document")
+        self._source = ElidedLabel(role="strong")
+        self.open_button = button("Open file", self._open_file, "quiet")
+        self.up_button = button("Move up", partial(self._move, -1), "quiet")
+        self.down_button = button("Move down", partial(self._move, 1), "quiet")
+        self.remove_button = button("Remove", self._remove, "quiet")
+        self.add_button = button("Add…", self._offer_others, "quiet")
+        self.reset_button = button("Reset", self._reset, "quiet")
+        self.others = QMenu(self)
+        editing = (self.up_button, self.down_button, self.remove_button, self.add_button, self.reset_button)
+        heading = row(self._source, self.open_button, *editing, grow=self._source)
+        panes = (card(self.table), 50), (card(heading, self.passage, grow=self.passage), 50)
+        self.setLayout(column(split(Qt.Orientation.Vertical, *panes)))
+        for action in editing:
+            action.setVisible(can_edit)
+        for keys, action in zip(("Alt+Up", "Alt+Down", "Delete"), editing if can_edit else (), strict=False):
+            shortcut = QShortcut(QKeySequence(keys), self.table, context=Qt.ShortcutContext.WidgetShortcut)
+            shortcut.activated.connect(action.click)
+            action.setToolTip(f"{keys}, in the table")
+        self.table.picked.connect(self._show_document)
+
+    @property
+    def chosen_ids(self) -> tuple[str, ...]:
+        """Empty while the documents are as the retriever gave them."""
+        is_chosen = self._were_chosen or self._order != list(range(len(self._reading.query.documents)))
+        return tuple(self._documents[place].id for place in self._order) if is_chosen else ()
+
+    @property
+    def _documents(self) -> tuple[Document, ...]:
+        return self._reading.query.documents + (self._search.runners_up if self._search else ())
+
+    def show_reading(self, reading: Reading) -> None:
+        self._reading = reading
+        self._arrange(list(range(len(reading.query.documents))), reading.foremost)
+
+    def _arrange(self, order: list[int], selected: int) -> None:
+        self._order = order
+        self.table.show_rows(self._columns(), np.array(order))
+        self.table.select(selected)
+        self._show_document(selected)
+        self.edited.emit()
+
+    def _columns(self) -> list[Column]:
+        reading, documents, effects = self._reading, self._documents, self._reading.effects
+        rests_on = effects.rests_on if effects else []
+        columns = [
+            Column("#", lambda n: str(n + 1) if n < len(reading.features) else "new", numeric=True, width=48),
+            Column(
+                "Document",
+                lambda n: "● " * (n in rests_on) + visible(documents[n].name),
+                stretch=True,
+                tone=lambda n: "neutral" if n in rests_on else None,
+            ),
+            Column("Source", lambda n: visible(source_of(documents[n])), elide_start=True),
+        ]
+        if effects:
+            largest = max(*effects.effect, *effects.alone, 1)
+            columns += [
+                _figures(name, values, signed, ("candidate", largest))
+                for name, values in (("Effect", effects.effect), ("Alone", effects.alone))
+            ]
+        columns.append(_figures("Relevance", reading.relevance, percent, ("reference", 1)))
+        return columns + [
+            _figures(name.capitalize(), [getattr(row, name) for row in reading.features], "{:.3f}".format)
+            for name in FEATURE_NAMES
+        ]
+
+    def _show_document(self, place: int) -> None:
+        document, effects = self._documents[place], self._reading.effects
+        rests = "● The answer rests on " if effects and place in effects.rests_on else ""
+        self._source.setText(rests + visible(source_of(document)))
+        legend = f"{EFFECT_LEGEND} {FEATURE_LEGEND}" if effects else FEATURE_LEGEND
+        self.passage.show_spans([Span(visible(document.text.strip(), keep="\n\t") + "\n\n"), Span(legend, "muted")])
+        self.open_button.setVisible(self._file(document) is not None)
+        self.up_button.setEnabled(place != self._order[0])
+        self.down_button.setEnabled(place != self._order[-1])
+        self.remove_button.setEnabled(len(self._order) > 1)
+        self.add_button.setEnabled(len(self._order) < min(self._most, len(self._documents)))
+        self.add_button.setToolTip(f"This reader reads up to {self._most} documents.")
+        self.reset_button.setEnabled(bool(self.chosen_ids))
+
+    def _file(self, document: Document) -> Path | None:
+        """A saved run may come from anyone, so only a kind of file that a corpus is made of is ever opened."""
+        name = str(document.metadata.get("file", ""))
+        if not (self._search and stays_inside(name)) or self._search.folder.startswith(("//", "\\\\")):
+            return None
+        path = Path(self._search.folder, name).expanduser()
+        return path if path.is_absolute() and path.is_file() and is_corpus(path.resolve()) else None
+
+    def _open_file(self) -> None:
+        if path := self._file(self._documents[self.table.selected or 0]):
+            QDesktopServices.openUrl(QUrl.fromLocalFile(path))
+
+    def _move(self, by: int) -> None:
+        order, place = [*self._order], self.table.selected or 0
+        at = order.index(place)
+        order.insert(at + by, order.pop(at))
+        self._arrange(order, place)
+
+    def _remove(self) -> None:
+        at = self._order.index(self.table.selected or 0)
+        order = self._order[:at] + self._order[at + 1 :]
+        self._arrange(order, order[min(at, len(order) - 1)])
+
+    def _offer_others(self) -> None:
+        self.others.clear()
+        for place, document in enumerate(self._documents):
+            if place not in self._order:
+                words = visible(excerpt(f"{document.name}: {document.text}", 80)).replace("&", "&&")
+                self.others.addAction(words, partial(self._arrange, [*self._order, place], place))
+        self.others.popup(self.add_button.mapToGlobal(self.add_button.rect().bottomLeft()))
+
+    def _reset(self) -> None:
+        self._were_chosen = False
+        self.show_reading(self._reading)
+
+
+def _figures(
+    title: str, values: Sequence[float], spell: Callable[[float], str], bars: tuple[str, float] | None = None
+) -> Column:
+    """`bars` is a colour, and the value that fills the cell. A document that was not read has no figures."""
+
+    def text(place: int) -> str:
+        return spell(values[place]) if place < len(values) else "n/a"
+
+    if bars is None:
+        return Column(title, text, numeric=True)
+    colour, full = bars
+    paint = bar(lambda place: max(values[place], 0) / full if place < len(values) else 0, colour)
+    return Column(title, text, numeric=True, width=_BAR_WIDTH, paint=paint)

@@ -1,0 +1,47 @@
+"""Both effects of K documents, against K separate passes, which would give only the first."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.models.devices import Compute
+from engine.reader.corpus.cutting import cut_text
+from engine.reader.explanation import measure_effects
+from engine.reader.queries import Document, Query
+from engine.reader.request import ReaderChoice
+from engine.reader.rformer import Conditioner
+from engine.reader.setup import open_artifact, set_up
+from tests.benchmarks.measure import Figure, best_seconds, real_text
+
+ANSWER_TOKENS = 6
+
+
+def run(scratch):
+    choice, ledger, progress = ReaderChoice(), Ledger(), Progress()
+    setup = set_up(choice, open_artifact(choice, ledger, progress), Compute("cpu"), ledger, progress)
+    reader = setup.reader
+    pieces = list(cut_text(" ".join(real_text()[:20_000].split()), "A note", setup.artifact.needs.max_document_chars))
+    for count in (setup.documents, 10):
+        documents = tuple(Document(str(n), piece.text, piece.title) for n, piece in enumerate(pieces[:count]))
+        query = Query("1", "Who is the subject of these notes?", documents)
+        with torch.no_grad():  # the time does not depend on what the markers hold
+            conditioning = Conditioner(replace(reader.conditioner.sizes, documents=count))(torch.rand(1, count, 3))
+        draft = reader.draft(reader.prompts.build(query), conditioning.projection, ANSWER_TOKENS, lambda text: None)
+        ours, theirs = best_seconds(
+            partial(measure_effects, reader, query, draft, progress),
+            partial(separately, reader, query, draft),
+            rounds=2,
+        )
+        name = f"Explaining {count} documents, times {count} separate passes"
+        yield Figure(name, ours / theirs, at_most=1, detail=f"{ours:.1f} against {theirs:.1f} s")
+
+
+@torch.inference_mode()
+def separately(reader, query, draft):
+    for place in range(len(query.documents)):
+        prompt = reader.prompts.build(query, {place})
+        embeddings = reader.backbone.embed(prompt.tokens + draft.tokens[:-1], prompt.marker_positions, draft.projection)
+        reader.backbone.last_logits(embeddings, len(draft.tokens), use_cache=False)

@@ -1,0 +1,176 @@
+import json
+import shutil
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import resources
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.reader.corpus import collection
+from engine.reader.corpus.collection import is_corpus, read_corpus
+from engine.reader.corpus.cutting import cut_markdown, cut_text
+from tests.support import read_json, write_lines
+
+ROWS = [("Café", "It opens at nine, and shuts at five."), ("Mill", "Wheat; barley.")]
+AWKWARD = st.lists(st.sampled_from([*'ab \n\n.#`,;"\t{}[]:é。', "---\n", "text", "```"]), max_size=80).map("".join)
+
+
+@pytest.fixture
+def notes(tmp_path):
+    return shutil.copytree(resources.EXAMPLE_NOTES, tmp_path / "my notés")
+
+
+@pytest.fixture
+def search(artifact, models):
+    return "reader", "ask", artifact, *models, "--question", "When did it stop?", "--max-new-tokens", 3, "--corpus"
+
+
+def passages(path):
+    return [(passage.title, passage.text) for passage in read_corpus(path, 100, Progress()).passages]
+
+
+@given(AWKWARD, st.integers(1, 30))
+def test_cutting_loses_nothing_keeps_to_the_limit_and_knows_the_line(text, limit):
+    pieces = list(cut_text(text, "", limit))
+    assert "".join("".join(piece.text for piece in pieces).split()) == "".join(text.split())
+    for piece in [*pieces, *cut_markdown(text, "", limit)]:
+        assert 0 < len(piece.text) <= limit
+        assert piece.text.split("\n")[0] in text.split("\n")[piece.line - 1]
+
+
+def test_markdown_is_cut_at_headings_and_then_at_sentences():
+    text = "---\ntags: a\n---\n# Mill\nOld.\n## Wheel\nIt is of elm. It turns slowly.\n## C#\n```\n# code\n```\n"
+    assert [(piece.title, piece.text, piece.line) for piece in cut_markdown(text, "file", 20)] == [
+        ("Mill", "Old.", 5),
+        ("Mill: Wheel", "It is of elm.", 7),
+        ("Mill: Wheel", "It turns slowly.", 7),
+        ("Mill: C#", "```\n# code\n```", 9),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.csv", 'title,text\nCafé,"It opens at nine, and shuts at five."\nMill,Wheat; barley.\n', "utf-8-sig"),
+        (
+            "a.CSV",
+            'Notes\r\n\r\nTitle;TEXT\r\nCafé;It opens at nine, and shuts at five.\r\nMill;"Wheat; barley."',
+            "cp1252",
+        ),
+        ("a.tsv", "\n".join(map("\t".join, [("title", "body"), *ROWS])), "utf-16"),
+        ("a.jsonl", "\n\n".join(json.dumps({"Title": title, "content": text}) for title, text in ROWS), "utf-8"),
+        ("a.json", json.dumps([{"title": title, "text": text} for title, text in ROWS], indent=1), "utf-16"),
+    ],
+)
+def test_tables_as_people_save_them_give_the_same_passages(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert passages(tmp_path / name) == ROWS
+
+
+def test_a_table_with_no_text_column_is_read_field_by_field(tmp_path):
+    (path := tmp_path / "tides.csv").write_text("port,height\nDover,6.7\n")
+    assert passages(path) == [("tides", "port: Dover\nheight: 6.7")]
+
+
+@given(text=AWKWARD, suffix=st.sampled_from([".csv", ".jsonl", ".md"]))
+def test_any_file_gives_passages_or_a_reason(tmp_path, text, suffix):
+    (path := tmp_path / f"a{suffix}").write_text(text, encoding="utf-8")
+    with suppress(AnchorscopeError):
+        assert all(text.strip() for _, text in passages(path))
+
+
+def test_records_that_share_an_id_can_still_be_told_apart(tmp_path):
+    for name in ("a.jsonl", "b.jsonl"):
+        write_lines(tmp_path / name, [{"id": 1, "text": "x"}, {"id": 1, "text": "y"}, {"id": name, "text": "z"}])
+    ids = [passage.id for passage in read_corpus(tmp_path, 100, Progress()).passages]
+    assert ids == ["a.jsonl#1", "a.jsonl#1 (2)", "a.jsonl", "b.jsonl#1", "b.jsonl#1 (2)", "b.jsonl"]
+
+
+def test_passages_are_the_closest_and_link_back_to_their_files(cli, search, notes):
+    output = cli.json(*search, notes)
+    [result] = output["results"]
+    cosines = [row["rerank"] for row in result["features"]]
+    assert cosines == sorted(cosines, reverse=True)
+    assert cosines[-1] >= output["corpus"]["runners_up"][0]["score"]
+    for document in result["documents"]:
+        assert document["text"][:20] in (notes / document["file"]).read_text().split("\n")[document["line"] - 1]
+
+
+def test_only_what_changed_is_embedded_again(cli, search, notes):
+    first, again = cli.json(*search, notes), cli.json(*search, notes)
+    assert (first["corpus"]["embedded"], again["corpus"]["embedded"]) == (first["corpus"]["passages"], 0)
+    assert again["results"] == first["results"]
+    (notes / "tides.txt").write_text("Neap tides are small.")
+    assert cli.json(*search, notes.rename(notes.with_name("moved")))["corpus"]["embedded"] == 1
+
+
+def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatch):
+    monkeypatch.setattr(collection, "MAX_FILE_BYTES", 1000)
+    (notes / ".git").mkdir()
+    files = {
+        ".git/a.txt": b"a",
+        "a.pdf": b"%PDF",
+        "b.txt": b"\0\1\2\xff" * 9,
+        "c.md": b"",
+        "d.jsonl": b"{",
+        "e.txt": b"e" * 1001,
+    }
+    for name, data in files.items():
+        (notes / name).write_bytes(data)
+    output = cli.json(*search, notes)
+    reasons = {file["path"]: file["reason"] for file in output["corpus"]["skipped"]}
+    causes = {
+        ".git": "hidden",
+        "a.pdf": "not text",
+        "b.txt": "UTF-8",
+        "c.md": "empty",
+        "d.jsonl": "JSON",
+        "e.txt": "limit",
+    }
+    assert reasons.keys() == causes.keys()
+    assert all(cause in reasons[name] for name, cause in causes.items())
+    assert "Skipped 6 files" in output["warnings"][0]
+
+
+def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tmp_path, monkeypatch):
+    (empty := tmp_path / "empty").mkdir()
+    assert "is empty. It holds no files" in cli.refusal(*search, empty)
+    (empty / "a.txt").write_text(" \n")
+    assert "a.txt: It holds no text" in cli.refusal(*search, empty)
+    assert "does not exist" in cli.refusal(*search, "nowhere")
+    assert "blank" in cli.refusal(*search, notes, "--question", " ")
+    assert "max_sequence_length" in cli.refusal(*search, notes, "--question", "why " * 600)
+    monkeypatch.setattr(collection, "MAX_PASSAGES", 3)
+    assert "more than 3 passages" in cli.refusal(*search, notes)
+
+
+@pytest.mark.parametrize(("name", "found"), [("tides.txt", 1), ("orchard.csv", 2)])
+def test_fewer_passages_than_the_artifact_expects_are_read_with_a_warning(cli, search, notes, name, found):
+    output = cli.json(*search, notes / name, "--explain")
+    assert len(output["results"][0]["reader"]["marker_positions"]) == found
+    assert f"trained on 3 documents and read {found}" in output["warnings"][0]
+
+
+def test_documents_can_be_chosen_and_reordered_and_handed_off(cli, search, notes, tmp_path):
+    ids = ["tides.txt#1", "band.md#1"]
+    choice = [word for own_id in ids for word in ("--document", own_id)]
+    output = cli.json(*search, notes, *choice, "--handoff", "patch.json")
+    assert [document["id"] for document in output["results"][0]["documents"]] == ids
+    assert "--document 'tides.txt#1' --document 'band.md#1'" in output["provenance"]["command"]
+    assert [block["block_id"] for block in read_json(tmp_path / "patch.json")["operations"][0]["value"][:2]] == ids
+    assert "no document with the id 'x'" in cli.refusal(*search, notes, "--document", "x")
+    assert "has 4 documents" in cli.refusal(*search, notes, *choice, *choice)
+
+
+def test_a_damaged_cache_is_named(cli, search, notes, data_home):
+    (data_home / "embeddings-v1.sqlite").write_bytes(b"not a database" * 100)
+    assert "delete the file" in cli.refusal(*search, notes)
+
+
+def test_a_corpus_is_told_from_other_folders(notes, tiny_model, tiny_encoder, evidence):
+    assert is_corpus(notes)
+    assert is_corpus(notes / "band.md")
+    assert not any(map(is_corpus, (tiny_model, tiny_encoder, evidence, notes / "absent.md")))

@@ -1,0 +1,115 @@
+import pytest
+import torch
+import transformers
+
+import resources
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.reader.backbone import Backbone
+from engine.reader.layouts import reference
+from engine.reader.result import Effects
+from engine.reader.rformer import load_conditioner
+from tests import builders
+from tests.builders import query
+from tests.support import E5, SMOLLM2, write_lines
+
+SLIDING = transformers.MistralConfig(**builders.LLAMA, sliding_window=24)
+
+
+def after(prompt, result, model, artifact):
+    """Log-probabilities at each token of the result's answer, from one whole pass with no cache."""
+    tokens = transformers.AutoTokenizer.from_pretrained(artifact / "tokenizer").encode(prompt)
+    ids = torch.tensor(tokens + result["output_ids"])
+    is_marker = ids == builders.VOCABULARY
+    embeddings = model.get_input_embeddings()(ids.masked_fill(is_marker, 0)).detach()
+    if is_marker.any():
+        conditioner = load_conditioner(reference.audit(artifact, Ledger(), Progress()))
+        embeddings[is_marker] = conditioner(torch.tensor([[[*row.values()] for row in result["features"]]])).projection[
+            0
+        ]
+    return model(inputs_embeds=embeddings[None]).logits[0, len(tokens) - 1 : -1].detach().log_softmax(-1)
+
+
+@pytest.mark.parametrize("config", [None, SLIDING], ids=["shared prefixes", "a sliding window"])
+@pytest.mark.parametrize("waste", [1, 100], ids=["one at a time", "one batch"])
+def test_effects_and_kl_are_those_of_separate_passes(cli, ask, artifact, tmp_path, monkeypatch, config, waste):
+    monkeypatch.setattr("engine.reader.branches._MOST_WASTE", {"cpu": waste})
+    folder = builders.language_model(tmp_path / "model", config)
+    [result] = cli.json(*ask, "--model", folder, "--explain", "--device", "cpu")["results"]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+    def score(blanked):
+        prompt = result["prompt"]
+        for document in blanked:
+            prompt = prompt.replace(document["text"], "")
+        return float(after(prompt, result, model, artifact)[range(6), result["output_ids"]].sum())
+
+    documents = result["documents"]
+    assert result["log_probability"] == pytest.approx(score([]), abs=1e-3)
+    for document in documents:
+        others = [other for other in documents if other is not document]
+        assert document["effect"] == pytest.approx(score([]) - score([document]), abs=1e-3)
+        assert document["effect_alone"] == pytest.approx(score(others) - score(documents), abs=1e-3)
+    plain = result["prompt"].replace(" relevance: <R>", "").replace("retrieval signals and ", "")
+    ours, theirs = (after(prompt, result, model, artifact) for prompt in (result["prompt"], plain))
+    assert result["plain"]["kl"] == pytest.approx((ours.exp() * (ours - theirs)).sum(-1).tolist(), abs=1e-3)
+
+
+def test_explaining_runs_fewer_tokens_than_a_pass_for_each_document(cli, ask, monkeypatch):
+    shapes, run = [], Backbone.last_logits
+    monkeypatch.setattr(
+        Backbone,
+        "last_logits",
+        lambda self, rows, *rest, **more: shapes.append(rows.shape) or run(self, rows, *rest, **more),
+    )
+    [result] = cli.json(*ask, "--explain")["results"]
+    assert 0 < sum(batch * length for batch, length, _ in shapes) < 3 * result["usage"]["input_tokens"]
+
+
+def test_explaining_changes_nothing_else_and_an_empty_text_has_no_effect(cli, ask, queries):
+    asked = query()
+    asked["documents"][1]["text"] = ""
+    write_lines(queries, [asked])
+    [bare], [explained] = (cli.json(*ask, *more)["results"] for more in ((), ("--explain",)))
+    assert explained["reader"] == bare["reader"]
+    assert "effect" not in bare["documents"][0]
+    assert (explained["documents"][1]["effect"], explained["documents"][1]["effect_alone"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("effect", "alone", "rests_on"),
+    [((0.1, 6, 0), (0.2, 7, 1), [1]), ((0.1, 0.9, 0.2), (8, 0.3, 9), [2, 0]), ((0.1, -1, 0), (0.3, 0, 0), [])],
+    ids=["one passage", "two with the same fact", "none"],
+)
+def test_what_an_answer_rests_on(effect, alone, rests_on):
+    assert Effects(0, 0, effect, alone).rests_on == rests_on
+
+
+@pytest.mark.parametrize("suffix", [".html", ".pdf", ".md", ".csv"])
+def test_an_explained_answer_is_exported(cli, tmp_path, suffix):
+    assert cli("export", resources.EXAMPLES / "reader-answer.ascope", f"report{suffix}").status == 0
+    assert suffix == ".pdf" or "tide-mill.md, line 5" in (tmp_path / f"report{suffix}").read_text(
+        encoding="utf-8"
+    ).replace("\\", "")
+
+
+def test_the_shipped_reader_is_small_and_passes_its_audit(cli):
+    assert cli.json("audit", resources.READER)["verdict"] == "verified"
+    assert sum(path.stat().st_size for path in resources.READER.parent.rglob("*") if path.is_file()) < 3e6
+
+
+@pytest.mark.hub(SMOLLM2, "language model")
+@pytest.mark.hub(E5, "encoder")
+@pytest.mark.parametrize(
+    ("question", "answer", "passage"),
+    [
+        ("When did the Hallow Creek tide mill stop working?", "1928", "tide-mill.md#1"),
+        ("When does the band rehearse?", "Thursday", "band.md#1"),  # the model would go on to a second line
+    ],
+)
+def test_the_shipped_reader_names_the_passage_that_holds_the_answer(cli, question, answer, passage):
+    arguments = ("--corpus", resources.EXAMPLE_NOTES, "--question", question, "--explain", "--device", "cpu")
+    output = cli.json("reader", "ask", *arguments, "--max-new-tokens", 8)
+    [result] = output["results"]
+    assert (result["reader"]["anchor"], result["rests_on"]) == (answer, [passage])
+    assert (output["base_model"], output["warnings"]) == ("confirmed", [])

@@ -1,0 +1,224 @@
+import errno
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.core.checkpoint import Checkpoint, Pieces
+from engine.core.errors import AnchorscopeError, Cancelled
+from engine.core.progress import Partial, Progress
+from engine.models.devices import Compute
+from engine.reader.artifact import Sizes
+from engine.reader.datasets import data_files, is_training_data, read_examples
+from engine.reader.training.job import train
+from engine.reader.training.learner import Learner
+from engine.reader.training.loop import State
+from engine.reader.training.material import Material
+from engine.reader.training.request import TrainRequest
+from tests.engine.reader.samples import as_musique, as_natural_questions, hotpot_rows
+from tests.support import read_json, shared, write_lines
+
+STEPS = 8
+KILLED_IN_STEP_5 = """
+import sys, psutil
+from engine.cli.main import main
+from engine.core.checkpoint import Checkpoint
+from engine.reader.training.learner import Learner
+Checkpoint.is_due, learn = True, Learner.learn
+Learner.learn = lambda self, step, *rest: psutil.Process().kill() if step == 4 else learn(self, step, *rest)
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def fit(questions, models):
+    return "reader", "train", questions, *models, "--width", 8, "--device", "cpu", "--steps", STEPS, "--out"
+
+
+@pytest.fixture
+def request_(questions, tiny_model, tiny_encoder, tmp_path):
+    models = str(tiny_model), str(tiny_encoder)
+    return TrainRequest(questions, tmp_path / "stopped", *models, width=8, steps=STEPS, compute=Compute("cpu"))
+
+
+def weights(folder):
+    return Path(folder, "checkpoint.pt").read_bytes()
+
+
+def watching(on_step):
+    """A progress that is told the number of each joint step as it ends."""
+    steps = []
+
+    def listen(event):
+        if isinstance(event, Partial) and event.value.answer:
+            steps.extend(event.value.answer)
+            on_step(len(steps))
+
+    return Progress(listen)
+
+
+def test_every_layout_gives_the_same_examples(tmp_path):
+    rows = hotpot_rows(range(3))
+    (packed := tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps(rows).encode("utf-16")))
+    files = [
+        packed,
+        *(write_lines(tmp_path / f"{f.__name__}.jsonl", map(f, rows)) for f in (as_musique, as_natural_questions)),
+    ]
+    hotpot, musique, natural = (read_examples([file], Progress()) for file in files)
+    assert hotpot == musique == [replace(example, has_no_split=False) for example in natural]
+    assert [sum(example.supporting) for example in hotpot] == [1, 1, 1]
+    assert all(map(is_training_data, [*files, tmp_path]))
+
+
+def test_the_public_samples_are_read():
+    folder = shared("qa")
+    counts = {path.name[:10]: len(read_examples([path], Progress())) for path in folder.glob("*.json*")}
+    assert sorted(counts.values()) == [2, 100, 100, 200, 200, 896]
+    assert [path.name for path in data_files(folder, "evaluation")] == ["hotpotqa_dev.json.gz", "musique_dev.jsonl.gz"]
+
+
+@given(st.data())
+def test_damaged_data_is_read_or_refused(tmp_path, data):
+    text = json.dumps(hotpot_rows([0], documents=2)).encode()
+    damaged = bytearray(data.draw(st.sampled_from([text, gzip.compress(text, mtime=0)])))
+    start = data.draw(st.integers(0, len(damaged)))
+    damaged[start : start + data.draw(st.integers(0, 30))] = data.draw(st.binary(max_size=3))
+    (path := tmp_path / "data").write_bytes(damaged)
+    with suppress(AnchorscopeError):
+        assert all(example.answers for example in read_examples([path], Progress()))
+
+
+def test_training_lowers_the_answers_loss_and_writes_a_reader_that_audits_and_answers(cli, fit, questions, tiny_model):
+    output = cli.json(*fit, "reader", "--steps", 80, "--documents", 3, "--save-run", "run")
+    losses = output["losses"]["answer"]
+    assert fmean(losses[-8:]) < 0.9 * fmean(losses[:8])
+    audit = cli.json("audit", "reader", "--model", tiny_model, "--expect-sha256", output["manifest_sha256"])
+    assert (audit["verdict"], audit["warnings"]) == ("verified", [])
+    answers = cli.json("reader", "ask", "reader", "--corpus", questions, "--question", "Why?", "--max-new-tokens", 2)
+    assert (answers["base_model"], len(answers["results"][0]["documents"])) == ("confirmed", 3)
+    assert cli.json("show", "run") == output
+    assert [cli("export", "run", f"run{suffix}").status for suffix in (".html", ".csv")] == [0, 0]
+    assert not Path("reader.unfinished").exists()
+
+
+def test_relevance_is_learned_with_standardising_folded_into_the_input_layer():
+    features = np.random.default_rng(0).normal([0.8, 0.7, 0.9], 0.03, (30, 4, 5, 3)).astype(np.float32)
+    material = Material(np.zeros(0), features, (features[..., 0] > 0.8).astype(np.float32), 0)
+    learner = Learner(Sizes(5, 16, 8), material, 0.1, seed=0)
+    for step in range(150):
+        learner.warm(step)
+    logits = learner.finished()(torch.from_numpy(features[:, 0])).relevance_logits.numpy()
+    assert ((logits > 0) == material.supporting[:, 0]).mean() > 0.9
+
+
+def test_the_seed_decides_the_weights(cli, fit):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        cli.json(*fit, name, "--seed", seed, "--batch", 2, "--steps", 3)
+    assert weights("a") == weights("b") != weights("c")
+
+
+def test_a_time_budget_ends_with_a_whole_artifact_and_says_how_to_repeat_it(cli, fit, questions):
+    write_lines(questions, hotpot_rows(range(40)))
+    output = cli.json(*fit, "short", "--minutes", 1e-6)
+    assert "--max-examples 16 --steps 1 " in output["warnings"][-1]
+    cli.json(*fit, "repeated", "--max-examples", 16, "--steps", 1)
+    assert weights("short") == weights("repeated")
+
+
+@pytest.mark.parametrize("fault", ["cancel", "ctrl-c", "full disk"])
+def test_a_stopped_run_resumes_to_the_same_weights_from_where_it_was(cli, fit, request_, monkeypatch, fault):
+    unbroken = cli.json(*fit, "unbroken")
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def stop(step):
+        if step == 5 and fault == "cancel":
+            progress.cancel()
+        elif step == 5 and fault == "ctrl-c":
+            raise KeyboardInterrupt
+        elif step == 5:
+            patch.setattr("os.fsync", full)
+
+    with monkeypatch.context() as patch, pytest.raises((Cancelled, KeyboardInterrupt, AnchorscopeError)):
+        patch.setattr(Checkpoint, "is_due", fault != "cancel")
+        train(request_, progress := watching(stop))
+    assert not request_.out.exists()
+    assert cli("audit", "stopped.unfinished").status != 0
+    assert "--resume" in cli.refusal(*fit, "stopped")
+    reports = []
+    resumed = train(replace(request_, resume=True), watching(reports.append))
+    assert reports == list(range(5, STEPS + 1))
+    assert resumed.losses.answer == unbroken["losses"]["answer"]
+    assert weights("stopped") == weights("unbroken")
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cli, fit):
+    settings = ("--threads", torch.get_num_threads())
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_IN_STEP_5, *map(str, (*fit, "killed", *settings))], timeout=300
+    )
+    assert (killed.returncode != 0, Path("killed").exists()) == (True, False)
+    assert len(Pieces(Path("killed.unfinished")).load("state", State).losses.answer) == 4
+    cli.json(*fit, "killed", *settings, "--resume")
+    cli.json(*fit, "unbroken", *settings)
+    assert weights("killed") == weights("unbroken")
+
+
+def test_changed_inputs_refuse_to_resume_by_name(cli, fit, request_, questions, other_model):
+    with pytest.raises(Cancelled):
+        train(request_, progress := watching(lambda step: progress.cancel()))
+    for change, name in ((("--seed", 1), "the seed"), (("--model", other_model), "the base model")):
+        assert f"{name} changed" in cli.refusal(*fit, "stopped", "--resume", *change)
+    write_lines(questions, hotpot_rows(range(1, 13)))
+    assert "the data changed" in cli.refusal(*fit, "stopped", "--resume")
+
+
+def test_a_file_with_no_split_keeps_a_fifth_for_evaluation(cli, fit, questions):
+    write_lines(questions, map(as_natural_questions, hotpot_rows(range(40))))
+    trained = cli.json(*fit, "reader", "--steps", 0)["questions"]
+    evaluation = cli.json("reader", "evaluate", "reader", questions, "--ranking-only")
+    assert 0 < evaluation["questions"] == 40 - trained < 16
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (("--documents", 5), "the most is 4"),
+        (("--minutes", "nan"), "no time budget"),
+        (("--width", 6), "multiple of 4"),
+        (("--out", "."), "holds other files"),
+        (("--save-run", "reader/run"), "unlisted file"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_and_leave_nothing(cli, fit, more, cause, tmp_path):
+    assert cause in cli.refusal(*fit, "reader", *more)
+    assert not list(tmp_path.glob("reader*"))
+
+
+def test_an_existing_reader_is_kept(cli, fit):
+    cli.json(*fit, "reader", "--steps", 0)
+    assert "already exists" in cli.refusal(*fit, "reader")
+
+
+def test_an_fp8_model_is_refused(cli, fit, tiny_model, tmp_path):
+    config = shutil.copytree(tiny_model, tmp_path / "fp8") / "config.json"
+    config.write_text(json.dumps(read_json(config) | {"quantization_config": {"quant_method": "fp8"}}))
+    assert "no gradient" in cli.refusal(*fit, "reader", "--model", config.parent)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_gives_the_cpus_first_loss(cli, fit):
+    cuda, cpu = (cli.json(*fit, device, "--device", device)["losses"]["answer"][0] for device in ("cuda", "cpu"))
+    assert cuda == pytest.approx(cpu, rel=0.05)

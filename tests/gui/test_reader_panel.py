@@ -1,0 +1,122 @@
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QDesktopServices
+
+import resources
+from engine.opening import Ingredient
+from tests.builders import write_manifest
+from tests.engine.reader.samples import hotpot_rows
+from tests.support import DATA, read_lines, write_lines
+
+
+@pytest.fixture
+def panel(user):
+    return user.form("Reader")
+
+
+def fill(form, **fields):
+    for name, value in fields.items():
+        getattr(form, name).set(value)
+
+
+def cells(table, column):
+    return [table.model().index(row, column).data() for row in range(table.model().rowCount())]
+
+
+def handoff_action(panel):
+    return next(action for action in panel.export_button.menu().actions() if "hand-off" in action.text())
+
+
+def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stays_loaded(
+    user, panel, artifact, tiny_model, tiny_encoder, queries, tmp_path, monkeypatch
+):
+    write_manifest(artifact, base_model=str(tiny_model), encoder=str(tiny_encoder))
+    panel.take(Ingredient("reader artifact", artifact))
+    panel.take(Ingredient("corpus", resources.EXAMPLE_NOTES))
+    user.start(panel)
+    assert "“Question” is empty" in panel.banner.text()
+    fill(panel.asking, question="Who feeds <b>here</b>?", max_new_tokens=5)
+    user.start(panel)
+    first, documents = panel.view.reading, panel.view.documents
+    assert "Hypothesis" in panel.view.verdict.badge.text()
+    assert "Question: Who feeds <b>here</b>?" in panel.view.prompt.toPlainText()
+    assert [float(text.replace("−", "-")) for text in cells(documents.table, 3)] == pytest.approx(
+        first.effects.effect, abs=0.006
+    )
+    assert len(cells(panel.view.tokens, 1)) == len(first.output_ids)
+
+    opened = []
+    monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
+    documents.table.select(0)
+    user.click(documents.open_button)
+    assert Path(opened[0].toLocalFile()) == resources.EXAMPLE_NOTES / first.query.documents[0].metadata["file"]
+    user.click(documents.down_button)
+    documents.table.select(2)
+    user.click(documents.remove_button)
+    user.click(documents.add_button)
+    documents.others.actions()[1].trigger()
+    documents.others.hide()
+    wanted = [first.query.documents[1].id, first.query.documents[0].id, panel.result.search.runners_up[0].id]
+    user.qtbot.keyClick(panel.view.question, Qt.Key.Key_Return)
+    events = []
+    panel.job.reported.connect(events.append)
+    user.wait()
+    assert [document.id for document in panel.view.reading.query.documents] == wanted
+    assert "already loaded" in str(events)
+    assert "Loading" not in str(events)
+    assert "Partial" in str(events)
+    assert len(cells(panel.view.history.table, 0)) == 2
+    assert first.cite(0) in panel.view.history.other.toPlainText()
+    handoff_action(panel).trigger()
+    user.save_as(panel, tmp_path / "patch.jsonl")
+    assert read_lines(tmp_path / "patch.jsonl")[0]["method_id"] == "r2ag"
+
+    user.open(queries)
+    fill(panel.asking, question="")
+    user.start(panel)
+    assert [name.removeprefix("● ") for name in cells(panel.view.documents.table, 1)] == ["Tide mill", "Creek", "band"]
+
+
+def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
+    user, panel, tiny_model, tiny_encoder, tmp_path
+):
+    (data := tmp_path / "qa").mkdir()
+    write_lines(data / "train.jsonl", hotpot_rows(range(10)))
+    write_lines(data / "dev.jsonl", hotpot_rows(range(10, 13)))
+    panel.take(Ingredient("corpus", data))
+    fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=15)
+    user.click(panel.form.start_button)
+    user.wait(lambda: bool(panel.curves.answer.losses))
+    assert panel.curves.isVisible()
+    panel.job.progress.cancel()
+    user.wait()
+    assert not (tmp_path / "reader").exists()
+    user.start(panel)
+    view = panel.view
+    assert len(view.curves.answer.losses) == 150
+    assert not handoff_action(panel).isVisible()
+    user.click(view.audit_button)
+    user.wait()
+    assert user.window.current_panel.result.verdict == "verified"
+    user.window.show_result(panel.result)
+    user.click(view.evaluate_button)
+    user.start(panel)
+    assert "3 held-out questions" in panel.view.verdict.headline.text()
+
+
+def test_an_evaluation_opens_on_the_questions_where_the_arms_differ(user):
+    panel = user.open(DATA / "saved/run-v1/evaluation.ascope")
+    view, trials = panel.view, panel.result.trials
+    assert cells(view.questions, 0) == [trial.query.question for trial in trials if trial.arms_differ]
+    view.pairs.select(2)
+    differing = [t for t in trials if t.attempts["r2ag"].correct != t.attempts["shuffled_features"].correct]
+    assert cells(view.questions, 0) == [trial.query.question for trial in differing]
+    assert differing[0].query.documents[0].text in view.detail.toPlainText()
+
+
+def test_the_example_shows_what_its_answer_rests_on_and_cannot_be_edited(user):
+    view = user.open(resources.EXAMPLES / "reader-answer.ascope").view
+    assert "1928" in view.documents.passage.toPlainText()
+    assert not (view.ask_button.isVisible() or view.documents.remove_button.isVisible())
