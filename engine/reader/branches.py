@@ -56,7 +56,7 @@ class Branches:
         return rows
 
     def total(self, distributions: torch.Tensor) -> float:
-        return float(distributions[range(len(self._answer)), self._answer].double().sum())
+        return float(distributions[range(len(self._answer)), self._answer].cpu().double().sum())
 
     def totals(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, float]]:
         """The answer's log-probability after each different prompt, in the order that batches best."""

@@ -1,7 +1,7 @@
 """The sentence encoder behind the features, and whether it is the one that was pinned or trained with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ from engine.core.findings import Ledger
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.models.locate import ModelFiles
-from engine.reader import vector_cache
 from engine.reader.artifact import Artifact
 from engine.reader.queries import Document, Query
 from engine.reader.quiet import Quiet
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
+from engine.reader.vector_cache import VectorCache
 
 _TEXTS_PER_SAVE = 192
 
@@ -26,6 +26,7 @@ class FeatureEncoder:
     device: str
     query_prefix: str = DEFAULT_QUERY_PREFIX
     document_prefix: str = DEFAULT_DOCUMENT_PREFIX
+    cache: VectorCache = field(default_factory=VectorCache)
 
     def question_text(self, question: str) -> str:
         return self.query_prefix + question.strip()
@@ -46,13 +47,13 @@ class FeatureEncoder:
 
     def embed_once(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
         """As `embed`, through the cache, with how many were not in it. It advances `progress` by one for each text."""
-        vectors = vector_cache.look_up(self.sha256, texts)
+        vectors = self.cache.look_up(self.sha256, texts)
         missing = sorted(dict.fromkeys(text for text in texts if text not in vectors), key=len)
         progress.advance(len(texts) - len(missing))
         for start in range(0, len(missing), _TEXTS_PER_SAVE):
             batch = missing[start : start + _TEXTS_PER_SAVE]
             new = dict(zip(batch, self.embed(batch, progress), strict=True))
-            vector_cache.store(self.sha256, new)
+            self.cache.store(self.sha256, new)
             vectors |= new
             progress.advance(len(batch))
         return np.stack([vectors[text] for text in texts]), len(missing)
@@ -97,9 +98,9 @@ def check_encoder(
         )
     elif not choice.encoder_sha256:
         ledger.add("encoder", "not_checked", "The artifact does not record which encoder it was trained with.")
-    for field in ("query_prefix", "document_prefix"):
-        if getattr(needs, field) not in (None, getattr(encoder, field)):
-            ledger.add(field, "warning", f"The artifact was trained with {getattr(needs, field)!r}.")
+    for name in ("query_prefix", "document_prefix"):
+        if getattr(needs, name) not in (None, getattr(encoder, name)):
+            ledger.add(name, "warning", f"The artifact was trained with {getattr(needs, name)!r}.")
     return encoder
 
 

@@ -53,7 +53,12 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
     for query in queries:
         _check_length(query, setup, max_new_tokens, state)
 
-    warnings = [*filter(None, [setup.device.note]), *ledger.warnings(), *_corpus_notes(search)]
+    warnings = [
+        *filter(None, [setup.device.note]),
+        *ledger.warnings(),
+        *_corpus_notes(search),
+        *setup.encoder.cache.warnings,
+    ]
     retriever = {"retriever_id": "dense-cosine" if search else "fixed-list", "implementation": source.name}
     can_hand_off = not any(map(handoff.obstacle, queries))
     readings, patches = [], []

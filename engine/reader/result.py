@@ -76,7 +76,7 @@ class Reading:
         return self.relevance_logits.index(max(self.relevance_logits))
 
     def cite(self, index: int) -> str:
-        return f"[{index + 1}] {excerpt(self.query.documents[index].name, 32)}"
+        return f"[{index + 1}] {excerpt(self.query.documents[index].name, 40)}"
 
     @property
     def relevance(self) -> list[float]:

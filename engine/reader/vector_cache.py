@@ -1,46 +1,60 @@
 """Embeddings kept on disk by content, so that a text is embedded once by each encoder."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
+import platformdirs
 
-from engine.core.errors import AnchorscopeError, first_line
+from engine.core.errors import first_line
 from engine.core.hashing import hash_content
-from engine.core.unfinished import data_folder
+from engine.core.unfinished import HOME_VARIABLE
+from engine.core.wording import short_path
 
+_MOST_VECTORS = 500_000  # the oldest go first
 _WAIT_SECONDS = 60  # for another run that is writing
 
 
-def look_up(encoder_sha256: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
-    """The vectors of those `texts` that have been stored."""
-    found = {}
-    with _database() as database:
-        for text in texts:
-            key = hash_content([encoder_sha256, text])
-            if row := database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
-                found[text] = np.frombuffer(row[0], "<f4")
-    return found
+class VectorCache:
+    """One that cannot be used costs time and a warning, and never the job."""
 
+    def __init__(self) -> None:
+        folder = os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_path("anchorscope", appauthor=False)
+        self._path = Path(folder, "embeddings-v1.sqlite")
+        self.warnings: list[str] = []
 
-def store(encoder_sha256: str, vectors: dict[str, np.ndarray]) -> None:
-    """Store all of `vectors` or none."""
-    rows = [(hash_content([encoder_sha256, text]), vector.astype("<f4").tobytes()) for text, vector in vectors.items()]
-    with _database() as database:
-        database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+    def look_up(self, encoder_sha256: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        """The vectors of those `texts` that have been stored."""
+        found = {}
+        with self._surviving(), self._database() as database:
+            for text in texts:
+                key = hash_content([encoder_sha256, text])
+                if row := database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
+                    found[text] = np.frombuffer(row[0], "<f4")
+        return found
 
+    def store(self, encoder_sha256: str, vectors: dict[str, np.ndarray]) -> None:
+        """Store all of `vectors` or none."""
+        rows = [(hash_content([encoder_sha256, text]), own.astype("<f4").tobytes()) for text, own in vectors.items()]
+        with self._surviving(), self._database() as database:
+            database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+            database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [_MOST_VECTORS])
 
-@contextmanager
-def _database() -> Iterator[sqlite3.Connection]:
-    path = data_folder() / "embeddings-v1.sqlite"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS)) as database, database:
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(self._path, timeout=_WAIT_SECONDS)) as database, database:
             database.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB NOT NULL)")
             yield database
-    except sqlite3.Error as error:
-        raise AnchorscopeError(
-            f"The embedding cache {path} could not be used: {first_line(error)}",
-            "Check the free space, or delete the file; it will be made again.",
-        ) from error
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            self.warnings = [
+                f"The cache {short_path(self._path)} could not be used: {first_line(error)} It may be deleted."
+            ]

@@ -86,7 +86,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     write_lines(data / "train.jsonl", hotpot_rows(range(10)))
     write_lines(data / "dev.jsonl", hotpot_rows(range(10, 13)))
     panel.take(Ingredient("corpus", data))
-    fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=15)
+    fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=6)
     user.click(panel.form.start_button)
     user.wait(lambda: bool(panel.curves.answer.losses))
     assert panel.curves.isVisible()
@@ -95,7 +95,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     assert not (tmp_path / "reader").exists()
     user.start(panel)
     view = panel.view
-    assert len(view.curves.answer.losses) == 150
+    assert len(view.curves.answer.losses) == 60
     assert not handoff_action(panel).isVisible()
     user.click(view.audit_button)
     user.wait()
@@ -110,8 +110,10 @@ def test_an_evaluation_opens_on_the_questions_where_the_arms_differ(user):
     panel = user.open(DATA / "saved/run-v1/evaluation.ascope")
     view, trials = panel.view, panel.result.trials
     assert cells(view.questions, 0) == [trial.query.question for trial in trials if trial.arms_differ]
-    view.pairs.select(2)
-    differing = [t for t in trials if t.attempts["r2ag"].correct != t.attempts["shuffled_features"].correct]
+    view.pairs.select(2)  # in this file the features change no verdict
+    assert cells(view.questions, 0) == []
+    view.pairs.select(0)
+    differing = [trial for trial in trials if trial.attempts["r2ag"].correct != trial.attempts["plain"].correct]
     assert cells(view.questions, 0) == [trial.query.question for trial in differing]
     assert differing[0].query.documents[0].text in view.detail.toPlainText()
 

@@ -70,7 +70,7 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     return Evaluation(
         title=f"{name} on {request.data.name}",
         provenance=setup.provenance(request.command(), [Input.from_file("data", path) for path in files]),
-        warnings=(*filter(None, [setup.device.note]), *ledger.warnings(), *warnings),
+        warnings=(*filter(None, [setup.device.note]), *ledger.warnings(), *warnings, *setup.encoder.cache.warnings),
         trials=tuple(trials),
         held_out=held_out,
         findings=tuple(ledger.findings),

@@ -130,7 +130,7 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
     return Training(
         title=request.out.resolve().name,
         provenance=provenance,
-        warnings=(*data.warnings, *(note for note, applies in notes.items() if applies)),
+        warnings=(*data.warnings, *encoder.cache.warnings, *(note for note, applies in notes.items() if applies)),
         folder=short_path(request.out.resolve()),
         data=short_path(request.data.resolve()),
         manifest_sha256=hash_bytes(files[MANIFEST_NAME]),

@@ -23,7 +23,7 @@ class HistoryView(QWidget):
             Column("Hypothesis", lambda n: visible(excerpt(newest[n].anchor, 200)), stretch=True),
         ]
         self.table.show_rows(columns, len(newest))
-        panes = (card(self.table), 40), (card(self.own), 30), (card(self.other), 30)
+        panes = (card(self.table), 36), (card(self.own), 32), (card(self.other), 32)
         self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
         self.table.picked.connect(self._show_other)
 

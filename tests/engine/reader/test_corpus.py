@@ -165,9 +165,9 @@ def test_documents_can_be_chosen_and_reordered_and_handed_off(cli, search, notes
     assert "has 4 documents" in cli.refusal(*search, notes, *choice, *choice)
 
 
-def test_a_damaged_cache_is_named(cli, search, notes, data_home):
+def test_a_damaged_cache_costs_only_a_warning(cli, search, notes, data_home):
     (data_home / "embeddings-v1.sqlite").write_bytes(b"not a database" * 100)
-    assert "delete the file" in cli.refusal(*search, notes)
+    assert "may be deleted" in cli.json(*search, notes)["warnings"][0]
 
 
 def test_a_corpus_is_told_from_other_folders(notes, tiny_model, tiny_encoder, evidence):
