@@ -18,6 +18,7 @@ from engine.audit.seal import SealRequest, run_seal
 from engine.core.progress import Progress
 from tests.benchmarks.measure import Figure, best_seconds, program_cost
 from tests.engine.audit.downloads import key_pair, sign
+from tests.support import PROGRAM
 
 SHARDS, SHARD_BYTES = 4, 2**28
 MANY_FILES = 100_000
@@ -64,12 +65,13 @@ def run(scratch):
 
     private, public = key_pair(scratch / "signer")
     signature = sign(model, private, scratch / "model.sig")
-    verify = [sys.executable, "-m", "model_signing", "verify", "key", model, "--signature", signature]
-    ours, signing = best_seconds(
-        partial(program_cost, "audit", model, "--against", signature, "--key", public),
-        partial(subprocess.run, [*verify, "--public_key", public], check=True, capture_output=True),
-        rounds=3,
+    verify = [sys.executable, "-m", "model_signing", "verify", "key"]
+    commands = (
+        [PROGRAM, "audit", model, "--against", signature, "--key", public],
+        [*verify, model, "--signature", signature, "--public_key", public],
     )
+    runs = (partial(subprocess.run, command, check=True, capture_output=True) for command in commands)
+    ours, signing = best_seconds(*runs, rounds=5)
     detail = f"{ours:.2f} against {signing:.2f} s, start-up included"
     yield Figure(
         "The command with a key, times as fast as model_signing verify", signing / ours, at_least=1, detail=detail
