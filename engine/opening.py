@@ -15,12 +15,16 @@ from engine.compare.hf2q import documents, schema
 from engine.compare.hf2q.evidence_set import TARGET_FILE
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
+from engine.compare.resuming import read_unfinished
 from engine.compare.sources.registry import is_source
+from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.prior.jobs import PredictRequest, predict
+from engine.reader.corpus.collection import is_corpus
+from engine.reader.datasets import is_training_data
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,13 @@ class Ingredient:
 
     role: Literal["source", "reader artifact", "queries", "corpus", "journal"]
     path: Path
+    starts_afresh: bool = False  # it replaces what the form holds, instead of being added to it
 
 
 def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     """Whatever is recognised is audited first, and anything that fails is shown as its audit."""
+    if is_checkpoint(path):
+        return read_unfinished(path, progress)
     path = whole_artifact(path)
     known = recognise(path)
     if known and known.kind == "run":
@@ -41,11 +48,15 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
         return Ingredient("source", path)
     if known is None and mentions_keys(path, "question", "documents") == 2:
         return Ingredient("queries", path)
+    if known is None and (is_training_data(path) or is_corpus(path)):
+        return Ingredient("corpus", path)
     audit = audit_as(known, AuditRequest(path), progress)
     if audit.verdict == "failed":
         return audit
-    if audit.artifact_kind in ("journal", "capture"):
-        return Ingredient("journal" if audit.artifact_kind == "journal" else "source", path)
+    if audit.artifact_kind in ("journal", "run_table"):
+        return Ingredient("journal", path)
+    if audit.artifact_kind == "capture":
+        return Ingredient("source", path)
     if audit.artifact_kind == "prior":
         return predict(PredictRequest(path), progress)
     if path.is_file() and comparable_paths(audit):

@@ -8,24 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from engine.cli.commands import COMMANDS
 from engine.core.results import ExitStatus
 from gui import system
-
-# Listed here so that opening the window does not import the command line; a test keeps the two in step.
-COMMANDS = (
-    "audit",
-    "seal",
-    "diff",
-    "compare",
-    "capture",
-    "drift",
-    "reader",
-    "prior",
-    "show",
-    "export",
-    "gate",
-    "diagnostics",
-)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

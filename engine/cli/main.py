@@ -1,6 +1,7 @@
 """Parsing the command line, and the one road from an error to an exit status."""
 
 import argparse
+import importlib
 import io
 import os
 import re
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from engine import __version__
-from engine.cli import audit, compare, diagnostics, drift, prior, reader, runs
+from engine.cli.commands import groups_for
 from engine.cli.options import check_outputs
 from engine.cli.terminal import Terminal
 from engine.compare.team import Team
@@ -33,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
         raise AnchorscopeError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(command: str | None = None) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="anchorscope",
         description="Show what a language-model artifact is and what it does.",
@@ -42,8 +43,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"anchorscope {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (audit, compare, drift, reader, prior, runs, diagnostics):
-        group.register(commands)
+    for group in groups_for(command):
+        importlib.import_module(f"engine.cli.{group}").register(commands)
     return parser
 
 
@@ -56,7 +57,8 @@ def main(argv: Sequence[str]) -> int:
     log.info("anchorscope %s: %s", __version__, _without_credentials(shlex.join(argv)))
     try:
         # These two are accepted anywhere, also before the command.
-        arguments = build_parser().parse_args([word for word in argv if word not in ("--json", "--debug")])
+        words = [word for word in argv if word not in ("--json", "--debug")]
+        arguments = build_parser(next(iter(words), None)).parse_args(words)
         check_outputs(arguments)
         status: int = arguments.run(arguments, terminal)
         sys.stdout.flush()

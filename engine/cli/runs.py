@@ -66,7 +66,8 @@ def _open_sound(path: Path, terminal: Terminal) -> Result:
     if path.is_dir() and is_hf2q(str(path)):
         return terminal.run(run_comparison, CompareRequest(str(path)))
     result = _open(path, terminal)
-    if isinstance(result, Audit) and result.verdict == "failed" and not RUN.recognises(path):
+    # A download's failed audit is itself the result, and a saved run may be of one.
+    if isinstance(result, Audit) and result.verdict == "failed" and not (result.contents or RUN.recognises(path)):
         raise AnchorscopeError(
             f"{path.name} failed its audit. {result.summary().headline}", result.findings[0].next_step
         )

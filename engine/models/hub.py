@@ -10,32 +10,33 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub import constants
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
-from tqdm import tqdm
-
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.progress import Progress
 
 _PARALLEL_REQUESTS = 8
 
-# Otherwise the library makes a request of its own and describes this machine in every header.
-constants.HF_HUB_DISABLE_TELEMETRY = True
+
+def _client() -> Any:
+    """It is slow to import, and most commands never need it."""
+    import huggingface_hub.errors
+    import huggingface_hub.utils
+
+    # Otherwise the library makes a request of its own and describes this machine in every header.
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    return huggingface_hub
 
 
 def is_model_name(name: str) -> bool:
     try:
-        validate_repo_id(name)
-    except HFValidationError:
+        _client().utils.validate_repo_id(name)
+    except _client().errors.HFValidationError:
         return False
     return True
 
 
 def cached_snapshot(name: str) -> Path | None:
     """The cache's folder for a model, which may hold only some of its files."""
-    config = huggingface_hub.try_to_load_from_cache(name, "config.json")
+    config = _client().try_to_load_from_cache(name, "config.json")
     return Path(config).parent if isinstance(config, str) else None
 
 
@@ -43,7 +44,7 @@ def look_up(name: str) -> None:
     """Refuse a name that is not a model the user may download."""
     try:
         _metadata(name, "config.json")
-    except GatedRepoError as error:
+    except _client().errors.GatedRepoError as error:
         raise AnchorscopeError(
             f"The model {name} is gated.", "Accept its terms on Hugging Face, then sign in with `hf auth login`."
         ) from error
@@ -75,6 +76,7 @@ def file_sizes(name: str, filenames: Iterable[str]) -> dict[str, int]:
 
 def download(name: str, filename: str, progress: Progress) -> Path:
     """Fetch one file into the cache, advancing `progress` by its bytes."""
+    from tqdm import tqdm
 
     class Relay(tqdm):  # type: ignore[misc]
         def __init__(self, **options: Any) -> None:
@@ -84,7 +86,7 @@ def download(name: str, filename: str, progress: Progress) -> Path:
             progress.advance(n)
 
     try:
-        return Path(huggingface_hub.hf_hub_download(name, filename, tqdm_class=Relay))
+        return Path(_client().hf_hub_download(name, filename, tqdm_class=Relay))
     except Exception as error:
         raise AnchorscopeError(
             f"{filename} of {name} could not be downloaded: {first_line(error)}",
@@ -92,12 +94,12 @@ def download(name: str, filename: str, progress: Progress) -> Path:
         ) from error
 
 
-def _metadata(name: str, filename: str) -> huggingface_hub.HfFileMetadata:
-    return huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, filename))
+def _metadata(name: str, filename: str) -> Any:
+    return _client().get_hf_file_metadata(_client().hf_hub_url(name, filename))
 
 
 def _status(error: Exception) -> int | None:
-    return error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    return error.response.status_code if isinstance(error, _client().errors.HfHubHTTPError) else None
 
 
 def _unreachable(name: str, error: Exception) -> AnchorscopeError:

@@ -29,7 +29,7 @@ PANELS = (
     PanelEntry(
         name="Audit",
         question="Are these the bytes I was promised, and is the set complete?",
-        explanation="Checks every digest and every link between documents, and says what could not be checked.",
+        explanation="Checks a model download, offline, and says what could not be checked. Seals and diffs too.",
         action="Audit an artifact",
         again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",
@@ -40,7 +40,7 @@ PANELS = (
     PanelEntry(
         name="Compare",
         question="Does this quantised or ported model behave like the original?",
-        explanation="Exact KL for every position and the first divergence of greedy text, down to the token.",
+        explanation="Exact KL for every position, down to the token and the layer, and whether it is real.",
         action="Compare models",
         again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
@@ -50,8 +50,8 @@ PANELS = (
     ),
     PanelEntry(
         name="Reader",
-        question="What does the R²AG reader make of these documents?",
-        explanation="Answers a question from retrieved documents. The answer is a hypothesis, never evidence.",
+        question="What did retrieval do to this answer, and what does it rest on?",
+        explanation="Answers a question from your own documents. The answer is a hypothesis, never evidence.",
         action="Ask a question",
         again="Reader set-up",
         widget="gui.panels.reader.panel:ReaderPanel",
@@ -61,7 +61,7 @@ PANELS = (
     ),
     PanelEntry(
         name="Prior",
-        question="Which agent-team graph do past runs favour for this query?",
+        question="Which agent-team graph do past runs favour, and should I believe it?",
         explanation="Ranks communication graphs from a journal of runs, and shows the tasks behind the ranking.",
         action="Fit a prior",
         again="New fit",

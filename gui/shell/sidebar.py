@@ -12,7 +12,7 @@ from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.core.wording import excerpt, short_path
 from gui.shell.catalogue import PANELS
-from gui.widgets.basics import GAP, TIGHT, button, column, label, named, tooltip
+from gui.widgets.basics import GAP, STRETCH, TIGHT, button, column, label, named, scrolling, tooltip
 
 _WIDTH = 216
 _PATH = Qt.ItemDataRole.UserRole
@@ -86,10 +86,15 @@ class Sidebar(QFrame):
             shortcuts.addAction(enter)
         self._nothing_open = label("  Nothing yet", "muted")
         self._recent_heading = self._heading("Recent")
-        parts = open_button, self.pages, self._heading("Open items"), self._nothing_open, self.items
-        unfinished = self._unfinished_heading, self.unfinished
-        shortcuts_parts = self._recent_heading, self.recent, self._heading("Examples"), self.examples
-        self.setLayout(column(*parts, *unfinished, *shortcuts_parts, grow=self.items, spacing=TIGHT, margin=GAP))
+        lists = (
+            *(self.pages, self._heading("Open items"), self._nothing_open, self.items, STRETCH),
+            *(self._unfinished_heading, self.unfinished, self._recent_heading, self.recent),
+            *(self._heading("Examples"), self.examples),
+        )
+        scrolled = scrolling(column(*lists, spacing=TIGHT))
+        scrolled.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setLayout(column(open_button, scrolled, spacing=TIGHT, margin=GAP))
+        _fit_height(self.items)
         _fit_height(self.pages)
 
     def add(self, result: Result) -> None:
@@ -97,6 +102,7 @@ class Sidebar(QFrame):
         self.items.addItem(item := QListWidgetItem())
         _describe(item, result)
         self._nothing_open.hide()
+        _fit_height(self.items)
 
     def replace(self, old: Result, new: Result) -> None:
         self.results[place := self.results.index(old)] = new
@@ -118,6 +124,7 @@ class Sidebar(QFrame):
         self.items.takeItem(self.results.index(result))
         self.results.remove(result)
         self._nothing_open.setVisible(not self.results)
+        _fit_height(self.items)
         self.result_closed.emit(result)
 
     def show_recent(self, paths: Sequence[Path]) -> None:

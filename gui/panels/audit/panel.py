@@ -116,8 +116,10 @@ class AuditPanel(Panel[Audit | Difference]):
         self.start("Sealing", run_seal, SealRequest(folder, Path(out), force=True), needs_model=False)
 
     def _offer(self, sources: Sequence[str]) -> None:
-        for source in sources:
-            self.ingredient_offered.emit(Ingredient("source", Path(source).expanduser()))
+        """A pair is a whole comparison. One model joins those that the form holds."""
+        for place, source in enumerate(sources):
+            starts_afresh = place == 0 and len(sources) > 1
+            self.ingredient_offered.emit(Ingredient("source", Path(source).expanduser(), starts_afresh))
 
     def _next_step(self, audit: Audit) -> QPushButton | None:
         """A button that goes on to use what was audited."""

@@ -127,6 +127,8 @@ class ComparePanel(Panel[Comparison | Drift]):
     def take(self, ingredient: Ingredient) -> None:
         """Each opened source goes into the first field that is free."""
         fields = (self.reference, self.candidate, *self.more_candidates)
+        for field in fields if ingredient.starts_afresh else ():
+            field.set("")
         next((field for field in fields if field.text() in (None, str(ingredient.path))), fields[-1]).set(
             ingredient.path
         )

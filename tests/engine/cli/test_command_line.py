@@ -7,15 +7,16 @@ import sys
 import pytest
 
 import resources
+from engine.cli.commands import COMMANDS, GROUPS
 from engine.cli.main import build_parser
-from gui.launch import COMMANDS
 from tests.builders import PASSAGE
 from tests.support import GOLDEN, PROGRAM, run_program
 
 
-def test_the_launcher_knows_every_command():
-    [commands] = build_parser()._subparsers._group_actions
-    assert set(commands.choices) == set(COMMANDS)
+@pytest.mark.parametrize("group", [None, *(group for group in GROUPS if group != "runs")])
+def test_each_group_registers_the_commands_that_it_is_listed_with(group):
+    [commands] = build_parser(group and GROUPS[group][0])._subparsers._group_actions
+    assert set(commands.choices) == set(GROUPS.get(group, COMMANDS))
 
 
 @pytest.mark.parametrize(
