@@ -1,6 +1,7 @@
 """Communication graphs. An edge (i, j) means that agent j reads agent i's output."""
 
 import hashlib
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -106,6 +107,11 @@ def parse_team(value: Any, where: str) -> Team:
 
 def team_name(team: Team) -> str:
     return team if isinstance(team, str) else team.name()
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing, Unicode form or a closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def is_shape(name: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import mentions_keys
 from engine.core.findings import Ledger
 from engine.core.output import check_output_folder
 from engine.core.progress import Progress
@@ -164,8 +165,9 @@ def open_journal(path: Path, progress: Progress) -> tuple[Journal, Input]:
         journal = read_journal(path, progress)
     except AnchorscopeError as error:
         if is_run_table(path):
+            detail = f" {error.cause}" if mentions_keys(path, "task_id") else ""
             raise AnchorscopeError(
-                f"{path.name} is a table of runs, not yet a journal. {error.cause}",
+                f"{path.name} is a table of runs, not yet a journal.{detail}",
                 "Make one from it with `anchorscope prior import`.",
             ) from error
         raise

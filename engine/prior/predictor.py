@@ -57,15 +57,19 @@ class Predictor:
     def has_evidence(self) -> bool:
         return bool(self.has_direction.any() or np.ptp(self.soft_targets) > 0)
 
+    @property
+    def can_judge_distance(self) -> bool:
+        return bool(self.has_direction.sum() >= _FEWEST_FOR_DISTANCE)
+
     @cached_property
     def far_below(self) -> float | None:
-        """The cosine with its closest anchor task under which a query is far from them all. It takes ten of them."""
-        directions = self.directions[self.has_direction]
-        if len(directions) < _FEWEST_FOR_DISTANCE:
+        """The cosine with its closest anchor task under which a query is far from them all."""
+        if not self.can_judge_distance:
             return None
-        closest = []
+        directions, closest = self.directions[self.has_direction], []
         for anchors in in_batches(spread(len(directions))):
-            cosines = directions[anchors] @ directions.T
+            with np.errstate(all="ignore"):  # a file from elsewhere may hold any finite numbers
+                cosines = np.nan_to_num(directions[anchors] @ directions.T, copy=False)
             cosines[np.arange(len(anchors)), anchors] = -np.inf
             closest.append(cosines.max(axis=1))
         # Where every task has a twin, rounding alone must not make a third copy far.

@@ -9,7 +9,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
 from engine.prior.errors import prior_error
-from engine.prior.predictor import Predictor
+from engine.prior.predictor import Predictor, in_batches
 from engine.prior.vectors import as_float32
 
 _TOLERANCE = 1e-3
@@ -29,10 +29,14 @@ class _File(msgspec.Struct):
 
 
 def dump_predictor(predictor: Predictor) -> bytes:
-    columns = _shortest(predictor.directions), predictor.has_direction.tolist(), _shortest(predictor.soft_targets)
-    conditions = [_Condition(*fields) for fields in zip(*columns, strict=True)]
+    conditions = []
+    for anchors in in_batches(np.arange(len(predictor.directions))):  # as Python's floats, all would take much memory
+        directions, targets = _shortest(predictor.directions[anchors]), _shortest(predictor.soft_targets[anchors])
+        fields = zip(directions, predictor.has_direction[anchors].tolist(), targets, strict=True)
+        conditions += [msgspec.Raw(msgspec.json.encode(_Condition(*condition))) for condition in fields]
     [temperature] = _shortest(np.array([predictor.temperature], np.float32))
-    return msgspec.json.encode(_File(conditions, predictor.code_count, predictor.width, temperature)) + b"\n"
+    sizes = {"codes": predictor.code_count, "query_dim": predictor.width}
+    return msgspec.json.encode({"conditions": conditions, **sizes, "temperature": temperature}) + b"\n"
 
 
 def parse_predictor(value: Any, where: str) -> Predictor:

@@ -126,5 +126,7 @@ class Prior:
         chosen = int(candidates[0]) if scores is None else selection.select(prior, scores, top)
         cosines = kernel.cosines[self.predictor.has_direction & has_direction]
         closest = float(cosines.max()) if len(cosines) else None
-        is_far = None if (limit := self.predictor.far_below) is None else closest is None or closest < limit
+        is_far = None
+        if self.predictor.can_judge_distance:
+            is_far = closest is None or closest < (self.predictor.far_below or 0)
         return Answer(kernel, mlp, prior, candidates, estimates, scores, chosen, closest, is_far)

@@ -51,9 +51,10 @@ def record_run(
     path = Path(journal).expanduser().resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"), path.open("a+b") as file:
-        file.seek(0)
-        if (head := file.read(64)).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in (b"", b"{") or b"\0" in head[:2]:
-            raise AnchorscopeError(f"{path.name} is not JSON Lines in UTF-8, and was kept.", "Record to another file.")
+        if not _is_journal(file):
+            raise AnchorscopeError(
+                f"{path.name} is not a journal in UTF-8 with one run a line, and was kept.", "Record to another file."
+            )
         _end_last_line(file, path)
         _check_agreement(file, record)
         file.write(line)
@@ -85,6 +86,21 @@ def _parse(line: bytes) -> Any:
     return jsonio.parse(line.removeprefix(b"\xef\xbb\xbf").decode(errors="replace"), "The journal")
 
 
+def _first_line(file: BinaryIO) -> bytes:
+    file.seek(0)
+    return next((line for line in file if line.strip()), b"")
+
+
+def _is_journal(file: BinaryIO) -> bool:
+    """An empty file is one, and so is one whose only line was torn."""
+    first = _first_line(file)
+    try:
+        value = _parse(first)
+    except AnchorscopeError:
+        return first[:1] in (b"", b"{", b"\0") and not first.endswith(b"\n")
+    return isinstance(value, dict) and "task_id" in value
+
+
 def _end_last_line(file: BinaryIO, path: Path) -> None:
     """A torn line would be an error once another followed it, so it is moved to a file beside the journal."""
     size = file.seek(0, os.SEEK_END)
@@ -104,8 +120,7 @@ def _end_last_line(file: BinaryIO, path: Path) -> None:
 def _check_agreement(file: BinaryIO, record: Record) -> None:
     """With the first line and the last, which takes the same time however long the journal is."""
     builder, last = JournalBuilder(), _line_before(file, max(0, file.seek(0, os.SEEK_END) - 1))
-    file.seek(0)
-    for line in (file.readline(), last):
+    for line in (_first_line(file), last):
         with suppress(AnchorscopeError):  # what is wrong with them is not this run's fault
             builder.add(jsonio.convert_record(_parse(line), Record, ""), "")
     builder.add(record, _WHERE)

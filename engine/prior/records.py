@@ -2,6 +2,8 @@
 
 import codecs
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +17,7 @@ from engine.core.files import MAX_TEXT_BYTES, read_bytes
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.prior.errors import prior_error
-from engine.prior.graphs import Graph, Team, parse_team, team_name
+from engine.prior.graphs import Graph, Team, name_key, parse_team, team_name
 from engine.prior.history import TOKENS, History, Runs
 from engine.prior.vectors import as_float32, unit
 
@@ -149,20 +151,29 @@ class JournalBuilder:
 
     def finish(self) -> Journal:
         *columns, query = (np.array(column) for column in zip(*self.rows, strict=True))
-        names = (
-            next(iter(self._labels.get(number, ())), "") or team_name(team) for team, number in self._teams.items()
-        )
         history = History(
             task_ids=tuple(self._tasks),
             task_texts=tuple(self._texts.get(task_id, "") for task_id in self._tasks),
             teams=tuple(self._teams),
-            team_names=tuple(names),
+            team_names=tuple(self._names()),
             cost_unit=self._cost_unit or TOKENS,
             runs=Runs(*columns),
         )
         merged = [list(labels) for labels in self._labels.values() if len(labels) > 1][:1]
         warnings = [f"The labels {a!r} and {b!r} have the same graph, so they count as one." for a, b, *_ in merged]
+        spellings: dict[str, str] = {}
+        for name in (team for team in self._teams if isinstance(team, str)):
+            if (first := spellings.setdefault(name_key(name), name)) != name:
+                warnings.append(f"The names {first!r} and {name!r} look alike, but count as two configurations.")
         return Journal(history, tuple(self._queries), query, self._embedder, (*self.warnings, *warnings))
+
+    def _names(self) -> Iterator[str]:
+        """Graphs that would share a name, such as "custom, 7 edges", are numbered."""
+        uses: Counter[str] = Counter()
+        for team, number in self._teams.items():
+            name = next(iter(self._labels.get(number, ())), "") or team_name(team)
+            uses[name] += 1
+            yield name if uses[name] == 1 else f"{name} ({uses[name]})"
 
     def _team_of(self, record: Record, where: str) -> Team:
         spelling = msgspec.json.encode(record.topology)  # a journal repeats a few graphs many times

@@ -43,6 +43,7 @@ def test_a_table_is_imported_fitted_queried_and_checked(user, tiny_encoder, tmp_
     importer.agents.set(4)
     user.wait()
     assert cells(importer.runs.table, 3) == [f"{run['tokens']:,}" for run in INVENTED]
+    assert importer.runs.isVisible()
     assert cells(importer.bad_rows, 0) == ["line 92: Tokens is 'lots', which is not a number."]
     user.click(importer.import_button)
     user.wait()

@@ -65,11 +65,16 @@ def configurations_table(check: Check) -> Table:
 
 
 def next_runs_table(check: Check) -> Table:
+    ids, texts = check.history.task_ids, check.history.task_texts
     rows = [
-        [visible(excerpt(check.history.task_ids[task], 60)), visible(", ".join(run.name for run in runs))]
+        [
+            visible(excerpt(ids[task], 40)),
+            visible(excerpt(texts[task], 50)),
+            visible(", ".join(run.name for run in runs)),
+        ]
         for task, runs in groupby(check.next_runs, lambda run: run.task)
     ]
-    return Table(["task", "run it under"], rows)
+    return Table(["task", "text", "run it under"], rows)
 
 
 def check_sections(check: Check) -> Iterator[Section]:

@@ -148,7 +148,12 @@ class Check(Result):
             "cost_unit": self.history.cost_unit,
             "configurations": configurations,
             "next_runs": [
-                {"task_id": self.history.task_ids[run.task], "name": run.name, "topology": run.team}
+                {
+                    "task_id": self.history.task_ids[run.task],
+                    "text": self.history.task_texts[run.task] or None,
+                    "name": run.name,
+                    "topology": run.team,
+                }
                 for run in self.next_runs
             ],
             "diagnostics": self.diagnostics,
@@ -175,9 +180,9 @@ class Check(Result):
             reason = f"fewer than {FEWEST_TASKS} tasks ran two graphs and every policy's pick"
         else:
             reason = f"only {count(int(paired.sum()), 'task')} ran two graphs, and it takes {FEWEST_TASKS}"
-        headline = f"The gain cannot be measured, because {reason}; {fixed} has the best mean so far"
+        headline = f"The gain cannot be measured, because {reason}; {fixed} leads so far"
         if not paired.any() and len(history.teams) > 1:
-            headline += ", but on different tasks from the rest"
+            headline += ", but on utility alone and on other tasks than the rest"
         figures = (
             ("Tasks", f"{history.task_count:,}"),
             ("Runs", f"{len(history.runs):,}"),

@@ -10,7 +10,7 @@ from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import ExitStatus, Input, Provenance, Result, Summary, command_line
 from engine.core.wording import count, short_path
-from engine.prior.graphs import Graph
+from engine.prior.graphs import MAX_AGENTS
 from engine.prior.history import History
 from engine.prior.importing import cells
 from engine.prior.importing.roles import ROLES, Mapping
@@ -97,14 +97,14 @@ def preview(request: ImportRequest, progress: Progress) -> Import:
 def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[Record]]:
     if not 0 < request.mapping.utility_max < math.inf:
         raise AnchorscopeError(f"The perfect score is {request.mapping.utility_max}.", "Give a number above 0.")
-    if request.mapping.agents is not None:
-        Graph.of(request.mapping.agents, (), "The team")
+    if (agents := request.mapping.agents) is not None and not 2 <= agents <= MAX_AGENTS:
+        raise AnchorscopeError(f"A team cannot have {count(agents, 'agent')}.", f"Give from 2 to {MAX_AGENTS}.")
     table = read_table(request.table, progress)
     sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
     mapping = request.mapping.completed(table.columns, (name for name, cell in sample if cells.is_vector(cell)))
     builder, records, bad_rows = JournalBuilder(), [], list(table.unreadable)
+    reader = RowReader(table, mapping)
     if (obstacle := _missing_column(mapping, table)) is None:
-        reader = RowReader(table, mapping)
         progress.stage(f"Converting {table.name}", len(table.rows))
         for row in table.rows:
             try:
@@ -121,7 +121,7 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
     imported = Import(
         title=table.name,
         provenance=Provenance.record(request.command(), [Input.from_file("table", request.table)]),
-        warnings=(*_cautions(mapping), *journal.warnings) if journal else (),
+        warnings=(*_cautions(mapping), *reader.warnings, *journal.warnings) if journal else (),
         columns=table.columns,
         mapping=mapping,
         obstacle=obstacle,

@@ -7,6 +7,7 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes
+from engine.prior.graphs import name_key
 from engine.prior.history import TOKENS
 from engine.prior.importing import cells
 from engine.prior.importing.roles import Mapping
@@ -26,6 +27,8 @@ class RowReader:
             for role in ("utility", "cost", "extra_cost")
             if (name := self._columns.get(role))
         }
+        self.warnings: dict[str, None] = {}
+        self._spellings: dict[str, str] = {}
         self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
         # A task's text often stands on its first row alone, and that row may be a bad one.
         self._first: dict[tuple[str, str], Any] = {}
@@ -49,12 +52,14 @@ class RowReader:
         team, label = cells.read_team(team_cell, mapping.agents, what), self._cell(row, "label")
         label = None if label is None else cells.read_name(label)
         if isinstance(team, str) and label not in (None, team):  # two configurations may share a shape's name
-            team = label = f"{label} ({team})"
+            team = f"{label} ({team})"
+        if isinstance(team, str):
+            team, label = self._first_spelling(team), None
         utility, what = self._required(row, "utility")
         fields = {
             "task_id": task_id,
             "text": None if text is None else cells.read_name(text),
-            "label": None if label == team else label,
+            "label": label,
             "topology": msgspec.to_builtins(team),
             "utility": cells.read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
             "query": None if vector is None else cells.read_vector(vector, f"{row.where}: {columns['query']}"),
@@ -70,6 +75,11 @@ class RowReader:
             return msgspec.structs.replace(record, text=None, query=None)
         self._latest[record.task_id] = record.text, record.query
         return record
+
+    def _first_spelling(self, name: str) -> str:
+        if (first := self._spellings.setdefault(name_key(name), name)) != name:
+            self.warnings[f"The configuration {name!r} was read as {first!r}."] = None
+        return first
 
     def _cost(self, row: Row) -> dict[str, object]:
         total, unit = 0.0 if "cost" in self._columns else 1.0, self._mapping.cost_unit

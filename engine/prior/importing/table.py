@@ -95,7 +95,8 @@ def _head(path: Path) -> str:
 
 
 def _is_json(text: str) -> bool:
-    return bool(re.match(r"\s*(\[\s*)?\{", text))
+    """A title or a comment may stand above JSON Lines too."""
+    return bool(re.match(r'\s*(\[\s*)?\{|([^\n]*\n){1,3}\{"[^\t\n]*\}\r?\n', text[:_HEAD_BYTES]))
 
 
 def _read_json(text: str, name: str, progress: Progress) -> Table:

@@ -186,6 +186,7 @@ class Importer(QWidget):
         if self.runs:
             self.runs.show_runs(np.arange(len(self.runs.history.runs)), "as they will be recorded")
             self._panes.insertWidget(0, self.runs, 1)
+            self.runs.show()
         bad = found.bad_rows if found else ()
         prefix = f"{found.title} " if found else ""
         heading = f"{count(len(bad), 'bad row')}, left out"

@@ -81,7 +81,7 @@ class MapPlot(_PointsPlot):
         self._others = pg.ScatterPlotItem(pen=pg.mkPen(palette.muted), brush=None)
         self._favouring = pg.ScatterPlotItem(pen=None, brush=tint)
         self._query = pg.ScatterPlotItem(pen=pg.mkPen(palette.surface), brush=palette.candidate, symbol="star", size=22)
-        self._query_label = pg.TextItem(anchor=(-0.2, 0.5))
+        self._query_label = pg.TextItem(anchor=(-0.3, 0.5), fill=palette.surface, border=palette.border)
         for item in (self._others, self._favouring, self._query):
             self.item.addItem(item)
         self.item.addItem(self._query_label, ignoreBounds=True)

@@ -99,7 +99,9 @@ def test_a_run_that_would_spoil_the_journal_is_refused(tmp_path, changes, cause)
     assert journal.read_bytes() == before
 
 
-@pytest.mark.parametrize("data", [b"a,b\n1,2", b'[{"task_id": "a"}]', '{"a": 1}\n'.encode("utf-16")])
+@pytest.mark.parametrize(
+    "data", [b"a,b\n1,2", b'[{"task_id": "a"}]', b'{\n"task_id": "a"\n}', b'{"n": 4}', '{"a": 1}\n'.encode("utf-16")]
+)
 def test_another_kind_of_file_is_not_appended_to(tmp_path, data):
     (path := tmp_path / "file").write_bytes(data)
     with pytest.raises(AnchorscopeError, match="was kept"):

@@ -188,6 +188,11 @@ def test_the_short_list_the_costs_and_the_team_are_judged(cli, tmp_path, kernel_
     assert "1 profile" in cli.refusal("prior", "check", "r.jsonl", "--profiles", "short.txt")
 
 
+def test_no_two_configurations_share_a_name(kernel_check):
+    names = [entry["name"] for entry in kernel_check(invented_runs(3, planted=False, teams=6))["configurations"]]
+    assert {"custom, 7 edges", "custom, 7 edges (2)"} <= set(names)
+
+
 def test_a_fitted_folder_checks_as_its_journal_does_with_its_own_settings(cli, planted_journal):
     cli.json("prior", "fit", planted_journal, "--out", "p", "--cost-weight", 0.5)
     ours = cli.json("prior", "check", "p", "--kernel-only")

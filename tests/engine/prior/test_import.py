@@ -96,10 +96,17 @@ def test_bad_rows_are_listed_by_line_and_the_rest_are_kept(cli, imported):
     assert cli("prior", "import", "t.csv").out.count("t.csv line") == len(bad)
 
 
+def test_a_name_in_another_spelling_is_the_same_configuration_and_says_so(cli, tmp_path, imported):
+    output, journal = imported(CLEAN.replace(",solo,0", ",SOLO. ,0"))
+    assert (journal, output["warnings"]) == (JOURNAL, ["The configuration 'SOLO.' was read as 'solo'."])
+    write_lines(tmp_path / "r.jsonl", [*JOURNAL, JOURNAL[0] | {"topology": "Solo"}])
+    assert "look alike" in cli.json("prior", "check", "r.jsonl")["warnings"][0]
+
+
 def test_a_broken_json_line_is_one_bad_row(imported):
     first, *rest = map(json.dumps, NESTED)
-    output, journal = imported("\n".join([first, '{"id": ', "[1]", *rest]), status=1)
-    assert ([bad["line"] for bad in output["bad_rows"]], journal) == ([2, 3], JOURNAL)
+    output, journal = imported("\n".join(["# May", first, '{"id": ', "[1]", *rest]), status=1)
+    assert ([bad["line"] for bad in output["bad_rows"]], journal) == ([1, 3, 4], JOURNAL)
 
 
 def test_columns_of_any_name_are_mapped_and_a_missing_one_is_asked_for(cli, tmp_path, imported):
