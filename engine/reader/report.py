@@ -55,7 +55,8 @@ def kl_shades(plain: Plain) -> list[tuple[str, float]]:
 
 def sections(answers: Answers) -> Iterator[Section]:
     for index, reading in enumerate(answers.readings):
-        yield Section(reading.query.question.strip(), [answers.summary(index), *_evidence(reading)])
+        question = reading.query.question.strip()
+        yield Section("" if question == answers.title else question, [answers.summary(index), *_evidence(reading)])
     if search := answers.search:
         skipped = [Table(["Skipped", "Reason"], [astuple(file) for file in search.skipped])] if search.skipped else []
         yield Section("Corpus", [Text(search.describe()), *skipped])

@@ -84,7 +84,7 @@ def _record(fields: Mapping[str, object], line: int) -> Record:
     if not {*map(_key, fields)} & {*_TEXT_KEYS}:
         others = ((name, value) for name, value in plain.items() if _key(name) not in _ID_KEYS + _TITLE_KEYS)
         text = "\n".join(f"{name}: {value}" for name, value in others if value)
-    return Record(own_id, title, text, line)
+    return Record(own_id, title, text or title, line)
 
 
 def _key(name: str) -> str:

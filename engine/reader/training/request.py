@@ -22,7 +22,7 @@ class TrainRequest:
     encoder: str = DEFAULT_ENCODER
     documents: int | None = None  # as many as most questions have
     max_examples: int | None = None
-    minutes: float | None = None  # loading aside
+    minutes: float | None = None  # from when the language model has loaded
     steps: int | None = None  # of the joint loss, in place of `epochs`
     epochs: int = DEFAULT_EPOCHS
     batch: int = 1  # questions a step

@@ -43,6 +43,8 @@ class LossPlot(Plot):
             return
         steps, faint = self._first + np.arange(len(self.losses)), QColor(getattr(palette, self._colour))
         self.item.plot(steps, smoothed(self.losses), pen=pg.mkPen(faint, width=2), antialias=True)
+        if len(steps) == 1:
+            self.item.plot(steps, self.losses, symbol="o", symbolSize=7, symbolPen=None, symbolBrush=QColor(faint))
         faint.setAlpha(_FAINT)
         self.item.plot(steps, np.array(self.losses), pen=pg.mkPen(faint), autoDownsample=True, downsampleMethod="peak")
         if self._first <= 0:

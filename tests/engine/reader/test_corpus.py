@@ -42,7 +42,7 @@ def test_cutting_loses_nothing_keeps_to_the_limit_and_knows_the_line(text, limit
 
 
 def test_markdown_is_cut_at_headings_and_then_at_sentences():
-    text = "---\ntags: a\n---\n# Mill\nOld.\n## Wheel\nIt is of elm. It turns slowly.\n## C#\n```\n# code\n```\n"
+    text = "---\ntags: a\n---\n# Mill\nOld.\n##\xa0Wheel\nIt is of elm. It turns slowly.\n## C#\n```\n# code\n```\n"
     assert [(piece.title, piece.text, piece.line) for piece in cut_markdown(text, "file", 20)] == [
         ("Mill", "Old.", 5),
         ("Mill: Wheel", "It is of elm.", 7),
@@ -70,9 +70,11 @@ def test_tables_as_people_save_them_give_the_same_passages(tmp_path, name, text,
     assert passages(tmp_path / name) == ROWS
 
 
-def test_a_table_with_no_text_column_is_read_field_by_field(tmp_path):
+def test_a_table_with_no_text_is_read_from_its_other_fields(tmp_path):
     (path := tmp_path / "tides.csv").write_text("port,height\nDover,6.7\n")
     assert passages(path) == [("tides", "port: Dover\nheight: 6.7")]
+    path.write_text("title,text\nSpring tides,\n,\n")
+    assert passages(path) == [("Spring tides", "Spring tides")]
 
 
 @given(text=AWKWARD, suffix=st.sampled_from([".csv", ".jsonl", ".md"]))
