@@ -34,6 +34,8 @@ from gui.widgets.basics import named
 from gui.widgets.form import Form
 from gui.widgets.verdict import VerdictCard
 
+_LIVE_CURVES_HEIGHT = 270  # pixels; the form stays in view above them
+
 
 def _write_handoff(answers: Answers, path: Path) -> None:
     if not answers.handoffs:
@@ -61,6 +63,7 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         for form in self._forms:
             self.modes.addTab(form.start_button.text())
         self.live, self.curves = VerdictCard(), LossCurves()
+        self.curves.setFixedHeight(_LIVE_CURVES_HEIGHT)
         for hidden in (self.training, self.evaluating, self.live, self.curves):
             hidden.hide()
         self.assemble(self.training, self.evaluating, self.live, self.curves)
