@@ -18,6 +18,7 @@ _PARALLEL_REQUESTS = 8
 
 def _client() -> Any:
     """It is slow to import, and most commands never need it."""
+    import huggingface_hub.constants
     import huggingface_hub.errors
     import huggingface_hub.utils
 
