@@ -5,7 +5,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QDesktopServices
 
 import resources
-from engine.opening import Ingredient
 from tests.builders import write_manifest
 from tests.engine.reader.samples import hotpot_rows
 from tests.support import DATA, read_lines, write_lines
@@ -33,8 +32,8 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     user, panel, artifact, tiny_model, tiny_encoder, queries, tmp_path, monkeypatch
 ):
     write_manifest(artifact, base_model=str(tiny_model), encoder=str(tiny_encoder))
-    panel.take(Ingredient("reader artifact", artifact))
-    panel.take(Ingredient("corpus", resources.EXAMPLE_NOTES))
+    user.click(user.open(artifact).view.next_step)
+    user.open(resources.EXAMPLE_NOTES)
     user.start(panel)
     assert "“Question” is empty" in panel.banner.text()
     fill(panel.asking, question="Who feeds <b>here</b>?", max_new_tokens=5)
@@ -85,7 +84,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     (data := tmp_path / "qa").mkdir()
     write_lines(data / "train.jsonl", hotpot_rows(range(10)))
     write_lines(data / "dev.jsonl", hotpot_rows(range(10, 13)))
-    panel.take(Ingredient("corpus", data))
+    user.open(data)
     fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=6)
     user.click(panel.form.start_button)
     user.wait(lambda: bool(panel.curves.answer.losses))

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
 from engine.core.results import Result, Summary
+from engine.core.unfinished import Unfinished
 from engine.models.devices import Compute
 from engine.opening import Ingredient
 from engine.reader.datasets import is_training_data
@@ -110,6 +111,10 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             self.asking.documents.set(ingredient.path)
             self.choose(self.asking)
             self.asking.question.setFocus()
+
+    def resume(self, run: Unfinished) -> None:
+        self.choose(self.training)
+        super().resume(run)
 
     def choose(self, form: Form) -> None:
         self.modes.setCurrentIndex(self._forms.index(form))
