@@ -78,14 +78,16 @@ def _save(result: Result, name: str, *warnings: str) -> None:
 
 def _comparison() -> None:
     text, prompts = (Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt"))
-    request = CompareRequest(_MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts)
+    request = CompareRequest(
+        _MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts, noise_floor="batch", layers=190
+    )
     _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
 
 
 def _ranking() -> None:
     (journal := Path("invented-runs.jsonl")).write_text(_invented_journal(), encoding="utf-8")
     copy(journal, resources.EXAMPLES)
-    fit(FitRequest(journal, Path("prior")), Progress())
+    fit(FitRequest(journal, Path("prior"), selector=True), Progress())
     ranking = predict(
         PredictRequest(Path("prior"), "Write a Python function that parses dates, with tests."), Progress()
     )

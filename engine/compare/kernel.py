@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 from engine.compare.columns import Columns
-from engine.compare.compiling import compiled
+from engine.core.compiling import compiled
 
 # Few blocks hold a new maximum, so the first pass only reduces each block, and rescans it when it must.
 _BLOCK = 256

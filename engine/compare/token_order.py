@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from engine.compare.compiling import compiled
+from engine.core.compiling import compiled
 
 
 @compiled()

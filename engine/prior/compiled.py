@@ -3,27 +3,16 @@
 Each code's share of the proxy's first layer is worked out beforehand, and inputs that a ReLU made 0 are skipped.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-import numba
 import numpy as np
 
+from engine.core.compiling import compiled
 from engine.prior.fitting import Head
 from engine.prior.prior import Prior
 from engine.prior.vectors import SHORTEST_DIRECTION
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Layers = tuple[np.ndarray, ...]  # three weights [inputs, outputs], then three biases
 
 _NOT_FINITE = -1
-
-
-def _compiled(function: Function) -> Function:
-    jitted: Function = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(
-        function
-    )
-    return jitted
 
 
 class CompiledSelector:
@@ -52,7 +41,7 @@ class CompiledSelector:
         return _choose(query, *self._arguments)
 
 
-@_compiled
+@compiled("reassoc", "contract")
 def _choose(
     query: np.ndarray,
     anchors: np.ndarray,
@@ -91,7 +80,7 @@ def _choose(
     return int(codes[scores.argmax()])
 
 
-@_compiled
+@compiled("reassoc", "contract")
 def _blend(direction: np.ndarray, anchors: np.ndarray, targets: np.ndarray, temperature: float) -> np.ndarray:
     logits = np.empty(len(anchors))
     for anchor in range(len(anchors)):
@@ -107,14 +96,14 @@ def _blend(direction: np.ndarray, anchors: np.ndarray, targets: np.ndarray, temp
     return blend
 
 
-@_compiled
+@compiled("reassoc", "contract")
 def _after_first(values: np.ndarray, layers: Layers) -> np.ndarray:
     zero = np.float32(0)
     hidden = _add_product(np.maximum(values, zero), layers[1], layers[4].copy())
     return _add_product(np.maximum(hidden, zero), layers[2], layers[5].copy())
 
 
-@_compiled
+@compiled("reassoc", "contract")
 def _add_product(inputs: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """totals + inputs @ weights, in place. Taking four rows at a time saves loading and storing the totals."""
     rows, used = np.empty(len(inputs), np.uint32), 0

@@ -50,6 +50,8 @@ class Plot(QWidget):
         self.item = self.canvas.getPlotItem()
         self.view = self.item.getViewBox()
         self.item.hideButtons()
+        for side in ("left", "bottom"):  # once an axis has a label, this call would itself rescale it
+            self.item.getAxis(side).enableAutoSIPrefix(False)
         self.view.setMouseEnabled(False, False)
         self.canvas.scene().sigMouseClicked.connect(self._on_scene_clicked)
         self.setLayout(column(self.canvas))
@@ -70,7 +72,6 @@ class Plot(QWidget):
         self.canvas.setBackground(palette.surface)
         for side in ("left", "bottom"):
             axis = self.item.getAxis(side)
-            axis.enableAutoSIPrefix(False)
             axis.setPen(palette.border)
             axis.setTextPen(palette.muted)
             axis.setStyle(tickLength=4, maxTickLevel=1)

@@ -8,13 +8,10 @@ from PySide6.QtWidgets import QLabel
 from engine.core.findings import Finding
 from tests.builders import CHAT_TEMPLATE, write_gguf
 from tests.engine.audit.downloads import WEIGHTS, edit_json, edit_tensors, key_pair, sign
+from tests.gui.support import cell
 from tests.support import flip_byte
 
 UP = "model.layers.1.mlp.up_proj.weight"
-
-
-def cell(table, row, column):
-    return table.model().index(row, column).data()
 
 
 @pytest.fixture

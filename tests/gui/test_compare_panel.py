@@ -9,9 +9,10 @@ from PySide6.QtWidgets import QPushButton
 
 import resources
 from engine import api
+from engine.audit.formats.run import load_run
 from tests import builders
-from tests.builders import PASSAGE
-from tests.gui.test_panels import cell, click_plot
+from tests.builders import PASSAGE, logits_of
+from tests.gui.support import cell, click_plot
 
 EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
 
@@ -154,3 +155,57 @@ def test_every_tab_shows_a_run_that_has_little_to_show(user, tmp_path, logits):
         view.step(1)
         assert not view.grab().isNull()
     assert view.row == len(logits) - 1
+
+
+def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
+    panel = user.form("Compare", reference="someone/tiny", text=PASSAGE, context=64)
+    for name in ("q8_0", "q4_0"):
+        user.click(panel.variants[name])
+    user.start(panel)
+    assert "Will download someone/tiny" in panel.banner.text()
+    assert not [path for method, path in hub if method == "GET" and not path.endswith("/config.json")]
+    partial_results = []
+    user.click(panel.banner.accept_button)
+    panel.job.reported.connect(partial_results.append)
+    user.wait()
+    assert panel.view.verdict.headline.text().startswith("q8_0 picks")
+    panel.view.chooser.setCurrentIndex(1)
+    assert panel.view.verdict.headline.text().startswith("q4_0 picks")
+    assert any(getattr(event, "value", None) for event in partial_results)
+    assert load_run(user.window.memory.recent[0]).title == panel.result.title
+
+    shown = panel.result
+    user.start(user.form("Compare", reference="someone/nothing"))
+    assert "someone/nothing is neither" in panel.banner.text()
+    user.click(panel.switch_button)
+    assert panel.shown_result is shown
+
+
+def test_a_reference_is_captured_and_then_compared_with_a_dropped_dump(user, tiny_model, tokens, sequences, tmp_path):
+    panel = user.form("Compare", reference=tiny_model, tokens=tokens)
+    panel.store_button.menu().actions()[0].trigger()
+    user.save_as(panel, tmp_path / "tiny")
+    assert "smaller than its 16-bit logits" in panel.banner.text()
+    assert (panel.reference.path(), panel.tokens.path()) == (tmp_path / "tiny.capture", None)
+    np.save(tmp_path / "engine.npy", logits_of(tiny_model, sequences))
+    user.start(user.open(tmp_path / "engine.npy"))
+    assert panel.view.verdict.headline.text().startswith("engine.npy ")
+    assert panel.result.candidates[0].aggregate.top1_match_rate == 1
+
+
+def test_a_gguf_file_is_offered_both_ways(user):
+    field = user.form("Compare").candidate
+    assert not field.route.isVisible()
+    field.set("my model.gguf")
+    assert (field.route.isVisible(), field.source()) == (True, "my model.gguf")
+    field.route.setCurrentIndex(1)
+    user.qtbot.keyClicks(field.arguments, "-ub 16")
+    assert field.source() == "llama.cpp:my model.gguf -ub 16"
+
+
+def test_an_axis_keeps_its_scale_when_the_theme_changes(user):
+    distribution = page(user.open(EXAMPLE).view, "Distribution")
+    distribution.chooser.setCurrentText("KL by position")
+    user.qtbot.wait(20)
+    user.window.set_theme("dark")
+    assert distribution.plots.currentWidget().item.getAxis("left").autoSIPrefixScale == 1

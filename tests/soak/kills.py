@@ -16,6 +16,7 @@ from engine import api
 from engine.cli.main import main
 from engine.core import checkpoint
 from tests import builders
+from tests.engine.reader.samples import hotpot_rows
 from tests.support import without_provenance, write_lines
 
 _SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM]
@@ -26,6 +27,7 @@ _PRELOADED = [
     "engine.compare.hidden_states",
     "transformers.models.llama.modeling_llama",
     "scipy.special",
+    "sentence_transformers",
 ]
 
 
@@ -55,10 +57,13 @@ def jobs(folder):
     rows = "--tokens", write_lines(folder / "ids.jsonl", sequences)
     (folder / "prompts.txt").write_text("The tide\n")
     compare = "compare", model, other, "--variant", "q4_0", *rows
+    questions = write_lines(folder / "questions.jsonl", hotpot_rows(range(12)))
+    train = "reader", "train", questions, "--model", model, "--encoder", builders.encoder(folder)
     return {
         "compare": ((*compare, "--prompts", folder / "prompts.txt"), run_content),
         "compare in turn": ((*compare, "--max-rows", 500, "--max-memory", 0.001), run_content),
         "capture": (("capture", model, *rows), capture_content),
+        "training": ((*train, "--width", 8, "--steps", 40), lambda path: (path / "checkpoint.pt").read_bytes()),
     }
 
 

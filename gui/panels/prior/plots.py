@@ -28,11 +28,6 @@ class _PointsPlot(Plot):
     points: np.ndarray  # [N, 2]
     _selected: int | None = None
 
-    def redraw(self) -> None:
-        for side in ("left", "bottom"):  # pyqtgraph would rescale an axis that is already labelled, and 0.3 read 300
-            self.item.getAxis(side).showLabel(False)
-        super().redraw()
-
     def select(self, index: int) -> None:
         self._selected = index
         self._ring.setData(pos=self.points[[index]])

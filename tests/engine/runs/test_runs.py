@@ -59,6 +59,12 @@ def test_saved_runs_keep_opening(cli, path):
     assert holds(cli.json("show", path, "--rows"), json.loads(path.with_suffix(".json").read_text()))
 
 
+def test_saved_progress_keeps_opening(cli):
+    output = cli.json("show", DATA / "saved/progress-v1", "--rows", status=1)
+    assert [row["point_ordinal"] for row in output["candidates"][0]["rows"]] == [0, 1, 2]
+    assert output["candidates"][0]["aggregate"]["mean_kl_reference_to_native"] == pytest.approx(np.log(4 / 3) / 2)
+
+
 def test_a_saved_prior_folder_keeps_opening(cli):
     output = cli.json("prior", "predict", DATA / "saved/prior-v1", "--queries", GOLDEN / "queries.jsonl")
     assert output["results"][0]["prior"][0] == pytest.approx(0.62012553, abs=1e-5)
