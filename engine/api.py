@@ -11,8 +11,10 @@ from engine.compare.inputs import RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
+from engine.compare.resuming import read_unfinished
 from engine.compare.sources.base import SourceOptions
 from engine.compare.sources.twin import Noise
+from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
@@ -67,8 +69,8 @@ def gate(run: Result | _Path, file: _Path | None = None, **bounds: float) -> Gat
 
 
 def load_run(path: _Path) -> Result:
-    """Reopen a run file of any kind, after checking its checksum."""
-    return _load_run(Path(path))
+    """Reopen a run file of any kind, after checking its checksum, or the saved rows of an unfinished comparison."""
+    return read_unfinished(Path(path), Progress()) if is_checkpoint(Path(path)) else _load_run(Path(path))
 
 
 def save_run(result: Result, path: _Path, *, force: bool = False) -> None:

@@ -21,7 +21,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus
 from engine.core.wording import number, visible
 from engine.runs.comparing import compare_and_save
-from engine.runs.report import SUFFIXES, check_format, export
+from engine.runs.report import SUFFIXES, check_format
 
 _WORST_ROWS = 5
 _RESUME = "go on from the progress that a stopped run of the same command saved"
@@ -150,6 +150,7 @@ def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
         noise_floor=arguments.noise_floor,
         layers=arguments.layers,
         out=arguments.out,
+        report=arguments.report,
         force=arguments.force,
         resume=arguments.resume,
         across_ranks=True,
@@ -157,11 +158,8 @@ def _compare(arguments: argparse.Namespace, terminal: Terminal) -> int:
     comparison = terminal.run(compare_and_save, request)
     if not Team.launched().leads:
         return ExitStatus.DONE  # any other status would make torchrun stop the rank that is still writing
-    for path in filter(None, [arguments.receipt, arguments.out]):
+    for path in filter(None, [arguments.receipt, arguments.out, arguments.report]):
         terminal.wrote(path)
-    if arguments.report:
-        export(comparison, arguments.report, force=arguments.force)
-        terminal.wrote(arguments.report)
     return present(comparison, terminal, with_rows=arguments.rows)
 
 
@@ -212,5 +210,5 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
         if printed := candidate.as_llama_cpp_prints():
             terminal.table(["as llama.cpp prints it", ""], printed)
     if comparison.pairs:
-        terminal.line(comparison.ranking_verdict(), "neutral")
         terminal.show(ranking_table(comparison))
+        terminal.verdict(comparison.summary())

@@ -65,6 +65,11 @@ def check_outputs(arguments: argparse.Namespace) -> None:
                     f"{output} would be an unlisted file in {source}, which would then fail its audit.",
                     "Write it elsewhere.",
                 )
+        if vars(arguments).get("resume") and output.exists() and not arguments.force:
+            raise AnchorscopeError(
+                f"{output} already exists and was kept.",
+                "If it is older than the run to resume, give --resume --force.",
+            )
         check_output(output, force=arguments.force)
 
 

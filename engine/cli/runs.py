@@ -40,7 +40,10 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
     parser.add_argument("file", type=options.path, metavar="FILE", help=f"the format follows the suffix: {SUFFIXES}")
 
-    parser = options.add_command(commands, "gate", "pass or fail a saved comparison", _gate, outputs=("receipt",))
+    parser = options.add_command(
+        commands, "gate", "pass or fail a saved comparison", _gate, outputs=("receipt", "report")
+    )
+    parser.add_argument("--report", type=options.path, metavar="FILE", help=f"also export a report: {SUFFIXES}")
     parser.add_argument("path", type=options.path, metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--gate", type=options.path, required=True, metavar="FILE", help="TOML, or hf2q's thresholds")
     parser.add_argument(
@@ -52,10 +55,14 @@ def register(commands: options.Commands) -> None:
 
 
 def _open(path: Path, terminal: Terminal) -> Result:
-    if not path.exists() and is_checkpoint(saved := folder_for(path)):
-        raise AnchorscopeError(
-            f"{path} was never finished.", f"Go on with it by adding --resume, or look at its saved rows in {saved}."
-        )
+    if path.name and is_checkpoint(saved := folder_for(path)):
+        if path.exists():
+            terminal.note(f"This is an earlier {path.name}: the latest run to that name is unfinished, in {saved}.")
+        else:
+            raise AnchorscopeError(
+                f"{path} was never finished.",
+                f"Go on with it by adding --resume, or look at its saved rows in {saved}.",
+            )
     opened = terminal.run(open_path, path)
     if isinstance(opened, Ingredient):
         raise AnchorscopeError(f"{path} holds no result yet.", f"Give it to `anchorscope {_COMMAND_FOR[opened.role]}`.")
@@ -90,6 +97,8 @@ def _export(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
     gate = read_gate(arguments.gate)
+    if arguments.report:
+        check_format(arguments.report)
     comparison = _open_sound(arguments.path, terminal)
     if not isinstance(comparison, Comparison):
         raise AnchorscopeError(
@@ -99,4 +108,7 @@ def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
     if arguments.receipt and comparison.exit_status is ExitStatus.DONE:
         write_quality_gate(arguments.path, arguments.gate, arguments.receipt, force=arguments.force)
         terminal.wrote(arguments.receipt)
+    if arguments.report:
+        export(comparison, arguments.report, force=arguments.force)
+        terminal.wrote(arguments.report)
     return finish(comparison, arguments, terminal)

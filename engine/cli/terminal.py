@@ -1,5 +1,6 @@
 """What the command line prints: results on stdout, progress and errors on stderr."""
 
+import os
 import sys
 import time
 import traceback
@@ -33,13 +34,20 @@ def _plain(text: object, style: str = "") -> Text:
     return Text(visible(str(text), keep="\n"), style)
 
 
+class _Output(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has had enough. That must not change the exit status, as rich would have it."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Terminal:
     """With `quiet`, as for all but the first rank under torchrun, it prints only errors."""
 
     def __init__(self, *, as_json: bool, quiet: bool = False) -> None:
         self.as_json, self._quiet = as_json and not quiet, quiet
         self._saved_in: Path | None = None
-        self._out = Console(file=sys.stdout, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+        self._out = _Output(file=sys.stdout, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
         self._err = Console(file=sys.stderr, soft_wrap=True)
         self._logged_at = 0.0
 

@@ -58,7 +58,7 @@ class Candidate:
         return (
             (
                 "Mean KL, nats (95 % interval)"
-                if totals.mean_kl_interval
+                if totals.mean_kl_interval or totals.mean_kl_reference_to_native is None
                 else f"Mean KL (interval needs {statistics.MIN_SEQUENCES_FOR_INTERVAL} sequences)",
                 self.mean_text,
             ),

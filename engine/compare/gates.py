@@ -1,6 +1,7 @@
 """Pass or fail: bounds on a comparison, from TOML or from hf2q's thresholds. Every bound is inclusive."""
 
 import operator
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from engine.compare.result import Comparison
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
-from engine.core.results import Input
+from engine.core.results import Input, command_line
 
 _MAX_GATE_BYTES = 2**20
 
@@ -40,6 +41,7 @@ _KEYS = f"A gate sets any of {', '.join(BOUNDS)}."
 _COUNTS: dict[str, tuple[_Measure, _Relation]] = {
     "row_count": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "trajectory_count": (lambda candidate: len(candidate.trajectories), operator.eq),
+    "unfinished_runs": (lambda candidate: 1, operator.eq),
     "lower_bound_rows": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "nonfinite_row_count": (lambda candidate: candidate.aggregate.nonfinite_row_count, operator.eq),
 }
@@ -82,14 +84,15 @@ class Gate:
     def applied_to(cls, comparison: Comparison) -> "Gate | None":
         """The gate that a comparison has been through, without the checks that any gate adds."""
         checks = comparison.checks_of(comparison.candidates[0])
-        is_own = (*BOUNDS, "trajectory_count", *["row_count"] * (not comparison.planned_row_count))
+        is_own = (*BOUNDS, "trajectory_count", "row_count")
         source = next((entry for entry in comparison.provenance.inputs if entry.role == "gate"), None)
         return cls({check.name: check.limit for check in checks if check.name in is_own}, source) if checks else None
 
     @staticmethod
     def removed_from(comparison: Comparison) -> Comparison:
         inputs = tuple(entry for entry in comparison.provenance.inputs if entry.role != "gate")
-        return replace(comparison, gate=None, provenance=replace(comparison.provenance, inputs=inputs))
+        command = re.sub(r""" --gate[ =](?:'[^']*'|"[^"]*"|[^\s'"])+""", "", comparison.provenance.command)
+        return replace(comparison, gate=None, provenance=replace(comparison.provenance, command=command, inputs=inputs))
 
     def keeping_counts_of(self, other: "Gate | None") -> "Gate":
         """With the numbers of rows and trajectories that hf2q's thresholds also ask for."""
@@ -113,11 +116,14 @@ class Gate:
 
     def apply(self, comparison: Comparison) -> Comparison:
         """An unfinished run fails, whatever its rows show."""
-        planned = comparison.planned_row_count
-        gate = Gate(self.limits | {"row_count": planned}) if planned else self
+        gate = Gate(self.limits | {"unfinished_runs": 0}) if comparison.planned_row_count else self
         checks = tuple(check for candidate in comparison.candidates for check in gate.check(candidate))
         provenance = self.removed_from(comparison).provenance
-        provenance = replace(provenance, inputs=(*provenance.inputs, *filter(None, [self.source])))
+        if self.source:  # the command must lead to this verdict
+            flag = command_line(gate=Path(self.source.name).expanduser()).removeprefix("anchorscope")
+            provenance = replace(
+                provenance, command=provenance.command + flag, inputs=(*provenance.inputs, self.source)
+            )
         return replace(
             comparison,
             gate=GateOutcome(bool(checks) and all(check.passed for check in checks), checks),

@@ -58,8 +58,9 @@ def comparing(
             sources = _open_sources(request, material, setting)
             names = [source.name for source in sources[: len(sources) - bool(request.noise_floor)]]
             title = f"{', '.join(names[1:])} vs {names[0]}"
+            listed_as = f"{request.out.name}: {title}" if request.out else title
             folder = team.gather(progress_folder(request))[0]
-            run = Unfinished.of(folder, Comparison.kind, title, job, replace(request, across_ranks=False))
+            run = Unfinished.of(folder, Comparison.kind, listed_as, job, replace(request, across_ranks=False))
             checkpoint = held.enter_context(
                 keeping_progress(run, progress, resume=request.resume, force=request.force, rank=team.rank)
             )

@@ -36,7 +36,7 @@ def passage(layout: Layout, text: TokenText, rows: range) -> Iterator[Piece]:
     for row in rows:
         if layout.sequence[row] != sequence:
             if sequence >= 0:
-                yield Piece("\n\n")
+                yield Piece(f"\n\n[{visible(layout.stable_id(row))}] ")
             sequence, shown = int(layout.sequence[row]), 0
             decoder.reset()
         tokens, place = layout.tokens_of(sequence), int(layout.prefix_length[row])

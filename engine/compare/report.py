@@ -15,7 +15,6 @@ from engine.compare.series import KlSeries, SizePoint
 from engine.compare.statistics import MIN_SEQUENCES_FOR_INTERVAL
 from engine.core.document import Block, Heading, Plot, Row, Section, Shaded, Sheet, Table, Text
 from engine.core.findings import STATUS_ORDER, STATUS_WORDS
-from engine.core.results import Summary
 from engine.core.wording import count, number, percent, size, visible
 
 _WORST_ROWS = 12
@@ -79,12 +78,14 @@ def sheet(comparison: Comparison) -> Sheet:
         *("candidate", "row", "sequence", "prefix_token_count", "kl", "accuracy", "max_abs", "top1_match"),
         *("flip_margin", "reference_token_id", "candidate_token_id", "true_token_id"),
         *("reference_token", "candidate_token", "true_token", "reference_true_logprob", "candidate_true_logprob"),
+        "run_is_finished",
     )
     return Sheet(headers, (row for candidate in comparison.candidates for row in _sheet_rows(comparison, candidate)))
 
 
 def _sheet_rows(comparison: Comparison, candidate: Candidate) -> Iterator[tuple[str | float | None, ...]]:
     layout, text = comparison.layout, comparison.token_text
+    finished = int(not comparison.planned_row_count)
     spelled = {token: text.join([token]) for token in text.pieces}
     for batch in layout.batches(_ROWS_AT_ONCE):
         part = candidate.columns[batch.rows]
@@ -94,16 +95,22 @@ def _sheet_rows(comparison: Comparison, candidate: Candidate) -> Iterator[tuple[
         for row, (length, kl, gap, margin, (ours, theirs), logprobs, target) in enumerate(lists, batch.rows.start):
             place = candidate.name, layout.ordinal(row), layout.sequence_ids[batch.sequence], length
             measures = kl, candidate.accuracy, gap, int(ours == theirs), None if ours == theirs else margin
-            yield (*place, *measures, ours, theirs, target, *map(spelled.get, (ours, theirs, target)), *logprobs)
+            yield (
+                *place,
+                *measures,
+                ours,
+                theirs,
+                target,
+                *map(spelled.get, (ours, theirs, target)),
+                *logprobs,
+                finished,
+            )
 
 
 def _ranking(comparison: Comparison) -> Iterator[Block]:
     from engine.compare import report_plots
 
-    if comparison.planned_row_count:
-        yield Summary("caution", comparison.summary().badge, comparison.ranking_verdict())
-    else:
-        yield Summary("neutral", count(len(comparison.candidates), "candidate"), comparison.ranking_verdict())
+    yield comparison.summary()
     yield Text(f"Reference: {comparison.reference_description}", muted=True)
     yield ranking_table(comparison)
     if len(points := SizePoint.all_of(comparison.candidates)) > 1:
@@ -174,6 +181,6 @@ def _continuations(comparison: Comparison, candidate: Candidate) -> Table:
     for item in [item for item in candidate.trajectories if not item.exact_match][:_MOST_TRAJECTORIES]:
         shared = item.prompt + item.reference_tokens[: item.matching_prefix]
         start = "…" * (len(shared) > _SHARED_TOKENS) + text.join(shared[-_SHARED_TOKENS:])
-        texts = (Text(visible(part), fixed=True) for part in (start, *item.parts(text)[1:]))
+        texts = (Text(f"“{visible(part)}”", fixed=True) for part in (start, *item.parts(text)[1:]))
         rows.append((f"{item.stable_id} {item.outcome()}. {item.margin_text(text)}", *texts))
-    return Table(["Prompt", "Both", "Then the reference", "Then the candidate"], rows)
+    return Table(["Outcome", "Both have", "Then the reference", "Then the candidate"], rows)

@@ -25,6 +25,7 @@ class CompareRequest:
     noise_floor: Noise | None = None
     layers: int | None = None  # also measure each candidate's layers, on this many rows
     out: Path | None = None  # the run file, beside which progress is saved
+    report: Path | None = None
     force: bool = False
     resume: bool = False
     across_ranks: bool = False  # share the work with the other processes that torchrun started

@@ -25,6 +25,8 @@ from engine.core.wording import count, number, percent
 if TYPE_CHECKING:
     from engine.core.document import Section, Sheet
 
+_BADGES = {"exact": "Compared", "approximate": "Compared, approximately", "lower_bound": "Lower bound only"}
+
 
 @dataclass(frozen=True, eq=False)
 class NoiseFloor:
@@ -105,8 +107,8 @@ class Comparison(Result):
         if pair.mean_kl_difference is None:
             return ""
         if pair.mean_kl_difference <= 0 or (pair.interval and not pair.is_measurable):
-            return "It is within the noise floor."
-        return "It is above the noise floor" + ("." if pair.interval else ", on too few sequences to be sure.")
+            return "Its KL is within the noise floor."
+        return "Its KL is above the noise floor" + ("." if pair.interval else ", on too few sequences to be sure.")
 
     @property
     def exit_status(self) -> ExitStatus:
@@ -114,23 +116,45 @@ class Comparison(Result):
         has_failed = nonfinite or self.planned_row_count or (self.gate is not None and not self.gate.passed)
         return ExitStatus.FOUND_FAILURE if has_failed else ExitStatus.DONE
 
-    def summary(self, index: int = 0) -> Summary:
-        """The verdict on one candidate."""
-        candidate = self.candidates[index]
-        tone: Tone = "neutral"
-        badge = {"exact": "Compared", "approximate": "Compared, approximately", "lower_bound": "Lower bound only"}[
-            candidate.accuracy
-        ]
-        if self.planned_row_count:
-            tone, badge = "caution", f"Unfinished: {len(self.layout):,} of {count(self.planned_row_count, 'row')}"
-        elif candidate.aggregate.nonfinite_row_count:
-            tone, badge = "bad", "Non-finite rows"
-        elif self.gate is not None:
-            failed = [check.name for check in self.checks_of(candidate) if not check.passed]
-            tone, badge = ("bad", f"Gate failed on {', '.join(failed)}") if failed else ("good", "Gate passed")
+    def summary(self, index: int | None = None) -> Summary:
+        """The verdict on one candidate, or with no index on the whole run."""
+        if index is None and len(self.candidates) > 1:
+            tone, badge = (
+                self._trouble() or self._gate_passed() or ("neutral", count(len(self.candidates), "candidate"))
+            )
+            return Summary(tone, badge, self.ranking_verdict())
+        candidate = self.candidates[index or 0]
+        tone, badge = self._badge(candidate)
         floor = (("Noise floor", number(self.noise_floor.mean_kl)),) if self.noise_floor else ()
         headline = f"{candidate.headline()} {self.against_noise(candidate)}".strip()
         return Summary(tone, badge, headline, candidate.figures() + floor)
+
+    def _badge(self, candidate: Candidate) -> tuple[Tone, str]:
+        """A sound candidate must not make a failed run look sound."""
+        trouble = self._trouble()
+        if trouble and self.planned_row_count:
+            return trouble
+        if candidate.aggregate.nonfinite_row_count:
+            return "bad", "Non-finite rows"
+        if failed := [check.name for check in self.checks_of(candidate) if not check.passed]:
+            return "bad", f"Gate failed on {', '.join(failed)}"
+        if trouble:
+            return "caution", f"{trouble[1]}, but not {'for' if self.gate is not None else 'in'} {candidate.name}"
+        return self._gate_passed() or ("neutral", _BADGES[candidate.accuracy])
+
+    def _trouble(self) -> tuple[Tone, str] | None:
+        """What is wrong with the run as a whole."""
+        if self.planned_row_count:
+            return "caution", f"Unfinished: {len(self.layout):,} of {count(self.planned_row_count, 'row')}"
+        everyone = count(len(self.candidates), "candidate")
+        if self.gate is not None and (failing := {check.candidate for check in self.gate.checks if not check.passed}):
+            return "bad", f"Gate failed for {len(failing)} of {everyone}"
+        if broken := sum(bool(candidate.aggregate.nonfinite_row_count) for candidate in self.candidates):
+            return "bad", f"Non-finite rows in {broken} of {everyone}"
+        return None
+
+    def _gate_passed(self) -> tuple[Tone, str] | None:
+        return ("good", "Gate passed") if self.gate is not None and self.gate.passed else None
 
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]

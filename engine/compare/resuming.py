@@ -76,7 +76,7 @@ def read_unfinished(folder: Path, progress: Progress) -> Comparison:
         tally.restore(pieces)
         if tally.has_rows:
             comparison = tally.result(outline.provenance)
-            warning = "This run is unfinished, and its figures are of the saved rows only. --resume goes on with it."
+            warning = "This run is unfinished, and its figures are of the saved rows only."
             return replace(comparison, warnings=(warning, *comparison.warnings), planned_row_count=len(outline.layout))
     raise AnchorscopeError(
         f"{folder.name} is the saved progress of an unfinished job, and has no rows to show yet.",

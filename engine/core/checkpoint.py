@@ -89,7 +89,7 @@ class Checkpoint(Pieces):
             before, now = (excerpt(side.get(changed[0], "absent"), 80) for side in (recorded, given))
             raise AnchorscopeError(
                 f"The unfinished run cannot be resumed, because {' and '.join(changed)} changed: "
-                f"{changed[0]} was {before}, and is now {now}.",
+                f"{'it' if len(changed) == 1 else changed[0]} was {before}, and is now {now}.",
                 "Put it back as it was, or start again with --force in place of --resume.",
             )
         else:

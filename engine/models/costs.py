@@ -20,7 +20,8 @@ def announce(
     listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
     text = (
         f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
-        f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free, "
+        f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free"
+        f"{' within --max-memory' * bool(compute.max_memory)}, "
         f"so it {'should' if fits else 'may not'} fit."
     )
     quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]

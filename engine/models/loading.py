@@ -1,5 +1,6 @@
 """Loading models, tokenizers and encoders from local files, with no code from those files."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ Tokenizer = Any
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+logging.getLogger("accelerate").setLevel(logging.ERROR)  # we say ourselves where a model was placed
 
 
 def load_config(files: ModelFiles) -> Config:

@@ -6,14 +6,19 @@ from engine.compare.result import Comparison
 from engine.compare.team import Team
 from engine.core.output import check_output
 from engine.core.progress import Progress
+from engine.runs.report import export
 from engine.runs.run_file import save_run
 
 
 def compare_and_save(request: CompareRequest, progress: Progress) -> Comparison:
-    out = request.out if not request.across_ranks or Team.launched().leads else None
-    if out:
-        check_output(out, force=request.force)
+    leads = not request.across_ranks or Team.launched().leads
+    for path in filter(None, [request.out, request.report] * leads):
+        check_output(path, force=request.force)
     with comparing(request, progress, compare_and_save) as comparison:
-        if out:
-            save_run(comparison, out, force=request.force)
-        return comparison
+        if request.out and leads:
+            save_run(comparison, request.out, force=request.force)
+        elif request.report and leads:  # the only output, so the progress must outlast it
+            export(comparison, request.report, force=request.force)
+    if request.out and request.report and leads:
+        export(comparison, request.report, force=request.force)
+    return comparison

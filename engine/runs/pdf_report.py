@@ -27,8 +27,10 @@ _PLAIN, _BOLD, _FIXED = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
 # Lengths are in points.
 _MARGIN = 42
 _WIDTH = A4[0] - 2 * _MARGIN - 12  # a page's frame has padding of its own
-_CELL_SIZE, _CELL_GAP = 7.5, 8
-_FIGURES_ACROSS = 4
+_CELL_SIZE, _CELL_GAP = 7.5, 12
+_UNSPLIT_ROWS = 10
+_FIGURE_SHARES = 0.34, 0.22, 0.22, 0.22  # the first figure often has an interval
+_FIGURES_ACROSS = len(_FIGURE_SHARES)
 
 
 def render(outline: Outline) -> bytes:
@@ -70,7 +72,7 @@ def _flowables(block: Block) -> Iterator[platypus.Flowable]:
             ]
             cells += [""] * (-len(cells) % _FIGURES_ACROSS)
             if rows := [cells[start : start + _FIGURES_ACROSS] for start in range(0, len(cells), _FIGURES_ACROSS)]:
-                yield platypus.Table(rows, _WIDTH / _FIGURES_ACROSS, style=_flush(), spaceAfter=4)
+                yield platypus.Table(rows, [_WIDTH * share for share in _FIGURE_SHARES], style=_flush(), spaceAfter=4)
         case Heading():
             yield from _heading(block.text)
         case Text():
@@ -83,7 +85,11 @@ def _flowables(block: Block) -> Iterator[platypus.Flowable]:
             yield from _heading(block.caption)
             yield platypus.Paragraph("".join(_shaded(*piece) for piece in block.pieces), _style(8, _FIXED, LIGHT.text))
         case Table() if block.rows:
-            yield _table(block)
+            yield (
+                platypus.KeepTogether(_table(block))
+                if len(block.rows) <= _UNSPLIT_ROWS and not block.headers
+                else _table(block)
+            )
 
 
 def _heading(text: str, room: float = 50) -> Iterator[platypus.Flowable]:

@@ -14,7 +14,7 @@ import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.unfinished import Unfinished
+from engine.core.unfinished import Unfinished, list_unfinished
 from engine.core.wording import excerpt
 from engine.models.devices import Compute
 from engine.models.diagnostics import Diagnostics
@@ -98,7 +98,7 @@ class MainWindow(QMainWindow):
             panel.produced.connect(self._on_produced)
             panel.revised.connect(self._on_revised)
             panel.keep_requested.connect(self._keep)
-            panel.job_ended.connect(self.list_unfinished)
+            panel.job_ended.connect(self.refresh_unfinished)
             panel.compare_requested.connect(self._plot_evidence)
             panel.ingredient_offered.connect(self._take)
             panel.saved.connect(self._remember)
@@ -108,13 +108,17 @@ class MainWindow(QMainWindow):
         return self._panels[entry.name]
 
     def open(self, path: Path) -> None:
-        self._submit_opening(Job(f"Opening {path.name}", _open, path))
+        listed = list_unfinished() if path.is_dir() else []
+        if run := next((run for run in listed if Path(run.folder) == path.absolute()), None):
+            self.open_unfinished(run)
+        else:
+            self._submit_opening(Job(f"Opening {path.name}", _open, path))
 
     def open_all(self, paths: Sequence[Path | str]) -> None:
         for path in paths:
             self.open(Path(path))
 
-    def list_unfinished(self, *, announce: bool = False) -> None:
+    def refresh_unfinished(self, *, announce: bool = False) -> None:
         if not self._closing:
             job = Job("Looking for unfinished runs", list_stopped, None)
             job.succeeded.connect(self.sidebar.show_unfinished)
@@ -285,7 +289,7 @@ class MainWindow(QMainWindow):
         job = Job(f"Discarding {run.title}", discard_run, run, must_finish=True)
         job.failed.connect(self.banner.show_error)
         self.runner.submit(job)
-        self.list_unfinished()
+        self.refresh_unfinished()
 
     def _close_partial(self, run: Unfinished) -> None:
         if shown := self._opened.get((Path(run.folder), run.kind)):

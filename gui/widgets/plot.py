@@ -6,14 +6,14 @@ from typing import Any
 
 import pyqtgraph as pg
 from PySide6.QtCore import QBuffer, QEvent, QPointF, QRectF, Qt
-from PySide6.QtGui import QImage, QPainter
+from PySide6.QtGui import QFontMetrics, QImage, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
 from engine.core.output import write_file
 from engine.core.palette import Palette
 from engine.core.wording import number
-from gui.widgets.basics import ask_where, colours, column
+from gui.widgets.basics import GAP, TIGHT, WIDE, ask_where, colours, column
 
 _PNG_SCALE = 2
 
@@ -33,6 +33,11 @@ class WholeAxis(pg.AxisItem):  # type: ignore[misc]
 class NumberAxis(pg.AxisItem):  # type: ignore[misc]
     """Numbers as the rest of the window spells them."""
 
+    def __init__(self, orientation: str) -> None:
+        super().__init__(orientation)
+        if orientation == "left":  # left to itself, it finds too late that 0.0005 reaches under the title
+            self.setWidth(QFontMetrics(self.font()).horizontalAdvance("0.00015") + WIDE + GAP)
+
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [number(value if abs(value) > spacing / 100 else 0, 4) for value in values]
 
@@ -50,6 +55,7 @@ class Plot(QWidget):
         self.item = self.canvas.getPlotItem()
         self.view = self.item.getViewBox()
         self.item.hideButtons()
+        self.item.setContentsMargins(0, GAP, TIGHT, 0)  # room for the last ticks' labels
         for side in ("left", "bottom"):  # once an axis has a label, this call would itself rescale it
             self.item.getAxis(side).enableAutoSIPrefix(False)
         self.view.setMouseEnabled(False, False)

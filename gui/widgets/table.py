@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QRect, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtGui import QColor, QPainter, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
 from engine.core.results import Tone
@@ -155,6 +155,11 @@ class Table(QTableView):
         self._restore_selection()
         if changed:
             self.picked.emit(row)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if event.size().height() != event.oldSize().height() and self._selected is not None:
+            self.scrollTo(self.currentIndex())
 
     def _restore_selection(self) -> None:
         for place in np.flatnonzero(self._model.order == self._selected):

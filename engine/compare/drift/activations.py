@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.compare.sources.dump_formats import BFLOAT16, Dump, array_names, find_dump, is_dump
+from engine.compare.sources.dump_formats import BFLOAT16, Dump, array_names, find_array, is_dump
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_files, hash_tree
 from engine.core.progress import Progress
@@ -49,7 +49,7 @@ class Activations:
     path: Path
     blocks: list[Activation]  # in the order of their numbers
     embeddings: Activation | None
-    ignored: list[str]
+    notes: list[str]  # how it was read, where that could surprise
 
     @staticmethod
     def recognises(argument: str) -> bool:
@@ -66,23 +66,23 @@ class Activations:
             if path.is_dir()
             else {name: (path, name) for name in array_names(path)} or {path.stem: (path, None)}
         )
-        if len(places) == 1 and len((dump := find_dump(*(place := next(iter(places.values()))), None)).shape) == 3:
-            planes = [Activation(f"layer {plane}", place[0], dump, plane) for plane in range(dump.shape[0])]
-            return cls(path, planes, None, [])
+        if len(places) == 1:
+            [(file, array)] = places.values()
+            return cls._stack(path, file, _find(file, array, (3, 4)))
         embeddings = [name for name in places if re.search("embed|embd", name, re.IGNORECASE)][:1]
-        numbered = {
-            name: int(digits[-1]) for name in places if (digits := re.findall(r"\d+", name)) and name not in embeddings
-        }
-        if len(places) < 2 or not numbered:
-            raise AnchorscopeError(f"{path.name} does not hold an array for each block.", _LAYOUT)
-        names = sorted(numbered, key=numbered.__getitem__)
-        numbers = [numbered[name] for name in names]
-        if numbers != list(range(numbers[0], numbers[0] + len(numbers))) or numbers[0] > 1:
-            listed = ", ".join(names[:6]) + ", …" * (len(names) > 6)
-            raise AnchorscopeError(f"The arrays of {path.name} repeat or skip a number: {listed}.", _LAYOUT)
-        found = {name: Activation(name, places[name][0], find_dump(*places[name], None)) for name in names + embeddings}
-        ignored = sorted(places.keys() - found.keys())
-        return cls(path, [found[name] for name in names], found[embeddings[0]] if embeddings else None, ignored)
+        names = _in_order([name for name in places if re.search(r"\d", name) and name not in embeddings], path)
+        found = {name: Activation(name, places[name][0], _find(*places[name], (2, 3))) for name in names + embeddings}
+        ignored = ", ".join(sorted(places.keys() - found.keys()))
+        notes = [f"These arrays of {path.name} have no number, and were left out: {ignored}."] * bool(ignored)
+        return cls(path, [found[name] for name in names], found[embeddings[0]] if embeddings else None, notes)
+
+    @classmethod
+    def _stack(cls, path: Path, file: Path, dump: Dump) -> "Activations":
+        planes = [Activation(f"[{plane}]", file, dump, plane) for plane in range(dump.shape[0])]
+        note = (
+            f"{path.name} was read as {len(planes)} layers of width {dump.shape[-1]:,}. If it holds logits, compare it."
+        )
+        return cls(path, planes, None, [note] * (len(dump.shape) == 3))
 
     @property
     def tolerance(self) -> float:
@@ -92,6 +92,24 @@ class Activations:
         files = {entry.path.name: entry.path for entry in (*self.blocks, self.embeddings) if entry}
         hashes = hash_files(files, f"Hashing {self.path.name}", progress)
         return Input(role, short_path(self.path), hash_tree(hashes) if self.path.is_dir() else hashes[self.path.name])
+
+
+def _find(path: Path, array: str | None, ranks: tuple[int, int]) -> Dump:
+    dump = find_array(path, array)
+    if len(dump.shape) not in ranks or min(dump.shape) < 1:
+        raise AnchorscopeError(f"{array or path.name} is shaped {list(dump.shape)}.", _LAYOUT)
+    return dump
+
+
+def _in_order(names: list[str], path: Path) -> list[str]:
+    """By the number that counts up through them: the 3 of layer3_f32, and of run7.layer3."""
+    if not names:
+        raise AnchorscopeError(f"{path.name} does not hold an array for each block.", _LAYOUT)
+    for numbers in zip(*(map(int, re.findall(r"\d{1,9}", name)) for name in names), strict=False):
+        if min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(names))):
+            return [name for _, name in sorted(zip(numbers, names, strict=True))]
+    listed = ", ".join(sorted(names)[:6]) + ", …" * (len(names) > 6)
+    raise AnchorscopeError(f"The arrays of {path.name} repeat or skip a number: {listed}.", _LAYOUT)
 
 
 def _npy_files(folder: Path) -> list[Path]:

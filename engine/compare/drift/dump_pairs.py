@@ -28,7 +28,7 @@ def against_dump(
             raise AnchorscopeError(
                 f"{ours.name} in {names[0]} is shaped {list(ours.shape)}, "
                 f"and {theirs.name} in {names[1]} is shaped {list(theirs.shape)}.",
-                "Run both engines on the same tokens.",
+                "Run both engines on the same tokens, and save each array as [positions, H].",
             )
         error, sides = MeanError(), [side.read()[:max_rows] for side in (ours, theirs)]
         for start in range(0, len(sides[0]), _ROWS_AT_ONCE):
@@ -48,9 +48,10 @@ def against_dump(
 def summarise(
     names: Sequence[str], errors: Sequence[MeanError], embeddings: MeanError | None, row_count: int, tolerance: float
 ) -> Profile:
-    layers = tuple(
-        Part(index, name, error.value, nonfinite=error.nonfinite)
-        for index, (name, error) in enumerate(zip(names, errors, strict=True))
-    )
-    first = Part(None, "embeddings", embeddings.value, nonfinite=embeddings.nonfinite) if embeddings else None
+    def part(index: int | None, name: str, error: MeanError) -> Part:
+        worst = None if error.nonfinite else error.worst
+        return Part(index, name, error.value, nonfinite=error.nonfinite, worst_row=worst)
+
+    layers = tuple(part(index, name, error) for index, (name, error) in enumerate(zip(names, errors, strict=True)))
+    first = part(None, "embeddings", embeddings) if embeddings else None
     return Profile(layers, first, None, row_count, tolerance=tolerance)

@@ -147,10 +147,15 @@ def _departure(
     sides: Sequence[ModelSource | Activations], material: Material, tolerance: float | None, setting: Setting
 ) -> Profile:
     dumps = [side for side in sides if isinstance(side, Activations)]
-    for dump in (dump for dump in dumps if dump.ignored):
-        setting.warn(f"These arrays of {dump.path.name} have no number, and were left out: {', '.join(dump.ignored)}.")
+    for note in (note for dump in dumps for note in dump.notes):
+        setting.warn(note)
     tolerance = tolerance or max(dump.tolerance for dump in dumps)
     if len(dumps) == 2:
+        if not (dumps[0].embeddings and dumps[1].embeddings):
+            setting.warn(
+                f"{dumps[0].blocks[0].name} was taken as block 0. If it holds the embeddings, as the first of "
+                "transformers' hidden_states does, each block's true number is one lower."
+            )
         return against_dump(dumps[0], dumps[1], material.options.max_rows, tolerance, setting.progress)
     from engine.compare.drift.departure import against_model
 

@@ -9,8 +9,16 @@ from engine.core.wording import count, number, percent
 # Below this share of the whole KL, the parts do not account for it.
 _EXPLAINED_SHARE = 0.25
 _NOISE_KL = 1e-9
-# One block is the cause, rather than the largest of many, if it does this many times the damage of the next.
+# One part is the cause, rather than the largest of many, if it does this many times the damage of all the others.
 _DOMINANCE = 3
+# One bad row among thousands hardly moves the mean, so a row this many tolerances away is a departure too.
+_ROW_TOLERANCES = 10
+
+
+@dataclass(frozen=True)
+class WorstRow:
+    row: int
+    relative_error: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ class Part:
     isolated_kl: float | None = None  # the mean KL when this part alone is the candidate's
     isolated_kl_interval: Interval | None = None
     nonfinite: bool = False  # it gives NaN or infinity
+    worst_row: WorstRow | None = None  # of a dump
 
     @property
     def label(self) -> str:
@@ -53,8 +62,11 @@ class Profile:
     def first_departure(self) -> Part | None:
         if self.tolerance is None:
             return None
-        beyond = (part for part in self.parts if part.nonfinite or (part.relative_error or 0) > self.tolerance)
-        return next(beyond, None)
+        for part in self.parts:
+            row_error = part.worst_row.relative_error if part.worst_row else 0
+            if part.nonfinite or max(part.relative_error or 0, row_error / _ROW_TOLERANCES) > self.tolerance:
+                return part
+        return None
 
     @property
     def suspect(self) -> Part:
@@ -71,7 +83,10 @@ class Profile:
         if self.tolerance is not None:
             error = number(suspect.relative_error)
             if self.first_departure:
-                return f"The first to depart is {_the(suspect)}, with a relative error of {error}."
+                named = f" ({suspect.name})" * (suspect.index is not None)
+                worst = suspect.worst_row
+                row = f", and {number(worst.relative_error)} at row {worst.row:,}" if worst else ""
+                return f"The first to depart is {_the(suspect)}{named}: a mean relative error of {error}{row}."
             return (
                 f"No layer departs by more than {number(self.tolerance)}. The farthest is {_the(suspect)}, at {error}."
             )
@@ -83,7 +98,7 @@ class Profile:
         if not _damage(suspect):
             return "No part of the candidate differs from the reference's."
         kl, others = number(suspect.isolated_kl), [_damage(part) for part in self.parts if part is not suspect]
-        if _damage(suspect) >= _DOMINANCE * max(others):
+        if _damage(suspect) >= _DOMINANCE * sum(others):
             return f"The damage is in {_the(suspect)}: on its own it gives a KL of {kl}."
         share = percent(_damage(suspect) / (_damage(suspect) + sum(others)))
         return f"The damage is spread out. The most is in {_the(suspect)}: a KL of {kl}, {share} of all parts' sum."
@@ -94,8 +109,10 @@ class Profile:
             return (("Tolerance", number(self.tolerance)), *extent)
         worst = max(self.layers, key=_damage)
         return (
-            ("Worst block", "none" if self.worst_layer is None else str(worst.index)),
-            ("Its KL alone, nats", number(worst.isolated_kl)),
+            (
+                "Worst block alone, nats" if self.worst_layer is None else f"Worst block ({worst.index}) alone, nats",
+                number(worst.isolated_kl),
+            ),
             *(
                 (f"{part.name.capitalize()} alone", number(part.isolated_kl))
                 for part in (self.embeddings, self.head)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 METHOD = (
     "A part’s isolated KL is the mean KL when that part alone is the candidate’s. Its relative error is "
     "‖candidate − reference‖ / ‖reference‖ of its output, meaned over the rows, with each model run whole; "
-    "its own error is the same when it is given the reference’s input. The head includes the final norm."
+    "its isolated error is the same when it is given the reference’s input. The head includes the final norm."
 )
 
 
@@ -34,7 +34,7 @@ def plots(profile: Profile) -> list[Block]:
 
 
 def table(profile: Profile) -> Table:
-    headers = ["Part", "Relative error", "Own error", "Isolated KL (95 % interval)"]
+    headers = ["Part", "Relative error", "Isolated error", "Isolated KL (95 % interval)"]
     rows = [
         (
             part.name,
@@ -63,7 +63,7 @@ def _isolated(profile: Profile, axes: "Axes") -> None:
     parts = profile.parts
     colours = [LIGHT.candidate if part is profile.suspect else LIGHT.reference for part in parts]
     bars = axes.bar(range(len(parts)), [part.isolated_kl or 0 for part in parts], color=colours)
-    worst = "most" if profile.suspect.isolated_kl else ""
+    worst = "largest" if profile.suspect.isolated_kl else ""
     axes.bar_label(bars, ["NaN" if part.nonfinite else worst * (part is profile.suspect) for part in parts], size=8)
     _finish(profile, axes, "isolated KL (nats)")
 
@@ -71,6 +71,8 @@ def _isolated(profile: Profile, axes: "Axes") -> None:
 def _errors(profile: Profile, axes: "Axes") -> None:
     errors = [float("nan") if part.relative_error is None else part.relative_error for part in profile.parts]
     axes.plot(errors, "o-", color=LIGHT.reference, markersize=3.5, linewidth=1)
+    if profile.tolerance and max(errors) > profile.tolerance / 10:
+        axes.axhline(profile.tolerance, color=LIGHT.muted, linestyle="--", linewidth=0.8)
     if departure := profile.first_departure:
         axes.axvline(profile.parts.index(departure), color=LIGHT.candidate, linestyle=":", label="first departure")
         axes.legend(loc="upper left")

@@ -64,6 +64,14 @@ def is_dump(path: Path) -> bool:
 
 def find_dump(path: Path, array: str | None, vocab: int | None) -> Dump:
     """`array` names the logits in a file that holds several arrays. `vocab` is the width of a headerless file."""
+    dump = find_array(path, array, vocab)
+    if len(dump.shape) not in (2, 3) or min(dump.shape) < 1:
+        raise AnchorscopeError(f"{path.name} holds an array shaped {list(dump.shape)}.", _SHAPES)
+    return dump
+
+
+def find_array(path: Path, array: str | None, vocab: int | None = None) -> Dump:
+    """As `find_dump`, of any shape."""
     head, suffix = read_head(path, 10), path.suffix.lower()
     if not head:
         raise AnchorscopeError(f"{path.name} is empty.", "Save it again.")
@@ -77,8 +85,6 @@ def find_dump(path: Path, array: str | None, vocab: int | None) -> Dump:
             dump = _safetensors(path, array)
         else:
             dump = _headerless(path, vocab)
-    if len(dump.shape) not in (2, 3) or min(dump.shape) < 1:
-        raise AnchorscopeError(f"{path.name} holds an array shaped {list(dump.shape)}.", _SHAPES)
     return dump
 
 

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,7 @@ class HashedReader:
     def fingerprint(self) -> str:
         """Not its hash, which would mean reading a large file twice."""
         byte_count, changed = self._state
-        return f"{byte_count:,} bytes, changed at {changed / 1e9:.6f}"
+        return f"{byte_count:,} bytes, written {datetime.fromtimestamp(changed / 1e9, UTC):%Y-%m-%d %H:%M:%S.%f} UTC"
 
     def identify(self, role: str, progress: Progress) -> Input:
         """Hash what was not read, and name the file."""

@@ -29,9 +29,15 @@ class CandidatesPage(QWidget):
         ranking = ranking_table(comparison)
         cells = [[Text.of(cell) for cell in row] for row in ranking.rows]
 
+        for standing, line in zip(self._standings, cells, strict=True):  # the sentences below give the intervals
+            candidate = comparison.candidates[standing.index]
+            line[ranking.headers.index("Mean KL")] = Text(
+                candidate.kl_text(candidate.aggregate.mean_kl_reference_to_native)
+            )
+
         def column_of(title: str, index: int) -> Column:
             title = "#" if title == "Place" else title
-            numeric, stretch = index in ranking.numeric, title == "Mean KL"
+            numeric, stretch = index in ranking.numeric, title == "Candidate"
             return Column(
                 title, lambda n: cells[n][index].marked, None, numeric, stretch, tone=lambda n: cells[n][index].tone
             )

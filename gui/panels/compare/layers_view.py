@@ -42,6 +42,9 @@ class LayerPlot(Plot):
         self.item.addItem(
             pg.BarGraphItem(x=np.arange(len(parts)), width=0.7, height=heights, pen=none, brushes=brushes)
         )
+        if tolerance := self._profile.tolerance:
+            dashes = pg.mkPen(palette.muted, style=Qt.PenStyle.DashLine)
+            self.item.addItem(pg.InfiniteLine(tolerance, angle=0, pen=dashes), ignoreBounds=True)
         for place, part in enumerate(parts):
             if part.nonfinite or (part is self._profile.suspect and heights[place]):
                 self.write(
@@ -100,7 +103,7 @@ class DriftView(QWidget):
         columns = [
             Column("Part", lambda n: visible(parts[n].name), np.arange(len(parts)), stretch=True),
             Column("Relative error", lambda n: number(parts[n].relative_error), keys("relative_error"), numeric=True),
-            Column("Own error", lambda n: number(parts[n].isolated_error), keys("isolated_error"), numeric=True),
+            Column("Isolated error", lambda n: number(parts[n].isolated_error), keys("isolated_error"), numeric=True),
             Column("Isolated KL (95 % interval)", lambda n: _kl_text(parts[n]), keys("isolated_kl"), numeric=True),
         ]
         self.table.show_rows(columns if profile.tolerance is None else columns[:2], len(parts))

@@ -16,6 +16,7 @@ from gui.widgets.basics import GAP, TIGHT, button, column, label, row, set_style
 from gui.widgets.table import Column, Table, bar
 from gui.widgets.text_view import Span, TextView
 
+_ROUNDING_NATS = 1e-6  # the listed log-probs are float32
 _CONTEXT_TOKENS = 40
 _CONTEXT_CHARACTERS = 88  # three lines of a narrow pane
 
@@ -103,7 +104,9 @@ class RowDetail(QFrame):
         facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
         if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
             most = _unbroken(text.label(shares[terms.argmax()].token))
-            facts.append(f"{most} adds most to the KL; all tokens not listed add {_signed(kl - terms.sum())}.")
+            rest = kl - terms.sum()
+            others = f"; all tokens not listed add {_signed(rest)}" * bool(abs(rest) > _ROUNDING_NATS)
+            facts.append(f"Of these, {most} adds most to the KL{others}.")
         if candidate.covered_mass is not None:
             facts.append(
                 f"The bound covers {percent(float(candidate.covered_mass[row]))} of the reference’s probability."

@@ -77,7 +77,12 @@ class RowsPage(QWidget):
             Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
             Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
             Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
-            Column("Context", lambda row: visible(comparison.context(row, 12)), stretch=True, elide_start=True),
+            Column(
+                "Context",
+                lambda row: visible(comparison.context(row, 12)),
+                stretch=True,
+                elide_start=comparison.layout.has_tokens,
+            ),
             Column("Reference", lambda row: comparison.choice(candidate, row, REFERENCE), width=104),
             Column(
                 "Candidate",

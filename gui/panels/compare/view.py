@@ -66,7 +66,7 @@ class ComparisonView(QWidget):
             "Ctrl+F": self._search,
         }.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
-        self.verdict.show_summary(comparison.summary())
+        self.verdict.show_summary(comparison.summary(0))
         self.tabs.turn_to("Candidates" if comparison.pairs else "Text" if comparison.token_text.pieces else "Rows")
         self.select(self.row)
 

@@ -5,6 +5,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from engine.compare.drift.profile import Part, Profile
 from engine.compare.sources import base
 from tests import builders
 from tests.architectures import CONFIGS, auto_class
@@ -109,6 +110,15 @@ def test_each_block_of_a_variant_is_as_if_it_alone_were_rounded(cli, tmp_path, t
     assert all(0 < part["isolated_kl"] < 0.01 for part in (*narrow["layers"], narrow["head"], narrow["embeddings"]))
 
 
+def test_the_largest_of_many_small_parts_is_not_called_the_cause():
+    layers = [Part(index, "", 0.1, isolated_kl=0.05 if index == 29 else 0.005) for index in range(30)]
+    assert (
+        Profile(tuple(layers), None, None, 9, 0.2)
+        .headline()
+        .startswith("The damage is spread out. The most is in block 29")
+    )
+
+
 def test_a_block_that_gives_nan_is_the_worst_and_a_failure(cli, tmp_path, tokens):
     models = pair_of(tmp_path, "dense", lambda model: model.model.layers[2].mlp.up_proj.weight.fill_(torch.nan))
     output = cli.json("drift", *models, "--tokens", tokens, status=1)
@@ -188,3 +198,15 @@ def test_a_dump_that_does_not_fit_is_refused_by_name(cli, tmp_path, damaged_thir
     assert "skip a number" in cli.refusal("drift", model, "gap.npz", "--tokens", tokens)
     (tmp_path / "cut.npz").write_bytes(as_npz(tmp_path, states).read_bytes()[:999])
     assert "cut.npz is truncated" in cli.refusal("drift", model, "cut.npz", "--tokens", tokens)
+
+
+def test_one_bad_row_in_thousands_is_a_departure_however_the_arrays_are_named(cli):
+    states = np.random.default_rng(0).normal(size=(4, 3, 800, 8)).astype("f4")
+    np.save("good.npy", states)
+    states[2:, 1, 5] *= -1
+    np.savez("bad.npz", **{f"run7.layer{n + 1}_f32": state for n, state in enumerate(states)})
+    output = cli.json("drift", "good.npy", "bad.npz")
+    assert output["first_departure"]["index"] == 2
+    assert output["layers"][2]["relative_error"] < output["tolerance"]
+    assert output["layers"][2]["worst_row"] == {"row": 805, "relative_error": 2}
+    assert "taken as block 0" in output["warnings"][0]

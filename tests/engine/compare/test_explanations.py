@@ -112,8 +112,8 @@ def test_a_noise_floor_is_the_reference_against_itself(cli, tiny_model, dumps):
     )
     run = api.load_run("run")
     assert [run.against_noise(candidate) for candidate in run.candidates] == [
-        "It is above the noise floor.",
-        "It is within the noise floor.",
+        "Its KL is above the noise floor.",
+        "Its KL is within the noise floor.",
     ]
     assert "reference.npy" in cli.refusal("compare", "reference.npy", "far.npy", "--noise-floor")
 

@@ -1,6 +1,11 @@
+import shlex
+import subprocess
+
+import numpy as np
 import pytest
 
 from engine import api
+from tests.support import PROGRAM
 
 
 @pytest.fixture
@@ -63,3 +68,27 @@ def test_a_gate_from_python_is_false_when_it_fails(evidence, gate, tmp_path):
     assert str(outcome) == "native: max_abs failed by 2: it is 8, and must be at most 6"
     with pytest.raises(api.AnchorscopeError, match="no bound"):
         api.gate(run)
+
+
+def test_a_run_fails_as_a_whole_and_its_command_leads_to_its_verdict(cli, gate, tmp_path):
+    np.save("a", np.eye(3, dtype="f4"))
+    np.save("b", -np.eye(3, dtype="f4"))
+    (tmp_path / "loose gate.toml").write_text("max_mean_kl = 9")
+    cli.json("compare", "a.npy", "a.npy", "b.npy", "--gate", "loose gate.toml", "--out", "run")
+    output = cli.json("gate", "run", "--gate", gate("max_mean_kl = 0"), "--out", "again", "--report", "r.md", status=1)
+    assert cli.json(*shlex.split(output["provenance"]["command"])[1:], status=1)["gate"] == output["gate"]
+    run = api.load_run("again")
+    assert (run.summary().tone, run.summary().badge) == ("bad", "Gate failed for 1 of 2 candidates")
+    assert (run.summary(0).tone, run.summary(0).badge) == (
+        "caution",
+        "Gate failed for 1 of 2 candidates, but not for a.npy",
+    )
+    assert run.summary().badge in (tmp_path / "r.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("bound", "status"), [(8, 0), (7, 1)])
+def test_a_reader_that_stops_listening_does_not_change_the_verdict(evidence, gate, bound, status):
+    command = [PROGRAM, "compare", evidence, "--gate", gate(f"max_abs = {bound}")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == status

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engine import api
 from engine.compare.meter import Meter
 from engine.compare.sources import base
 from engine.compare.sources.forward import Forward
@@ -143,7 +144,7 @@ def stopped(cli, watching, tiny_model, other_model, tokens):
 
 
 def test_changed_inputs_refuse_to_resume_by_name_and_lose_nothing(cli, stopped, tokens):
-    assert "--max-rows was absent, and is now 30" in cli.refusal(*stopped, "--resume", "--max-rows", 30)
+    assert "--max-rows changed: it was absent, and is now 30" in cli.refusal(*stopped, "--resume", "--max-rows", 30)
     assert "--variant" in cli.refusal(*stopped, "--resume", "--variant", "q8_0")
     for path, offset, name in (
         (Path("candidate/model.safetensors"), -1, "the candidate"),
@@ -185,6 +186,8 @@ def test_a_full_disk_loses_no_saved_work_and_spoils_no_file(
         patch.setattr(os, "fsync", fsync)
         assert "No space left" in cli.refusal(*command, "--out", "run", "--force")
     assert Path("run").read_text() == "an older run"
+    if writes_that_fit == "all but the run":  # every row is there, and still it is not a finished run
+        assert not api.gate("run.unfinished", max_mean_kl=1000)
     with watching(Meter, "add") as calls:
         resumed = cli.json(*command, "--out", "run", "--force", "--resume")
     assert without_provenance(resumed) == without_provenance(unbroken)

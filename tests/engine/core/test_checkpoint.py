@@ -51,7 +51,10 @@ def test_saved_work_is_listed_resumed_and_then_removed(keeping, stopped):
 def test_saved_work_is_discarded_only_on_request(keeping, stopped):
     with pytest.raises(AnchorscopeError, match="--resume"), keeping():
         pass
-    with pytest.raises(AnchorscopeError, match="the seed was 1, and is now 2"), keeping(resume=True) as checkpoint:
+    with (
+        pytest.raises(AnchorscopeError, match="the seed changed: it was 1, and is now 2"),
+        keeping(resume=True) as checkpoint,
+    ):
         checkpoint.begin({"the text": "abc", "the seed": 2})
     assert checkpoint.names() == ["a", "b"]
     with keeping(force=True) as checkpoint:
