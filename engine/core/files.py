@@ -1,5 +1,6 @@
 """Reading users' files within limits, and walking folders without leaving them."""
 
+import math
 import os
 import stat
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -13,6 +14,8 @@ from engine.core.wording import size
 MAX_TEXT_BYTES = 2**30
 
 _SNIFF_BYTES = 2**18
+# Nearly any bytes are valid Windows-1252. Another code page read as it is messier than this, by the library's measure.
+_MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 1.0}
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -66,9 +69,13 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """A user's text, whatever encoding and line endings it was saved with."""
-    # Without cp_isolation, accented Windows-1252 is silently read as some other code page.
-    match = charset_normalizer.from_bytes(read_bytes(path, limit), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None or "\0" in (text := str(match)):
+    # Without cp_isolation, accented Windows-1252 is silently read as some other code page. The library's own ranking
+    # is not used, because it prefers Windows-1252 to valid UTF-8 that holds a few symbols such as € or ₂.
+    readings = charset_normalizer.from_bytes(
+        read_bytes(path, limit), cp_isolation=list(_MOST_CHAOS), threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if match is None or match.chaos >= _MOST_CHAOS[match.encoding] or "\0" in (text := str(match)):
         raise AnchorscopeError(
             f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.", "Check the file, or save it as UTF-8."
         )
@@ -95,3 +102,9 @@ def stays_inside(name: str) -> bool:
     """Whether a path named by an artifact stays inside its folder on every operating system."""
     readings = (PurePosixPath(name), PureWindowsPath(name))
     return bool(name) and "\0" not in name and not any(path.anchor or ".." in path.parts for path in readings)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file is one that Finder or Explorer leaves in a folder that it has shown."""
+    base = PurePosixPath(name).name
+    return base.lower() in (".ds_store", "thumbs.db", "desktop.ini") or base.startswith("._")

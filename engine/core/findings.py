@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from engine.core.errors import AnchorscopeError, explain
-from engine.core.files import open_regular, stays_inside, walk
+from engine.core.files import is_litter, open_regular, stays_inside, walk
 from engine.core.hashing import hash_files, parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Tone
@@ -160,7 +160,10 @@ class Ledger:
         for name, found in hash_files(readable, "Hashing files", progress).items():
             self.digest(name, "The file's SHA-256", listed[name], found)
         for name in on_disk:
-            self.add(name, "failed", "Present but not listed in the manifest.", "Remove it, or get a fresh copy.")
+            if is_litter(name):
+                self.add(name, "not_checked", "A file manager left it here. It is not listed, and is never read.")
+            else:
+                self.add(name, "failed", "Present but not listed in the manifest.", "Remove it, or get a fresh copy.")
 
     @property
     def has_failures(self) -> bool:

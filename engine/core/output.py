@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded
+from engine.core.files import is_litter
 from engine.core.progress import Notice, Progress
 from engine.core.wording import size
 
@@ -27,7 +28,7 @@ def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) 
     """Like `check_output`. Even with `force`, only a folder that holds nothing but `own_names` is replaced."""
     if path.exists() and not path.is_dir():
         raise AnchorscopeError(f"{path} is a file.", "Name a folder to write.")
-    present = {entry.name for entry in path.iterdir()} if path.exists() else set()
+    present = {entry.name for entry in path.iterdir() if not is_litter(entry.name)} if path.exists() else set()
     if foreign := sorted(present.difference(own_names)):
         raise AnchorscopeError(f"{path} holds other files, such as {foreign[0]}.", "Name a new or empty folder.")
     if present and not force:

@@ -36,7 +36,10 @@ def test_valid_utf8_is_never_taken_for_something_else(tmp_path, text):
     assert read_text(path) == text
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (bytes(range(256)) * 4, "not text")])
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"", "empty"), ("東京は日本の首都です".encode("shift_jis"), "not text"), (bytes(range(256)) * 4, "not text")],
+)
 def test_what_is_not_text_is_refused(tmp_path, data, cause):
     (path := tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(AnchorscopeError, match=cause):
@@ -173,3 +176,32 @@ def test_exported_records_may_spell_whole_numbers_as_floats_and_absence_as_null(
     assert jsonio.convert_record({"tokens": [950.0], "title": None}, Record, "line 1") == Record([950])
     with pytest.raises(AnchorscopeError, match="line 1"):
         jsonio.convert_record({"tokens": [0.5]}, Record, "line 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("price €5,a\n" * 200, "utf-8"),
+        ("a" * 64 + "  H₂O.txt\n", "utf-8"),
+        ("# coding: cp1252\nn ≤ 5", "utf-8"),
+        ("t1,€1\nt2,€2", "cp1252"),
+        ("naïve — “ok” €5 ½", "cp1252"),
+    ],
+    ids=range(5),
+)
+def test_symbols_survive_in_short_and_in_repetitive_files(tmp_path, text, encoding):
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+
+
+def test_what_a_file_manager_leaves_does_not_spoil_a_closed_folder(cli, artifact):
+    (artifact / "tokenizer" / ".DS_Store").write_bytes(b"\0")
+    assert cli.json("audit", artifact)["verdict"] == "verified"
+    (artifact / ".hidden").write_bytes(b"\0")
+    assert cli.json("audit", artifact, status=1)["verdict"] == "failed"
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1))
+def test_any_utf8_reads_as_itself(tmp_path, text):
+    (tmp_path / "a").write_bytes(text.encode())
+    assert read_text(tmp_path / "a") == text
