@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
-from engine.models.devices import Compute, choose_device
+from engine.models.devices import Compute
 
 T = TypeVar("T")
 
@@ -49,7 +49,8 @@ class Team:
         from torch import distributed
 
         compute = replace(compute, threads=compute.threads or torch.get_num_threads(), sharers=self.local_size)
-        if on_gpus := choose_device(compute).name.startswith("cuda"):
+        # Not through `choose_device`, which would make every rank take memory on the first GPU.
+        if on_gpus := compute.device.startswith(("auto", "cuda")) and torch.cuda.is_available():
             if ":" in compute.device or self.local_size > torch.cuda.device_count():
                 raise AnchorscopeError(
                     "Under torchrun each rank takes a GPU of its own, and there are too few, or one was named.",

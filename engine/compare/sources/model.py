@@ -1,6 +1,7 @@
 """A Hugging Face model, as it is stored or as one of its variants."""
 
 import gc
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,7 +56,10 @@ class ModelSource(LogitSource):
         return FLOAT_VARIANTS.get(self.variant or "", "float32" if exact else "auto")
 
     def weight_bytes(self) -> int:
-        return self.plan.parameters * (4 if self.dtype == "float32" else 2)
+        widened = 2 if self.dtype == "float32" else 1  # against the 16 bits in which plain weights are stored
+        if (quantization := self.plan.quantization) and not quantization.will_dequantise(self.setting.device.name):
+            return widened * self._stored_bytes()  # its packed weights stay packed
+        return widened * 2 * self.plan.parameters
 
     def prepare(self) -> None:
         self.files = self.plan.fetch(self.progress)
@@ -90,8 +94,7 @@ class ModelSource(LogitSource):
         if placement and (parts := describe_placement(model)):
             self.progress.report(Notice(f"{self.name} does not fit on one device, so it is spread: {parts}."))
         self.description = self.describe(model)
-        weights = (path for name, path in self.files.files.items() if self._holds_weights(name))
-        self.size_bytes = stored = sum(path.stat().st_size for path in weights)
+        self.size_bytes = stored = self._stored_bytes()
         if self.variant in FLOAT_VARIANTS:
             self.size_bytes = 2 * model.num_parameters()
         elif self.variant:
@@ -108,10 +111,13 @@ class ModelSource(LogitSource):
         del self.forward
         gc.collect()  # a model holds reference cycles
 
-    def _holds_weights(self, name: str) -> bool:
-        return name == self.files.gguf or (
-            name.startswith("model") and name.endswith(".safetensors") and "/" not in name
-        )
+    def _stored_bytes(self) -> int:
+        """Of its weight files, whether or not they have been downloaded yet."""
+        files = vars(self).get("files") or self.plan.on_disk
+        if files and files.gguf:
+            return files.files[files.gguf].stat().st_size
+        sizes = {name: path.stat().st_size for name, path in files.files.items()} if files else self.plan.downloads
+        return sum(size for name, size in sizes.items() if re.fullmatch(r"model[^/]*\.safetensors", name))
 
     def describe(self, model: Any) -> str:
         text = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"

@@ -19,6 +19,7 @@ from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.sources.base import SourceOptions
 from engine.compare.variants import VARIANTS
+from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
 from engine.core.results import Result
@@ -187,7 +188,9 @@ class ComparePanel(Panel[Comparison | Drift]):
 
     def _store(self, store_as: StoreAs, path: str) -> None:
         with self.showing_errors():
-            request = CaptureRequest(self._reference(), Path(path), self._rows(), store_as, True, self.compute())
+            # The dialog has asked about replacing a file, but not about the progress of an earlier try.
+            resume = is_checkpoint(folder_for(out := Path(path)))
+            request = CaptureRequest(self._reference(), out, self._rows(), store_as, True, self.compute(), resume)
             self.start("Storing the reference", run_capture, request, needs_model=True)
 
     def _find_layer(self) -> None:
