@@ -10,6 +10,7 @@ from engine.audit.result import Audit
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import STATUS_ORDER, Ledger
+from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.wording import short_path
@@ -26,10 +27,14 @@ def run_audit(request: AuditRequest, progress: Progress) -> Audit:
 def audit_as(known: Format | None, request: AuditRequest, progress: Progress) -> Audit:
     """Audit a whole artifact as what it was recognised to be. Anything else can be audited if it has a digest."""
     path = request.path
+    if request.expect_sha256 is not None:  # an empty one, as from a script's unset variable, must not pass for none
+        parse_hex(request.expect_sha256, "The expected SHA-256")
+    if request.model is not None and not request.model.strip():
+        raise AnchorscopeError("The base model's name is empty.", "Give its folder or its name, or leave it out.")
     if known is None and not (path.is_file() or (path.is_dir() and (request.against or request.key))):
         raise unrecognised(path)
     kind = known or (download.ANY_FILE if path.is_file() else download.ANY_FOLDER)
-    if request.model and kind is not reader_artifact.FORMAT:
+    if request.model and kind not in reader_artifact.TAKE_A_MODEL:
         raise AnchorscopeError(
             f"A base model belongs to a reader artifact, and {path.name} is not one.", "Leave the model out."
         )

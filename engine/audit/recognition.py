@@ -46,8 +46,14 @@ def whole_artifact(path: Path) -> Path:
 def on_disk(path: Path) -> Path:
     """The path itself, or the snapshot of a model that has been downloaded under that Hugging Face name."""
     name = path.as_posix()
-    if not os.path.lexists(path) and "/" in name and hub.is_model_name(name) and (cached := hub.cached_snapshot(name)):
-        return cached
+    if not os.path.lexists(path) and "/" in name and hub.is_model_name(name):
+        if cached := hub.cached_snapshot(name):
+            return cached
+        if not path.parent.is_dir():
+            raise AnchorscopeError(
+                f"{name} is neither a path here nor a downloaded model, and an audit downloads nothing.",
+                f"Check the spelling, or get it first with `hf download {name}`.",
+            )
     path.stat()  # a missing path gets its own message
     return path
 

@@ -12,7 +12,7 @@ from engine.core.results import command_line
 @dataclass(frozen=True)
 class AuditRequest:
     path: Path
-    expect_sha256: str | None = None  # of the file, or of a folder's manifest
+    expect_sha256: str | None = None  # of the file, or of a folder's manifest or any file of a download
     model: str | None = None  # the base model of a reader artifact
     key: Path | None = None  # the public key that must have signed it
     against: Path | None = None  # a checksum list or a signature that is kept elsewhere

@@ -9,16 +9,18 @@ from engine.audit.download.contents import Contents
 from engine.core.document import Section, Sheet
 from engine.core.findings import Finding, Link
 from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count, size, visible
+from engine.core.wording import count, excerpt, size, visible
 
 Verdict = Literal["verified", "failed", "unverified"]
 
 _FINDING_KEYS = ("subject", "status", "message", "expected", "found", "next_step")
+_MOST_NAMED = 2  # in a headline, after the first failure
 
 
 @dataclass(frozen=True, eq=False)
 class Audit(Result):
     kind: ClassVar[str] = "audit"
+    lists_its_warnings: ClassVar[bool] = True  # among its findings, so a report need not put them above the verdict
 
     path: str
     artifact_kind: str
@@ -36,7 +38,18 @@ class Audit(Result):
     def verdict(self) -> Verdict:
         if any(finding.status == "failed" for finding in self.findings):
             return "failed"
-        return "verified" if self.matching_digests else "unverified"
+        misses_the_weights = self.contents and self.contents.has_only_bare_weights
+        return "verified" if self.matching_digests and not misses_the_weights else "unverified"
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Verified, though some weights have no digest or a linked document is absent."""
+        has_gaps = self.contents.gaps if self.contents else any(link.status == "absent" for link in self.links)
+        return self.verdict == "verified" and bool(has_gaps)
+
+    @property
+    def is_weakly_verified(self) -> bool:
+        return self.verdict == "verified" and bool(self.contents and self.contents.is_weak)
 
     @property
     def exit_status(self) -> ExitStatus:
@@ -59,9 +72,9 @@ class Audit(Result):
             figures += (("Files", f"{contents.file_count:,}"), ("Size", size(contents.byte_count)))
             figures += (("Parameters", f"{contents.parameters:,}"),) if contents.parameters else ()
         if self.verdict == "failed":
-            return Summary("bad", "Failed", visible(self.findings[0].sentence), figures)
+            return Summary("bad", "Failed", visible(self._say_what_failed()), figures)
         if contents:
-            tone, badge, headline = contents.judge(self.title, is_verified=self.verdict == "verified")
+            tone, badge, headline = contents.judge(self.title, has_match=bool(self.matching_digests))
             return Summary(tone, badge, visible(headline), figures)
         if self.verdict == "unverified":
             return Summary(
@@ -84,6 +97,15 @@ class Audit(Result):
         caveat = f", with {' and '.join(doubts)}" if doubts else ""
         return Summary("good", "Verified", f"{self.title} is intact as far as its digests reach{caveat}.", figures)
 
+    def _say_what_failed(self) -> str:
+        first, *others = (finding for finding in self.findings if finding.status == "failed")
+        if not others:
+            return first.sentence
+        subjects = list(dict.fromkeys(excerpt(other.subject, 60) for other in others if other.subject != first.subject))
+        named = ", ".join(subjects[:_MOST_NAMED])
+        named += f" and {len(subjects) - _MOST_NAMED:,} more" * (len(subjects) > _MOST_NAMED)
+        return f"{1 + len(others):,} checks failed. {first.sentence}" + f" Also at fault: {named}." * bool(named)
+
     @property
     def is_authentic(self) -> bool:
         return self.verdict == "verified" and bool(self.contents and self.contents.signer)
@@ -94,6 +116,8 @@ class Audit(Result):
             "kind": self.artifact_kind,
             "verdict": self.verdict,
             "authentic": self.is_authentic,
+            "incomplete": self.is_incomplete,
+            "weakly": self.is_weakly_verified,
             "findings": findings,
             "links": self.links,
             **(self.contents.to_json() if self.contents else {}),

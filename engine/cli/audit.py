@@ -5,7 +5,7 @@ from collections.abc import Callable, Sized
 from typing import TypeVar
 
 from engine.audit.diff.job import DiffRequest, run_diff
-from engine.audit.diff.result import SIGNS, Difference, relative_text
+from engine.audit.diff.result import SIGNS, Difference
 from engine.audit.job import run_audit
 from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
@@ -18,7 +18,7 @@ from engine.cli.terminal import Terminal
 from engine.core.findings import STATUS_WORDS
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.wording import number, percent, size
+from engine.core.wording import percent, size
 from engine.runs.report import SUFFIXES, check_format, export
 
 Request = TypeVar("Request")
@@ -31,7 +31,7 @@ def register(commands: options.Commands) -> None:
     summary = "check a model download or another artifact, offline"
     parser = options.add_command(commands, "audit", summary, _audit, outputs=("report",))
     parser.add_argument("path", type=options.path, metavar="PATH", help=_PATH_HELP)
-    parser.add_argument("--expect-sha256", metavar="HEX", help="the hash of the file, or of the folder's manifest")
+    parser.add_argument("--expect-sha256", metavar="HEX", help="the hash of the file, or of any file in the folder")
     parser.add_argument("--key", type=options.path, metavar="PEM", help="the public key that must have signed it")
     parser.add_argument(
         "--against", type=options.path, metavar="FILE", help="a checksum list or signature kept elsewhere"
@@ -124,8 +124,8 @@ def _(difference: Difference, terminal: Terminal, with_rows: bool) -> None:
                 [
                     SIGNS[change.status],
                     change.name,
-                    relative_text(change.relative),
-                    number(change.distance.max_abs) if change.distance else "",
+                    change.relative_text,
+                    change.distance.largest_text if change.distance else "",
                     percent(change.distance.changed_share) if change.distance else "",
                     change.forms + ", NaN or infinity" * bool(change.distance and change.distance.nonfinite_changes),
                 ]

@@ -21,10 +21,11 @@ class Outline:
             (entry.role.capitalize(), Text(entry.name + (entry.sha256 and f"\nsha256:{entry.sha256}"), fixed=True))
             for entry in provenance.inputs
         ]
+        warnings = () if getattr(result, "lists_its_warnings", False) else result.warnings
         return cls(
             f"Anchorscope {result.kind} report",
             result.title,
-            [Text(warning, "caution") for warning in result.warnings],
+            [Text(warning, "caution") for warning in warnings],
             [*result.sections(), Section("Provenance", [Table([], facts)])],
         )
 

@@ -39,7 +39,11 @@ class FindingsView(QWidget):
             Column("Finding", lambda row: visible(rows[row].message), stretch=True),
         ]
         self.listing = FilteredTable(
-            "finding", columns, len(rows), lambda row: f"{_status(rows[row])} {rows[row].subject} {rows[row].message}"
+            "finding",
+            columns,
+            len(rows),
+            lambda row: f"{_status(rows[row])} {rows[row].subject} {rows[row].message}",
+            wraps=True,
         )
         self.table, self.detail = self.listing.table, TextView("Selected finding")
         self.table.picked.connect(self._show_detail)

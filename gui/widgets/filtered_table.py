@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from PySide6.QtWidgets import QFrame, QLineEdit
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QPalette
+from PySide6.QtWidgets import QFrame, QLineEdit, QStyledItemDelegate, QStyleOptionViewItem
 
 from engine.core.wording import count
-from gui.widgets.basics import GAP, column, label, named, row
-from gui.widgets.table import Column, Table
+from gui.widgets.basics import GAP, TIGHT, column, label, named, row
+from gui.widgets.table import Column, Index, Table
 
 _FEW_ROWS = 12  # that need no filter
+_MOST_WRAPPED_ROWS = 200  # each is measured whenever a column changes width
 
 
 def ranks(texts: Sequence[str]) -> np.ndarray:
@@ -20,15 +23,38 @@ def ranks(texts: Sequence[str]) -> np.ndarray:
     return keys
 
 
-class FilteredTable(QFrame):
-    """A card. A row stays if `words(row)` holds every word that is typed, in any letter case."""
+class _KeepsItsTone(QStyledItemDelegate):
+    """Qt draws a selected cell's text in one colour, whatever its own."""
 
-    def __init__(self, noun: str, columns: Sequence[Column], row_count: int, words: Callable[[int], str]) -> None:
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        if colour := index.data(Qt.ItemDataRole.ForegroundRole):
+            option.palette.setColor(QPalette.ColorRole.HighlightedText, colour)
+
+
+class FilteredTable(QFrame):
+    """A card. A row stays if `words(row)` holds every word that is typed, in any letter case.
+
+    With `wraps`, the first rows grow to hold all of their text.
+    """
+
+    def __init__(
+        self, noun: str, columns: Sequence[Column], row_count: int, words: Callable[[int], str], *, wraps: bool = False
+    ) -> None:
         super().__init__()
         self.setProperty("role", "card")
         self._noun, self._columns, self._row_count, self._words = noun, columns, row_count, words
         self.filter = named(QLineEdit(placeholderText="Filter", clearButtonEnabled=True), f"Filter the {noun}s")
         self.table = Table(f"{noun.capitalize()}s")
+        for section, shown in enumerate(columns):
+            if shown.tone:
+                self.table.setItemDelegateForColumn(section, _KeepsItsTone(self.table))
+        if wraps:
+            self.table.setWordWrap(True)
+            fitting = QTimer(self, singleShot=True, interval=0)  # once, after a run of changes
+            fitting.timeout.connect(self._fit_rows)
+            self.table.horizontalHeader().sectionResized.connect(lambda: fitting.start())
+            self.table.model().modelReset.connect(fitting.start)
         self.tally = label(role="muted")
         self.filter.textChanged.connect(self._narrow)
         top = [row(self.filter, self.tally, grow=self.filter)] if row_count > _FEW_ROWS else []
@@ -44,6 +70,11 @@ class FilteredTable(QFrame):
     @cached_property
     def _folded(self) -> list[str]:
         return [self._words(row).casefold() for row in range(self._row_count)]
+
+    def _fit_rows(self) -> None:
+        lowest = self.table.verticalHeader().defaultSectionSize()
+        for place in range(min(self.table.model().rowCount(), _MOST_WRAPPED_ROWS)):
+            self.table.setRowHeight(place, max(lowest, self.table.sizeHintForRow(place) + TIGHT))
 
     def _keeps(self, row: int, wanted: list[str]) -> bool:
         return all(word in self._folded[row] for word in wanted)

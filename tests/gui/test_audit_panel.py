@@ -107,3 +107,17 @@ def test_a_hundred_thousand_findings_can_be_sorted_and_filtered(user, evidence):
     assert cell(listing.table, 0, 1) == "part/099999"
     listing.filter.setText("/0421")
     assert (listing.tally.text(), cell(listing.table, 0, 1)) == ("100 of 100,000 findings", "part/042199")
+
+
+def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, model):
+    panel = user.open(model)
+    findings = panel.view.findings
+    assert "as “Expected SHA-256”" in findings.detail.toPlainText()
+    assert not any("(--" in finding.next_step for finding in findings.findings)
+    table, longest = findings.table, [finding.subject for finding in findings.findings].index("safety")
+    user.qtbot.waitUntil(lambda: table.rowHeight(longest) >= 2 * table.fontMetrics().height())
+    user.click(panel.view.other_steps[2])
+    user.save_as(panel, model / "SHA256SUMS")
+    assert "SHA256SUMS lists 6 files" in panel.banner.text()
+    user.click(panel.view.other_steps[0])
+    assert (panel.path.path(), panel.a.path()) == (model, model)

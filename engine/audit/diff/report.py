@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from engine.audit.diff.result import Change, Difference, Setting, relative_text
+from engine.audit.diff.result import Change, Difference, Setting
 from engine.audit.diff.series import AXIS_LABEL, LayerSeries
 from engine.audit.report import MOST_ROWS, table
 from engine.core.document import Block, Heading, Plot, Section, Table, Text
 from engine.core.palette import LIGHT
-from engine.core.wording import number, percent, visible
+from engine.core.wording import percent, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,11 +69,11 @@ def _setting_row(setting: Setting) -> list[str | Text]:
 
 def _tensor_row(change: Change) -> list[str | Text]:
     distance = change.distance
-    figures = [number(distance.max_abs), percent(distance.changed_share)] if distance else ["", ""]
+    figures = [distance.largest_text, percent(distance.changed_share)] if distance else ["", ""]
     return [
         visible(change.name),
         visible(f"{change.forms}\n{change.note}".strip(), keep="\n"),
-        relative_text(change.relative) or change.status,
+        change.relative_text or change.status,
         *figures,
     ]
 

@@ -21,6 +21,12 @@ SIGNS: dict[Status, str] = {"changed": "~", "added": "+", "removed": "−"}
 TONES: dict[Status, Tone] = {"changed": "caution", "added": "good", "removed": "bad"}
 
 _MOST_COMPARED_LINES = 5000  # difflib is quadratic
+_NOT_FINITE = "not finite"
+_FILE_VERBS = (
+    ("changed", "differs", "differ"),
+    ("added", "was added", "were added"),
+    ("removed", "was removed", "were removed"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,16 @@ class Distance:
 
     @property
     def relative(self) -> float | None:
-        return _ratio(self.difference_norm, self.norm)
+        """None where a NaN or an infinity came or went, since the finite rest would understate that."""
+        return None if self.nonfinite_changes else _ratio(self.difference_norm, self.norm)
+
+    @property
+    def largest(self) -> float | None:
+        return None if self.nonfinite_changes else self.max_abs
+
+    @property
+    def largest_text(self) -> str:
+        return _NOT_FINITE if self.nonfinite_changes else number(self.max_abs)
 
 
 @dataclass(frozen=True)
@@ -55,13 +70,15 @@ class Change:
         return self.distance.relative if self.distance else None
 
     @property
+    def relative_text(self) -> str:
+        return _NOT_FINITE if self.distance and self.distance.nonfinite_changes else relative_text(self.relative)
+
+    @property
     def rank(self) -> float:
         """Larger for what deserves to be seen first: a tensor that is gone or cannot be measured, then by size."""
         if self.kind == "file":
             return -1
-        return (
-            math.inf if self.relative is None or (self.distance and self.distance.nonfinite_changes) else self.relative
-        )
+        return math.inf if self.relative is None else self.relative
 
     @property
     def forms(self) -> str:
@@ -82,7 +99,7 @@ class Change:
             "b": self.b or None,
             "layer": self.layer,
             "relative_change": self.relative,
-            "max_abs": distance and distance.max_abs,
+            "max_abs": distance and distance.largest,
             "changed_share": distance and distance.changed_share,
             "nonfinite_changes": distance and distance.nonfinite_changes,
             "note": self.note,
@@ -144,7 +161,9 @@ class Difference(Result):
             if change.layer is not None and change.distance:
                 distances[change.layer].append(change.distance)
         return {
-            layer: _ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
+            layer: None
+            if any(one.nonfinite_changes for one in group)
+            else _ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
             for layer, group in sorted(distances.items())
         }
 
@@ -172,7 +191,9 @@ class Difference(Result):
 
     def _say_of_tensors(self, tensors: list[Change], amounts: dict[Status, int]) -> Iterator[str]:
         if not tensors:
-            yield from [f"All {count(self.same_tensors, 'tensor')} are the same."] * bool(self.same_tensors)
+            if self.same_tensors:
+                few = {1: "The one tensor is", 2: "Both tensors are"}
+                yield f"{few.get(self.same_tensors, f'All {self.same_tensors:,} tensors are')} the same."
             return
         parts = [f"{amount:,} {status}" for status, amount in amounts.items() if amount]
         yield f"Of {count(len(tensors) + self.same_tensors, 'tensor')}, {_listed(parts)}."
@@ -189,9 +210,11 @@ class Difference(Result):
         aspects = list(dict.fromkeys(f"the {setting.aspect}" for setting in self.settings if setting.aspect != "text"))
         if aspects:
             yield f"{'There are' if is_all else 'There are also'} changes in {_listed(aspects)}."
-        elif files:
-            others = f" and {count(len(files) - 1, 'other file')} differ" if files[1:] else " differs"
-            yield f"The file {excerpt(files[0].name, 80)}{others}."
+        for status, one, several in _FILE_VERBS:
+            names = [excerpt(file.name, 80) for file in files if file.status == status]
+            if names and not (aspects and status == "changed"):  # the settings say more than their files' names
+                others = f"and {count(len(names) - 1, 'other file')} {several}" if names[1:] else one
+                yield f"The file {names[0]} {others}."
 
     def to_json(self) -> dict[str, Any]:
         listed: dict[str, Any] = {

@@ -10,6 +10,8 @@ from engine.core.wording import count, excerpt, visible
 
 _LONGEST_LIST = 32  # that is shown whole
 _LONGEST_GIST = 60
+_LONGEST_QUOTE = 30
+_MOST_NAMED = 3  # in a note
 _MOST_ITEMS = 200  # of those that differ in a longer one
 
 
@@ -68,13 +70,23 @@ def _text(value: Any) -> str:
 
 
 def _note_on_lines(a: str | None, b: str | None) -> str:
-    """Long texts often start alike, so their openings would say nothing."""
-    if a is None or b is None or max(len(a), len(b)) <= _LONGEST_GIST:
+    """Long texts often start alike, so their openings would say nothing. Nor would an excerpt that drops spaces."""
+    if a is None or b is None or all(excerpt(text, _LONGEST_GIST) == text for text in (a, b)):
         return ""
     start = next(
         (place for place, pair in enumerate(zip(a, b, strict=False)) if len(set(pair)) > 1), min(len(a), len(b))
     )
-    return f"They part at character {start + 1:,}: “{excerpt(a[start:], 30)}” → “{excerpt(b[start:], 30)}”"
+    return (
+        f"They part at character {start + 1:,}: {_quoted(a[start:]) or 'the end'} → {_quoted(b[start:]) or 'the end'}"
+    )
+
+
+def _quoted(text: str) -> str:
+    """The start of a text with all its white space, which is named where there is nothing else."""
+    if not text.strip(" "):
+        return count(len(text), "space") if text else ""
+    shown = visible(text[:_LONGEST_QUOTE]).replace("\xa0", "\\xa0")
+    return f"“{shown}{'…' * (len(text) > _LONGEST_QUOTE)}”"
 
 
 def _by_item(
@@ -94,6 +106,13 @@ def _by_item(
         else None
         for side in (a, b)
     )
+    named = ", ".join(
+        f"{place} "
+        + " → ".join(_quoted(_text(side[place])) or "empty" if place in side else "absent" for side in (a, b))
+        for place in places[:_MOST_NAMED]
+    )
+    named += ", …" * (len(places) > _MOST_NAMED)
     shown = f"; the first {_MOST_ITEMS} are shown" * (len(places) > _MOST_ITEMS)
-    note = f"{len(a):,} → {count(len(b), noun)}, with {count(len(places), 'difference')}{shown}"
+    amount = count(len(b), noun) if len(a) == len(b) else f"{len(a):,} → {count(len(b), noun)}"
+    note = f"{amount}, with {count(len(places), 'difference')}: {named}{shown}"
     yield Setting(aspect, name, before, after, is_in_file, note)

@@ -1,8 +1,9 @@
 """The steps of a download's audit, in the order in which their failures say most about the cause."""
 
+import re
 from collections.abc import Iterable
 
-from engine.audit.download import scope
+from engine.audit.download import pinning, scope
 from engine.audit.download.algorithms import WEAK
 from engine.audit.download.contents import Contents
 from engine.audit.download.inventory import Inventory, join, lies_in
@@ -11,13 +12,14 @@ from engine.audit.download.verification import verify
 from engine.audit.formats import git_lfs, hub_download, model_signature, runnable
 from engine.audit.request import AuditRequest
 from engine.audit.weights import agreement
-from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure, is_weights
+from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure, is_named_as_weights, is_weights
 from engine.audit.weights.values import Scan
-from engine.core.findings import Ledger
+from engine.core.findings import Finding, Ledger
 from engine.core.progress import Progress
 from engine.core.wording import count, short_path
 
 _MASKS = ("mask", "masked_bias", ".attn.bias")  # buffers that hold minus infinity by design
+_TRAINING_STATE = re.compile(r"(?:^|/)(?:training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+$")
 
 
 def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) -> Contents:
@@ -47,10 +49,13 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
     for name, (message, next_step) in structure.hazards.items():
         ledger.add(name, "warning", message, next_step)
     ledger.add("safety", "not_checked", runnable.NOT_A_SCAN)
-    ledger.findings.sort(key=lambda finding: finding.subject if finding.status == "ok" else "")  # a file's together
 
     files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
     weights = {file.name for file in files if is_weights(file)}
+    ledger.findings.sort(key=lambda finding: finding.subject if finding.status == "ok" else "")  # a file's together
+    ledger.findings.sort(key=lambda finding: finding.status == "failed" and not _is_of_weights(finding, weights))
+    unread_weights = set(filter(is_named_as_weights, inventory.obstacles))
+    model_weights = {name for name in weights | unread_weights if not _TRAINING_STATE.search(name)}
     claims = [claim for reference in references for claim in reference.claims]
     strong = {claim.name for claim in claims if claim.algorithm not in WEAK}
     signed = {claim.name for reference in references if reference.signer for claim in reference.claims}
@@ -70,6 +75,10 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
         parameters=sum(tensor.elements for tensor in tensors) if is_one_model else None,
         chat_templates=templates,
         models=tuple(models),
+        has_only_bare_weights=bool(model_weights) and model_weights <= without_digest | unread_weights,
+        pinned=_pinned(references) if request.path.is_dir() else "",
+        is_closed=any(reference.is_pinned for reference in references),
+        may_lack_files=any(reference.may_lack_files for reference in references),
     )
 
 
@@ -84,6 +93,17 @@ def audit_seal(request: AuditRequest, ledger: Ledger, progress: Progress) -> Non
     if references:
         verify(inventory, references, (), {}, ledger, progress, request.threads)
         _report_unlisted(inventory, references, ledger)
+
+
+def _is_of_weights(finding: Finding, weights: set[str]) -> bool:
+    return finding.subject in weights or is_named_as_weights(finding.subject) or finding.subject.endswith(".weight")
+
+
+def _pinned(references: list[Reference]) -> str:
+    """The file that a pasted digest is of."""
+    names = [reference.title for reference in references if reference.is_pinned]
+    names += [claim.name for reference in references if reference.title == pinning.PASTED for claim in reference.claims]
+    return names[0] if names else ""
 
 
 def _note_missing_weights(model: Model, inventory: Inventory, ledger: Ledger) -> None:
@@ -130,11 +150,15 @@ def _report_unlisted(inventory: Inventory, references: list[Reference], ledger: 
             other for other in covering if name not in listed[other] and other.should_list(name, is_empty=is_empty)
         ]
         is_bare = name in inventory.files and name not in with_digest and name not in inventory.bookkeeping
+        is_litter = name in inventory.files and pinning.is_litter(inventory.files[name])
         if is_bare:
             without_digest.add(name)
         if closed := next((other for other in passed_over if other.is_closed), None):
             message = f"It is present, but {closed.title} does not sign it."
             ledger.add(name, "failed", message, "It was added after signing. Remove it, or get a fresh copy.")
+        elif (pinned := next((other for other in passed_over if other.is_pinned), None)) and not is_litter:
+            message = f"It is present, but the pinned {pinned.title} does not list it."
+            ledger.add(name, "failed", message, "It was added after the list was made. Remove it, or get a fresh copy.")
         elif is_bare and passed_over:
             message = f"It is present, but {passed_over[0].title} does not list it."
             ledger.add(name, "warning", message, "It may have been added afterwards. Nothing vouches for it.")

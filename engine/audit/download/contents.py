@@ -23,40 +23,69 @@ class Contents:
     parameters: int | None  # where the tensors are those of one model
     chat_templates: dict[str, str]
     models: tuple[str, ...]  # the paths that `compare` takes
+    has_only_bare_weights: bool = False  # there are weights, and none of them has a digest
+    pinned: str = ""  # the file of a folder that a pasted digest is of
+    is_closed: bool = False  # whether that file lists the whole folder
+    may_lack_files: bool = False  # a cache kept no listing, so a file that is not there would go unseen
 
-    def judge(self, title: str, *, is_verified: bool) -> tuple[Tone, str, str]:
+    def judge(self, title: str, *, has_match: bool) -> tuple[Tone, str, str]:
         """The tone, badge and headline of a download in which nothing failed."""
-        code = f" {_some(self.runs_code)} would run code if loaded." if self.runs_code else ""
-        if not is_verified:
-            return "caution", "Unverified", f"{title} is well formed, but has no digest to check it against.{code}"
-        checked = self.file_count - self.without_digest
-        amount = f"{checked:,} of its {self.file_count:,} files" if self.without_digest else f"all {checked:,} files"
-        sources = (
-            " and ".join(self.evidence) if len(self.evidence) <= 3 else f"{len(self.evidence):,} sources of digests"
-        )
-        matches = f"{'it matches' if self.file_count <= 1 else f'{amount} match'} {sources}"
+        notes = self._notes()
+        if not has_match:
+            return "caution", "Unverified", f"{title} is well formed, but has no digest to check it against.{notes}"
+        matches = self._matches()
+        if self.has_only_bare_weights:
+            headline = f"No digest vouches for any of the weights in {title}, such as {excerpt(self.gaps[0], 80)}"
+            return "caution", "Unverified", f"{headline}, though {matches}.{notes}"
         if self.gaps:
             return (
                 "caution",
                 "Verified, but incomplete",
-                f"No digest vouches for {_some(self.gaps)} in {title}, though {matches}.{code}",
+                f"No digest vouches for {_some(self.gaps)} in {title}, though {matches}.{notes}",
             )
         if self.signer:
             return (
                 "good",
                 "Verified and signed",
-                f"{title} is intact and authentic: {matches}, and your key made the signature.{code}",
+                f"{title} is intact and authentic: {matches}, and your key made the signature.{notes}",
             )
         if self.is_weak:
             return (
                 "caution",
                 "Verified, weakly",
-                f"{title} shows no accidental damage: {matches}, but only by MD5 or SHA-1, which can be forged.{code}",
+                f"{title} shows no accidental damage: {matches}, but only by MD5 or SHA-1, which can be forged.{notes}",
             )
-        return "good", "Verified", f"{title} is intact: {matches}. That does not show who made it.{code}"
+        return "good", "Verified", f"{title} is intact: {matches}. That does not show who made it.{notes}"
+
+    def _matches(self) -> str:
+        joiner = " or " if self.pinned and not self.is_closed else " and "  # a pasted digest is of one file
+        sources = (
+            joiner.join(self.evidence) if len(self.evidence) <= 3 else f"{len(self.evidence):,} sources of digests"
+        )
+        checked = self.file_count - self.without_digest
+        if self.without_digest:
+            amount = f"{checked:,} of its {count(self.file_count, 'file')} match{'es' * (checked == 1)}"
+        else:
+            amount = {0: "it matches", 1: "it matches", 2: "both files match"}.get(
+                checked, f"all {checked:,} files match"
+            )
+        return f"{amount} {sources}"
+
+    def _notes(self) -> str:
+        """Sentences that follow the headline, each after a space."""
+        notes = []
+        if self.pinned:
+            reach = "the whole folder" if self.is_closed else "that file alone"
+            notes.append(f"Your digest is that of {excerpt(self.pinned, 80)}, and pins {reach}.")
+        if self.may_lack_files:
+            notes.append("Whether any file is missing is not known.")
+        if self.runs_code:
+            notes.append(f"{_some(self.runs_code)} would run code if loaded.")
+        return "".join(f" {note}" for note in notes)
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "pinned": self.pinned or None,
             "evidence": self.evidence,
             "signer": self.signer or None,
             "runs_code": self.runs_code,

@@ -46,6 +46,10 @@ class File:
         return self.state[0]
 
     @property
+    def is_mac_attributes(self) -> bool:
+        return self.base_name.startswith("._") and self.head.startswith(_MAC_ATTRIBUTES)
+
+    @property
     def has_changed(self) -> bool:
         try:
             return state_of(self.path.stat()) != self.state
@@ -147,7 +151,7 @@ class Inventory:
             mode = path.stat().st_mode
             if stat.S_ISREG(mode):
                 self.files[name] = file = File.at(path, name, blob)
-                if file.base_name.startswith("._") and file.head.startswith(_MAC_ATTRIBUTES):
+                if file.is_mac_attributes:
                     self.bookkeeping.add(name)
             elif stat.S_ISDIR(mode):
                 self._obstruct(name, "warning", "It is a folder or a link to one, and was not followed.", "")

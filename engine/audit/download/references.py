@@ -26,10 +26,13 @@ class Reference:
     folder: str | None = None  # the folder that it is meant to list in full, if any
     is_manifest: bool = False  # a file made to vouch for others, and not a tool's own record
     is_closed: bool = False  # a file there that it does not list is a failure
+    is_pinned: bool = False  # the user gave its own digest, so it speaks for the whole folder
     exempt: list[str] = field(default_factory=list)  # files and folders that it leaves out on purpose
     skips_empty_files: bool = False
     converts_line_endings: bool = False  # its tool may rewrite them by design
+    may_lack_files: bool = False  # it speaks only of the files that are there
     signer: str = ""  # the SHA-256 of the user's key, if that key signed it
+    sought: str = ""  # a SHA-256 that may be any file's; `claims` is then a guess, until the files are hashed
 
     def name_listed(self, inventory: Inventory, folder: str, listed: str) -> str | None:
         """The name of a listed path. One that leaves the folder is a failure, and is never read."""

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from engine.audit.download import pinning
 from engine.audit.download.inventory import File, Inventory
-from engine.audit.download.references import Claim, Reference
+from engine.audit.download.references import Reference
 from engine.audit.formats import checksum_list, git_lfs, hub_download, model_signature, ollama, runnable
 from engine.audit.request import AuditRequest
 from engine.audit.weights import shards
@@ -12,8 +13,6 @@ from engine.audit.weights.structure import is_weights
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
-
-PASTED = "the digest that you gave"
 
 
 def take_inventory(path: Path, progress: Progress, *, follows_links_out: bool = False) -> Inventory:
@@ -39,34 +38,47 @@ def gather(request: AuditRequest, inventory: Inventory, progress: Progress) -> l
             return model_signature.read(file, folder, inventory, key, of_file)
         return checksum_list.read(file, folder, inventory)
 
-    references, manifests = [], []
-    for file in [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]:
-        if _is_manifest(file):
+    digest = request.expect_sha256 and parse_hex(request.expect_sha256, "The expected SHA-256")
+    against = request.against and _outside_manifest(request.against)
+    files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
+    pinned = None
+    if digest and not lone_file:
+        pinned = pinning.manifest_with(digest, [*files, *filter(None, [against])], progress)
+
+    manifests: dict[File, Reference] = {}
+    for file in files:
+        if file is pinned or _is_manifest(file):
             reference = read(file, file.folder)
             present = [claim.name for claim in reference.claims if inventory.add(claim.name)]
-            if present or lone_file or _is_named_as_manifest(file.base_name):  # otherwise it is some other list
-                references.append(reference)
-                manifests.append(file)
+            # Otherwise it is some other list.
+            if present or lone_file or file is pinned or _is_named_as_manifest(file.base_name):
+                manifests[file] = reference
                 if lone_file and reference.is_closed and reference.folder is not None:
                     inventory.add_folder(reference.folder, progress)
     inventory.bookkeeping.update(file.name for file in manifests)
-    if request.against:
-        against = _outside_manifest(request.against)
-        if against.path not in {file.path for file in manifests}:
-            reference = read(against, "", lone_file)
-            references.append(_narrowed(reference, inventory) if lone_file else reference)
-            for claim in references[-1].claims:
-                inventory.add(claim.name)
-            if lone_file and not (references[-1].claims or reference.ledger.has_failures):
-                raise AnchorscopeError(f"{against.name} does not list {lone_file}.", "Check the file's name.")
-        manifests = [against]
-    elif lone_file and not manifests:
+    references = list(manifests.values())
+    if against and against.path not in {file.path for file in manifests}:
+        reference = read(against, "", lone_file)
+        manifests[against] = _narrowed(reference, inventory) if lone_file else reference
+        references.append(manifests[against])
+        for claim in references[-1].claims:
+            inventory.add(claim.name)
+        if lone_file and not (references[-1].claims or reference.ledger.has_failures):
+            raise AnchorscopeError(f"{against.name} does not list {lone_file}.", "Check the file's name.")
+    elif lone_file and not (manifests or against):
         nearby = (_narrowed(read(file, ""), inventory) for file in _manifests_beside(inventory))
         references += [reference for reference in nearby if reference.claims]
     references += [*ollama.references(inventory), *hub_download.references(inventory), *git_lfs.references(inventory)]
-    if request.expect_sha256:
-        references.insert(0, _pin(request, inventory, manifests))
-    return references
+    if not digest:
+        return references
+    if lone_file:
+        pin = pinning.of_file(_place_of(request.path)[1], digest)
+    elif pinned:
+        pinning.close(manifests[pinned], references)
+        pin = (pinning.of_outside_manifest if pinned is against else pinning.of_file)(pinned.name, digest)
+    else:
+        pin = pinning.of_any_file(digest, inventory, references, list(manifests))
+    return [pin, *references]
 
 
 def _place_of(path: Path) -> tuple[Path, str]:
@@ -108,22 +120,3 @@ def _narrowed(reference: Reference, inventory: Inventory) -> Reference:
         if finding.subject == reference.title and not finding.message.startswith("Line ")
     ]
     return replace(reference, claims=[claim for claim in reference.claims if claim.name in inventory], folder=None)
-
-
-def _pin(request: AuditRequest, inventory: Inventory, manifests: list[File]) -> Reference:
-    """A pasted digest is of the file; for a folder, of its one manifest, or else of its one weight file."""
-    assert request.expect_sha256 is not None
-    digest = parse_hex(request.expect_sha256, "The expected SHA-256")
-    if request.path.is_dir():
-        top = inventory.by_folder()[""]
-        candidates = [file for file in top if file in manifests] or [file for file in top if is_weights(file)]
-        if len(candidates) != 1:
-            raise AnchorscopeError(
-                f"{request.path} has no one manifest or weight file for an expected SHA-256 to pin.",
-                "Give the file that the hash is of.",
-            )
-        name = candidates[0].name
-    else:
-        name = _place_of(request.path)[1]
-    remedy = "Check that the digest is of this file, then get the file again."
-    return Reference(PASTED, remedy, [Claim(name, "sha256", digest)])

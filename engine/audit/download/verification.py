@@ -20,6 +20,8 @@ _MAX_TEXT_BYTES = 2**24  # of a file that is tried with other line endings
 
 Method = tuple[str, int]  # an algorithm and a shard's length
 
+_SHA256: Method = ("sha256", 0)
+
 
 def verify(
     inventory: Inventory,
@@ -31,11 +33,19 @@ def verify(
     threads: int | None,
 ) -> set[Path]:
     """Record a finding for each claim. The result is the files that could not be read as they were listed."""
-    claims = [entry for entry in _on_present_files(inventory, references, ledger) if entry[0].name not in passed_over]
     methods: dict[Path, set[Method]] = defaultdict(set, {path: set() for path in scans})
-    for file, claim, _ in claims:
-        if claim.size in (None, file.size):
-            methods[file.path].add((claim.algorithm, claim.shard_bytes))
+    missing = set()
+    for reference in references:
+        for claim in reference.claims:
+            if (file := inventory.files.get(claim.name)) is None:
+                missing.add((claim.algorithm, claim.shard_bytes))
+            elif claim.name not in passed_over and claim.size in (None, file.size):
+                methods[file.path].add((claim.algorithm, claim.shard_bytes))
+        for file in inventory.files.values() if reference.sought else ():
+            methods[file.path].add(_SHA256)
+    strays = _strays(inventory, references) if missing else []
+    for file in strays:  # a missing file may be one of these under another name
+        methods[file.path] |= missing
     files = {file.path: file for file in inventory.files.values()}
     errors: dict[Path, AnchorscopeError] = {}
 
@@ -49,27 +59,50 @@ def verify(
             errors[path] = explain(error)
         return {method: hasher.hexdigest() for method, hasher in hashers.items()}
 
-    stage = "Hashing and scanning" if scans and claims else "Scanning" if scans else "Hashing"
+    stage = "Hashing and scanning" if scans and any(methods.values()) else "Scanning" if scans else "Hashing"
     digests = in_parallel(read, {path: files[path].size for path in methods}, stage, progress, threads)
     for file in inventory.files.values():
         if file.path not in errors and file.has_changed:  # since its header was read
             errors[file.path] = changed_while_read(file.name)
         if error := errors.get(file.path):
             ledger.add(file.name, "failed", error.cause, error.next_step)
-    for file, claim, reference in claims:
-        if file.path not in errors:
+    for reference in references:
+        if reference.sought:
+            _place(reference, inventory, digests, ledger)
+    renamed = {digest: file.name for file in strays for digest in digests[file.path].values()}
+    for file, claim, reference in _on_present_files(inventory, references, renamed, ledger):
+        if file.path not in errors and file.name not in passed_over:
             found = digests.get(file.path, {}).get((claim.algorithm, claim.shard_bytes))
             ledger.findings.append(_judge(file, claim, reference, found))
     return set(errors)
 
 
+def _strays(inventory: Inventory, references: Sequence[Reference]) -> list[File]:
+    """The files that nothing lists."""
+    known = {claim.name for reference in references if not reference.sought for claim in reference.claims}
+    return [file for name, file in inventory.files.items() if name not in known and name not in inventory.bookkeeping]
+
+
+def _place(pin: Reference, inventory: Inventory, digests: Mapping[Path, dict[Method, str]], ledger: Ledger) -> None:
+    """Settle which file a pasted digest is of."""
+    holders = [file.name for file in inventory.files.values() if digests[file.path][_SHA256] == pin.sought]
+    pin.claims = [Claim(name, "sha256", pin.sought) for name in holders] or pin.claims
+    if not pin.claims:
+        next_step = "Check that the digest is of one of these files, and audit that file to see its own."
+        ledger.add(inventory.root.name, "failed", f"None of its files matches {pin.title}.", next_step, pin.sought)
+
+
 def _on_present_files(
-    inventory: Inventory, references: Sequence[Reference], ledger: Ledger
+    inventory: Inventory, references: Sequence[Reference], renamed: Mapping[str, str], ledger: Ledger
 ) -> Iterator[tuple[File, Claim, Reference]]:
     for reference in references:
         for claim in dict.fromkeys(reference.claims):
             if file := inventory.files.get(claim.name):
                 yield file, claim, reference
+            elif claim.digest in renamed and claim.name not in inventory:
+                message = f"{reference.title} lists it, but the file with its digest is called {renamed[claim.digest]}."
+                next_step = "It is intact, but was renamed or moved. Give it its listed name."
+                ledger.add(claim.name, "failed", message, next_step, claim.name, renamed[claim.digest])
             elif (obstacle := inventory.obstacle_to(claim.name)) is None:
                 message = f"It is missing, though {reference.title} lists it."
                 ledger.add(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from engine.audit.download import placing
 from engine.audit.download.algorithms import TITLES, WEAK, new_hasher
 from engine.audit.download.inventory import File, Inventory
 from engine.audit.download.references import Claim, Reference
@@ -47,10 +48,15 @@ def read(file: File, folder: str, inventory: Inventory) -> Reference:
     reference = Reference(file.name, exempt=[file.name], is_manifest=True)
     ledger, unreadable = reference.ledger, []
     with ledger.check(file.name):
+        entries = []
         for number, line in _lines(file, reference):
-            if (entry := _parse(line, file.base_name)) is None:
+            if entry := _parse(line, file.base_name):
+                entries.append(entry)
+            else:
                 unreadable.append((number, line))
-            elif (name := reference.name_listed(inventory, folder, entry[0])) == file.name:
+        folder, names = placing.place([entry[0] for entry in entries], folder, inventory, reference)
+        for name, entry in zip(names, entries, strict=True):
+            if name == file.name:
                 ledger.add(name, "warning", "It lists itself, which no list can do truly; that line was left out.")
             elif name is not None:
                 reference.claims.append(Claim(name, *entry[1:]))

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from engine.audit.download.algorithms import GIT_BLOB
-from engine.audit.download.inventory import ETAG, Inventory, is_blob, lies_in
+from engine.audit.download.inventory import ETAG, Inventory, is_blob, lies_in, linked_blob
 from engine.audit.download.references import Claim, Reference
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, explain
@@ -78,15 +78,20 @@ def references(inventory: Inventory) -> Iterator[Reference]:
     around = sorted({place for folder in folders for place in (folder, *folder.parents)})
     cache = Reference("the Hugging Face cache", _REMEDY)
     _set_aside_linked_blobs(inventory)
+    trees: dict[Path, list[dict[str, _Listed]]] = {}  # of each repository's snapshots that are audited in full
     for place in around:
         if place.parent.name == "snapshots" and is_repository(repository := place.parents[1]):
             tree = _read_tree(repository / "trees", place.name, cache)
             _claim_tree(tree, place, inventory, cache)
             _note_unfinished(repository / "blobs", tree, place, inventory, cache)
+            if inventory.is_whole and place.is_relative_to(inventory.root):
+                trees.setdefault(repository, []).append(tree)
         elif is_repository(place):
             _mark_bookkeeping(place, inventory)
         elif is_local_download(place):
             yield _local_download(place, inventory)
+    for repository, listings in trees.items():
+        _note_what_may_be_missing(repository, listings, cache)
     listed = {claim.name for claim in cache.claims}
     for file in inventory.files.values():
         blob = file.blob or (inventory.root / file.name if file.folder.endswith("blobs") or not file.folder else None)
@@ -162,6 +167,25 @@ def _note_unfinished(
                 reference.ledger.add(name, "failed", "It is missing: its download was interrupted.", next_step)
         if not meant and inventory.name_of(draft) not in inventory.files:
             reference.ledger.add(draft.name, "warning", "It is left from a download that did not end.", next_step)
+
+
+def _note_what_may_be_missing(repository: Path, trees: list[dict[str, _Listed]], reference: Reference) -> None:
+    """Links speak only of the files that are there. One that was deleted leaves its blob behind."""
+    if not all(trees):
+        reference.may_lack_files = True
+        message = "The cache kept no listing of the repository, so whether the download is complete is not known."
+        reference.ledger.add(title_of(repository), "not_checked", message, "Hold its files against the model's page.")
+    names = {listed.etag: name for tree in trees for name, listed in tree.items()}
+    linked = {blob.name for path in (repository / "snapshots").rglob("*") if (blob := linked_blob(path))}
+    next_step = "Its link was deleted, or its download did not end. Run the download again, which restores the link."
+    for blob in sorted(repository.glob("blobs/*")):
+        if is_blob(blob) and blob.name not in linked:
+            if blob.name in names:
+                message = "It is missing, though the cache still holds its blob."
+                reference.ledger.add(names[blob.name], "warning", message, next_step)
+            else:
+                message = "No snapshot links to this blob, so a file may be missing."
+                reference.ledger.add(f"blobs/{blob.name}", "warning", message, next_step)
 
 
 def _local_download(folder: Path, inventory: Inventory) -> Reference:

@@ -7,6 +7,7 @@ disagreement is only a warning.
 import re
 from collections import defaultdict
 
+from engine.audit.weights import layers
 from engine.audit.weights.structure import Model
 from engine.audit.weights.tensors import Tensor, layer_of
 from engine.audit.weights.values import is_integer
@@ -41,6 +42,7 @@ class _Checker:
             rows = {tensor.name: tensor.shape[0] for tensor in ups if not is_integer(tensor.type)}
             self._size("feed-forward width", rows, "rows", "warning")
         self._layers()
+        layers.check(self._tensors, self._ledger)
         self._head(embeddings)
         self._tokens(max(embeddings, key=lambda tensor: tensor.shape[0]))
 

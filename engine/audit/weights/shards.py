@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from engine.audit.download.inventory import File, Inventory
+from engine.audit.download.inventory import File, Inventory, join
 from engine.audit.weights.tensors import Tensor, WeightFile
 from engine.core import jsonio
 from engine.core.findings import Ledger, require
@@ -83,6 +83,8 @@ def gather(
         sets.append(weight_set := WeightSet(stem + suffix, files, len(files) == len(names)))
         if inventory.is_whole or weight_set.is_gguf:
             weight_set.is_whole &= _check_numbering(sorted(names), inventory, ledger)
+            if suffix in (".safetensors", ".bin"):
+                _note_missing_index(weight_set.name, inventory, ledger)
         else:
             weight_set.is_whole = False
     for weight_set in sets:
@@ -124,7 +126,7 @@ def _check_index(
             message = f"It holds {count(len(extra), 'tensor')} that {file.base_name} does not list, such as {extra[0]}."
             ledger.add(name, "warning", message, _MIXED)
     if len(ledger.findings) == before and len(shards) == len(expected) and shards.keys() <= weights.keys():
-        ledger.add(file.name, "ok", f"All {count(len(shards), 'shard')} are here, and each holds its tensors.")
+        ledger.add(file.name, "ok", f"Every shard is here, {len(shards):,} in all, and holds its tensors.")
         stated = (index.metadata or {}).get("total_size")
         tensor_bytes = sum(tensor.byte_count for name in shards for tensor in weights[name].tensors)
         if stated not in (None, tensor_bytes, sum(inventory.files[name].size for name in shards)):
@@ -145,6 +147,15 @@ def _check_numbering(names: list[str], inventory: Inventory, ledger: Ledger) -> 
     return not missing and not any(name in inventory.obstacles for name in parts)
 
 
+def _note_missing_index(name: str, inventory: Inventory, ledger: Ledger) -> None:
+    """Beside a config, a loader looks for one file or for an index, and never for numbered parts."""
+    folder = name.rpartition("/")[0]
+    has_index = any(INDEX.fullmatch(other) and other.rpartition("/")[0] == folder for other in inventory.files)
+    if join(folder, "config.json") in inventory and name not in inventory and not has_index:
+        message = "It is missing, so transformers cannot find the shards, and their tensors were not held against it."
+        ledger.add(f"{name}.index.json", "warning", message, _FETCH)
+
+
 def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:
     """Each part of a split GGUF file records its number, and the count of parts and of tensors."""
     files, tensor_count = weight_set.files, len(weight_set.tensors)
@@ -163,7 +174,7 @@ def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:
         message = "Its parts do not hold as many tensors as it says."
         ledger.add(files[0].name, "failed", message, _MIXED, str(stated), str(tensor_count))
     elif weight_set.is_whole and len(files) > 1:
-        ledger.add(files[0].name, "ok", f"All {len(files):,} parts are here, with {count(tensor_count, 'tensor')}.")
+        ledger.add(files[0].name, "ok", f"Its {len(files):,} parts are all here, with {count(tensor_count, 'tensor')}.")
 
 
 def _check_repeats(weight_set: WeightSet, ledger: Ledger) -> None:

@@ -51,6 +51,11 @@ def is_weights(file: File) -> bool:
     return _reader_of(file) is not None or runnable.is_pickle(file) or file.suffix in _OTHER_WEIGHTS
 
 
+def is_named_as_weights(name: str) -> bool:
+    """For a file that is missing or was not read."""
+    return name.lower().endswith((safetensors_file.SUFFIX, gguf_file.SUFFIX, ".pt", ".pth", ".ckpt", *_OTHER_WEIGHTS))
+
+
 class Structure:
     """Making one reads every header, and records in `ledger` what is damaged."""
 

@@ -6,7 +6,7 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 
-from engine.audit.diff.result import SIGNS, TONES, Change, Difference, Setting, Status, relative_text
+from engine.audit.diff.result import SIGNS, TONES, Change, Difference, Setting, Status
 from engine.audit.diff.series import LayerSeries
 from engine.core.wording import number, percent, visible
 from gui.panels.audit.layer_plot import LayerPlot
@@ -62,9 +62,7 @@ class ChangesView(QWidget):
             sizes = np.array([change.relative or 0 for change in changes])
             paint = bar((sizes / (sizes.max() or 1)).item, "reference")
             columns.append(
-                Column(
-                    "Relative change", lambda row: relative_text(changes[row].relative), keys, numeric=True, paint=paint
-                )
+                Column("Relative change", lambda row: changes[row].relative_text, keys, numeric=True, paint=paint)
             )
         else:
             columns.append(Column("A → B", lambda row: changes[row].forms))
@@ -85,8 +83,8 @@ class ChangesView(QWidget):
         change = self._changes[row]
         spans = [Span(f"{visible(change.name)}\n", bold=True), Span(f"{visible(change.forms)}\n")]
         if (distance := change.distance) and distance.changed_share:
-            moved = f"{percent(distance.changed_share)} of its values changed, by {number(distance.max_abs)} at most."
-            spans.append(Span(f"{moved}\n"))
+            reach = "" if distance.largest is None else f", by {number(distance.largest)} at most"
+            spans.append(Span(f"{percent(distance.changed_share)} of its values changed{reach}.\n"))
         spans.append(Span(f"{change.note}\n", "muted"))
         self.detail.show_spans(spans + facts([("A", change.a), ("B", change.b)]) * (change.kind == "file"))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QMenu, QPushButton, QWidget
 
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.diff.result import Difference
@@ -17,11 +17,11 @@ from engine.core.errors import AnchorscopeError
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient, comparable_paths
-from gui.panels.audit.view import AuditView
+from gui.panels.audit.view import FIELDS, FURTHER, AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
-from gui.widgets.basics import STRETCH, button, row, toggle
+from gui.widgets.basics import STRETCH, button, row
 from gui.widgets.form import Field, Form
 
 _AUDIT = (
@@ -38,11 +38,13 @@ class AuditPanel(Panel[Audit | Difference]):
         self.path = Field(
             "Artifact", "A model’s folder or file, a downloaded name, or any other artifact", files=True, folders=True
         )
-        self.expected = Field("Expected SHA-256", "Optional: of the file, or of the folder’s manifest")
-        self.against = Field("List or signature", "Optional: one kept elsewhere", files=True)
-        self.key = Field("Public key", "Optional: the signer’s, as PEM", files=True)
-        self.model = Field("Base model", "Optional, for a reader artifact: a folder or a downloaded name", folders=True)
-        self.scan = toggle("Scan for NaN and infinity")
+        self.expected = Field(FIELDS["--expect-sha256"], "Optional: of the file, or of any file in the folder")
+        self.against = Field(FIELDS["--against"], "Optional: one kept elsewhere", files=True)
+        self.key = Field(FIELDS["--key"], "Optional: the signer’s, as PEM", files=True)
+        self.model = Field(
+            FIELDS["--model"], "Optional, for a reader artifact: a folder or a downloaded name", folders=True
+        )
+        self.scan = QCheckBox("Scan for NaN and infinity")
         self.seal_button = button("Seal the folder…", self._choose_seal)
         self.seal_button.setToolTip("Write a list of its files’ SHA-256 digests, to check them against later.")
         self.form = Form(_AUDIT, "Audit", self.on_start, self.seal_button)
@@ -103,7 +105,10 @@ class AuditPanel(Panel[Audit | Difference]):
             folder = self.path.required_path()
         except AnchorscopeError as error:
             self.banner.show_error(error)
-            return
+        else:
+            self._ask_where_to_seal(folder)
+
+    def _ask_where_to_seal(self, folder: Path) -> None:
         dialog = QFileDialog(self, "Save the checksum list", str(folder))
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
         dialog.selectFile(USUAL_NAME)
@@ -143,15 +148,17 @@ class AuditPanel(Panel[Audit | Difference]):
         return _menu_button("Plot the comparison", plots) if plots else None
 
     def _other_steps(self, audit: Audit) -> list[QPushButton]:
-        if not audit.contents:
-            return []
-        return [
-            button("Check further…", partial(self._turn_to_form, audit, self.path, self.expected)),
-            button("Diff…", partial(self._turn_to_form, audit, self.a, self.b)),
-        ]
+        steps = [button(FURTHER, partial(self._turn_to_form, audit, self.expected))]
+        if audit.contents:
+            steps.append(button("Diff…", partial(self._turn_to_form, audit, self.b)))
+            if audit.verdict != "failed" and (folder := Path(audit.path).expanduser()).is_dir():
+                steps.append(button("Seal…", partial(self._ask_where_to_seal, folder)))
+        return steps
 
-    def _turn_to_form(self, audit: Audit, filled: Field, next_field: Field) -> None:
-        filled.set(audit.path)
+    def _turn_to_form(self, audit: Audit, next_field: Field) -> None:
+        self.path.set(audit.path)
+        if audit.contents:
+            self.a.set(audit.path)
         self.show_form()
         next_field.setFocus()
 

@@ -1,6 +1,8 @@
 """The view of an audit."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PySide6.QtCore import Qt
@@ -9,6 +11,7 @@ from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 from engine.audit.report import by_type
 from engine.audit.result import Audit
 from engine.audit.weights.tensors import Tensor, natural_order
+from engine.core.findings import Finding
 from engine.core.wording import size, visible
 from gui.panels.audit.chain import ChainView
 from gui.panels.audit.manifest_tree import ManifestTree
@@ -19,6 +22,24 @@ from gui.widgets.table import Column, bar
 from gui.widgets.text_view import Span, TextView, facts
 from gui.widgets.verdict import VerdictCard
 
+FURTHER = "Check further…"
+FIELDS = {
+    "--expect-sha256": "Expected SHA-256",
+    "--against": "List or signature",
+    "--key": "Public key",
+    "--model": "Base model",
+}
+
+_FLAG = re.compile(r" \((--[a-z0-9-]+)\)")
+
+
+def _for_the_window(finding: Finding) -> Finding:
+    """Advice names a flag in brackets, where the window has a field."""
+    if not (flags := _FLAG.findall(finding.next_step)):
+        return finding
+    advice = _FLAG.sub(lambda flag: f" as “{FIELDS[flag[1]]}”" if flag[1] in FIELDS else "", finding.next_step)
+    return replace(finding, next_step=advice + f" “{FURTHER}” opens the form." * bool(FIELDS.keys() & flags))
+
 
 class AuditView(QWidget):
     def __init__(self, audit: Audit, next_step: QPushButton | None, other_steps: Sequence[QPushButton]) -> None:
@@ -26,7 +47,7 @@ class AuditView(QWidget):
         self.next_step, self.other_steps = next_step, other_steps
         self.verdict = VerdictCard(chooser=holding(row(*other_steps, *filter(None, [next_step]))))
         self.verdict.show_summary(audit.summary())
-        self.findings = FindingsView(audit.findings)
+        self.findings = FindingsView([_for_the_window(finding) for finding in audit.findings])
         self.tabs = QTabWidget()
         overview: QWidget = self.findings
         if audit.links:

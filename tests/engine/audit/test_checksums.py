@@ -84,9 +84,10 @@ def test_a_weak_digest_is_shown_as_weak_until_a_strong_one_joins_it(cli, files, 
     strong = listed(files)
     (files / "checklist.chk").write_text(listed(files, algorithm=algorithm), encoding="utf-8")
     assert "weak" in audit(cli, files, verdict="verified")["warnings"][0]
+    assert audit(cli, files, verdict="verified")["weakly"] is True
     assert "Verified, weakly" in cli("audit", files).out
     (files / "SHA256SUMS").write_text(strong, encoding="utf-8")
-    assert "✓ Verified:" in cli("audit", files).out
+    assert "✓ Verified: files is intact: both files match" in cli("audit", files).out
 
 
 def test_a_damaged_line_fails_and_a_title_only_warns(cli, files):
@@ -145,9 +146,63 @@ def test_a_pasted_digest_pins_a_file_a_folders_weights_or_its_list(cli, model):
     assert list(failures(cli, model, "--expect-sha256", pin)) == ["SHA256SUMS"]
 
 
-def test_weights_that_no_digest_covers_are_in_the_headline(cli, model):
-    (model / "SHA256SUMS").write_text(f"{sha256(model / 'config.json')}  config.json\n")
-    assert f"Verified, but incomplete: No digest vouches for {WEIGHTS}" in cli("audit", model).out
+def test_a_model_is_unverified_until_some_of_its_weights_have_a_digest(cli, sharded):
+    (sharded / "training_args.bin").write_bytes(b"settings")
+
+    def list_only(*names):
+        (sharded / "SHA256SUMS").write_text("".join(f"{sha256(sharded / name)}  {name}\n" for name in names))
+
+    for name in ("config.json", "training_args.bin"):
+        list_only(name)
+        assert audit(cli, sharded, verdict="unverified")["incomplete"] is False
+        assert "1 of its 10 files matches SHA256SUMS" in cli("audit", sharded).out
+    list_only("config.json", "model-00001-of-00003.safetensors")
+    output = audit(cli, sharded, verdict="verified")
+    assert (output["incomplete"], output["weakly"]) == (True, False)
+    assert "Verified, but incomplete: No digest vouches for model-00002" in cli("audit", sharded).out
+
+
+def test_weights_behind_a_link_that_was_not_followed_have_no_digest(cli, model, tmp_path):
+    (model / WEIGHTS).symlink_to((model / WEIGHTS).rename(tmp_path / WEIGHTS))
+    audit(cli, model, "--expect-sha256", sha256(model / "config.json"), verdict="unverified")
+
+
+@pytest.mark.parametrize("made_from", ["my modèle/", "./models/my modèle/", "my modèle\\", "an older name/"])
+def test_a_list_made_further_up_verifies_and_finds_a_flipped_byte(cli, model, made_from):
+    (model / "SHA256SUMS").write_text(listed(model, "{digest}  " + made_from + "{name}"), encoding="utf-8")
+    assert bool(audit(cli, model, verdict="verified")["warnings"]) == ("older" in made_from)
+    audit(cli, model / WEIGHTS, verdict="verified")
+    flip_byte(model / WEIGHTS, -1)
+    assert list(failures(cli, model)) == [WEIGHTS]
+
+
+def test_a_seal_in_a_subfolder_verifies_the_folder(cli, model):
+    (model / "meta").mkdir()
+    for folder in (model, model / "meta"):
+        (folder / "README.md").write_text(folder.name, encoding="utf-8")
+    pin = cli.json("seal", model, "--out", sums := model / "meta/SHA256SUMS")["sha256"]
+    for flags in ([], ["--against", sums], ["--against", sums, "--expect-sha256", pin]):
+        assert audit(cli, model, *flags, verdict="verified")["warnings"] == []
+    (model / "tokenizer.json").unlink()
+    assert list(failures(cli, model)) == ["tokenizer.json"]
+
+
+def test_other_letter_case_warns_and_another_name_is_told_from_a_loss(cli, model):
+    (model / "SHA256SUMS").write_text(listed(model).replace(WEIGHTS, WEIGHTS.title()))
+    assert "letter case" in said(audit(cli, model, verdict="verified"), "warning")[WEIGHTS]
+    (model / "tokenizer.json").rename(model / "tokenizer (1).json")
+    assert "is called tokenizer (1).json. It is intact" in failures(cli, model)["tokenizer.json"]
+
+
+def test_a_headline_counts_the_failures_and_a_report_starts_with_the_weights(cli, model, tmp_path):
+    cli.json("seal", model, "--out", model / "SHA256SUMS")
+    flip_byte(model / WEIGHTS, -1)
+    (model / "chat_template.jinja").unlink()
+    (model / "notes.txt").touch()
+    headline = f"2 checks failed. {WEIGHTS}: Its SHA-256 does not match SHA256SUMS. Also at fault: chat_template.jinja."
+    assert headline in cli("audit", model, "--report", "report.md").out
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert report.index("2 checks failed") < report.index("notes")
 
 
 @needs_sha256sum

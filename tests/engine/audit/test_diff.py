@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
+from engine.audit.diff.settings import compare, of_text
+from engine.audit.weights.description import Description
 from tests.engine.audit.downloads import WEIGHTS, cut, edit_json, edit_tensors, hub_cache, ollama_store, small_gguf
 from tests.support import DATA, read_json
 
@@ -85,7 +87,7 @@ def test_nans_zeros_and_empty_tensors_are_measured_honestly(cli, tmp_path):
         entry["name"]: (entry["relative_change"], entry["changed_share"], entry["nonfinite_changes"])
         for entry in changed
     }
-    assert found == {"broke": (1, 0.5, 1), "zero": (None, 1, 0), "widened": (0, 0, 0)}
+    assert found == {"broke": (None, 0.5, 1), "zero": (None, 1, 0), "widened": (0, 0, 0)}
     assert "broke differs in NaN or infinite values" in cli("diff", "a", "b").out
 
 
@@ -172,3 +174,31 @@ def test_a_saved_diff_that_found_differences_keeps_opening(cli):
     path = DATA / "saved/run-v1/differing/diff.ascope"
     output, expected = cli.json("show", path, status=1), read_json(path.with_suffix(".json"))
     assert {key: output[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "said"),
+    [
+        ("x" * 80, "x" * 80 + " ", "81: the end → 1 space"),
+        ("a b", "a  b", "3: “b” → “ b”"),
+        ("a\n", "a\r\n", "2: “\\n” → “\\r\\n”"),
+    ],
+)
+def test_a_change_of_white_space_can_be_seen(a, b, said):
+    assert of_text("template", a, b).gist == f"They part at character {said}"
+
+
+def test_the_tokens_that_differ_are_named():
+    a, b = Description(tokens={0: "a", 1: "b"}), Description(tokens={0: "a", 1: " b", 2: "c"})
+    [setting] = compare(a, b, is_in_file=True, across_formats=False)
+    assert setting.gist == "2 → 3 tokens, with 2 differences: 1 “b” → “ b”, 2 absent → “c”"
+
+
+def test_a_nan_is_no_small_change_and_an_added_file_is_called_added(cli, model, tiny_model):
+    edit_tensors(model / WEIGHTS, lambda tensors: tensors["model.layers.0.input_layernorm.weight"].put(0, np.nan))
+    (model / "NOTES").write_text("mine")
+    output = cli.json("diff", tiny_model, model, status=1)
+    [change], [layer] = output["changed"], output["layers"]
+    assert (change["relative_change"], change["max_abs"], layer["relative_change"]) == (None, None, None)
+    printed = cli("diff", tiny_model, model).out
+    assert (printed.count("not finite"), "The file NOTES was added." in printed) == (2, True)

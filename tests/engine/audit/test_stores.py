@@ -57,7 +57,7 @@ def test_only_the_first_link_names_the_digest(cli, model, tmp_path):
     blob.symlink_to(blob.rename(shared_blob))
     for path in (snapshot, snapshot.parents[1], tmp_path / "hub"):
         output = audit(cli, path, verdict="verified")
-        assert (list(said(output, "not_checked")), output["warnings"]) == (["safety"], [])
+        assert (list(said(output, "not_checked")), output["warnings"]) == (["tiny", "safety"], [])
 
 
 def test_what_a_cache_lacks_is_named_with_its_cause(cli, model, sharded, tmp_path):
@@ -72,6 +72,21 @@ def test_what_a_cache_lacks_is_named_with_its_cause(cli, model, sharded, tmp_pat
     (snapshot / WEIGHTS).unlink()
     assert "no weights" in failures(cli, snapshot)[WEIGHTS]
     assert list(failures(cli, snapshot.parents[1])) == [f"snapshots/{COMMIT}/{WEIGHTS}"]
+
+
+@pytest.mark.parametrize("with_tree", [False, True])
+def test_a_deleted_link_is_seen_by_the_blob_that_it_leaves(cli, model, tmp_path, with_tree):
+    snapshot = hub_cache(tmp_path / "hub", model, with_tree=with_tree)
+    blob = (snapshot / "tokenizer.json").resolve()
+    (snapshot / "tokenizer.json").unlink()
+    for path in (snapshot, snapshot.parents[1]):
+        warned = said(audit(cli, path, verdict="verified"), "warning")
+        assert list(warned) == ["tokenizer.json" if with_tree else f"blobs/{blob.name}"]
+        assert ("Whether any file is missing is not known" in cli("audit", path).out) != with_tree
+
+
+def test_a_name_that_is_not_downloaded_is_said_to_be_neither(cli):
+    assert "nor a downloaded model, and an audit downloads nothing" in cli.refusal("audit", "someone/not-here")
 
 
 def test_what_the_real_client_downloads_to_a_folder_verifies(cli, hub, tiny_model, tmp_path):

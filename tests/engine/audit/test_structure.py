@@ -179,7 +179,7 @@ def test_a_split_gguf_file_needs_all_its_parts(cli, tmp_path):
     small_gguf(folder / "a.gguf", split_max_tensors=1)
     first, second, third = sorted(folder.iterdir())
     for path in (folder, second):
-        assert "All 3 parts" in said(audit(cli, path, verdict="unverified"), "ok")[first.name]
+        assert "Its 3 parts are all here" in said(audit(cli, path, verdict="unverified"), "ok")[first.name]
     second.rename(alone := tmp_path / "alone.gguf")
     for path in (folder, first, third):
         assert list(failures(cli, path)) == [second.name]
@@ -202,7 +202,7 @@ def test_what_llama_cpp_quantises_and_splits_is_sound(cli, tiny_gguf, tmp_path):
 def test_a_missing_shard_is_named(cli, sharded, has_index):
     if not has_index:
         (sharded / INDEX).unlink()
-    assert audit(cli, sharded, verdict="unverified")["warnings"] == []
+    assert len(audit(cli, sharded, verdict="unverified")["warnings"]) == (not has_index)
     (sharded / SHARD).unlink()
     assert list(failures(cli, sharded)) == [SHARD]
     audit(cli, sharded / "model-00001-of-00003.safetensors", verdict="unverified")

@@ -1,0 +1,56 @@
+"""Whether a layer lacks a tensor that the layers like it have.
+
+Layers may differ by design: a hybrid alternates kinds, a mixture of experts may start dense, some share keys and
+values, and the first or the last often has a part more or less. So a layer is held only against those that have all
+of its tensors, and the outcome is a warning.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from engine.audit.weights.tensors import Tensor, layer_of, natural_order
+from engine.core.findings import Ledger
+from engine.core.wording import count
+
+_FEED_FORWARD = re.compile(
+    r"(?:^|\.)(?:(?:gate|up|down|gate_up)_proj|ffn_(?:gate|up|down)(?:_exps)?|fc[12]|w[123])\.weight$"
+)
+_ATTENTION = re.compile(
+    r"(?:^|\.)(?:(?:[qkvo]|qkv|out|c)_proj|c_attn|c_fc|query|key|value|query_key_value|attn_(?:[qkv]|qkv|output)"
+    r"|(?:input|post_attention)_layernorm)\.weight$"
+)
+_MOST_KINDS = 200  # of layer in one stack, since each is held against every other
+_NEXT_STEP = "Unless the model is built so, a loader would fill it with random values. Get or convert it again."
+
+
+def check(tensors: Iterable[Tensor], ledger: Ledger) -> None:
+    stacks: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for tensor in tensors:
+        if place := layer_of(tensor.name):
+            stack, index = place
+            stacks[stack][index].add(tensor.name[len(stack) :].partition(".")[2])
+    for stack, layers in stacks.items():
+        for index, lacking, peers in _gaps({index: frozenset(names) for index, names in layers.items()}):
+            more = f" Its layer lacks {count(len(lacking) - 1, 'more tensor')}." * (len(lacking) > 1)
+            verb = "has" if peers == 1 else "have"
+            message = f"It is missing, though {count(peers, 'other layer')} of its kind {verb} one."
+            ledger.add(f"{stack}{index}.{lacking[0]}", "warning", message + more, _NEXT_STEP)
+
+
+def _gaps(layers: dict[int, frozenset[str]]) -> Iterator[tuple[int, list[str], int]]:
+    """Each layer that lacks something, what it lacks, and how many layers have that."""
+    kinds = Counter(layers.values())
+    common = [kind for kind, _ in kinds.most_common(_MOST_KINDS)]
+    fuller_kinds = {kind: next((other for other in common if other > kind), None) for kind in common}
+    ends = min(layers), max(layers)
+    for index, held in sorted(layers.items()):
+        if (fuller := fuller_kinds.get(held)) is None or kinds[held] > kinds[fuller]:
+            continue
+        lacking = set(fuller - held)
+        if kinds[held] > 1:  # a pattern is design, unless it breaks a feed-forward block
+            lacking = set(filter(_FEED_FORWARD.search, lacking)) if any(map(_FEED_FORWARD.search, held)) else set()
+        elif index in ends or kinds[fuller] == 1:
+            lacking = {name for name in lacking if _FEED_FORWARD.search(name) or _ATTENTION.search(name)}
+        if lacking:
+            yield index, sorted(lacking, key=natural_order), kinds[fuller]
