@@ -39,7 +39,7 @@ def gather(request: AuditRequest, inventory: Inventory, progress: Progress) -> l
         return checksum_list.read(file, folder, inventory)
 
     digest = request.expect_sha256 and parse_hex(request.expect_sha256, "The expected SHA-256")
-    against = request.against and _outside_manifest(request.against)
+    against = _outside_manifest(request.against) if request.against else None
     files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
     pinned = None
     if digest and not lone_file:
