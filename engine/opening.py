@@ -22,7 +22,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.prior.importing.table import is_run_table
+from engine.prior.importing.table import is_run_table, resembles_runs
 from engine.prior.jobs import PredictRequest, predict
 from engine.reader.corpus.collection import is_corpus
 from engine.reader.datasets import is_training_data
@@ -49,6 +49,8 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
         return Ingredient("source", path)
     if known is None and mentions_keys(path, "question", "documents") == 2:
         return Ingredient("queries", path)
+    if known is None and resembles_runs(path):
+        return Ingredient("journal", path)
     if known is None and (is_training_data(path) or is_corpus(path)):
         return Ingredient("corpus", path)
     if known is None and is_run_table(path):

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, parse_team
 from engine.prior.history import History
@@ -40,7 +41,7 @@ class Codebook:
     def from_history(cls, history: History, capacity: int = DEFAULT_CAPACITY) -> "Codebook":
         """The graphs that succeeded most often; on a tie, the one that succeeded first."""
         if capacity < 1:
-            raise prior_error("BadConfig", f"The capacity is {capacity}", "Allow at least one code.")
+            raise AnchorscopeError(f"The capacity is {capacity}.", "Allow at least one code.")
         successes = Counter(history.runs.team[history.runs.succeeded].tolist())
         if not successes:
             raise prior_error("NoRecords", "No run has a utility above 0.5", "Record some successful runs first.")
@@ -53,7 +54,7 @@ class Codebook:
         if codebook.n != file.n:
             raise prior_error("SizeMismatch", f"{where} states {file.n} agents, and its graphs have {codebook.n}")
         if len(codebook.codes) != len(file.codes):
-            raise prior_error("BadConfig", f"{where} lists a graph twice")
+            raise AnchorscopeError(f"{where} lists a graph twice.", "Correct the file.")
         return codebook
 
     def encode(self, team: Team) -> int:

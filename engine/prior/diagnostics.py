@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from engine.core.findings import Finding, Status
+from engine.core.findings import Finding
 from engine.core.wording import count, percent
 from engine.prior.codebook import NO_CODE, Codebook
 from engine.prior.graphs import Graph
@@ -102,51 +102,52 @@ class Coverage:
             aimless_tasks=None if directions is None else int((~directions.any(axis=1)).sum()),
         )
 
-    def findings(self) -> list[Finding]:
-        def share(amount: int) -> str:
-            return f"{amount:,} of {count(self.tasks, 'task')}"
+    def findings(self, history: History) -> list[Finding]:
+        """What passes is worded as the good news that it is."""
 
-        def finding(subject: str, amount: int, harmless: float, fact: str, consequence: str) -> Finding:
-            status: Status = "warning" if amount > harmless else "ok"
-            return Finding(subject, status, f"{fact}. {consequence}" if amount else f"{fact}.")
+        def of_tasks(subject: str, amount: int, harmless_share: float, good: str, bad: str) -> Finding:
+            if amount > harmless_share * self.tasks:
+                return Finding(subject, "warning", f"{amount:,} of {count(self.tasks, 'task')} {bad}")
+            return Finding(subject, "ok", f"{self.tasks - amount:,} of {count(self.tasks, 'task')} {good}")
 
-        half = self.tasks / 2
+        one_code = "ran one code only. The prior copies those choices, failures included."
+        if self.one_code_tasks > (history.teams_per_task == 1).sum():
+            one_code = (
+                "give all their weight to one code, even where they ran several graphs, because a graph is a code "
+                "only if it is among those most often above 0.5 in utility."
+            )
         found = [
-            finding(
-                "One code only",
-                self.one_code_tasks,
-                half,
-                f"{share(self.one_code_tasks)} ran one code only",
-                "The prior copies those choices, failures included.",
-            ),
-            finding(
-                "Unequal runs",
+            of_tasks("Codes per task", self.one_code_tasks, 0.5, "are not tied to one code.", one_code),
+            of_tasks(
+                "Balance",
                 self.unequal_tasks,
-                half,
-                f"{share(self.unequal_tasks)} ran some codes more often than others",
-                "A code run twice gets twice the weight.",
+                0.5,
+                "ran their codes equally often.",
+                "ran some codes more often than others. A code run twice gets twice the weight.",
             ),
-            finding(
-                "No success",
+            of_tasks(
+                "Successes",
                 self.unsolved_tasks,
-                half,
-                f"{share(self.unsolved_tasks)} had no successful run",
-                "They weigh as much as any other, and favour whatever was cheapest.",
-            ),
-            finding(
-                "Outside the codebook",
-                self.inexact_runs,
-                0,
-                f"{count(self.inexact_runs, 'record')} ran a graph outside the codebook",
-                "Each adds weight to the nearest code.",
+                0.25,
+                "had a successful run.",
+                "had no successful run. They weigh as much as any other, and favour whatever was cheapest.",
             ),
         ]
-        if self.uncoded_runs:
-            fact = f"{count(self.uncoded_runs, 'record')} ran a configuration outside the codebook"
-            found.append(finding("No code", self.uncoded_runs, 0, fact, "It is never chosen."))
-        if self.aimless_tasks is not None:
+        outside = [
+            f"{count(amount, 'record')} ran {what}"
+            for amount, what in (
+                (self.inexact_runs, "a graph outside the codebook. Each adds weight to the nearest code."),
+                (self.uncoded_runs, "a configuration outside the codebook. It is never chosen."),
+            )
+            if amount
+        ]
+        found += [Finding("Codebook", "warning", message) for message in outside]
+        found += [Finding("Codebook", "ok", "Every record ran one of the codes.")] * (not outside)
+        if self.aimless_tasks:
             fact = f"For {count(self.aimless_tasks, 'anchor task')} the query vectors are zero or cancel out"
-            found.append(finding("No direction", self.aimless_tasks, 0, fact, "That gives no direction."))
+            found.append(Finding("Directions", "warning", f"{fact}. That gives no direction."))
+        elif self.aimless_tasks is not None:
+            found.append(Finding("Directions", "ok", "Every anchor task has a direction."))
         return found
 
 
@@ -159,11 +160,14 @@ class CodeUse:
     collapsed: bool
 
     @classmethod
-    def of(cls, first_codes: np.ndarray, code_count: int) -> "CodeUse":
+    def of(cls, first_codes: np.ndarray, code_count: int, folds: np.ndarray | None = None) -> "CodeUse":
+        """Each of the `folds` was ranked by a head of its own, so choices that differ between them show nothing."""
         firsts = np.bincount(first_codes[first_codes != NO_CODE], minlength=code_count)
         can_tell = firsts.sum() >= _FEWEST_TO_JUDGE_USE
         unused = np.flatnonzero((firsts == 0) & can_tell)
-        collapsed = code_count == 1 or bool(can_tell and firsts.max() >= _COLLAPSED_FROM * firsts.sum())
+        groups = [first_codes] if folds is None else [first_codes[folds == fold] for fold in np.unique(folds)]
+        usual = sum(np.bincount(codes[codes != NO_CODE], minlength=1).max() for codes in groups)
+        collapsed = code_count == 1 or bool(can_tell and usual >= _COLLAPSED_FROM * firsts.sum())
         return cls(tuple(firsts.tolist()), tuple(unused.tolist()), collapsed)
 
     def findings(self, names: Sequence[str]) -> list[Finding]:
@@ -174,11 +178,14 @@ class CodeUse:
         if total < _FEWEST_TO_JUDGE_USE:
             return [Finding("Use of codes", "not_checked", "Too few tasks were ranked to tell which codes are used.")]
         lead = f"{names[most]} comes first for {percent(self.firsts[most] / total)} of tasks"
-        collapse = Finding("Collapse", "ok", f"The choice varies: {lead}.")
-        if self.collapsed:
+        collapse = Finding("Variety", "ok", f"The choice varies: {lead}.")
+        if self.collapsed and self.firsts[most] < _COLLAPSED_FROM * total:
+            message = "The codebook has collapsed: the choice changes with the training tasks, but not with the query."
+            collapse = Finding("Collapse", "warning", message)
+        elif self.collapsed:
             collapse = Finding("Collapse", "warning", f"The codebook has collapsed: {lead}, whatever the query.")
         if not self.unused:
-            return [collapse, Finding("Unused codes", "ok", "Every code comes first for some task.")]
+            return [collapse, Finding("Use of codes", "ok", "Every code comes first for some task.")]
         listed = ", ".join(names[code] for code in self.unused[:_MOST_NAMED]) + ", …" * (len(self.unused) > _MOST_NAMED)
         message = f"Unused codes, which come first for no task: {listed}."
         return [collapse, Finding("Unused codes", "warning", message)]

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from engine.core.errors import AnchorscopeError
 from engine.prior.codebook import DEFAULT_CAPACITY, NO_CODE, Codebook
 from engine.prior.errors import prior_error
 from engine.prior.history import History
@@ -30,9 +31,23 @@ class Settings:
                 raise prior_error("BadConfig", f"{field} is {getattr(self, field)}", "Give a finite number.")
         check_temperature(self.temperature)
         if self.head not in HEADS:
-            raise prior_error("BadConfig", f"There is no head called {self.head!r}", "Use kernel or mlp.")
+            raise AnchorscopeError(f"There is no head called {self.head!r}.", "Use kernel or mlp.")
         if not 0 <= self.seed < 2**63:
-            raise prior_error("BadConfig", f"The seed is {self.seed}", "Give a whole number from 0 to 2⁶³ − 1.")
+            raise AnchorscopeError(f"The seed is {self.seed}.", "Give a whole number from 0 to 2⁶³ − 1.")
+
+    def cautions(self) -> list[str]:
+        """Values that are allowed, as in the crate, but turn the prior's meaning round."""
+        meanings = (
+            (self.gamma < 0, f"Gamma is {self.gamma:g}, below 0, so the prior favours the graphs that did worst."),
+            (self.gamma == 0, "Gamma is 0, so the prior ignores how the runs did, and favours what was run most."),
+            (self.cost_weight < 0, f"The cost weight is {self.cost_weight:g}, below 0, so dearer runs earn more."),
+        )
+        return [meaning for applies, meaning in meanings if applies] + temperature_cautions(self.temperature)
+
+
+def temperature_cautions(temperature: float) -> list[str]:
+    caution = f"The temperature is {temperature:g}, below 0, so the tasks least like the query weigh most."
+    return [caution] * (temperature < 0)
 
 
 def fit_predictor(history: History, directions: np.ndarray, codebook: Codebook, settings: Settings) -> Predictor:

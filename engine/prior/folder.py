@@ -126,10 +126,22 @@ def _read_parts(
             message = f"The journal {fit.records_name} is not part of the folder, so the fit was not repeated."
             ledger.add(FIT, "not_checked", message, expected=fit.records_sha256)
     else:
-        ledger.add(
-            predictor_path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen."
-        )
+        _check_lone_hash(predictor_path, ledger)
     return None if ledger.has_failures else Prior(predictor, codebook, fit)
+
+
+def _check_lone_hash(path: Path, ledger: Ledger) -> None:
+    """A predictor file that is read without its folder is still held to the manifest beside it."""
+    beside = path.with_name(MANIFEST)
+    if path.name != PREDICTOR or not beside.exists():
+        ledger.add(path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen.")
+        return
+    with ledger.check(MANIFEST):
+        listed = jsonio.convert(_parse(beside), _Manifest, MANIFEST).files
+        require(PREDICTOR in listed, f"It does not list {PREDICTOR}.")
+        found = hash_bytes(read_bytes(path, MAX_TEXT_BYTES))
+        ledger.digest(PREDICTOR, f"The SHA-256 in {MANIFEST}", listed[PREDICTOR], found, _FIT_AGAIN)
+        ledger.add(MANIFEST, "not_checked", "The other files that it lists were not read.", "Give the whole folder.")
 
 
 def _with_tensors(prior: Prior, folder: Path, ledger: Ledger) -> Prior | None:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
 from engine.prior.errors import prior_error
 
 MAX_AGENTS = 64
@@ -47,7 +48,9 @@ class Graph:
         if n < 2:
             raise prior_error("TeamTooSmall", f"{where} has {n} agents, and a team needs two")
         if n > MAX_AGENTS:
-            raise prior_error("BadConfig", f"{where} has {n:,} agents; the limit is {MAX_AGENTS}")
+            raise AnchorscopeError(
+                f"{where} has {n:,} agents; the limit is {MAX_AGENTS}.", "Name the configuration instead."
+            )
         ordered = tuple(sorted(set(edges)))
         for i, j in ordered:
             if i == j or not (0 <= i < n and 0 <= j < n):
@@ -94,6 +97,18 @@ class Graph:
         return "\n".join(["flowchart LR", *agents, *(f"    a{i} --> a{j}" for i, j in self.edges)]) + "\n"
 
 
+class Edges(tuple[tuple[int, int], ...]):
+    """A graph's edges, which remember it, because edges alone do not tell the size of the team."""
+
+    graph: Graph
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Edges":
+        edges = cls(graph.edges)
+        edges.graph = graph
+        return edges
+
+
 Team = Graph | str  # a configuration's name stands in where its graph is not known
 
 
@@ -101,7 +116,7 @@ def parse_team(value: Any, where: str) -> Team:
     if not isinstance(value, str):
         return Graph.parse(value, where)
     if not value.strip():
-        raise prior_error("BadConfig", f"{where} is empty")
+        raise AnchorscopeError(f"{where} is empty.", "Give a graph or a name.")
     return value.strip()
 
 
@@ -121,7 +136,7 @@ def is_shape(name: str) -> bool:
 @lru_cache(maxsize=256)
 def shape(name: str, n: int) -> Graph:
     if not is_shape(name):
-        raise prior_error("BadConfig", f"There is no shape called {name!r}", f"Use one of {', '.join(_SHAPES)}.")
+        raise AnchorscopeError(f"There is no shape called {name!r}.", f"Use one of {', '.join(_SHAPES)}.")
     Graph.of(n, ())  # a team too large is refused before its pairs are listed
     rule = _SHAPES[_ALIASES.get(name, name)]
     return Graph.of(n, ((i, j) for i, j in permutations(range(n), 2) if rule(i, j, n)))

@@ -80,6 +80,21 @@ class History:
     def teams_per_task(self) -> np.ndarray:
         return np.bincount(self.pairs[:, 0], minlength=self.task_count)
 
+    @property
+    def tasks_per_team(self) -> np.ndarray:
+        return np.bincount(self.pairs[:, 1], minlength=len(self.teams))
+
+    def pair_means(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each run to the mean for each of `pairs`."""
+        return mean_by(distinct_pairs(self.runs.task, self.runs.team)[1], values, len(self.pairs))
+
+    def ran(self, teams: np.ndarray) -> np.ndarray:
+        """Whether each task ran each of these teams: bool [T, len]."""
+        ran = np.zeros((self.task_count, len(teams)), bool)
+        for place, team in enumerate(teams):
+            ran[self.runs.task[self.runs.team == team], place] = True
+        return ran
+
     def of_tasks(self, kept: np.ndarray) -> "History":
         """The runs of the tasks in a mask. Tasks are numbered afresh, and teams keep their numbers."""
         runs, tasks = self.runs.where(kept[self.runs.task]), np.flatnonzero(kept)

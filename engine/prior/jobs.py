@@ -15,10 +15,11 @@ from engine.core.progress import Progress
 from engine.core.results import Input, command_line
 from engine.core.wording import excerpt, short_path
 from engine.models.devices import Compute, choose_device
+from engine.prior.check.baseline import best_fixed, uncoded_findings
 from engine.prior.codebook import Codebook
 from engine.prior.diagnostics import CodeUse, Coverage
 from engine.prior.embedding import Embedding
-from engine.prior.fitting import Head, Settings, fit_predictor
+from engine.prior.fitting import Head, Settings, fit_predictor, temperature_cautions
 from engine.prior.folder import FILE_NAMES, PREDICTOR, open_prior, write_prior
 from engine.prior.history import History
 from engine.prior.importing.table import is_run_table
@@ -94,7 +95,9 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
     codes = _code_facts(history, codebook)
     head = networks if networks and settings.head == "mlp" else predictor
     use = CodeUse.of(head.priors(predictor.directions[spread(history.task_count)]).argmax(axis=1), len(codes))
-    findings = Coverage.of(history, codebook, predictor.directions).findings() + use.findings([c.name for c in codes])
+    findings = Coverage.of(history, codebook, predictor.directions).findings(history)
+    findings += use.findings([code.name for code in codes])
+    findings += uncoded_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
     facts = Fit(
         settings=settings,
         embedder=journal.embedder,
@@ -103,7 +106,11 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
         codes=codes,
         task_ids=history.task_ids,
         task_texts=history.task_texts,
-        cautions=(*(finding.message for finding in findings if finding.status == "warning"), *cautions),
+        cautions=(
+            *settings.cautions(),
+            *(finding.message for finding in findings if finding.status == "warning"),
+            *cautions,
+        ),
         embedder_sha256=embedding.weights_sha256,
         cost_unit=history.cost_unit,
         teams=history.teams,
@@ -128,6 +135,7 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
     temperature = check_temperature(prior.predictor.temperature if request.temperature is None else request.temperature)
     if prior.head(request.head) == "mlp" and request.temperature is not None and not request.opened:
         warnings.append("The temperature moves only the kernel head, and the MLP head answered. See --head.")
+    warnings += temperature_cautions(temperature) if temperature != prior.predictor.temperature else []
     embedding = Embedding(request.compute, progress)
     embedding.check_encoder(prior, request.encoder)
     given = _read_queries(request, prior, embedding)

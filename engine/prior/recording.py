@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,17 +12,19 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.prior.graphs import Graph
+from engine.prior.graphs import Edges, Graph
 from engine.prior.records import JournalBuilder, Record
+from engine.prior.selector import Choice
 
 _BLOCK_BYTES = 2**16
 _WHERE = "The run"
+_CORRECT_THE_CALL = "Correct the call to record_run."
 
 
 def record_run(
     journal: Path | str,
-    task_id: str,
-    topology: Graph | str | Mapping[str, Any] | Sequence[Sequence[int]] | np.ndarray,
+    task_id: str | int,
+    topology: Choice | Graph | str | Mapping[str, Any] | Sequence[Sequence[int]] | np.ndarray,
     *,
     utility: float,
     tokens: int | None = None,
@@ -35,19 +38,16 @@ def record_run(
     """Append one run, which is on disk when this returns. One that would spoil the journal is refused.
 
     Give the task's `text` or its `query` vector, and `tokens` or a `cost` with its unit. `topology` is a graph, as a
-    `Graph`, `{"n", "edges"}` or a 0/1 matrix, or else the name of a configuration.
+    `Graph`, `{"n", "edges"}`, a 0/1 matrix, a `Choice` or its `edges`, or else the name of a configuration.
     """
     from filelock import FileLock  # it imports asyncio, which nothing else here needs
 
-    given = {"task_id": task_id, "text": text, "label": label, "topology": topology, "query": query}
-    given |= {"embedder": embedder, "cost_unit": cost_unit}
-    numbers = {"utility": float(utility), "tokens": tokens, "cost": cost}
-    record = jsonio.convert_record(msgspec.to_builtins(given | numbers, enc_hook=_plain), Record, _WHERE)
-    if record.tokens is not None and record.cost is not None:
-        raise AnchorscopeError("The run has both tokens and a cost.", "Give one of them.")
-    JournalBuilder().add(record, _WHERE)
-    line = record.line()
-    jsonio.parse(line, _WHERE)  # half of a surrogate pair can be written, but not read
+    given: dict[str, Any] = {
+        "task_id": str(task_id) if isinstance(task_id, Integral) else task_id,
+        "topology": _team(topology),
+    }
+    given |= {"text": text, "label": label, "query": query, "embedder": embedder, "cost_unit": cost_unit}
+    record = _checked(given | {"utility": utility, "tokens": tokens, "cost": cost})
     path = Path(journal).expanduser().resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"), path.open("a+b") as file:
@@ -57,15 +57,41 @@ def record_run(
             )
         _end_last_line(file, path)
         _check_agreement(file, record)
-        file.write(line)
+        file.write(record.line())
         file.flush()
         os.fsync(file.fileno())
+
+
+def _team(topology: Any) -> Any:
+    if topology is None:
+        raise AnchorscopeError("The run has no topology.", "Give a graph or a name, such as choice.topology.")
+    if isinstance(topology, Choice):
+        return topology.topology
+    return topology.graph if isinstance(topology, Edges) else topology
+
+
+def _checked(given: dict[str, Any]) -> Record:
+    """The readers' advice is about files, and here the fault is in a call."""
+    try:
+        fields = msgspec.to_builtins(given, enc_hook=_plain)
+        if isinstance(fields["utility"], bool):
+            fields["utility"] = float(fields["utility"])
+        record = jsonio.convert_record(fields, Record, _WHERE)
+        JournalBuilder().add(record, _WHERE)
+        jsonio.parse(record.line(), _WHERE)  # half of a surrogate pair can be written, but not read
+    except AnchorscopeError as error:
+        is_list = "topology" in error.cause and isinstance(given["topology"], list | tuple)
+        advice = 'Give a list of edges as {"n": agents, "edges": edges}.' if is_list else _CORRECT_THE_CALL
+        raise AnchorscopeError(error.cause, advice) from error
+    if record.tokens is not None and record.cost is not None:
+        raise AnchorscopeError("The run has both tokens and a cost.", "Give one of them.")
+    return record
 
 
 def _plain(value: Any) -> Any:
     """numpy's and torch's arrays and numbers."""
     if not hasattr(value, "tolist"):
-        raise AnchorscopeError(f"The run holds a {type(value).__name__}.", "Give text, numbers and lists.")
+        raise AnchorscopeError(f"The run holds a {type(value).__name__}, and can hold only text, numbers and lists.")
     return value.tolist()
 
 

@@ -3,7 +3,7 @@
 import codecs
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,7 +17,7 @@ from engine.core.files import MAX_TEXT_BYTES, read_bytes
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.prior.errors import prior_error
-from engine.prior.graphs import Graph, Team, name_key, parse_team, team_name
+from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, team_name
 from engine.prior.history import TOKENS, History, Runs
 from engine.prior.vectors import as_float32, unit
 
@@ -151,27 +151,48 @@ class JournalBuilder:
 
     def finish(self) -> Journal:
         *columns, query = (np.array(column) for column in zip(*self.rows, strict=True))
+        teams, names, numbers, warnings = self._joined_teams()
+        columns[1] = numbers[columns[1]]
         history = History(
             task_ids=tuple(self._tasks),
             task_texts=tuple(self._texts.get(task_id, "") for task_id in self._tasks),
-            teams=tuple(self._teams),
-            team_names=tuple(self._names()),
+            teams=tuple(teams),
+            team_names=tuple(names),
             cost_unit=self._cost_unit or TOKENS,
             runs=Runs(*columns),
         )
         merged = [list(labels) for labels in self._labels.values() if len(labels) > 1][:1]
-        warnings = [f"The labels {a!r} and {b!r} have the same graph, so they count as one." for a, b, *_ in merged]
+        warnings += [f"The labels {a!r} and {b!r} have the same graph, so they count as one." for a, b, *_ in merged]
         spellings: dict[str, str] = {}
-        for name in (team for team in self._teams if isinstance(team, str)):
+        for name in (team for team in teams if isinstance(team, str)):
             if (first := spellings.setdefault(name_key(name), name)) != name:
                 warnings.append(f"The names {first!r} and {name!r} look alike, but count as two configurations.")
         return Journal(history, tuple(self._queries), query, self._embedder, (*self.warnings, *warnings))
 
-    def _names(self) -> Iterator[str]:
+    def _joined_teams(self) -> tuple[list[Team], list[str], np.ndarray, list[str]]:
+        """A name that is also that of one of the journal's graphs stands for that graph.
+
+        It gives the teams that remain, their names, the new number of each team that was read, and warnings.
+        """
+        graphs = [team for team in self._teams if isinstance(team, Graph)]
+        meanings: dict[Team, Team] = {}
+        if len(graphs) < len(self._teams):
+            meanings = {name: graph for graph in graphs if is_shape(name := graph.name())}
+            meanings.update(zip(self._names(graphs), graphs, strict=True))
+        meant = [meanings.get(team, team) for team in self._teams]
+        numbers = {team: number for number, team in enumerate(dict.fromkeys(meant))}
+        warnings = [
+            f"Runs under the name {team!r} count as runs of the graph of that name."
+            for team in self._teams
+            if team in meanings
+        ]
+        return list(numbers), list(self._names(numbers)), np.array([numbers[team] for team in meant]), warnings
+
+    def _names(self, teams: Iterable[Team]) -> Iterator[str]:
         """Graphs that would share a name, such as "custom, 7 edges", are numbered."""
         uses: Counter[str] = Counter()
-        for team, number in self._teams.items():
-            name = next(iter(self._labels.get(number, ())), "") or team_name(team)
+        for team in teams:
+            name = next(iter(self._labels.get(self._teams[team], ())), "") or team_name(team)
             uses[name] += 1
             yield name if uses[name] == 1 else f"{name} ({uses[name]})"
 

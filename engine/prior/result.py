@@ -1,5 +1,6 @@
 """A prior, with what it says about some queries. A fresh fit is one with no queries yet."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -44,7 +45,9 @@ class Ranking(Result):
         return self.prior.answer(query.vector, temperature, self.head, self.top)
 
     def at_temperature(self, temperature: float) -> "Ranking":
-        command = f"{self.provenance.command} --temperature {temperature:g}"  # of two such flags, the last counts
+        # The flag comes after the query's text, which may hold anything. Of two such flags, the last counts.
+        command = re.sub(r""" --temperature [-+\w.]+(?=[^'"]*$)""", "", self.provenance.command)
+        command += f" --temperature {temperature:g}"
         queries = tuple(replace(query, temperature=temperature) for query in self.queries)
         return replace(self, queries=queries, provenance=replace(self.provenance, command=command))
 

@@ -1,6 +1,7 @@
 """Asking a fitted prior for a graph, from inside an agent framework."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +10,12 @@ import numpy as np
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
+from engine.core.wording import excerpt
 from engine.models.devices import Compute
 from engine.prior.embedding import Embedding
 from engine.prior.fitting import Head
 from engine.prior.folder import open_prior
-from engine.prior.graphs import Graph, Team
+from engine.prior.graphs import Edges, Graph, Team
 from engine.prior.prior import Answer, Prior
 from engine.prior.selection import DEFAULT_TOP
 from engine.prior.vectors import as_float32
@@ -28,9 +30,9 @@ class Choice:
     topology: Team  # a graph, or the name that stands in for one; `record_run` takes either
 
     @property
-    def edges(self) -> tuple[tuple[int, int], ...] | None:
+    def edges(self) -> Edges | None:
         """(i, j) means that agent j reads agent i. None where only the configuration's name is known."""
-        return self.topology.edges if isinstance(self.topology, Graph) else None
+        return Edges.of(self.topology) if isinstance(self.topology, Graph) else None
 
 
 class Selector:
@@ -74,10 +76,19 @@ class Selector:
             vector: np.ndarray = embedding.of_queries(self.prior, [query], self._encoder)[0]
         else:
             embedding.check_encoder(self.prior, embedder, "The query")
-            vector = (
-                np.squeeze(as_float32(query, "The query")) if np.ndim(query) > 1 else as_float32(query, "The query")
-            )
+            vector = as_float32(_numbers(query), "The query")
+            vector = np.squeeze(vector) if vector.ndim > 1 else vector
         if vector.ndim != 1:
             raise AnchorscopeError(f"The query has the shape {vector.shape}.", "Give one text, or one vector.")
         self.prior.predictor.check_width(vector)
         return vector
+
+
+def _numbers(query: object) -> np.ndarray:
+    with suppress(ValueError, TypeError):
+        if (array := np.asarray(query)).dtype.kind in "biuf":
+            return array
+    raise AnchorscopeError(
+        f"The query is {excerpt(repr(query), 40)}, which is neither a text nor a vector of numbers.",
+        "Give one text, or one vector, in each call.",
+    )

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from PySide6.QtCore import QPointF, Qt
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QLabel
 
 import resources
 from engine.audit.formats.run import load_run
@@ -74,6 +74,9 @@ def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path
     assert cells(view.codes, 2) == [f"{100 * share:.1f} %" for share in sorted(mean, reverse=True)]
     assert cells(view.codes, 3) == [f"{100 * share:.1f} %" for share in before.mlp[np.argsort(-mean)]]
     assert set(cells(view.anchors, 1)) == {"5.6 %"}
+    panel._copy_command()
+    command = QApplication.clipboard().text()
+    assert (command.endswith(" --temperature 0"), command.count("--temperature")) == (True, 1)
     user.click(panel.save_button)
     user.save_as(panel, tmp_path / "cold.ascope")
     assert load_run(tmp_path / "cold.ascope").answer().prior == pytest.approx(mean)
@@ -144,3 +147,11 @@ def test_a_prior_without_its_runs_shows_what_it_has(user, path):
     view.pick_task(0)
     assert (view.runs, view.check_button.isEnabled(), view.graph.isVisible()) == (None, False, path.is_dir())
     assert cells(view.codes, 1)[0].startswith("supervisor" if path.is_dir() else "code ")
+
+
+def test_the_preview_names_its_fields_and_no_flags(user, tmp_path):
+    (table := tmp_path / "t.csv").write_text("text,label,score\nq,a,50\nq,b,100\n")
+    importer = user.open(table).importer
+    user.wait()
+    words = " ".join(label.text() for label in importer.findChildren(QLabel))
+    assert ("(“Perfect score”)" in words, "--" in words, importer.import_button.isEnabled()) == (True, False, False)

@@ -13,10 +13,12 @@ from engine.core.progress import Progress
 from engine.core.results import Input, command_line
 from engine.core.wording import count
 from engine.models.devices import Compute
-from engine.prior.check.folds import NO_PICK, Policy, best_fixed, held_out_picks
+from engine.prior.check.baseline import best_fixed, contenders, well_run
+from engine.prior.check.folds import FOLD_COUNT, NO_PICK, Policy, held_out_picks
 from engine.prior.check.planning import next_runs
 from engine.prior.check.result import Check, Diagnostics
-from engine.prior.check.scoring import FEWEST_TASKS
+from engine.prior.check.sampling import find_dependence, number_queries
+from engine.prior.check.scoring import FEWEST_TASKS, paired_queries
 from engine.prior.codebook import NO_CODE, Codebook
 from engine.prior.diagnostics import CodeUse, Coverage, EdgesAndCost, ShortList, homogeneity
 from engine.prior.embedding import Embedding
@@ -64,11 +66,17 @@ def check(request: CheckRequest, progress: Progress) -> Check:
     can_measure = (history.teams_per_task > 1).sum() >= FEWEST_TASKS
     if journal and (can_measure or not journal.unembedded):  # an encoder is not loaded for nothing
         directions = embedding.of_journal(journal, request.encoder).directions()
-    if can_measure and directions is not None:
+    queries = np.arange(history.task_count) if directions is None else number_queries(history, directions)
+    dependence = find_dependence(history)
+    kept = _evenly_run(history) if dependence else np.ones(history.task_count, bool)
+    if directions is not None and paired_queries(history, queries, kept) >= FEWEST_TASKS:
         if not request.kernel_only:
             start_torch(embedding)
-        picks = held_out_picks(history, directions, settings, not request.kernel_only, progress)
-        warnings += _twin_warnings(directions)
+        picks = held_out_picks(history, directions, queries, kept, settings, not request.kernel_only, progress)
+    fixed = best_fixed(history, codebook, settings.cost_weight)
+    leaders = [fixed, *(contender.team for contender in contenders(history, fixed, settings.cost_weight)[:1])]
+    leaders += [dependence.first, dependence.second] if dependence else []
+    warnings += [*settings.cautions(), *_twin_warnings(queries)]
     return Check(
         title=f"Check of {request.records.resolve().name}",
         provenance=embedding.provenance(request.command(), inputs),
@@ -76,16 +84,18 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         settings=settings,
         history=history,
         codebook=codebook,
-        best_fixed=best_fixed(history, codebook, settings.cost_weight),
+        best_fixed=fixed,
         picks=picks,
-        next_runs=next_runs(history, codebook),
+        next_runs=next_runs(history, codebook, leaders, every_task=dependence is not None),
         diagnostics=Diagnostics(
             ShortList.of(history, settings.capacity),
             EdgesAndCost.of(history),
             homogeneity(profiles),
             Coverage.of(history, codebook, directions),
-            _code_use(history, codebook, picks.get(settings.head, picks.get("kernel", np.arange(0)))),
+            _code_use(history, codebook, picks.get(settings.head, picks.get("kernel")), queries),
         ),
+        queries=queries,
+        dependence=dependence,
     )
 
 
@@ -93,22 +103,30 @@ def _settings(base: Settings, request: CheckRequest) -> Settings:
     settings = replace(base, **request.changes)
     settings.check()
     if abs(settings.cost_weight) > _LARGEST_COST_WEIGHT:
-        raise prior_error("BadConfig", f"cost_weight is {settings.cost_weight}", "Give a number nearer to 0.")
+        raise AnchorscopeError(f"The cost weight is {settings.cost_weight}.", "Give a number nearer to 0.")
     return settings
 
 
-def _code_use(history: History, codebook: Codebook, teams: np.ndarray) -> CodeUse:
+def _evenly_run(history: History) -> np.ndarray:
+    """The tasks that ran every well-run configuration, or none if even their other runs depend on outcomes."""
+    kept = np.asarray(history.ran(np.flatnonzero(well_run(history))).all(axis=1))
+    return kept if kept.any() and not find_dependence(history.of_tasks(kept)) else np.zeros_like(kept)
+
+
+def _code_use(history: History, codebook: Codebook, teams: np.ndarray | None, queries: np.ndarray) -> CodeUse:
+    if teams is None:
+        return CodeUse.of(np.arange(0), len(codebook.codes))
     codes = np.full(len(history.teams), NO_CODE)
     codes[codebook.team_numbers(history)] = range(len(codebook.codes))
-    return CodeUse.of(codes[teams[teams != NO_PICK]], len(codebook.codes))
+    picked = teams != NO_PICK
+    return CodeUse.of(codes[teams[picked]], len(codebook.codes), queries[picked] % FOLD_COUNT)
 
 
-def _twin_warnings(directions: np.ndarray) -> list[str]:
-    vectors = [direction.tobytes() for direction in directions if direction.any()]
-    twins = len(vectors) - len(set(vectors))
+def _twin_warnings(queries: np.ndarray) -> list[str]:
+    twins = len(queries) - len(np.unique(queries))
     return [
-        f"{count(twins, 'task')} had the query of an earlier task under another id. A held-out task can then be "
-        "answered from its twin, which flatters the gain on new queries."
+        f"{count(twins, 'task')} had the query of an earlier task under another id. Tasks with one query are held "
+        "out together, and count once."
     ] * bool(twins)
 
 

@@ -25,7 +25,7 @@ def method(check: Check) -> str:
         f"Tasks are held out in {FOLD_COUNT} folds, and everything, the best fixed graph too, is chosen on the rest. "
         f"Reward is utility − {number(check.settings.cost_weight)} × relative cost. ± is the paired 95 % interval; "
         "a gain must clear 1.4 times that, because folds share training tasks."
-        + f" It skips {count(skipped, 'task')} that never ran some policy's pick."
+        + f" It skips {count(skipped, 'task')} on which some policy's pick cannot be judged."
         * bool(skipped)
     )
 
@@ -113,10 +113,12 @@ def check_sheet(check: Check) -> Sheet:
         rows = ([history.task_ids[run.task], history.task_texts[run.task], run.name] for run in check.next_runs)
         return Sheet(["task_id", "text", "configuration"], rows)
 
+    folds = (check.query_numbers % FOLD_COUNT).tolist()
+
     def row(task: int) -> list[str | float | None]:
         picks = (None if teams[task] == NO_PICK else history.team_names[teams[task]] for teams in check.picks.values())
         rewards = (float(outcome[task, 0]) for outcome in outcomes.by_task.values())
-        return [history.task_ids[task], task % FOLD_COUNT, int(outcomes.scored[task]), *picks, *rewards]
+        return [history.task_ids[task], folds[task], int(outcomes.scored[task]), *picks, *rewards]
 
     headers = [*(f"{policy}_pick" for policy in check.picks), *(f"{policy}_reward" for policy in outcomes.by_task)]
     return Sheet(["task_id", "fold", "scored", *headers], map(row, range(history.task_count)))

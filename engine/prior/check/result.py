@@ -1,7 +1,7 @@
 """A finished check. It keeps each task's picks and every run, and derives its statistics from them."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,10 +10,11 @@ import numpy as np
 from engine.core.document import Section, Sheet
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count, excerpt
+from engine.prior.check.baseline import Contender, contenders, uncoded_findings
 from engine.prior.check.folds import Policy
 from engine.prior.check.planning import NextRun
-from engine.prior.check.scoring import FEWEST_TASKS, Outcomes, Score
+from engine.prior.check.sampling import Dependence
+from engine.prior.check.scoring import Outcomes, Score
 from engine.prior.codebook import Codebook
 from engine.prior.diagnostics import CodeUse, Coverage, EdgesAndCost, Homogeneity, ShortList, homogeneity_finding
 from engine.prior.fitting import Settings
@@ -64,10 +65,25 @@ class Check(Result):
     picks: dict[Policy, np.ndarray]  # a team for each task; empty where too few tasks ran two graphs
     next_runs: tuple[NextRun, ...]
     diagnostics: Diagnostics
+    queries: np.ndarray | None = None  # [T], one number for the tasks that have one query
+    dependence: Dependence | None = None  # with it, only tasks that ran every well-run team have picks
+
+    @property
+    def query_numbers(self) -> np.ndarray:
+        return np.arange(self.history.task_count) if self.queries is None else self.queries
+
+    @cached_property
+    def contenders(self) -> list[Contender]:
+        return contenders(self.history, self.best_fixed, self.settings.cost_weight)
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        return Outcomes.of(self.history, self.picks, self.settings.cost_weight)
+        unjudged = [] if self.dependence else [contender.team for contender in self.contenders]
+        found = Outcomes.of(self.history, self.picks, self.settings.cost_weight, self.query_numbers, unjudged)
+        if self.dependence and not any(score.gain for policy, score in found.scores.items() if policy in LEARNERS):
+            # Tasks picked by their outcomes can show that the query matters, but not that it does not.
+            return replace(found, scored=np.zeros_like(found.scored), scores={})
+        return found
 
     @cached_property
     def configurations(self) -> list[Configuration]:
@@ -90,7 +106,8 @@ class Check(Result):
         names = [self.history.team_names[team] for team in self.codebook.team_numbers(self.history)]
         return [
             *found.code_use.findings(names),
-            *found.coverage.findings(),
+            *uncoded_findings(self.history, self.codebook, self.best_fixed),
+            *found.coverage.findings(self.history),
             found.short_list.finding(),
             found.edges_against_cost.finding(),
             homogeneity_finding(found.team),
@@ -108,31 +125,9 @@ class Check(Result):
         return "loss" if score.loss else "no measurable gain"
 
     def summary(self) -> Summary:
-        scores, fixed = self.outcomes.scores, excerpt(self.history.team_names[self.best_fixed], 60)
-        if not scores:
-            return self._unmeasured(fixed)
-        learners = [policy for policy in LEARNERS if policy in scores]
-        best = max(learners, key=lambda p: (scores[p].gain, scores[p].may_gain, scores[p].difference))
-        scored = int(self.outcomes.scored.sum())
-        figures = (
-            *((f"{POLICY_NAMES[policy]} − best fixed", str(scores[policy])) for policy in learners),
-            ("Best fixed reward", f"{scores['best_fixed'].reward:.3f}"),
-            ("Held-out tasks scored", f"{scored:,} of {self.history.task_count:,}"),
-        )
-        who, score = LEARNERS[best], scores[best]
-        if score.gain:
-            headline = f"The query matters: on held-out tasks {who} beats the best fixed graph by {score} in reward."
-            return Summary("good", "Gain", headline, figures)
-        if score.may_gain:
-            headline = (
-                f"On held-out tasks {who} beats the best fixed graph by {score}, a margin that luck sometimes gives, "
-                f"so keep to {fixed} until more tasks confirm it."
-            )
-            return Summary("caution", "Possible gain", headline, figures)
-        headline = (
-            f"Choosing by query shows no measurable gain on held-out tasks, so use the best fixed graph: {fixed}."
-        )
-        return Summary("caution", "No measurable gain", headline, figures)
+        from engine.prior.check.verdict import verdict
+
+        return verdict(self)
 
     def to_json(self) -> dict[str, Any]:
         scores, summary, scored = self.outcomes.scores, self.summary(), int(self.outcomes.scored.sum())
@@ -169,27 +164,6 @@ class Check(Result):
         from engine.prior.check.report import check_sheet
 
         return check_sheet(self)
-
-    def _unmeasured(self, fixed: str) -> Summary:
-        history, paired = self.history, self.history.teams_per_task > 1
-        if len(history.runs) == history.task_count:
-            reason = "each task has one run"
-        elif not paired.any():
-            reason = "no task was run under two graphs"
-        elif self.picks:
-            reason = f"fewer than {FEWEST_TASKS} tasks ran two graphs and every policy's pick"
-        else:
-            reason = f"only {count(int(paired.sum()), 'task')} ran two graphs, and it takes {FEWEST_TASKS}"
-        headline = f"The gain cannot be measured, because {reason}; {fixed} leads so far"
-        if not paired.any() and len(history.teams) > 1:
-            headline += ", but on utility alone and on other tasks than the rest"
-        figures = (
-            ("Tasks", f"{history.task_count:,}"),
-            ("Runs", f"{len(history.runs):,}"),
-            ("Configurations", f"{len(history.teams):,}"),
-            ("Runs to do next", f"{len(self.next_runs):,}"),
-        )
-        return Summary("caution", "Not measurable", f"{headline}.", figures)
 
 
 def _score_json(score: Score | None) -> dict[str, Any]:

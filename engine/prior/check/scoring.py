@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.prior.check.folds import NO_PICK, Policy
-from engine.prior.history import History, distinct_pairs, mean_by
+from engine.prior.history import History, mean_by
 
-FEWEST_TASKS = 10  # that were scored and ran two graphs or more
+FEWEST_TASKS = 10  # with different queries, that were scored and ran two graphs or more
 
 _Z_95 = 1.96
 # Each task trains the policies that the others are scored by, so on noise the mean difference varies about twice as
@@ -19,7 +19,7 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Score:
-    """Means over the scored tasks. The difference is in reward, from the best fixed graph on the same tasks."""
+    """Means over the scored tasks, a repeated query counting once. The difference is from the best fixed graph."""
 
     reward: float
     utility: float
@@ -63,13 +63,20 @@ class Outcomes:
     scores: dict[Policy, Score]  # empty where too few tasks were scored
 
     @classmethod
-    def of(cls, history: History, picks: dict[Policy, np.ndarray], cost_weight: float) -> "Outcomes":
+    def of(
+        cls,
+        history: History,
+        picks: dict[Policy, np.ndarray],
+        cost_weight: float,
+        queries: np.ndarray,
+        unjudged: list[int],
+    ) -> "Outcomes":
+        """A pick of one of the `unjudged` teams is not scored: it may pay on every task, whatever the query."""
         if not picks:
             return cls({}, np.zeros(history.task_count, bool), {})
         runs, tasks, team_count = history.runs, np.arange(history.task_count), len(history.teams)
-        pairs, which = distinct_pairs(runs.task, runs.team)
-        columns = history.rewards(cost_weight), runs.utility, runs.cost
-        means = np.column_stack([mean_by(which, column, len(pairs)) for column in columns])
+        pairs, columns = history.pairs, (history.rewards(cost_weight), runs.utility, runs.cost)
+        means = np.column_stack([history.pair_means(column) for column in columns])
         keys = pairs[:, 0] * team_count + pairs[:, 1]
         by_task: dict[Policy, np.ndarray] = {}
         for policy, teams in picks.items():
@@ -80,10 +87,21 @@ class Outcomes:
         best_first = np.lexsort((-means[:, 0], pairs[:, 0]))
         by_task["hindsight"] = means[best_first[np.searchsorted(pairs[:, 0], tasks)]]
         scored = ~np.isnan(sum(outcome[:, 0] for outcome in by_task.values()))
-        if (scored & (history.teams_per_task > 1)).sum() < FEWEST_TASKS:
+        scored &= ~np.isin(list(picks.values()), unjudged).any(axis=0)
+        if paired_queries(history, queries, scored) < FEWEST_TASKS:
             return cls(by_task, scored, {})
-        baseline = by_task["best_fixed"][scored, 0]
-        return cls(by_task, scored, {policy: _score(outcome[scored], baseline) for policy, outcome in by_task.items()})
+        distinct, which = np.unique(queries[scored], return_inverse=True)
+        by_query = {
+            policy: np.column_stack([mean_by(which, column, len(distinct)) for column in outcome[scored].T])
+            for policy, outcome in by_task.items()
+        }
+        baseline = by_query["best_fixed"][:, 0]
+        return cls(by_task, scored, {policy: _score(outcome, baseline) for policy, outcome in by_query.items()})
+
+
+def paired_queries(history: History, queries: np.ndarray, kept: np.ndarray | bool = True) -> int:
+    """How many different queries the kept tasks that ran two graphs have."""
+    return len(np.unique(queries[kept & (history.teams_per_task > 1)]))
 
 
 def _score(outcomes: np.ndarray, baseline: np.ndarray) -> Score:

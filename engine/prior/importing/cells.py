@@ -1,6 +1,7 @@
 """Reading a cell as a number, a vector or a graph. A number that could mean two things is never guessed."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from engine.prior.importing.roles import plain
 _YES = {"true", "yes", "y", "pass", "passed", "correct", "success", "solved", "resolved", "✓"}
 _NO = {"false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsolved", "unresolved", "✗"}
 _DRESSING = re.compile(r"[\s'’$€£¥%]|USD|EUR|GBP")  # round a number, or between its thousands
+CURRENCIES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "¥"}  # the last is both the yen and the yuan
+_CURRENCY = re.compile(r"USD|EUR|GBP|[$€£¥]")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234
 _NUMBER = {
     decimal: re.compile(
@@ -64,6 +67,16 @@ def read_utility(cell: Any, numbers: Numbers, highest: float, what: str) -> floa
         advice = "; give the perfect score (--utility-max)" if value > 0 else ""
         raise AnchorscopeError(f"{what} is {shown(cell)}, outside 0 to {highest:g}{advice}.")
     return value / highest
+
+
+def currency(cell: Any) -> str | None:
+    found = _CURRENCY.search(cell) if isinstance(cell, str) else None
+    return CURRENCIES.get(found[0], found[0]) if found else None
+
+
+def usual_currency(column: Iterable[Any]) -> str | None:
+    uses = Counter(filter(None, map(currency, column)))
+    return uses.most_common(1)[0][0] if uses else None
 
 
 def read_vector(cell: Any, what: str) -> list[float]:

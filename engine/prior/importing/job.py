@@ -13,7 +13,8 @@ from engine.core.wording import count, short_path
 from engine.prior.graphs import MAX_AGENTS
 from engine.prior.history import History
 from engine.prior.importing import cells
-from engine.prior.importing.roles import ROLES, Mapping
+from engine.prior.importing.columns import namesake_cautions, settle_task_ids, unknown_scale
+from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, Mapping
 from engine.prior.importing.rows import RowReader
 from engine.prior.importing.table import BadRow, Table, read_table
 from engine.prior.records import JournalBuilder, Record
@@ -102,9 +103,12 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
     table = read_table(request.table, progress)
     sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
     mapping = request.mapping.completed(table.columns, (name for name, cell in sample if cells.is_vector(cell)))
+    mapping, cautions = settle_task_ids(table, mapping, is_guessed="task_id" not in request.mapping.columns)
+    cautions += namesake_cautions(table, mapping, request.mapping)
+    mapping = _with_currency(mapping, table)
     builder, records, bad_rows = JournalBuilder(), [], list(table.unreadable)
     reader = RowReader(table, mapping)
-    if (obstacle := _missing_column(mapping, table)) is None:
+    if (obstacle := _missing_column(mapping, table) or unknown_scale(table, mapping)) is None:
         progress.stage(f"Converting {table.name}", len(table.rows))
         for row in table.rows:
             try:
@@ -121,7 +125,7 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
     imported = Import(
         title=table.name,
         provenance=Provenance.record(request.command(), [Input.from_file("table", request.table)]),
-        warnings=(*_cautions(mapping), *reader.warnings, *journal.warnings) if journal else (),
+        warnings=(*cautions, *_cautions(mapping), *reader.warnings, *journal.warnings) if journal else (),
         columns=table.columns,
         mapping=mapping,
         obstacle=obstacle,
@@ -130,6 +134,14 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
         out=None,
     )
     return imported, records
+
+
+def _with_currency(mapping: Mapping, table: Table) -> Mapping:
+    """Where the column's name gives no unit, its cells may."""
+    if mapping.cost_unit != UNKNOWN_UNIT:
+        return mapping
+    currency = cells.usual_currency(row.cells.get(mapping.columns["cost"]) for row in table.rows)
+    return replace(mapping, cost_unit=currency or UNKNOWN_UNIT)
 
 
 def _missing_column(mapping: Mapping, table: Table) -> AnchorscopeError | None:

@@ -8,6 +8,7 @@ from engine.core.errors import AnchorscopeError
 from engine.prior.history import TOKENS
 
 PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
+UNKNOWN_UNIT = "units"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ _UNITS = {
     r"\bs\b|sec|time|duration|latency|elapsed": "seconds",
     r"usd|dollar|\$": "USD",
     r"eur|€": "EUR",
+    r"gbp|£": "GBP",
 }
 
 
@@ -81,7 +83,7 @@ class Mapping:
         cost_name = found.get("cost", "").lower().replace("_", " ")
         units = (unit for pattern, unit in _UNITS.items() if re.search(pattern, cost_name))
         given = (self.cost_unit or "").strip()
-        unit = (TOKENS if given.lower() == TOKENS else given) or next(units, "units")
+        unit = (TOKENS if given.lower() == TOKENS else given) or next(units, UNKNOWN_UNIT)
         ordered = {role: found[role] for role in ROLES if role in found}
         return replace(self, columns=ordered, cost_unit=unit if cost_name else PER_RUN)
 

@@ -27,6 +27,8 @@ class RowReader:
             for role in ("utility", "cost", "extra_cost")
             if (name := self._columns.get(role))
         }
+        costs = (self._cell(row, role) for row in table.rows for role in ("cost", "extra_cost"))
+        self._currency = cells.currency((mapping.cost_unit or "").upper()) or cells.usual_currency(costs)
         self.warnings: dict[str, None] = {}
         self._spellings: dict[str, str] = {}
         self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
@@ -42,7 +44,7 @@ class RowReader:
         text, vector = self._cell(row, "text"), self._cell(row, "query")
         if "task_id" in columns:
             task_id = cells.read_name(self._required(row, "task_id")[0])
-            text = self._first.get((task_id, "text")) if text is None else text
+            text = self._text_of(task_id, text, row)
             vector = self._first.get((task_id, "query")) if vector is None else vector
         else:
             identity = cells.read_name(self._required(row, "text" if "text" in columns else "query")[0])
@@ -76,6 +78,15 @@ class RowReader:
         self._latest[record.task_id] = record.text, record.query
         return record
 
+    def _text_of(self, task_id: str, text: Any, row: Row) -> Any:
+        first = self._first.get((task_id, "text"))
+        if text not in (None, first) and name_key(cells.read_name(text)) != name_key(cells.read_name(first)):
+            raise AnchorscopeError(
+                f"{row.where}: {self._columns['text']} is {cells.shown(text)}, and an earlier row of the task "
+                f"{cells.shown(task_id)} has {cells.shown(first)}."
+            )
+        return first
+
     def _first_spelling(self, name: str) -> str:
         if (first := self._spellings.setdefault(name_key(name), name)) != name:
             self.warnings[f"The configuration {name!r} was read as {first!r}."] = None
@@ -88,6 +99,8 @@ class RowReader:
                 cell, what = self._required(row, role)
                 if (part := self._numbers[role].read(cell, what)) < 0:
                     raise AnchorscopeError(f"{what} is {cells.shown(cell)}, and a cost cannot be negative.")
+                if cells.currency(cell) not in (None, self._currency):
+                    raise AnchorscopeError(f"{what} is {cells.shown(cell)}, and the costs are in {self._currency}.")
                 total += part
         if total == 0:
             raise AnchorscopeError(f"{row.where}: the cost is 0, which usually means that it was not recorded.")

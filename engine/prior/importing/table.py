@@ -15,7 +15,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head, read_text
 from engine.core.progress import Progress
-from engine.prior.importing.roles import roles_named
+from engine.prior.importing.roles import guess, plain, roles_named
 
 MOST_COLUMNS = 2000
 
@@ -24,6 +24,8 @@ _SUFFIXES = (".csv", ".tsv")
 _HEAD_BYTES = 2**16
 _ROWS_SEARCHED = 30  # for the header
 _DEEPEST_FIELD = 4
+_MOST_REREADINGS = 100  # each may run to the end of the file
+_SCORE_LIKE = re.compile(r"score|correct|success|accura|reward|utility|passed|solved|grade|(^|_)(f1|em|acc)($|_)")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,25 @@ def is_run_table(path: Path) -> bool:
     return names_run_columns(path) or (
         path.is_file() and path.suffix.lower() in _SUFFIXES and not _is_json(_head(path))
     )
+
+
+def resembles_runs(path: Path) -> bool:
+    """Whether a separated table has more signs of runs than a table of documents would, judged by its first lines."""
+    if not is_run_table(path) or _is_json(head := _head(path)):
+        return False
+    separator, header_line, names = _find_header(head)
+    rows = [cells for line, _, cells in _split(head, separator) if line > header_line and isinstance(cells, list)]
+    tasks = [
+        [row[names.index(name)] for row in rows if len(row) == len(names)]
+        for role in ("task_id", "text")
+        if (name := guess(role, names))
+    ]
+    roles = roles_named(names)
+    has_teams, has_cost = bool(roles & {"topology", "label"}), "cost" in roles
+    repeats = any(len(set(column)) <= 0.75 * len(column) for column in tasks if column)
+    if "utility" in roles or any(_SCORE_LIKE.search(plain(name)) for name in names):
+        return has_teams or repeats
+    return has_teams and has_cost and repeats
 
 
 def names_run_columns(path: Path) -> bool:
@@ -154,17 +175,26 @@ def _read_separated(text: str, name: str, progress: Progress) -> Table:
 
 
 def _split(text: str, separator: str) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
-    """Each row's first and last line, with its cells or what is wrong with it."""
-    reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True, strict=True)
+    """Each row's first and last line, with its cells or what is wrong with it.
+
+    A quote that is never closed swallows the lines after it, so those are read again.
+    """
+    source, last_line, rereadings = io.StringIO(text, None), 0, 0
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        line = reader.line_num + 1
+        start, lines_read, line = source.tell(), reader.line_num, last_line + 1
         try:
             cells: list[str] | csv.Error | None = next(reader, None)
         except csv.Error as error:
             cells = error
         if cells is None:
             return
-        yield line, reader.line_num, cells
+        last_line += reader.line_num - lines_read
+        if isinstance(cells, csv.Error) and last_line > line and rereadings < _MOST_REREADINGS:
+            source.seek(start)
+            source.readline()
+            last_line, rereadings = line, rereadings + 1
+        yield line, last_line, cells
 
 
 def _find_header(text: str) -> tuple[str, int, list[str]]:

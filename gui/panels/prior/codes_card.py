@@ -1,5 +1,7 @@
 """A bar for each code from each head, with its graph drawn, and the selected code in full."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PySide6.QtCore import QRect, QRectF, Signal
 from PySide6.QtGui import QPainter
@@ -11,10 +13,10 @@ from engine.prior.graphs import Graph
 from engine.prior.prior import Answer, Prior
 from gui.panels.prior.graph_drawing import GraphView, paint_graph
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, ElidedLabel, button, column, label, row
-from gui.widgets.table import Column, Table, bar
+from gui.widgets.table import Column, Painter, Table, bar
 
 _DRAWN_ROW_HEIGHT = 46
-_BAR_WIDTH = 92
+_BAR_WIDTH = 108
 
 
 class CodesCard(QFrame):
@@ -87,6 +89,18 @@ class CodesCard(QFrame):
         self.noted.emit(f"Copied {self.name.text()} as {form}")
 
 
+def bar_beside(share: Callable[[int], float], colour: str) -> Painter:
+    """A bar that ends short of the cell's percentage."""
+
+    def paint(painter: QPainter, cell: QRect, row: int) -> None:
+        room = painter.fontMetrics().horizontalAdvance(percent(0.888)) + GAP + TIGHT
+        bar(share, colour)(painter, cell.adjusted(0, 0, -room, 0), row)
+
+    return paint
+
+
 def _shares(title: str, prior: np.ndarray, colour: str, width: int) -> Column:
     shares = prior.astype(np.float64)
-    return Column(title, lambda code: percent(shares[code]), numeric=True, width=width, paint=bar(shares.item, colour))
+    return Column(
+        title, lambda code: percent(shares[code]), numeric=True, width=width, paint=bar_beside(shares.item, colour)
+    )

@@ -1,6 +1,7 @@
 """Mapping a table's columns, with a preview of the journal that this would give."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -173,10 +174,18 @@ class Importer(QWidget):
             return
         summary = found.summary()
         self.cost_unit.edit.setPlaceholderText(found.mapping.cost_unit or "")
-        self.state.setText(f"{MARKS[summary.tone]} {summary.headline}")
+        self.state.setText(f"{MARKS[summary.tone]} {self._in_fields(summary.headline)}")
         set_style(self.state, tone=summary.tone)
-        self._advice.setText("Choose the columns above." if found.obstacle else " ".join(found.warnings))
+        advice = found.obstacle.next_step if found.obstacle else " ".join(found.warnings)
+        self._advice.setText(self._in_fields(advice))
         self._advice.setVisible(bool(self._advice.text()))
+
+    def _in_fields(self, message: str) -> str:
+        """The engine names flags, and here each has a field."""
+        titles = {role: meaning.title for role, meaning in ROLES.items()}
+        titles |= {name: getattr(self, name).name for name in ("cost_unit", "utility_max", "agents")}
+        by_flag = {f"--{name.replace('_', '-')}": f"“{title}”" for name, title in titles.items()}
+        return re.sub(r"--[a-z]+(-[a-z]+)*", lambda flag: by_flag.get(flag[0], flag[0]), message)
 
     def _show_rows(self, found: Import | None) -> None:
         if self.runs:
@@ -191,6 +200,11 @@ class Importer(QWidget):
         prefix = f"{found.title} " if found else ""
         heading = f"{count(len(bad), 'bad row')}, left out"
         self.bad_rows.show_rows(
-            [Column(heading, lambda row: visible(bad[row].message.removeprefix(prefix)), stretch=True)], len(bad)
+            [
+                Column(
+                    heading, lambda row: visible(self._in_fields(bad[row].message.removeprefix(prefix))), stretch=True
+                )
+            ],
+            len(bad),
         )
         self._bad_card.setVisible(bool(bad))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from PySide6.QtWidgets import QComboBox, QWidget
+from PySide6.QtWidgets import QApplication, QComboBox, QWidget
 
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Result
@@ -117,10 +117,7 @@ class PriorPanel(Panel[Ranking | Check]):
         self.importer.setEnabled(not running)
 
     def write_file(self, choice: Export, result: Result, path: str) -> None:
-        """What is written is what is shown, at the temperature that the slider has now."""
-        if isinstance(self.view, RankingView) and result is self.view.ranking and self.view.is_adjusted:
-            result = self.view.ranking.at_temperature(self.view.temperature)
-        super().write_file(choice, result, path)
+        super().write_file(choice, self._as_shown(result), path)
 
     def show_importer(self, table: Path | None = None) -> None:
         self.banner.hide()
@@ -130,6 +127,17 @@ class PriorPanel(Panel[Ranking | Check]):
         if table:
             self.importer.table.set("")  # so that the same table is read again
             self.importer.table.set(table)
+
+    def _as_shown(self, result: Result) -> Result:
+        """At the temperature that the slider has now."""
+        if isinstance(self.view, RankingView) and result is self.view.ranking and self.view.is_adjusted:
+            return self.view.ranking.at_temperature(self.view.temperature)
+        return result
+
+    def _copy_command(self) -> None:
+        if self.result:
+            QApplication.clipboard().setText(command := self._as_shown(self.result).provenance.command)
+            self.noted.emit(f"Copied: {command}")
 
     @property
     def _trains(self) -> bool:

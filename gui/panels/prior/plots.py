@@ -12,7 +12,6 @@ from engine.core.wording import percent, visible
 from engine.prior.layout import TaskMap, by_favourite
 from engine.prior.predictor import Prediction, Predictor, spread
 from engine.prior.report import short_name
-from gui.widgets.basics import colours
 from gui.widgets.plot import Plot
 
 _CLICK_REACH_PIXELS = 14
@@ -56,7 +55,7 @@ class MapPlot(_PointsPlot):
         self.redraw()
 
     def show_prediction(self, prediction: Prediction, code: int, query: np.ndarray | None) -> None:
-        self._shown, palette = (prediction, code, query), colours()
+        self._shown = prediction, code, query
         heaviest = prediction.heaviest(0 if query is None else _MOST_SIZED)
         drawn = np.union1d(spread(len(self.points)), heaviest)
         sizes = np.full(len(self.points), 7 if len(drawn) < 100 else 4)
@@ -65,9 +64,7 @@ class MapPlot(_PointsPlot):
         for item, tasks in ((self._others, drawn[~favours]), (self._favouring, drawn[favours])):
             item.setData(pos=self.points[tasks], size=sizes[tasks])
         if query is not None:
-            self._query.setData(pos=[place := self.task_map.place(query)])
-            self._query_label.setText("query", palette.text)
-            self._query_label.setPos(*place)
+            self._query.setData(pos=[self.task_map.place(query)])
 
     def draw(self, palette: Palette) -> None:
         self.name_axes(f"two principal axes, with {percent(self.task_map.explained)} of the tasks’ variance")
@@ -75,11 +72,10 @@ class MapPlot(_PointsPlot):
         tint.setAlphaF(0.7)
         self._others = pg.ScatterPlotItem(pen=pg.mkPen(palette.muted), brush=None)
         self._favouring = pg.ScatterPlotItem(pen=None, brush=tint)
-        self._query = pg.ScatterPlotItem(pen=pg.mkPen(palette.surface), brush=palette.candidate, symbol="star", size=22)
-        self._query_label = pg.TextItem(anchor=(-0.3, 0.5), fill=palette.surface, border=palette.border)
+        # Hollow and unlabelled, because the anchor tasks that matter most lie under it and beside it.
+        self._query = pg.ScatterPlotItem(pen=pg.mkPen(palette.candidate, width=2), brush=None, symbol="star", size=30)
         for item in (self._others, self._favouring, self._query):
             self.item.addItem(item)
-        self.item.addItem(self._query_label, ignoreBounds=True)
         self.add_ring(palette)
         if self._shown:
             self.show_prediction(*self._shown)

@@ -6,12 +6,12 @@ from PySide6.QtWidgets import QBoxLayout, QComboBox, QFileDialog, QLineEdit, QSl
 
 from engine.core.wording import count, excerpt, number, percent, visible
 from engine.prior.result import Ranking
-from gui.panels.prior.codes_card import CodesCard
+from gui.panels.prior.codes_card import CodesCard, bar_beside
 from gui.panels.prior.plots import CostPlot, MapPlot, TargetsPlot
 from gui.panels.prior.runs_card import LONGEST_TEXT, RunsCard
 from gui.widgets.basics import GAP, ElidedLabel, button, card, column, label, named, row, split
 from gui.widgets.evidence import provenance_view
-from gui.widgets.table import Column, Table, bar
+from gui.widgets.table import Column, Table
 from gui.widgets.verdict import VerdictCard
 
 _HIGHEST_TEMPERATURE = 64
@@ -86,10 +86,10 @@ class RankingView(QWidget):
         self.codes_card, self.anchors = CodesCard(prior), Table("Anchor tasks")
         self.codes, self.graph = self.codes_card.table, self.codes_card.graph
         self.map, self.targets = MapPlot(prior.predictor), TargetsPlot(prior.predictor.soft_targets, names)
-        self._map_key = ElidedLabel(role="caption")
+        self._map_key, self._anchors_key = ElidedLabel(role="caption"), ElidedLabel(role="caption")
         self.runs = prior.history and RunsCard(prior.history, prior.settings.cost_weight)
         self.tabs, self.costs = QTabWidget(), None
-        self.tabs.addTab(card(self.anchors), "Anchor tasks")
+        self.tabs.addTab(card(self._anchors_key, self.anchors, grow=self.anchors), "Anchor tasks")
         self.tabs.addTab(card(self._map_key, self.map, grow=self.map), "Map")
         self.tabs.addTab(card(self.targets), "Soft targets")
         facts = []
@@ -153,8 +153,10 @@ class RankingView(QWidget):
         prior, prediction, queries = self._prior, self.prediction, self.ranking.queries
         self.codes_card.show_code(code, self.answer)
         self.map.show_prediction(prediction, code, queries[self.chooser.currentIndex()].vector if queries else None)
-        sizes = "Larger tasks weigh more for this query. " * bool(queries)
+        sizes = "The star is the query, and larger tasks weigh more. " * bool(queries)
         self._map_key.setText(f"{sizes}Filled ones favour {visible(prior.code_name(code))}.")
+        key = "The contributions add up to the kernel head’s share for" if queries else "Each task’s own preference for"
+        self._anchors_key.setText(f"{key} {visible(prior.code_name(code))}.")
         if self.costs:
             self.costs.select(code)
         if self.anchors.selected is not None:
@@ -163,13 +165,13 @@ class RankingView(QWidget):
         shares, relative = weights * targets, weights / weights.max()
         columns = [
             Column("Anchor task", lambda task: visible(excerpt(prior.task_text(task), LONGEST_TEXT)), stretch=True),
-            Column("Favours it", lambda task: percent(float(targets[task])), targets, numeric=True, width=92),
+            Column("Soft target", lambda task: percent(float(targets[task])), targets, numeric=True, width=100),
         ]
         if queries:
-            cosines, weighing = prediction.cosines, bar(relative.item, "reference")
+            cosines, weighing = prediction.cosines, bar_beside(relative.item, "reference")
             columns[1:] = [
-                Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=80, paint=weighing),
+                Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=116, paint=weighing),
                 Column("Cosine", lambda task: f"{cosines[task]:z.2f}", cosines, numeric=True, width=72),
-                Column("Adds to it", lambda task: percent(shares[task]), shares, numeric=True, width=88),
+                Column("Contribution", lambda task: percent(shares[task]), shares, numeric=True, width=112),
             ]
         self.anchors.show_rows(columns, np.lexsort((-targets, -weights)))

@@ -120,6 +120,7 @@ def test_a_selector_refuses_what_is_not_a_query_for_it(cli):
         (np.ones((4, 4)), {}, "shape"),
         (np.ones(4, np.float32), {"embedder": "makers/second"}, "makers/first.*makers/second"),
         (" ", {}, "no text"),
+        *((query, {}, "neither a text nor a vector") for query in (None, ["a", "b"], [[1], [1, 2]], {"text": "a"})),
     ):
         with pytest.raises(AnchorscopeError, match=cause):
             selector.choose(query, **options)
@@ -177,3 +178,19 @@ def test_a_query_far_from_every_anchor_task_is_flagged(cli, tmp_path):
     assert "2 of 3 queries lie far" in output["warnings"][0]
     cli.json("export", "run", "report.md")
     assert (tmp_path / "report.md").read_text(encoding="utf-8").count("Far from every anchor task") == 2
+
+
+def test_a_choice_is_one_graph_however_it_is_recorded(tmp_path, trained_prior):
+    choice, journal = Selector(trained_prior).choose([1] * 8), tmp_path / "runs.jsonl"
+    for task, topology in enumerate((choice.name, choice.edges, choice, choice.topology)):
+        record_run(journal, task, topology, **RUN)
+    history = read_journal(journal, Progress()).history
+    assert (history.teams, history.team_names) == ((choice.topology,), (choice.name,))
+    assert (history.task_ids, history.runs.team.tolist()) == (("0", "1", "2", "3"), [0] * 4)
+    for topology, changes, advice in (
+        (list(choice.edges), {}, '"n": agents'),
+        (None, {}, "choice.topology"),
+        (choice, {"utility": "good"}, "Correct the call"),
+    ):
+        with pytest.raises(AnchorscopeError, match=advice):
+            record_run(journal, "a", topology, **RUN | changes)

@@ -1,6 +1,7 @@
 import csv
 import math
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,3 +209,107 @@ def test_training_can_be_cancelled(planted_journal):
 
     with pytest.raises(Cancelled):
         check(CheckRequest(planted_journal), progress := Progress(listen))
+
+
+def named_runs(tasks, utilities, seed=0):
+    """`utilities(task, random)` gives each run's configuration and utility. The queries are noise."""
+    random = np.random.default_rng(seed)
+    return [
+        {"task_id": f"t{task}", "query": query, "topology": name, "utility": utility, "tokens": 100}
+        for task, query in enumerate(random.normal(size=(tasks, 16)).tolist())
+        for name, utility in utilities(task, random)
+    ]
+
+
+def retried(task, random):
+    first, second = (int(random.random() < 0.3) for _ in range(2))
+    return [("solo", first), ("debate", second)][: 2 - first]
+
+
+def test_retrying_only_the_failures_is_not_measurable_until_the_missing_runs_are_done(cli, kernel_check):
+    for seed in range(10):
+        output = kernel_check(records := named_runs(150, retried, seed), "--temperature", 32, "--out", f"{seed}.ascope")
+        assert (output["verdict"], output["query_matters"]["kernel"]["gain"]) == ("not measurable", False)
+    assert "whether a task ran debate depends on how solo did" in output["sentence"]
+    assert cli.json("show", "9.ascope") == output
+    solved = [run for run in records if run["topology"] == "solo" and run["utility"]]
+    assert [(run["task_id"], run["name"]) for run in output["next_runs"]] == [(r["task_id"], "debate") for r in solved]
+    missing = [run | {"topology": "debate", "utility": int(place % 3 == 0)} for place, run in enumerate(solved)]
+    assert kernel_check(records + missing)["tasks_scored"] == 150
+
+
+def test_a_gain_is_still_found_once_only_the_chosen_graphs_are_recorded(kernel_check):
+    runs = with_queries(invented_runs(300, planted=True))
+    output = kernel_check(runs[:300] + [run for run in runs[300:] if run["topology"] == TEAMS[run["kind"]]])
+    assert (output["verdict"], output["tasks_scored"]) == ("gain", 100)
+    assert "only for tasks that ran every configuration" in output["sentence"]
+
+
+def test_runs_that_are_missing_by_lot_hide_no_gain(kernel_check):
+    random = np.random.default_rng(0)
+    output = kernel_check([run for run in with_queries(invented_runs(150, planted=True)) if random.random() < 0.8])
+    assert (output["verdict"], "only for" in output["sentence"]) == ("gain", False)
+
+
+def test_a_query_under_several_ids_counts_as_it_does_under_one(cli, kernel_check):
+    once = with_queries(invented_runs(30, planted=False))
+    repeated = [run | {"task_id": f"{run['task_id']}-{copy}"} for run in once for copy in range(5)]
+    expected, output = kernel_check(once), kernel_check(repeated, "--out", "c.ascope")
+    assert output["query_matters"]["kernel"]["interval"] == pytest.approx(
+        expected["query_matters"]["kernel"]["interval"]
+    )
+    assert cli.json("show", "c.ascope") == output
+
+
+def test_one_query_for_all_tasks_shows_no_variety(cli, kernel_check):
+    records = with_queries(invented_runs(40, planted=False))
+    assert "10 different queries" in kernel_check([run | {"query": [1, 0]} for run in records])["sentence"]
+    assert "varies" not in cli("prior", "check", "r.jsonl").out
+    alike = kernel_check([run | {"query": [1, run["query"][0] / 1e4]} for run in records])
+    assert alike["diagnostics"]["code_use"]["collapsed"]
+
+
+def test_the_best_fixed_graph_need_not_be_a_code(cli, kernel_check):
+    output = kernel_check(named_runs(60, lambda task, _: [("a", 0.1), ("b", 0.5), ("c", 0.51 * (task < 8))]))
+    assert (output["verdict"], output["best_fixed"]["name"]) == ("loss", "b")
+    assert output["baselines"]["best_fixed"]["mean_utility"] == 0.5
+    warnings = " ".join(cli.json("prior", "fit", "r.jsonl", "--out", "p")["warnings"])
+    assert ("can never choose b" in warnings, "ran one code only" in warnings) == (True, False)
+
+
+def test_a_seldom_run_winner_is_named_and_is_no_sign_that_the_query_matters(kernel_check):
+    runs = named_runs(200, lambda task, _: [("a", 0.55), ("c", 0.52), ("b", 1)][: 2 + (task < 39)])
+    output = kernel_check(runs, "--gamma", 20)
+    assert output["verdict"] == "no measurable gain"
+    assert "b earned 0.450 more than a on the 39 tasks" in output["sentence"]
+    assert {run["name"] for run in output["next_runs"]} == {"b"}
+
+
+def test_a_steady_loss_is_called_one_and_bad_news_gets_no_tick(cli, kernel_check):
+    output = kernel_check(named_runs(60, lambda *_: [("a", 0.55)] * 3 + [("b", 0.9)]))
+    assert (output["verdict"], "does worse" in output["sentence"], "-0.350" in output["sentence"]) == (
+        "loss",
+        True,
+        True,
+    )
+    kernel_check(named_runs(60, lambda task, _: [("a", int(task < 33)), ("b", int(task < 5))]))
+    findings = check(CheckRequest(Path("r.jsonl"), kernel_only=True), Progress()).findings()
+    assert [finding.status for finding in findings if "27 of 60 tasks had no succ" in finding.message] == ["warning"]
+
+
+@pytest.mark.parametrize("flag", ["--gamma", "--cost-weight", "--temperature"])
+def test_a_setting_below_zero_is_allowed_with_a_warning(cli, tmp_path, planted_journal, flag):
+    for command in (
+        ("fit", planted_journal, "--out", "p", f"{flag}=-2"),
+        ("predict", "p", "--queries", write_lines(tmp_path / "q.jsonl", [{"query": [1] * 8}])),
+        ("check", "p", "--kernel-only"),
+    ):
+        assert any("is -2, below 0" in warning for warning in cli.json("prior", *command)["warnings"])
+
+
+def test_a_predictor_file_is_held_to_the_manifest_beside_it(cli, tmp_path, planted_journal):
+    cli.json("prior", "fit", planted_journal, "--out", "p")
+    path = tmp_path / "p/predictor.json"
+    assert "No manifest" not in cli("audit", path).out
+    path.write_text(path.read_text().replace('"temperature":8', '"temperature":9'))
+    assert cli("audit", path).status == 1

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
+from engine.opening import Ingredient, open_path
 from engine.prior.importing.job import ImportRequest, import_runs
 from engine.prior.importing.table import is_run_table
 from engine.prior.records import read_journal
@@ -117,7 +118,9 @@ def test_columns_of_any_name_are_mapped_and_a_missing_one_is_asked_for(cli, tmp_
     assert (second["topology"], second["task_id"]) == ("mine", first["task_id"])
     assert "Frage, Art, Note, Dauer" in cli.refusal("prior", "import", "t.csv")
     assert "no column called 'Zeit'" in cli.refusal("prior", "import", "t.csv", "--cost", "Zeit")
-    assert "None of the 2 rows" in cli.refusal("prior", "import", "t.csv", *options, "--out", "other.jsonl")
+    assert "None of the 2 rows" in cli.refusal(
+        "prior", "import", "t.csv", *options[:4], "--utility", "Art", "--out", "other.jsonl"
+    )
     assert not (tmp_path / "other.jsonl").exists()
     assert "is an input" in cli.refusal("prior", "import", "t.csv", "--out", "t.csv", "--force")
 
@@ -183,6 +186,63 @@ def test_journals_and_other_files_are_not_taken_for_tables(tmp_path, imported, q
         tmp_path,
     ):
         assert not is_run_table(path)
+
+
+def test_an_id_on_every_row_is_not_taken_for_the_tasks(imported):
+    text = "id,prompt,method,success,tokens\n0,Why?,a,1,5\n1,Why?,b,0,5\n2,How?,a,1,5\n3,How?,b,1,5\n"
+    output, _ = imported(text)
+    assert (output["tasks"], "'id' differs on every row" in output["warnings"][0]) == (2, True)
+    output, _ = imported(text, "--task-id", "id")
+    assert (output["tasks"], "2 tasks had the 'prompt' of another" in output["warnings"][0]) == (4, True)
+
+
+def test_a_repeated_column_name_is_pointed_out(imported):
+    text = "text,label,score,score,tokens\nq,a,1,0,10\n"
+    assert "choose 'score (4)'" in imported(text)[0]["warnings"][0]
+    output, [run] = imported(text, "--utility", "score (4)")
+    assert (output["warnings"], run["utility"]) == ([], 0)
+
+
+def test_a_second_text_for_a_task_is_a_bad_row(imported):
+    output, journal = imported(CLEAN + "1,Another question,chain,1,5\n", status=1)
+    assert (journal, "an earlier row of the task '1'" in output["bad_rows"][0]["message"]) == (JOURNAL, True)
+
+
+def test_currencies_are_not_pooled(imported):
+    text = "text,label,score,cost\nq,a,1,£3\nq,b,1,€0.02\nq,c,1,0.05 EUR\n"
+    for options, unit, costs in (((), "EUR", [0.02, 0.05]), (("--cost-unit", "GBP"), "GBP", [3])):
+        output, journal = imported(text, *options, status=1)
+        assert (output["cost_unit"], [run["cost"] for run in journal]) == (unit, costs)
+
+
+def test_scores_on_another_scale_get_one_question_and_no_journal(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("text,label,score\n" + "".join(f"q,c{s},{s}\n" for s in (0, 1, 50, 85, 100)))
+    refusal = cli.refusal("prior", "import", "t.csv", "--out", "j.jsonl")
+    assert ("up to 100" in refusal, refusal.count("--utility-max"), (tmp_path / "j.jsonl").exists()) == (True, 1, False)
+    assert cli.json("prior", "import", "t.csv", "--utility-max", 100)["runs"] == 5
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_stray_quote_loses_its_own_row_alone(imported, newline):
+    text = CLEAN.replace("tokens\n", 'tokens\n9,"open,solo,1,5\n') + '8,"open,solo,1,5\n7,x,solo,no,0\n'
+    output, journal = imported(text.replace("\n", newline), status=1)
+    assert ([bad["line"] for bad in output["bad_rows"]], journal) == ([2, 6, 7], JOURNAL)
+
+
+@pytest.mark.parametrize(
+    ("text", "role"),
+    [
+        ("run_id,input,model,team,error_score,input_tokens\n0,Why?,m,chain,0,5\n", "journal"),
+        ("question,approach,correct\nWhy?,a,1\nWhy?,b,0\n", "journal"),
+        ("question,method,mark,tokens\nWhy?,a,1,5\nWhy?,b,0,5\n", "journal"),
+        ("id,title,text\n1,Tides,The moon pulls.\n", "corpus"),
+        ("id,text,label\n1,The moon pulls.,science\n", "corpus"),
+        ("id,text,score,token_count\n1,The moon pulls.,3.5,4\n2,The sun shines.,2,4\n", "corpus"),
+    ],
+)
+def test_a_table_of_runs_is_told_from_a_table_of_documents(tmp_path, text, role):
+    (path := tmp_path / "t.csv").write_text(text)
+    assert open_path(path, Progress()) == Ingredient(role, path)
 
 
 _JSON = st.recursive(
