@@ -90,11 +90,12 @@ class CodesCard(QFrame):
 
 
 def bar_beside(share: Callable[[int], float], colour: str) -> Painter:
-    """A bar that ends short of the cell's percentage."""
+    """A bar that grows leftwards from just before the cell's percentage, so that it is plain whose it is."""
 
     def paint(painter: QPainter, cell: QRect, row: int) -> None:
         room = painter.fontMetrics().horizontalAdvance(percent(0.888)) + GAP + TIGHT
-        bar(share, colour)(painter, cell.adjusted(0, 0, -room, 0), row)
+        unfilled = round((cell.width() - room - GAP) * (1 - share(row)))
+        bar(lambda _: 1, colour)(painter, cell.adjusted(unfilled, 0, -room, 0), row)
 
     return paint
 
