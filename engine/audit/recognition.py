@@ -1,25 +1,15 @@
 """Telling what a file or folder is from its content."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from engine.audit.formats import download, hf2q, hub_download, ollama, prior, prior_inputs, reader_artifact, run
+from engine.audit.formats import download, hub_download, ollama, reader_artifact
 from engine.audit.request import Format
 from engine.audit.weights.shards import INDEX
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.models import hub
-
-FORMATS: tuple[Format, ...] = (
-    run.RUN_FORMAT,
-    run.CAPTURE_FORMAT,
-    *reader_artifact.FORMATS,
-    *download.MODEL_FORMATS,  # before the kinds that one stray file in a model's folder would match
-    prior.FORMAT,
-    hf2q.FORMAT,
-    *prior_inputs.FORMATS,
-    *download.FORMATS,
-)
 
 # The wrong files that people really have, by how they start.
 _STRAYS = {
@@ -36,11 +26,26 @@ _KNOWN = (
 )
 
 
+def _formats_for(path: Path) -> Iterator[Format]:
+    """In the order in which they are tried. Those that bring in the comparator or the prior are imported if reached."""
+    if not path.is_dir():
+        from engine.audit.formats import run
+
+        yield from (run.RUN_FORMAT, run.CAPTURE_FORMAT)
+    yield from reader_artifact.FORMATS
+    yield from download.MODEL_FORMATS  # before the kinds that one stray file in a model's folder would match
+    from engine.audit.formats import hf2q, prior, prior_inputs
+
+    yield from (prior.FORMAT, hf2q.FORMAT, *prior_inputs.FORMATS, *download.FORMATS)
+
+
 def whole_artifact(path: Path) -> Path:
     """The folder, when given its manifest or its index of shards."""
     path = on_disk(path)
-    is_manifest = any(path.name == known.manifest for known in FORMATS) or INDEX.fullmatch(path.name)
-    return path.parent if is_manifest and path.is_file() else path
+    if not path.is_file():
+        return path
+    is_manifest = any(path.name == known.manifest for known in _formats_for(path)) or INDEX.fullmatch(path.name)
+    return path.parent if is_manifest else path
 
 
 def on_disk(path: Path) -> Path:
@@ -64,7 +69,7 @@ def title_of(path: Path) -> str:
 
 
 def recognise(path: Path) -> Format | None:
-    for known in FORMATS:
+    for known in _formats_for(path):
         try:
             if known.recognises(path):
                 return known

@@ -26,6 +26,7 @@ MANY_FILES = 100_000
 
 def sealed_model(folder, shards, shard_bytes):
     folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))  # by which a model's folder is known
     piece = np.random.default_rng(0).normal(size=2**18).astype(np.float32).tobytes()
     for shard in range(1, shards + 1):
         tensor = {"dtype": "F32", "shape": [shard_bytes // 4], "data_offsets": [0, shard_bytes]}
