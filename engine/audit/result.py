@@ -75,6 +75,7 @@ class Audit(Result):
             return Summary("bad", "Failed", visible(self._say_what_failed()), figures)
         if contents:
             tone, badge, headline = contents.judge(self.title, has_match=bool(self.matching_digests))
+            headline += f" It has {count(tally['warning'], 'warning')} to read." * bool(tally["warning"])
             return Summary(tone, badge, visible(headline), figures)
         if self.verdict == "unverified":
             return Summary(

@@ -112,7 +112,7 @@ def test_a_hundred_thousand_findings_can_be_sorted_and_filtered(user, evidence):
 def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, model):
     panel = user.open(model)
     findings = panel.view.findings
-    assert "as “Expected SHA-256”" in findings.detail.toPlainText()
+    assert "the field “Expected SHA-256”" in findings.detail.toPlainText()
     assert not any("(--" in finding.next_step for finding in findings.findings)
     table, longest = findings.table, [finding.subject for finding in findings.findings].index("safety")
     user.qtbot.waitUntil(lambda: table.rowHeight(longest) >= 2 * table.fontMetrics().height())

@@ -37,7 +37,9 @@ def _for_the_window(finding: Finding) -> Finding:
     """Advice names a flag in brackets, where the window has a field."""
     if not (flags := _FLAG.findall(finding.next_step)):
         return finding
-    advice = _FLAG.sub(lambda flag: f" as “{FIELDS[flag[1]]}”" if flag[1] in FIELDS else "", finding.next_step)
+    advice = _FLAG.sub(
+        lambda flag: f" (in the field “{FIELDS[flag[1]]}”)" if flag[1] in FIELDS else "", finding.next_step
+    )
     return replace(finding, next_step=advice + f" “{FURTHER}” opens the form." * bool(FIELDS.keys() & flags))
 
 

@@ -36,5 +36,6 @@ def test_a_lost_tensor_is_told_from_layers_that_differ_by_design(stack, missing)
 def test_a_model_that_lacks_a_tensor_or_its_index_is_warned_of(cli, model, sharded):
     edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop(f"model.layers.1.{UP}"))
     assert list(said(audit(cli, model, verdict="unverified"), "warning")) == [f"model.layers.1.{UP}"]
+    assert "It has 1 warning to read." in cli("audit", model).out
     (sharded / f"{WEIGHTS}.index.json").unlink()
     assert list(said(audit(cli, sharded, verdict="unverified"), "warning")) == [f"{WEIGHTS}.index.json"]
