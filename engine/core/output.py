@@ -29,7 +29,7 @@ def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) 
     if path.exists() and not path.is_dir():
         raise AnchorscopeError(f"{path} is a file.", "Name a folder to write.")
     present = {entry.name for entry in path.iterdir() if not is_litter(entry.name)} if path.exists() else set()
-    if foreign := sorted(present.difference(own_names)):
+    if foreign := sorted(present.difference(name.partition("/")[0] for name in own_names)):
         raise AnchorscopeError(f"{path} holds other files, such as {foreign[0]}.", "Name a new or empty folder.")
     if present and not force:
         raise _already_exists(path)
