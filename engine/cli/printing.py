@@ -3,9 +3,7 @@
 import argparse
 from functools import singledispatch
 
-from engine.audit.result import Audit
 from engine.cli.terminal import Terminal
-from engine.compare.result import Comparison
 from engine.core.results import Result
 from engine.runs.run_file import save_run
 
@@ -22,10 +20,10 @@ def finish(result: Result, arguments: argparse.Namespace, terminal: Terminal) ->
 
 def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> int:
     if terminal.as_json:
-        terminal.json(result.to_json(with_rows=with_rows) if isinstance(result, Comparison) else result.to_json())
+        terminal.json(result.to_full_json() if with_rows else result.to_json())
     else:
         summarise(result, terminal, with_rows)
-        for warning in () if isinstance(result, Audit) else result.warnings:  # an audit lists them as findings
+        for warning in () if result.lists_its_warnings else result.warnings:
             terminal.line(warning, "caution")
     return result.exit_status
 

@@ -80,6 +80,7 @@ class Result(ABC):
     """The outcome of a job. Its fields are plain values, dataclasses and arrays, which is what a run file stores."""
 
     kind: ClassVar[str]
+    lists_its_warnings: ClassVar[bool] = False  # among its findings, so that they need not be shown apart
 
     title: str
     provenance: Provenance

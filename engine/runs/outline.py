@@ -21,7 +21,7 @@ class Outline:
             (entry.role.capitalize(), Text(entry.name + (entry.sha256 and f"\nsha256:{entry.sha256}"), fixed=True))
             for entry in provenance.inputs
         ]
-        warnings = () if getattr(result, "lists_its_warnings", False) else result.warnings
+        warnings = () if result.lists_its_warnings else result.warnings
         return cls(
             f"Anchorscope {result.kind} report",
             result.title,

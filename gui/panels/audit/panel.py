@@ -130,7 +130,7 @@ class AuditPanel(Panel[Audit | Difference]):
         """A button that goes on to use what was audited."""
         if audit.verdict == "failed":
             return None
-        if audit.artifact_kind == "reader_artifact":
+        if audit.artifact_kind.startswith("reader_"):
             artifact = Ingredient("reader artifact", Path(audit.path).expanduser())
             return button("Ask this reader", partial(self.ingredient_offered.emit, artifact), "primary")
         if models := audit.contents.models if audit.contents else ():

@@ -210,6 +210,9 @@ def test_settings_that_cannot_work_are_refused_and_leave_nothing(cli, fit, more,
 def test_an_existing_reader_is_kept(cli, fit):
     cli.json(*fit, "reader", "--steps", 0)
     assert "already exists" in cli.refusal(*fit, "reader")
+    before = weights("reader")
+    cli.json(*fit, "reader", "--steps", 1, "--force")
+    assert weights("reader") != before
 
 
 def test_an_fp8_model_is_refused(cli, fit, tiny_model, tmp_path):
