@@ -20,7 +20,7 @@ _MOST_NAMED = 2  # in a headline, after the first failure
 @dataclass(frozen=True, eq=False)
 class Audit(Result):
     kind: ClassVar[str] = "audit"
-    lists_its_warnings: ClassVar[bool] = True  # among its findings, so a report need not put them above the verdict
+    lists_its_warnings: ClassVar[bool] = True
 
     path: str
     artifact_kind: str

@@ -20,7 +20,7 @@ def finish(result: Result, arguments: argparse.Namespace, terminal: Terminal) ->
 
 def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> int:
     if terminal.as_json:
-        terminal.json(result.to_full_json() if with_rows else result.to_json())
+        terminal.json(result.to_full_json() if with_rows and result.kind == "comparison" else result.to_json())
     else:
         summarise(result, terminal, with_rows)
         for warning in () if result.lists_its_warnings else result.warnings:

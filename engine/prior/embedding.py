@@ -1,31 +1,26 @@
 """Embedding texts with the right encoder, once: vectors are cached on disk by the encoder's hash and the text's."""
 
 import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
-from engine.core.errors import AnchorscopeError, first_line
-from engine.core.hashing import hash_bytes
+from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
-from engine.core.unfinished import HOME_VARIABLE
 from engine.core.wording import short_path
 from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
+from engine.models.vector_cache import VectorCache
 from engine.prior.prior import Prior
 from engine.prior.records import Journal
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _DEFAULT_ENCODER_WIDTH = 384
-_MOST_CACHED = 200_000  # vectors; the oldest go first
 _TEXTS_AT_ONCE = 2048  # each lot is cached as it ends, so that a cancelled job keeps most of its work
 
 
@@ -84,20 +79,18 @@ class Embedding:
         files, device = (plan.on_disk, None) if plan.on_disk else self._prepare(plan)
         encoder_sha256, self.weights_sha256 = files.tree_hash(self.progress), self._hash_weights(files)
         self.inputs.append(Input("encoder", files.name, encoder_sha256))
-        keys = {text: hash_bytes((encoder_sha256 + text).encode(errors="surrogatepass")) for text in texts}
-        vectors: dict[str, np.ndarray] = {}
-        with self._surviving_the_cache(), _open_cache() as cache:
-            for text, key in keys.items():
-                for (stored,) in cache.execute("SELECT vector FROM vectors WHERE key = ?", (key,)):
-                    vectors[text] = np.frombuffer(stored, "<f4")
-        missing = [text for text in keys if text not in vectors]
+        cache = VectorCache()
+        vectors = cache.look_up(encoder_sha256, distinct := list(dict.fromkeys(texts)))
+        missing = [text for text in distinct if text not in vectors]
         for start in range(0, len(missing), _TEXTS_AT_ONCE):
             device = device or self._prepare(plan)[1]
             from engine.models.encoder import embed
 
             lot = missing[start : start + _TEXTS_AT_ONCE]
-            vectors |= zip(lot, embed(files, lot, device, self.progress), strict=True)
-            self._store([(keys[text], vectors[text].astype("<f4").tobytes()) for text in lot])
+            fresh = dict(zip(lot, embed(files, lot, device, self.progress), strict=True))
+            cache.store(encoder_sha256, fresh)
+            vectors |= fresh
+        self.warnings += [warning for warning in cache.warnings if warning not in self.warnings]
         return np.array([vectors[text] for text in texts], np.float32)
 
     def provenance(self, command: str, inputs: Sequence[Input]) -> Provenance:
@@ -115,33 +108,6 @@ class Embedding:
     def _hash_weights(self, files: ModelFiles) -> str:
         weights = {name: path for name, path in files.files.items() if name.endswith(".safetensors")}
         return replace(files, files=weights).tree_hash(self.progress)
-
-    def _store(self, entries: list[tuple[str, bytes]]) -> None:
-        with self._surviving_the_cache(), _open_cache() as cache:
-            cache.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", entries)
-            cache.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [_MOST_CACHED])
-
-    @contextmanager
-    def _surviving_the_cache(self) -> Iterator[None]:
-        """A cache that cannot be used costs time, and never the job."""
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            warning = f"The cache {short_path(_cache_path())} could not be used: {first_line(error)} It may be deleted."
-            self.warnings += [warning] * (warning not in self.warnings)
-
-
-def _cache_path() -> Path:
-    folder = os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_path("anchorscope", appauthor=False)
-    return Path(folder, "embeddings.sqlite")
-
-
-@contextmanager
-def _open_cache() -> Iterator[sqlite3.Connection]:
-    _cache_path().parent.mkdir(parents=True, exist_ok=True)
-    with closing(sqlite3.connect(_cache_path())) as connection, connection:
-        connection.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, vector BLOB)")
-        yield connection
 
 
 def full_name(encoder: str) -> str:

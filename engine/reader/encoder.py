@@ -10,11 +10,11 @@ from engine.core.findings import Ledger
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.models.locate import ModelFiles
+from engine.models.vector_cache import VectorCache
 from engine.reader.artifact import Artifact
 from engine.reader.queries import Document, Query
 from engine.reader.quiet import Quiet
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
-from engine.reader.vector_cache import VectorCache
 
 _TEXTS_PER_SAVE = 192
 

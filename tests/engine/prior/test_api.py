@@ -156,7 +156,7 @@ def test_a_text_is_embedded_once_and_a_damaged_cache_only_costs_time(
     for text in (embedded[0], "new", "new"):
         output = cli.json("prior", "predict", "a", "--text", text)
     assert (len(embedded), embedded[-1]) == (19, "new")
-    (data_home / "embeddings.sqlite").write_bytes(b"damaged" * 99)
+    (data_home / "embeddings-v1.sqlite").write_bytes(b"damaged" * 99)
     again = cli.json("prior", "predict", "a", "--text", "new")
     assert again["results"] == output["results"]
     assert sum("could not be used" in warning for warning in again["warnings"]) == 1

@@ -10,7 +10,7 @@ import numpy as np
 import platformdirs
 
 from engine.core.errors import first_line
-from engine.core.hashing import hash_content
+from engine.core.hashing import hash_bytes
 from engine.core.unfinished import HOME_VARIABLE
 from engine.core.wording import short_path
 
@@ -31,14 +31,14 @@ class VectorCache:
         found = {}
         with self._surviving(), self._database() as database:
             for text in texts:
-                key = hash_content([encoder_sha256, text])
+                key = _key(encoder_sha256, text)
                 if row := database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
                     found[text] = np.frombuffer(row[0], "<f4")
         return found
 
     def store(self, encoder_sha256: str, vectors: dict[str, np.ndarray]) -> None:
         """Store all of `vectors` or none."""
-        rows = [(hash_content([encoder_sha256, text]), own.astype("<f4").tobytes()) for text, own in vectors.items()]
+        rows = [(_key(encoder_sha256, text), own.astype("<f4").tobytes()) for text, own in vectors.items()]
         with self._surviving(), self._database() as database:
             database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
             database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [_MOST_VECTORS])
@@ -58,3 +58,7 @@ class VectorCache:
             self.warnings = [
                 f"The cache {short_path(self._path)} could not be used: {first_line(error)} It may be deleted."
             ]
+
+
+def _key(encoder_sha256: str, text: str) -> str:
+    return hash_bytes((encoder_sha256 + text).encode(errors="surrogatepass"))
