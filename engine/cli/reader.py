@@ -5,12 +5,12 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from engine.cli import options
-from engine.cli.printing import MOST_LINES, finish, present, summarise
+from engine.cli.printing import finish, present, summarise
 from engine.cli.terminal import Terminal
 from engine.core.document import Table, Text
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
-from engine.core.wording import excerpt
+from engine.core.wording import count, excerpt
 from engine.reader.evaluation import request as evaluation
 from engine.reader.evaluation.job import evaluate
 from engine.reader.evaluation.report import explanation_words, pair_table
@@ -33,6 +33,7 @@ from engine.reader.training.result import Training
 from engine.runs.run_file import save_run
 
 _DATA = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file"
+_SKIPPED_SHOWN = 5
 
 T = TypeVar("T", ReaderChoice, AskRequest, training.TrainRequest, evaluation.EvaluateRequest)
 
@@ -87,7 +88,11 @@ def _register_ask(group: options.Commands) -> None:
     parser.add_argument("--question", metavar="TEXT", help="with --queries, it is asked over the same documents")
     parser.add_argument("--id", dest="query_id", metavar="ID", help="ask only the query with this id")
     parser.add_argument(
-        "--document", action="append", default=[], metavar="ID", help="read only these, in this order (repeatable)"
+        "--document",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="read only these, in this order (repeatable): a file of the corpus, or an id such as wifi.txt#1",
     )
     parser.add_argument("--explain", action="store_true", help="measure each document's effect; includes --plain")
     parser.add_argument("--plain", action="store_true", help="also answer without the markers, and give the KL")
@@ -129,7 +134,13 @@ def _register_train(group: options.Commands) -> None:
         ("--steps", 0, None, "N", "in place of --epochs; 0 trains relevance alone"),
         ("--batch", 1, 1, "N", "questions a step (default %(default)s)"),
         ("--width", 1, training.DEFAULT_WIDTH, "D", "of the R²-Former (default %(default)s)"),
-        ("--document-chars", 1, training.DEFAULT_DOCUMENT_CHARS, "N", "shown of each document (default %(default)s)"),
+        (
+            "--document-chars",
+            1,
+            None,
+            "N",
+            f"of each document (default {training.DEFAULT_DOCUMENT_CHARS}, or what fits)",
+        ),
         ("--seed", 0, 0, "N", "default %(default)s"),
     ):
         parser.add_argument(flag, type=options.at_least(least), default=default, metavar=metavar, help=words)
@@ -186,14 +197,18 @@ def _(answers: Answers, terminal: Terminal, with_rows: bool) -> None:
         for place in reading.effects.rests_on if reading.effects else ():
             document = reading.query.documents[place]
             terminal.line(f"Rests on {source_of(document)}: {excerpt(document.text, 600)}")
+        if not reading.effects:
+            terminal.line("Relevance does not say where the answer came from; --explain measures that.")
         if reading.plain:
             terminal.line(f"Plain RAG says: {excerpt(reading.plain.answer, 600)}")
-        if reading.plain and index + 1 < len(answers.readings):
+        if index + 1 < len(answers.readings):
             terminal.line()
     if search := answers.search:
         terminal.line(f"Searched {search.describe()}")
-        if len(search.skipped) > 1:
-            terminal.table(["skipped", "reason"], ((file.path, file.reason) for file in search.skipped[:MOST_LINES]))
+        if skipped := search.skipped[: None if with_rows else _SKIPPED_SHOWN]:
+            terminal.table(["skipped", "reason"], ((file.path, file.reason) for file in skipped))
+        if more := len(search.skipped) - len(skipped):
+            terminal.line(f"… and {more:,} more, which --json lists.")
 
 
 @summarise.register
@@ -213,7 +228,8 @@ def _(evaluation: Evaluation, terminal: Terminal, with_rows: bool) -> None:
     if words := explanation_words(evaluation):
         terminal.line(words)
     differing = [trial for trial in evaluation.trials if trial.arms_differ]
-    terminal.line(f"The arms differ on {len(differing):,} of the questions; `show --rows` lists them from a saved run.")
+    listed = "; `show --rows` lists them from a saved run" if differing and not with_rows else ""
+    terminal.line(f"The arms differ in correctness on {count(len(differing), 'question')}{listed}.")
     for trial in differing if with_rows else ():
         terminal.line(f"{trial.query.id}: {trial.query.question} ({trial.answers[0]})")
         for arm, attempt in trial.attempts.items():

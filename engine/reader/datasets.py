@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
@@ -105,13 +106,15 @@ def data_files(path: Path, use: Use) -> list[Path]:
 
 
 def read_examples(files: list[Path], progress: Progress) -> list[Example]:
-    examples = []
+    """One of each file in turn, so that the first few questions stand for all the files."""
+    by_file: list[list[Example]] = []
     for path in files:
         progress.stage(f"Reading {path.name}")
+        by_file.append([])
         for number, (where, value) in enumerate(_records(path), 1):
             progress.check()
-            examples.append(_to_example(value, str(number), where))
-    if not examples:
+            by_file[-1].append(_to_example(value, str(number), where))
+    if not (examples := [example for turn in zip_longest(*by_file) for example in turn if example]):
         raise AnchorscopeError(f"{files[0].name} holds no questions.", _LAYOUTS)
     return examples
 

@@ -11,9 +11,9 @@ from engine.core.results import Input
 from engine.core.wording import count, excerpt, short_path
 from engine.reader import handoff
 from engine.reader.artifact import QWEN_FP8_BACKBONE
-from engine.reader.corpus.collection import read_corpus
+from engine.reader.corpus.collection import Corpus, read_corpus
 from engine.reader.corpus.retrieval import retrieve
-from engine.reader.corpus.search import Search
+from engine.reader.doubts import doubt
 from engine.reader.features import closest_first, features_of
 from engine.reader.handoff import AgentState
 from engine.reader.queries import Query, places_of, read_queries
@@ -35,7 +35,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
     state = handoff.read_state(request.state) if request.state else None
     limits = request.max_new_tokens, artifact.needs.max_new_tokens, state.budget.max_output_tokens if state else None
     max_new_tokens = min(filter(None, limits))
-    search = None
+    search, skipped = None, []
     if request.corpus:
         question = _corpus_question(request, state)
         corpus = read_corpus(
@@ -44,6 +44,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         setup = set_up(request.reader, artifact, request.compute, ledger, progress)
         query, vectors, search = retrieve(corpus, question, setup.documents, request.documents, setup.encoder, progress)
         queries, inputs = [query], [Input("corpus", short_path(source), corpus.sha256)]
+        skipped = _corpus_notes(corpus)
     else:
         queries, inputs = _select_queries(request, state), [Input.from_file("queries", source)]
         if artifact.sizes:  # before the models are loaded, where that is possible
@@ -56,7 +57,6 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
     warnings = [
         *filter(None, [setup.device.note]),
         *ledger.warnings(),
-        *_corpus_notes(search),
         *setup.encoder.cache.warnings,
     ]
     retriever = {"retriever_id": "dense-cosine" if search else "fixed-list", "implementation": source.name}
@@ -75,11 +75,16 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         warnings += notes
     if request.for_handoff and not all(document.corpus_revision for query in queries for document in query.documents):
         warnings.append("Documents with no corpus_revision are identified in the hand-off by a hash of their content.")
+    doubts = [
+        f"Query {reading.query.id}: {words}" if len(readings) > 1 else words
+        for reading in readings
+        if (words := doubt(reading))
+    ]
     inputs += [Input.from_file("state", request.state)] if request.state else []
     return Answers(
         title=excerpt(queries[0].question, 60) if len(queries) == 1 else f"{len(queries)} questions of {source.name}",
         provenance=setup.provenance(request.command(), inputs),
-        warnings=tuple(warnings),
+        warnings=(*doubts, *warnings, *skipped),
         readings=tuple(readings),
         base_model_confirmed=setup.base_model_confirmed,
         fingerprint=setup.fingerprint(),
@@ -157,12 +162,10 @@ def _corpus_question(request: AskRequest, state: AgentState | None) -> str:
     return question
 
 
-def _corpus_notes(search: Search | None) -> list[str]:
-    if not (search and search.skipped):
-        return []
-    first, more = search.skipped[:3], len(search.skipped) - 3
-    listed = "; ".join(f"{file.path} ({file.reason.rstrip('.')})" for file in first)
-    return [f"Skipped {count(len(search.skipped), 'file')}: {listed}{f'; and {more:,} more' * (more > 0)}."]
+def _corpus_notes(corpus: Corpus) -> list[str]:
+    whole = len(corpus.skipped) - corpus.partly_read
+    parts = {count(whole, "file"): whole, f"part of {count(corpus.partly_read, 'file')}": corpus.partly_read}
+    return [f"Skipped {' and '.join(words for words, amount in parts.items() if amount)}."] if corpus.skipped else []
 
 
 def _select_queries(request: AskRequest, state: AgentState | None) -> list[Query]:

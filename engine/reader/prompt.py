@@ -31,7 +31,7 @@ class PromptBuilder:
 
         marker = tokenizer.added_tokens_decoder[marker_id]
         self.tokenizer, self.marker_id, self.marker_text = tokenizer, marker_id, marker.content
-        self._template, self._max_document_chars = template, max_document_chars
+        self._template, self.max_document_chars = template, max_document_chars
         self.vocabulary_size = len(tokenizer)
         self._control_tokens = [
             MARKER,
@@ -65,7 +65,7 @@ class PromptBuilder:
     def shown(self, query: Query, blanked: Collection[int] = ()) -> list[tuple[str, str]]:
         """Each document's title and text as the model sees them."""
         shown = [
-            (document.name, document.text.strip()[: self._max_document_chars])
+            (document.name, document.text.strip()[: self.max_document_chars])
             if self._template.tidies
             else (document.title, document.text)
             for document in query.documents
@@ -87,7 +87,7 @@ class PromptBuilder:
             for token in dict.fromkeys(self._control_tokens)
             if token in text
         ]
-        limit = self._max_document_chars
+        limit = self.max_document_chars
         if limit and (cut := [document.id for document in query.documents if len(document.text.strip()) > limit]):
             notes.append(
                 f"The model saw only the first {limit:,} characters of {', '.join(cut)}, as the artifact prescribes."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,10 @@ def places_of(ids: Sequence[str], documents: Sequence[Document], holder: str) ->
     places = {document.id: place for place, document in enumerate(documents)}
     for own_id in ids:
         if own_id not in places:
+            nearest = get_close_matches(own_id, places, cutoff=0.4)
             raise AnchorscopeError(
-                f"{holder} has no document with the id {own_id!r}.", "Ask without choosing documents, to see their ids."
+                f"{holder} has no document with the id {own_id!r}.",
+                f"{'The nearest are' if nearest else 'Its ids include'} {', '.join(nearest or list(places)[:3])}.",
             )
     return [places[own_id] for own_id in ids]
 

@@ -48,9 +48,9 @@ def document_table(reading: Reading) -> Table:
     return Table(headers, rows, range(2, len(headers)))
 
 
-def kl_shades(plain: Plain) -> list[tuple[str, float]]:
+def kl_shades(tokens: list[str], plain: Plain) -> list[tuple[str, float]]:
     deepest = max(*plain.kl, 1.0)
-    return [(token, kl / deepest) for token, kl in zip(plain.tokens, plain.kl, strict=True)]
+    return [(token, kl / deepest) for token, kl in zip(tokens, plain.kl, strict=True)]
 
 
 def sections(answers: Answers) -> Iterator[Section]:
@@ -96,6 +96,6 @@ def _evidence(reading: Reading) -> Iterator[Block]:
         yield Table(
             [], [("R²AG", reading.anchor), ("Plain", plain.answer), ("Mean KL", f"{number(plain.mean_kl)} nats")]
         )
-        yield Shaded(KL_LEGEND, kl_shades(plain))
+        yield Shaded(KL_LEGEND, kl_shades(reading.spelled_tokens, plain))
     yield Heading("Prompt")
     yield Text(reading.prompt.text, fixed=True)

@@ -1,6 +1,7 @@
 """What the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
@@ -15,6 +16,9 @@ from engine.reader.prompt import Prompt
 from engine.reader.queries import Query
 
 HYPOTHESIS = "Hypothesis, not evidence"
+
+_CONTROL_TOKEN = re.compile(r"<.+>|\[[A-Z/_]+\]")
+_MOST_CITED = 2
 
 
 @dataclass(frozen=True)
@@ -73,10 +77,33 @@ class Reading:
         """The document that the answer most rests on, or else the one rated most relevant."""
         if self.effects and self.effects.rests_on:
             return self.effects.rests_on[0]
+        return self.most_relevant
+
+    @property
+    def most_relevant(self) -> int:
         return self.relevance_logits.index(max(self.relevance_logits))
 
-    def cite(self, index: int) -> str:
-        return f"[{index + 1}] {excerpt(self.query.documents[index].name, 40)}"
+    def cite(self, *places: int) -> str:
+        """Passages by file and line, and other documents by name."""
+        cited = []
+        for place in places[:_MOST_CITED]:
+            document = self.query.documents[place]
+            file, line = (document.metadata.get(key) for key in ("file", "line"))
+            where = f"{excerpt(str(file).rpartition('/')[2], 30)}, line {line}" if file and line else document.name
+            cited.append(f"[{place + 1}] {excerpt(where, 44)}")
+        more = len(places) - len(cited)
+        return f"{', '.join(cited)} and {more} more" if more else " and ".join(cited)
+
+    @property
+    def spelled_tokens(self) -> list[str]:
+        """The tokens that have a KL. A control token, which the answer's text leaves out, is put in words."""
+        tokens = self.plain.tokens if self.plain else ()
+        return [
+            (" (end of answer)" if number == len(tokens) else " (control token)")
+            if _CONTROL_TOKEN.fullmatch(token) and token not in self.anchor
+            else token
+            for number, token in enumerate(tokens, 1)
+        ]
 
     @property
     def relevance(self) -> list[float]:
@@ -163,13 +190,9 @@ class Answers(Result):
 
     def summary(self, index: int = 0) -> Summary:
         reading = self.readings[index]
-        if reading.effects:
-            first, *others = [reading.cite(place) for place in reading.effects.rests_on] or ["no document"]
-            leading = ("Rests on", first + (f" and {len(others)} more" if others else ""))
-        else:
-            leading = ("Rated most relevant", reading.cite(reading.foremost))
+        rests_on = (reading.cite(*reading.effects.rests_on) or "no document") if reading.effects else "not measured"
         figures = (
-            leading,
+            ("Rests on", rests_on),
             *([("KL from plain RAG", f"{number(reading.plain.mean_kl)} nats")] if reading.plain else []),
             ("Base model", self.base_model_status),
             ("Prompt tokens", f"{len(reading.prompt.tokens):,}"),

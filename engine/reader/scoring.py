@@ -12,6 +12,11 @@ def normalise(text: str) -> str:
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 
+def holds(text: str, words: str) -> bool:
+    """Whether `words` stand in `text`, whole and in order."""
+    return bool(wanted := normalise(words)) and f" {wanted} " in f" {normalise(text)} "
+
+
 def is_correct(output: str, answers: Sequence[str]) -> bool:
     """Whether the first line holds a known answer. One that normalises to nothing would be in any line."""
     said = normalise(_first_line(output))

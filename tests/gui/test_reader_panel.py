@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QDesktopServices
 
 import resources
+from engine.runs.run_file import save_run
 from tests.builders import write_manifest
 from tests.engine.reader.samples import hotpot_rows
 from tests.support import DATA, read_lines, write_lines
@@ -51,6 +53,14 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     documents.table.select(0)
     user.click(documents.open_button)
     assert Path(opened[0].toLocalFile()) == resources.EXAMPLE_NOTES / first.query.documents[0].metadata["file"]
+    user.click(documents.add_button)
+    assert "Remove one first" in documents.others.actions()[0].text()
+    assert not any(action.isEnabled() for action in documents.others.actions())
+    documents.others.hide()
+    user.click(documents.down_button)
+    assert "Out of date" in panel.view.verdict.badge.text()
+    user.click(documents.up_button)
+    assert "Hypothesis" in panel.view.verdict.badge.text()
     user.click(documents.down_button)
     documents.table.select(2)
     user.click(documents.remove_button)
@@ -121,3 +131,15 @@ def test_the_example_shows_what_its_answer_rests_on_and_cannot_be_edited(user):
     view = user.open(resources.EXAMPLES / "reader-answer.ascope").view
     assert "1928" in view.documents.passage.toPlainText()
     assert not (view.ask_button.isVisible() or view.documents.remove_button.isVisible())
+
+
+def test_a_distracted_answer_is_doubted_in_the_verdict(user, tmp_path):
+    panel = user.open(resources.EXAMPLES / "reader-answer.ascope")
+    assert not panel.view.doubt.isVisible()
+    [reading] = panel.result.readings
+    logits = tuple(4.0 if place == 3 else -4.0 for place in range(4))
+    distracted = replace(panel.result, readings=(replace(reading, relevance_logits=logits),))
+    save_run(distracted, tmp_path / "distracted.ascope")
+    user.open(tmp_path / "distracted.ascope")
+    assert panel.view.doubt.isVisible()
+    assert f"{reading.cite(3)} is rated 98.2 %" in panel.view.doubt.text()

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,7 +14,7 @@ from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
 from engine.core.wording import count, size
 from engine.reader.corpus.cutting import Piece, cut_markdown, cut_text
-from engine.reader.corpus.records import Record, csv_records, json_records
+from engine.reader.corpus.records import csv_records, json_records
 from engine.reader.corpus.search import Skipped
 from engine.reader.queries import Document
 
@@ -22,10 +22,9 @@ MAX_FILE_BYTES = 2**26
 MAX_PASSAGES = 200_000
 
 _PROSE = {".txt": cut_text, ".text": cut_text, ".rst": cut_text, ".md": cut_markdown, ".markdown": cut_markdown}
-_TABLES: dict[str, Callable[[Path], Iterator[Record]]] = {
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records),
-    **dict.fromkeys((".csv", ".tsv"), csv_records),
-}
+_JSON = (".jsonl", ".ndjson", ".json")
+_TABLES = (*_JSON, ".csv", ".tsv")
+_LINES_LISTED = 10
 _KINDS = "text, Markdown, JSON Lines or CSV"
 _ENTRIES_TRIED = 2000
 
@@ -37,6 +36,7 @@ class Corpus:
     file_count: int
     skipped: tuple[Skipped, ...]
     sha256: str  # the tree hash of the files that were read
+    partly_read: int  # of the files in `skipped`, those that lost only some lines
 
 
 def is_corpus(path: Path) -> bool:
@@ -57,16 +57,20 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
     entries = list(_entries(path, progress)) if path.is_dir() else [(path.name, path, "")]
     progress.stage(f"Reading {path.name}", len(entries))
     passages: list[Document] = []
-    hashes, skipped = {}, []
+    hashes, skipped, partly_read = {}, [], 0
     for name, file, reason in entries:
         try:
             if reason:
                 raise AnchorscopeError(reason)
-            own = list(islice(_passages(file, name, passage_chars, is_alone=file == path), MAX_PASSAGES + 1))
+            bad_lines: list[int] = []
+            own = list(islice(_passages(file, name, passage_chars, bad_lines), MAX_PASSAGES + 1))
             if not own:
                 raise AnchorscopeError("It holds no text.")
             hashes[name] = hash_file(file, Progress())
             passages += own
+            if bad_lines:
+                skipped.append(Skipped(name, _without(bad_lines)))
+                partly_read += 1
         except (AnchorscopeError, OSError) as error:
             skipped.append(Skipped(name, explain(error).cause))
         if len(passages) > MAX_PASSAGES:
@@ -80,7 +84,15 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
         )
         raise AnchorscopeError(f"The corpus {path} is empty. {found}", f"Give a folder or file of {_KINDS}.")
     folder = (path if path.is_dir() else path.parent).resolve()
-    return Corpus(folder, _with_unique_ids(passages), len(hashes), tuple(skipped), hash_tree(hashes))
+    return Corpus(folder, _with_unique_ids(passages), len(hashes), tuple(skipped), hash_tree(hashes), partly_read)
+
+
+def _without(bad_lines: list[int]) -> str:
+    first, *others = lines = list(dict.fromkeys(bad_lines))
+    if not others:
+        return f"Line {first} is not a JSON record. The rest was read."
+    more = f" and {len(lines) - _LINES_LISTED:,} more" * (len(lines) > _LINES_LISTED)
+    return f"Lines {', '.join(map(str, lines[:_LINES_LISTED]))}{more} are not JSON records. The rest was read."
 
 
 def _is_document(name: str) -> bool:
@@ -108,18 +120,20 @@ def _name(path: Path, folder: Path) -> str:
     return path.relative_to(folder).as_posix().encode(errors="replace").decode()
 
 
-def _passages(file: Path, name: str, limit: int, *, is_alone: bool) -> Iterator[Document]:
+def _passages(file: Path, name: str, limit: int, bad_lines: list[int]) -> Iterator[Document]:
     suffix, stem = file.suffix.lower(), Path(name).stem.replace("_", " ")
-    if not (suffix in _PROSE or suffix in _TABLES or (is_alone and not suffix)):
-        raise AnchorscopeError(f"It is not {_KINDS}.")
+    if suffix and not (suffix in _PROSE or suffix in _TABLES):
+        raise AnchorscopeError(f"Files that end in {Path(name).suffix} are not read.")
     if (byte_count := file.stat().st_size) > MAX_FILE_BYTES:
         raise AnchorscopeError(f"It holds {size(byte_count)}; the limit is {size(MAX_FILE_BYTES)}.")
     passage = partial(_passage, name)
     if suffix not in _TABLES:
-        for number, piece in enumerate(_PROSE.get(suffix, cut_text)(read_text(file), stem, limit), 1):
+        text = read_text(file)  # Markdown that is all front matter is cut as plain text
+        pieces = list(_PROSE.get(suffix, cut_text)(text, stem, limit)) or list(cut_text(text, stem, limit))
+        for number, piece in enumerate(pieces, 1):
             yield passage(f"{name}#{number}", piece)
         return
-    for place, record in enumerate(_TABLES[suffix](file), 1):
+    for place, record in enumerate(json_records(file, bad_lines) if suffix in _JSON else csv_records(file), 1):
         own_id, pieces = record.id or f"{name}#{place}", list(cut_text(record.text, record.title or stem, limit))
         for number, piece in enumerate(pieces, 1):
             yield passage(own_id if len(pieces) == 1 else f"{own_id}.{number}", replace(piece, line=record.line))

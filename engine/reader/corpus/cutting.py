@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_HEADING = re.compile(r" {0,3}#{1,6}\s+(\S.*)")
+_HEADING = re.compile(r" {0,3}(#{1,6})\s+(\S.*)")
 _FENCES = ("```", "~~~")
 _FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*\n(?:.*\n){0,60}?)---[ \t]*(?:\n|\Z)")
 _FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
@@ -40,16 +40,23 @@ def cut_markdown(text: str, title: str, limit: int) -> Iterator[Piece]:
     if front := _FRONT_MATTER.match(text):
         start = front.group().count("\n")
         title = ((named := _FRONT_TITLE.search(front[1])) and named[1].strip(" \t\"'")) or title
-    lines, own_title, is_code, headings = text.split("\n"), title, False, 0
+    lines, own_title, is_code, level, words = text.split("\n"), title, False, 0, ""
+
+    def section(end: int, next_level: int) -> Iterator[Piece]:
+        body = "\n".join(lines[start:end])
+        if body.strip() or next_level > level:
+            return cut_text(body, own_title, limit, start + 1)
+        return cut_text(words, own_title, limit, start)  # a heading over nothing is itself the note
+
     for index in range(start, len(lines)):
         is_code ^= lines[index].lstrip().startswith(_FENCES)
         if not is_code and (heading := _HEADING.fullmatch(lines[index])):
-            yield from cut_text("\n".join(lines[start:index]), own_title, limit, start + 1)
-            words = heading[1].rstrip(" \t").rstrip("#").rstrip() if " #" in heading[1] else heading[1].rstrip()
-            if not headings and not lines[index].lstrip().startswith("##"):
+            yield from section(index, len(heading[1]))
+            words = heading[2].rstrip(" \t").rstrip("#").rstrip() if " #" in heading[2] else heading[2].rstrip()
+            if not level and heading[1] == "#":
                 title = words
-            own_title, start, headings = words if words == title else f"{title}: {words}", index + 1, headings + 1
-    yield from cut_text("\n".join(lines[start:]), own_title, limit, start + 1)
+            own_title, start, level = words if words == title else f"{title}: {words}", index + 1, len(heading[1])
+    yield from section(len(lines), 0)
 
 
 def _best_break(window: str, limit: int) -> int:

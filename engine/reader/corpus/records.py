@@ -28,13 +28,31 @@ class Record:
     line: int  # for a JSON array, the item's number
 
 
-def json_records(path: Path) -> Iterator[Record]:
-    for where, value in jsonio.read_records(path):
-        line = int(where.rpartition(" ")[2])
-        for item in value if isinstance(value, list) else [value]:
-            if not isinstance(item, dict | str):
-                raise AnchorscopeError(f"{where} is neither an object nor a text.", 'Write {"text": "…"}.')
+def json_records(path: Path, bad_lines: list[int]) -> Iterator[Record]:
+    """Where some records are sound, the lines of the others are added to `bad_lines`."""
+    try:
+        values = [(int(where.rpartition(" ")[2]), value) for where, value in jsonio.read_records(path)]
+    except AnchorscopeError:
+        values = [(line, _object(text)) for line, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
+        if all(value is None for _, value in values):
+            raise
+    items = [(line, item) for line, value in values for item in (value if isinstance(value, list) else [value])]
+    if items and not any(isinstance(item, dict | str) for _, item in items):
+        raise AnchorscopeError(f"{path.name} holds neither objects nor texts.", 'Write {"text": "…"}.')
+    for line, item in items:
+        if isinstance(item, dict | str):
             yield _record(item if isinstance(item, dict) else {"text": item}, line)
+        else:
+            bad_lines.append(line)
+
+
+def _object(line: str) -> dict[str, object] | None:
+    """In a damaged file, a line that is any other value may be a fragment of a record."""
+    try:
+        value = jsonio.parse(line, "The line")
+    except AnchorscopeError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def csv_records(path: Path) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 """Finding the passages closest to a question."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ def retrieve(
     [asked] = encoder.embed([encoder.question_text(question)], progress)
     scores = np.clip(np.einsum("ij,j->i", vectors, asked, dtype=np.float64), -1, 1)
     closest = np.argsort(-scores, kind="stable")[: wanted + _RUNNERS_UP].tolist()
-    chosen = places_of(ids, corpus.passages, "The corpus") if ids else closest[:wanted]
+    chosen = _named(ids, corpus, scores, wanted) if ids else closest[:wanted]
 
     def scored(places: list[int]) -> tuple[Document, ...]:
         revision = f"sha256:{corpus.sha256}"
@@ -34,3 +35,18 @@ def retrieve(
         short_path(corpus.folder), corpus.file_count, len(corpus.passages), embedded, corpus.skipped, runners_up
     )
     return Query("1", question, scored(chosen)), np.vstack([asked, vectors[chosen]]), search
+
+
+def _named(names: tuple[str, ...], corpus: Corpus, scores: np.ndarray, wanted: int) -> list[int]:
+    """A name is a passage's id, or a file. Files share the room that is left, which their closest passages fill."""
+    by_path, by_name = defaultdict(list), defaultdict(list)
+    for place in np.argsort(-scores, kind="stable").tolist():
+        path = corpus.passages[place].metadata["file"]
+        by_path[path].append(place)
+        by_name[path.rpartition("/")[2]].append(place)
+    ids, known = {passage.id for passage in corpus.passages}, by_name | by_path
+    files = {name: known[name] for name in names if name in known and name not in ids}
+    own = [name for name in names if name not in files]
+    exact = dict(zip(own, places_of(own, corpus.passages, "The corpus"), strict=True))
+    share = max((wanted - len(own)) // max(len(files), 1), 1)
+    return [place for name in names for place in (files[name][:share] if name in files else [exact[name]])]

@@ -22,7 +22,8 @@ class Search:
     runners_up: tuple[Document, ...]  # the closest that were not read
 
     def describe(self) -> str:
-        return (
-            f"{count(self.passages, 'passage')} of {count(self.files, 'file')}; "
-            f"{self.embedded:,} embedded now, and the rest cached."
-        )
+        cached = self.passages - self.embedded
+        how = f"{self.embedded:,} embedded now, and {cached:,} cached"
+        if not (cached and self.embedded):
+            how = "all cached" if cached else "all embedded now"
+        return f"{count(self.passages, 'passage')} of {count(self.files, 'file')}; {how}."

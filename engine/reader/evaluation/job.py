@@ -13,13 +13,15 @@ from engine.core.progress import Partial, Progress
 from engine.core.results import Input
 from engine.core.wording import count
 from engine.reader.artifact import Artifact
-from engine.reader.datasets import Example, data_files, read_examples
+from engine.reader.datasets import Example, data_files, is_training_data, read_examples
 from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import Attempt, Evaluation, Trial
 from engine.reader.features import choose_documents, retrieval_features
+from engine.reader.layouts.recognition import layout_of
 from engine.reader.quiet import Quiet
 from engine.reader.request import check_minutes, check_new_tokens, check_seed
 from engine.reader.scoring import is_correct, word_f1
+from engine.reader.selection import select_questions
 from engine.reader.setup import Setup, open_artifact, set_up
 from engine.reader.training.record import read_record
 
@@ -33,20 +35,21 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     check_minutes(request.minutes)
     if request.explain and request.ranking_only:
         raise AnchorscopeError("There is no answer to explain when only the ranking is scored.", "Choose one of them.")
+    if request.data.is_dir() and layout_of(request.data) and not is_training_data(request.data):
+        raise AnchorscopeError(
+            f"{request.data} is a reader, and no questions were given to evaluate it on.",
+            "Give the reader first, then a file or folder of questions (DATA).",
+        )
     ledger = Ledger()
     artifact = open_artifact(request.reader, ledger, progress)
     files = data_files(request.data, "evaluation")
-    examples, held_out, warnings = _hold_out(read_examples(files, progress), artifact)
+    rows = read_examples(files, progress)
+    examples, held_out, warnings = _hold_out(rows, artifact)
     setup = set_up(request.reader, artifact, request.compute, ledger, progress)
-    usable = [example for example in examples if len(example.query.documents) >= setup.documents]
-    if not usable:
-        raise AnchorscopeError(
-            f"No question in {request.data.name} has the {setup.documents} documents that this artifact reads.",
-            "Give data with more documents, or train a reader of fewer.",
-        )
-    if skipped := len(examples) - len(usable):
-        warnings.append(f"Skipped {count(skipped, 'question')} with fewer than {setup.documents} documents.")
-    usable = usable[: request.max_examples]
+    usable, notes = select_questions(
+        examples, rows, setup.documents, request.max_examples, request.seed, request.data.name
+    )
+    warnings += notes
 
     progress.stage(f"Evaluating on {count(len(usable), 'question')}", len(usable))
     deadline, trials, overflows = time.monotonic() + 60 * (request.minutes or math.inf), [], []

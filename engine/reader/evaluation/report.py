@@ -54,7 +54,8 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
             for trial in differing[:_MOST_QUESTIONS]
         ]
         shown = Text(f"{len(rows):,} of the {len(differing):,}. The CSV export has every question.", muted=True)
-        yield Section("Questions where the arms differ", [shown, Table(["Question", "Known", *ARMS.values()], rows)])
+        table = Table(["Question", "Known", *ARMS.values()], rows)
+        yield Section("Questions where the arms differ in correctness", [shown, table])
 
 
 def _gap(gap: Difference) -> Text:

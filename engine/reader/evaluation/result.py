@@ -22,6 +22,8 @@ PAIRS = {
     ("r2ag", "shuffled_features"): "the features",
 }
 
+_FEWEST_TO_TELL = 30  # questions; with fewer, even arms that always agree may be about ten points apart
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -147,19 +149,28 @@ class Evaluation(Result):
     def summary(self) -> Summary:
         questions = count(len(self.trials), "held-out question" if self.held_out else "question")
         areas = " against cosine’s ".join(number(area) for area in self.ranking.values())
+        no_area = ""
+        if self.ranking["pooled_auc"] is None:
+            which = "every" if any(self.trials[0].supporting) else "no"
+            areas, no_area = "n/a", f"Relevance has no AUC, because {which} document that was read is a supporting one."
         if not self.arms:
-            return Summary("neutral", "Ranking only", f"On {questions}, relevance has a pooled AUC of {areas}.")
+            ranked = f"On {questions}, relevance has a pooled AUC of {areas}."
+            return Summary("neutral", "Ranking only", no_area or ranked)
+        is_few = len(self.trials) < _FEWEST_TO_TELL
         both, _, features = self.pairs
         tones: dict[int, tuple[Tone, str]] = {
             1: ("good", "Better than plain RAG"),
-            0: ("neutral", "No measurable difference in accuracy"),
+            0: ("neutral", "Too few questions to tell" if is_few else "No measurable difference in accuracy"),
             -1: ("bad", "Worse than plain RAG"),
         }
         owed = {1: "add to it", 0: "make no measurable difference", -1: "take from it"}[features.accuracy.sign]
+        finding = f"The features themselves {owed}."
+        if is_few and not features.accuracy.sign:
+            finding = "There are too few questions to tell whether the features help."
         headline = (
             f"On {questions}, R²AG’s accuracy differs from plain RAG’s by {points(both.accuracy)} points. "
-            f"The features themselves {owed}."
-        )
+            f"{finding} {no_area}"
+        ).rstrip()
         return Summary(*tones[both.accuracy.sign], headline, (*_arm_figures(self.arms), ("Relevance AUC", areas)))
 
     def to_json(self) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The training job. The artifact appears whole at the end; until then there is only saved progress beside it."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, Fault
 from engine.core.hashing import hash_bytes, hash_files
 from engine.core.output import check_output_folder, write_folder
 from engine.core.progress import Progress
@@ -22,7 +24,7 @@ from engine.reader.request import check_minutes, check_seed
 from engine.reader.templates import MARKER, REFERENCE
 from engine.reader.training.material import Material, compute_material, select_examples
 from engine.reader.training.record import Record
-from engine.reader.training.request import HEADS, TrainRequest
+from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, HEADS, TrainRequest
 from engine.reader.training.result import Training
 
 _OWN_NAMES = (MANIFEST_NAME, CHECKPOINT_NAME, RECORD_NAME, TOKENIZER_FOLDER.rstrip("/"))
@@ -73,7 +75,7 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
             "the encoder": encoder.sha256,
             "the number of documents": data.documents,
             "the number of questions": len(data.examples),
-            "the characters of each document": request.document_chars,
+            "the characters of each document": request.document_chars or "as many as fit",
             "the width": request.width,
             "the batch": request.batch,
             "the seed": request.seed,
@@ -81,22 +83,24 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
             "the kind of device": models.device.name.partition(":")[0],
         }
     )
-    tokenizer = load_tokenizer(models.model.folder, models.model.name)
-    tokenizer.add_tokens([MARKER])
-    tokenizer_files = writing.tokenizer_files(tokenizer)
-    prompts = PromptBuilder(tokenizer, tokenizer.convert_tokens_to_ids(MARKER), REFERENCE, request.document_chars)
-    backbone = load_backbone(models.model, models.device.name, progress)
-    if (material := checkpoint.load(_MATERIAL, Material)) is None:
-        seconds = _FEATURE_SHARE * 60 * (request.minutes or math.inf)
-        material = compute_material(data.examples, data.documents, encoder, request.seed, seconds, progress)
-        checkpoint.save(_MATERIAL, material)
-    examples = data.examples[: len(material.orders)]
-    taught, too_long = lessons.prepare_lessons(examples, material, prompts, backbone, request.seed, progress)
-    sample = backbone.embed(prompts.build_plain(examples[0].query).tokens).float()
-    learner = Learner(
-        Sizes(data.documents, request.width, sample.shape[-1]), material, sample.std().item(), request.seed
-    )
-    losses, seconds = loop.run_phases(learner, taught, backbone, request, material.seconds, checkpoint, progress)
+    with _nothing_left_if_refused(checkpoint, loop.STATE):
+        tokenizer = load_tokenizer(models.model.folder, models.model.name)
+        tokenizer.add_tokens([MARKER])
+        tokenizer_files = writing.tokenizer_files(tokenizer)
+        prompts = PromptBuilder(tokenizer, tokenizer.convert_tokens_to_ids(MARKER), REFERENCE, request.document_chars)
+        backbone = load_backbone(models.model, models.device.name, progress)
+        if (material := checkpoint.load(_MATERIAL, Material)) is None:
+            seconds = _FEATURE_SHARE * 60 * (request.minutes or math.inf)
+            material = compute_material(data.examples, data.documents, encoder, request.seed, seconds, progress)
+            checkpoint.save(_MATERIAL, material)
+        examples = data.examples[: len(material.orders)]
+        chars = request.document_chars or lessons.fit_documents(examples, material, prompts, backbone, progress)
+        taught, too_long = lessons.prepare_lessons(examples, material, prompts, backbone, request.seed, progress)
+        sample = backbone.embed(prompts.build_plain(examples[0].query).tokens).float()
+        learner = Learner(
+            Sizes(data.documents, request.width, sample.shape[-1]), material, sample.std().item(), request.seed
+        )
+        losses, seconds = loop.run_phases(learner, taught, backbone, request, material.seconds, checkpoint, progress)
 
     inputs = [
         *(Input("data", name, digest) for name, digest in data.hashes.items()),
@@ -114,12 +118,16 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
         models.model,
         model_sha256,
         encoder,
-        request.document_chars,
+        chars,
         record,
     )
     write_folder(request.out, files, force=request.force)
     notes = {
         models.device.note: models.device.note,
+        f"Each document was cut to {chars} characters, to fit the model’s context. The artifact records that; "
+        "with fewer --documents, more of each fits.": not request.document_chars and chars < DEFAULT_DOCUMENT_CHARS,
+        "The answer loss rose. Over a few steps that may be chance, since each sees other questions: "
+        "train for longer, and evaluate the reader before you use it.": losses.answer_rose,
         f"Skipped {count(too_long, 'question')} whose prompt was too long.": too_long,
         f"There was time for the features of {len(examples):,} of the {len(data.examples):,} questions. "
         "They are cached, so another run gets further.": len(examples) < len(data.examples),
@@ -141,7 +149,19 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
         planned_steps=planned,
         seconds=seconds,
         losses=losses,
+        batch=request.batch,
     )
+
+
+@contextmanager
+def _nothing_left_if_refused(checkpoint: Checkpoint, trained: str) -> Iterator[None]:
+    """Until the piece `trained` is saved, resuming could only meet the same refusal."""
+    try:
+        yield
+    except AnchorscopeError as error:
+        if not isinstance(error, Fault) and trained not in checkpoint.names():
+            checkpoint.clear()
+        raise
 
 
 def _check_settings(request: TrainRequest) -> None:

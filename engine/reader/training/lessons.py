@@ -1,5 +1,6 @@
 """The questions that the language model is shown, and the order in which it sees them."""
 
+from bisect import bisect_left
 from functools import lru_cache
 
 import numpy as np
@@ -9,11 +10,37 @@ from engine.core.progress import Progress
 from engine.reader.backbone import Backbone
 from engine.reader.datasets import Example
 from engine.reader.prompt import PromptBuilder
+from engine.reader.request import DEFAULT_MAX_NEW_TOKENS
 from engine.reader.scoring import normalise
 from engine.reader.training.learner import Lesson
 from engine.reader.training.material import Material
+from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS
 
 MAX_TOKENS = 4096
+
+_FEWEST_CHARS = 20
+_PROMPTS_MEASURED = 100
+_OUTLIERS_ONE_IN = 20  # so few long prompts are skipped, and do not shorten the rest
+
+
+def fit_documents(
+    examples: list[Example], material: Material, prompts: PromptBuilder, backbone: Backbone, progress: Progress
+) -> int:
+    """Set `prompts` to show as much of each document as leaves room for an answer, and return that length."""
+    progress.stage("Fitting the prompts to the model")
+    room = _token_limit(backbone) - DEFAULT_MAX_NEW_TOKENS
+    sample = zip(examples[:_PROMPTS_MEASURED], material.orders, strict=False)
+    queries = [example.query.with_documents(orders[0].tolist()) for example, orders in sample]
+
+    def fits(chars: int) -> bool:
+        progress.check()
+        prompts.max_document_chars = chars
+        return sum(len(prompts.build(query).tokens) > room for query in queries) <= len(queries) // _OUTLIERS_ONE_IN
+
+    lengths = range(DEFAULT_DOCUMENT_CHARS, _FEWEST_CHARS - 1, -10)
+    chars = lengths[0 if fits(lengths[0]) else bisect_left(lengths, True, hi=len(lengths) - 1, key=fits)]
+    prompts.max_document_chars = chars
+    return chars
 
 
 def prepare_lessons(
@@ -30,7 +57,7 @@ def prepare_lessons(
     """
     progress.stage("Building prompts", len(material.orders))
     random, stop = np.random.default_rng(seed), _stop_token(prompts, backbone)
-    limit = min(MAX_TOKENS, backbone.context_limit or MAX_TOKENS)
+    limit = _token_limit(backbone)
     answerable: list[Lesson] = []
     others: list[Lesson] = []
     for row, orders in enumerate(material.orders):
@@ -46,7 +73,7 @@ def prepare_lessons(
     if not (answerable or others):
         raise AnchorscopeError(
             f"Every question's prompt is longer than {limit:,} tokens.",
-            "Read fewer documents (--documents) or less of each (--document-chars).",
+            "Read fewer documents (--documents) or less of each (--document-chars), or use a longer-context model.",
         )
     return answerable or others, len(material.orders) - len(answerable) - len(others)
 
@@ -59,6 +86,10 @@ def lessons_of_step(lessons: list[Lesson], step: int, batch: int, seed: int) -> 
 @lru_cache(maxsize=2)
 def _shuffled(length: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(length)
+
+
+def _token_limit(backbone: Backbone) -> int:
+    return min(MAX_TOKENS, backbone.context_limit or MAX_TOKENS)
 
 
 def _stop_token(prompts: PromptBuilder, backbone: Backbone) -> int:

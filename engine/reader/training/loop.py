@@ -15,7 +15,7 @@ from engine.reader.training.lessons import lessons_of_step
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
 
-_STATE = "state"
+STATE = "state"
 _PROGRESS_UNITS = 10_000
 
 
@@ -40,7 +40,7 @@ def run_phases(
     progress: Progress,
 ) -> tuple[Losses, float]:
     """Train until the steps or the time run out. Return the losses, and the seconds used by all sittings."""
-    saved = checkpoint.load(_STATE, State)
+    saved = checkpoint.load(STATE, State)
     started = time.monotonic() - (saved.seconds if saved else seconds_used)
     if saved:
         learner.restore(saved.weights)
@@ -48,7 +48,7 @@ def run_phases(
     losses = saved.losses if saved else _warm(learner, progress)
 
     def save() -> None:
-        checkpoint.save(_STATE, State(learner.state(), losses, time.monotonic() - started))
+        checkpoint.save(STATE, State(learner.state(), losses, time.monotonic() - started))
 
     steps, budget = planned_steps(request, len(lessons)), 60 * (request.minutes or math.inf)
     first_step, first_second, shown = len(losses.answer), time.monotonic() - started, 0

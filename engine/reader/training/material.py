@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.reader.datasets import Example
 from engine.reader.encoder import FeatureEncoder
 from engine.reader.features import choose_documents, feature_matrix, retrieval_features
+from engine.reader.selection import select_questions
 from engine.reader.training.request import TrainRequest
 
 _QUESTIONS_AT_ONCE = 16
 _SHUFFLED_ORDERS = 2
 _HELD_OUT_ONE_IN = 5
+_DOCUMENTS_IF_BORROWED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,22 +35,15 @@ class Material:
 
 def select_examples(examples: list[Example], request: TrainRequest) -> tuple[list[Example], int, list[str]]:
     """The questions to train on, the number of documents to read, and warnings."""
-    counts = Counter(len(example.query.documents) for example in examples)
-    documents = request.documents or counts.most_common(1)[0][0]
-    usable = [example for example in examples if len(example.query.documents) >= max(documents, 2)]
-    if not usable or documents < 2:
-        raise AnchorscopeError(
-            f"{'No question' if not usable else 'Hardly a question'} in {request.data.name} has the "
-            f"{max(documents, 2)} documents that are needed; the most is {max(counts)}.",
-            "Give data with distractors beside the supporting documents, or ask for fewer (--documents, at least 2).",
-        )
-    warnings = []
-    if skipped := len(examples) - len(usable):
-        warnings.append(f"Skipped {count(skipped, 'question')} with fewer than {documents} documents.")
-    kept = [example for example in usable if not example.has_no_split or int(example.key, 16) % _HELD_OUT_ONE_IN]
-    if 0 < len(kept) < len(usable):
-        warnings.append(f"Left {count(len(usable) - len(kept), 'question')} for evaluation: the file has no split.")
-    return (kept or usable)[: request.max_examples], documents, warnings
+    [(usual, _)] = Counter(len(example.query.documents) for example in examples).most_common(1)
+    has_distractors = usual > 1 and not all(all(example.supporting) for example in examples)
+    documents = request.documents or (usual if has_distractors else max(usual, _DOCUMENTS_IF_BORROWED))
+    kept = [example for example in examples if not example.has_no_split or int(example.key, 16) % _HELD_OUT_ONE_IN]
+    kept = kept or examples
+    chosen, warnings = select_questions(kept, kept, documents, request.max_examples, request.seed, request.data.name)
+    if left := len(examples) - len(kept):
+        warnings.append(f"Left {count(left, 'question')} for evaluation: the file has no split.")
+    return chosen, documents, warnings
 
 
 def compute_material(

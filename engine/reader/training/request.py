@@ -27,7 +27,7 @@ class TrainRequest:
     epochs: int = DEFAULT_EPOCHS
     batch: int = 1  # questions a step
     width: int = DEFAULT_WIDTH
-    document_chars: int = DEFAULT_DOCUMENT_CHARS
+    document_chars: int | None = None  # the default, or fewer if the model's context needs it
     seed: int = 0
     resume: bool = False
     force: bool = False
@@ -42,7 +42,7 @@ class TrainRequest:
             encoder=self.encoder,
             out=self.out,
             documents=self.documents,
-            document_chars=None if self.document_chars == DEFAULT_DOCUMENT_CHARS else self.document_chars,
+            document_chars=self.document_chars,
             width=None if self.width == DEFAULT_WIDTH else self.width,
             max_examples=self.max_examples,
             minutes=self.minutes and f"{self.minutes:g}",

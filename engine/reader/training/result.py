@@ -27,6 +27,11 @@ class Losses:
         self.answer.extend(more.answer)
         self.relevance.extend(more.relevance)
 
+    @property
+    def answer_rose(self) -> bool:
+        window = _window(self.answer)
+        return bool(self.answer) and fmean(self.answer[-window:]) > fmean(self.answer[:window])
+
     def copy(self) -> "Losses":
         return Losses([*self.warming], [*self.answer], [*self.relevance])
 
@@ -62,6 +67,7 @@ class Training(Result):
     planned_steps: int
     seconds: float
     losses: Losses
+    batch: int = 1
 
     @property
     def steps(self) -> int:
@@ -75,10 +81,11 @@ class Training(Result):
             ("Time", duration(self.seconds)),
         )
         headline = (
-            f"A reader of {self.documents} documents for {self.model}, from {count(self.questions, 'question')}. "
-            "Only an evaluation shows whether it helps."
+            f"A reader of {self.documents} documents for {self.model}. {count(self.questions, 'question')} taught "
+            f"relevance, and {min(self.lessons, self.steps * self.batch):,} taught answers. "
+            f"{'The answer loss rose. ' * self.losses.answer_rose}Only an evaluation shows whether it helps."
         )
-        return Summary("neutral", "Trained", headline, figures)
+        return Summary("caution" if self.losses.answer_rose else "neutral", "Trained", headline, figures)
 
     def facts(self) -> list[tuple[str, str]]:
         return [

@@ -16,11 +16,12 @@ from engine.reader.corpus.collection import is_corpus
 from engine.reader.queries import Document
 from engine.reader.report import EFFECT_LEGEND, FEATURE_LEGEND, signed, source_of
 from engine.reader.result import Answers, Reading
-from gui.widgets.basics import ElidedLabel, button, card, column, row, split
+from gui.widgets.basics import ElidedLabel, button, card, column, label, row, split
 from gui.widgets.table import Column, Table, bar
 from gui.widgets.text_view import Span, TextView
 
 _BAR_WIDTH = 96
+_LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it is an answer's largest
 
 
 class DocumentsView(QWidget):
@@ -46,7 +47,9 @@ class DocumentsView(QWidget):
         editing = (self.up_button, self.down_button, self.remove_button, self.add_button, self.reset_button)
         heading = row(self._source, self.open_button, *editing, grow=self._source)
         panes = (card(self.table), 50), (card(heading, self.passage, grow=self.passage), 50)
-        self.setLayout(column(split(Qt.Orientation.Vertical, *panes)))
+        body = split(Qt.Orientation.Vertical, *panes)
+        legend = f"{EFFECT_LEGEND} {FEATURE_LEGEND}" if self._reading.effects else FEATURE_LEGEND
+        self.setLayout(column(body, label(legend, "caption", wrap=True), grow=body))
         for action in editing:
             action.setVisible(can_edit)
         for keys, action in zip(("Alt+Up", "Alt+Down", "Delete"), editing if can_edit else (), strict=False):
@@ -56,9 +59,14 @@ class DocumentsView(QWidget):
         self.table.picked.connect(self._show_document)
 
     @property
+    def is_edited(self) -> bool:
+        """Whether these are no longer the documents that the answer was given."""
+        return self._order != list(range(len(self._reading.query.documents)))
+
+    @property
     def chosen_ids(self) -> tuple[str, ...]:
         """Empty while the documents are as the retriever gave them."""
-        is_chosen = self._were_chosen or self._order != list(range(len(self._reading.query.documents)))
+        is_chosen = self._were_chosen or self.is_edited
         return tuple(self._documents[place].id for place in self._order) if is_chosen else ()
 
     @property
@@ -90,7 +98,7 @@ class DocumentsView(QWidget):
             Column("Source", lambda n: visible(source_of(documents[n])), elide_start=True),
         ]
         if effects:
-            largest = max(*effects.effect, *effects.alone, 1)
+            largest = max(*effects.effect, *effects.alone, _LEAST_FULL_BAR)
             columns += [
                 _figures(name, values, signed, ("candidate", largest))
                 for name, values in (("Effect", effects.effect), ("Alone", effects.alone))
@@ -105,14 +113,11 @@ class DocumentsView(QWidget):
         document, effects = self._documents[place], self._reading.effects
         rests = "● The answer rests on " if effects and place in effects.rests_on else ""
         self._source.setText(rests + visible(source_of(document)))
-        legend = f"{EFFECT_LEGEND} {FEATURE_LEGEND}" if effects else FEATURE_LEGEND
-        self.passage.show_spans([Span(visible(document.text.strip(), keep="\n\t") + "\n\n"), Span(legend, "muted")])
+        self.passage.show_spans([Span(visible(document.text.strip(), keep="\n\t"))])
         self.open_button.setVisible(self._file(document) is not None)
         self.up_button.setEnabled(place != self._order[0])
         self.down_button.setEnabled(place != self._order[-1])
         self.remove_button.setEnabled(len(self._order) > 1)
-        self.add_button.setEnabled(len(self._order) < min(self._most, len(self._documents)))
-        self.add_button.setToolTip(f"This reader reads up to {self._most} documents.")
         self.reset_button.setEnabled(bool(self.chosen_ids))
 
     def _file(self, document: Document) -> Path | None:
@@ -140,10 +145,14 @@ class DocumentsView(QWidget):
 
     def _offer_others(self) -> None:
         self.others.clear()
-        for place, document in enumerate(self._documents):
-            if place not in self._order:
-                words = visible(excerpt(f"{document.name}: {document.text}", 80)).replace("&", "&&")
-                self.others.addAction(words, partial(self._arrange, [*self._order, place], place))
+        others = [(place, document) for place, document in enumerate(self._documents) if place not in self._order]
+        has_room = len(self._order) < self._most
+        if not (others and has_room):
+            full = f"This reader reads up to {self._most} documents. Remove one first."
+            self.others.addAction(full if others else "There is no other document to add.").setEnabled(False)
+        for place, document in others:
+            words = visible(excerpt(f"{document.name}: {document.text}", 80)).replace("&", "&&")
+            self.others.addAction(words, partial(self._arrange, [*self._order, place], place)).setEnabled(has_room)
         self.others.popup(self.add_button.mapToGlobal(self.add_button.rect().bottomLeft()))
 
     def _reset(self) -> None:

@@ -34,10 +34,12 @@ class EvaluationView(QWidget):
         self.pairs, self.questions = Table("Paired differences"), Table("Questions")
         self.detail, self.filter = TextView("Selected question"), named(QComboBox(), "Questions to show")
         self._filters: dict[str, Callable[[Trial], bool]] = {
-            f"Where {ARMS[pair.a]} and {ARMS[pair.b]} differ": partial(_differ, pair.a, pair.b)
+            f"Where {ARMS[pair.a]} and {ARMS[pair.b]} differ in correctness": partial(_differ, pair.a, pair.b)
             for pair in evaluation.pairs
         }
-        self._filters |= {"Where any arms differ": lambda trial: trial.arms_differ} if evaluation.arms else {}
+        self._filters |= (
+            {"Where any arms differ in correctness": lambda trial: trial.arms_differ} if evaluation.arms else {}
+        )
         self._filters["All questions"] = lambda trial: True
         self.filter.addItems(list(self._filters))
         self._count = label(role="muted")

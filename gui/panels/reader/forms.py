@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QLabel, QPushButton, QWidget
+from PySide6.QtWidgets import QCheckBox, QLabel, QWidget
 
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.reader.evaluation.request import EvaluateRequest
@@ -41,8 +41,8 @@ class _FoldingForm(Form):
         for field in fields:
             field.edit.textChanged.connect(self._unfold)
 
-    def add_toggles(self, *toggles: QPushButton) -> None:
-        self.add_row("", row(*toggles, STRETCH))
+    def add_option(self, option: QCheckBox) -> None:
+        self.add_row("", row(option, STRETCH))
 
     def _unfold(self) -> None:
         self.more.setChecked(True)
@@ -88,7 +88,7 @@ class AskForm(_ReaderForm):
             folders=True,
         )
         self.question = Field("Question", "What do you want to know?")
-        self.explain = toggle("Show what the answer rests on, and plain RAG’s answer")
+        self.explain = QCheckBox("Show what the answer rests on, and plain RAG’s answer")
         self.explain.setChecked(True)
         self.max_new_tokens = Field("Answer limit", f"{DEFAULT_MAX_NEW_TOKENS} tokens")
         self.query_id = Field("Query id", "Of a queries file: ask only this one")
@@ -96,7 +96,7 @@ class AskForm(_ReaderForm):
         self.add(self.documents)
         self.add(self.question)
         self.add_reader()
-        self.add_toggles(self.explain)
+        self.add_option(self.explain)
         self.add_reader_settings(self.max_new_tokens)
         self.add_folded(self.query_id, self.state)
 
@@ -129,19 +129,19 @@ class TrainForm(_FoldingForm):
         self.out = Field("Save as", "A new folder for the reader", folders=True)
         self.minutes = Field("Minutes", f"{_MINUTES:g}")
         self.documents = Field("Documents", f"The {_DOCUMENTS} closest to each question")
-        self.replace = toggle("Replace the reader or the unfinished run that is there")
+        self.replace = QCheckBox("Replace the reader or the unfinished run that is there")
         self.model = Field("Base model", training.DEFAULT_MODEL, folders=True)
         self.encoder = Field("Encoder", training.DEFAULT_ENCODER, folders=True)
         self.max_examples = Field("Most questions", "All")
         self.epochs = Field("Epochs", str(training.DEFAULT_EPOCHS))
-        self.document_chars = Field("Characters", f"{training.DEFAULT_DOCUMENT_CHARS} of each document")
+        self.document_chars = Field("Characters", f"{training.DEFAULT_DOCUMENT_CHARS} of each document, or what fits")
         self.former_width = Field("Width", str(training.DEFAULT_WIDTH))
         self.batch = Field("Batch", "1 question a step")
         self.seed = Field("Seed", "0")
         self.add(self.data)
         self.add(self.out)
         self.add(self.minutes, self.documents)
-        self.add_toggles(self.replace)
+        self.add_option(self.replace)
         self.add_folded(self.model, self.encoder)
         self.add_folded(self.max_examples, self.epochs)
         self.add_folded(self.document_chars, self.former_width)
@@ -160,7 +160,7 @@ class TrainForm(_FoldingForm):
             epochs=self.epochs.number(int, training.DEFAULT_EPOCHS, lowest=1),
             batch=self.batch.number(int, 1, lowest=1),
             width=self.former_width.number(int, training.DEFAULT_WIDTH, lowest=1),
-            document_chars=self.document_chars.number(int, training.DEFAULT_DOCUMENT_CHARS, lowest=1),
+            document_chars=_optional(self.document_chars, 1),
             seed=self.seed.number(int, 0, lowest=0),
             resume=not force and is_checkpoint(folder_for(out.resolve())),
             force=force,
@@ -178,12 +178,12 @@ class EvaluateForm(_ReaderForm):
         self.data = Field("Questions", _DATA.format("dev"), files=True, folders=True)
         self.minutes = Field("Minutes", f"{_MINUTES:g}")
         self.max_examples = Field("Most questions", "All")
-        self.explain = toggle("Also test what the answers rest on")
+        self.explain = QCheckBox("Also test what the answers rest on")
         self.seed = Field("Seed", "0")
         self.add(self.data)
         self.add_reader()
         self.add(self.minutes, self.max_examples)
-        self.add_toggles(self.explain)
+        self.add_option(self.explain)
         self.add_reader_settings(self.seed)
 
     def request(self) -> EvaluateRequest:

@@ -23,8 +23,8 @@ class HistoryView(QWidget):
             Column("Hypothesis", lambda n: visible(excerpt(newest[n].anchor, 200)), stretch=True),
         ]
         self.table.show_rows(columns, len(newest))
-        panes = (card(self.table), 36), (card(self.own), 32), (card(self.other), 32)
-        self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
+        answers = split(Qt.Orientation.Horizontal, (card(self.own), 50), (card(self.other), 50))
+        self.setLayout(column(split(Qt.Orientation.Vertical, (card(self.table), 35), (answers, 65))))
         self.table.picked.connect(self._show_other)
 
     def set_beside(self, reading: Reading) -> None:
@@ -50,6 +50,6 @@ def _described(title: str, reading: Reading) -> list[Span]:
         effect = f"effect {signed(effects.effect[place])}, " if effects else ""
         spans += [
             Span(f"\n{visible(reading.cite(place))}", bold=bool(effects and place in effects.rests_on)),
-            Span(f"\n{effect}relevance {percent(relevance)}", "muted"),
+            Span(f"  {effect}relevance {percent(relevance)}", "muted"),
         ]
     return spans

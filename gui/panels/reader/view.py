@@ -1,13 +1,16 @@
 """A question with its answer, the documents that it rests on, and the prompt that the model saw."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QLineEdit, QTabWidget, QWidget
+from PySide6.QtWidgets import QBoxLayout, QComboBox, QLineEdit, QTabWidget, QWidget
 
+from engine.core.palette import MARKS
 from engine.core.wording import excerpt, number, visible
 from engine.reader.corpus.search import Search
+from engine.reader.doubts import doubt
 from engine.reader.result import Answers, Reading
 from engine.reader.templates import MARKER
 from gui.panels.reader.documents import DocumentsView
@@ -36,7 +39,13 @@ class AnswersView(QWidget):
         self.chooser.setVisible(len(answers.readings) > 1)
         self.question = named(QLineEdit(), "Question")
         self.ask_button = button("Ask", self._ask, "primary")
-        self.verdict = VerdictCard(answers.warnings)
+        doubts = tuple(filter(None, map(doubt, answers.readings)))  # each is shown whole, with its own answer
+        self.verdict = VerdictCard([warning for warning in answers.warnings if not warning.endswith(doubts)])
+        self.doubt = label(wrap=True)
+        self.doubt.setProperty("tone", "caution")
+        lines = self.verdict.layout()
+        assert isinstance(lines, QBoxLayout)
+        lines.insertWidget(lines.indexOf(self.verdict.headline) + 1, self.doubt)
         self.documents = DocumentsView(answers, can_edit=can_ask)
         self.prompt, self.both_answers = TextView("Prompt"), TextView("Both answers")
         self.tokens, self.history = Table("KL by token"), HistoryView(history)
@@ -59,6 +68,8 @@ class AnswersView(QWidget):
             self.question.setEnabled(False)
             self.question.setToolTip("This is a saved answer. Choose Reader set-up to ask a question.")
         self.documents.edited.connect(self._name_the_action)
+        self.documents.edited.connect(self._show_verdict)
+        self.question.textEdited.connect(self._show_verdict)
         self.chooser.currentIndexChanged.connect(self._show_reading)
         self._show_reading()
 
@@ -68,6 +79,7 @@ class AnswersView(QWidget):
 
     def start_asking(self) -> None:
         self.is_asking = True
+        self.doubt.hide()
         for stale in (self.ask_button, self.tabs):  # the tabs still show the earlier question
             stale.setEnabled(False)
 
@@ -76,7 +88,19 @@ class AnswersView(QWidget):
         self.is_asking = False
         self.ask_button.setEnabled(True)
         self.tabs.setEnabled(True)
-        self.verdict.show_summary(self.answers.summary(self.chooser.currentIndex()))
+        self._show_verdict()
+
+    def _show_verdict(self) -> None:
+        if self.is_asking:
+            return
+        summary, words = self.answers.summary(self.chooser.currentIndex()), doubt(self.reading)
+        is_reworded = self.question.isModified() and self.question.text().strip() != self.reading.query.question.strip()
+        if self.documents.is_edited or is_reworded:
+            changed = "documents" if self.documents.is_edited else "question"
+            summary = replace(summary, badge=f"Out of date: you changed the {changed} after this answer. Ask again")
+        self.verdict.show_summary(summary)
+        self.doubt.setText(f"{MARKS['caution']} {visible(words)}")
+        self.doubt.setVisible(bool(words))
 
     def _ask(self) -> None:
         self.asked.emit(self.reading.query.id, self.question.text(), self.documents.chosen_ids)
@@ -89,7 +113,6 @@ class AnswersView(QWidget):
         reading = self.reading
         self.question.setText(reading.query.question.strip())
         self.question.setCursorPosition(0)
-        self.verdict.show_summary(self.answers.summary(self.chooser.currentIndex()))
         self.documents.show_reading(reading)
         self.history.set_beside(reading)
         marker = Span(MARKER, "accent", bold=True, fixed=True, marked=True)
@@ -109,10 +132,14 @@ class AnswersView(QWidget):
                     Span(_KL_LEGEND, "muted"),
                 ]
             )
-            kl = np.array(plain.kl)
+            kl, tokens = np.array(plain.kl), reading.spelled_tokens
             shares = bar(lambda n: kl[n] / max(kl.max(), 1), "candidate")
             columns = [
-                Column("Token of the R²AG answer", lambda n: f"“{visible(plain.tokens[n])}”", stretch=True),
+                Column(
+                    "Token of the R²AG answer",
+                    lambda n: f"“{visible(tokens[n])}”" if tokens[n] == plain.tokens[n] else tokens[n].strip(),
+                    stretch=True,
+                ),
                 Column("KL (nats)", lambda n: number(kl[n]), kl, numeric=True, width=160, paint=shares),
             ]
             self.tokens.show_rows(columns, len(kl))

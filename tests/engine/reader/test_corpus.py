@@ -12,6 +12,7 @@ from engine.core.progress import Progress
 from engine.reader.corpus import collection
 from engine.reader.corpus.collection import is_corpus, read_corpus
 from engine.reader.corpus.cutting import cut_markdown, cut_text
+from engine.reader.corpus.search import Search
 from tests.support import read_json, write_lines
 
 ROWS = [("Café", "It opens at nine, and shuts at five."), ("Mill", "Wheat; barley.")]
@@ -126,7 +127,7 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
     reasons = {file["path"]: file["reason"] for file in output["corpus"]["skipped"]}
     causes = {
         ".git": "hidden",
-        "a.pdf": "not text",
+        "a.pdf": "end in .pdf",
         "b.txt": "UTF-8",
         "c.md": "empty",
         "d.jsonl": "JSON",
@@ -134,7 +135,44 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
     }
     assert reasons.keys() == causes.keys()
     assert all(cause in reasons[name] for name, cause in causes.items())
-    assert "Skipped 6 files" in output["warnings"][0]
+    assert output["warnings"][-1] == "Skipped 6 files."
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "found"),
+    [
+        ("a.md", "# Dentist at 9\n", ["Dentist at 9"]),
+        ("a.md", "# To do\n## Dentist at 9\n## Shop\nMilk.\n## Call Jo", ["Dentist at 9", "Milk.", "Call Jo"]),
+        ("a.md", "---\ncode: 12\n---\n", ["---\ncode: 12\n---"]),
+        ("README", "The code is 12.", ["The code is 12."]),
+    ],
+)
+def test_a_note_with_no_body_or_no_suffix_is_read(tmp_path, name, text, found):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / name).write_text(text)
+    assert [text for _, text in passages(folder)] == found
+
+
+@pytest.mark.parametrize("bad", ["{oops", "7", '{"text": NaN}'])
+def test_a_bad_line_costs_only_itself(cli, search, tmp_path, bad):
+    (path := tmp_path / "a.jsonl").write_text(f'{{"text": "Car"}}\n{bad}\n{{"text": "Bike"}}\n')
+    output = cli.json(*search, path)
+    assert {(one["text"], one["line"]) for one in output["results"][0]["documents"]} == {("Car", 1), ("Bike", 3)}
+    assert output["corpus"]["skipped"][0]["reason"].startswith("Line 2 is not")
+    assert output["warnings"][-1] == "Skipped part of 1 file."
+
+
+@pytest.mark.parametrize(("embedded", "words"), [(7, "all embedded now"), (0, "all cached"), (2, "and 5 cached")])
+def test_what_was_embedded_is_counted(embedded, words):
+    assert Search("", 1, 7, embedded, (), ()).describe().endswith(f"{words}.")
+
+
+def test_a_document_can_be_chosen_by_its_file(cli, search, notes):
+    (notes / "sub").mkdir()
+    (notes / "sub/long.txt").write_text("The tide turns. " * 100)
+    [result] = cli.json(*search, notes, "--document", "band.md#1", "--document", "long.txt")["results"]
+    assert [document["file"] for document in result["documents"]] == ["band.md", "sub/long.txt", "sub/long.txt"]
+    assert "The nearest are tides.txt#1" in cli.refusal(*search, notes, "--document", "tide.txt")
 
 
 def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tmp_path, monkeypatch):
@@ -153,7 +191,7 @@ def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tm
 def test_fewer_passages_than_the_artifact_expects_are_read_with_a_warning(cli, search, notes, name, found):
     output = cli.json(*search, notes / name, "--explain")
     assert len(output["results"][0]["reader"]["marker_positions"]) == found
-    assert f"trained on 3 documents and read {found}" in output["warnings"][0]
+    assert any(f"trained on 3 documents and read {found}" in warning for warning in output["warnings"])
 
 
 def test_documents_can_be_chosen_and_reordered_and_handed_off(cli, search, notes, tmp_path):
@@ -169,7 +207,7 @@ def test_documents_can_be_chosen_and_reordered_and_handed_off(cli, search, notes
 
 def test_a_damaged_cache_costs_only_a_warning(cli, search, notes, data_home):
     (data_home / "embeddings-v1.sqlite").write_bytes(b"not a database" * 100)
-    assert "may be deleted" in cli.json(*search, notes)["warnings"][0]
+    assert any("may be deleted" in warning for warning in cli.json(*search, notes)["warnings"])
 
 
 def test_a_corpus_is_told_from_other_folders(notes, tiny_model, tiny_encoder, evidence):

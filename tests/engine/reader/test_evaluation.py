@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from engine.audit.formats.run import load_run
 from engine.reader.evaluation.job import derangement
 from engine.reader.evaluation.statistics import area_under_curve, paired_means, paired_rates
 from engine.reader.scoring import is_correct, word_f1
@@ -87,7 +90,7 @@ def test_questions_that_were_trained_on_are_left_out_or_flagged(cli, questions, 
     cli.json("reader", "train", questions, *models, "--width", 8, "--steps", 0, "--out", "reader")
     evaluate = ("reader", "evaluate", "reader", questions, "--ranking-only")
     assert cli.json(*evaluate)["held_out"] is False
-    write_lines(questions, hotpot_rows(range(9, 20)) + hotpot_rows([20], documents=2))
+    write_lines(questions, hotpot_rows([20], documents=2) + hotpot_rows(range(9, 20)) + hotpot_rows([21], documents=2))
     output = cli.json(*evaluate, "--max-examples", 5)
     assert [trial["id"] for trial in output["results"]] == ["12", "13", "14", "15", "16"]
     assert [warning[:11] for warning in output["warnings"]] == ["Left out 3 ", "Skipped 1 q"]
@@ -103,3 +106,26 @@ def test_the_questions_where_arms_differ_are_listed_and_exported(cli, tmp_path):
     assert differing
     for text in (cli("show", saved, "--rows").out, (tmp_path / "report.html").read_text(encoding="utf-8")):
         assert all(question in text for question in differing)
+
+
+def test_a_summary_says_when_it_cannot_tell():
+    saved = load_run(DATA / "saved/run-v1/evaluation.ascope")
+    trial = next(trial for trial in saved.trials if not trial.arms_differ)
+    trial = replace(trial, supporting=(False,) * len(trial.supporting))
+    few, many = (replace(saved, trials=(trial,) * times).summary() for times in (2, 30))
+    assert few.badge == "Too few questions to tell"
+    assert "too few questions to tell" in few.headline
+    assert "make no measurable difference" in many.headline
+    assert "no AUC, because no document that was read is a supporting one" in few.headline
+
+
+def test_the_first_questions_of_a_folder_come_from_every_file(cli, artifact, models, tmp_path):
+    (folder := tmp_path / "qa").mkdir()
+    write_lines(folder / "a_dev.jsonl", hotpot_rows(range(5)))
+    write_lines(folder / "b_dev.jsonl", hotpot_rows([9]))
+    output = cli.json("reader", "evaluate", artifact, folder, *models, "--ranking-only", "--max-examples", 3)
+    assert [trial["id"] for trial in output["results"]] == ["0", "9", "1"]
+
+
+def test_forgotten_data_is_named(cli, artifact):
+    assert "is a reader, and no questions were given" in cli.refusal("reader", "evaluate", artifact)

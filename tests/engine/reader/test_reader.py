@@ -69,7 +69,7 @@ def test_other_weights_run_as_not_confirmed(cli, ask, other_model, artifact):
     assert cli.json(*ask)["base_model"] == "confirmed"
     output = cli.json(*ask, "--model", other_model)
     assert output["base_model"] == "not confirmed"
-    assert "not confirmed" in output["warnings"][0]
+    assert any("not confirmed" in warning for warning in output["warnings"])
     assert "not confirmed" in cli.json("audit", artifact, "--model", other_model)["warnings"][0]
 
 
@@ -80,7 +80,7 @@ def test_an_artifact_may_name_its_models_and_prefixes(cli, artifact, tiny_model,
     named, changed = cli.json(*bare), cli.json(*bare, "--query-prefix", "other: ")
     assert named["fingerprint"]["feature_encoder"]["query_prefix"] == "Q: "
     assert named["results"][0]["features"] != changed["results"][0]["features"]
-    assert "trained with 'Q: '" in changed["warnings"][0]
+    assert any("trained with 'Q: '" in warning for warning in changed["warnings"])
 
 
 def test_pins_are_enforced(cli, ask, artifact):

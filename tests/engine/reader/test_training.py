@@ -15,19 +15,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine.audit.formats.run import load_run
 from engine.core.checkpoint import Checkpoint, Pieces
 from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.progress import Partial, Progress
 from engine.models.devices import Compute
 from engine.reader.artifact import Sizes
 from engine.reader.datasets import data_files, is_training_data, read_examples
+from engine.reader.selection import select_questions
 from engine.reader.training.job import train
 from engine.reader.training.learner import Learner
 from engine.reader.training.loop import State
 from engine.reader.training.material import Material
 from engine.reader.training.request import TrainRequest
+from engine.reader.training.result import Losses
 from tests.engine.reader.samples import as_musique, as_natural_questions, hotpot_rows
-from tests.support import read_json, shared, write_lines
+from tests.support import DATA, read_json, shared, write_lines
 
 STEPS = 8
 KILLED_IN_STEP_5 = """
@@ -190,6 +193,53 @@ def test_a_file_with_no_split_keeps_a_fifth_for_evaluation(cli, fit, questions):
     trained = cli.json(*fit, "reader", "--steps", 0)["questions"]
     evaluation = cli.json("reader", "evaluate", "reader", questions, "--ranking-only")
     assert 0 < evaluation["questions"] == 40 - trained < 16
+
+
+def test_questions_with_one_document_borrow_distractors(cli, fit, questions):
+    rows = [
+        {"question": f"Who is {n}?", "answers": [f"Jo{n}"], "ctxs": [{"text": f"Jo{n}, Jo{n + 1}", "isgold": True}]}
+        for n in range(30)
+    ]
+    examples = read_examples([write_lines(questions, rows)], Progress())
+    first, again, other = (select_questions(examples, examples, 20, None, seed, "")[0] for seed in (0, 0, 1))
+    assert first == again != other
+    assert len({example.supporting for example in first}) > 5
+    for example in first:
+        texts = [document.text for document in example.query.documents]
+        assert len(set(texts)) == 20
+        assert tuple(example.answers[0] in text.split(", ") for text in texts) == example.supporting
+    trained = cli.json(*fit, "reader", "--steps", 0)
+    for output in (trained, cli.json("reader", "evaluate", "reader", questions, "--ranking-only")):
+        assert any("up to 4 documents with distractors borrowed" in warning for warning in output["warnings"])
+    assert "Give more questions" in cli.refusal(*fit, "other", "--documents", 40)
+
+
+def test_documents_are_cut_to_fit_the_model_unless_their_length_is_given(cli, fit, questions, tmp_path):
+    rows = hotpot_rows(range(3), documents=10)
+    for row in rows:
+        for _, sentences in row["context"]:
+            sentences.append(" QZX" * 150)
+    write_lines(questions, rows)
+    refusal = cli.refusal(*fit, "reader", "--document-chars", 600)
+    assert ("longer than 2,048" in refusal, "--resume" in refusal, list(tmp_path.glob("reader*"))) == (True, False, [])
+    output = cli.json(*fit, "reader", "--steps", 1)
+    chars = read_json(tmp_path / "reader/artifact-manifest.json")["max_document_chars"]
+    assert 100 < chars < 600
+    assert f"cut to {chars} characters" in output["warnings"][0]
+    assert output["lessons"] == cli.json("reader", "evaluate", "reader", questions)["questions"] == 3
+
+
+def test_rows_past_the_last_question_used_are_not_counted_as_skipped(cli, fit, questions):
+    write_lines(questions, hotpot_rows(range(4)) + hotpot_rows([4], documents=2))
+    assert "Skipped" not in str(cli.json(*fit, "reader", "--steps", 0, "--max-examples", 2)["warnings"])
+
+
+@pytest.mark.parametrize(("answer", "rose"), [([1.0, 2.0], True), ([2.0, 1.0], False)])
+def test_the_summary_counts_what_taught_answers_and_remarks_on_a_rising_loss(answer, rose):
+    saved = load_run(DATA / "saved/run-v1/training.ascope")
+    headline = replace(saved, questions=12, lessons=9, losses=Losses([], answer, answer)).summary().headline
+    assert "12 questions taught relevance, and 2 taught answers" in headline
+    assert ("loss rose" in headline) == rose
 
 
 @pytest.mark.parametrize(
