@@ -77,7 +77,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if match is None or match.chaos >= _MOST_CHAOS[match.encoding] or "\0" in (text := str(match)):
         raise AnchorscopeError(
-            f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.", "Check the file, or save it as UTF-8."
+            f"{path.name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark.",
+            "Check the file, or save it as UTF-8.",
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -67,7 +67,7 @@ class _Session:
 
     def run(self, paths: Sequence[Path]) -> int:
         self._window.open_all(paths)
-        self._window.refresh_unfinished(announce=not paths)
+        self._window.unfinished.refresh(announce=not paths)
         QApplication.exec()
         return self._status
 

@@ -71,3 +71,7 @@ PANELS = (
         examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
     ),
 )
+
+
+def entry_for(result_kind: str) -> PanelEntry:
+    return next(entry for entry in PANELS if result_kind in entry.result_kinds)

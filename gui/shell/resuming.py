@@ -1,14 +1,86 @@
-"""The unfinished runs that the window offers. These are jobs, so their imports stay off the way to the window."""
+"""The unfinished runs that the window offers to show, resume or discard."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished, list_unfinished
+from engine.core.wording import excerpt
+from gui.shell.catalogue import entry_for
+from gui.shell.jobs import Job
+
+if TYPE_CHECKING:
+    from gui.shell.window import MainWindow
+
+_COMMAND_SHOWN = 240  # characters
 
 
-def list_stopped(_: None, progress: Progress) -> list[Unfinished]:
+class UnfinishedRuns(QObject):
+    def __init__(self, window: "MainWindow") -> None:
+        super().__init__(window)
+        self._window = window
+
+    def refresh(self, *, announce: bool = False) -> None:
+        """List them in the sidebar, and with `announce` point out the latest."""
+        if not self._window.is_closing:
+            job = Job("Looking for unfinished runs", _list_stopped, None)
+            job.succeeded.connect(self._window.sidebar.show_unfinished)
+            if announce:
+                job.succeeded.connect(self._announce)
+            self._window.runner.submit(job)
+
+    def show(self, run: Unfinished) -> None:
+        job = Job(f"Opening {run.title}", _read_partial, run)
+        job.succeeded.connect(self._on_read)
+        self._window.banner.hide()
+        self._window.runner.submit(job)
+
+    def _announce(self, runs: Sequence[Unfinished]) -> None:
+        if runs and (banner := self._window.banner).isHidden():
+            others = f" So {'is one other' if len(runs) == 2 else f'are {len(runs) - 1} others'}." * (len(runs) > 1)
+            banner.say(f"“{runs[0].title}” is unfinished, and its progress is saved.{others}", "caution")
+            banner.offer("Show it", partial(self.show, runs[0]))
+
+    def _on_read(self, read: tuple[Unfinished, Result | None]) -> None:
+        run, result = read
+        banner = self._window.panel(entry := entry_for(run.kind)).banner
+        if result:
+            self._window.show_opened(Path(run.folder), result)
+        else:
+            self._window.show_form(entry)
+        banner.say(f"“{run.title}” is unfinished.", "caution", excerpt(run.command, _COMMAND_SHOWN))
+        banner.offer("Resume", partial(self._resume, run))
+        banner.offer_other("Discard", partial(self._discard, run))
+
+    def _resume(self, run: Unfinished) -> None:
+        if (panel := self._window.panel(entry_for(run.kind))).job:
+            panel.banner.say("Another job is running in this panel. Wait for it, or cancel it.")
+        else:
+            self._window.close_opened(Path(run.folder), run.kind)
+            panel.resume(run)
+
+    def _discard(self, run: Unfinished) -> None:
+        self._window.close_opened(Path(run.folder), run.kind)
+        job = Job(f"Discarding {run.title}", _discard_run, run, must_finish=True)
+        job.failed.connect(self._window.banner.show_error)
+        self._window.runner.submit(job)
+        self.refresh()
+
+
+def listed_at(path: Path) -> Unfinished | None:
+    return next((run for run in list_unfinished() if Path(run.folder) == path.absolute()), None)
+
+
+# These run as jobs, and import there what is not needed to open the window.
+
+
+def _list_stopped(_: None, progress: Progress) -> list[Unfinished]:
     """Those that no process is working on."""
     if not (runs := list_unfinished()):
         return []
@@ -17,7 +89,7 @@ def list_stopped(_: None, progress: Progress) -> list[Unfinished]:
     return [run for run in runs if not is_in_use(Path(run.folder))]
 
 
-def read_partial(run: Unfinished, progress: Progress) -> tuple[Unfinished, Result | None]:
+def _read_partial(run: Unfinished, progress: Progress) -> tuple[Unfinished, Result | None]:
     """Only a comparison has something to show before it is finished."""
     from engine.compare.resuming import read_unfinished
 
@@ -27,7 +99,7 @@ def read_partial(run: Unfinished, progress: Progress) -> tuple[Unfinished, Resul
         return run, None
 
 
-def discard_run(run: Unfinished, progress: Progress) -> None:
+def _discard_run(run: Unfinished, progress: Progress) -> None:
     from engine.core.checkpoint import discard, is_in_use
 
     if is_in_use(Path(run.folder)):

@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +13,14 @@ import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.unfinished import Unfinished, list_unfinished
-from engine.core.wording import excerpt
 from engine.models.devices import Compute
 from engine.models.diagnostics import Diagnostics
-from gui.shell.catalogue import PANELS, PanelEntry
+from gui.shell.catalogue import PANELS, PanelEntry, entry_for
 from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
 from gui.shell.memory import Memory
 from gui.shell.menus import Menus
-from gui.shell.resuming import discard_run, list_stopped, read_partial
+from gui.shell.resuming import UnfinishedRuns, listed_at
 from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
 from gui.shell.theme import apply_theme
@@ -33,8 +30,6 @@ from gui.widgets.basics import GAP, PAD, column, holding, row
 if TYPE_CHECKING:
     from engine.opening import Ingredient
     from gui.shell.panel import Panel
-
-_COMMAND_SHOWN = 240  # characters
 
 
 def _open(path: Path, progress: Progress) -> "tuple[Path, Result | Ingredient]":
@@ -63,7 +58,7 @@ class MainWindow(QMainWindow):
         self.resize(1280, 720)
         self._panels: dict[str, Panel[Any]] = {}
         self._opened: dict[tuple[Path, str], Result] = {}
-        self._closing = False
+        self.is_closing = False
         self.runner = JobRunner(self)
         self.runner.idle.connect(self._on_idle)
         self.menus = Menus(self)
@@ -79,7 +74,8 @@ class MainWindow(QMainWindow):
         self.sidebar.result_chosen.connect(self.show_result)
         self.sidebar.result_closed.connect(self._on_result_closed)
         self.sidebar.open_requested.connect(self.open)
-        self.sidebar.unfinished_chosen.connect(self.open_unfinished)
+        self.unfinished = UnfinishedRuns(self)
+        self.sidebar.unfinished_chosen.connect(self.unfinished.show)
         self.sidebar.show_recent(memory.recent)
         self._banner_room = column(self.banner)
         self.banner.shown.connect(self._make_room_for_banner)
@@ -98,7 +94,7 @@ class MainWindow(QMainWindow):
             panel.produced.connect(self._on_produced)
             panel.revised.connect(self._on_revised)
             panel.keep_requested.connect(self._keep)
-            panel.job_ended.connect(self.refresh_unfinished)
+            panel.job_ended.connect(self.unfinished.refresh)
             panel.compare_requested.connect(self._plot_evidence)
             panel.ingredient_offered.connect(self._take)
             panel.saved.connect(self._remember)
@@ -108,29 +104,14 @@ class MainWindow(QMainWindow):
         return self._panels[entry.name]
 
     def open(self, path: Path) -> None:
-        listed = list_unfinished() if path.is_dir() else []
-        if run := next((run for run in listed if Path(run.folder) == path.absolute()), None):
-            self.open_unfinished(run)
+        if run := listed_at(path):
+            self.unfinished.show(run)
         else:
             self._submit_opening(Job(f"Opening {path.name}", _open, path))
 
     def open_all(self, paths: Sequence[Path | str]) -> None:
         for path in paths:
             self.open(Path(path))
-
-    def refresh_unfinished(self, *, announce: bool = False) -> None:
-        if not self._closing:
-            job = Job("Looking for unfinished runs", list_stopped, None)
-            job.succeeded.connect(self.sidebar.show_unfinished)
-            if announce:
-                job.succeeded.connect(self._announce_unfinished)
-            self.runner.submit(job)
-
-    def open_unfinished(self, run: Unfinished) -> None:
-        job = Job(f"Opening {run.title}", read_partial, run)
-        job.succeeded.connect(self._on_partial_read)
-        self.banner.hide()
-        self.runner.submit(job)
 
     def copy_diagnostics(self) -> None:
         job = Job("Gathering diagnostics", lambda _, progress: str(Diagnostics.gather()), None)
@@ -162,9 +143,21 @@ class MainWindow(QMainWindow):
         self.panel(entry).form.setFocus()
 
     def show_result(self, result: Result) -> None:
-        entry = _entry_for(result)
+        entry = entry_for(result.kind)
         self.panel(entry).show_result(result)
         self.show_page(PANELS.index(entry) + 1)
+
+    def close_opened(self, path: Path, kind: str) -> None:
+        if shown := self._opened.get((path, kind)):
+            self.sidebar.remove(shown)
+
+    def show_opened(self, path: Path, outcome: Result) -> None:
+        self.sidebar.add(outcome)
+        self.show_result(outcome)
+        # Opening a path again shows it as it is now, in place of what it was.
+        if stale := self._opened.get(key := (path.absolute(), outcome.kind)):
+            self.sidebar.remove(stale)
+        self._opened[key] = outcome
 
     def set_theme(self, name: str) -> None:
         self.theme = self.memory.theme = name
@@ -186,7 +179,7 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         """Exiting while a thread runs aborts the process, so jobs are cancelled first and the close is repeated."""
-        self._closing = True
+        self.is_closing = True
         if self.runner.is_busy:
             self.runner.cancel_all()
             event.ignore()
@@ -228,21 +221,13 @@ class MainWindow(QMainWindow):
         path, outcome = opened
         self._remember(path)
         if isinstance(outcome, Result):
-            self._show_opened(path, outcome)
+            self.show_opened(path, outcome)
         else:
             self._take(outcome)
 
-    def _show_opened(self, path: Path, outcome: Result) -> None:
-        self.sidebar.add(outcome)
-        self.show_result(outcome)
-        # Opening a path again shows it as it is now, in place of what it was.
-        if stale := self._opened.get(key := (path.absolute(), outcome.kind)):
-            self.sidebar.remove(stale)
-        self._opened[key] = outcome
-
     def _on_produced(self, result: Result) -> None:
         """The result goes to its panel, but the user is not pulled away from another."""
-        panel = self.panel(_entry_for(result))
+        panel = self.panel(entry_for(result.kind))
         self.sidebar.add(result)
         panel.show_result(result)
         self.status.note.setText(f"{panel.entry.name} finished on {result.provenance.device}: {result.title}")
@@ -260,41 +245,6 @@ class MainWindow(QMainWindow):
         job.failed.connect(self._on_keep_failed)
         self.runner.submit(job)
 
-    def _announce_unfinished(self, runs: Sequence[Unfinished]) -> None:
-        if runs and self.banner.isHidden():
-            others = f" So {'is one other' if len(runs) == 2 else f'are {len(runs) - 1} others'}." * (len(runs) > 1)
-            self.banner.say(f"“{runs[0].title}” is unfinished, and its progress is saved.{others}", "caution")
-            self.banner.offer("Show it", partial(self.open_unfinished, runs[0]))
-
-    def _on_partial_read(self, read: tuple[Unfinished, Result | None]) -> None:
-        run, result = read
-        panel = self.panel(entry := _entry_for(run))
-        if result:
-            self._show_opened(Path(run.folder), result)
-        else:
-            self.show_form(entry)
-        panel.banner.say(f"“{run.title}” is unfinished.", "caution", excerpt(run.command, _COMMAND_SHOWN))
-        panel.banner.offer("Resume", partial(self._resume, run))
-        panel.banner.offer_other("Discard", partial(self._discard, run))
-
-    def _resume(self, run: Unfinished) -> None:
-        if (panel := self.panel(_entry_for(run))).job:
-            panel.banner.say("Another job is running in this panel. Wait for it, or cancel it.")
-        else:
-            self._close_partial(run)
-            panel.resume(run)
-
-    def _discard(self, run: Unfinished) -> None:
-        self._close_partial(run)
-        job = Job(f"Discarding {run.title}", discard_run, run, must_finish=True)
-        job.failed.connect(self.banner.show_error)
-        self.runner.submit(job)
-        self.refresh_unfinished()
-
-    def _close_partial(self, run: Unfinished) -> None:
-        if shown := self._opened.get((Path(run.folder), run.kind)):
-            self.sidebar.remove(shown)
-
     def _on_diagnosed(self, text: str) -> None:
         QGuiApplication.clipboard().setText(text)
         self.banner.say(
@@ -306,10 +256,10 @@ class MainWindow(QMainWindow):
 
     def _on_result_closed(self, result: Result) -> None:
         self._opened = {key: other for key, other in self._opened.items() if other is not result}
-        panel = self.panel(_entry_for(result))
+        panel = self.panel(entry_for(result.kind))
         if panel.result is result:
             panel.show_result(
-                next((other for other in reversed(self.sidebar.results) if _entry_for(other) is panel.entry), None)
+                next((other for other in reversed(self.sidebar.results) if entry_for(other.kind) is panel.entry), None)
             )
         self._point_sidebar()
 
@@ -317,9 +267,5 @@ class MainWindow(QMainWindow):
         apply_theme(self.theme)
 
     def _on_idle(self) -> None:
-        if self._closing:
+        if self.is_closing:
             self.close()
-
-
-def _entry_for(result: Result | Unfinished) -> PanelEntry:
-    return next(entry for entry in PANELS if result.kind in entry.result_kinds)

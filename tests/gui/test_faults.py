@@ -40,7 +40,7 @@ def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, ti
         user.click(user.window.status.rows[panel.job].cancel_button)
         user.wait()
         assert panel.banner.text() == "Cancelled. The progress is saved."
-        user.window.refresh_unfinished(announce=True)  # as at the next start
+        user.window.unfinished.refresh(announce=True)  # as at the next start
         user.wait()
         user.click(user.window.banner.accept_button)
         user.wait()
