@@ -45,6 +45,9 @@ class Backbone:
         self.model = loading.load_language_model(
             files, config, device, "bfloat16" if device.startswith("cuda") else "float32"
         )
+        # Rotary positions follow the position ids that they are given, where ALiBi's follow the mask.
+        is_rotary = bool(getattr(config, "rope_parameters", None)) and not getattr(config, "alibi", False)
+        self.takes_any_mask = is_rotary and self.model.config._attn_implementation in ("sdpa", "eager")
         self.table = self.model.get_input_embeddings()
         stops = self.model.generation_config.eos_token_id
         self.stop_tokens: list[int] = [stops] if isinstance(stops, int) else list(stops or ())
@@ -67,7 +70,15 @@ class Backbone:
             raise AnchorscopeError("The prompt's embeddings are not finite, or changed outside the markers.", next_step)
         return conditioned
 
-    def last_logits(self, embeddings: torch.Tensor, rows: int, **options: Any) -> tuple[torch.Tensor, Any]:
-        """float32 [batch, rows, V], and the cache. Only those rows go through the head, much of a small model."""
+    def last_logits(
+        self, embeddings: torch.Tensor, rows: int | torch.Tensor, **options: Any
+    ) -> tuple[torch.Tensor, Any]:
+        """float32 [batch, rows, V], and the cache: of the last `rows` positions, or of those that it lists.
+
+        Only those go through the head, which is much of a small model.
+        """
         output = self.model(inputs_embeds=embeddings, logits_to_keep=rows, **options)
-        return output.logits[:, -rows:].float(), output.get("cache")
+        logits = output.logits
+        if logits.shape[1] == embeddings.shape[1]:  # a few architectures ignore logits_to_keep
+            logits = logits[:, -rows:] if isinstance(rows, int) else logits[:, rows]
+        return logits.float(), output.get("cache")

@@ -11,6 +11,8 @@ from transformers import DynamicCache, DynamicLayer
 from engine.reader.backbone import Backbone
 from engine.reader.prompt import Prompt
 
+# Each pass costs a reading of all the weights, however short it is, but attention within a pack grows as its square.
+_MOST_PACKED_TOKENS = 640
 _MOST_BATCH_TOKENS = 4096  # those in the cache included
 # The work that a batch may add, in padding and in prefixes cut back to the shortest. A GPU has it to spare.
 _MOST_WASTE = {"cpu": 1.08, "other": 1.6}
@@ -62,6 +64,10 @@ class Branches:
         """The answer's log-probability after each different prompt, in the order that batches best."""
         for trunk in self._trunks:
             own = [prompt for prompt in dict.fromkeys(prompts) if self._best_trunk(prompt) is trunk]
+            if self._backbone.takes_any_mask and all(map(trunk.shared_with, own)):
+                for pack in self._packs(trunk, own):
+                    yield from zip(pack, map(self.total, self._run_packed(trunk, pack)), strict=True)
+                continue
             for batch in self._batches(trunk, own):
                 yield from zip(batch, map(self.total, self._run(trunk, batch, False)[0]), strict=True)
 
@@ -82,16 +88,47 @@ class Branches:
         if batch:
             yield batch
 
+    def _packs(self, trunk: Trunk, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        lengths = {prompt: len(prompt.tokens) + len(self._answer) - trunk.shared_with(prompt) for prompt in prompts}
+        pack: list[Prompt] = []
+        for prompt in sorted(prompts, key=lengths.__getitem__):
+            if pack and sum(lengths[member] for member in (*pack, prompt)) > _MOST_PACKED_TOKENS:
+                yield pack
+                pack = []
+            pack.append(prompt)
+        if pack:
+            yield pack
+
+    @torch.inference_mode()
+    def _run_packed(self, trunk: Trunk, prompts: list[Prompt]) -> list[torch.Tensor]:
+        """The branches end to end in one row, with no padding. Each sees only itself and its own part of the trunk."""
+        starts = list(map(trunk.shared_with, prompts))
+        rows = [self._embed(prompt)[start:] for prompt, start in zip(prompts, starts, strict=True)]
+        packed, lengths = torch.cat(rows), torch.tensor(list(map(len, rows)))
+        own_start = torch.tensor(starts).repeat_interleave(lengths)
+        positions = torch.cat([start + torch.arange(len(row)) for start, row in zip(starts, rows, strict=True)])
+        within = torch.block_diag(*(torch.ones(len(row), len(row)).tril() for row in rows)).bool()
+        seen = torch.cat([torch.arange(max(starts)) < own_start[:, None], within], dim=1)
+        answers = (lengths.cumsum(0)[:, None] + torch.arange(-len(self._answer), 0)).flatten()
+        logits, _ = self._backbone.last_logits(
+            packed[None],
+            answers.to(packed.device),
+            attention_mask=torch.where(seen, 0, torch.finfo(packed.dtype).min).to(packed)[None, None],
+            position_ids=positions[None].to(packed.device),
+            cache=trunk.cut(max(starts), 1),
+            use_cache=True,
+        )
+        return list(logits[0].log_softmax(-1).split(len(self._answer)))
+
+    def _embed(self, prompt: Prompt) -> torch.Tensor:
+        """[L, H], of the prompt and the answer that follows it."""
+        return self._backbone.embed(prompt.tokens + self._answer[:-1], prompt.marker_positions, self._projection)[0]
+
     @torch.inference_mode()
     def _run(self, trunk: Trunk, prompts: list[Prompt], keep: bool) -> tuple[list[torch.Tensor], Any]:
         """Padding follows each row's answer, where a causal model cannot see it, so there is no mask."""
         shared, length = min(map(trunk.shared_with, prompts)), len(self._answer)
-        rows = [
-            self._backbone.embed(prompt.tokens + self._answer[:-1], prompt.marker_positions, self._projection)[
-                0, shared:
-            ]
-            for prompt in prompts
-        ]
+        rows = [self._embed(prompt)[shared:] for prompt in prompts]
         shortest = min(map(len, rows))
         logits, cache = self._backbone.last_logits(
             pad_sequence(rows, batch_first=True),

@@ -13,6 +13,7 @@ from tests import builders
 from tests.builders import query
 from tests.support import E5, SMOLLM2, write_lines
 
+LEARNED = transformers.GPT2Config(vocab_size=384, n_embd=64, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0)
 SLIDING = transformers.MistralConfig(**builders.LLAMA, sliding_window=24)
 
 
@@ -30,10 +31,11 @@ def after(prompt, result, model, artifact):
     return model(inputs_embeds=embeddings[None]).logits[0, len(tokens) - 1 : -1].detach().log_softmax(-1)
 
 
-@pytest.mark.parametrize("config", [None, SLIDING], ids=["shared prefixes", "a sliding window"])
+@pytest.mark.parametrize("config", [None, LEARNED, SLIDING], ids=["packed", "shared prefixes", "a sliding window"])
 @pytest.mark.parametrize("waste", [1, 100], ids=["one at a time", "one batch"])
 def test_effects_and_kl_are_those_of_separate_passes(cli, ask, artifact, tmp_path, monkeypatch, config, waste):
     monkeypatch.setattr("engine.reader.branches._MOST_WASTE", {"cpu": waste})
+    monkeypatch.setattr("engine.reader.branches._MOST_PACKED_TOKENS", 100 * waste)
     folder = builders.language_model(tmp_path / "model", config)
     [result] = cli.json(*ask, "--model", folder, "--explain", "--device", "cpu")["results"]
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
