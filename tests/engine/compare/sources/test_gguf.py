@@ -3,6 +3,7 @@ import subprocess
 import psutil
 import pytest
 
+from tests import builders
 from tests.builders import CHAT, PASSAGE
 from tests.support import kl_column, write_lines
 
@@ -88,3 +89,18 @@ def test_a_run_that_blas_takes_from_the_kernels_says_so(cli, llama_cpp, tiny_mod
         "compare", tiny_model, f"llama.cpp:{q4_0}", f"llama.cpp:{q4_0} -ub 16", *TEXT, "--device", "cpu"
     )["warnings"]
     assert "q4 (llama.cpp) shows little more than its weights" in warning
+
+
+def test_llama_cpp_has_a_noise_floor(cli, llama_cpp, tiny_gguf, tmp_path):
+    rows = "--text", PASSAGE, "--context", 60, "--max-rows", 59
+    other = builders.write_gguf(builders.language_model(tmp_path / "other", seed=1), tmp_path / "other.gguf")
+    output = cli.json("compare", f"llama.cpp:{tiny_gguf} -ub 16", other, *rows, "--noise-floor")
+    [candidate] = output["candidates"]
+    assert output["noise_floor"]["description"].endswith("-ub 16 -ub 7")
+    assert output["noise_floor"]["mean_kl"] < 1e-4 < candidate["aggregate"]["mean_kl_reference_to_native"]
+    assert candidate["size_bytes"] == other.stat().st_size
+
+
+def test_a_gguf_files_layers_are_held_against_its_models(cli, tiny_gguf, tiny_model, tokens):
+    output = cli.json("drift", tiny_model, tiny_gguf, "--tokens", tokens)
+    assert [layer["isolated_kl"] for layer in output["layers"]] == pytest.approx([0, 0], abs=1e-9)
