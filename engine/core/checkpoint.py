@@ -52,7 +52,7 @@ class Pieces:
         self.folder = folder
 
     def names(self, prefix: str = "") -> list[str]:
-        return sorted(path.stem for path in self.folder.glob(f"{prefix}*{_PIECE_SUFFIX}") if path.stem != _INPUTS)
+        return sorted(path.stem for path in _files(self.folder, f"{prefix}*{_PIECE_SUFFIX}") if path.stem != _INPUTS)
 
     def load(self, name: str, schema: type[T]) -> T | None:
         """None if it was never saved, or is damaged."""
@@ -109,8 +109,9 @@ class Checkpoint(Pieces):
         self._tell()
 
     def clear(self) -> None:
-        for path in self.folder.glob(f"*{_PIECE_SUFFIX}"):
-            path.unlink(missing_ok=True)
+        """Drop the saved work. The inputs stay until `begin` replaces them, as another rank may be doing."""
+        for name in self.names():
+            self._path(name).unlink(missing_ok=True)
 
     def _write(self, name: str, value: object) -> None:
         with PIECE.write(self._path(name), {"value": value}, force=True):
@@ -168,7 +169,7 @@ def discard(run: Unfinished) -> None:
     """Remove a run's saved progress, with any half-written files, and nothing else."""
     folder = Path(run.folder)
     for pattern in (f"*{_PIECE_SUFFIX}", "*.lock", ".*.part"):
-        for path in folder.glob(pattern):
+        for path in _files(folder, pattern):
             with suppress(OSError):
                 path.unlink()
     with suppress(OSError):
@@ -184,3 +185,11 @@ def is_in_use(folder: Path) -> bool:
             return False
     except OSError:  # filelock's Timeout is one
         return True
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    """Ranks tidy up together, so another may remove the folder while it is being listed."""
+    try:
+        return list(folder.glob(pattern))
+    except FileNotFoundError:
+        return []

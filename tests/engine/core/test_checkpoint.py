@@ -1,3 +1,5 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,4 +83,22 @@ def test_a_job_that_saved_nothing_leaves_nothing(keeping, tmp_path):
     with pytest.raises(Cancelled), keeping() as checkpoint:
         checkpoint.begin({})
         raise Cancelled
+    assert not list(tmp_path.iterdir())
+
+
+def test_ranks_may_begin_and_tidy_up_at_the_same_moment(tmp_path):
+    run = Unfinished.of(folder_for(tmp_path / "out"), "count", "Counting", listed, Request(tmp_path / "out"))
+    together = threading.Barrier(4, timeout=30)
+
+    def work(rank):
+        for _ in range(60):
+            together.wait()
+            with keeping_progress(run, Progress(), resume=False, force=False, rank=rank) as checkpoint:
+                checkpoint.begin({"the seed": 1})
+                together.wait()
+                checkpoint.save(f"rank-{rank}", rank)
+                together.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
     assert not list(tmp_path.iterdir())
