@@ -5,7 +5,6 @@ import psutil
 import pytest
 from PySide6.QtWidgets import QApplication
 
-from engine import api
 from engine.core.unfinished import list_unfinished
 from tests.support import has_ended, write_lines
 
@@ -31,8 +30,11 @@ def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, ti
     user.click(panel.banner.accept_button)
     user.wait(lambda: "Resuming:" in panel.banner.text())
     user.wait()
-    unbroken = api.compare(tiny_model, other_model, tokens=long_input)
-    assert panel.result.candidates[0].columns.kl == pytest.approx(unbroken.candidates[0].columns.kl, abs=1e-6)
+    resumed = panel.result
+    user.start(user.form("Compare"))  # in the model process too: this one may have another number of threads
+    unbroken = panel.result
+    assert resumed is not unbroken
+    assert resumed.candidates[0].columns.kl.tolist() == unbroken.candidates[0].columns.kl.tolist()
     assert user.window.sidebar.unfinished.isHidden()
 
     for choice in ("accept_button", "other_button"):  # Resume, then Discard
@@ -48,7 +50,7 @@ def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, ti
         user.click(getattr(panel.banner, choice))
         user.wait()
         assert not list_unfinished()
-    assert [len(result.layout) for result in user.window.sidebar.results] == [len(unbroken.layout)] * 2
+    assert [len(result.layout) for result in user.window.sidebar.results] == [len(unbroken.layout)] * 3
 
 
 def test_cancel_works_while_a_model_loads_and_leaves_no_child(user, tiny_model, tokens):
