@@ -43,6 +43,11 @@ def compare_sources(
         for_each_batch(measure, layout, batch_rows, np.any(lacking, axis=0), progress)
 
 
+def announce_saved_rows(saved: int, layout: Layout, progress: Progress) -> None:
+    if saved:
+        progress.report(Notice(f"Resuming: {saved:,} of {count(len(layout), 'row')} are saved."))
+
+
 def for_each_batch(
     work: Callable[[Batch], object], layout: Layout, batch_rows: int, pending: np.ndarray, progress: Progress
 ) -> None:

@@ -1,12 +1,11 @@
 """Loading the sides and measuring them: all at once where they fit in memory, and otherwise one after another."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.loop import compare_sources
+from engine.compare.loop import announce_saved_rows, compare_sources
 from engine.compare.sources.base import LogitSource, Rows, Setting
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.server_client import ServerVocabulary
@@ -14,10 +13,9 @@ from engine.compare.tally import Facts, Notes, Tally, tokens_in
 from engine.compare.team import Team
 from engine.compare.trajectories import TRAJECTORY_TOKENS
 from engine.compare.vocabulary import Vocabulary
-from engine.core.checkpoint import Checkpoint
+from engine.core.checkpoint import Checkpoint, saving_afterwards
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Notice, Partial
-from engine.core.wording import count
 from engine.models.placement import fits
 
 _PARTIAL_RESULTS = 200  # at most, for one candidate
@@ -57,18 +55,10 @@ class Measurer:
         # Ranks on different machines may each have saved rows that the others cannot see.
         held = team.gather(tally.measured())
         done = {side: np.any([rows[side] for rows in held], axis=0) for side in tally.meters}
-        if saved := min(int(rows.sum()) for rows in done.values()):
-            self._setting.progress.report(
-                Notice(f"Resuming: {saved:,} of {count(len(self._layout), 'row')} are saved.")
-            )
+        announce_saved_rows(min(int(rows.sum()) for rows in done.values()), self._layout, self._setting.progress)
         self._mine = team.share(self._layout.sequence, ~np.all(list(done.values()), axis=0))
-        try:
+        with saving_afterwards(self._save):  # what follows can fail too: another rank, or writing the run
             self._measure_all()
-        except BaseException:
-            with suppress(AnchorscopeError):  # what stopped the job matters more than a failure to save
-                self._save()
-            raise
-        self._save()  # what follows can fail too: another rank, or writing the run
         if team.size > 1:
             nothing = {side: np.zeros_like(rows) for side, rows in done.items()}
             sent = {side: np.any([rows[side] for rows in (nothing, *held[: team.rank])], axis=0) for side in done}

@@ -2,17 +2,15 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.compare.layout import Batch, Layout
-from engine.compare.loop import for_each_batch
-from engine.core.checkpoint import Checkpoint
+from engine.compare.loop import announce_saved_rows, for_each_batch
+from engine.core.checkpoint import Checkpoint, saving_afterwards
 from engine.core.errors import AnchorscopeError
-from engine.core.progress import Notice, Progress
-from engine.core.wording import count
+from engine.core.progress import Progress
 
 _PREFIX = "rows-"
 _MOST_BYTES = 2**25  # held in memory between saves
@@ -47,8 +45,7 @@ class RowStore:
     ) -> None:
         """Store the rows that are missing. `make` gives a batch's values, and how far they are from the truth."""
         pending = (self._holder < 0) if among is None else (self._holder < 0) & among
-        if saved := int((self._holder >= 0).sum()):
-            progress.report(Notice(f"Resuming: {saved:,} of {count(len(self._layout), 'row')} are saved."))
+        announce_saved_rows(int((self._holder >= 0).sum()), self._layout, progress)
         progress.stage(stage, int(pending.sum()))
 
         def store(batch: Batch) -> None:
@@ -57,13 +54,8 @@ class RowStore:
                 self._save()
             progress.advance(len(batch))
 
-        try:
+        with saving_afterwards(self._save):
             for_each_batch(store, self._layout, batch_rows, pending, progress)
-        except BaseException:
-            with suppress(AnchorscopeError):  # what stopped the job matters more than a failure to save
-                self._save()
-            raise
-        self._save()
 
     def read(self, rows: slice) -> np.ndarray:
         wanted, holders = np.arange(rows.start, rows.stop), self._holder[rows]

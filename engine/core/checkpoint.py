@@ -10,7 +10,7 @@ A piece is written whole or not at all, and one that is damaged counts as unsave
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -163,6 +163,18 @@ def keeping_progress(
                 checkpoint.clear()
                 held.close()  # Windows cannot remove a file that is open
                 discard(run)
+
+
+@contextmanager
+def saving_afterwards(save: Callable[[], object]) -> Iterator[None]:
+    """Save however the block ends. What stopped a job matters more than a failure to save, so it is what is raised."""
+    try:
+        yield
+    except BaseException:
+        with suppress(AnchorscopeError):
+            save()
+        raise
+    save()
 
 
 def discard(run: Unfinished) -> None:
