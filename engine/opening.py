@@ -4,28 +4,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from engine.audit.formats import safetensors_file
-from engine.audit.formats.run import load_run
 from engine.audit.job import audit_as
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
-from engine.audit.weights.tensors import layer_of
 from engine.compare.hf2q import documents, schema
 from engine.compare.hf2q.evidence_set import TARGET_FILE
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
-from engine.compare.resuming import read_unfinished
+from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.registry import is_source
 from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
-from engine.core.files import mentions_keys
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.prior.importing.table import is_run_table, resembles_runs
-from engine.prior.jobs import PredictRequest, predict
-from engine.reader.corpus.collection import is_corpus
+from engine.models import safetensors_header
+from engine.models.tensors import layer_of
+from engine.prior.importing.recognition import is_run_table, resembles_runs
+from engine.prior.ranking.predict import PredictRequest, predict
+from engine.reader.corpus.listing import is_corpus
 from engine.reader.datasets import is_training_data
+from engine.reader.queries import is_queries_file
+from engine.runs.run_file import load_run
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
         return load_run(path, progress)
     if (known is None and is_source(path)) or (known and known.kind == "safetensors" and _holds_logits(path)):
         return Ingredient("source", path)
-    if known is None and mentions_keys(path, "question", "documents") == 2:
+    if known is None and is_queries_file(path):
         return Ingredient("queries", path)
     if known is None and resembles_runs(path):
         return Ingredient("journal", path)
@@ -72,7 +72,7 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
 def _holds_logits(path: Path) -> bool:
     """Logits and weights are both saved as safetensors, and only the tensors' names tell them apart."""
     try:
-        names = [tensor.name for tensor in safetensors_file.read(path, path.name).tensors]
+        names = [tensor.name for tensor in safetensors_header.read(path, path.name).tensors]
     except AnchorscopeError:
         return False  # its audit says what is wrong
     return "logits" in names or not any("weight" in name or layer_of(name) for name in names)

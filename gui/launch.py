@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ExitStatus.INTERRUPTED
 
 
-def _open_window(words: list[str]) -> int:
+def window_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "anchorscope", epilog=f"Commands: {', '.join(COMMANDS)}. See `anchorscope --help`."
     )
@@ -39,6 +39,11 @@ def _open_window(words: list[str]) -> int:
     parser.add_argument("--device", help="where models run")
     parser.add_argument("--force", action="store_true", help="replace the picture if it exists")
     parser.add_argument("--debug", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+def _open_window(words: list[str]) -> int:
+    parser = window_parser()
     arguments = parser.parse_intermixed_args(words)
     for word in words[:1]:
         if not Path(word).exists() and (meant := difflib.get_close_matches(word, COMMANDS, 1, 0.7)):

@@ -12,14 +12,15 @@ from random import Random
 from shutil import copy, copytree
 
 import resources
-from engine.compare.inputs import RowOptions
+from engine.compare.inputs.material import RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.core import jsonio
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.prior.graphs import shape
-from engine.prior.jobs import FitRequest, PredictRequest, fit, predict
+from engine.prior.ranking.fit import FitRequest, fit
+from engine.prior.ranking.predict import PredictRequest, predict
 from engine.reader.job import ask
 from engine.reader.request import AskRequest
 from engine.runs.run_file import save_run

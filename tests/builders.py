@@ -163,8 +163,8 @@ def query(**changes):
     return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes
 
 
-def write_gguf(folder, path):
-    """A Llama model with a byte-level tokenizer, as a float32 GGUF file."""
+def write_gguf(folder, path, tensors=None, **settings):
+    """A Llama model with a byte-level tokenizer, as a float32 GGUF file, with any more tensors and settings."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     words, config = transformers.AutoTokenizer.from_pretrained(folder), model.config
     writer = gguf.GGUFWriter(path, "llama")
@@ -191,14 +191,16 @@ def write_gguf(folder, path):
         "add_bos_token": False,
         "chat_template": words.chat_template,
     }
-    for key, value in metadata.items():
+    for key, value in (metadata | settings).items():
         getattr(writer, f"add_{key}")(value)
+    for name, values in (tensors or {}).items():
+        writer.add_tensor(name, np.asarray(values, np.float32))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
         values = weight.detach().numpy()
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp interleaves the two halves of each head
             values = values.reshape(-1, 2, config.head_dim // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        writer.add_tensor(names.get_name(name, (".weight",)), values)
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")), values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

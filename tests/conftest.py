@@ -1,7 +1,5 @@
-import json
 import os
 import shutil
-from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,18 +7,22 @@ from hypothesis import HealthCheck, settings
 import resources
 from engine.cli.main import main
 from engine.core.errors import AnchorscopeError
+from engine.core.folders import HOME_VARIABLE
 from engine.core.progress import Progress
-from engine.core.unfinished import HOME_VARIABLE
 from engine.models.locate import plan_model
 from tests import builders
 from tests.mock_hub import hub_handler, serving
-from tests.support import write_lines
+from tests.support import Outcome, write_lines
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record-release", action="store_true", help="record what this version offers to programs")
 
 
 def pytest_runtest_setup(item):
@@ -37,17 +39,6 @@ def data_home(tmp_path_factory, monkeypatch):
     """No test sees or changes the user's own settings, logs and unfinished runs."""
     monkeypatch.setenv(HOME_VARIABLE, str(folder := tmp_path_factory.mktemp("home")))
     return folder
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
 
 
 class CommandLine:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sysconfig
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,17 @@ GOLDEN = DATA / "golden"
 PROGRAM = Path(sysconfig.get_path("scripts"), "anchorscope")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 E5 = "intfloat/e5-small-v2"
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not strict JSON"))
 
 
 def shared(name):

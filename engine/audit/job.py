@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from engine.audit.download.audit import audit_download, audit_seal
-from engine.audit.formats import download, reader_artifact
-from engine.audit.recognition import recognise, title_of, unrecognised, whole_artifact
-from engine.audit.request import AuditRequest, Format
+from engine.audit.download.audit import audit_digests, audit_download
+from engine.audit.formats.base import Format
+from engine.audit.recognition import recognise, unrecognised, whole_artifact
+from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
+from engine.audit.scope import title_of
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import STATUS_ORDER, Ledger
@@ -26,25 +27,20 @@ def run_audit(request: AuditRequest, progress: Progress) -> Audit:
 
 def audit_as(known: Format | None, request: AuditRequest, progress: Progress) -> Audit:
     """Audit a whole artifact as what it was recognised to be. Anything else can be audited if it has a digest."""
-    path = request.path
-    if request.expect_sha256 is not None:  # an empty one, as from a script's unset variable, must not pass for none
-        parse_hex(request.expect_sha256, "The expected SHA-256")
-    if request.model is not None and not request.model.strip():
-        raise AnchorscopeError("The base model's name is empty.", "Give its folder or its name, or leave it out.")
-    if known is None and not (path.is_file() or (path.is_dir() and (request.against or request.key))):
-        raise unrecognised(path)
-    kind = known or (download.ANY_FILE if path.is_file() else download.ANY_FOLDER)
-    if request.model and kind not in reader_artifact.TAKE_A_MODEL:
-        raise AnchorscopeError(
-            f"A base model belongs to a reader artifact, and {path.name} is not one.", "Leave the model out."
-        )
+    path, request = request.path, _checked(request, known)
     ledger, contents = Ledger(), None
-    if kind.audit is audit_download:
+    is_vouched_for = bool(request.against or request.key)
+    if known and known.audit:
+        _pin_manifest(known, request, ledger, progress)
+        known.audit(request, ledger, progress)
+        if is_vouched_for or not (path.is_dir() and known.manifest):  # a manifest leaves no room for a list beside it
+            audit_digests(replace(request, expect_sha256=None) if path.is_dir() else request, ledger, progress)
+        if request.scan:
+            ledger.add(path.name, "not_checked", "It was not scanned: only safetensors and GGUF weights can be.")
+    elif known or path.is_file() or (path.is_dir() and is_vouched_for):
         contents = audit_download(request, ledger, progress)
-        if known is None and not (contents.evidence or request.key or request.against):
-            raise unrecognised(path)
-    else:
-        _audit_own_format(kind, request, ledger, progress)
+    if not (known or (contents and (contents.evidence or is_vouched_for))):
+        raise unrecognised(path)
     warnings = ledger.warnings()
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more warnings are among the findings."]
@@ -53,7 +49,7 @@ def audit_as(known: Format | None, request: AuditRequest, progress: Progress) ->
         provenance=Provenance.record(request.command(), ()),
         warnings=tuple(warnings),
         path=short_path(path),
-        artifact_kind=kind.kind,
+        artifact_kind=known.kind if known else "folder" if path.is_dir() else "file",
         findings=tuple(sorted(ledger.findings, key=lambda finding: STATUS_ORDER.index(finding.status))),
         links=tuple(ledger.links),
         roles=ledger.roles,
@@ -66,20 +62,25 @@ def audit_as(known: Format | None, request: AuditRequest, progress: Progress) ->
     )
 
 
-def _audit_own_format(known: Format, request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
-    path = request.path
-    if not path.is_dir():
-        if request.expect_sha256:
-            ledger.pin(path, request.expect_sha256, progress)
-    elif known.manifest:
-        ledger.pin(path / known.manifest, request.expect_sha256, progress)
+def _checked(request: AuditRequest, known: Format | None) -> AuditRequest:
+    """An empty value, as from a script's unset variable, must not pass for none."""
+    if request.model is not None and not request.model.strip():
+        raise AnchorscopeError("The base model's name is empty.", "Give its folder or its name, or leave it out.")
+    if request.model and not (known and known.takes_model):
+        raise AnchorscopeError(
+            f"A base model belongs to a reader artifact, and {request.path.name} is not one.", "Leave the model out."
+        )
+    if request.expect_sha256 is None:
+        return request
+    return replace(request, expect_sha256=parse_hex(request.expect_sha256, "The expected SHA-256"))
+
+
+def _pin_manifest(known: Format, request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+    if not request.path.is_dir():
+        return
+    if known.manifest:
+        ledger.pin(request.path / known.manifest, request.expect_sha256, progress)
     elif request.expect_sha256:
         raise AnchorscopeError(
-            f"{path} has no manifest for an expected SHA-256 to pin.", "Give the file that the hash is of."
+            f"{request.path} has no manifest for an expected SHA-256 to pin.", "Give the file that the hash is of."
         )
-    request = replace(request, expect_sha256=None)
-    known.audit(request, ledger, progress)
-    if request.key or request.against or (path.is_dir() and not known.manifest):
-        audit_seal(request, ledger, progress)
-    if request.scan:
-        ledger.add(path.name, "not_checked", "It was not scanned: only safetensors and GGUF weights can be.")

@@ -1,16 +1,17 @@
 """What an audit's reports say."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from engine.audit.result import Audit
 from engine.audit.weights.description import flatten
-from engine.audit.weights.tensors import Tensor, natural_order
 from engine.core import jsonio
 from engine.core.document import Block, Heading, Section, Table, Text
 from engine.core.findings import STATUS_WORDS, Finding
 from engine.core.wording import count, excerpt, size, visible
+from engine.models.tensors import Tensor, natural_order
 
 Item = TypeVar("Item")
 
@@ -18,27 +19,28 @@ MOST_ROWS = 500  # of any one table
 TYPE_HEADERS = ["Type", "Tensors", "Values", "Size"]
 
 _LONGEST_VALUE = 200
+_INDEX = re.compile(r"(?<=\.)\d+(?=\.)")
 
 
 def sections(audit: Audit) -> Iterator[Section]:
     yield Section("", [audit.summary()])
-    yield Section("Findings", table(["Status", "Subject", "Finding"], audit.findings, _finding_row))
+    yield Section("Findings", table(["Status", "Subject", "Finding"], audit.readable_findings, _finding_row))
     if audit.links:
         rows = [[visible(link.source), audit.roles.get(link.target, link.target), link.status] for link in audit.links]
         yield Section("Links between documents", [Table(["Document", "Names the", "Link"], rows)])
-    if digests := [finding for finding in audit.findings if finding.is_digest and finding.status == "ok"]:
+    if digests := [finding for finding in audit.readable_findings if finding.is_digest and finding.status == "ok"]:
         yield Section("Digests that match", table(["Subject", "Digest"], digests, _digest_row))
     if not (contents := audit.contents):
         return
     if contents.tensors:
-        tensors = sorted(contents.tensors, key=lambda tensor: natural_order(tensor.name))
-        every = table(["Tensor", "Type", "Shape", "Size"], tensors, _tensor_row, numeric=(2, 3))
-        yield Section("Tensors", [Table(TYPE_HEADERS, by_type(tensors), numeric=(1, 2, 3)), *every])
+        totals = Table(TYPE_HEADERS, by_type(contents.tensors), numeric=(1, 2, 3))
+        headers = ["Tensor", "Count", "Type", "Shape", "Size of each"]
+        yield Section("Tensors", [totals, *table(headers, _alike(contents.tensors), _tensor_row, numeric=(1, 3, 4))])
     blocks: list[Block] = []
     for name, document in audit.documents.items():
-        blocks += [Heading(visible(name)), *table([], list(flatten(document).items()), _field_row)]
+        blocks += [Heading(visible(audit.shortened(name))), *table([], list(flatten(document).items()), _field_row)]
     for name, template in contents.chat_templates.items():
-        blocks += [Heading(visible(name)), Text(visible(template, keep="\n"), fixed=True)]
+        blocks += [Heading(visible(audit.shortened(name))), Text(visible(template, keep="\n"), fixed=True)]
     if blocks:
         yield Section("Metadata", blocks)
 
@@ -81,8 +83,18 @@ def _digest_row(finding: Finding) -> list[str | Text]:
     return [visible(finding.subject), Text(finding.found or "", fixed=True)]
 
 
-def _tensor_row(tensor: Tensor) -> list[str | Text]:
-    return [visible(tensor.name), visible(tensor.type), tensor.shape_text, size(tensor.byte_count)]
+def _alike(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+    """Those that differ only in the numbers in their names, such as their layer's. One by one they fill pages."""
+    groups = defaultdict(list)
+    for tensor in sorted(tensors, key=lambda tensor: natural_order(tensor.name)):
+        groups[_INDEX.sub("*", tensor.name), tensor.type, tensor.shape].append(tensor)
+    return list(groups.values())
+
+
+def _tensor_row(alike: list[Tensor]) -> list[str | Text]:
+    first = alike[0]
+    name = first.name if first.name == alike[-1].name else _INDEX.sub("*", first.name)
+    return [visible(name), f"{len(alike):,}", visible(first.type), first.shape_text, size(first.byte_count)]
 
 
 def _field_row(field: tuple[str, object]) -> list[str | Text]:

@@ -1,12 +1,9 @@
-"""What to audit, and what an auditable format provides."""
+"""What to audit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.core.findings import Ledger
-from engine.core.progress import Progress
-from engine.core.results import command_line
+from engine.core.shell import command_line
 
 
 @dataclass(frozen=True)
@@ -22,11 +19,3 @@ class AuditRequest:
     def command(self) -> str:
         options = {name: getattr(self, name) for name in ("expect_sha256", "model", "key", "against", "scan")}
         return command_line("audit", self.path, **options)
-
-
-@dataclass(frozen=True)
-class Format:
-    kind: str  # as `--json` gives it
-    recognises: Callable[[Path], bool]  # a cheap look at the content, which also accepts a damaged one
-    audit: Callable[[AuditRequest, Ledger, Progress], object]
-    manifest: str | None = None  # the file of a folder that an expected hash pins

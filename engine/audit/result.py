@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from engine.audit import hub_cache
 from engine.audit.download.contents import Contents
 from engine.core.document import Section, Sheet
 from engine.core.findings import Finding, Link
@@ -13,6 +15,11 @@ from engine.core.wording import count, excerpt, size, visible
 
 Verdict = Literal["verified", "failed", "unverified"]
 
+_EXIT_STATUSES: dict[Verdict, ExitStatus] = {
+    "verified": ExitStatus.DONE,
+    "failed": ExitStatus.FOUND_FAILURE,
+    "unverified": ExitStatus.NOTHING_TO_CHECK,
+}
 _FINDING_KEYS = ("subject", "status", "message", "expected", "found", "next_step")
 _MOST_NAMED = 2  # in a headline, after the first failure
 
@@ -30,6 +37,24 @@ class Audit(Result):
     documents: dict[str, Any]
     contents: Contents | None = None  # of a download
 
+    @cached_property
+    def _snapshot_labels(self) -> dict[str, str]:
+        return hub_cache.snapshot_labels(finding.subject for finding in self.findings)
+
+    def shortened(self, text: str) -> str:
+        """`text` with the long paths of a cache's snapshots as their models' names."""
+        return hub_cache.shortened(text, self._snapshot_labels) if self._snapshot_labels else text
+
+    @cached_property
+    def readable_findings(self) -> tuple[Finding, ...]:
+        """The findings as a person is shown them. JSON and CSV keep each subject's whole path."""
+        if not self._snapshot_labels:
+            return self.findings
+        return tuple(
+            replace(finding, subject=self.shortened(finding.subject), message=self.shortened(finding.message))
+            for finding in self.findings
+        )
+
     @property
     def matching_digests(self) -> int:
         return sum(finding.is_digest and finding.status == "ok" for finding in self.findings)
@@ -42,23 +67,22 @@ class Audit(Result):
         return "verified" if self.matching_digests and not misses_the_weights else "unverified"
 
     @property
+    def is_authentic(self) -> bool:
+        return self.verdict == "verified" and bool(self.contents and self.contents.signer)
+
+    @property
     def is_incomplete(self) -> bool:
         """Verified, though some weights have no digest or a linked document is absent."""
         has_gaps = self.contents.gaps if self.contents else any(link.status == "absent" for link in self.links)
         return self.verdict == "verified" and bool(has_gaps)
 
     @property
-    def is_weakly_verified(self) -> bool:
+    def is_weak(self) -> bool:
         return self.verdict == "verified" and bool(self.contents and self.contents.is_weak)
 
     @property
     def exit_status(self) -> ExitStatus:
-        statuses = {
-            "verified": ExitStatus.DONE,
-            "failed": ExitStatus.FOUND_FAILURE,
-            "unverified": ExitStatus.NOTHING_TO_CHECK,
-        }
-        return statuses[self.verdict]
+        return _EXIT_STATUSES[self.verdict]
 
     def summary(self) -> Summary:
         tally = Counter(finding.status for finding in self.findings)
@@ -73,43 +97,34 @@ class Audit(Result):
             figures += (("Parameters", f"{contents.parameters:,}"),) if contents.parameters else ()
         if self.verdict == "failed":
             return Summary("bad", "Failed", visible(self._say_what_failed()), figures)
-        if contents:
-            tone, badge, headline = contents.judge(self.title, has_match=bool(self.matching_digests))
-            headline += f" It has {count(tally['warning'], 'warning')} to read." * bool(tally["warning"])
-            return Summary(tone, badge, visible(headline), figures)
-        if self.verdict == "unverified":
-            return Summary(
-                "caution", "Unverified", f"{self.title} is well formed, but has no digest to check it against.", figures
-            )
+        if not self.matching_digests:
+            headline = f"{self.title} is well formed, but has no digest to check it against."
+            judgement = Summary("caution", "Unverified", headline)
+        else:
+            judgement = contents.judge(self.title) if contents else self._judge_links(tally["not_checked"])
+        notes = [*(contents.notes() if contents else ())]
+        notes += [f"It has {count(tally['warning'], 'warning')} to read."] * bool(tally["warning"])
+        return replace(
+            judgement, headline=visible(self.shortened(" ".join([judgement.headline, *notes]))), figures=figures
+        )
+
+    def _judge_links(self, not_checked: int) -> Summary:
+        """Of an artifact that is no download, in which digests match and nothing failed."""
         if absent := list(dict.fromkeys(self.roles[link.target] for link in self.links if link.status == "absent")):
-            missing = (
-                f"the {absent[0]} is"
-                if len(absent) == 1
-                else f"the {absent[0]} and {count(len(absent) - 1, 'other kind')} of linked file are"
-            )
-            return Summary(
-                "caution",
-                "Verified, but incomplete",
-                f"What {self.title} holds is intact, but {missing} missing.",
-                figures,
-            )
-        doubts = [f"{count(tally['warning'], 'warning')} to read"] if tally["warning"] else []
-        doubts += [f"{count(tally['not_checked'], 'thing')} that could not be checked"] if tally["not_checked"] else []
-        caveat = f", with {' and '.join(doubts)}" if doubts else ""
-        return Summary("good", "Verified", f"{self.title} is intact as far as its digests reach{caveat}.", figures)
+            others = f"and {count(len(absent) - 1, 'other kind')} of linked file are" if absent[1:] else "is"
+            headline = f"What {self.title} holds is intact, but the {absent[0]} {others} missing."
+            return Summary("caution", "Verified, but incomplete", headline)
+        caveat = f", with {count(not_checked, 'thing')} that could not be checked" * bool(not_checked)
+        return Summary("good", "Verified", f"{self.title} is intact as far as its digests reach{caveat}.")
 
     def _say_what_failed(self) -> str:
-        first, *others = (finding for finding in self.findings if finding.status == "failed")
+        first, *others = (finding for finding in self.readable_findings if finding.status == "failed")
         if not others:
             return first.sentence
         subjects = list(dict.fromkeys(excerpt(other.subject, 60) for other in others if other.subject != first.subject))
         named = ", ".join(subjects[:_MOST_NAMED])
         named += f" and {len(subjects) - _MOST_NAMED:,} more" * (len(subjects) > _MOST_NAMED)
         return f"{1 + len(others):,} checks failed. {first.sentence}" + f" Also at fault: {named}." * bool(named)
-
-    @property
-    def is_authentic(self) -> bool:
-        return self.verdict == "verified" and bool(self.contents and self.contents.signer)
 
     def to_json(self) -> dict[str, Any]:
         findings = [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in self.findings]
@@ -118,7 +133,7 @@ class Audit(Result):
             "verdict": self.verdict,
             "authentic": self.is_authentic,
             "incomplete": self.is_incomplete,
-            "weakly": self.is_weakly_verified,
+            "weak": self.is_weak,
             "findings": findings,
             "links": self.links,
             **(self.contents.to_json() if self.contents else {}),

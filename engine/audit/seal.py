@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from engine.audit.download.inventory import File, Inventory
-from engine.audit.formats import checksum_list, model_signature
-from engine.audit.recognition import on_disk, recognise, title_of
+from engine.audit.digests import checksum_list, model_signature
+from engine.audit.inventory import File, Inventory
+from engine.audit.recognition import recognise
+from engine.audit.scope import on_disk, title_of
 from engine.audit.weights.structure import Structure
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.hashing import hash_bytes, hash_files
 from engine.core.output import check_output, write_file
 from engine.core.progress import Progress
-from engine.core.results import Provenance, Result, Summary, command_line
+from engine.core.results import Provenance, Result, Summary
+from engine.core.shell import command_line
 from engine.core.wording import count, short_path, size
 
 USUAL_NAME = "SHA256SUMS"

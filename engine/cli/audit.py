@@ -1,17 +1,20 @@
 """`anchorscope audit`, `seal` and `diff`."""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Callable, Sized
+from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
+from engine.audit.diff.changes import SIGNS
 from engine.audit.diff.job import DiffRequest, run_diff
-from engine.audit.diff.result import SIGNS, Difference
+from engine.audit.diff.result import Difference
 from engine.audit.job import run_audit
 from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.seal import SealRequest, run_seal
-from engine.audit.weights.tensors import natural_order
 from engine.cli import options
 from engine.cli.printing import MOST_LINES, finish, present, summarise
 from engine.cli.terminal import Terminal
@@ -19,12 +22,14 @@ from engine.core.findings import STATUS_WORDS
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.wording import percent, size
+from engine.models.tensors import natural_order
 from engine.runs.report import SUFFIXES, check_format, export
 
 Request = TypeVar("Request")
 Outcome = TypeVar("Outcome", bound=Result)
 
 _PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
+_MOST_NAMED = 8
 
 
 def register(commands: options.Commands) -> None:
@@ -99,15 +104,19 @@ def _run_and_report(
 @summarise.register
 def _(audit: Audit, terminal: Terminal, with_rows: bool) -> None:
     terminal.verdict(audit.summary())
-    notable = [finding for finding in audit.findings if finding.status != "ok"]
-    for finding in notable[:MOST_LINES]:
+    alike = defaultdict(list)  # the subjects of what is said of several, such as that there is no digest
+    for finding in audit.readable_findings:
+        if finding.status != "ok":
+            alike[replace(finding, subject=finding.subject * (finding.status != "not_checked"))].append(finding.subject)
+    for finding, subjects in islice(alike.items(), MOST_LINES):
         tone, word = STATUS_WORDS[finding.status]
-        terminal.line(f"{word}  {finding.sentence}", tone)
-        if finding.status != "not_checked":
-            for label, value in (("expected", finding.expected), ("found", finding.found), ("next", finding.next_step)):
-                if value:
-                    terminal.line(f"    {label:<9}{value}")
-    _say_the_rest(notable, terminal)
+        named = ", ".join(subjects[:_MOST_NAMED])
+        named += f" and {len(subjects) - _MOST_NAMED:,} more" * (len(subjects) > _MOST_NAMED)
+        terminal.line(f"{word}  {replace(finding, subject=named).sentence}", tone)
+        for label, value in (("expected", finding.expected), ("found", finding.found), ("next", finding.next_step)):
+            if value:
+                terminal.line(f"    {label:<9}{value}")
+    _say_the_rest(alike, terminal)
     if with_rows:
         _print_contents(audit, terminal)
 
@@ -151,7 +160,8 @@ def _print_contents(audit: Audit, terminal: Terminal) -> None:
     if tensors := sorted(contents.tensors, key=lambda tensor: natural_order(tensor.name)):
         terminal.line()
         rows = (
-            [tensor.name, tensor.type, tensor.shape_text, size(tensor.byte_count), tensor.file] for tensor in tensors
+            [tensor.name, tensor.type, tensor.shape_text, size(tensor.byte_count), audit.shortened(tensor.file)]
+            for tensor in tensors
         )
         terminal.table(["Tensor", "Type", "Shape", "Size", "File"], rows)
         terminal.line()

@@ -7,7 +7,7 @@ GROUPS = {
     "reader": ("reader",),
     "prior": ("prior",),
     "runs": ("show", "export", "gate"),
-    "diagnostics": ("diagnostics",),
+    "about": ("examples", "diagnostics"),
 }
 COMMANDS = tuple(command for commands in GROUPS.values() for command in commands)
 

@@ -1,22 +1,26 @@
 """`anchorscope compare` and `anchorscope capture`."""
 
 import argparse
+from typing import get_args
 
 from engine.cli import options
 from engine.cli.printing import MOST_LINES, present, summarise
 from engine.cli.terminal import Terminal
-from engine.compare.capturing import CaptureRequest, run_capture
-from engine.compare.columns import CANDIDATE, REFERENCE
+from engine.compare.capture.job import CaptureRequest, StoreAs, run_capture
+from engine.compare.display.report import ranking_table
 from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.hf2q.jobs import ReceiptOrder
-from engine.compare.inputs import DEFAULT_CONTEXT, RowOptions
-from engine.compare.report import ranking_table
+from engine.compare.inputs.material import DEFAULT_CONTEXT, RowOptions
+from engine.compare.kernels.columns import CANDIDATE, REFERENCE
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
-from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, SourceOptions
-from engine.compare.sources.twin import NOISES
-from engine.compare.team import Team
-from engine.compare.variants import VARIANTS
+from engine.compare.running.team import Team
+from engine.compare.sources.base import Noise
+from engine.compare.sources.llama_cpp import PREFIX
+from engine.compare.sources.registry import describe_kinds
+from engine.compare.sources.server import LLAMA_SERVER_TOP_K, VLLM_TOP_K
+from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, SourceOptions
+from engine.compare.sources.variants import VARIANTS
 from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus
 from engine.core.wording import number, visible
@@ -25,18 +29,15 @@ from engine.runs.report import SUFFIXES, check_format
 
 _WORST_ROWS = 5
 _RESUME = "go on from the progress that a stopped run of the same command saved"
-_SOURCES = (
-    "A source is a model folder or name; a GGUF file, for its weights only; "
-    "'llama.cpp:FILE [--build FOLDER] [ARGUMENTS]', "
-    "for llama.cpp's kernels; a capture; a llama.cpp base file; a server's URL; or logits in .npy, .npz, .safetensors "
-    "or headerless .bin."
-)
 
 
 def register(commands: options.Commands) -> None:
     summary = "measure how far a candidate's logits are from a reference's"
     parser = options.add_command(commands, "compare", summary, _compare, outputs=("report", "receipt"))
-    parser.epilog = _SOURCES
+    parser.epilog = (
+        f"{describe_kinds()} A plain GGUF file gives its weights only. For llama.cpp's own kernels and settings, "
+        f"give '{PREFIX}FILE.gguf [--build FOLDER] [ARGUMENTS]'."
+    )
     parser.add_argument("reference", metavar="REFERENCE", help="a source, an hf2q folder, or an hf2q receipt")
     parser.add_argument("candidates", metavar="CANDIDATE", nargs="*", default=[], help="a source")
     parser.add_argument(
@@ -52,7 +53,10 @@ def register(commands: options.Commands) -> None:
         "--vocab", type=options.at_least(1), metavar="N", help="compare the first N ids; the width of a .bin"
     )
     parser.add_argument(
-        "--top-k", type=options.at_least(1), metavar="K", help="log-probs to ask of a server (default 100; 20 of vLLM)"
+        "--top-k",
+        type=options.at_least(1),
+        metavar="K",
+        help=f"log-probs to ask of a server (default {LLAMA_SERVER_TOP_K}; {VLLM_TOP_K} of vLLM)",
     )
     parser.add_argument(
         "--timeout",
@@ -64,7 +68,7 @@ def register(commands: options.Commands) -> None:
         "--noise-floor",
         nargs="?",
         const="batch",
-        choices=NOISES,
+        choices=get_args(Noise),
         help="also compare the reference with itself, in another batch shape (default) or precision",
     )
     parser.add_argument(
@@ -94,7 +98,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--resume", action="store_true", help=_RESUME)
     parser.add_argument(
         "--format",
-        choices=["capture", "llama.cpp"],
+        choices=get_args(StoreAs),
         default="capture",
         help="an exact capture (default), or a base file for llama-perplexity",
     )
@@ -178,7 +182,7 @@ def _capture(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 @summarise.register
 def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
-    terminal.line(f"Reference: {comparison.reference_description}")
+    terminal.line(f"Reference: {comparison.reference_text}")
     for index, candidate in enumerate(comparison.candidates):
         columns = candidate.columns
         terminal.line(f"Candidate: {candidate.description}")

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import io
 import os
 import re
 import shlex
@@ -13,8 +12,8 @@ from typing import NoReturn
 from engine import __version__
 from engine.cli.commands import groups_for
 from engine.cli.options import check_outputs
-from engine.cli.terminal import Terminal
-from engine.compare.team import Team
+from engine.cli.terminal import Terminal, survive_any_encoding
+from engine.compare.running.team import Team
 from engine.core.errors import AnchorscopeError, Cancelled, explain
 from engine.core.log import log, start_logging
 from engine.core.results import ExitStatus
@@ -49,9 +48,7 @@ def build_parser(command: str | None = None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # not every console can show every character
+    survive_any_encoding()
     terminal = Terminal(as_json="--json" in argv, quiet="compare" in argv and not Team.launched().leads)
     start_logging()
     log.info("anchorscope %s: %s", __version__, _without_credentials(shlex.join(argv)))

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from engine.audit.recognition import recognise
 from engine.cli.terminal import Terminal
@@ -21,12 +21,20 @@ else:
 Handler = Callable[[argparse.Namespace, Terminal], int]
 
 
+class _Help(argparse.HelpFormatter):
+    """The usage line leaves out the options that every command has. They are listed below it."""
+
+    def add_usage(self, usage: str | None, actions: Iterable[argparse.Action], *rest: Any, **named: Any) -> None:
+        common = "help", "force", "json", "device", "threads", "max_memory", "debug"
+        super().add_usage(usage, [action for action in actions if action.dest not in common], *rest, **named)
+
+
 def add_command(
     commands: Commands, name: str, summary: str, run: Handler, *, saves_run: bool = True, outputs: tuple[str, ...] = ()
 ) -> argparse.ArgumentParser:
     """`outputs` names the arguments, besides a run's --out, that are files to write."""
     parser = commands.add_parser(
-        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False, formatter_class=_Help
     )
     parser.set_defaults(run=run, output_files=(*["out"] * saves_run, *outputs))
     common = parser.add_argument_group("common options")
@@ -58,7 +66,7 @@ def check_outputs(arguments: argparse.Namespace) -> None:
     inputs = [Path(word) for word in words if os.path.exists(word)]
     for output in outputs:
         for source in inputs:
-            if output.resolve() == source.resolve():
+            if output.exists() and output.samefile(source):
                 raise AnchorscopeError(f"{output} is an input of this command, and was kept.", "Choose another name.")
             if output.resolve().is_relative_to(source.resolve()) and (known := recognise(source)) and known.manifest:
                 raise AnchorscopeError(

@@ -1,36 +1,76 @@
 """`anchorscope prior`."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from engine.cli import options
 from engine.cli.printing import MOST_LINES, finish, present, summarise
 from engine.cli.terminal import Terminal
-from engine.core.document import Table, Text
+from engine.core.document import Table
 from engine.core.findings import STATUS_WORDS
+from engine.core.shell import command_line
 from engine.core.wording import excerpt
-from engine.prior import report
 from engine.prior.check import report as check_report
 from engine.prior.check.job import CheckRequest, check
-from engine.prior.check.result import Check
+from engine.prior.check.result import LEARNERS, Check
 from engine.prior.embedding import DEFAULT_ENCODER
-from engine.prior.fitting import HEADS, Settings
 from engine.prior.importing.job import Import, ImportRequest, import_runs
-from engine.prior.importing.roles import ROLES, Mapping
-from engine.prior.jobs import FitRequest, PredictRequest, fit, predict
-from engine.prior.result import Ranking
-from engine.prior.selection import DEFAULT_TOP
+from engine.prior.importing.roles import ROLES, Mapping, flag
+from engine.prior.method.prior import DEFAULT_TOP
+from engine.prior.method.settings import HEADS, Settings
+from engine.prior.ranking import report
+from engine.prior.ranking.fit import FitRequest, fit
+from engine.prior.ranking.predict import PredictRequest, predict
+from engine.prior.ranking.result import Ranking
 
 _MOST_NEXT_RUNS = 10
+_HOW_TO_ROUTE = {
+    "kernel": "fit with neither --selector nor --head mlp",
+    "mlp": "fit with --head mlp, and predict with --top 1",
+    "selector": "fit with --selector",
+}
 
 
 def register(commands: options.Commands) -> None:
-    group = commands.add_parser("prior", help="rank agent-team graphs from past runs").add_subparsers(
-        metavar="COMMAND", required=True
-    )
-    _register_import(group)
+    order = "Import a table of past runs, and check whether choosing a graph by the query pays. If so, fit and predict."
+    parser = commands.add_parser("prior", help="choose agent-team graphs from past runs", description=order)
+    group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for register_command in (_register_import, _register_check, _register_fit, _register_predict):
+        register_command(group)
 
+
+def _register_import(group: options.Commands) -> None:
+    parser = options.add_command(
+        group, "import", "make a journal from a table of runs", _import, saves_run=False, outputs=("out",)
+    )
+    parser.add_argument(
+        "table", type=options.path, metavar="TABLE", help="CSV, JSON Lines or a JSON array, one run a row"
+    )
+    parser.add_argument(
+        "--out", type=options.path, metavar="JOURNAL", help="where to write it; without this, it only shows the mapping"
+    )
+    columns = parser.add_argument_group("columns", "Each is guessed from its name unless given. '' means none.")
+    for name, role in ROLES.items():
+        columns.add_argument(flag(name), metavar="COLUMN", help=role.meaning)
+    parser.add_argument("--cost-unit", metavar="UNIT", help="tokens, seconds, USD or any other (default: guessed)")
+    parser.add_argument("--utility-max", type=float, default=1.0, metavar="X", help="a perfect score (default 1)")
+    parser.add_argument(
+        "--agents", type=options.at_least(2), metavar="N", help="draw names such as chain and star for this many agents"
+    )
+    parser.add_argument("--embedder", metavar="MODEL", help="the encoder that made the table's vectors")
+
+
+def _register_check(group: options.Commands) -> None:
+    parser = options.add_command(group, "check", "test whether choosing by query beats the best fixed graph", _check)
+    parser.add_argument("records", type=options.path, metavar="RECORDS", help="a journal, or a fitted folder")
+    parser.add_argument("--kernel-only", action="store_true", help="leave out the MLP head and the selector")
+    parser.add_argument("--profiles", type=options.path, metavar="FILE", help="the agents' profiles, one a line")
+    _add_settings(parser, "the head whose best codes the selector scores")
+
+
+def _register_fit(group: options.Commands) -> None:
     parser = options.add_command(group, "fit", "fit a prior to a journal of runs", _fit, saves_run=False)
     parser.add_argument("records", type=options.path, metavar="RECORDS", help="JSON Lines, one run a line")
     parser.add_argument("--out", type=options.path, required=True, metavar="FOLDER", help="where to write the prior")
@@ -39,6 +79,8 @@ def register(commands: options.Commands) -> None:
     )
     _add_settings(parser, "the head that answers queries")
 
+
+def _register_predict(group: options.Commands) -> None:
     parser = options.add_command(group, "predict", "rank the graphs for a query", _predict)
     parser.add_argument("path", type=options.path, metavar="PATH", help="a fitted folder or a predictor file")
     source = parser.add_mutually_exclusive_group(required=True)
@@ -55,31 +97,6 @@ def register(commands: options.Commands) -> None:
     )
     parser.add_argument("--encoder", metavar="MODEL", help="for text (default: the one it was fitted with)")
 
-    parser = options.add_command(group, "check", "test whether choosing by query beats the best fixed graph", _check)
-    parser.add_argument("records", type=options.path, metavar="RECORDS", help="a journal, or a fitted folder")
-    parser.add_argument("--kernel-only", action="store_true", help="leave out the MLP head and the selector")
-    parser.add_argument("--profiles", type=options.path, metavar="FILE", help="the agents' profiles, one a line")
-    _add_settings(parser, "the head whose best codes the selector scores")
-
-
-def _register_import(group: options.Commands) -> None:
-    parser = options.add_command(
-        group, "import", "make a journal from a table of runs", _import, saves_run=False, outputs=("out",)
-    )
-    parser.add_argument("table", type=options.path, metavar="TABLE", help="CSV or JSON Lines, one run a row")
-    parser.add_argument(
-        "--out", type=options.path, metavar="JOURNAL", help="where to write it; without this, it only shows the mapping"
-    )
-    columns = parser.add_argument_group("columns", "Each is guessed from its name unless given. '' means none.")
-    for name, role in ROLES.items():
-        columns.add_argument(f"--{name.replace('_', '-')}", metavar="COLUMN", help=role.meaning)
-    parser.add_argument("--cost-unit", metavar="UNIT", help="tokens, seconds, USD or any other (default: guessed)")
-    parser.add_argument("--utility-max", type=float, default=1.0, metavar="X", help="a perfect score (default 1)")
-    parser.add_argument(
-        "--agents", type=options.at_least(2), metavar="N", help="draw names such as chain and star for this many agents"
-    )
-    parser.add_argument("--embedder", metavar="MODEL", help="the encoder that made the table's vectors")
-
 
 def _add_settings(parser: argparse.ArgumentParser, head_meaning: str) -> None:
     defaults = Settings()
@@ -92,7 +109,7 @@ def _add_settings(parser: argparse.ArgumentParser, head_meaning: str) -> None:
         ("seed", options.at_least(0), "N", "for training the networks"),
     ):
         described = f"{meaning} (default {getattr(defaults, name)})"
-        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=described)
+        parser.add_argument(flag(name), type=kind, metavar=metavar, help=described)
     parser.add_argument(
         "--encoder", metavar="MODEL", help=f"for text (default: the journal's embedder, else {DEFAULT_ENCODER})"
     )
@@ -158,10 +175,14 @@ def _check(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _print_table(table: Table, terminal: Terminal, most: int = MOST_LINES) -> None:
-    terminal.table(list(table.headers), ([Text.of(cell).marked for cell in row] for row in table.rows[:most]))
-    if len(table.rows) > most:
-        terminal.line(f"  … and {len(table.rows) - most:,} more, which --json lists")
+    terminal.show(replace(table, rows=table.rows[:most]))
+    _print_rest(len(table.rows) - most, terminal)
     terminal.line()
+
+
+def _print_rest(rest: int, terminal: Terminal) -> None:
+    if rest > 0:
+        terminal.line(f"  … and {rest:,} more, which --json lists")
 
 
 @summarise.register
@@ -176,23 +197,32 @@ def _(ranking: Ranking, terminal: Terminal, with_rows: bool) -> None:
 @summarise.register
 def _(result: Check, terminal: Terminal, with_rows: bool) -> None:
     terminal.verdict(result.summary())
+    if result.winner:
+        terminal.line(f"To route with {LEARNERS[result.winner]}, {_HOW_TO_ROUTE[result.winner]}.")
     terminal.line()
     if result.outcomes.scores:
         _print_table(check_report.policies_table(result), terminal)
+        terminal.line(f"{check_report.method(result)}\n")
     _print_table(check_report.configurations_table(result), terminal)
     if result.next_runs:
         terminal.line("Runs to do next")
         _print_table(check_report.next_runs_table(result), terminal, _MOST_NEXT_RUNS)
     for finding in result.findings():
-        terminal.line(f"{finding.subject}: {finding.message}", STATUS_WORDS[finding.status][0])
+        terminal.line(f"{finding.sentence} {finding.next_step}".strip(), STATUS_WORDS[finding.status][0])
 
 
 @summarise.register
 def _(imported: Import, terminal: Terminal, with_rows: bool) -> None:
     terminal.verdict(imported.summary())
+    columns = imported.mapping.columns.items()
+    terminal.table(["column", "read as", "set by"], ((name, ROLES[role].title, flag(role)) for role, name in columns))
     terminal.line()
-    terminal.table(
-        ["read as", "column"], ((ROLES[role].title, name) for role, name in imported.mapping.columns.items())
-    )
-    for bad in imported.bad_rows:
+    for bad in imported.bad_rows[:MOST_LINES]:
         terminal.line(bad.message, "bad")
+    _print_rest(len(imported.bad_rows) - MOST_LINES, terminal)
+    if imported.out:
+        terminal.line(
+            f"To see whether choosing by query pays: {command_line('prior', 'check', Path(imported.out).expanduser())}"
+        )
+    else:
+        terminal.line("Nothing was written. If the columns are right, add --out JOURNAL.")

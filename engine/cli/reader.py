@@ -7,17 +7,18 @@ from typing import Any, TypeVar
 from engine.cli import options
 from engine.cli.printing import finish, present, summarise
 from engine.cli.terminal import Terminal
-from engine.core.document import Table, Text
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
+from engine.core.shell import command_line
 from engine.core.wording import count, excerpt
+from engine.reader.corpus.collection import KINDS
 from engine.reader.evaluation import request as evaluation
 from engine.reader.evaluation.job import evaluate
 from engine.reader.evaluation.report import explanation_words, pair_table
 from engine.reader.evaluation.result import Evaluation
 from engine.reader.handoff import patch_file
 from engine.reader.job import ask
-from engine.reader.report import document_table, source_of
+from engine.reader.report import document_table
 from engine.reader.request import (
     DEFAULT_DOCUMENT_PREFIX,
     DEFAULT_MAX_NEW_TOKENS,
@@ -81,9 +82,7 @@ def _request(kind: type[T], arguments: argparse.Namespace, **others: Any) -> T:
 def _register_ask(group: options.Commands) -> None:
     parser = options.add_command(group, "ask", "answer a question from your documents", _ask, outputs=("handoff",))
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "--corpus", type=options.path, metavar="PATH", help="a folder or file of text, Markdown, JSON Lines or CSV"
-    )
+    source.add_argument("--corpus", type=options.path, metavar="PATH", help=f"a folder or file of {KINDS}")
     source.add_argument("--queries", type=options.path, metavar="FILE", help="JSON Lines of questions with documents")
     parser.add_argument("--question", metavar="TEXT", help="with --queries, it is asked over the same documents")
     parser.add_argument("--id", dest="query_id", metavar="ID", help="ask only the query with this id")
@@ -94,6 +93,7 @@ def _register_ask(group: options.Commands) -> None:
         metavar="ID",
         help="read only these, in this order (repeatable): a file of the corpus, or an id such as wifi.txt#1",
     )
+    parser.add_argument("--expected", metavar="TEXT", help="the right answer: if it is not given, say why and exit 1")
     parser.add_argument("--explain", action="store_true", help="measure each document's effect; includes --plain")
     parser.add_argument("--plain", action="store_true", help="also answer without the markers, and give the KL")
     _add_decoding(parser, DEFAULT_MAX_NEW_TOKENS)
@@ -180,27 +180,26 @@ def _evaluate(arguments: argparse.Namespace, terminal: Terminal) -> int:
     return finish(terminal.run(evaluate, request), arguments, terminal)
 
 
-def _print_table(table: Table, terminal: Terminal) -> None:
-    terminal.table(
-        [header.lower() for header in table.headers], ([Text.of(cell).marked for cell in row] for row in table.rows)
-    )
-
-
 @summarise.register
 def _(answers: Answers, terminal: Terminal, with_rows: bool) -> None:
     for index, reading in enumerate(answers.readings):
         terminal.line(("" if answers.search else f"{reading.query.id}: ") + reading.query.question.strip())
         terminal.verdict(answers.summary(index))
         terminal.line()
-        _print_table(document_table(reading), terminal)
+        terminal.show(document_table(reading))
         terminal.line()
-        for place in reading.effects.rests_on if reading.effects else ():
+        for place in reading.rests_on:
             document = reading.query.documents[place]
-            terminal.line(f"Rests on {source_of(document)}: {excerpt(document.text, 600)}")
+            terminal.line(f"Rests on {document.source}: {excerpt(document.text, 600)}")
         if not reading.effects:
             terminal.line("Relevance does not say where the answer came from; --explain measures that.")
         if reading.plain:
             terminal.line(f"Plain RAG says: {excerpt(reading.plain.answer, 600)}")
+        if diagnosis := reading.diagnosis:
+            terminal.line(diagnosis.message, diagnosis.tone)
+            if diagnosis.try_documents:
+                flags = command_line(document=diagnosis.try_documents).removeprefix("anchorscope ")
+                terminal.line(f"To test that, ask again with {flags}")
         if index + 1 < len(answers.readings):
             terminal.line()
     if search := answers.search:
@@ -223,7 +222,7 @@ def _(evaluation: Evaluation, terminal: Terminal, with_rows: bool) -> None:
     if not evaluation.arms:
         return
     terminal.line()
-    _print_table(pair_table(evaluation), terminal)
+    terminal.show(pair_table(evaluation))
     terminal.line()
     if words := explanation_words(evaluation):
         terminal.line(words)

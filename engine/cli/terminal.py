@@ -1,11 +1,13 @@
 """What the command line prints: results on stdout, progress and errors on stderr."""
 
+import codecs
+import io
 import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +29,58 @@ Outcome = TypeVar("Outcome")
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "red", "caution": "yellow", "neutral": "blue"}
 _SECONDS_BETWEEN_LOG_LINES = 10
 _PIPED_WIDTH = 160
+_IN_ASCII = {
+    "✓": "+",
+    "✗": "x",
+    "•": "*",
+    "·": "-",
+    "…": "...",
+    "“": '"',
+    "”": '"',
+    "’": "'",
+    "–": "-",
+    "−": "-",
+    "×": "x",
+    "±": "+/-",
+    "≤": "<=",
+    "≥": ">=",
+    "≈": "~",
+    "→": "->",
+    "›": ">",
+    "²": "2",
+    "γ": "gamma",
+    "λ": "lambda",
+    "Δ": "delta ",
+    "‖": "||",
+}
+
+
+def survive_any_encoding() -> None:
+    """Not every console can show every character: on Windows, a pipe has an 8-bit code page."""
+
+    def respell(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        character = error.object[error.start]
+        return _IN_ASCII.get(character, ascii(character)[1:-1]), error.start + 1
+
+    codecs.register_error("respell", respell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="respell")
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """A library that prints, even from native code as torch's Gloo does, must not spoil --json."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _plain(text: object, style: str = "") -> Text:
@@ -80,7 +134,7 @@ class Terminal:
                     self._logged_at = time.monotonic()
                     self.note(f"{event.stage} {note}".strip())
 
-        with bar if live else nullcontext(), redirect_stdout(sys.stderr):  # a library that prints must not spoil --json
+        with bar if live else nullcontext(), _stdout_to_stderr():
             return job(request, Progress(show))
 
     def json(self, value: Mapping[str, Any]) -> None:

@@ -8,17 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from engine.compare.candidate import Candidate
-from engine.compare.gate_outcome import Check, GateOutcome
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.gate_outcome import Check, GateOutcome
 from engine.compare.hf2q import documents, schema
-from engine.compare.meter import BASE_FILE_RESOLUTION
+from engine.compare.kernels.meter import BASE_FILE_RESOLUTION
 from engine.compare.result import Comparison
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import read_text
-from engine.core.results import Input, command_line
+from engine.core.results import Input
+from engine.core.shell import command_line
 
 _MAX_GATE_BYTES = 2**20
+# Probability that is cut from a row and then renormalised away can hide a KL of at least its own size.
+_MOST_LEFT_OUT = 0.001
 
 _Measure = Callable[[Candidate], float | None]
 _Relation = Callable[[Any, Any], bool]
@@ -38,12 +41,13 @@ BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
 }
 _KEYS = f"A gate sets any of {', '.join(BOUNDS)}."
 # Bounds that a TOML file cannot set.
-_COUNTS: dict[str, tuple[_Measure, _Relation]] = {
+_FIXED: dict[str, tuple[_Measure, _Relation]] = {
     "row_count": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "trajectory_count": (lambda candidate: len(candidate.trajectories), operator.eq),
     "unfinished_runs": (lambda candidate: 1, operator.eq),
     "lower_bound_rows": (lambda candidate: candidate.aggregate.row_count, operator.eq),
     "nonfinite_row_count": (lambda candidate: candidate.aggregate.nonfinite_row_count, operator.eq),
+    "max_left_out": (lambda candidate: candidate.largest_left_out, operator.le),
 }
 
 
@@ -58,9 +62,11 @@ class Gate:
         if not bounds:
             raise AnchorscopeError(f"{name} sets no bound, so it could never fail.", _KEYS)
         limits = {}
-        for key, value in bounds.items():
-            if key not in BOUNDS:
-                raise AnchorscopeError(f"{name} has the unknown key {key!r}.", _KEYS)
+        for written, value in bounds.items():
+            if (key := written.lower()) not in BOUNDS:
+                raise AnchorscopeError(f"{name} has the unknown key {written!r}.", _KEYS)
+            if key in limits:
+                raise AnchorscopeError(f"{name} sets {key} twice.", "Keep one.")
             limits[key] = jsonio.convert(value, float, f"{name} sets {key}")
             if not 0 <= limits[key] <= (1 if key == "min_top1_rate" else 1e300):
                 raise AnchorscopeError(
@@ -96,16 +102,17 @@ class Gate:
 
     def keeping_counts_of(self, other: "Gate | None") -> "Gate":
         """With the numbers of rows and trajectories that hf2q's thresholds also ask for."""
-        counts = {name: limit for name, limit in other.limits.items() if name in _COUNTS} if other else {}
+        counts = {name: limit for name, limit in other.limits.items() if name in _FIXED} if other else {}
         return Gate(counts | self.limits)
 
     def check(self, candidate: Candidate) -> list[Check]:
-        """A bound with nothing to measure fails, and so does any non-finite row, or a KL that is only a lower bound."""
+        """A bound with nothing to measure fails, and so does a KL that is not of every row and the whole vocabulary."""
         limits = self.limits | ({"nonfinite_row_count": 0} if candidate.aggregate.nonfinite_row_count else {})
         limits |= {"lower_bound_rows": 0} if candidate.accuracy == "lower_bound" else {}
+        limits |= {"max_left_out": _MOST_LEFT_OUT} if candidate.largest_left_out > _MOST_LEFT_OUT else {}
         checks = []
         for name, limit in limits.items():
-            measure, holds = (BOUNDS | _COUNTS)[name]
+            measure, holds = (BOUNDS | _FIXED)[name]
             too_fine = candidate.accuracy == "approximate" and name.endswith("_kl") and limit < BASE_FILE_RESOLUTION
             value = None if too_fine else measure(candidate)
             checks.append(Check(candidate.name, name, limit, value, value is not None and holds(value, limit)))
@@ -138,6 +145,8 @@ def read_gate(path: Path) -> Gate:
         return Gate.from_thresholds(documents.read_sound(path, schema.Thresholds).thresholds, source)
     try:
         table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise AnchorscopeError(f"{path.name} is neither TOML nor hf2q's thresholds: {error}.", _KEYS) from error
+    except (ValueError, RecursionError) as error:  # a number of thousands of digits is no TOMLDecodeError
+        raise AnchorscopeError(
+            f"{path.name} is neither TOML nor hf2q's thresholds: {first_line(error)}", _KEYS
+        ) from error
     return Gate.of(table, path.name, source)

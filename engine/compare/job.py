@@ -2,29 +2,28 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from engine.compare import statistics
-from engine.compare.candidate import Candidate, ModelName
+from engine.compare.analysis import statistics
+from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.gates import read_gate
 from engine.compare.hf2q.evidence_set import holds_hf2q
 from engine.compare.hf2q.jobs import compare_evidence
-from engine.compare.inputs import Material
-from engine.compare.measuring import Measurer
-from engine.compare.meter import BASE_FILE_RESOLUTION, Meter
-from engine.compare.preparation import agree_on_rows, agree_on_width, prepare_sources
+from engine.compare.inputs.material import Material
+from engine.compare.kernels.meter import BASE_FILE_RESOLUTION, Meter
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
-from engine.compare.resuming import forget_earlier_tries, inputs_of, progress_folder
-from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.running.measurer import Measurer
+from engine.compare.running.preparation import agree_on_rows, agree_on_width, prepare_sources
+from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder
+from engine.compare.running.tally import Outline, Tally
+from engine.compare.running.team import Team
+from engine.compare.sources.base import LogitSource, as_path
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
-from engine.compare.sources.twin import twin_of
-from engine.compare.tally import Outline, Tally
-from engine.compare.team import Team
+from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, keeping_progress
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
@@ -34,15 +33,13 @@ from engine.core.wording import number
 
 
 def run_comparison(request: CompareRequest, progress: Progress) -> Comparison:
-    with comparing(request, progress, run_comparison) as comparison:
+    with comparing(request, progress) as comparison:
         return comparison
 
 
 @contextmanager
-def comparing(
-    request: CompareRequest, progress: Progress, job: Callable[[CompareRequest, Progress], Comparison]
-) -> Iterator[Comparison]:
-    """The saved progress is kept until the block, which may write the run, has ended well. `job` would resume it."""
+def comparing(request: CompareRequest, progress: Progress) -> Iterator[Comparison]:
+    """The saved progress is kept until the block, which may write the run, has ended well."""
     gate = read_gate(request.gate) if request.gate else None
     if is_hf2q(request.reference):
         comparison = _compare_evidence(request, progress)
@@ -60,7 +57,7 @@ def comparing(
             title = f"{', '.join(names[1:])} vs {names[0]}"
             listed_as = f"{request.out.name}: {title}" if request.out else title
             folder = team.gather(progress_folder(request))[0]
-            run = Unfinished.of(folder, Comparison.kind, listed_as, job, replace(request, across_ranks=False))
+            run = Unfinished.of(folder, Comparison.kind, listed_as, replace(request, across_ranks=False))
             checkpoint = held.enter_context(
                 keeping_progress(run, progress, resume=request.resume, force=request.force, rank=team.rank)
             )
@@ -71,7 +68,7 @@ def comparing(
 
 
 def is_hf2q(reference: str) -> bool:
-    path = Path(reference).expanduser()
+    path = as_path(reference)
     return bool(reference) and os.path.exists(path) and not (path / "config.json").exists() and holds_hf2q(path)
 
 
@@ -81,7 +78,7 @@ def _compare_evidence(request: CompareRequest, progress: Progress) -> Comparison
             f"{request.reference} is hf2q evidence, which brings both sides and its own tokens.",
             "Leave out the candidates, variants and inputs.",
         )
-    path = Path(request.reference).expanduser()
+    path = as_path(request.reference)
     receipt = request.receipt if not request.across_ranks or Team.launched().leads else None
     return compare_evidence(path, request.command(), receipt, request.compute.threads, progress)
 
@@ -126,9 +123,7 @@ def _open_sources(request: CompareRequest, material: Material, setting: Setting)
     reference = open_source(request.reference, setting)
     candidates = open_candidates(reference, request.candidates, request.variants)
     if request.receipt:
-        raise AnchorscopeError(
-            "hf2q's receipt can be written only for hf2q's evidence.", "Save a run with --out instead."
-        )
+        raise AnchorscopeError("hf2q's receipt can be written only for hf2q's evidence.", "Save a run (--out) instead.")
     seen: Counter[str] = Counter()
     for source in candidates:
         seen[source.name] += 1
@@ -137,7 +132,7 @@ def _open_sources(request: CompareRequest, material: Material, setting: Setting)
     if not any(source.is_stored for source in sources):
         material.require_rows()
     _check_options_apply(request, sources, setting)
-    return [*sources, twin_of(reference, request.noise_floor)] if request.noise_floor else sources
+    return [*sources, reference.twin(request.noise_floor)] if request.noise_floor else sources
 
 
 def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], setting: Setting) -> None:

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from engine.compare.hf2q.jobs import ReceiptOrder
-from engine.compare.inputs import RowOptions
-from engine.compare.sources.base import SourceOptions
-from engine.compare.sources.twin import Noise
-from engine.core.results import command_line
+from engine.compare.inputs.material import RowOptions
+from engine.compare.sources.base import Noise
+from engine.compare.sources.setting import SourceOptions
+from engine.core.shell import command_line
 from engine.models.devices import Compute
 
 

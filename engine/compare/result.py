@@ -9,23 +9,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from engine.compare import ranking, statistics
-from engine.compare.breakdown import Breakdown
-from engine.compare.candidate import Candidate, ModelName
+from engine.compare.analysis import ranking, statistics, verdicts
+from engine.compare.analysis.breakdown import Breakdown
+from engine.compare.analysis.candidate import Candidate, ModelName
+from engine.compare.analysis.gate_outcome import Check, GateOutcome
+from engine.compare.analysis.llama_statistics import llama_cpp_summary
+from engine.compare.analysis.statistics import Pair
+from engine.compare.analysis.token_text import TokenText
 from engine.compare.drift.profile import Profile
-from engine.compare.gate_outcome import Check, GateOutcome
-from engine.compare.layout import Layout
-from engine.compare.llama_statistics import llama_cpp_summary
-from engine.compare.statistics import Pair
-from engine.compare.token_text import TokenText
+from engine.compare.inputs.layout import Layout
 from engine.core.findings import Finding
-from engine.core.results import ExitStatus, Result, Summary, Tone
-from engine.core.wording import count, number, percent
+from engine.core.results import ExitStatus, Result, Summary
+from engine.core.wording import count, percent, size
 
 if TYPE_CHECKING:
     from engine.core.document import Section, Sheet
-
-_BADGES = {"exact": "Compared", "approximate": "Compared, approximately", "lower_bound": "Lower bound only"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +63,13 @@ class Comparison(Result):
     noise_floor: NoiseFloor | None = None
     reference_model: ModelName | None = None
     planned_row_count: int | None = None  # set only for an unfinished run, which has fewer
+    reference_size_bytes: int | None = None  # of its weights as stored
+
+    @property
+    def reference_text(self) -> str:
+        """Its description, with the size that the candidates' sizes are to be held against."""
+        stored = f" ({size(self.reference_size_bytes)} as stored)" if self.reference_size_bytes else ""
+        return self.reference_description + stored
 
     @cached_property
     def pairs(self) -> tuple[Pair, ...]:
@@ -89,26 +94,12 @@ class Comparison(Result):
             self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout)
         return self._breakdowns[candidate]
 
-    def ranking_verdict(self) -> str:
-        return ranking.verdict(self.candidates, self.standings, self.pairs)
-
     def with_layers(self, index: int, profile: Profile) -> "Comparison":
         candidates = list(self.candidates)
         candidates[index] = replace(candidates[index], layers=profile)
         command = self.provenance.command
         command += f" --layers {profile.row_count}" * (" --layers " not in command)
         return replace(self, candidates=tuple(candidates), provenance=replace(self.provenance, command=command))
-
-    def against_noise(self, candidate: Candidate) -> str:
-        """Whether a candidate is farther from the reference than the reference is from itself."""
-        if self.noise_floor is None or candidate.accuracy != "exact":
-            return ""
-        pair = statistics.pair(candidate.name, candidate.columns.kl, "", self.noise_floor.kl, self.layout)
-        if pair.mean_kl_difference is None:
-            return ""
-        if pair.mean_kl_difference <= 0 or (pair.interval and not pair.is_measurable):
-            return "Its KL is within the noise floor."
-        return "Its KL is above the noise floor" + ("." if pair.interval else ", on too few sequences to be sure.")
 
     @property
     def exit_status(self) -> ExitStatus:
@@ -119,42 +110,13 @@ class Comparison(Result):
     def summary(self, index: int | None = None) -> Summary:
         """The verdict on one candidate, or with no index on the whole run."""
         if index is None and len(self.candidates) > 1:
-            tone, badge = (
-                self._trouble() or self._gate_passed() or ("neutral", count(len(self.candidates), "candidate"))
-            )
-            return Summary(tone, badge, self.ranking_verdict())
-        candidate = self.candidates[index or 0]
-        tone, badge = self._badge(candidate)
-        floor = (("Noise floor", number(self.noise_floor.mean_kl)),) if self.noise_floor else ()
-        headline = f"{candidate.headline()} {self.against_noise(candidate)}".strip()
-        return Summary(tone, badge, headline, candidate.figures() + floor)
+            return verdicts.on_run(self)
+        return verdicts.on_candidate(self, self.candidates[index or 0])
 
-    def _badge(self, candidate: Candidate) -> tuple[Tone, str]:
-        """A sound candidate must not make a failed run look sound."""
-        trouble = self._trouble()
-        if trouble and self.planned_row_count:
-            return trouble
-        if candidate.aggregate.nonfinite_row_count:
-            return "bad", "Non-finite rows"
-        if failed := [check.name for check in self.checks_of(candidate) if not check.passed]:
-            return "bad", f"Gate failed on {', '.join(failed)}"
-        if trouble:
-            return "caution", f"{trouble[1]}, but not {'for' if self.gate is not None else 'in'} {candidate.name}"
-        return self._gate_passed() or ("neutral", _BADGES[candidate.accuracy])
-
-    def _trouble(self) -> tuple[Tone, str] | None:
-        """What is wrong with the run as a whole."""
-        if self.planned_row_count:
-            return "caution", f"Unfinished: {len(self.layout):,} of {count(self.planned_row_count, 'row')}"
-        everyone = count(len(self.candidates), "candidate")
-        if self.gate is not None and (failing := {check.candidate for check in self.gate.checks if not check.passed}):
-            return "bad", f"Gate failed for {len(failing)} of {everyone}"
-        if broken := sum(bool(candidate.aggregate.nonfinite_row_count) for candidate in self.candidates):
-            return "bad", f"Non-finite rows in {broken} of {everyone}"
-        return None
-
-    def _gate_passed(self) -> tuple[Tone, str] | None:
-        return ("good", "Gate passed") if self.gate is not None and self.gate.passed else None
+    def sides(self, candidate: Candidate) -> list[tuple[str, str]]:
+        """How each side's logits were made, as (label, words)."""
+        floor = [("Noise floor", self.noise_floor.description)] if self.noise_floor else []
+        return [("Reference", self.reference_text), ("Candidate", candidate.description), *floor]
 
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
@@ -164,12 +126,15 @@ class Comparison(Result):
         prefix = self.layout.prefix(row)
         if not len(prefix):
             return f"{self.layout.stable_id(row)}, after {count(int(self.layout.prefix_length[row]), 'token')}"
-        return ("…" if len(prefix) > token_count else "") + self.token_text.join(prefix[-token_count:])
+        text = self.token_text.join(prefix[-token_count:])
+        return "…" * (len(prefix) > token_count) + (text if text.strip(" ") else f"“{text}”")
 
     def choice(self, candidate: Candidate, row: int, side: int) -> str:
         """One side's top token at a row."""
         columns = candidate.columns
         has_none = (columns.top_tokens[row, side, :1] < 0).any()
+        if not has_none and columns.why_nonfinite(row)[0] in (("reference", "candidate")[side], "both"):
+            return "not finite"
         return "no finite logit" if has_none else self.token_text.label(int(columns.argmax[row, side]))
 
     def top_token(self, candidate: Candidate, row: int, side: int) -> str:
@@ -190,12 +155,12 @@ class Comparison(Result):
         return sorted(unique.values(), key=lambda share: -np.nanmax([share.reference, share.candidate]))
 
     def rows(self, candidate: Candidate) -> Iterator[dict[str, Any]]:
-        """Each row as hf2q records it."""
+        """Each row as hf2q records it, with what hf2q's own rows never need."""
         layout, columns = self.layout, candidate.columns
         for row in range(len(layout)):
             reference_top, candidate_top = columns.argmax[row].tolist()
             gap = _measured(columns.max_abs[row])
-            yield {
+            record = {
                 "point_ordinal": layout.ordinal(row),
                 "stable_id": layout.stable_id(row),
                 "prefix_token_count": int(layout.prefix_length[row]),
@@ -206,7 +171,12 @@ class Comparison(Result):
                 "native_argmax_token_id": candidate_top,
                 "reference_argmax_token_id": reference_top,
                 "top1_match": reference_top == candidate_top,
-            } | ({} if candidate.covered_mass is None else {"covered_mass": _measured(candidate.covered_mass[row])})
+            }
+            if candidate.covered_mass is not None:
+                record["covered_mass"] = _measured(candidate.covered_mass[row])
+            if np.isnan(columns.kl[row]):
+                record["nonfinite_cause"] = columns.why_nonfinite(row)[0]
+            yield record
 
     def to_json(self, *, with_rows: bool = False) -> dict[str, Any]:
         candidates = [
@@ -215,6 +185,7 @@ class Comparison(Result):
                 "description": candidate.description,
                 "accuracy": candidate.accuracy,
                 "covered_mass": candidate.mean_covered_mass,
+                "largest_left_out": candidate.largest_left_out,
                 "size_bytes": candidate.size_bytes,
                 "aggregate": candidate.aggregate,
                 "breakdown": self.breakdown(candidate),
@@ -226,7 +197,11 @@ class Comparison(Result):
             for candidate in self.candidates
         ]
         floor = self.noise_floor
-        reference = {"name": self.reference_name, "description": self.reference_description}
+        reference = {
+            "name": self.reference_name,
+            "description": self.reference_description,
+            "size_bytes": self.reference_size_bytes,
+        }
         return {
             "reference": reference,
             "candidates": candidates,
@@ -241,12 +216,12 @@ class Comparison(Result):
         return self.to_json(with_rows=True)
 
     def sections(self) -> Iterator["Section"]:
-        from engine.compare.report import sections
+        from engine.compare.display.report import sections
 
         return sections(self)
 
     def sheet(self) -> "Sheet":
-        from engine.compare.report import sheet
+        from engine.compare.display.sheet import sheet
 
         return sheet(self)
 

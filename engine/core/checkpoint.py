@@ -2,7 +2,7 @@
 
 A piece is written whole or not at all, and one that is damaged counts as unsaved. A job uses it so:
 
-    run = Unfinished.of(folder_for(request.out), "training", title, train, request)
+    run = Unfinished.of(folder_for(request.out), "training", title, request)
     with keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint:
         checkpoint.begin({"the data": its_hash, "the seed": request.seed})
         state = checkpoint.load("state", State) or State()
@@ -90,7 +90,7 @@ class Checkpoint(Pieces):
             raise AnchorscopeError(
                 f"The unfinished run cannot be resumed, because {' and '.join(changed)} changed: "
                 f"{'it' if len(changed) == 1 else changed[0]} was {before}, and is now {now}.",
-                "Put it back as it was, or start again with --force in place of --resume.",
+                "Put it back as it was, or discard the saved progress (--force in place of --resume).",
             )
         else:
             self._tell()
@@ -150,7 +150,7 @@ def keeping_progress(
             if not force:
                 raise AnchorscopeError(
                     f"{short_path(folder)} holds an unfinished run, and was kept.",
-                    "Go on with it by adding --resume, or start again with --force.",
+                    "Resume it (--resume), or discard it (--force).",
                 )
             checkpoint.clear()
         elif resume and not checkpoint.names() and not rank:

@@ -1,5 +1,8 @@
 """Exceptions mean "could not run". What a finished check found is data: see `findings`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AnchorscopeError(Exception):
     """A failure the user can act on: what was found, and what to do next."""
@@ -25,6 +28,12 @@ class Cancelled(BaseException):
     """The user stopped the job. Like KeyboardInterrupt, it passes through libraries' `except Exception`."""
 
 
+def too_new(name: str, version: int) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"{name} has format version {version}, which is newer than this program.", "Upgrade Anchorscope."
+    )
+
+
 def explain(error: BaseException) -> AnchorscopeError:
     """Put any exception in words for the user, keeping their mistakes apart from our bugs."""
     if isinstance(error, AnchorscopeError):
@@ -42,6 +51,17 @@ def explain(error: BaseException) -> AnchorscopeError:
         f"Unexpected {type(error).__name__}: {first_line(error)}",
         "This may be a bug in Anchorscope. Report it with what `anchorscope diagnostics` prints.",
     )
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """For Python callers: a missing file or a full memory is an `AnchorscopeError` too. A bug stays what it is."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or is_out_of_memory(error):
+            raise explain(error) from error
+        raise
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -14,6 +14,7 @@ from engine.core.wording import size
 MAX_TEXT_BYTES = 2**30
 
 _SNIFF_BYTES = 2**18
+_LITTER = ".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"
 # Nearly any bytes are valid Windows-1252. Another code page read as it is messier than this, by the library's measure.
 _MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 1.0}
 
@@ -43,14 +44,19 @@ def read_head(path: Path, byte_count: int) -> bytes:
         return file.read(byte_count)
 
 
+def sniff(head: bytes) -> str:
+    """The ASCII in the start of a file, however it is encoded, cut or damaged. It tells kinds apart, and no more."""
+    return head.replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def sniff_text(path: Path, byte_count: int = _SNIFF_BYTES) -> str:
+    return sniff(read_head(path, byte_count))
+
+
 def mentions_keys(path: Path, *keys: str) -> int:
-    """How many of these keys stand near the start of a JSON file, however it is encoded or damaged."""
-    if not path.is_file():
-        return 0
-    head = read_head(path, _SNIFF_BYTES).replace(b"\0", b"")  # UTF-16 spells ASCII with NULs between
-    if not head.lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n").startswith((b"{", b"[")):
-        return 0
-    return sum(f'"{key}"'.encode() in head for key in keys)
+    """How many of these keys stand near the start of a JSON file."""
+    head = sniff_text(path) if path.is_file() else ""
+    return sum(f'"{key}"' in head for key in keys) if head.lstrip().startswith(("{", "[")) else 0
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -68,16 +74,20 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    return decode_text(read_bytes(path, limit), path.name)
+
+
+def decode_text(data: bytes, name: str) -> str:
     """A user's text, whatever encoding and line endings it was saved with."""
     # Without cp_isolation, accented Windows-1252 is silently read as some other code page. The library's own ranking
     # is not used, because it prefers Windows-1252 to valid UTF-8 that holds a few symbols such as € or ₂.
     readings = charset_normalizer.from_bytes(
-        read_bytes(path, limit), cp_isolation=list(_MOST_CHAOS), threshold=math.inf, preemptive_behaviour=False
+        data, cp_isolation=list(_MOST_CHAOS), threshold=math.inf, preemptive_behaviour=False
     )
     match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if match is None or match.chaos >= _MOST_CHAOS[match.encoding] or "\0" in (text := str(match)):
         raise AnchorscopeError(
-            f"{path.name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark.",
+            f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark.",
             "Check the file, or save it as UTF-8.",
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -106,6 +116,6 @@ def stays_inside(name: str) -> bool:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file is one that Finder or Explorer leaves in a folder that it has shown."""
+    """Whether a file is one that a file manager leaves in a folder that it has shown."""
     base = PurePosixPath(name).name
-    return base.lower() in (".ds_store", "thumbs.db", "desktop.ini") or base.startswith("._")
+    return base.lower() in _LITTER or base.startswith("._")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import is_litter, open_regular, stays_inside, walk
-from engine.core.hashing import hash_files, parse_hex
+from engine.core.hashing import hash_bytes, hash_files, parse_hex, with_other_line_endings
 from engine.core.progress import Progress
 from engine.core.results import Tone
 
@@ -23,6 +23,7 @@ STATUS_WORDS: dict[Status, tuple[Tone, str]] = {
     "ok": ("good", "ok"),
 }
 GET_IT_AGAIN = "Get the file again from its source."
+UNDO_CONVERSION = "Git or an editor converted them. Get the file again, with `git config core.autocrlf false`."
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,6 @@ class Finding:
     found: str | None = None
     next_step: str = ""
     is_digest: bool = False
-    is_weak: bool = False  # an MD5 or a SHA-1, for which a matching file can be forged
 
     @property
     def sentence(self) -> str:
@@ -133,7 +133,7 @@ class Ledger:
             return
         [found] = hash_files({path.name: path}, f"Hashing {path.name}", progress).values()
         if expected:
-            self.digest(path.name, "The pinned SHA-256", expected, found)
+            self.file_digest(path.name, path, "The pinned SHA-256", expected, found)
         else:
             message = "It is not pinned, so the files it lists are shown to be intact but not authentic."
             next_step = "Give the SHA-256 that its publisher states (--expect-sha256)."
@@ -158,12 +158,19 @@ class Ledger:
                 with self.check(name), open_regular(path):
                     readable[name] = path
         for name, found in hash_files(readable, "Hashing files", progress).items():
-            self.digest(name, "The file's SHA-256", listed[name], found)
+            self.file_digest(name, readable[name], "The file's SHA-256", listed[name], found)
         for name in on_disk:
             if is_litter(name):
                 self.add(name, "not_checked", "A file manager left it here. It is not listed, and is never read.")
             else:
                 self.add(name, "failed", "Present but not listed in the manifest.", "Remove it, or get a fresh copy.")
+
+    def file_digest(self, subject: str, path: Path, what: str, expected: str, found: str) -> None:
+        if expected != found and expected in map(hash_bytes, with_other_line_endings(path)):
+            message = f"{what} does not match, but only its line endings differ."
+            self.findings.append(Finding(subject, "failed", message, expected, found, UNDO_CONVERSION, is_digest=True))
+        else:
+            self.digest(subject, what, expected, found)
 
     @property
     def has_failures(self) -> bool:
@@ -181,4 +188,5 @@ class Ledger:
             )
 
     def warnings(self) -> list[str]:
-        return [f"{finding.subject}: {finding.message}" for finding in self.findings if finding.status == "warning"]
+        warned = (finding for finding in self.findings if finding.status == "warning")
+        return [f"{finding.sentence} {finding.next_step}".strip() for finding in warned]

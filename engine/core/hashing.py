@@ -11,13 +11,14 @@ from typing import Annotated, Any, Protocol
 import msgspec
 
 from engine.core.errors import AnchorscopeError
-from engine.core.files import changed_while_read, open_regular, state_of
+from engine.core.files import changed_while_read, open_regular, read_head, state_of
 from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 _CHUNK_BYTES = 2**19  # small enough to stay in a core's cache between being read and being hashed
+_MOST_CONVERTED_BYTES = 2**24
 
 
 class Sink(Protocol):
@@ -61,6 +62,14 @@ def hash_files(files: Mapping[str, Path], stage: str, progress: Progress, thread
 def _sha256(path: Path, advance: Advance, byte_count: int | None = None) -> str:
     stream(path, [digest := hashlib.sha256()], advance, byte_count)
     return digest.hexdigest()
+
+
+def with_other_line_endings(path: Path) -> list[bytes]:
+    """What a text file held if git or an editor has converted its line endings since."""
+    if path.stat().st_size > _MOST_CONVERTED_BYTES or b"\0" in (data := read_head(path, _MOST_CONVERTED_BYTES)):
+        return []
+    with_lf = data.replace(b"\r\n", b"\n")
+    return [form for form in (with_lf, with_lf.replace(b"\n", b"\r\n")) if form != data]
 
 
 def hash_content(value: Any) -> str:

@@ -1,9 +1,11 @@
 """JSON in and out. NaN, infinities, overflowing numbers and lone surrogates are errors."""
 
+import codecs
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,20 +16,52 @@ from engine.core.files import read_text
 
 T = TypeVar("T")
 
+MAX_DEPTH = 64  # of arrays and objects; a tokenizer or a signature nests about 10 deep
+
 _REPAIR = "Correct it, or get the file again."
 
 
 def parse(data: bytes | str, where: str) -> Any:
-    """Parse JSON. `where` names the file or line in messages."""
+    """Parse JSON. `where` names the file or line in messages. Bytes must be UTF-8 with no byte-order mark."""
     try:
-        return msgspec.json.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        reason = str(error).removeprefix("JSON is malformed: ")
-        if re.search(r"[:,\[]\s*-?(NaN|Infinity)\b", data if isinstance(data, str) else data.decode("latin-1")):
-            reason = "it holds NaN or Infinity"
-        raise AnchorscopeError(f"{where} is not valid JSON: {reason[0].lower()}{reason[1:]}.", _REPAIR) from error
+        value = msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _malformed(data, where, error) from error
     except RecursionError as error:
-        raise AnchorscopeError(f"{where} is nested too deeply.", _REPAIR) from error
+        raise _too_deep(where) from error
+    brackets = data.count("[") + data.count("{") if isinstance(data, str) else data.count(b"[") + data.count(b"{")
+    if brackets > MAX_DEPTH:
+        check_depth(value, where)
+    return value
+
+
+def check_depth(value: Any, where: str) -> None:
+    """Refuse parsed JSON or TOML that is too deep for the code that walks it."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = [part.values() if type(part) is dict else part for part in level if type(part) in (dict, list)]
+        if not nests:
+            return
+        level = list(chain.from_iterable(nests))
+    raise _too_deep(where)
+
+
+def _too_deep(where: str) -> AnchorscopeError:
+    return AnchorscopeError(f"{where} is nested too deeply; the limit is {MAX_DEPTH} levels.", _REPAIR)
+
+
+def _malformed(data: bytes | str, where: str, error: Exception) -> AnchorscopeError:
+    if isinstance(data, bytes) and data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return AnchorscopeError(
+            f"{where} starts with a byte-order mark, which its format forbids.",
+            "An editor probably saved it again. Use the original file.",
+        )
+    reason = str(error).removeprefix("JSON is malformed: ")
+    if isinstance(error, UnicodeError):
+        reason = "it is not UTF-8"
+    elif re.search(r"[:,\[]\s*-?(NaN|Infinity)\b", data if isinstance(data, str) else data.decode("latin-1")):
+        reason = "it holds NaN or Infinity"
+    return AnchorscopeError(f"{where} is not valid JSON: {reason[0].lower()}{reason[1:]}.", _REPAIR)
 
 
 def parse_strict(data: bytes, where: str) -> Any:
@@ -38,11 +72,6 @@ def parse_strict(data: bytes, where: str) -> Any:
             if times > 1:
                 raise AnchorscopeError(f"{where} repeats the key {key!r}.", _REPAIR)
 
-    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-        raise AnchorscopeError(
-            f"{where} starts with a byte-order mark, which its format forbids.",
-            "An editor probably saved it again. Use the original file.",
-        )
     value = parse(data, where)
     json.loads(data, object_pairs_hook=refuse_repeats)
     return value
@@ -74,27 +103,30 @@ def _tidied(value: Any) -> Any:
 
 
 def read_records(path: Path, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:
+    yield from parse_records(read_text(path), path.name, on_torn_line)
+
+
+def parse_records(text: str, name: str, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:
     """Each record of a user's JSON Lines file, with the words that locate it.
 
     One JSON array of records, or one record spread over several lines, reads the same. With `on_torn_line`, a last
     line that is unparsable and has no newline is passed to it instead of being an error.
     """
-    text = read_text(path)
     try:
-        whole = parse(text, path.name)
+        whole = parse(text, name)
     except AnchorscopeError:
         pass
     else:
         if isinstance(whole, list) and all(isinstance(item, dict | list) for item in whole):
-            yield from ((f"{path.name} item {index}", item) for index, item in enumerate(whole, 1))
+            yield from ((f"{name} item {index}", item) for index, item in enumerate(whole, 1))
         else:
-            yield f"{path.name} line 1", whole
+            yield f"{name} line 1", whole
         return
     lines = text.split("\n")
     for index, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        where = f"{path.name} line {index}"
+        where = f"{name} line {index}"
         try:
             value = parse(line, where)
         except AnchorscopeError:

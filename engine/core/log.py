@@ -5,8 +5,8 @@ from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from engine.core.folders import data_folder
 from engine.core.progress import Event, Notice, Saved, Step
-from engine.core.unfinished import data_folder
 
 log = logging.getLogger("anchorscope")
 log.addHandler(logging.NullHandler())  # a program that only imports us decides for itself what is logged

@@ -68,6 +68,14 @@ def write_file(path: Path, data: bytes, *, force: bool) -> None:
         file.write(data)
 
 
+def write_files(files: Mapping[Path, bytes], *, force: bool) -> None:
+    """Write files among whatever else is there, or none if one of them may not be written."""
+    for path in files:
+        check_output(path, force=force)
+    for path, data in files.items():
+        write_file(path, data, force=force)
+
+
 def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None:
     """Write a folder that holds exactly `files`."""
     check_output_folder(path, files, force=force)
@@ -129,4 +137,4 @@ def _check_parent(path: Path) -> None:
 
 
 def _already_exists(path: Path) -> AnchorscopeError:
-    return AnchorscopeError(f"{path} already exists and was kept.", "Choose another name, or replace it with --force.")
+    return AnchorscopeError(f"{path} already exists and was kept.", "Choose another name, or replace it (--force).")

@@ -5,7 +5,9 @@ The zip's comment ends the file with the SHA-256 of every byte before those 64 d
 
 import hashlib
 import json
+import math
 import os
+import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +19,7 @@ import msgspec
 import numpy as np
 
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, first_line
+from engine.core.errors import AnchorscopeError, first_line, too_new
 from engine.core.files import open_regular, read_head
 from engine.core.findings import Ledger
 from engine.core.hashing import hash_file
@@ -28,6 +30,11 @@ T = TypeVar("T")
 
 _DIGITS = 64
 _MAKE_AGAIN = "Use another copy, or make it again."
+# What zipfile, numpy's header parser and the JSON decoders raise for bytes that are not what they should be.
+_UNDECODABLE = (
+    *(zipfile.BadZipFile, EOFError, LookupError, OverflowError, RuntimeError, TypeError, ValueError),
+    *(SyntaxError, tokenize.TokenError, msgspec.MsgspecError),
+)
 
 
 class Writer:
@@ -58,6 +65,12 @@ class Reader:
 
         def load_array(_: type, name: str) -> np.ndarray:
             with self.archive.open(name) as member:
+                # numpy would first allocate whatever the header claims.
+                np.lib.format.read_magic(member)
+                shape, _order, dtype = np.lib.format.read_array_header_1_0(member)
+                if math.prod(shape) * dtype.itemsize > self.archive.getinfo(name).compress_size:
+                    raise ValueError(f"{name} is shorter than its header says")
+                member.seek(0)
                 return np.lib.format.read_array(member, allow_pickle=False)
 
         return msgspec.convert(value, schema, dec_hook=load_array, str_keys=True)
@@ -119,23 +132,16 @@ class SealedFormat:
         """Open a file whose checksum has been checked. What the block fails to decode is reported as damage."""
         try:
             with open_regular(path) as file, zipfile.ZipFile(file) as archive:
-                if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-                    raise ValueError("it has compressed members")
+                for member in archive.infolist():
+                    if member.compress_type != zipfile.ZIP_STORED:
+                        raise ValueError("it has compressed members")
+                    if not 0 <= member.header_offset <= path.stat().st_size - member.compress_size:
+                        raise ValueError(f"{member.filename} lies outside it")
                 index = msgspec.convert(json.loads(archive.read(self._index_name)), dict[str, Any])
                 if (version := msgspec.convert(index["version"], int)) > self.version:
-                    raise AnchorscopeError(
-                        f"{path.name} has format version {version}, which is newer than this program.",
-                        "Upgrade Anchorscope.",
-                    )
+                    raise too_new(path.name, version)
                 yield Reader(archive, index)
-        except (
-            zipfile.BadZipFile,
-            KeyError,
-            ValueError,
-            SyntaxError,
-            RecursionError,
-            msgspec.ValidationError,
-        ) as error:
+        except _UNDECODABLE as error:
             raise AnchorscopeError(f"{path.name} cannot be decoded: {first_line(error)}", _MAKE_AGAIN) from error
 
     def _recorded_checksum(self, path: Path) -> str | None:

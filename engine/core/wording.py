@@ -1,6 +1,7 @@
 """Numbers and users' text, spelled the same way in the terminal, the window and reports."""
 
 import math
+import re
 import unicodedata
 from pathlib import Path
 
@@ -66,6 +67,11 @@ def excerpt(text: str, length: int) -> str:
     """`text` on one line, cut to `length` characters."""
     line = " ".join(text.split())
     return line if len(line) <= length else line[: length - 1].rstrip() + "…"
+
+
+def without_flags(message: str) -> str:
+    """A message names a flag in brackets, as in "the vocabulary size (--vocab)", so that the window can drop it."""
+    return re.sub(r" \(--[a-z][\w -]*\)", "", message)
 
 
 def short_path(path: Path | str) -> str:

@@ -121,7 +121,7 @@ def _cuda_obstacle() -> str:
     build = metadata.version("torch").partition("+")[2]
     # PyPI's builds carry no label: the Linux one has CUDA and the Windows one has not.
     if build == "cpu" or (not build and platform.system() == "Windows"):
-        return "the installed torch is a CPU build. Delete .venv and start run.py again to get a CUDA build."
+        return "the installed torch is a CPU build. Install a CUDA build: in a clone, delete .venv and start run.py."
     return ""
 
 

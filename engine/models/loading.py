@@ -24,7 +24,15 @@ logging.getLogger("accelerate").setLevel(logging.ERROR)  # we say ourselves wher
 
 def load_config(files: ModelFiles) -> Config:
     with loading(files.name, "a language model"):
-        return transformers.AutoConfig.from_pretrained(files.folder, **_options(files.gguf))
+        config = transformers.AutoConfig.from_pretrained(files.folder, **_options(files.gguf))
+    quantization = Quantization.of(config.to_dict())
+    if quantization and not quantization.is_known:
+        # transformers would take the stored codes for the weights, drop their scales, and go on.
+        raise AnchorscopeError(
+            f"{files.name} is quantised with {quantization.method}, which transformers cannot load.",
+            "Run it in its own engine, and give its server's address or a dump of its logits.",
+        )
+    return config
 
 
 def load_language_model(

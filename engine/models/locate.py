@@ -1,6 +1,5 @@
 """Turning a MODEL argument into files on disk. It imports no torch."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from safetensors import SafetensorError, safe_open
 
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, first_line
+from engine.core.errors import AnchorscopeError
 from engine.core.files import read_bytes, stays_inside, walk
+from engine.core.findings import Violation
 from engine.core.hashing import hash_files, hash_tree
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-from engine.models import hub
+from engine.models import hub, safetensors_header
 from engine.models.quantised import Quantization
 
 Purpose = Literal["language model", "encoder"]
@@ -46,6 +45,9 @@ _SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
     "language model": (*_COMMON_FILES, "generation_config.json", "chat_template.jinja"),
     "encoder": (*_COMMON_FILES, "README.md", "sentence_bert_config.json", "config_sentence_transformers.json"),
 }
+# Another program may have cached the weights without these. The model would load, but with no BOS or chat template,
+# or with another pooling.
+_SETTINGS: dict[Purpose, str] = {"language model": "tokenizer_config.json", "encoder": _MODULES}
 _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
 
 _tree_hashes: dict[object, str] = {}
@@ -126,9 +128,7 @@ def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
             f"For a server, write http://{name}" if is_address else "Check the path.",
         )
     cached = _cached_files(name, purpose)
-    # Another program may have cached the weights without the tokenizer or the encoder's modules.
-    is_whole = cached and cached.has_tokenizer and (purpose != "encoder" or _MODULES in cached.files)
-    return cached if is_whole else None
+    return cached if cached and cached.has_tokenizer and _SETTINGS[purpose] in cached.files else None
 
 
 def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
@@ -220,16 +220,15 @@ def _count_parameters(model: ModelFiles, quantization: Quantization | None) -> i
                 raise _no_safetensors(model.name)
             raise AnchorscopeError(f"{model.name} lacks the shard {filename}.", "Download the model again.")
         try:
-            with safe_open(model.files[filename], framework="numpy") as weights:
-                names = weights.keys()
-                for tensor in map(weights.get_slice, names):
-                    packed = quantization and _PACKING_BITS.get(tensor.get_dtype(), 0) // quantization.weight_bits
-                    total += math.prod(tensor.get_shape()) * (packed or 1)
-        except SafetensorError as error:
+            tensors = safetensors_header.read(model.files[filename], filename).tensors
+        except Violation as error:
             raise AnchorscopeError(
-                f"{filename} of {model.name} is truncated or damaged: {first_line(error)}",
+                f"{filename} of {model.name} is damaged. {error.cause}",
                 "Download it again. In a git clone, run `git lfs pull`.",
             ) from error
+        for tensor in tensors:
+            packed = quantization and _PACKING_BITS.get(tensor.type, 0) // quantization.weight_bits
+            total += tensor.elements * (packed or 1)
     return total
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
+from engine.core.folders import data_folder
 from engine.core.janitor import Janitor
-from engine.core.unfinished import data_folder
 from engine.core.wording import count
 from engine.models.devices import Compute, Device
 from engine.models.memory import free_memory

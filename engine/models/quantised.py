@@ -1,10 +1,12 @@
 """Pre-quantised Hugging Face models: what loading one will do, and what it did."""
 
 import importlib.util
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import AnchorscopeError
+from engine.core.wording import short_path
 
 # The modules that each method needs.
 _LIBRARIES = {
@@ -29,7 +31,14 @@ class Quantization:
         if not isinstance(settings, dict):
             return None
         bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else settings.get("bits")
-        return cls(str(settings.get("quant_method", "bitsandbytes")).lower(), bits if isinstance(bits, int) else None)
+        unnamed = "bitsandbytes" if settings.keys() & {"load_in_4bit", "load_in_8bit"} else "an unnamed method"
+        return cls(str(settings.get("quant_method", unnamed)), bits if isinstance(bits, int) else None)
+
+    @property
+    def is_known(self) -> bool:
+        from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
+
+        return self.method == "bitsandbytes" or self.method in AUTO_QUANTIZER_MAPPING
 
     @property
     def weight_bits(self) -> int:
@@ -46,7 +55,7 @@ class Quantization:
             packages = " ".join(missing).replace("_", "-")
             raise AnchorscopeError(
                 f"{name} is quantised with {self.method}, whose library is not installed.",
-                f"Run `.venv/bin/pip install {packages}`.",
+                f"Run `{short_path(sys.executable)} -m pip install {packages}`.",
             )
 
     def will_dequantise(self, device: str) -> bool:

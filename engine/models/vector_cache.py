@@ -1,17 +1,14 @@
 """Embeddings kept on disk by content, so that a text is embedded once by each encoder."""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from engine.core.errors import first_line
+from engine.core.folders import cache_folder
 from engine.core.hashing import hash_bytes
-from engine.core.unfinished import HOME_VARIABLE
 from engine.core.wording import short_path
 
 _MOST_VECTORS = 500_000  # the oldest go first
@@ -22,8 +19,7 @@ class VectorCache:
     """One that cannot be used costs time and a warning, and never the job."""
 
     def __init__(self) -> None:
-        folder = os.environ.get(HOME_VARIABLE) or platformdirs.user_cache_path("anchorscope", appauthor=False)
-        self._path = Path(folder, "embeddings-v1.sqlite")
+        self._path = cache_folder() / "embeddings-v1.sqlite"
         self.warnings: list[str] = []
 
     def look_up(self, encoder_sha256: str, texts: Sequence[str]) -> dict[str, np.ndarray]:

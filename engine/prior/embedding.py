@@ -8,19 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
-from engine.core.progress import Progress
+from engine.core.progress import Notice, Progress
 from engine.core.results import Input, Provenance
-from engine.core.wording import short_path
+from engine.core.wording import count, short_path
 from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
 from engine.models.vector_cache import VectorCache
-from engine.prior.prior import Prior
-from engine.prior.records import Journal
+from engine.prior.journal.builder import Journal
+from engine.prior.method.prior import Prior
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _DEFAULT_ENCODER_WIDTH = 384
+_SAME_VECTOR_STEPS = 1000  # from 0 to 1; far coarser than the rounding that differs between batches
 _TEXTS_AT_ONCE = 2048  # each lot is cached as it ends, so that a cancelled job keeps most of its work
 
 
@@ -42,7 +43,8 @@ class Embedding:
             raise _other_encoder(f"The journal's vectors are from {journal.embedder}", chosen)
         if texts := journal.unembedded:
             name = full_name(chosen or journal.embedder or DEFAULT_ENCODER)
-            return journal.with_embeddings(self.embed(name, texts), name)
+            self.warnings += _lookalike_warnings(vectors := self.embed(name, texts))
+            return journal.with_embeddings(vectors, name)
         return replace(journal, embedder=full_name(chosen)) if chosen else journal
 
     def of_queries(self, prior: Prior, texts: Sequence[str], chosen: str | None) -> np.ndarray:
@@ -53,7 +55,7 @@ class Embedding:
                 raise AnchorscopeError(
                     f"This prior names no encoder, and its vectors are {prior.predictor.width} "
                     f"wide where the default encoder's are {_DEFAULT_ENCODER_WIDTH}.",
-                    "Name the encoder that made them (--encoder), or give the queries as numbers (--queries).",
+                    "Name the encoder that made them (--encoder), or give a file of vectors (--queries).",
                 )
             self.warnings.append(f"This prior names no encoder; {DEFAULT_ENCODER} was assumed.")
         vectors = self.embed(name := full_name(chosen or fitted or DEFAULT_ENCODER), texts)
@@ -87,11 +89,21 @@ class Embedding:
             from engine.models.encoder import embed
 
             lot = missing[start : start + _TEXTS_AT_ONCE]
+            if len(lot) < len(missing):  # the bar shows only this lot
+                self.progress.report(
+                    Notice(f"Embedding texts {start + 1:,} to {start + len(lot):,} of {len(missing):,}.")
+                )
             fresh = dict(zip(lot, embed(files, lot, device, self.progress), strict=True))
             cache.store(encoder_sha256, fresh)
             vectors |= fresh
         self.warnings += [warning for warning in cache.warnings if warning not in self.warnings]
         return np.array([vectors[text] for text in texts], np.float32)
+
+    def start_torch(self) -> None:
+        """Before training, which always runs on the CPU."""
+        self.progress.stage("Importing torch")
+        choose_device(replace(self.compute, device="cpu"))
+        self.packages.append("torch")
 
     def provenance(self, command: str, inputs: Sequence[Input]) -> Provenance:
         return Provenance.record(command, [*inputs, *self.inputs], self.device, self.packages)
@@ -116,6 +128,17 @@ def full_name(encoder: str) -> str:
     if os.path.exists(path):
         return short_path(path.resolve())
     return encoder if "/" in encoder or "\\" in encoder else f"sentence-transformers/{encoder}"
+
+
+def _lookalike_warnings(vectors: np.ndarray) -> list[str]:
+    """Of different texts. An encoder cuts a text at its own limit, and says nothing."""
+    rounded = {np.rint(vector * _SAME_VECTOR_STEPS).astype(np.int16).tobytes() for vector in vectors}
+    if not (twins := len(vectors) - len(rounded)):
+        return []
+    return [
+        f"The encoder cannot tell {count(twins, 'text')} from an earlier one. It reads only the start of a long text, "
+        "so leave out any instructions with which the tasks all begin."
+    ]
 
 
 def _other_encoder(fact: str, other: str) -> AnchorscopeError:

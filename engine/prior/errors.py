@@ -7,7 +7,6 @@ from engine.core.errors import AnchorscopeError
 ErrorCode = Literal[
     "TeamTooSmall",
     "NotSquare",
-    "FlatLength",
     "BadEdge",
     "SizeMismatch",
     "QueryDimMismatch",

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import permutations
@@ -12,6 +12,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.wording import count
 from engine.prior.errors import prior_error
 
 MAX_AGENTS = 64
@@ -38,7 +39,7 @@ class _EdgeList(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Graph:
-    """Relabelled copies count as different graphs."""
+    """Agents 0 to n − 1, and who reads whom. Relabelled copies count as different graphs."""
 
     n: int
     edges: tuple[tuple[int, int], ...]  # sorted, without repeats
@@ -72,12 +73,6 @@ class Graph:
             len(matrix), ((i, j) for i, row in enumerate(matrix) for j, entry in enumerate(row) if entry), where
         )
 
-    @classmethod
-    def from_flat(cls, n: int, flat: Sequence[int]) -> "Graph":
-        if len(flat) != n * (n - 1):
-            raise prior_error("FlatLength", f"A flat graph of {n} agents has {n * (n - 1)} entries, not {len(flat)}")
-        return cls.of(n, (edge for edge, entry in zip(permutations(range(n), 2), flat, strict=True) if entry))
-
     def flat(self) -> list[int]:
         """The off-diagonal entries, row by row."""
         present = set(self.edges)
@@ -89,7 +84,7 @@ class Graph:
         return len(set(self.edges).symmetric_difference(other.edges))
 
     def name(self) -> str:
-        custom = f"custom, {len(self.edges)} edge{'' if len(self.edges) == 1 else 's'}"
+        custom = f"custom, {count(len(self.edges), 'edge')}"
         return next((name for name in _SHAPES if shape(name, self.n) == self), custom)
 
     def mermaid(self) -> str:
@@ -135,6 +130,7 @@ def is_shape(name: str) -> bool:
 
 @lru_cache(maxsize=256)
 def shape(name: str, n: int) -> Graph:
+    """A named graph of `n` agents, such as chain or star."""
     if not is_shape(name):
         raise AnchorscopeError(f"There is no shape called {name!r}.", f"Use one of {', '.join(_SHAPES)}.")
     Graph.of(n, ())  # a team too large is refused before its pairs are listed

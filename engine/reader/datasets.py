@@ -5,6 +5,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -14,18 +15,19 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import MAX_TEXT_BYTES, mentions_keys, open_regular, read_head
+from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.wording import size
+from engine.reader.corpus.listing import JSON
 from engine.reader.queries import Document, Query
 
 Use = Literal["training", "evaluation"]
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
 _NAMED_FOR: dict[Use, str] = {"training": "train", "evaluation": "dev|test|val"}
 _GZIP_MAGIC = b"\x1f\x8b"
 _SNIFF_BYTES = 2**18
+_CHUNK_BYTES = 2**22
 _LAYOUT_KEYS = ("supporting_facts", "is_supporting", "isgold")
 _LAYOUTS = "Use the layout of HotpotQA or 2Wiki (context), MuSiQue (paragraphs) or Natural Questions (ctxs)."
 
@@ -86,13 +88,11 @@ def is_training_data(path: Path) -> bool:
     """A cheap look: is this a file of questions with answers, or a folder that directly holds one?"""
     if path.is_dir():
         return bool(_data_files(path))
-    if not (path.is_file() and _is_compressed(path)):
-        return mentions_keys(path, *_LAYOUT_KEYS) > 0
     try:
-        head = zlib.decompressobj(wbits=31).decompress(read_head(path, _SNIFF_BYTES), _SNIFF_BYTES)
-    except zlib.error:
-        return False
-    return any(f'"{key}"'.encode() in head.replace(b"\0", b"") for key in _LAYOUT_KEYS)
+        with _unpacked(path, _SNIFF_BYTES) as start:
+            return mentions_keys(start, *_LAYOUT_KEYS) > 0
+    except AnchorscopeError:  # a damaged one must be refused by name, and not passed over in its folder
+        return any(suffix.lower() in JSON for suffix in path.suffixes)
 
 
 def data_files(path: Path, use: Use) -> list[Path]:
@@ -120,33 +120,35 @@ def read_examples(files: list[Path], progress: Progress) -> list[Example]:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    named = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in _SUFFIXES and path.is_file())
+    named = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (*JSON, ".gz") and path.is_file())
     return [path for path in named if not path.name.startswith(".") and is_training_data(path)]
 
 
-def _is_compressed(path: Path) -> bool:
-    return read_head(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC
-
-
 def _records(path: Path) -> Iterator[tuple[str, Any]]:
-    if not _is_compressed(path):
-        yield from jsonio.read_records(path)
+    with _unpacked(path, MAX_TEXT_BYTES + 1) as plain:
+        if plain != path and plain.stat().st_size > MAX_TEXT_BYTES:
+            raise AnchorscopeError(
+                f"{path.name} unpacks to more than {size(MAX_TEXT_BYTES)}.", "Split it into several files."
+            )
+        yield from jsonio.read_records(plain)
+
+
+@contextmanager
+def _unpacked(path: Path, most_bytes: int) -> Iterator[Path]:
+    """The file itself or, if it is gzipped, a copy of its first `most_bytes` under the same name."""
+    if not (path.is_file() and read_head(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC):
+        yield path
         return
     with tempfile.TemporaryDirectory() as scratch:
-        unpacked = Path(scratch, path.name)
         try:
-            with open_regular(path) as file, gzip.open(file) as packed, unpacked.open("wb") as copy:
-                while chunk := packed.read(2**22):
+            with gzip.open(path) as packed, Path(scratch, path.name).open("wb") as copy:
+                while chunk := packed.read(min(_CHUNK_BYTES, most_bytes - copy.tell())):
                     copy.write(chunk)
-                    if copy.tell() > MAX_TEXT_BYTES:
-                        raise AnchorscopeError(
-                            f"{path.name} unpacks to more than {size(MAX_TEXT_BYTES)}.", "Split it into several files."
-                        )
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise AnchorscopeError(
                 f"{path.name} is a truncated or damaged gzip file: {first_line(error)}", "Download it again."
             ) from error
-        yield from jsonio.read_records(unpacked)
+        yield Path(scratch, path.name)
 
 
 def _to_example(value: Any, default_id: str, where: str) -> Example:

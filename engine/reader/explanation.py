@@ -38,7 +38,7 @@ def measure_effects(reader: Reader, query: Query, draft: Draft, progress: Progre
 
 def compare_with_plain(reader: Reader, query: Query, draft: Draft, max_new_tokens: int, progress: Progress) -> Plain:
     """Both models are fed the R²AG answer, so that each position has two distributions over the same next token."""
-    plain = reader.draft(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.advance())
+    plain = reader.draft(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.check())
     ours, theirs = (
         Branches(reader.backbone, side.trunk, draft.tokens, side.projection).distributions(side.prompt).cpu().double()
         for side in (draft, plain)

@@ -54,6 +54,11 @@ def closest_first(query: np.ndarray, documents: np.ndarray) -> list[int]:
     return order
 
 
+def reordered(vectors: np.ndarray, order: list[int]) -> np.ndarray:
+    """A question's vector, then those of its documents that are in `order`."""
+    return vectors[[0, *(place + 1 for place in order)]]
+
+
 def choose_documents(query: np.ndarray, documents: np.ndarray, wanted: int, *, ranked: bool = False) -> list[int]:
     """Of more than are `wanted`, the closest, as a retriever would rank them; otherwise all, in the order given."""
     if ranked or len(documents) > wanted:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from engine.core.progress import Notice, Progress
+from engine.core.progress import Progress
 from engine.models.costs import announce
 from engine.models.devices import Compute, Device, choose_device
 from engine.models.locate import ModelFiles, ModelPlan
@@ -22,9 +22,7 @@ def fetch_models(model: ModelPlan, encoder: ModelPlan, compute: Compute, progres
     device = choose_device(compute)
     from engine.reader.backbone import is_loaded
 
-    if is_loaded(model.on_disk, device.name) and encoder.on_disk:
-        progress.report(Notice(f"{model.label} is already loaded on {device.label}."))
-    else:
+    if not (is_loaded(model.on_disk, device.name) and encoder.on_disk):
         weight_bytes = model.parameters * (2 if device.name.startswith("cuda") else 4) + encoder.parameters * 4
         announce([model, encoder], weight_bytes, device, compute, progress)
     return Models(model.fetch(progress), encoder.fetch(progress), device)

@@ -11,6 +11,7 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
+from engine.reader.scoring import holds
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,15 @@ class Document:
     def name(self) -> str:
         return self.title.strip() or self.id
 
+    @property
+    def source(self) -> str:
+        """Where a passage came from, or else the document's id."""
+        place = self.metadata
+        return f"{place['file']}, line {place['line']}" if "file" in place and "line" in place else self.id
+
+    def holds(self, words: str) -> bool:
+        return holds(f"{self.title} {self.text}", words)
+
 
 @dataclass(frozen=True)
 class Query:
@@ -41,9 +51,19 @@ class Query:
         return replace(self, documents=tuple(replace(self.documents[place], rank=None) for place in places))
 
 
+class _Given(msgspec.Struct):
+    id: str | int
+    text: str
+    title: str = ""
+    score: float | None = None
+    corpus_revision: str | None = None
+    rank: int | None = None
+    metadata: dict[str, Any] = {}
+
+
 class _Line(msgspec.Struct):
     question: str
-    documents: list[Document]
+    documents: list[_Given]
     id: str | int | None = None
     corpus_revision: str | None = None  # for the documents that give none
     scores: list[float] | None = None
@@ -83,10 +103,14 @@ def _to_query(line: _Line, default_id: str, where: str) -> Query:
             f"{where} has {len(line.scores)} scores for {len(line.documents)} documents.", "Give one each."
         )
     documents = tuple(
-        replace(
-            document,
-            score=line.scores[index] if line.scores and document.score is None else document.score,
-            corpus_revision=document.corpus_revision or line.corpus_revision,
+        Document(
+            str(document.id),
+            document.text,
+            document.title,
+            line.scores[index] if line.scores and document.score is None else document.score,
+            document.corpus_revision or line.corpus_revision,
+            document.rank,
+            document.metadata,
         )
         for index, document in enumerate(line.documents)
     )

@@ -7,28 +7,25 @@ from typing import Any
 from engine.core.document import Block, Heading, Section, Shaded, Sheet, Table, Text
 from engine.core.wording import excerpt, number, percent
 from engine.reader.artifact import FEATURE_NAMES
-from engine.reader.queries import Document
 from engine.reader.result import Answers, Plain, Reading
 
-FEATURE_LEGEND = (
+_FEATURE_LEGEND = (
     "Relevance is the R²-Former’s estimate that the document supports the answer. Rerank is its cosine with the "
     "question, neighbor with the documents beside it, and precedent with those before it."
 )
-EFFECT_LEGEND = (
+_EFFECT_LEGEND = (
     "Effect is the fall in the answer’s log-probability, in nats, when this text is blanked. Alone is the rise when it "
     "is the only text shown, which stays large when another passage holds the same fact."
 )
-KL_LEGEND = "The R²AG answer, each token shaded by the KL of its distribution from plain RAG’s at the same place."
+_KL_LEGEND = "The R²AG answer, each token shaded by the KL of its distribution from plain RAG’s at the same place."
 
 
 def signed(nats: float) -> str:
     return f"{nats:+z.2f}".replace("-", "−")
 
 
-def source_of(document: Document) -> str:
-    """Where a passage came from, or else the document's id."""
-    place = document.metadata
-    return f"{place['file']}, line {place['line']}" if "file" in place and "line" in place else document.id
+def legend(reading: Reading) -> str:
+    return f"{_EFFECT_LEGEND} {_FEATURE_LEGEND}" if reading.effects else _FEATURE_LEGEND
 
 
 def document_table(reading: Reading) -> Table:
@@ -37,7 +34,7 @@ def document_table(reading: Reading) -> Table:
     rows = [
         [
             f"[{index + 1}] {excerpt(document.name, 40)}",
-            source_of(document),
+            document.source,
             *([signed(effects.effect[index]), signed(effects.alone[index])] if effects else []),
             percent(reading.relevance[index]),
             *(f"{value:.3f}" for value in astuple(reading.features[index])),
@@ -48,7 +45,7 @@ def document_table(reading: Reading) -> Table:
     return Table(headers, rows, range(2, len(headers)))
 
 
-def kl_shades(tokens: list[str], plain: Plain) -> list[tuple[str, float]]:
+def _kl_shades(tokens: list[str], plain: Plain) -> list[tuple[str, float]]:
     deepest = max(*plain.kl, 1.0)
     return [(token, kl / deepest) for token, kl in zip(tokens, plain.kl, strict=True)]
 
@@ -58,8 +55,8 @@ def sections(answers: Answers) -> Iterator[Section]:
         question = reading.query.question.strip()
         yield Section("" if question == answers.title else question, [answers.summary(index), *_evidence(reading)])
     if search := answers.search:
-        skipped = [Table(["Skipped", "Reason"], [astuple(file) for file in search.skipped])] if search.skipped else []
-        yield Section("Corpus", [Text(search.describe()), *skipped])
+        skipped = Table(["Skipped", "Reason"], [(file.path, file.reason) for file in search.skipped])
+        yield Section("Corpus", [Text(search.describe()), *([skipped] if search.skipped else [])])
 
 
 def sheet(answers: Answers) -> Sheet:
@@ -72,7 +69,7 @@ def sheet(answers: Answers) -> Sheet:
             index + 1,
             document.id,
             document.title,
-            source_of(document),
+            document.source,
             *((reading.effects.effect[index], reading.effects.alone[index]) if reading.effects else (None, None)),
             reading.relevance[index],
             *astuple(reading.features[index]),
@@ -85,17 +82,19 @@ def sheet(answers: Answers) -> Sheet:
 
 
 def _evidence(reading: Reading) -> Iterator[Block]:
+    if diagnosis := reading.diagnosis:
+        yield Text(diagnosis.message, diagnosis.tone)
     yield document_table(reading)
-    yield Text(f"{EFFECT_LEGEND} {FEATURE_LEGEND}" if reading.effects else FEATURE_LEGEND, muted=True)
-    for index in reading.effects.rests_on if reading.effects else ():
+    yield Text(legend(reading), muted=True)
+    for index in reading.rests_on:
         document = reading.query.documents[index]
-        yield Heading(f"It rests on [{index + 1}] {document.name} ({source_of(document)})")
+        yield Heading(f"It rests on [{index + 1}] {document.name} ({document.source})")
         yield Text(document.text.strip())
     if plain := reading.plain:
         yield Heading("Beside plain RAG")
         yield Table(
             [], [("R²AG", reading.anchor), ("Plain", plain.answer), ("Mean KL", f"{number(plain.mean_kl)} nats")]
         )
-        yield Shaded(KL_LEGEND, kl_shades(reading.spelled_tokens, plain))
+        yield Shaded(_KL_LEGEND, _kl_shades(reading.spelled_tokens, plain))
     yield Heading("Prompt")
     yield Text(reading.prompt.text, fixed=True)

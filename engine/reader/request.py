@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from engine.core.errors import AnchorscopeError
-from engine.core.results import command_line
+from engine.core.shell import command_line
 from engine.models.devices import Compute
 
 DEFAULT_MAX_NEW_TOKENS = 96
@@ -40,6 +40,7 @@ class AskRequest:
     question: str | None = None  # with queries, it is asked instead, over the same documents
     query_id: str | None = None  # ask only this query
     documents: tuple[str, ...] = ()  # read only those with these ids, in this order
+    expected: str | None = None  # the right answer; if another is given, the result says why
     explain: bool = False  # it includes `plain`
     plain: bool = False
     max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS
@@ -59,6 +60,7 @@ class AskRequest:
             id=self.query_id,
             question=self.question,
             document=self.documents,
+            expected=self.expected,
             explain=self.explain,
             plain=self.plain and not self.explain,
             max_new_tokens=None if self.max_new_tokens == DEFAULT_MAX_NEW_TOKENS else self.max_new_tokens,

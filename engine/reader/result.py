@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from engine.core.document import Section, Sheet
 from engine.core.findings import Finding
-from engine.core.results import Result, Summary
+from engine.core.results import ExitStatus, Result, Summary, Tone
 from engine.core.wording import excerpt, number
 from engine.reader.corpus.search import Search
 from engine.reader.features import Features
@@ -59,6 +59,20 @@ class Plain:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """Why an answer is not the one that the user expected."""
+
+    expected: str
+    cause: Literal["not_in_corpus", "not_retrieved", "cut_off", "misled", "ignored"] | None  # None if it is
+    message: str
+    try_documents: tuple[str, ...] = ()  # the ids to ask over, to test the cause
+
+    @property
+    def tone(self) -> Tone:
+        return "bad" if self.cause else "good"
+
+
+@dataclass(frozen=True)
 class Reading:
     query: Query
     features: tuple[Features, ...]
@@ -71,13 +85,16 @@ class Reading:
     min_new_tokens: int  # 1 when the model was kept from stopping at once
     effects: Effects | None = None
     plain: Plain | None = None
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def rests_on(self) -> list[int]:
+        return self.effects.rests_on if self.effects else []
 
     @property
     def foremost(self) -> int:
         """The document that the answer most rests on, or else the one rated most relevant."""
-        if self.effects and self.effects.rests_on:
-            return self.effects.rests_on[0]
-        return self.most_relevant
+        return self.rests_on[0] if self.rests_on else self.most_relevant
 
     @property
     def most_relevant(self) -> int:
@@ -164,11 +181,13 @@ class Reading:
     def _explanation_json(self) -> dict[str, Any]:
         described: dict[str, Any] = {}
         if self.effects:
-            described["rests_on"] = [self.query.documents[index].id for index in self.effects.rests_on]
+            described["rests_on"] = [self.query.documents[index].id for index in self.rests_on]
             described["log_probability"] = self.effects.log_probability
             described["log_probability_without_documents"] = self.effects.without_documents
         if self.plain:
             described["plain"] = asdict(self.plain) | {"mean_kl": self.plain.mean_kl}
+        if self.diagnosis:
+            described["diagnosis"] = self.diagnosis
         return described
 
 
@@ -190,7 +209,7 @@ class Answers(Result):
 
     def summary(self, index: int = 0) -> Summary:
         reading = self.readings[index]
-        rests_on = (reading.cite(*reading.effects.rests_on) or "no document") if reading.effects else "not measured"
+        rests_on = (reading.cite(*reading.rests_on) or "no document") if reading.effects else "not measured"
         figures = (
             ("Rests on", rests_on),
             *([("KL from plain RAG", f"{number(reading.plain.mean_kl)} nats")] if reading.plain else []),
@@ -198,7 +217,15 @@ class Answers(Result):
             ("Prompt tokens", f"{len(reading.prompt.tokens):,}"),
             ("Answer tokens", f"{len(reading.output_ids):,}"),
         )
+        if diagnosis := reading.diagnosis:
+            badge = "Hypothesis, not as expected" if diagnosis.cause else "Hypothesis, as expected"
+            return Summary(diagnosis.tone, badge, reading.anchor, figures)
         return Summary("caution", HYPOTHESIS, reading.anchor, figures)
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        is_wrong = any(reading.diagnosis and reading.diagnosis.cause for reading in self.readings)
+        return ExitStatus.FOUND_FAILURE if is_wrong else ExitStatus.DONE
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,11 +1,14 @@
-"""How an answer is scored against the known ones, as the R²AG paper does it."""
+"""How an answer is scored against the known ones, as the R²AG paper does it, and whether a text holds one."""
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ACCENT = re.compile("[\u0300-\u036f]")
+_WORD = re.compile(r"[a-z0-9]+|[^\W_]")  # other scripts go letter by letter, since some put no space between words
 
 
 def normalise(text: str) -> str:
@@ -13,8 +16,9 @@ def normalise(text: str) -> str:
 
 
 def holds(text: str, words: str) -> bool:
-    """Whether `words` stand in `text`, whole and in order."""
-    return bool(wanted := normalise(words)) and f" {wanted} " in f" {normalise(text)} "
+    """Whether `words` stand in `text`, whole and in order, whatever their case, accents, punctuation or article."""
+    wanted = re.sub(r"^(a|an|the) ", "", _folded(words))
+    return bool(wanted) and f" {wanted} " in f" {_folded(text)} "
 
 
 def is_correct(output: str, answers: Sequence[str]) -> bool:
@@ -27,6 +31,10 @@ def word_f1(output: str, answers: Sequence[str]) -> float:
     said = Counter(normalise(_first_line(output)).split())
     golds = [Counter(normalise(answer).split()) for answer in answers]
     return max(2 * (said & gold).total() / ((said.total() + gold.total()) or 1) for gold in golds)
+
+
+def _folded(text: str) -> str:
+    return " ".join(_WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold()))
 
 
 def _first_line(output: str) -> str:

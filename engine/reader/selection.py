@@ -8,7 +8,6 @@ from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
 from engine.reader.datasets import Example
 from engine.reader.queries import Document
-from engine.reader.scoring import holds
 
 _DRAWS_A_DOCUMENT = 20  # some of those drawn cannot serve as distractors
 
@@ -59,7 +58,7 @@ def _with_distractors(example: Example, pool: list[Document], documents: int, se
         if len(found) == documents:
             break
         is_known = other.title in titles or any(other.text == document.text for document in found)
-        if not (is_known or any(holds(f"{other.title} {other.text}", answer) for answer in example.answers)):
+        if not (is_known or any(map(other.holds, example.answers))):
             found.append(replace(other, id=str(len(found) + 1)))
     supporting = example.supporting + (False,) * (len(found) - len(own))
     filled = replace(example, query=replace(example.query, documents=tuple(found)), supporting=supporting)

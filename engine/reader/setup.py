@@ -20,6 +20,7 @@ from engine.reader.layouts.recognition import LAYOUTS, confirm_base_model, layou
 from engine.reader.prompt import Prompt
 from engine.reader.request import ReaderChoice
 from engine.reader.templates import PAPER_WRAPPERS, REFERENCE
+from engine.reader.training.record import read_record
 
 if TYPE_CHECKING:
     from engine.reader.generation import Reader
@@ -49,6 +50,9 @@ class Setup:
     def provenance(self, command: str, more_inputs: list[Input]) -> Provenance:
         return Provenance.record(command, [*self.inputs, *more_inputs], self.device.label, PACKAGES)
 
+    def warnings(self, ledger: Ledger) -> list[str]:
+        return [*filter(None, [self.device.note]), *ledger.warnings(), *self.encoder.cache.warnings]
+
     def overflow(self, prompt: Prompt, max_new_tokens: int, agent_budget: int | None = None) -> str:
         """The limit that the prompt breaks, in words, or nothing."""
         context = self.reader.backbone.context_limit
@@ -70,7 +74,7 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
         if snapshots.is_closed(folder):
             raise AnchorscopeError(
                 f"{path} is a snapshot of a model or an encoder, and holds no reader checkpoint.",
-                "Give it as --model or --encoder, with the checkpoint's folder as the artifact.",
+                "Give it as the base model or the encoder, with the checkpoint's folder as the artifact.",
             )
         raise AnchorscopeError(
             f"{path} is not a reader artifact.",
@@ -82,6 +86,7 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
     assert artifact is not None
     if choice.expect_sha256 and artifact.manifest_sha256 != parse_hex(choice.expect_sha256, "The expected SHA-256"):
         raise AnchorscopeError(f"{layout.manifest} changed while it was being audited.", "Audit the artifact again.")
+    read_record(artifact)  # a newer one may say something of how to run it
     if choice.wrapper not in (None, *PAPER_WRAPPERS):
         raise AnchorscopeError(f"There is no wrapper called {choice.wrapper!r}.", f"Use {' or '.join(PAPER_WRAPPERS)}.")
     if not artifact.is_from_paper_code:
@@ -90,7 +95,7 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
                 "The query and document prefixes cannot be empty.", "Leave them out to get E5's own."
             )
         if choice.wrapper:
-            raise AnchorscopeError("Only a checkpoint of the paper's code has a wrapper.", "Leave --wrapper out.")
+            raise AnchorscopeError("Only a checkpoint of the paper's code has a wrapper.", "Leave the wrapper out.")
     return artifact
 
 

@@ -3,7 +3,7 @@
 from engine.compare.job import comparing
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
-from engine.compare.team import Team
+from engine.compare.running.team import Team
 from engine.core.output import check_output
 from engine.core.progress import Progress
 from engine.runs.report import export
@@ -14,7 +14,7 @@ def compare_and_save(request: CompareRequest, progress: Progress) -> Comparison:
     leads = not request.across_ranks or Team.launched().leads
     for path in filter(None, [request.out, request.report] * leads):
         check_output(path, force=request.force)
-    with comparing(request, progress, compare_and_save) as comparison:
+    with comparing(request, progress) as comparison:
         if request.out and leads:
             save_run(comparison, request.out, force=request.force)
         elif request.report and leads:  # the only output, so the progress must outlast it

@@ -29,6 +29,7 @@ _MARGIN = 42
 _WIDTH = A4[0] - 2 * _MARGIN - 12  # a page's frame has padding of its own
 _CELL_SIZE, _CELL_GAP = 7.5, 12
 _UNSPLIT_ROWS = 10
+_TALLEST_UNSPLIT_ROW = A4[1] / 3
 _FIGURE_SHARES = 0.34, 0.22, 0.22, 0.22  # the first figure often has an interval
 _FIGURES_ACROSS = len(_FIGURE_SHARES)
 
@@ -110,8 +111,11 @@ def _table(table: Table) -> platypus.Table:
         for row in rows
     ]
     style = [*_flush(), ("LINEBELOW", (0, 0), (-1, -1), 0.4, LIGHT.border)]
+    widths = _shared_out(wanted)
+    heights = (cell.wrap(width - _CELL_GAP, A4[1])[1] for row in cells for cell, width in zip(row, widths, strict=True))
+    may_split_rows = max(heights) > _TALLEST_UNSPLIT_ROW
     return platypus.Table(
-        cells, _shared_out(wanted), style=style, repeatRows=int(bool(table.headers)), splitInRow=1, spaceAfter=4
+        cells, widths, style=style, repeatRows=int(bool(table.headers)), splitInRow=int(may_split_rows), spaceAfter=4
     )
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.output import atomic_file, check_output, write_file
+from engine.core.output import atomic_file, write_file, write_files
 from engine.core.results import Result
 from engine.core.wording import visible
 from engine.runs.outline import Outline
@@ -33,11 +33,7 @@ def _markdown(result: Result, path: Path, force: bool) -> None:
 
     folder = path.with_name(f"{path.stem}-plots")
     page, pictures = render(Outline.of(result), folder.name)
-    files = {folder / name: data for name, data in pictures.items()} | {path: page}
-    for file in files:
-        check_output(file, force=force)
-    for file, data in files.items():
-        write_file(file, data, force=force)
+    write_files({folder / name: data for name, data in pictures.items()} | {path: page}, force=force)
 
 
 def _csv(result: Result, path: Path, force: bool) -> None:
@@ -89,6 +85,6 @@ def check_format(path: Path) -> None:
         )
 
 
-def export(result: Result, path: Path | str, *, force: bool = False) -> None:
-    check_format(path := Path(path))
+def export(result: Result, path: Path, *, force: bool = False) -> None:
+    check_format(path)
     _FORMATS[path.suffix.lower()](result, path, force)

@@ -1,6 +1,5 @@
 """Starting and ending the Qt application."""
 
-import gc
 import signal
 import sys
 import tempfile
@@ -18,10 +17,10 @@ from engine.core.log import log, start_logging
 from engine.core.output import check_output, write_file
 from engine.core.results import ExitStatus
 from engine.models.devices import Compute
+from gui.shell.garbage import collect_between_events
 from gui.shell.memory import Memory
 from gui.shell.window import MainWindow
 
-_TICK_MS = 250
 _SETTLE_MS = 150
 _SMALLEST_POINT_SIZE = 10
 
@@ -57,12 +56,7 @@ class _Session:
         sys.excepthook = self._on_uncaught
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, self._on_interrupt)
-        # A collection that starts in a worker thread can destroy a widget there, which crashes Qt. The timer also
-        # lets Python run signal handlers while Qt waits for events.
-        gc.disable()
-        self._timer = QTimer(window, interval=_TICK_MS)
-        self._timer.timeout.connect(_collect_garbage)
-        self._timer.start()
+        collect_between_events(window)
         window.show()
 
     def run(self, paths: Sequence[Path]) -> int:
@@ -97,16 +91,6 @@ class _Session:
         traceback.print_exception(kind, error, trace)
         log.error("An error reached the window", exc_info=error)
         self._window.banner.show_error(explain(error))
-
-
-def _collect_garbage() -> None:
-    due = [
-        generation
-        for generation, (seen, limit) in enumerate(zip(gc.get_count(), gc.get_threshold(), strict=True))
-        if seen > limit
-    ]
-    if due:
-        gc.collect(due[-1])
 
 
 def _complain(error: AnchorscopeError) -> None:

@@ -21,8 +21,8 @@ class PanelEntry:
     again: str  # the button that leads from a result back to the form
     widget: str  # module:class
     result_kinds: tuple[str, ...]
-    ingredients: tuple[str, ...]  # the roles that its form takes
-    examples: tuple[Example, ...]
+    ingredients: tuple[str, ...] = ()  # the roles that its form takes
+    examples: tuple[Example, ...] = ()
 
 
 PANELS = (
@@ -34,7 +34,6 @@ PANELS = (
         again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",
         result_kinds=("audit", "diff"),
-        ingredients=(),
         examples=(Example("Synthetic hf2q evidence", resources.EXAMPLE_EVIDENCE),),
     ),
     PanelEntry(
@@ -62,9 +61,9 @@ PANELS = (
     PanelEntry(
         name="Prior",
         question="Which agent-team graph do past runs favour, and should I believe it?",
-        explanation="Ranks communication graphs from a journal of runs, and shows the tasks behind the ranking.",
-        action="Fit a prior",
-        again="New fit",
+        explanation="Says whether choosing a team for each query beats always using one, and then does the choosing.",
+        action="Check past runs",
+        again="Other runs",
         widget="gui.panels.prior.panel:PriorPanel",
         result_kinds=("ranking", "check"),
         ingredients=("journal",),

@@ -1,12 +1,12 @@
-"""What the window shows with nothing open: the four questions."""
+"""What the window shows with nothing open: each panel's question."""
 
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFrame, QGridLayout, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QPushButton, QWidget
 
 from gui.shell.catalogue import PANELS, PanelEntry
-from gui.widgets.basics import GAP, PAD, STRETCH, WIDE, button, card, column, holding, label, row
+from gui.widgets.basics import GAP, PAD, STRETCH, WIDE, button, card, column, holding, label, named, row, scrolling
 
 
 class Home(QWidget):
@@ -30,7 +30,10 @@ class Home(QWidget):
         content.setMaximumWidth(960)
         centred = row(STRETCH, content, STRETCH)
         centred.setStretchFactor(content, 100)
-        self.setLayout(column(STRETCH, centred, STRETCH, margin=WIDE))
+        self.setLayout(column(scrolling(column(STRETCH, centred, STRETCH, margin=WIDE))))
+
+    def take_focus(self) -> None:
+        self.findChildren(QPushButton)[0].setFocus()
 
     def _card(self, entry: PanelEntry) -> QFrame:
         name = label(entry.name, "strong")
@@ -38,9 +41,11 @@ class Home(QWidget):
         question = label(entry.question, "headline", wrap=True)
         question.setAlignment(Qt.AlignmentFlag.AlignTop)
         start = button(entry.action, partial(self.panel_requested.emit, entry), "primary")
-        example = button("Open an example", partial(self.open_requested.emit, entry.examples[0].path))
-        example.setAccessibleName(f"Open an example of {entry.name}")
-        buttons = row(start, example, STRETCH)
+        examples = [
+            named(button("Open an example", partial(self.open_requested.emit, example.path)), f"Open {example.title}")
+            for example in entry.examples[:1]
+        ]
+        buttons = row(start, *examples, STRETCH)
         buttons.setContentsMargins(0, GAP, 0, 0)
         return card(
             name, question, label(entry.explanation, "muted", wrap=True), STRETCH, buttons, margin=WIDE - GAP // 2

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from PySide6.QtCore import QSettings
 
+from engine.core.folders import data_folder
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.unfinished import data_folder
 
+SETTINGS_VERSION = 1
 RECENT_COUNT = 10
 KEPT_RUN_COUNT = 30
 
@@ -19,6 +20,7 @@ class Memory:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or data_folder()
         self._settings = QSettings(str(self.folder / "window.ini"), QSettings.Format.IniFormat)
+        self._settings.setValue("version", self._settings.value("version", SETTINGS_VERSION))
 
     @property
     def theme(self) -> str:

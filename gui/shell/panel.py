@@ -1,29 +1,45 @@
-"""What the four panels share: a form that starts a job, the view of a result, and messages in place."""
+"""What the panels share: a form that starts a job, the view of a result, and messages in place."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault
 from engine.core.progress import Event, Notice, Partial, Progress
 from engine.core.results import Result
-from engine.core.unfinished import Unfinished, resume
+from engine.core.unfinished import Unfinished
 from engine.core.wording import short_path
 from engine.models.devices import Compute
-from engine.runs.report import export
-from engine.runs.run_file import SUFFIX, save_run
+from engine.runs.resuming import resume
+from engine.runs.run_file import SUFFIX
 from gui.shell.catalogue import PanelEntry
+from gui.shell.exports import REPORTS, RUN_FILE, Export
 from gui.shell.jobs import Job, JobRunner, Work
 from gui.shell.memory import file_stem
 from gui.widgets.banner import Banner
-from gui.widgets.basics import GAP, PAD, STRETCH, ElidedLabel, ask_where, button, column, label, row, scrolling, tooltip
+from gui.widgets.basics import (
+    GAP,
+    PAD,
+    STRETCH,
+    ElidedLabel,
+    ask_where,
+    button,
+    column,
+    holding,
+    label,
+    row,
+    scrolling,
+    tooltip,
+)
+from gui.widgets.evidence import provenance_view
 from gui.widgets.form import Form
+from gui.widgets.verdict import VerdictCard
 
 if TYPE_CHECKING:
     from engine.opening import Ingredient
@@ -31,16 +47,6 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Result)
 
 _SAVED = "The progress is saved."
-_LAYOUT_MS = 50  # for a newly shown widget to get its place
-
-
-@dataclass(frozen=True)
-class Export:
-    """One entry of the Export menu."""
-
-    title: str
-    suffix: str
-    write: Callable[[Any, Path], None]
 
 
 def _can_resume(job: Job) -> bool:
@@ -53,26 +59,8 @@ def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
     return path
 
 
-# The file dialog has already asked before replacing a file.
-RUN_FILE = Export("Run file", SUFFIX, partial(save_run, force=True))
-REPORTS = tuple(
-    Export(title, suffix, partial(export, force=True))
-    for title, suffix in (
-        ("HTML report", ".html"),
-        ("PDF report", ".pdf"),
-        ("Markdown report", ".md"),
-        ("CSV of rows", ".csv"),
-        ("JSON", ".json"),
-    )
-)
-PLOTS = (
-    Export("Plots as PNG", ".png", partial(export, force=True)),
-    Export("Plots as SVG", ".svg", partial(export, force=True)),
-)
-
-
 class Panel(QWidget, Generic[R]):
-    """A subclass gives `form`, `submit` and `build_view`, then calls `assemble`."""
+    """A subclass gives `form` and `submit`, and usually `build_view`, then calls `assemble`."""
 
     produced = Signal(object)
     revised = Signal(object, object)  # a result, and what takes its place
@@ -95,11 +83,12 @@ class Panel(QWidget, Generic[R]):
         self.result: R | None = None
         self.view: QWidget | None = None
         self.job: Job | None = None
+        self._revealed: QWidget | None = None
         self.banner = Banner()
         self._subtitle = ElidedLabel(role="muted")
         self._pages = QStackedWidget()
-        self.switch_button = button("", self._switch)
-        self.copy_button = button("Copy command", self._copy_command)
+        self.switch_button = button("", self.switch)
+        self.copy_button = button("Copy command", self.copy_command)
         self.save_button = button("Save run…", self.save_run)
         self.export_button = button("Export", role="menu")
         self.export_button.setMenu(menu := QMenu(self))
@@ -108,6 +97,9 @@ class Panel(QWidget, Generic[R]):
 
     def assemble(self, *under_form: QWidget) -> None:
         self._form_page = scrolling(column(self.form, *under_form, STRETCH))
+        self._form_page.verticalScrollBar().rangeChanged.connect(
+            self._scroll_to_revealed, Qt.ConnectionType.QueuedConnection
+        )
         self._pages.addWidget(self._form_page)
         buttons = self.switch_button, self.copy_button, self.save_button, self.export_button
         header = row(label(self.entry.name, "title"), self._subtitle, *buttons, grow=self._subtitle)
@@ -121,7 +113,10 @@ class Panel(QWidget, Generic[R]):
         """Read the form and `start` its job. It may raise `AnchorscopeError` for a field that will not do."""
 
     def build_view(self, result: R) -> QWidget:
-        return QWidget()
+        """By default, the verdict and the provenance."""
+        verdict, evidence = VerdictCard(result.warnings), provenance_view(result)
+        verdict.show_summary(result.summary())
+        return holding(column(verdict, evidence, grow=evidence))
 
     def take(self, ingredient: "Ingredient") -> None:
         """Put an opened file into the form."""
@@ -137,7 +132,7 @@ class Panel(QWidget, Generic[R]):
         """Show one of the widgets under the form, and scroll to it."""
         if live_view.isHidden():
             live_view.show()
-            QTimer.singleShot(_LAYOUT_MS, self, partial(self._form_page.ensureWidgetVisible, live_view, 0, 0))
+            self._revealed = live_view
 
     def set_running(self, running: bool) -> None:
         self.form.start_button.setEnabled(not running)
@@ -163,8 +158,14 @@ class Panel(QWidget, Generic[R]):
         self.revised.emit(old, revision)
         self._turn_to(self._pages.currentIndex())
 
-    def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
+    def refuses_for_now(self) -> bool:
+        """A panel runs one job at a time. If it is running one, this says so."""
         if self.job:
+            self.banner.say("Another job is running in this panel.", detail="Wait for it to end, or cancel it.")
+        return self.job is not None
+
+    def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
+        if self.refuses_for_now():
             return
         self.banner.hide()
         self.job = job = Job(title, work, request, needs_model=needs_model)
@@ -201,14 +202,30 @@ class Panel(QWidget, Generic[R]):
                 self._pages.addWidget(self.view)
         self._turn_to(int(result is not None))
 
-    def ask_where(self, title: str, stem: str, suffix: str, on_chosen: Callable[[str], object]) -> None:
-        ask_where(self, title, stem, suffix, on_chosen)
+    def switch(self) -> None:
+        """Go from the result to the form, or back, with the keyboard's focus."""
+        if not self.job:
+            self.banner.hide()
+        self._turn_to(1 - self._pages.currentIndex())
+        self.take_focus()
+
+    def copy_command(self) -> None:
+        if self.result:
+            QApplication.clipboard().setText(self.result.provenance.command)
+            self.noted.emit(f"Copied: {self.result.provenance.command}")
+
+    def take_focus(self) -> None:
+        (self.view if self.view and self.shown_result else self.form).setFocus()
+
+    def offer_exports(self) -> None:
+        menu = self.export_button.menu()
+        menu.popup(self.export_button.mapToGlobal(self.export_button.rect().bottomLeft()))
+        menu.setActiveAction(menu.actions()[0])
 
     def choose_file(self, choice: Export) -> None:
         if result := self.shown_result:
-            self.ask_where(
-                choice.title, file_stem(result.title), choice.suffix, partial(self.write_file, choice, result)
-            )
+            write = partial(self.write_file, choice, result)
+            ask_where(self, choice.title, file_stem(result.title), choice.suffix, write)
 
     def save_run(self) -> None:
         self.choose_file(RUN_FILE)
@@ -230,21 +247,23 @@ class Panel(QWidget, Generic[R]):
             action.setVisible(shown is not None)
         self.page_changed.emit()
 
-    def _switch(self) -> None:
-        if not self.job:
-            self.banner.hide()
-        self._turn_to(1 - self._pages.currentIndex())
-
-    def _copy_command(self) -> None:
-        if self.result:
-            QApplication.clipboard().setText(self.result.provenance.command)
-            self.noted.emit(f"Copied: {self.result.provenance.command}")
+    def _scroll_to_revealed(self) -> None:
+        """A widget gets its place some time after it is shown, and the page then grows."""
+        if self.job and self._revealed and self._revealed.isVisible():
+            self._form_page.ensureWidgetVisible(self._revealed, 0, 0)
 
     def _end_job(self) -> Job:
         job, self.job = self.job, None
         assert job is not None
         self.set_running(False)
         self.job_ended.emit()
+        return job
+
+    def _stop_job(self) -> Job:
+        """End a job that gave no result, and give the keyboard back to where it was started from."""
+        job = self._end_job()
+        if self.hasFocus():
+            self.take_focus()
         return job
 
     def _on_reported(self, event: Event) -> None:
@@ -258,7 +277,7 @@ class Panel(QWidget, Generic[R]):
         self.finish(self._end_job().request, result)
 
     def _on_failed(self, error: AnchorscopeError) -> None:
-        job = self._end_job()
+        job = self._stop_job()
         if isinstance(error, ConsentNeeded):
             agreed = replace(job.request, compute=replace(job.request.compute, ask_first=False))
             self.banner.ask(
@@ -270,7 +289,7 @@ class Panel(QWidget, Generic[R]):
                 self.banner.offer("Try again", self._again(job))
 
     def _on_cancelled(self) -> None:
-        job = self._end_job()
+        job = self._stop_job()
         self.banner.say(f"Cancelled. {_SAVED if _can_resume(job) else 'Nothing was written.'}")
         if _can_resume(job):
             self.banner.offer("Resume", self._again(job))

@@ -59,9 +59,7 @@ class UnfinishedRuns(QObject):
         banner.offer_other("Discard", partial(self._discard, run))
 
     def _resume(self, run: Unfinished) -> None:
-        if (panel := self._window.panel(entry_for(run.kind))).job:
-            panel.banner.say("Another job is running in this panel. Wait for it, or cancel it.")
-        else:
+        if not (panel := self._window.panel(entry_for(run.kind))).refuses_for_now():
             self._window.close_opened(Path(run.folder), run.kind)
             panel.resume(run)
 
@@ -91,7 +89,7 @@ def _list_stopped(_: None, progress: Progress) -> list[Unfinished]:
 
 def _read_partial(run: Unfinished, progress: Progress) -> tuple[Unfinished, Result | None]:
     """Only a comparison has something to show before it is finished."""
-    from engine.compare.resuming import read_unfinished
+    from engine.compare.running.resuming import read_unfinished
 
     try:
         return run, read_unfinished(Path(run.folder), progress)

@@ -1,18 +1,19 @@
 """The left of the window: the panels, open items, recent items and examples."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu
 
+from engine.audit.hub_cache import title_of
 from engine.core.palette import MARKS
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.core.wording import excerpt, short_path
 from gui.shell.catalogue import PANELS
-from gui.widgets.basics import GAP, STRETCH, TIGHT, button, column, label, named, scrolling, tooltip
+from gui.widgets.basics import GAP, STRETCH, TIGHT, button, column, label, named, on_keys, scrolling, tooltip
 
 _WIDTH = 216
 _PATH = Qt.ItemDataRole.UserRole
@@ -61,17 +62,10 @@ class Sidebar(QFrame):
         self.pages.addItems(["Start", *(entry.name for entry in PANELS)])
         self.pages.setCurrentRow(0)
         self.pages.currentRowChanged.connect(self.page_chosen)
-        self.items.itemSelectionChanged.connect(
-            self._on_item_chosen
-        )  # the current row also moves when Tab passes through
-        close = QAction(
-            "Close",
-            self.items,
-            shortcut=QKeySequence(Qt.Key.Key_Delete),
-            shortcutContext=Qt.ShortcutContext.WidgetShortcut,
-        )
-        close.triggered.connect(self.close_current)
-        self.items.addAction(close)
+        # Not the current row, which also moves when Tab passes through.
+        self.items.itemSelectionChanged.connect(self._on_item_chosen)
+        on_keys(self.items, self.close_current, "Del", "Backspace")
+        self.items.addAction("Close").triggered.connect(self.close_current)
         self.items.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self._show_paths(
             self.examples, [(example.title, example.path) for entry in PANELS for example in entry.examples]
@@ -79,11 +73,7 @@ class Sidebar(QFrame):
         for shortcuts in (self.unfinished, self.recent, self.examples):
             shortcuts.setSelectionMode(QListWidget.SelectionMode.NoSelection)
             shortcuts.itemClicked.connect(self._on_path_chosen)
-            enter = QAction(
-                shortcuts, shortcut=QKeySequence(Qt.Key.Key_Return), shortcutContext=Qt.ShortcutContext.WidgetShortcut
-            )
-            enter.triggered.connect(lambda _=False, source=shortcuts: self._on_path_chosen(source.currentItem()))
-            shortcuts.addAction(enter)
+            on_keys(shortcuts, partial(self._on_enter, shortcuts), "Return", "Enter", "Space")
         self._nothing_open = label("  Nothing yet", "muted")
         self._recent_heading = self._heading("Recent")
         lists = (
@@ -128,7 +118,7 @@ class Sidebar(QFrame):
         self.result_closed.emit(result)
 
     def show_recent(self, paths: Sequence[Path]) -> None:
-        self._show_paths(self.recent, [(path.name, path) for path in paths[:_RECENT_SHOWN]])
+        self._show_paths(self.recent, [(title_of(path), path) for path in paths[:_RECENT_SHOWN]])
         for widget in (self._recent_heading, self.recent):
             widget.setVisible(bool(paths))
 
@@ -140,7 +130,7 @@ class Sidebar(QFrame):
 
     @staticmethod
     def _heading(text: str) -> QFrame:
-        heading = label(text, "caption")
+        heading = label(text, "section")
         heading.setContentsMargins(GAP, GAP, 0, 0)
         return heading
 
@@ -156,6 +146,9 @@ class Sidebar(QFrame):
     def _on_item_chosen(self) -> None:
         for item in self.items.selectedItems():
             self.result_chosen.emit(self.results[self.items.row(item)])
+
+    def _on_enter(self, shortcuts: QListWidget) -> None:
+        self._on_path_chosen(shortcuts.currentItem())
 
     def _on_path_chosen(self, item: QListWidgetItem | None) -> None:
         if item and item.listWidget() is self.unfinished:

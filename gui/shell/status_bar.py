@@ -60,6 +60,11 @@ class StatusBar(QStatusBar):
         survey.succeeded.connect(self._on_surveyed)
         runner.submit(survey)
 
+    def cancel_all(self) -> None:
+        for job, shown in self.rows.items():
+            if not job.must_finish:
+                shown.cancel_button.click()
+
     def _on_surveyed(self, survey: Survey) -> None:
         chosen = self.device.currentData()
         choices = dict(survey.choices)

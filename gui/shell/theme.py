@@ -20,7 +20,7 @@ def apply_theme(name: str) -> None:
     assert isinstance(application, QApplication)
     system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
     colours = DARK if name == "dark" or (name == "system" and system_is_dark) else LIGHT
-    fields = asdict(colours) | {"chevron": (resources.ICONS / "chevron.svg").as_posix()}
+    fields = asdict(colours) | {icon: (resources.ICONS / f"{icon}.svg").as_posix() for icon in ("chevron", "tick")}
     sheet = Template((resources.TEMPLATES / "window.qss").read_text(encoding="utf-8")).safe_substitute(fields)
     if sheet == application.styleSheet():
         return

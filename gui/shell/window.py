@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon, QKeySequence, QShortcut
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
 import resources
@@ -14,7 +14,6 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.models.devices import Compute
-from engine.models.diagnostics import Diagnostics
 from gui.shell.catalogue import PANELS, PanelEntry, entry_for
 from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
@@ -82,6 +81,7 @@ class MainWindow(QMainWindow):
         centre = column(self._banner_room, self._stack, grow=self._stack, spacing=0)
         self.setCentralWidget(holding(row(self.sidebar, centre, spacing=0)))
         self.sidebar.pages.setFocus()
+        QShortcut(QKeySequence("Esc"), self).activated.connect(self._dismiss_messages)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._on_system_theme_changed)
 
     @property
@@ -113,11 +113,6 @@ class MainWindow(QMainWindow):
         for path in paths:
             self.open(Path(path))
 
-    def copy_diagnostics(self) -> None:
-        job = Job("Gathering diagnostics", lambda _, progress: str(Diagnostics.gather()), None)
-        job.succeeded.connect(self._on_diagnosed)
-        self.runner.submit(job)
-
     def choose_files(self) -> None:
         self.open_all(QFileDialog.getOpenFileNames(self, "Open files")[0])
 
@@ -134,8 +129,14 @@ class MainWindow(QMainWindow):
         """As `show_page`, and the keyboard goes along."""
         self.banner.hide()
         self.show_page(page)
-        if panel := self.current_panel:
-            (panel if panel.shown_result else panel.form).setFocus()
+        (self.current_panel or self.home).take_focus()
+
+    def cross_over(self) -> None:
+        """Move the keyboard's focus from the sidebar to the page, or back."""
+        if self.sidebar.isAncestorOf(self.focusWidget() or self):
+            (self.current_panel or self.home).take_focus()
+        else:
+            self.sidebar.pages.setFocus()
 
     def show_form(self, entry: PanelEntry) -> None:
         self.show_page(PANELS.index(entry) + 1)
@@ -163,10 +164,6 @@ class MainWindow(QMainWindow):
         self.theme = self.memory.theme = name
         apply_theme(name)
 
-    def unload_models(self) -> None:
-        freed = self.runner.unload_models()
-        self.banner.say("The models were unloaded." if freed else "A job is using the models. Cancel it first.")
-
     def forget_recent(self) -> None:
         self.memory.forget_recent()
         self.sidebar.show_recent([])
@@ -185,6 +182,11 @@ class MainWindow(QMainWindow):
             event.ignore()
         else:
             self.runner.unload_models()
+
+    def _dismiss_messages(self) -> None:
+        self.banner.hide()
+        if panel := self.current_panel:
+            panel.banner.hide()
 
     def _plot_evidence(self, path: Path) -> None:
         self._submit_opening(Job(f"Comparing {path.name}", _compare, path))
@@ -205,7 +207,7 @@ class MainWindow(QMainWindow):
     def _point_sidebar(self) -> None:
         panel = self.current_panel
         self.sidebar.point_at(PANELS.index(panel.entry) + 1 if panel else 0, panel.shown_result if panel else None)
-        self.menus.enable_saving(bool(panel and panel.shown_result))
+        self.menus.offer_for(panel)
 
     def _remember(self, path: Path) -> None:
         if not path.is_relative_to(resources.EXAMPLES):
@@ -244,12 +246,6 @@ class MainWindow(QMainWindow):
         job.succeeded.connect(self._remember)
         job.failed.connect(self._on_keep_failed)
         self.runner.submit(job)
-
-    def _on_diagnosed(self, text: str) -> None:
-        QGuiApplication.clipboard().setText(text)
-        self.banner.say(
-            "The diagnostics were copied.", "good", "They name your files, so read them before you share them."
-        )
 
     def _on_keep_failed(self, error: AnchorscopeError) -> None:
         self.banner.say(f"No copy of the result could be kept. {error.cause}", "caution", "Use Save run to keep it.")

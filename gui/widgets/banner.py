@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QFrame
 from engine.core.errors import AnchorscopeError
 from engine.core.palette import MARKS
 from engine.core.results import Tone
+from engine.core.wording import without_flags
 from gui.widgets.basics import GAP, button, column, label, row, set_style
 
 
@@ -39,8 +40,8 @@ class Banner(QFrame):
 
     def say(self, message: str, tone: Tone = "neutral", detail: str = "") -> None:
         self._mark.setText(f" {MARKS[tone]} ")
-        self._message.setText(message)
-        self._detail.setText(detail)
+        self._message.setText(without_flags(message))
+        self._detail.setText(without_flags(detail))
         self._detail.setVisible(bool(detail))
         self.accept_button.hide()
         self.other_button.hide()

@@ -1,11 +1,12 @@
 """Labels that keep users' text as text, and layouts on one spacing scale."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
 from PySide6 import QtGui
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QFont, QFontDatabase, QPainter, QPaintEvent
+from PySide6.QtGui import QFont, QFontDatabase, QKeySequence, QPainter, QPaintEvent, QShortcut
 from PySide6.QtWidgets import (
     QApplication,
     QBoxLayout,
@@ -98,16 +99,24 @@ class ElidedLabel(QLabel):
 
 
 def button(text: str, on_click: Callable[[], object] | None = None, role: str = "") -> QPushButton:
-    widget = QPushButton(text)
+    widget = QPushButton(text, autoDefault=True)  # otherwise Enter presses it only in a dialog
     widget.setProperty("role", role)
     if on_click:
         widget.clicked.connect(lambda: on_click())
     return widget
 
 
+def on_keys(widget: QWidget, on_press: Callable[[], object], *keys: str) -> None:
+    """React to any of `keys` while the focus is in `widget`."""
+    shortcut = QShortcut(widget)
+    shortcut.setKeys([QKeySequence(key) for key in keys])
+    shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+    shortcut.activated.connect(on_press)
+
+
 def toggle(text: str) -> QPushButton:
     """A button that stays down. It gains a tick, so that colour is not the only sign."""
-    widget = QPushButton(text)
+    widget = button(text)
     widget.setCheckable(True)
     widget.toggled.connect(lambda checked: widget.setText("✓ " * checked + text))
     return widget
@@ -143,6 +152,8 @@ def ask_where(parent: QWidget, title: str, stem: str, suffix: str, on_chosen: Ca
     dialog = QFileDialog(parent, f"Save {title}", "", f"{title} (*{suffix})")
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suffix)
+    # Linux desktops' own dialogs may add the suffix only after looking for a file to replace, and so never ask.
+    dialog.setOption(QFileDialog.Option.DontUseNativeDialog, sys.platform == "linux")
     dialog.selectFile(stem + suffix)
     dialog.fileSelected.connect(on_chosen)
     dialog.finished.connect(dialog.deleteLater)

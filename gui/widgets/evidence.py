@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 from engine.core.findings import STATUS_ORDER, STATUS_WORDS, Finding
 from engine.core.palette import MARKS
 from engine.core.results import Result
-from engine.core.wording import visible
+from engine.core.wording import visible, without_flags
 from gui.widgets.basics import card, column, split
 from gui.widgets.filtered_table import FilteredTable, ranks
 from gui.widgets.table import Column
@@ -60,7 +60,9 @@ class FindingsView(QWidget):
             Span(f"{visible(finding.message)}\n" + "\n" * (not finding.next_step)),
         ]
         values = facts([("Expected", finding.expected), ("Found", finding.found)])
-        self.detail.show_spans(heading + [Span(f"{finding.next_step}\n\n", "muted")] * bool(finding.next_step) + values)
+        self.detail.show_spans(
+            heading + [Span(f"{without_flags(finding.next_step)}\n\n", "muted")] * bool(finding.next_step) + values
+        )
 
 
 def provenance_view(result: Result, extra: Sequence[tuple[str, str]] = ()) -> QWidget:

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QPalette
-from PySide6.QtWidgets import QFrame, QLineEdit, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QFrame, QLineEdit
 
 from engine.core.wording import count
-from gui.widgets.basics import GAP, TIGHT, column, label, named, row
-from gui.widgets.table import Column, Index, Table
+from gui.widgets.basics import GAP, column, label, named, row
+from gui.widgets.table import Column, Table
 
 _FEW_ROWS = 12  # that need no filter
 _MOST_WRAPPED_ROWS = 200  # each is measured whenever a column changes width
@@ -21,15 +20,6 @@ def ranks(texts: Sequence[str]) -> np.ndarray:
     keys = np.empty(len(texts), np.int64)
     keys[sorted(range(len(texts)), key=texts.__getitem__)] = np.arange(len(texts))
     return keys
-
-
-class _KeepsItsTone(QStyledItemDelegate):
-    """Qt draws a selected cell's text in one colour, whatever its own."""
-
-    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
-        super().initStyleOption(option, index)
-        if colour := index.data(Qt.ItemDataRole.ForegroundRole):
-            option.palette.setColor(QPalette.ColorRole.HighlightedText, colour)
 
 
 class FilteredTable(QFrame):
@@ -46,9 +36,6 @@ class FilteredTable(QFrame):
         self._noun, self._columns, self._row_count, self._words = noun, columns, row_count, words
         self.filter = named(QLineEdit(placeholderText="Filter", clearButtonEnabled=True), f"Filter the {noun}s")
         self.table = Table(f"{noun.capitalize()}s")
-        for section, shown in enumerate(columns):
-            if shown.tone:
-                self.table.setItemDelegateForColumn(section, _KeepsItsTone(self.table))
         if wraps:
             self.table.setWordWrap(True)
             fitting = QTimer(self, singleShot=True, interval=0)  # once, after a run of changes
@@ -74,7 +61,7 @@ class FilteredTable(QFrame):
     def _fit_rows(self) -> None:
         lowest = self.table.verticalHeader().defaultSectionSize()
         for place in range(min(self.table.model().rowCount(), _MOST_WRAPPED_ROWS)):
-            self.table.setRowHeight(place, max(lowest, self.table.sizeHintForRow(place) + TIGHT))
+            self.table.setRowHeight(place, max(lowest, self.table.sizeHintForRow(place) + GAP))
 
     def _keeps(self, row: int, wanted: list[str]) -> bool:
         return all(word in self._folded[row] for word in wanted)

@@ -1,16 +1,17 @@
 """The fields of a job's form. Each reads its own value, and names itself when that value will not do."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLayout, QLineEdit, QWidget
 
 from engine.core.errors import AnchorscopeError
-from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row, toggle
 
 Number = TypeVar("Number", int, float)
 
@@ -127,6 +128,14 @@ class Form(QFrame):
         self._grid.addLayout(layout, line, 1, 1, 3)
         self._put_actions_last()
 
+    def showEvent(self, event: QShowEvent) -> None:
+        """The fields of all the forms on a page start at one edge, which stays put when a hidden field is shown."""
+        page = self.parentWidget()
+        grids = [form._grid for form in (page.findChildren(Form) if page else [self])]
+        items = (grid.itemAtPosition(line, 0) for grid in grids for line in range(grid.rowCount()))
+        widths = (caption.sizeHint().width() for item in items if item and (caption := item.widget()))
+        self._grid.setColumnMinimumWidth(0, max(widths, default=0))
+
     def _put_actions_last(self) -> None:
         """The buttons were made first, but belong last in the Tab order."""
         fields = (
@@ -135,3 +144,22 @@ class Form(QFrame):
         stops = [child for child in fields if child.focusPolicy() & Qt.FocusPolicy.TabFocus]
         for earlier, later in pairwise([stops[-1], *self._actions]):
             QWidget.setTabOrder(earlier, later)
+
+
+class FoldingForm(Form):
+    """Its rarer fields are hidden until they are asked for, or filled."""
+
+    def __init__(self, introduction: str, action: str, on_start: Callable[[], object], *other_actions: QWidget) -> None:
+        more = toggle("More settings")
+        super().__init__(introduction, action, on_start, more, *other_actions)
+        self.more = more
+
+    def add_folded(self, *fields: Field) -> None:
+        self.add(*fields)
+        for field in fields:
+            self.show_field(field, False)
+            self.more.toggled.connect(partial(self.show_field, field))
+            field.edit.textChanged.connect(self._unfold)
+
+    def _unfold(self) -> None:
+        self.more.setChecked(True)

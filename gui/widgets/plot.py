@@ -6,7 +6,7 @@ from typing import Any
 
 import pyqtgraph as pg
 from PySide6.QtCore import QBuffer, QEvent, QPointF, QRectF, Qt
-from PySide6.QtGui import QFontMetrics, QImage, QPainter
+from PySide6.QtGui import QColor, QFontMetrics, QImage, QPainter, QPen
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
@@ -78,7 +78,7 @@ class Plot(QWidget):
         self.canvas.setBackground(palette.surface)
         for side in ("left", "bottom"):
             axis = self.item.getAxis(side)
-            axis.setPen(palette.border)
+            axis.setPen(self.pen(palette.border))
             axis.setTextPen(palette.muted)
             axis.setStyle(tickLength=4, maxTickLevel=1)
         self.item.clear()
@@ -88,6 +88,11 @@ class Plot(QWidget):
         """pyqtgraph reads these as HTML, so they must not hold users' text."""
         for side, text in (("bottom", bottom), ("left", left)):
             self.item.getAxis(side).setLabel(text, color=colours().muted)
+
+    def pen(self, colour: str | QColor, width: float = 1, **options: Any) -> QPen:
+        """pyqtgraph's widths are in device pixels, which would leave a hairline at 200 %."""
+        pen: QPen = pg.mkPen(colour, width=width * self.devicePixelRatioF(), **options)
+        return pen
 
     def write(self, text: str, x: float, y: float, colour: str) -> None:
         """Plain text, centred above a point."""

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QRect, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QResizeEvent
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QRect, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QPainter, QPalette, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
 from engine.core.results import Tone
-from gui.widgets.basics import GAP, PAD, colours, tooltip
+from gui.widgets.basics import GAP, PAD, colours, on_keys, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 Painter = Callable[[QPainter, QRect, int], None]
 
 _BAR_OPACITY = 0.38
+_CELL_PADDING = 5  # pixels on each side, as in window.qss
 _ROWS_MEASURED = 60
 _WIDEST_CHARACTERS = 30
 _LONGEST_TOOLTIP = 800
@@ -81,6 +82,8 @@ class _Model(QAbstractTableModel):
             return None
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return _alignment(self.columns[section])
+        if role == Qt.ItemDataRole.ToolTipRole and self.columns[section].keys is not None:
+            return "Click to sort. In the table, S sorts by the next column and R reverses."
         arrow = {(section, True): " ▾", (section, False): " ▴"}.get(self.sorted, "") if self.sorted else ""
         return self.columns[section].title + arrow if role == Qt.ItemDataRole.DisplayRole else None
 
@@ -90,11 +93,22 @@ class _Delegate(QStyledItemDelegate):
         super().__init__(model)
         self._model = model
 
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        if self._model.columns[index.column()].elide_start:
+            option.textElideMode = Qt.TextElideMode.ElideLeft
+        if colour := index.data(Qt.ItemDataRole.ForegroundRole):  # Qt would draw every selected cell in one colour
+            option.palette.setColor(QPalette.ColorRole.HighlightedText, colour)
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        """Qt measures wrapped text in the whole cell, but draws it inside the style sheet's padding."""
+        padded = QStyleOptionViewItem(option)
+        padded.rect = option.rect.adjusted(_CELL_PADDING, 0, -_CELL_PADDING, 0)
+        return super().sizeHint(padded, index)
+
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        column = self._model.columns[index.column()]
-        option.textElideMode = Qt.TextElideMode.ElideLeft if column.elide_start else Qt.TextElideMode.ElideRight
         super().paint(painter, option, index)
-        if column.paint:
+        if (column := self._model.columns[index.column()]).paint:
             painter.save()
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             column.paint(painter, option.rect, int(self._model.order[index.row()]))
@@ -120,7 +134,9 @@ class Table(QTableView):
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(row_height or self.fontMetrics().height() + GAP + 2)
         self.horizontalHeader().setHighlightSections(False)
-        self.horizontalHeader().sectionClicked.connect(self._on_header_clicked)
+        self.horizontalHeader().sectionClicked.connect(self._sort_again)
+        on_keys(self, self._sort_by_next, "S")
+        on_keys(self, self._reverse, "R")
         self.selectionModel().selectionChanged.connect(self._on_selection_changed)
 
     @property
@@ -156,6 +172,9 @@ class Table(QTableView):
         if changed:
             self.picked.emit(row)
 
+    def keyboardSearch(self, search: str) -> None:
+        """Qt's own asks for the text of every row, which freezes a long table at the touch of a letter."""
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().height() != event.oldSize().height() and self._selected is not None:
@@ -179,13 +198,19 @@ class Table(QTableView):
                 )
                 header.resizeSection(section, column.width or widest + PAD + GAP)
 
-    def _on_header_clicked(self, section: int) -> None:
-        was_falling = (
-            self._model.sorted[1]
-            if self._model.sorted and self._model.sorted[0] == section
-            else not self._model.columns[section].numeric
-        )
-        self.sort_by(section, falling=not was_falling)
+    def _sort_again(self, section: int) -> None:
+        """Numbers first fall and text first rises. Sorting by the same column again reverses it."""
+        sorted_by, was_falling = self._model.sorted or (None, False)
+        self.sort_by(section, falling=not was_falling if sorted_by == section else self._model.columns[section].numeric)
+
+    def _sort_by_next(self) -> None:
+        if sortable := [section for section, column in enumerate(self._model.columns) if column.keys is not None]:
+            last = self._model.sorted[0] if self._model.sorted else -1
+            self._sort_again(next((section for section in sortable if section > last), sortable[0]))
+
+    def _reverse(self) -> None:
+        if self._model.sorted:
+            self._sort_again(self._model.sorted[0])
 
     def _on_selection_changed(self) -> None:
         for index in self.selectionModel().selectedRows():

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from engine.compare.columns import Columns
-from engine.compare.device_kernel import DeviceKernel
+from engine.compare.kernels.columns import Columns
+from engine.compare.kernels.device import DeviceKernel
 from tests.benchmarks.kernel import logit_pair
 from tests.benchmarks.measure import Figure, best_seconds
 

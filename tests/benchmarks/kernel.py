@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from engine.compare.columns import TOP_TOKENS, Columns
-from engine.compare.kernel import RowKernel
+from engine.compare.kernels.columns import TOP_TOKENS, Columns
+from engine.compare.kernels.cpu import RowKernel
 from tests.benchmarks.measure import Figure, best_seconds
 
 WIDTH = 151_936

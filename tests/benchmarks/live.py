@@ -5,7 +5,7 @@ import time
 import torch
 import transformers
 
-from engine.compare.inputs import RowOptions
+from engine.compare.inputs.material import RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.core.progress import Progress, Step

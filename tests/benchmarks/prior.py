@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.prior import Selector, collection_protocol
-from engine.prior.fitting import Settings
-from engine.prior.jobs import FitRequest, fit
+from engine.prior.method.settings import Settings
+from engine.prior.ranking.fit import FitRequest, fit
+from engine.prior.storage.folder import open_prior
 from tests.benchmarks.measure import Figure, best_seconds, program_cost
 
 WIDTH, QUERIES = 384, 500
@@ -30,6 +32,10 @@ def write_journal(path, tasks):
                 record = {"task_id": f"t{task}", "topology": graph, "utility": utility, "tokens": tokens}
                 file.write(json.dumps(record | ({} if team else query)) + "\n")
     return centres
+
+
+def opened(folder):
+    return open_prior(folder, Ledger(), Progress())
 
 
 def eager_selector(prior, head):
@@ -69,7 +75,7 @@ def selecting(scratch, tasks):
     tensors = list(map(torch.tensor, queries))
     for head in ("mlp", "kernel"):
         selector = Selector(folder, head=head)
-        eager = eager_selector(selector.prior, head)
+        eager = eager_selector(opened(folder), head)
         with torch.inference_mode():
             differing = sum(selector.choose(a).code != eager(b) for a, b in zip(queries, tensors, strict=True))
             ours, peer = best_seconds(partial(each, selector.choose, queries), partial(each, eager, tensors), rounds=15)

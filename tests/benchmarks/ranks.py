@@ -6,7 +6,7 @@ import subprocess
 from datetime import datetime
 
 from engine import api
-from engine.core.unfinished import HOME_VARIABLE
+from engine.core.folders import HOME_VARIABLE
 from tests.benchmarks.measure import Figure, real_text
 from tests.support import PROGRAM, SMOLLM2, torchrun
 

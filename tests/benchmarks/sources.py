@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from engine.compare.capturing import CaptureRequest, run_capture
-from engine.compare.inputs import RowOptions
+from engine.compare.capture.job import CaptureRequest, run_capture
+from engine.compare.inputs.material import RowOptions
 from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_programs import LlamaBuild

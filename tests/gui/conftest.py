@@ -1,8 +1,14 @@
+import gc
+
 import pytest
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog
+import shiboken6
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtGui import QKeySequence
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QFileDialog
 
 from gui.shell.catalogue import PANELS
+from gui.shell.garbage import collect_between_events
 from gui.shell.memory import Memory
 from gui.shell.window import MainWindow
 
@@ -27,12 +33,21 @@ class User:
         self.window.show_form(next(entry for entry in PANELS if entry.name == name))
         panel = self.window.current_panel
         for field, value in fields.items():
-            getattr(panel, field).set(value)
+            getattr(panel if hasattr(panel, field) else panel.form, field).set(value)
         return panel
 
     def click(self, widget, position=None):
         assert widget.isVisible()
         self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, pos=position or widget.rect().center())
+
+    def press(self, *keys):
+        """Type each key, such as "Tab" or "Ctrl+S", at whatever has the focus."""
+        if QApplication.activeWindow() is None:
+            self.window.activateWindow()
+            self.wait(self.window.isActiveWindow)
+        for key in keys:
+            target = QApplication.activePopupWidget() or QApplication.focusWidget() or self.window
+            QTest.keySequence(target, QKeySequence(key))
 
     def start(self, panel):
         self.click(panel.form.start_button)
@@ -45,6 +60,14 @@ class User:
         dialog.selectFile(str(path))
         dialog.accept()
         self.wait()
+
+
+@pytest.fixture(autouse=True)
+def garbage_as_in_the_application(qapp):
+    collect_between_events(owner := QObject())
+    yield
+    shiboken6.delete(owner)
+    gc.enable()
 
 
 @pytest.fixture

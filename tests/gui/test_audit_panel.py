@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import pytest
 from PySide6.QtCore import QPointF, Qt
-from PySide6.QtWidgets import QLabel
+from PySide6.QtGui import QAccessible
+from PySide6.QtWidgets import QApplication, QLabel
 
 from engine.core.findings import Finding
 from tests.builders import CHAT_TEMPLATE, write_gguf
-from tests.engine.audit.downloads import WEIGHTS, edit_json, edit_tensors, key_pair, sign
+from tests.engine.audit.downloads import WEIGHTS, edit_json, edit_tensors, hub_cache, key_pair, sha256, sign
 from tests.gui.support import cell
 from tests.support import flip_byte
 
@@ -33,7 +34,7 @@ def test_an_opened_model_shows_its_audit_and_goes_on_to_compare(user, model, tmp
     assert [cell(listing.table, 0, column) for column in (1, 2, 3)] == ["F32", "96 × 64", "24.6 kB"]
     assert user.window.size().toTuple() == (1280, 720)
     user.click(view.next_step)
-    assert user.window.current_panel.reference.path() == path
+    assert user.window.current_panel.form.reference.path() == path
 
 
 def test_a_sealed_folder_verifies_until_a_byte_is_flipped(user, model):
@@ -85,7 +86,7 @@ def test_a_diff_points_plot_table_and_detail_at_one_tensor_and_goes_on_to_compar
     assert user.window.size().toTuple() == (1280, 720)
     user.click(view.next_step)
     compare = user.window.current_panel
-    assert (compare.reference.path(), compare.candidate.path()) == (tiny_model, model)
+    assert (compare.form.reference.path(), compare.form.candidate.path()) == (tiny_model, model)
 
 
 def test_a_diff_names_an_empty_field_and_says_when_nothing_differs(user, model, tiny_model):
@@ -121,3 +122,62 @@ def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, mod
     assert "SHA256SUMS lists 6 files" in panel.banner.text()
     user.click(panel.view.other_steps[0])
     assert (panel.path.path(), panel.a.path()) == (model, model)
+
+
+def tab_to(user, widget):
+    """The names of the stops on the way, each of which must have one."""
+    names = []
+    while not widget.hasFocus():
+        user.press("Tab")
+        stop = QApplication.focusWidget()
+        names.append(QAccessible.queryAccessibleInterface(stop).text(QAccessible.Text.Name))
+        assert names[-1]
+        assert len(names) < 40, names
+    return names
+
+
+def type_in(user, text):
+    user.qtbot.keyClicks(QApplication.focusWidget(), str(text))
+
+
+def test_an_audit_and_a_diff_from_the_keyboard_alone(user, model, tiny_model):
+    digest = sha256(model / WEIGHTS)
+    edit_tensors(model / WEIGHTS, lambda tensors: [tensors[name].fill(1) for name in (UP, "lm_head.weight")])
+    user.press("Ctrl+1")
+    panel = user.window.current_panel
+    tab_to(user, panel.path.edit)
+    type_in(user, model)
+    assert tab_to(user, panel.expected.edit) == ["File…", "Folder…", "Expected SHA-256"]
+    type_in(user, digest)
+    tab_to(user, panel.scan)
+    user.press("Space", "Tab", "Tab", "Return")
+    user.wait()
+    view = panel.view
+    assert (panel.result.verdict, panel.result.provenance.command.endswith("--scan")) == ("failed", True)
+    assert tab_to(user, view.findings.table)[-4:] == ["Check further…", "Diff…", "Findings", "Findings"]
+    assert digest in view.findings.detail.toPlainText()
+    user.press("Down")
+    assert "There is no digest" in view.findings.detail.toPlainText()
+    user.press("Shift+Tab", "Right")
+    tab_to(user, view.tensors.listing.table)
+    user.press("Down")
+    assert view.tensors.detail.toPlainText().startswith("model.embed_tokens.weight")
+
+    tab_to(user, view.other_steps[1])
+    user.press("Return")
+    type_in(user, tiny_model)
+    user.press("Return")
+    user.wait()
+    view = panel.view
+    tab_to(user, view.plot)
+    for key, name in (("Home", "lm_head.weight"), ("Right", UP)):
+        user.press(key)
+        assert view.tensors.detail.toPlainText().startswith(name)
+
+
+def test_a_cache_is_shown_by_its_models_names(user, model, tmp_path):
+    repository = hub_cache(tmp_path / "hub", model).parents[1]
+    shutil.copytree(repository, repository.with_name("models--someone--other"), symlinks=True)
+    view = user.open(tmp_path / "hub").view
+    assert {"tiny/config.json", f"other/{WEIGHTS}"} < {finding.subject for finding in view.findings.findings}
+    assert [action.text() for action in view.next_step.menu().actions()] == ["other", "tiny"]

@@ -5,14 +5,18 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QPushButton
+from PySide6.QtWidgets import QAbstractButton, QApplication, QPushButton, QTabBar
 
 import resources
 from engine import api
-from engine.audit.formats.run import load_run
+from engine.compare.sources.setting import SourceOptions
+from engine.core.errors import AnchorscopeError
+from engine.models.devices import Compute
+from engine.runs.run_file import load_run
 from tests import builders
 from tests.builders import PASSAGE, logits_of
 from tests.gui.support import cell, click_plot
+from tests.support import DATA
 
 EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
 
@@ -127,6 +131,7 @@ def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, t
     view = panel.view
     ranking = page(view, "Candidates")
     assert [cell(ranking.table, place, 1) for place in (0, 1)] == ["q8_0", "damaged"]
+    assert ranking.reference_size.text() == f"Reference: {cell(ranking.table, 1, 2)}"
     ranking.table.select(0)
     assert view.verdict.headline.text().startswith("q8_0")
     ranking.table.select(1)
@@ -155,12 +160,13 @@ def test_every_tab_shows_a_run_that_has_little_to_show(user, tmp_path, logits):
         view.step(1)
         assert not view.grab().isNull()
     assert view.row == len(logits) - 1
+    assert view.detail.outcome.text().startswith("✗ Both sides give NaN" if np.isnan(logits).any() else "Both pick")
 
 
 def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
     panel = user.form("Compare", reference="someone/tiny", text=PASSAGE, context=64)
     for name in ("q8_0", "q4_0"):
-        user.click(panel.variants[name])
+        user.click(panel.form.variants[name], QPoint(6, 8))
     user.start(panel)
     assert "Will download someone/tiny" in panel.banner.text()
     assert not [path for method, path in hub if method == "GET" and not path.endswith("/config.json")]
@@ -186,7 +192,7 @@ def test_a_reference_is_captured_and_then_compared_with_a_dropped_dump(user, tin
     panel.store_button.menu().actions()[0].trigger()
     user.save_as(panel, tmp_path / "tiny")
     assert "smaller than its 16-bit logits" in panel.banner.text()
-    assert (panel.reference.path(), panel.tokens.path()) == (tmp_path / "tiny.capture", None)
+    assert (panel.form.reference.path(), panel.form.tokens.path()) == (tmp_path / "tiny.capture", None)
     np.save(tmp_path / "engine.npy", logits_of(tiny_model, sequences))
     user.start(user.open(tmp_path / "engine.npy"))
     assert panel.view.verdict.headline.text().startswith("engine.npy ")
@@ -194,7 +200,7 @@ def test_a_reference_is_captured_and_then_compared_with_a_dropped_dump(user, tin
 
 
 def test_a_gguf_file_is_offered_both_ways(user):
-    field = user.form("Compare").candidate
+    field = user.form("Compare").form.candidate
     assert not field.route.isVisible()
     field.set("my model.gguf")
     assert (field.route.isVisible(), field.source()) == (True, "my model.gguf")
@@ -209,3 +215,78 @@ def test_an_axis_keeps_its_scale_when_the_theme_changes(user):
     user.qtbot.wait(20)
     user.window.set_theme("dark")
     assert distribution.plots.currentWidget().item.getAxis("left").autoSIPrefixScale == 1
+
+
+def test_fields_are_shown_and_read_only_while_a_source_can_use_them(user, tmp_path):
+    form = user.form("Compare", reference="some/model", top_k=7, timeout=2.5, tolerance=0.1).form
+    np.save(tmp_path / "layers.npy", np.ones((2, 3, 4)))
+    fields = form.top_k, form.timeout, form.tolerance
+    for candidate, shown, options, tolerance in (
+        ("other/model", [False] * 3, SourceOptions(), None),
+        ("http://localhost:8080", [True, True, False], SourceOptions(top_k=7, timeout=2.5), None),
+        (tmp_path / "layers.npy", [False, False, True], SourceOptions(), 0.1),
+    ):
+        form.candidate.set(candidate)
+        assert [field.isVisible() for field in fields] == shown
+        assert (form.comparison(Compute()).sources, form.drift(Compute()).tolerance) == (options, tolerance)
+    form.tolerance.set("nan")
+    with pytest.raises(AnchorscopeError, match="above 0"):
+        form.drift(Compute())
+
+
+def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone(user, tiny_model, tmp_path):
+    panel = user.form("Compare")
+    form = panel.form
+
+    def tab_to(widget):
+        for _ in range(60):
+            if widget.hasFocus():
+                return
+            user.press("Tab")
+            focused = QApplication.focusWidget()
+            assert focused.accessibleName() or isinstance(focused, QAbstractButton | QTabBar), focused
+        pytest.fail(f"Tab never reaches {widget}")
+
+    def type_into(field, text):
+        tab_to(field)
+        user.qtbot.keyClicks(field, str(text))
+
+    def turn_to(title):
+        tab_to(view.tabs.tabBar())
+        steps = view.tabs.titles.index(title) - view.tabs.currentIndex()
+        user.press(*["Right" if steps > 0 else "Left"] * abs(steps))
+        return view.tabs.page
+
+    type_into(form.reference.edit, tiny_model)
+    for name in ("q8_0", "q4_0"):
+        tab_to(form.variants[name])
+        user.press("Space")
+    type_into(form.text.edit, PASSAGE)
+    type_into(form.context.edit, 64)
+    user.press("Return")
+    user.wait()
+
+    view = panel.view
+    tab_to(view.plot)
+    user.press("Home", "Right", "Right")
+    assert view.detail.heading.text().startswith("Row 2 ")
+    tab_to(view.tabs.page.plot)
+    user.press("Home")  # the smallest
+    assert view.verdict.headline.text().startswith("q4_0 picks")
+    tab_to(turn_to("Distribution").plots.currentWidget())
+    user.press("End")
+    assert view.candidate.columns.place_among_worst(view.row) < 20
+    type_into(turn_to("Gate").fields["max_mean_kl"], 0.01)
+    user.press("Return", "Ctrl+E", "Return")
+    user.save_as(panel, tmp_path / "report.html")
+    assert "Gate failed for 1 of 2 candidates" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_arrow_keys_move_through_the_prompts_and_the_layers(user):
+    divergence = page(user.open(EXAMPLE).view, "Divergence")
+    user.qtbot.keyClick(divergence.plot, Qt.Key.Key_Down)
+    assert divergence.chooser.currentIndex() == 1
+    drift = user.open(DATA / "saved/run-v1/drift.ascope").view
+    for key in (Qt.Key.Key_End, Qt.Key.Key_Right):
+        user.qtbot.keyClick(drift.layers.plot, key)
+    assert (drift.table.selected, drift.layers.detail.text()[:5]) == (3, "Head:")

@@ -67,6 +67,6 @@ def test_cancel_works_while_a_model_loads_and_leaves_no_child(user, tiny_model, 
 
 
 def test_diagnostics_are_copied(user):
-    user.window.copy_diagnostics()
+    user.window.menus.copy_diagnostics()
     user.wait()
     assert all(word in QApplication.clipboard().text() for word in ("anchorscope", "torch", "Devices: Automatic"))

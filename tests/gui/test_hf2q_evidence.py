@@ -1,3 +1,5 @@
+from PySide6.QtCore import Qt
+
 from tests.gui.support import cell, click_plot
 from tests.support import flip_byte, shared
 
@@ -11,6 +13,11 @@ def test_an_audit_shows_the_failure_first_with_expected_beside_found(user, evide
     assert f"Expected\n{failure.expected}\n\nFound\n{failure.found}" in view.findings.detail.toPlainText()
     user.click(view.chain, view.chain.boxes()["external-evidence.json"].center().toPoint())
     assert "external-evidence.json" in view.findings.detail.toPlainText()
+    seen = set()
+    for _ in view.chain.boxes():
+        user.qtbot.keyClick(view.chain, Qt.Key.Key_Down)
+        seen.add(cell(view.findings.table, view.findings.table.currentIndex().row(), 1))
+    assert seen == view.chain.boxes().keys()
 
 
 def test_an_empty_field_is_named(user):

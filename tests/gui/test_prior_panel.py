@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 from PySide6.QtCore import QPointF, Qt
-from PySide6.QtWidgets import QApplication, QLabel
+from PySide6.QtWidgets import QApplication, QLabel, QTabBar
 
 import resources
-from engine.audit.formats.run import load_run
-from engine.opening import Ingredient
 from engine.prior.graphs import Graph
+from engine.runs.run_file import load_run
+from gui.panels.prior.panel import PriorPanel
 from tests.engine.prior.journals import invented_runs
 from tests.support import DATA, GOLDEN, read_lines, write_lines
 
@@ -26,44 +26,103 @@ def click_plot(user, view, plot, x, y):
     user.click(plot.canvas.viewport(), plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(x, y))))
 
 
-def test_a_table_is_imported_fitted_queried_and_checked(user, tiny_encoder, tmp_path):
-    rows = [
-        f'"{run["text"]}",{Graph.parse(run["topology"], "").name()},{run["utility"]},{run["tokens"]}'
-        for run in INVENTED
-    ]
-    (table := tmp_path / "my runs.csv").write_text("\n".join(["Question,Method,Mark,Tokens", *rows, "<b>,star,1,lots"]))
-    panel = user.form("Prior", encoder=tiny_encoder, gamma="x")
-    panel.take(Ingredient("journal", table))
-    user.wait()
-    importer = panel.importer
-    assert ("hold the utility" in importer.state.text(), importer.import_button.isEnabled()) == (True, False)
-    for _ in range(3):  # from none to Mark
-        user.qtbot.keyClick(importer.choosers["utility"], Qt.Key.Key_Down)
-        user.wait()
-    importer.agents.set(4)
-    user.wait()
-    assert cells(importer.runs.table, 3) == [f"{run['tokens']:,}" for run in INVENTED]
-    assert importer.runs.isVisible()
-    assert cells(importer.bad_rows, 0) == ["line 92: Tokens is 'lots', which is not a number."]
-    user.click(importer.import_button)
-    user.wait()
-    assert ("1 bad row" in panel.banner.text(), panel.records.path().name) == (True, "my runs-journal.jsonl")
+def tab_to(user, widget):
+    """Press Tab until the widget has the focus. All that it passes must have a name."""
+    for _ in range(40):
+        if (focused := QApplication.focusWidget()) is not None:
+            assert isinstance(focused, QTabBar | PriorPanel) or focused.accessibleName() or focused.text()
+        if widget.hasFocus():
+            return
+        user.press("Tab")
+    pytest.fail(f"Tab never reaches {widget}")
 
-    user.start(panel)
-    assert "“Sharpness γ” is 'x'" in panel.banner.text()
-    user.start(user.form("Prior", gamma=3))
-    assert (tmp_path / "my runs-journal-prior/predictor.json").exists()
-    panel.view.query.setText("What is the capital of Portugal?")
-    user.qtbot.keyClick(panel.view.query, Qt.Key.Key_Return)
+
+def type_into(user, widget, text):
+    tab_to(user, widget)
+    user.press("Ctrl+A")
+    user.qtbot.keyClicks(QApplication.focusWidget(), str(text))
+
+
+def enter(user, widget=None):
+    if widget:
+        tab_to(user, widget)
+    user.press("Return")
     user.wait()
+
+
+def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, tmp_path, tiny_encoder):
+    runs = invented_runs(30, planted=True, width=16)
+    rows = [
+        f'{run["task_id"]},"{run.get("query", "")}",{Graph.parse(run["topology"], "").name()},{run["utility"]},900'
+        for run in runs
+    ]
+    (table := tmp_path / "my runs.csv").write_text("\n".join(["Id,Vector,Team,Mark,Tokens", *rows, "t0,,star,1,<b>"]))
+    panel, importer = user.form("Prior"), user.window.current_panel.importer
+    type_into(user, panel.encoder, tiny_encoder)
+    type_into(user, panel.records, table)
+    enter(user)
+    assert ("hold the utility" in importer.state.text(), importer.import_button.isEnabled()) == (True, False)
+    tab_to(user, importer.choosers["utility"])
+    for _ in range(4):  # from none to Mark
+        user.press("Down")
+        user.wait()
+    type_into(user, importer.agents, 4)
+    user.wait()
+    assert cells(importer.runs.table, 2) == [str(run["utility"]) for run in runs]
+    assert cells(importer.bad_rows, 0) == ["line 92: Tokens is '<b>', which is not a number."]
+    enter(user)
+    assert ("1 bad row" in panel.banner.text(), panel.records.path().name) == (True, "my runs-journal.jsonl")
+    assert panel.banner.accept_button.hasFocus()
+
+    tab_to(user, panel.form.more)
+    user.press("Return")
+    type_into(user, panel.gamma, "x")
+    enter(user)
+    assert "“Sharpness γ” is 'x'" in panel.banner.text()
+    type_into(user, panel.gamma, 3)
+    enter(user)
+    assert (panel.result.settings.gamma, panel.result.winner) == (3, "kernel")
+    assert cells(panel.view.policies.table, 0)[:3] == ["Kernel head", "MLP head", "Selector"]
+
+    enter(user, panel.banner.accept_button)
+    assert (tmp_path / "my runs-journal-prior/predictor.json").exists()
+    assert (panel.result.prior.networks, panel.view.query.hasFocus()) == (None, True)
+    type_into(user, panel.view.query, "What is the capital of Portugal?")
+    enter(user)
     view = panel.view
-    assert cells(view.anchors, 0)[0] == "What is the capital of Portugal?"
+    assert panel.result.queries[0].label == "What is the capital of Portugal?"
     assert view.graph.graph == panel.result.prior.codebook.codes[view.answer.chosen]
 
-    user.click(view.check_button)
-    user.wait()
-    assert (panel.result.kind, panel.result.settings.gamma) == ("check", 3)
-    assert cells(panel.view.policies.table, 0)[:3] == ["Kernel head", "MLP head", "Selector"]
+    enter(user, user.open(DATA / "saved/prior-v2").view.check_button)  # too few tasks to train on, so it is quick
+    assert (panel.result.kind, panel.result.settings.head) == ("check", "mlp")
+
+
+def test_the_arrow_keys_lead_through_every_plot_to_its_records(user):
+    view = user.open(EXAMPLE).view
+
+    def press_in_next_plot(plot, *keys):
+        tab_to(user, view.tabs.tabBar())
+        user.press("Right")
+        user.qtbot.wait(20)
+        unfocused = plot.grab().toImage().pixel(0, 9)
+        tab_to(user, plot)
+        assert plot.grab().toImage().pixel(0, 9) != unfocused
+        user.press(*keys)
+
+    press_in_next_plot(view.map, "Right", "Right")
+    assert view.anchors.selected == np.argsort(view.map.points[:, 0])[1]
+    press_in_next_plot(view.targets, "End", "Left", "Down", "Down", "Up")
+    assert (view.codes.selected, view.anchors.selected) == (view.answer.chosen + 1, view.targets.order[-2])
+    assert view.ranking.prior.task_text(view.anchors.selected) in view.runs.title.text()
+    press_in_next_plot(view.costs, "Home")
+    assert view.runs.title.text() == "18 runs of independent"
+
+
+def test_a_graphs_name_is_not_cut_short_in_a_small_window(user):
+    user.window.resize(1280, 720)
+    codes = user.open(EXAMPLE).view.codes
+    user.qtbot.wait(50)
+    assert codes.columnWidth(1) > codes.fontMetrics().horizontalAdvance("multipersona-2") + 24
 
 
 def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path):
@@ -74,7 +133,7 @@ def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path
     assert cells(view.codes, 2) == [f"{100 * share:.1f} %" for share in sorted(mean, reverse=True)]
     assert cells(view.codes, 3) == [f"{100 * share:.1f} %" for share in before.mlp[np.argsort(-mean)]]
     assert set(cells(view.anchors, 1)) == {"5.6 %"}
-    panel._copy_command()
+    user.click(panel.copy_button)
     command = QApplication.clipboard().text()
     assert (command.endswith(" --temperature 0"), command.count("--temperature")) == (True, 1)
     user.click(panel.save_button)
@@ -128,8 +187,7 @@ def test_a_check_clicks_through_from_a_policy_to_a_tasks_runs(user):
 def test_a_journal_that_cannot_be_checked_lists_the_runs_to_do(user, tmp_path):
     journal = write_lines(tmp_path / "r.jsonl", invented_runs(12, planted=False, teams=1))
     panel = user.form("Prior", records=journal)
-    user.click(panel.check_button)
-    user.wait()
+    user.start(panel)
     assert ("Not measurable" in panel.view.verdict.badge.text(), panel.view.policies) == (True, None)
     panel.view.tabs.setCurrentIndex(1)
     user.click(panel.view.copy_button)

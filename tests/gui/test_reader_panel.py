@@ -1,11 +1,14 @@
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QAbstractButton, QApplication
 
 import resources
+from engine.core.wording import number
 from engine.runs.run_file import save_run
 from tests.builders import write_manifest
 from tests.engine.reader.samples import hotpot_rows
@@ -46,7 +49,7 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     assert [float(text.replace("−", "-")) for text in cells(documents.table, 3)] == pytest.approx(
         first.effects.effect, abs=0.006
     )
-    assert len(cells(panel.view.tokens, 1)) == len(first.output_ids)
+    assert len(cells(panel.view.plain.tokens, 1)) == len(first.output_ids)
 
     opened = []
     monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
@@ -73,7 +76,7 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     panel.job.reported.connect(events.append)
     user.wait()
     assert [document.id for document in panel.view.reading.query.documents] == wanted
-    assert "already loaded" in str(events)
+    assert "memory" not in str(events)
     assert "Loading" not in str(events)
     assert "Partial" in str(events)
     assert len(cells(panel.view.history.table, 0)) == 2
@@ -94,10 +97,12 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     (data := tmp_path / "qa").mkdir()
     write_lines(data / "train.jsonl", hotpot_rows(range(10)))
     write_lines(data / "dev.jsonl", hotpot_rows(range(10, 13)))
+    user.window.resize(1280, 600)
     user.open(data)
     fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=6)
     user.click(panel.form.start_button)
     user.wait(lambda: bool(panel.curves.answer.losses))
+    user.wait(lambda: panel.curves.visibleRegion().boundingRect() == panel.curves.rect() or not panel.job)
     assert panel.curves.isVisible()
     panel.job.progress.cancel()
     user.wait()
@@ -135,11 +140,88 @@ def test_the_example_shows_what_its_answer_rests_on_and_cannot_be_edited(user):
 
 def test_a_distracted_answer_is_doubted_in_the_verdict(user, tmp_path):
     panel = user.open(resources.EXAMPLES / "reader-answer.ascope")
-    assert not panel.view.doubt.isVisible()
+    assert not panel.view.remark.isVisible()
     [reading] = panel.result.readings
     logits = tuple(4.0 if place == 3 else -4.0 for place in range(4))
     distracted = replace(panel.result, readings=(replace(reading, relevance_logits=logits),))
     save_run(distracted, tmp_path / "distracted.ascope")
     user.open(tmp_path / "distracted.ascope")
-    assert panel.view.doubt.isVisible()
-    assert f"{reading.cite(3)} is rated 98.2 %" in panel.view.doubt.text()
+    assert panel.view.remark.isVisible()
+    assert f"{reading.cite(3)} is rated 98.2 %" in panel.view.remark.text()
+
+
+def tab_to(user, widget):
+    """The names of the stops on the way."""
+    stops = []
+    while not widget.hasFocus():
+        user.press("Tab")
+        focused = QApplication.focusWidget()
+        stops.append(focused.accessibleName() or (focused.text() if isinstance(focused, QAbstractButton) else ""))
+        assert len(stops) < 40, stops
+    return stops
+
+
+def test_a_wrong_answer_is_traced_and_tested_from_the_keyboard(user, panel, artifact, tiny_model, tiny_encoder):
+    write_manifest(artifact, base_model=str(tiny_model), encoder=str(tiny_encoder))
+    fill(panel.asking, artifact=artifact, max_new_tokens=2)
+    user.press("Tab")
+    user.open(resources.EXAMPLE_NOTES)
+    user.press("W", "Tab", *"1928", "Return")
+    user.wait()
+    first = panel.view.reading
+    assert (first.query.question, first.diagnosis.expected) == ("w", "1928")
+    assert first.diagnosis.message in panel.view.remark.text()
+    assert panel.view.question.hasFocus()
+    assert tab_to(user, panel.view.test_button) == ["Expected answer", "Search and ask", "Test that"]
+    user.press("Return")
+    user.wait()
+    assert tuple(document.id for document in panel.view.reading.query.documents) == first.diagnosis.try_documents
+
+    assert tab_to(user, panel.view.documents.reset_button)[-2:] == ["Add…", "Reset"]
+    user.press("Return")
+    tab_to(user, panel.view.ask_button)
+    user.press("Return")
+    user.wait()
+    assert panel.view.reading.query == first.query
+    tab_to(user, panel.view.documents.table)
+    user.press("Up", "Up", "Alt+Down", "Down", "Delete")
+    assert panel.view.documents.chosen_ids == tuple(first.query.documents[place].id for place in (1, 0))
+
+
+@pytest.mark.parametrize("name", ["asking", "training", "evaluating"])
+def test_tab_goes_through_a_form_as_it_is_read(user, panel, name):
+    panel.choose(form := getattr(panel, name))
+    form.more.click()
+    user.press("Tab")
+    form.setFocus()
+    user.qtbot.wait(10)
+    places = []
+    while not form.start_button.hasFocus():
+        middle = QApplication.focusWidget().mapTo(form, QApplication.focusWidget().rect().center())
+        places.append((middle.y() // 8, middle.x()))
+        user.press("Tab")
+        assert len(places) < 40
+    assert len(places) > 10
+    assert all(
+        after[0] > before[0] + 1 or (abs(after[0] - before[0]) <= 1 and after[1] > before[1])
+        for before, after in pairwise(places)
+    )
+
+
+def test_the_arrow_keys_step_through_the_losses(user):
+    panel = user.open(DATA / "saved/run-v1/training.ascope")
+    plot, losses = panel.view.curves.answer, panel.result.losses.answer
+    tab_to(user, plot)
+    user.press("Home", "Right")
+    assert plot.caption.text().startswith(f"step 2: {number(losses[1])},")
+
+
+def test_the_fields_of_a_pages_forms_start_at_one_edge_however_they_are_folded(user, panel):
+    edges = set()
+    for form in (panel.asking, panel.training, panel.evaluating):
+        panel.choose(form)
+        for is_unfolded in (False, True):
+            form.more.setChecked(is_unfolded)
+            user.qtbot.wait(20)
+            edges.add(form.focusProxy().x())
+    assert len(edges) == 1

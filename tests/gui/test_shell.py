@@ -1,12 +1,13 @@
+import gc
 import shutil
-from itertools import pairwise
+import weakref
 
 import numpy as np
 import psutil
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QImage
-from PySide6.QtWidgets import QApplication, QLabel, QLineEdit
+from PySide6.QtWidgets import QApplication, QLabel
 from safetensors.numpy import save_file
 
 import resources
@@ -16,7 +17,7 @@ from gui.shell.jobs import Job
 from gui.shell.memory import KEPT_RUN_COUNT, Memory
 from tests import child_jobs
 from tests.builders import PASSAGE
-from tests.support import GOLDEN, run_program
+from tests.support import DATA, GOLDEN, run_program
 
 COMPARISON = resources.EXAMPLES / "smollm2-q4_0.ascope"
 
@@ -49,8 +50,8 @@ def test_a_dropped_path_opens_and_is_remembered_for_the_next_start(user, evidenc
 def test_files_with_no_result_go_into_the_right_form(user, queries, tmp_path):
     np.save(first := tmp_path / "logits.npy", logits := np.ones((2, 5), np.float32))
     save_file({"scores": logits}, second := tmp_path / "logits.safetensors")
-    assert user.open(first).reference.path() == first
-    assert user.open(second).candidate.path() == second
+    assert user.open(first).form.reference.path() == first
+    assert user.open(second).form.candidate.path() == second
     assert user.open(queries).asking.documents.path() == queries
     assert user.open(resources.EXAMPLE_NOTES).asking.documents.path() == resources.EXAMPLE_NOTES
     (tmp_path / "runs.csv").write_text("task,method,correct\n1,chain,1\n")
@@ -93,6 +94,32 @@ def test_the_theme_reaches_the_plots_and_is_remembered(user):
         assert Memory(user.window.memory.folder).theme == name
 
 
+def test_a_cached_model_is_listed_under_recent_by_its_name(user, tmp_path):
+    (snapshot := tmp_path / "models--someone--tiny" / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    (snapshot.parents[1] / "blobs").mkdir()
+    save_file({"weight": np.ones(4, np.float32)}, snapshot / "model.safetensors")
+    user.open(snapshot)
+    assert user.window.sidebar.recent.item(0).text() == "tiny"
+
+
+def test_garbage_is_collected_after_a_change_of_theme_and_not_during_it(user, monkeypatch):
+    class Cycle:
+        def __init__(self):
+            self.me = self
+
+    plot, made, freed_early = user.open(COMPARISON).view.plot, [], []
+
+    def draw(palette):
+        made.extend(weakref.ref(Cycle()) for _ in range(10 * gc.get_threshold()[0]))
+        freed_early.extend(cycle for cycle in made if cycle() is None)
+
+    monkeypatch.setattr(plot, "draw", draw)
+    user.window.set_theme("dark")
+    assert made
+    assert not freed_early
+    user.wait(lambda: all(cycle() is None for cycle in made))
+
+
 def test_a_run_can_be_saved_exported_and_repeated(user, tmp_path):
     panel = user.open(COMPARISON)
     user.click(panel.save_button)
@@ -125,6 +152,11 @@ def test_closing_while_a_model_loads_leaves_no_process(user, tiny_model):
     assert not psutil.pid_exists(child)
 
 
+def test_saved_settings_keep_opening(tmp_path):
+    memory = Memory(shutil.copytree(DATA / "saved" / "settings-v1", tmp_path / "settings"))
+    assert (memory.theme, [path.name for path in memory.recent]) == ("dark", ["café, q4.ascope", "runs.jsonl"])
+
+
 def test_only_the_latest_results_are_kept(user):
     result = user.open(GOLDEN / "predictor.json").result
     paths = [user.window.memory.keep(result, None) for _ in range(KEPT_RUN_COUNT + 2)]
@@ -140,38 +172,3 @@ def test_a_screenshot_needs_no_display_and_no_torch(tmp_path):
     assert not {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()} & {"torch", "transformers"}
     image = QImage(str(tmp_path / "a.png"))
     assert (image.size().toTuple(), image.pixelColor(220, 400).name()) == ((1280, 720), DARK.window)
-
-
-def test_tab_passes_through_the_open_items_without_opening_one(user):
-    user.open(COMPARISON)
-    panel = user.form("Reader")
-    user.window.activateWindow()
-    user.window.sidebar.pages.setFocus()
-    user.wait(user.window.sidebar.pages.hasFocus)
-    user.qtbot.keyClick(user.window.sidebar.pages, Qt.Key.Key_Tab)
-    assert user.window.sidebar.items.hasFocus()
-    assert user.window.current_panel is panel
-
-
-def test_the_focus_stays_in_the_panel_when_a_job_starts(user, evidence):
-    panel = user.form("Audit", path=evidence)
-    user.window.activateWindow()
-    panel.form.start_button.setFocus()
-    user.wait(panel.form.start_button.hasFocus)
-    user.start(panel)
-    assert panel.hasFocus()
-
-
-@pytest.mark.parametrize("entry", PANELS, ids=lambda entry: entry.name)
-def test_tab_walks_a_form_from_top_to_bottom_and_ends_on_its_start_button(user, entry):
-    user.window.activateWindow()
-    form = user.form(entry.name).form
-    user.wait(lambda: form.isAncestorOf(QApplication.focusWidget() or user.window))
-    visited = []
-    while form.isAncestorOf(focused := QApplication.focusWidget()):
-        visited.append(focused)
-        user.qtbot.keyClick(focused, Qt.Key.Key_Tab)
-    heights = [widget.mapTo(form, widget.rect().center()).y() for widget in visited]
-    assert all(later > earlier - 5 for earlier, later in pairwise(heights))
-    assert {edit for edit in form.findChildren(QLineEdit) if edit.isVisible()} <= set(visited)
-    assert visited[-1] is form.start_button

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from engine.core.unfinished import HOME_VARIABLE
+from engine.core.folders import HOME_VARIABLE
 from gui.system import has_display
 
 

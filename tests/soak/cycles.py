@@ -73,9 +73,9 @@ def soak(folder, seed, cycles, report=lambda text: None):
         assert window.current_panel.shown_result, window.banner.text()
         window.show_form(entry)
         panel = window.current_panel
-        panel.reference.set(model)
-        panel.tokens.set(tokens)
-        panel.variants["q4_0"].setChecked(True)
+        panel.form.reference.set(model)
+        panel.form.tokens.set(tokens)
+        panel.form.variants["q4_0"].setChecked(True)
         started = time.monotonic()
         panel.form.start_button.click()
         if cancel_after is not None:

@@ -23,8 +23,8 @@ _SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM]
 # Each run is forked from one process that has imported these, which would otherwise take longer than the run.
 _PRELOADED = [
     "tests.soak.kills",
-    "engine.compare.kernel",
-    "engine.compare.hidden_states",
+    "engine.compare.kernels.cpu",
+    "engine.compare.capture.replay",
     "transformers.models.llama.modeling_llama",
     "scipy.special",
     "sentence_transformers",

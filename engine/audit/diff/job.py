@@ -4,26 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engine.audit.diff import settings
-from engine.audit.diff.distance import Stored, are_identical, measure
-from engine.audit.diff.result import Change, Difference, Setting
+from engine.audit.diff import files, settings, tensors
+from engine.audit.diff.changes import Setting
+from engine.audit.diff.result import Difference
 from engine.audit.diff.sides import Side, tensors_of, under_folder_names
-from engine.audit.download.inventory import File
-from engine.audit.recognition import title_of
-from engine.audit.weights import documents
+from engine.audit.diff.tensors import Stored
+from engine.audit.scope import title_of
 from engine.audit.weights.description import Description
 from engine.audit.weights.structure import Model
-from engine.audit.weights.tensors import layer_of, natural_order
-from engine.core.errors import AnchorscopeError
-from engine.core.files import changed_while_read, read_text
-from engine.core.hashing import hash_files
-from engine.core.parallel import Advance, in_parallel
+from engine.core.files import changed_while_read
 from engine.core.progress import Progress
-from engine.core.results import Provenance, command_line
-from engine.core.wording import count, short_path, size
+from engine.core.results import Provenance
+from engine.core.shell import command_line
+from engine.core.wording import short_path
+from engine.models.tensors import layer_count
 
-_MAX_SHOWN_TEXT_BYTES = 2**17
-_MOST_TEXTS = 50
 _MOST_WARNINGS = 50
 _ACROSS_FORMATS = (
     "One side is GGUF, so tensors are matched by llama.cpp's names, and only the settings that both state are compared."
@@ -46,7 +41,7 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
     are_files = a.path.is_file() and b.path.is_file()
     if are_files and not (a.with_weights and b.with_weights):
         unread = {*a.inventory.files, *b.inventory.files}
-    a_files, b_files = _files_to_compare(a, b, unread, warnings)
+    a_files, b_files = files.choose(a, b, unread, warnings)
     a_tensors: dict[str, Stored] = {}
     b_tensors: dict[str, Stored] = {}
     found: list[Setting] = []
@@ -57,8 +52,8 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
         a_tensors |= {prefix + name: stored for name, stored in left.items()}
         b_tensors |= {prefix + name: stored for name, stored in right.items()}
         found += [replace(setting, name=prefix + setting.name) for setting in differing]
-    tensors = _compare_tensors(a_tensors, b_tensors, progress, request.threads)
-    files = _compare_files(a_files, b_files, progress, request.threads)
+    tensor_changes = tensors.compare(a_tensors, b_tensors, progress, request.threads)
+    file_changes = files.compare(a_files, b_files, progress, request.threads)
     for file in (*a.inventory.files.values(), *b.inventory.files.values()):
         if file.has_changed:
             raise changed_while_read(file.name)
@@ -71,30 +66,13 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
         provenance=Provenance.record(command_line("diff", request.a, request.b), ()),
         warnings=tuple(dict.fromkeys(warnings)),
         paths=(short_path(a.path), short_path(b.path)),
-        changes=(*tensors, *files),
-        settings=(*found, *_texts(files, a_files, b_files)),
-        same_tensors=len(a_tensors | b_tensors) - len(tensors),
-        same_files=len(a_files | b_files) - len(files),
-        layer_count=1 + max((place[1] for place in map(layer_of, a_tensors | b_tensors) if place), default=-1),
+        changes=(*tensor_changes, *file_changes),
+        settings=(*found, *files.changed_texts(file_changes, a_files, b_files)),
+        same_tensors=len(a_tensors | b_tensors) - len(tensor_changes),
+        same_files=len(a_files | b_files) - len(file_changes),
+        layer_count=layer_count(a_tensors | b_tensors),
         models=(*models[0], *models[1]) if all(len(paths) == 1 for paths in models) else (),
     )
-
-
-def _files_to_compare(
-    a: Side, b: Side, unread: set[str], warnings: list[str]
-) -> tuple[dict[str, File], dict[str, File]]:
-    a_files, b_files = a.other_files(unread), b.other_files(unread)
-    if a.path.is_file() and b.path.is_file():
-        if len(a_files) == len(b_files) == 1:  # whatever they are called
-            return {name: file for name in b_files for file in a_files.values()}, b_files
-    elif a.path.is_file() or b.path.is_file():
-        if not (a.with_weights and b.with_weights):
-            cause = " ".join([*warnings[:1], "A folder can be compared with a file only if both hold weights."])
-            raise AnchorscopeError(cause, "Give two folders, or two files.")
-        if amount := len(a_files) + len(b_files):
-            warnings.append(f"One side is a single file, so {count(amount, 'other file')} had no counterpart.")
-        return {}, {}
-    return a_files, b_files
 
 
 def _pairs(a: Side, b: Side) -> Iterator[tuple[str, Model | None, Model | None]]:
@@ -131,82 +109,5 @@ def _match(
 
 def _header_of(model: Model) -> Description:
     """What safetensors files record besides tensors, less the name of the library that saved them."""
-    files = model.weights.files if model.weights else []
-    return Description(
-        {f"__metadata__.{key}": value for file in files for key, value in file.metadata.items() if key != "format"}
-    )
-
-
-def _compare_tensors(
-    a: dict[str, Stored], b: dict[str, Stored], progress: Progress, threads: int | None
-) -> list[Change]:
-    sizes = {name: a[name].tensor.byte_count + b[name].tensor.byte_count for name in a if name in b}
-
-    def compare(name: str, advance: Advance) -> Change | None:
-        ours, theirs = a[name], b[name]
-        change = Change(name, "tensor", "changed", ours.form, theirs.form)
-        if ours.tensor.shape != theirs.tensor.shape:
-            outcome = replace(change, note="Its shape differs, so its values were not compared.")
-        elif are_identical(ours, theirs, advance):
-            outcome = None
-        elif not (ours.is_decodable and theirs.is_decodable):
-            outcome = replace(change, note="Its type cannot be decoded, so the change was not measured.")
-        else:
-            distance = measure(ours, theirs, advance)
-            if not distance.changed_share and ours.form == theirs.form and ours.file.format != theirs.file.format:
-                return None  # only the order of its rows differs
-            nonfinite = f"NaN or infinity is involved in {count(distance.nonfinite_changes, 'changed value')}."
-            note = (
-                nonfinite if distance.nonfinite_changes else "" if distance.changed_share else "Its values are equal."
-            )
-            return replace(change, distance=distance, note=note)
-        advance(sizes[name])
-        return outcome
-
-    changes = list(filter(None, in_parallel(compare, sizes, "Comparing tensors", progress, threads).values()))
-    changes += [Change(name, "tensor", "removed", stored.form, "") for name, stored in a.items() if name not in b]
-    changes += [Change(name, "tensor", "added", "", stored.form) for name, stored in b.items() if name not in a]
-    return sorted(changes, key=lambda change: natural_order(change.name))
-
-
-def _compare_files(a: dict[str, File], b: dict[str, File], progress: Progress, threads: int | None) -> list[Change]:
-    """Only files of one size need to be read."""
-    alike = [name for name in a if name in b and a[name].size == b[name].size]
-    paths = {str(file.path): file.path for name in alike for file in (a[name], b[name])}
-    digests = hash_files(paths, "Hashing other files", progress, threads)
-    changes = []
-    for name in sorted(a | b, key=natural_order):
-        before, after = (
-            (side[name].size, digests.get(str(side[name].path), "")) if name in side else None for side in (a, b)
-        )
-        if before != after:
-            forms = (
-                f"{size(state[0])} {state[1] and 'sha256:'}{state[1]}".rstrip() if state else ""
-                for state in (before, after)
-            )
-            changes.append(
-                Change(
-                    name,
-                    "file",
-                    "changed" if before and after else "removed" if before else "added",
-                    next(forms),
-                    next(forms),
-                )
-            )
-    return changes
-
-
-def _texts(changes: list[Change], a: dict[str, File], b: dict[str, File]) -> Iterator[Setting]:
-    """The short texts that changed, such as code, unless they were read as settings."""
-    plain = [
-        change.name
-        for change in changes
-        if change.status == "changed" and not (documents.is_json(b[change.name]) or documents.is_text(b[change.name]))
-    ]
-    for name in plain[:_MOST_TEXTS]:
-        try:
-            before, after = (read_text(side[name].path, _MAX_SHOWN_TEXT_BYTES) for side in (a, b))
-        except AnchorscopeError:
-            continue
-        if before != after:
-            yield settings.of_text(name, before, after)
+    recorded = (item for file in (model.weights.files if model.weights else ()) for item in file.metadata.items())
+    return Description({f"__metadata__.{key}": value for key, value in recorded if key != "format"})

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from engine.audit.diff.result import Change, Difference, Setting
+from engine.audit.diff.changes import Change, Setting
+from engine.audit.diff.result import Difference
 from engine.audit.diff.series import AXIS_LABEL, LayerSeries
 from engine.audit.report import MOST_ROWS, table
 from engine.core.document import Block, Heading, Plot, Section, Table, Text
@@ -20,19 +21,18 @@ _MOST_POINTS = 4000
 def sections(difference: Difference) -> Iterator[Section]:
     sides = Table([], [[letter, Text(path, fixed=True)] for letter, path in zip("AB", difference.paths, strict=True)])
     yield Section("", [difference.summary(), sides])
-    tensors = [change for change in difference.changes if change.kind == "tensor"]
     if difference.settings:
         blocks: list[Block] = [*table(["Part", "Setting", "A → B"], difference.settings, _setting_row)]
         for setting in [setting for setting in difference.settings if setting.note][:MOST_ROWS]:
             lines = "\n".join(map(visible, setting.lines()[:MOST_ROWS]))
             blocks += [Heading(visible(setting.name)), Text(lines, fixed=True)]
         yield Section("Settings", blocks)
-    if tensors:
+    if tensors := difference.tensors:
         plot = Plot("Relative change of each tensor, ‖B − A‖ / ‖A‖", partial(_draw, LayerSeries.of(difference)))
         largest_first = sorted(tensors, key=lambda change: -change.rank)
         headers = ["Tensor", "A → B", "Relative change", "Largest", "Values changed"]
         yield Section("Tensors", [plot, *table(headers, largest_first, _tensor_row, numeric=(2, 3, 4))])
-    if files := [change for change in difference.changes if change.kind == "file"]:
+    if files := difference.files:
         yield Section("Other files", table(["File", "Status", "A", "B"], files, _file_row))
 
 

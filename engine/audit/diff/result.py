@@ -1,144 +1,22 @@
 """A finished diff."""
 
-import difflib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from engine.audit.weights.tensors import layer_of
+from engine.audit.diff.changes import STATUSES, Change, Setting, Status, ratio, relative_text
 from engine.core.document import Section, Sheet
-from engine.core.results import ExitStatus, Result, Summary, Tone
-from engine.core.wording import count, excerpt, number, visible
+from engine.core.results import ExitStatus, Result, Summary
+from engine.core.wording import count, excerpt, visible
 
-Status = Literal["changed", "added", "removed"]
-Aspect = Literal["config", "tokenizer", "special tokens", "chat template", "text"]
-
-STATUSES: tuple[Status, ...] = ("changed", "added", "removed")
-SIGNS: dict[Status, str] = {"changed": "~", "added": "+", "removed": "−"}
-TONES: dict[Status, Tone] = {"changed": "caution", "added": "good", "removed": "bad"}
-
-_MOST_COMPARED_LINES = 5000  # difflib is quadratic
-_NOT_FINITE = "not finite"
 _FILE_VERBS = (
     ("changed", "differs", "differ"),
     ("added", "was added", "were added"),
     ("removed", "was removed", "were removed"),
 )
-
-
-@dataclass(frozen=True)
-class Distance:
-    """How far one tensor's values are from another's. The norms are over the places where both are finite."""
-
-    difference_norm: float
-    norm: float  # of A's
-    max_abs: float
-    changed_share: float
-    nonfinite_changes: int  # places that differ, and are NaN or infinite on either side
-
-    @property
-    def relative(self) -> float | None:
-        """None where a NaN or an infinity came or went, since the finite rest would understate that."""
-        return None if self.nonfinite_changes else _ratio(self.difference_norm, self.norm)
-
-    @property
-    def largest(self) -> float | None:
-        return None if self.nonfinite_changes else self.max_abs
-
-    @property
-    def largest_text(self) -> str:
-        return _NOT_FINITE if self.nonfinite_changes else number(self.max_abs)
-
-
-@dataclass(frozen=True)
-class Change:
-    """A tensor or a file that differs."""
-
-    name: str
-    kind: Literal["tensor", "file"]
-    status: Status
-    a: str  # its type and shape, or its size and hash; empty where it is absent
-    b: str
-    distance: Distance | None = None
-    note: str = ""
-
-    @property
-    def relative(self) -> float | None:
-        return self.distance.relative if self.distance else None
-
-    @property
-    def relative_text(self) -> str:
-        return _NOT_FINITE if self.distance and self.distance.nonfinite_changes else relative_text(self.relative)
-
-    @property
-    def rank(self) -> float:
-        """Larger for what deserves to be seen first: a tensor that is gone or cannot be measured, then by size."""
-        if self.kind == "file":
-            return -1
-        return math.inf if self.relative is None else self.relative
-
-    @property
-    def forms(self) -> str:
-        """Both sides in a few words, which leave out a file's hash."""
-        a, b = (form.partition(" sha256:")[0] or "absent" for form in (self.a, self.b))
-        return a if a == b else f"{a} → {b}"
-
-    @property
-    def layer(self) -> int | None:
-        return place[1] if self.kind == "tensor" and (place := layer_of(self.name)) else None
-
-    def to_json(self) -> dict[str, Any]:
-        distance = self.distance
-        return {
-            "name": self.name,
-            "kind": self.kind,
-            "a": self.a or None,
-            "b": self.b or None,
-            "layer": self.layer,
-            "relative_change": self.relative,
-            "max_abs": distance and distance.largest,
-            "changed_share": distance and distance.changed_share,
-            "nonfinite_changes": distance and distance.nonfinite_changes,
-            "note": self.note,
-        }
-
-
-@dataclass(frozen=True)
-class Setting:
-    """Something other than a weight that differs, as text."""
-
-    aspect: Aspect
-    name: str
-    a: str | None
-    b: str | None
-    is_in_file: bool  # whether the file that holds it is listed as a change too
-    note: str = ""
-
-    @property
-    def status(self) -> Status:
-        return "added" if self.a is None else "removed" if self.b is None else "changed"
-
-    @property
-    def gist(self) -> str:
-        if self.note:
-            return self.note
-        return " → ".join("absent" if text is None else excerpt(text, 60) or "empty" for text in (self.a, self.b))
-
-    def lines(self) -> list[str]:
-        """A unified diff without its heading. A template on one line is broken after each of its statements."""
-        texts = [text or "" for text in (self.a, self.b)]
-        if self.aspect == "chat template" and all(
-            text.count("\n") < text.count("%}") / 2 or not text for text in texts
-        ):
-            texts = [text.replace("\n", "\\n").replace("%}", "%}\n") for text in texts]
-        a, b = (text.split("\n") if text else [] for text in texts)
-        if max(len(a), len(b)) > _MOST_COMPARED_LINES:
-            in_a, in_b = set(a), set(b)
-            return [*(f"-{line}" for line in a if line not in in_b), *(f"+{line}" for line in b if line not in in_a)]
-        return list(difflib.unified_diff(a, b, lineterm="", n=2))[2:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +31,14 @@ class Difference(Result):
     layer_count: int
     models: tuple[str, ...]  # the two paths that `compare` takes, or none
 
+    @property
+    def tensors(self) -> list[Change]:
+        return [change for change in self.changes if change.kind == "tensor"]
+
+    @property
+    def files(self) -> list[Change]:
+        return [change for change in self.changes if change.kind == "file"]
+
     @cached_property
     def layers(self) -> dict[int, float | None]:
         """The relative change of each layer's changed tensors, taken together."""
@@ -163,7 +49,7 @@ class Difference(Result):
         return {
             layer: None
             if any(one.nonfinite_changes for one in group)
-            else _ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
+            else ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
             for layer, group in sorted(distances.items())
         }
 
@@ -172,8 +58,7 @@ class Difference(Result):
         return ExitStatus.FOUND_FAILURE if self.changes or self.settings else ExitStatus.DONE
 
     def summary(self) -> Summary:
-        tensors = [change for change in self.changes if change.kind == "tensor"]
-        files = [change for change in self.changes if change.kind == "file"]
+        tensors, files = self.tensors, self.files
         amounts = {status: sum(change.status == status for change in tensors) for status in STATUSES}
         figures = [(f"Tensors {status}", f"{amount:,}") for status, amount in amounts.items()]
         figures = [*figures, ("Tensors the same", f"{self.same_tensors:,}")] * bool(tensors or self.same_tensors)
@@ -196,7 +81,9 @@ class Difference(Result):
                 yield f"{few.get(self.same_tensors, f'All {self.same_tensors:,} tensors are')} the same."
             return
         parts = [f"{amount:,} {status}" for status, amount in amounts.items() if amount]
-        yield f"Of {count(len(tensors) + self.same_tensors, 'tensor')}, {_listed(parts)}."
+        total = count(len(tensors) + self.same_tensors, "tensor")
+        is_all = amounts["changed"] == len(tensors) > 2 and not self.same_tensors
+        yield f"All {total} changed." if is_all else f"Of {total}, {_listed(parts)}."
         if broken := [change for change in tensors if change.distance and change.distance.nonfinite_changes]:
             yield f"{excerpt(broken[0].name, 80)} differs in NaN or infinite values."
         elif largest := max(
@@ -253,15 +140,6 @@ class Difference(Result):
         ]
         headers = ["name", "kind", "status", "a", "b", "layer", "relative_change", "max_abs", "changed_share", "note"]
         return Sheet(headers, ([row.get(key) for key in headers] for row in rows))
-
-
-def relative_text(change: float | None) -> str:
-    return "" if change is None else f"{number(change * 100)} %"
-
-
-def _ratio(difference_norm: float, norm: float) -> float | None:
-    ratio = difference_norm / norm if norm else math.inf if difference_norm else 0.0
-    return ratio if math.isfinite(ratio) else None
 
 
 def _listed(parts: list[str]) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.audit.diff.result import Difference, relative_text
+from engine.audit.diff.changes import relative_text
+from engine.audit.diff.result import Difference
 
 AXIS_LABEL = "relative change"
 
@@ -17,7 +18,6 @@ _FLOOR_GAP = 0.25  # of the span
 class LayerSeries:
     """A point for each tensor that differs. Heights are logarithms to base 10."""
 
-    rows: np.ndarray  # in `Difference.changes`
     x: np.ndarray
     height: np.ndarray
     is_measured: np.ndarray  # the others lie on the floor
@@ -28,8 +28,7 @@ class LayerSeries:
 
     @classmethod
     def of(cls, difference: Difference) -> "LayerSeries":
-        rows = [row for row, change in enumerate(difference.changes) if change.kind == "tensor"]
-        changes = [difference.changes[row] for row in rows]
+        changes = difference.tensors
         outside = -max(1, round(difference.layer_count / 15))
         x = np.array([outside if change.layer is None else change.layer for change in changes], float)
         for place in np.unique(x):  # side by side, so that each can be clicked
@@ -42,7 +41,7 @@ class LayerSeries:
         low, high = measured.min() - margin, measured.max() + margin
         height[~is_measured] = low - _FLOOR_GAP * (high - low)
         layers = np.log10([difference.layers.get(layer) or math.nan for layer in range(difference.layer_count)])
-        return cls(np.array(rows), x, height, is_measured, layers, outside, low, high)
+        return cls(x, height, is_measured, layers, outside, low, high)
 
     @property
     def y_limits(self) -> tuple[float, float]:

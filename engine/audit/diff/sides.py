@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.audit.diff.distance import Stored
-from engine.audit.download.inventory import File, Inventory
-from engine.audit.download.scope import take_inventory
-from engine.audit.formats import hub_download, ollama
-from engine.audit.recognition import on_disk
+from engine.audit import hub_cache
+from engine.audit.diff.tensors import Stored
+from engine.audit.digests import ollama
+from engine.audit.inventory import File, Inventory
+from engine.audit.scope import on_disk, take_inventory
 from engine.audit.weights.shards import INDEX
 from engine.audit.weights.structure import Model, Structure
-from engine.audit.weights.tensors import layer_of
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
+from engine.models.tensors import layer_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +26,13 @@ class Side:
 
     @classmethod
     def read(cls, path: Path, letter: str, progress: Progress) -> "Side":
-        path = hub_download.main_snapshot(on_disk(path))
+        if hub_cache.is_repository(path := on_disk(path)):
+            if not (snapshot := hub_cache.main_snapshot(path)):
+                raise AnchorscopeError(f"{path} has no one snapshot of its main branch.", "Give a snapshot's folder.")
+            path = snapshot
         inventory = take_inventory(path, progress, follows_links_out=True)
         ledger = Ledger()
-        for reference in ollama.references(inventory):  # a manifest brings its blobs
+        for reference in ollama.references(inventory, progress):  # a manifest brings its blobs
             for claim in reference.claims:
                 if claim.name not in inventory:
                     ledger.add(claim.name, "failed", "It is missing.")
@@ -78,8 +81,7 @@ def under_folder_names(gguf_model: Model, stored: dict[str, Stored], names: list
     )
     if architecture not in gguf.MODEL_TENSORS:
         return stored
-    layer_count = 1 + max((place[1] for place in map(layer_of, stored) if place), default=0)
-    table = gguf.get_tensor_name_map(architecture, layer_count)
+    table = gguf.get_tensor_name_map(architecture, layer_count(stored))
     renamed = {table.get_name(name, (".weight", ".bias")): name for name in names}
     heads = {
         "attn_q": sizes.get("attention heads"),
@@ -87,14 +89,10 @@ def under_folder_names(gguf_model: Model, stored: dict[str, Stored], names: list
     }
     found = {}
     for name, one in stored.items():
-        head_count = heads.get(name.split(".")[-2]) if "." in name and architecture == gguf.MODEL_ARCH.LLAMA else None
-        if (
-            head_count
-            and head_count[1] > 0
-            and one.tensor.elements
-            and one.tensor.shape[:1]
-            and one.tensor.shape[0] % (2 * head_count[1]) == 0
-        ):
-            one = Stored(one.tensor, one.file, one.tensor.shape[0] // head_count[1])
+        part = name.split(".")[-2] if "." in name and architecture == gguf.MODEL_ARCH.LLAMA else ""
+        _, head_count = heads.get(part) or ("", 0)
+        rows = one.tensor.shape[0] if one.tensor.shape and one.tensor.elements else 0
+        if rows and head_count > 0 and rows % (2 * head_count) == 0:
+            one = Stored(one.tensor, one.file, rotary_rows=rows // head_count)
         found[renamed.get(name, name)] = one
     return found

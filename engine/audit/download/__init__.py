@@ -1,1 +1,1 @@
-"""The audit of a model download: its files, every digest that speaks of them, and their structure."""
+"""The audit of a download: its files against every digest that speaks of them, and their structure."""

@@ -1,11 +1,14 @@
 """What a download holds, and how far its digests reach."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from engine.audit.weights.tensors import Tensor
-from engine.core.results import Tone
+from engine.core.results import Summary
 from engine.core.wording import count, excerpt
+from engine.models.tensors import Tensor
+
+_LONGEST_NAME = 200  # room for a snapshot's path, which the headline then shortens
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,6 @@ class Contents:
     evidence: tuple[str, ...]  # the sources of the digests
     signer: str  # the SHA-256 of the user's key, if it signed the files
     runs_code: tuple[str, ...]
-    was_scanned: bool
     tensors: tuple[Tensor, ...]
     parameters: int | None  # where the tensors are those of one model
     chat_templates: dict[str, str]
@@ -28,34 +30,32 @@ class Contents:
     is_closed: bool = False  # whether that file lists the whole folder
     may_lack_files: bool = False  # a cache kept no listing, so a file that is not there would go unseen
 
-    def judge(self, title: str, *, has_match: bool) -> tuple[Tone, str, str]:
-        """The tone, badge and headline of a download in which nothing failed."""
-        notes = self._notes()
-        if not has_match:
-            return "caution", "Unverified", f"{title} is well formed, but has no digest to check it against.{notes}"
+    def judge(self, title: str) -> Summary:
+        """Of a download in which digests match and nothing failed."""
         matches = self._matches()
         if self.has_only_bare_weights:
-            headline = f"No digest vouches for any of the weights in {title}, such as {excerpt(self.gaps[0], 80)}"
-            return "caution", "Unverified", f"{headline}, though {matches}.{notes}"
+            headline = f"No digest vouches for any of the weights in {title}, such as {_some(self.gaps[:1])}"
+            return Summary("caution", "Unverified", f"{headline}, though {matches}.")
         if self.gaps:
-            return (
-                "caution",
-                "Verified, but incomplete",
-                f"No digest vouches for {_some(self.gaps)} in {title}, though {matches}.{notes}",
-            )
+            headline = f"No digest vouches for {_some(self.gaps)} in {title}, though {matches}."
+            return Summary("caution", "Verified, but incomplete", headline)
         if self.signer:
-            return (
-                "good",
-                "Verified and signed",
-                f"{title} is intact and authentic: {matches}, and your key made the signature.{notes}",
-            )
+            headline = f"{title} is intact and authentic: {matches}, and your key made the signature."
+            return Summary("good", "Verified and signed", headline)
         if self.is_weak:
-            return (
-                "caution",
-                "Verified, weakly",
-                f"{title} shows no accidental damage: {matches}, but only by MD5 or SHA-1, which can be forged.{notes}",
-            )
-        return "good", "Verified", f"{title} is intact: {matches}. That does not show who made it.{notes}"
+            headline = f"{title} shows no accidental damage: {matches}, but only by MD5 or SHA-1, which can be forged."
+            return Summary("caution", "Verified, weakly", headline)
+        return Summary("good", "Verified", f"{title} is intact: {matches}. That does not show who made it.")
+
+    def notes(self) -> Iterator[str]:
+        """Sentences that follow the headline."""
+        if self.pinned:
+            reach = "the whole folder" if self.is_closed else "that file alone"
+            yield f"Your digest is that of {_some((self.pinned,))}, and pins {reach}."
+        if self.may_lack_files:
+            yield "Whether any file is missing is not known."
+        if self.runs_code:
+            yield f"{_some(self.runs_code)} would run code if loaded."
 
     def _matches(self) -> str:
         joiner = " or " if self.pinned and not self.is_closed else " and "  # a pasted digest is of one file
@@ -70,18 +70,6 @@ class Contents:
                 checked, f"all {checked:,} files match"
             )
         return f"{amount} {sources}"
-
-    def _notes(self) -> str:
-        """Sentences that follow the headline, each after a space."""
-        notes = []
-        if self.pinned:
-            reach = "the whole folder" if self.is_closed else "that file alone"
-            notes.append(f"Your digest is that of {excerpt(self.pinned, 80)}, and pins {reach}.")
-        if self.may_lack_files:
-            notes.append("Whether any file is missing is not known.")
-        if self.runs_code:
-            notes.append(f"{_some(self.runs_code)} would run code if loaded.")
-        return "".join(f" {note}" for note in notes)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -105,4 +93,4 @@ class Contents:
 
 
 def _some(names: tuple[str, ...]) -> str:
-    return excerpt(names[0], 80) + f" and {count(len(names) - 1, 'other file')}" * (len(names) > 1)
+    return excerpt(names[0], _LONGEST_NAME) + f" and {count(len(names) - 1, 'other file')}" * (len(names) > 1)

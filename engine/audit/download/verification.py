@@ -4,19 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from engine.audit.download.algorithms import TITLES, WEAK, Hasher, new_hasher
-from engine.audit.download.inventory import File, Inventory
-from engine.audit.download.references import Claim, Reference
-from engine.audit.weights.tensors import cut_short
+from engine.audit.digests.algorithms import TITLES, WEAK, Hasher, new_hasher
+from engine.audit.digests.references import Claim, Reference
+from engine.audit.inventory import File, Inventory
 from engine.core.errors import AnchorscopeError, explain
-from engine.core.files import changed_while_read, read_head
-from engine.core.findings import Finding, Ledger
-from engine.core.hashing import Sink, stream
+from engine.core.files import changed_while_read
+from engine.core.findings import UNDO_CONVERSION, Finding, Ledger
+from engine.core.hashing import Sink, stream, with_other_line_endings
 from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress
 from engine.core.wording import size
-
-_MAX_TEXT_BYTES = 2**24  # of a file that is tried with other line endings
+from engine.models.tensors import cut_short
 
 Method = tuple[str, int]  # an algorithm and a shard's length
 
@@ -34,18 +32,18 @@ def verify(
 ) -> set[Path]:
     """Record a finding for each claim. The result is the files that could not be read as they were listed."""
     methods: dict[Path, set[Method]] = defaultdict(set, {path: set() for path in scans})
-    missing = set()
+    missing: dict[int | None, set[Method]] = defaultdict(set)  # by the size that is claimed, if any
     for reference in references:
         for claim in reference.claims:
             if (file := inventory.files.get(claim.name)) is None:
-                missing.add((claim.algorithm, claim.shard_bytes))
+                missing[claim.size].add((claim.algorithm, claim.shard_bytes))
             elif claim.name not in passed_over and claim.size in (None, file.size):
                 methods[file.path].add((claim.algorithm, claim.shard_bytes))
         for file in inventory.files.values() if reference.sought else ():
             methods[file.path].add(_SHA256)
-    strays = _strays(inventory, references) if missing else []
+    strays = [file for file in _strays(inventory, references) if None in missing or file.size in missing]
     for file in strays:  # a missing file may be one of these under another name
-        methods[file.path] |= missing
+        methods[file.path].update(missing.get(None, ()), missing.get(file.size, ()))
     files = {file.path: file for file in inventory.files.values()}
     errors: dict[Path, AnchorscopeError] = {}
 
@@ -80,7 +78,7 @@ def verify(
 def _strays(inventory: Inventory, references: Sequence[Reference]) -> list[File]:
     """The files that nothing lists."""
     known = {claim.name for reference in references if not reference.sought for claim in reference.claims}
-    return [file for name, file in inventory.files.items() if name not in known and name not in inventory.bookkeeping]
+    return [file for file in inventory.payload() if file.name not in known]
 
 
 def _place(pin: Reference, inventory: Inventory, digests: Mapping[Path, dict[Method, str]], ledger: Ledger) -> None:
@@ -115,10 +113,9 @@ def _on_present_files(
 
 def _judge(file: File, claim: Claim, reference: Reference, found: str | None) -> Finding:
     what = TITLES[claim.algorithm] + ", taken in shards," * bool(claim.shard_bytes)
-    is_weak = claim.algorithm in WEAK
     if found == claim.digest and claim.size in (None, file.size):
-        message = f"Its {what} matches {reference.title}{', which is weaker evidence than a SHA-256' * is_weak}."
-        return Finding(file.name, "ok", message, found, found, is_digest=True, is_weak=is_weak)
+        caveat = ", which is weaker evidence than a SHA-256" * (claim.algorithm in WEAK)
+        return Finding(file.name, "ok", f"Its {what} matches {reference.title}{caveat}.", found, found, is_digest=True)
     if _matches_with_other_line_endings(file, claim):
         return Finding(
             file.name,
@@ -126,7 +123,7 @@ def _judge(file: File, claim: Claim, reference: Reference, found: str | None) ->
             f"It differs from {reference.title} only in its line endings.",
             claim.digest,
             found,
-            f"Git, an editor or a transfer in text mode converted them. {reference.remedy}",
+            UNDO_CONVERSION,
         )
     if claim.size is not None and claim.size != file.size:
         if claim.size > file.size:
@@ -139,16 +136,13 @@ def _judge(file: File, claim: Claim, reference: Reference, found: str | None) ->
         return Finding(file.name, "failed", message, *sizes, f"{cause} {reference.remedy}")
     next_step = f"It was damaged or edited, or it is another version. {reference.remedy}"
     message = f"Its {what} does not match {reference.title}."
-    return Finding(file.name, "failed", message, claim.digest, found, next_step, is_digest=True, is_weak=is_weak)
+    return Finding(file.name, "failed", message, claim.digest, found, next_step, is_digest=True)
 
 
 def _matches_with_other_line_endings(file: File, claim: Claim) -> bool:
-    if file.size > _MAX_TEXT_BYTES or b"\0" in file.head or claim.shard_bytes:
-        return False
-    unix = read_head(file.path, file.size).replace(b"\r\n", b"\n")
-    for data in (unix, unix.replace(b"\n", b"\r\n")):
-        hasher = new_hasher(claim.algorithm, len(data))
-        hasher.update(memoryview(data))
-        if len(data) != file.size and hasher.hexdigest() == claim.digest:
-            return True
+    for data in with_other_line_endings(file.path):
+        if claim.size in (None, len(data)):
+            (hasher := new_hasher(claim.algorithm, len(data), claim.shard_bytes)).update(memoryview(data))
+            if hasher.hexdigest() == claim.digest:
+                return True
     return False

@@ -1,1 +1,1 @@
-"""One module per kind of artifact. `recognition` lists them."""
+"""One module for each family of artifact. `base.Format` says what a module gives, and `recognition` lists them."""

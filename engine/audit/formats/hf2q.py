@@ -1,6 +1,7 @@
 """hf2q's documents and target files, alone or as a folder."""
 
-from engine.audit.request import AuditRequest, Format
+from engine.audit.formats.base import Format
+from engine.audit.request import AuditRequest
 from engine.compare.hf2q.chain import Chain
 from engine.compare.hf2q.evidence_set import EvidenceSet, holds_hf2q
 from engine.core.findings import Ledger
@@ -11,4 +12,4 @@ def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
     Chain(EvidenceSet.read(request.path, ledger, progress), progress).check()
 
 
-FORMAT = Format("hf2q", holds_hf2q, _audit)
+FORMATS = (Format("hf2q", holds_hf2q, _audit),)

@@ -1,8 +1,14 @@
 """A fitted prior, or a bare predictor file."""
 
-from engine.audit.request import Format
-from engine.prior.folder import MANIFEST, audit_prior, is_prior
+from engine.audit.formats.base import Format
+from engine.audit.request import AuditRequest
+from engine.core.findings import Ledger
+from engine.core.progress import Progress
+from engine.prior.storage.folder import MANIFEST, audit_prior, is_prior
 
-FORMAT = Format(
-    "prior", is_prior, lambda request, ledger, progress: audit_prior(request.path, ledger, progress), MANIFEST
-)
+
+def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+    audit_prior(request.path, ledger, progress)
+
+
+FORMATS = (Format("prior", is_prior, _audit, MANIFEST),)

@@ -1,26 +1,23 @@
 """What a prior is made from: a journal, a table of runs, or a codebook. None carries a digest."""
 
-from engine.audit.request import AuditRequest, Format
+from engine.audit.formats.base import Format
+from engine.audit.request import AuditRequest
 from engine.core import jsonio
 from engine.core.files import mentions_keys, read_text
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.core.wording import count
-from engine.prior.codebook import Codebook
-from engine.prior.importing.table import names_run_columns, read_table
-from engine.prior.records import read_journal
+from engine.prior.importing.recognition import names_run_columns
+from engine.prior.importing.table import read_table
+from engine.prior.journal.file import read_journal
+from engine.prior.method.codebook import Codebook
 
 
 def _audit_journal(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
     name = request.path.name
     with ledger.check(name):
         journal = read_journal(request.path, progress)
-        amounts = (
-            count(len(journal.history.runs), "run"),
-            count(journal.history.task_count, "task"),
-            count(len(journal.history.teams), "graph"),
-        )
-        ledger.add(name, "ok", "It is a well-formed journal: {} of {} under {}.".format(*amounts))
+        ledger.add(name, "ok", f"It is a well-formed journal: {journal.history.amounts}.")
         for warning in journal.warnings:
             ledger.add(name, "warning", warning)
 
@@ -35,7 +32,7 @@ def _audit_table(request: AuditRequest, ledger: Ledger, progress: Progress) -> N
         for bad in table.unreadable:
             ledger.add(name, "warning", bad.message)
         message = "It is not a journal, so its values mean nothing until its columns are mapped."
-        ledger.add(name, "not_checked", message, "Import it with `anchorscope prior import`.")
+        ledger.add(name, "not_checked", message, "Open it in the Prior panel, or use `prior import`.")
 
 
 def _audit_codebook(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from engine.audit.request import AuditRequest, Format
+from engine.audit.formats.base import Format
+from engine.audit.request import AuditRequest
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
@@ -47,15 +48,13 @@ def _on_disk(name: str) -> ModelFiles:
     if model := find_on_disk(name, "language model"):
         return model
     raise AnchorscopeError(
-        f"{name} is not a folder here or a downloaded model, and an audit downloads nothing.",
+        f"{name} is not a folder here or a wholly downloaded model, and an audit downloads nothing.",
         "Give the model's folder.",
     )
 
 
-READERS = tuple(Format(layout.kind, layout.recognises, partial(_audit, layout), layout.manifest) for layout in LAYOUTS)
-FORMAT = READERS[0]
-TAKE_A_MODEL = (*READERS, Format("model_snapshot", snapshots.is_model_snapshot, _audit_model_snapshot))
 FORMATS = (
-    *TAKE_A_MODEL,
+    *(Format(one.kind, one.recognises, partial(_audit, one), one.manifest, takes_model=True) for one in LAYOUTS),
+    Format("model_snapshot", snapshots.is_model_snapshot, _audit_model_snapshot, takes_model=True),
     Format("closed_snapshot", snapshots.is_closed, _audit_closed_snapshot, snapshots.MANIFEST_NAME),
 )

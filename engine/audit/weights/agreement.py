@@ -9,9 +9,9 @@ from collections import defaultdict
 
 from engine.audit.weights import layers
 from engine.audit.weights.structure import Model
-from engine.audit.weights.tensors import Tensor, layer_of
 from engine.audit.weights.values import is_integer
 from engine.core.findings import Ledger, Status
+from engine.models.tensors import Tensor, layer_of
 
 _EMBEDDING = re.compile(
     r"(?:^|\.)(?:embed_tokens|wte|word_embeddings|tok_embeddings|token_embd|embed_in|shared)\.weight$"

@@ -21,6 +21,7 @@ CONTROL_TOKENS = "control tokens"
 _GGUF_TOKENS, _GGUF_MERGES, _GGUF_TYPES = (f"tokenizer.ggml.{name}" for name in ("tokens", "merges", "token_type"))
 _GGUF_ROLES = {"padding": "pad", "unknown": "unk", "seperator": "sep", "separator": "sep"}
 _GGUF_CONTROL = 3
+_LONGEST_KEY = 256  # a key is repeated in the name of everything under it
 _TOKENIZER_DOCUMENTS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _NOT_CONFIG = (*_TOKENIZER_DOCUMENTS, "vocab.json", "chat_template.json")
 
@@ -93,7 +94,8 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     if not isinstance(value, dict):
         return {prefix: value}
     prefix += "." * bool(prefix)
-    return {key: leaf for name, item in value.items() for key, leaf in flatten(item, prefix + name).items()}
+    inner = (flatten(item, prefix + name[:_LONGEST_KEY]) for name, item in value.items())
+    return {key: leaf for leaves in inner for key, leaf in leaves.items()}
 
 
 def _tokens_by_id(vocabulary: Any) -> dict[int, str]:

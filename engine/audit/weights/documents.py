@@ -1,18 +1,18 @@
-"""A model's JSON and text files, read as its loaders read them."""
+"""A model's JSON and text files."""
 
 import json
 import math
 import re
 from typing import Any
 
-from engine.audit.download.inventory import File
+from engine.audit.inventory import File
 from engine.audit.weights.shards import INDEX
-from engine.core.files import read_bytes
-from engine.core.findings import Violation
+from engine.core import jsonio
+from engine.core.files import read_bytes, read_text
+from engine.core.findings import Ledger, Violation
 from engine.core.wording import count
 
 MAX_BYTES = 2**28
-MAX_NESTING = 32
 
 _JSON = re.compile(
     r"(\w+_)?config(_\w+)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|modules|chat_template|model_index)\.json"
@@ -29,26 +29,23 @@ def is_text(file: File) -> bool:
     return file.base_name in ("vocab.txt", "merges.txt") or file.suffix == ".jinja"
 
 
-def read_json(file: File) -> Any:
+def read_json(file: File, ledger: Ledger) -> Any:
     """Unlike `jsonio`, this accepts Infinity, which transformers writes in some configs."""
+    text = read_text(file.path, MAX_BYTES)
     try:
-        document = json.loads(read_bytes(file.path, MAX_BYTES))
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
         reason = f"{error.msg.lower()} at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise Violation(
             f"It is not valid JSON{': ' * bool(reason)}{reason.replace(' at at ', ' at ')}.",
             "It was cut short or badly edited. Get the file again.",
         ) from error
-    level = [document]
-    for _ in range(MAX_NESTING):
-        inner = (
-            value.values() if isinstance(value, dict) else value for value in level if isinstance(value, dict | list)
-        )
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-    if level:
-        raise Violation(f"It is nested more than {MAX_NESTING} deep.")
+    jsonio.check_depth(document, "It")
     if not isinstance(document, list if file.base_name == "modules.json" else dict):
         raise Violation("It is JSON, but not of the kind that its name promises.")
+    if text.encode().translate(None, b"\n") != read_bytes(file.path, MAX_BYTES).translate(None, b"\r\n"):
+        message = "It is not plain UTF-8, so transformers will not load it."
+        ledger.add(file.name, "warning", message, "Get it again, or save it as UTF-8 with no byte-order mark.")
     return document
 
 

@@ -9,9 +9,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from engine.audit.weights.tensors import Tensor, layer_of, natural_order
 from engine.core.findings import Ledger
 from engine.core.wording import count
+from engine.models.tensors import Tensor, layer_of, natural_order
 
 _FEED_FORWARD = re.compile(
     r"(?:^|\.)(?:(?:gate|up|down|gate_up)_proj|ffn_(?:gate|up|down)(?:_exps)?|fc[12]|w[123])\.weight$"

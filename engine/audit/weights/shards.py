@@ -8,17 +8,14 @@ from typing import Any
 
 import msgspec
 
-from engine.audit.download.inventory import File, Inventory, join
-from engine.audit.weights.tensors import Tensor, WeightFile
+from engine.audit.inventory import File, Inventory, folder_of, join
 from engine.core import jsonio
 from engine.core.findings import Ledger, require
 from engine.core.wording import count
+from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 INDEX = re.compile(r"(?P<stem>.+)\.(?:safetensors|bin)\.index(?P<variant>\.\w+)?\.json", re.IGNORECASE)
 
-_NUMBERED = re.compile(
-    r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>0{1,2}\d{4})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL
-)
 _FETCH = "The download was interrupted, or took only some of the files. Get the missing one."
 _MIXED = "The files are probably of different versions. Get all of them again from one revision."
 _MOST_NAMED = 200
@@ -46,14 +43,6 @@ class WeightSet:
         return any(file.format == "GGUF" for file in self.files)
 
 
-def parts_of(name: str) -> list[str]:
-    """The names of all the parts that a numbered file belongs with."""
-    if not (match := _NUMBERED.fullmatch(name)):
-        return []
-    digits, total = len(match["part"]), match["total"]
-    return [f"{match['stem']}-{part:0{digits}}-of-{total}{match['suffix']}" for part in range(1, int(total) + 1)]
-
-
 def gather(
     inventory: Inventory, weights: Mapping[str, WeightFile], indexes: Mapping[File, Any], ledger: Ledger
 ) -> list[WeightSet]:
@@ -72,18 +61,19 @@ def gather(
     numbered = defaultdict(list)
     for name in inventory.files:
         if name not in taken and name not in inventory.bookkeeping:
-            if (match := _NUMBERED.fullmatch(name)) and (
-                name in weights or match["suffix"] in (".safetensors", ".gguf", ".bin")
+            if (match := NUMBERED.fullmatch(name)) and (
+                name in weights or match["suffix"].lower() in (".safetensors", ".gguf", ".bin")
             ):
                 numbered[match["stem"], match["total"], match["suffix"]].append(name)
             elif name in weights:
                 sets.append(WeightSet(name, [weights[name]]))
+    indexed = {file.folder for file in inventory.files.values() if INDEX.fullmatch(file.base_name)}
     for (stem, _, suffix), names in numbered.items():
         files = [weights[name] for name in sorted(names) if name in weights]
         sets.append(weight_set := WeightSet(stem + suffix, files, len(files) == len(names)))
         if inventory.is_whole or weight_set.is_gguf:
             weight_set.is_whole &= _check_numbering(sorted(names), inventory, ledger)
-            if suffix in (".safetensors", ".bin"):
+            if suffix in (".safetensors", ".bin") and folder_of(stem) not in indexed:
                 _note_missing_index(weight_set.name, inventory, ledger)
         else:
             weight_set.is_whole = False
@@ -109,7 +99,7 @@ def _check_index(
         else:
             shards[name] = tensors
     missing = [name for name in shards if name not in inventory]
-    if len(missing) == len(expected) and any(name.rpartition("/")[0] == file.folder for name in weights):
+    if len(missing) == len(expected) and any(folder_of(name) == file.folder for name in weights):
         ledger.add(
             file.name, "warning", "None of its shards is here, though other weights are.", "It may be left over."
         )
@@ -149,9 +139,7 @@ def _check_numbering(names: list[str], inventory: Inventory, ledger: Ledger) -> 
 
 def _note_missing_index(name: str, inventory: Inventory, ledger: Ledger) -> None:
     """Beside a config, a loader looks for one file or for an index, and never for numbered parts."""
-    folder = name.rpartition("/")[0]
-    has_index = any(INDEX.fullmatch(other) and other.rpartition("/")[0] == folder for other in inventory.files)
-    if join(folder, "config.json") in inventory and name not in inventory and not has_index:
+    if join(folder_of(name), "config.json") in inventory and name not in inventory:
         message = "It is missing, so transformers cannot find the shards, and their tensors were not held against it."
         ledger.add(f"{name}.index.json", "warning", message, _FETCH)
 

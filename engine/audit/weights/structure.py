@@ -2,27 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from engine.audit.download.inventory import File, Inventory, join
-from engine.audit.formats import gguf_file, git_lfs, runnable, safetensors_file
-from engine.audit.weights import description, documents, shards
+from engine.audit.digests import git_lfs
+from engine.audit.inventory import File, Inventory, folder_of, join
+from engine.audit.weights import description, documents, kinds, runnable, shards
 from engine.audit.weights.description import Description
 from engine.audit.weights.shards import WeightSet
-from engine.audit.weights.tensors import INTERRUPTED, WeightFile
 from engine.core.files import read_text
-from engine.core.findings import Ledger, Violation
+from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
+from engine.models.tensors import INTERRUPTED, WeightFile
 
 USUAL_WEIGHTS = "model.safetensors"
 
-_OTHER_WEIGHTS = (".bin", ".onnx", ".onnx_data", ".msgpack", ".h5", ".keras", ".ot", ".tflite", ".npz", ".pb", ".nemo")
 _UNFINISHED = re.compile(r"\.(incomplete|part|partial|crdownload|aria2)$|-partial(-\d+)?$")
-_MAX_MESSAGE_BYTES = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,16 +43,6 @@ class Model:
         return self.name if self.weights.name == join(self.name, USUAL_WEIGHTS) else None
 
 
-def is_weights(file: File) -> bool:
-    """In any format, also those whose structure is not read."""
-    return _reader_of(file) is not None or runnable.is_pickle(file) or file.suffix in _OTHER_WEIGHTS
-
-
-def is_named_as_weights(name: str) -> bool:
-    """For a file that is missing or was not read."""
-    return name.lower().endswith((safetensors_file.SUFFIX, gguf_file.SUFFIX, ".pt", ".pth", ".ckpt", *_OTHER_WEIGHTS))
-
-
 class Structure:
     """Making one reads every header, and records in `ledger` what is damaged."""
 
@@ -64,8 +51,7 @@ class Structure:
         self.weights: dict[str, WeightFile] = {}
         self.damaged: set[str] = set()
         self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
-        files = [file for file in inventory.files.values() if file.name not in inventory.bookkeeping]
-        progress.stage("Reading headers", len(files))
+        progress.stage("Reading headers", len(files := inventory.payload()))
         indexes = {}
         for file in files:
             progress.advance()
@@ -77,7 +63,7 @@ class Structure:
             with ledger.check(file.name):
                 self._examine(file)
                 if inventory.is_whole and shards.INDEX.fullmatch(file.base_name):
-                    indexes[file] = documents.read_json(file)
+                    indexes[file] = documents.read_json(file, ledger)
                 self.damaged.remove(file.name)
         self.sets = shards.gather(inventory, self.weights, indexes, ledger)
 
@@ -85,7 +71,7 @@ class Structure:
         """One at a time, since each holds its vocabulary."""
         sets_in = defaultdict(list)
         for weight_set in self.sets:
-            sets_in[weight_set.name.rpartition("/")[0]].append(weight_set)
+            sets_in[folder_of(weight_set.name)].append(weight_set)
         for folder, files in self._inventory.by_folder().items():
             self._progress.check()
             described = self._describe(files)
@@ -100,9 +86,9 @@ class Structure:
 
     def _examine(self, file: File) -> None:
         git_lfs.require_content(file)
-        read = _reader_of(file)
-        if read or is_weights(file) or documents.is_json(file):
-            _require_download(file, is_binary=bool(read) or runnable.is_pickle(file))
+        read = kinds.reader_of(file)
+        if read or kinds.is_weights(file) or documents.is_json(file):
+            kinds.require_download(file, is_binary=bool(read) or runnable.is_pickle(file))
         if read:
             self.weights[file.name] = weights = read(file.path, file.name)
             self._report(weights)
@@ -137,39 +123,12 @@ class Structure:
                 if not is_json:
                     texts[name] = read_text(file.path, documents.MAX_BYTES)
                     continue
-                parsed[name] = documents.read_json(file)
+                parsed[name] = documents.read_json(file, self._ledger)
                 if documents.is_worth_showing(name):
                     self._ledger.documents[file.name] = documents.abridged(parsed[name])
                     if hazard := runnable.hazard_of(file, parsed[name]):
                         self.hazards[file.name] = hazard
         return description.of_folder(parsed, texts) if parsed or texts else None
-
-
-def _reader_of(file: File) -> Callable[[Path, str], WeightFile] | None:
-    """By content, or else by a suffix whose content is damaged."""
-    if gguf_file.starts_like(file.head):
-        return gguf_file.read
-    if safetensors_file.starts_like(file.head):
-        return safetensors_file.read
-    return {gguf_file.SUFFIX: gguf_file.read, safetensors_file.SUFFIX: safetensors_file.read}.get(file.suffix)
-
-
-def _require_download(file: File, *, is_binary: bool) -> None:
-    """Name the wrong things that a failed download leaves under the right name."""
-    if not file.size:
-        raise Violation("It is empty.", INTERRUPTED)
-    if file.head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise Violation("It is a web page.", "The link led to a page or a sign-in form. Fetch the raw file instead.")
-    if is_binary and not any(file.head):
-        raise Violation(
-            "It starts with zeros, where its header should be.", f"Its space was only reserved. {INTERRUPTED}"
-        )
-    if is_binary and file.size <= _MAX_MESSAGE_BYTES and re.fullmatch(rb"[ -~\r\n]{8,}", file.head):
-        raise Violation(
-            "It holds a short text, and no weights.",
-            "It is probably a server's refusal. Check the address, and sign in if the model is gated.",
-            found=file.head.decode().strip(),
-        )
 
 
 def _main_set(folder: str, sets: list[WeightSet]) -> tuple[WeightSet | None, list[WeightSet]]:

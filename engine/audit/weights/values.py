@@ -1,11 +1,8 @@
 """A tensor's bytes as numbers, a piece at a time."""
 
-from collections import deque
 from functools import cache
 
 import numpy as np
-
-from engine.audit.weights.tensors import Tensor, WeightFile
 
 _PLAIN = {
     "BOOL": "u1",
@@ -73,36 +70,3 @@ def _value_of_each_byte(type_name: str) -> np.ndarray:
 
 def is_integer(type_name: str) -> bool:
     return type_name != "BF16" and _PLAIN.get(type_name, "f")[0] in "iu"
-
-
-class Scan:
-    """Counts each tensor's NaNs and infinities as its file streams past."""
-
-    def __init__(self, file: WeightFile) -> None:
-        self.file = file
-        floats = [tensor for tensor in file.tensors if tensor.byte_count and not is_integer(tensor.type)]
-        self.undecodable = {tensor.type for tensor in floats if not block_of(tensor.type, file.is_big_endian)}
-        self.scanned = [tensor for tensor in floats if tensor.type not in self.undecodable]
-        self.nonfinite: dict[Tensor, tuple[int, int]] = {}  # NaNs, infinities
-        self._ahead = deque(self.scanned)
-        self._position = 0
-        self._unfinished_block = b""
-
-    def update(self, data: memoryview, /) -> None:
-        start, self._position = self._position, self._position + len(data)
-        while self._ahead and (tensor := self._ahead[0]).start < self._position:
-            self._count(tensor, data[max(0, tensor.start - start) : tensor.end - start])
-            if tensor.end > self._position:
-                break
-            self._ahead.popleft()
-
-    def _count(self, tensor: Tensor, piece: memoryview) -> None:
-        if self._unfinished_block:
-            piece = memoryview(self._unfinished_block + piece)
-        block = block_of(tensor.type, self.file.is_big_endian)
-        assert block is not None
-        whole = len(piece) - len(piece) % block[1]
-        self._unfinished_block = bytes(piece[whole:])
-        if whole and not np.isfinite(values := decode(tensor.type, piece[:whole], self.file.is_big_endian)).all():
-            nans, infinities = self.nonfinite.get(tensor, (0, 0))
-            self.nonfinite[tensor] = nans + int(np.isnan(values).sum()), infinities + int(np.isinf(values).sum())

@@ -9,10 +9,9 @@ import torch
 from engine.compare.drift.activations import Activation, Activations
 from engine.compare.drift.blocks import Blocks, Trace, at_rows, hidden_out
 from engine.compare.drift.dump_pairs import summarise
-from engine.compare.drift.errors import MeanError
+from engine.compare.drift.mean_error import MeanError
 from engine.compare.drift.profile import Profile
-from engine.compare.layout import Batch, Layout
-from engine.compare.sources.dump_formats import widened
+from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.sources.forward import Forward
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
@@ -43,18 +42,17 @@ def against_model(
         )
     entries = [*layers, *filter(None, [embeddings])]
     starts = _sequence_starts(entries, whole, model.config.get_text_config().hidden_size, dumped)
-    values, errors, normed_error = [entry.read() for entry in entries], [MeanError() for _ in entries], MeanError()
+    errors, normed_error = [MeanError() for _ in entries], MeanError()
     progress.stage(f"Running {source.name}", len(layout))
     for batch in layout.batches(len(layout)):
         positions = layout.prefix_length[batch.rows].astype(np.int64) - 1
         trace, normed = _trace(Forward(model, progress), blocks, layout, batch)
         ours = [*(hidden_out(trace.outputs[index]) for index in range(len(blocks))), trace.embeddings]
-        pairs = [*zip(errors, ours, values, strict=False), (normed_error, normed, values[len(blocks) - 1])]
-        for error, hidden, rows in pairs:
-            sides = (
-                at_rows(hidden, torch.from_numpy(positions)).numpy(),
-                widened(rows[starts[batch.sequence] + positions]),
-            )
+        pairs = [*zip(errors, ours, entries, strict=False), (normed_error, normed, layers[-1])]
+        start = int(starts[batch.sequence])
+        for error, hidden, entry in pairs:
+            dumped_rows = entry.read(start, start + int(positions[-1]) + 1)[positions]
+            sides = at_rows(hidden, torch.from_numpy(positions)).numpy(), dumped_rows
             error.add(*(sides[::-1] if dump_is_reference else sides))
         progress.advance(len(batch))
     last = errors[len(blocks) - 1]

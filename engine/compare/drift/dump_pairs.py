@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from engine.compare.drift.activations import Activation, Activations
-from engine.compare.drift.errors import MeanError
+from engine.compare.drift.mean_error import MeanError
 from engine.compare.drift.profile import Part, Profile
-from engine.compare.sources.dump_formats import widened
+from engine.compare.sources.base import rows_in
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.wording import count
 
-_ROWS_AT_ONCE = 1024
+_BYTES_AT_ONCE = 2**23
 
 
 def against_dump(
@@ -30,9 +30,10 @@ def against_dump(
                 f"and {theirs.name} in {names[1]} is shaped {list(theirs.shape)}.",
                 "Run both engines on the same tokens, and save each array as [positions, H].",
             )
-        error, sides = MeanError(), [side.read()[:max_rows] for side in (ours, theirs)]
-        for start in range(0, len(sides[0]), _ROWS_AT_ONCE):
-            error.add(*(widened(side[start : start + _ROWS_AT_ONCE]) for side in sides))
+        error, stop = MeanError(), min(ours.shape[0], max_rows or ours.shape[0])
+        step = rows_in(_BYTES_AT_ONCE, ours.shape[1])
+        for start in range(0, stop, step):
+            error.add(*(side.read(start, min(start + step, stop)) for side in (ours, theirs)))
             progress.check()
         progress.advance()
         return error

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from engine.compare.analysis.statistics import kl_interval
 from engine.compare.drift.blocks import Blocks, StandIn, Trace, at_rows, cast, copied, hidden_in, hidden_out
-from engine.compare.drift.errors import MeanError
+from engine.compare.drift.mean_error import MeanError
 from engine.compare.drift.profile import Part, Profile
-from engine.compare.kernel import RowKernel
-from engine.compare.layout import Batch, Layout
-from engine.compare.loop import for_each_batch
-from engine.compare.meter import Meter
-from engine.compare.preparation import agree_on_width
-from engine.compare.rows import Dense
-from engine.compare.sources.forward import Forward, as_rows
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.kernels.cpu import RowKernel
+from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.rows import Dense, as_rows
+from engine.compare.running.loop import for_each_batch
+from engine.compare.running.preparation import agree_on_width
+from engine.compare.sources.forward import Forward
 from engine.compare.sources.model import ModelSource
-from engine.compare.statistics import kl_interval
 from engine.core.errors import AnchorscopeError
 
 _EMBEDDINGS = -1  # parts are numbered as blocks are, with the head after the last

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 
-from engine.compare.candidate import ModelName
+from engine.compare.analysis.candidate import ModelName
 from engine.compare.drift.activations import Activations
 from engine.compare.drift.dump_pairs import against_dump
 from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
-from engine.compare.inputs import Material, RowOptions
-from engine.compare.layout import Layout
-from engine.compare.preparation import prepare_sources
+from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.material import Material, RowOptions
 from engine.compare.result import Comparison
-from engine.compare.sources.base import LogitSource, Setting
+from engine.compare.running.preparation import prepare_sources
+from engine.compare.sources.base import LogitSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import kind_of, open_candidates
+from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.core.results import Input, Provenance, command_line
+from engine.core.results import Input, Provenance
+from engine.core.shell import command_line
 from engine.core.wording import count
 from engine.models.devices import Compute
 
@@ -60,11 +62,11 @@ def run_drift(request: DriftRequest, progress: Progress) -> Drift:
     if bool(request.candidate) == bool(request.variant):
         raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
     if request.rows.decode:
-        raise AnchorscopeError("Drift runs whole sequences only.", "Leave out feeding token by token.")
+        raise AnchorscopeError("Drift runs whole sequences only.", "Leave out feeding token by token (--decode).")
     material = Material.read(request.rows)
     arguments = [request.reference, *filter(None, [request.candidate])]
-    dumps = {argument: Activations.open(argument) for argument in arguments if Activations.recognises(argument)}
     with ExitStack() as cleanup:
+        dumps = {word: Activations.open(word, cleanup) for word in arguments if Activations.recognises(word)}
         setting = Setting(request.compute, progress, cleanup, has_variants=bool(request.variant))
         sides: Sequence[ModelSource | Activations]
         if dumps:
@@ -80,7 +82,7 @@ def run_drift(request: DriftRequest, progress: Progress) -> Drift:
                 ModelName(request.reference), ModelName(request.candidate or "", request.variant), setting
             )
             vocabulary = prepare_sources(sides, setting, in_turn=False)
-            layout = material.lay_out(vocabulary, [side.context_limit for side in sides])
+            layout = material.lay_out(vocabulary, [side.context_limit for side in sides], request.rows.max_rows)
             profile = _isolate(sides, layout.first_rows(request.rows.max_rows))
         inputs = [
             _identify(side, role, progress)
@@ -161,7 +163,7 @@ def _departure(
 
     material.require_rows()
     [model] = [side for side in sides if isinstance(side, ModelSource)]
-    whole = material.lay_out(prepare_sources([model], setting), [model.context_limit])
+    whole = material.lay_out(prepare_sources([model], setting), [model.context_limit], None)
     model.check(layout := whole.first_rows(material.options.max_rows), ())
     model.load()
     return against_model(model, dumps[0], whole, layout, tolerance, dump_is_reference=sides[0] is dumps[0])

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engine.compare.statistics import Interval
-from engine.core.wording import count, number, percent
+from engine.compare.analysis.statistics import Interval
+from engine.core.wording import count, number, percent, with_interval
 
 # Below this share of the whole KL, the parts do not account for it.
 _EXPLAINED_SHARE = 0.25
@@ -37,6 +37,11 @@ class Part:
     @property
     def label(self) -> str:
         return self.name if self.index is None else f"block {self.index}"
+
+    @property
+    def kl_text(self) -> str:
+        interval = self.isolated_kl_interval if self.isolated_kl else None
+        return "not finite" if self.nonfinite else with_interval(self.isolated_kl, interval)
 
 
 @dataclass(frozen=True)

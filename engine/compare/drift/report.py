@@ -8,7 +8,7 @@ from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
 from engine.core.document import Block, Plot, Section, Table, Text
 from engine.core.palette import LIGHT
-from engine.core.wording import number, with_interval
+from engine.core.wording import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,8 +21,7 @@ METHOD = (
 
 
 def sections(drift: Drift) -> Iterator[Section]:
-    sides = Table([], [("Reference", drift.reference_description), ("Candidate", drift.candidate_description)])
-    yield Section("", [drift.summary(), sides, *plots(drift.profile)])
+    yield Section("", [drift.summary(), Table([], drift.sides()), *plots(drift.profile)])
     yield Section("Every part", [table(drift.profile), Text(METHOD, muted=True)])
 
 
@@ -34,18 +33,16 @@ def plots(profile: Profile) -> list[Block]:
 
 
 def table(profile: Profile) -> Table:
-    headers = ["Part", "Relative error", "Isolated error", "Isolated KL (95 % interval)"]
+    headers = ["Part", "Relative error", "Isolated error", kl_title(profile)]
     rows = [
-        (
-            part.name,
-            number(part.relative_error),
-            number(part.isolated_error),
-            "not finite" if part.nonfinite else with_interval(part.isolated_kl, part.isolated_kl_interval),
-        )
-        for part in profile.parts
+        (part.name, number(part.relative_error), number(part.isolated_error), part.kl_text) for part in profile.parts
     ]
     shown = 4 if profile.tolerance is None else 2
     return Table(headers[:shown], [row[:shown] for row in rows], range(1, shown))
+
+
+def kl_title(profile: Profile) -> str:
+    return "Isolated KL" + " (95 % interval)" * any(part.isolated_kl_interval is not None for part in profile.parts)
 
 
 def tick_labels(profile: Profile, most: int) -> list[tuple[int, str]]:

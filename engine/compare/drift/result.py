@@ -32,6 +32,9 @@ class Drift(Result):
             "caution" if profile.first_departure else "neutral", badge, profile.headline(), profile.figures()
         )
 
+    def sides(self) -> list[tuple[str, str]]:
+        return [("Reference", self.reference_description), ("Candidate", self.candidate_description)]
+
     def to_json(self) -> dict[str, Any]:
         sides = {"reference": self.reference_description, "candidate": self.candidate_description}
         return sides | self.profile.to_json() | super().to_json()

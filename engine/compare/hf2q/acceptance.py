@@ -2,10 +2,10 @@
 
 import math
 
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
 from engine.compare.gates import Gate
 from engine.compare.hf2q import canonical, receipts, schema
 from engine.compare.hf2q.plan_rules import require_same
-from engine.compare.trajectories import TRAJECTORY_TOKENS
 from engine.core.findings import require, require_equal
 
 

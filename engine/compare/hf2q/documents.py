@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from engine.compare.hf2q import canonical, schema
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_bytes, read_head
-from engine.core.findings import Ledger, Violation, require
+from engine.core.files import read_bytes, sniff_text
+from engine.core.findings import UNDO_CONVERSION, Ledger, Violation, require
 from engine.core.hashing import hash_bytes
 
 MAX_DOCUMENT_BYTES = 2**24
@@ -19,6 +19,8 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 _RECEIPT_HASH_KEY = b',"comparison_receipt_sha256":"'
 _EDITED = "The document was changed after it was written. Get it again from its source."
+_CONVERTED = ("It differs from what hf2q writes only in its line endings.", UNDO_CONVERSION)
+_REFORMATTED = ("Its layout is not the one hf2q writes.", "It was saved again or edited.")
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,12 @@ class Document:
 
 def identify(path: Path) -> type[msgspec.Struct] | None:
     """Which document a file is, or was before it was damaged."""
-    opening = read_head(path, 64)
-    if not opening.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"schema_version"' not in opening:
+    opening = sniff_text(path, 128).lstrip()
+    if not opening.startswith("{") and '"schema_version"' not in opening:
         return None
-    data = read_head(path, MAX_DOCUMENT_BYTES)
+    text = sniff_text(path, MAX_DOCUMENT_BYTES)
     for document_type, kind in KINDS.items():
-        found = [f'"{sign}"'.encode() in data for sign in kind.signs]
+        found = [f'"{sign}"' in text for sign in kind.signs]
         if sum(found) >= 2 or (found[0] and kind.signs[0].endswith("_v1")):
             return document_type
     return None
@@ -95,16 +97,20 @@ def read(path: Path, name: str, document_type: type[msgspec.Struct], ledger: Led
     with ledger.check(name):
         data = read_bytes(path, MAX_DOCUMENT_BYTES)
         ledger.documents[name] = parsed = jsonio.parse_strict(data, path.name)
+        _require_known_version(parsed, document_type)
         value = jsonio.convert(parsed, document_type, path.name)
         rewritten = canonical.file_bytes(value)
+        is_converted = data != rewritten == data.replace(b"\r\n", b"\n")
         if isinstance(value, schema.ComparisonReceipt):
+            if is_converted and canonical.self_hash(value) == value.comparison_receipt_sha256:
+                raise Violation(*_CONVERTED)
             intact = ledger.digest(
                 name, "The self-hash", value.comparison_receipt_sha256, _raw_self_hash(data), _EDITED
             )
         else:
             intact = not KINDS[document_type].self_hashed or check_self_hash(value, name, "The self-hash", ledger)
             if intact and document_type is not schema.NativeSummary and data != rewritten:
-                ledger.add(name, "warning", "Its layout is not the one hf2q writes, so it was saved again or edited.")
+                ledger.add(name, "warning", *(_CONVERTED if is_converted else _REFORMATTED))
         if intact:
             return Document(name, document_type, value, hash_bytes(data))
     return Document(name, document_type, None)
@@ -125,13 +131,18 @@ def check_self_hash(value: msgspec.Struct, name: str, what: str, ledger: Ledger)
     return ledger.digest(name, what, canonical.recorded_hash(value), canonical.self_hash(value), _EDITED)
 
 
+def _require_known_version(parsed: Any, document_type: type[msgspec.Struct]) -> None:
+    known = get_args(document_type.__annotations__.get("schema_version"))
+    found = parsed.get("schema_version") if isinstance(parsed, dict) else None
+    if known and type(found) is int and found > known[0]:
+        raise Violation(
+            f"It has schema version {found:,}, and version {known[0]} is known.",
+            "It is damaged, or a newer hf2q wrote it. Get it again, or upgrade Anchorscope.",
+        )
+
+
 def _raw_self_hash(data: bytes) -> str:
     """A comparison receipt's file is hashed as it stands, not parsed and written again."""
-    if data.endswith(b"\r\n"):
-        raise Violation(
-            "It ends in CR LF, where hf2q writes LF alone.",
-            "Git or an editor converted its line ending. Use the original.",
-        )
     body, key, rest = data.removesuffix(b"\n").rpartition(_RECEIPT_HASH_KEY)
     require(
         key and len(rest) == 66 and rest.endswith(b'"}'),

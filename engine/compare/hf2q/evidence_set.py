@@ -11,8 +11,8 @@ from engine.compare.hf2q import acceptance, documents, plan_rules, receipts, sch
 from engine.compare.hf2q.documents import KINDS, Document
 from engine.compare.hf2q.target_file import TargetFile
 from engine.core import jsonio
-from engine.core.files import read_bytes, walk
-from engine.core.findings import Ledger
+from engine.core.files import is_litter, read_text, walk
+from engine.core.findings import Ledger, require
 from engine.core.progress import Progress
 from engine.core.wording import count
 
@@ -62,7 +62,7 @@ class EvidenceSet:
 
     def add_file(self, path: Path, name: str, progress: Progress) -> None:
         if path.is_symlink() or not path.is_file():
-            message = "A link or special file, which hf2q refuses; it was not read."
+            message = "It is a link or a special file, which hf2q refuses; it was not read."
             self.ledger.add(name, "failed", message, "Copy the real file in its place.")
         elif target_file.is_target_file(path):
             self.ledger.roles[name] = TARGET_FILE
@@ -93,29 +93,22 @@ class EvidenceSet:
             self.documents.append(Document(name, schema.Plan, value.prediction_plan))
         elif isinstance(value, schema.NativeSummary):
             for part in (value.reference_input, value.structural_target_receipt):
-                intact = documents.check_self_hash(
-                    part, name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger
-                )
-                self.add(Document(name, type(part), part if intact else None))
+                self.add(Document(name, type(part), part if self._is_intact(part, name) else None))
 
     def _embedded_hashes_match(self, document: Document) -> bool:
-        part: msgspec.Struct
         if isinstance(document.value, schema.ReferenceInput):
-            part = document.value.prediction_plan
-        elif isinstance(document.value, schema.QualityGate):
-            part = document.value.comparison
-        else:
-            return True
-        return documents.check_self_hash(
-            part, document.name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger
-        )
+            return self._is_intact(document.value.prediction_plan, document.name)
+        if isinstance(document.value, schema.QualityGate):
+            return self._is_intact(document.value.comparison, document.name)
+        return True
+
+    def _is_intact(self, part: msgspec.Struct, name: str) -> bool:
+        return documents.check_self_hash(part, name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger)
 
     def _note_stranger(self, path: Path, name: str) -> None:
         """Other files may lie beside the evidence, but an empty or broken one may be what is left of some."""
         suffix, byte_count = path.suffix.lower(), path.stat().st_size
-        if suffix in (".json", ".bin") and byte_count == 0:
-            self.ledger.add(name, "failed", "The file is empty.", "Get it again from its source.")
-            return
-        if suffix == ".json" and byte_count <= documents.MAX_DOCUMENT_BYTES:
-            jsonio.parse(read_bytes(path, byte_count), path.name)
-        self.ledger.add(name, "not_checked", "An extra file: it is none of hf2q's, and no digest covers it.")
+        require(byte_count or suffix not in (".json", ".bin"), "It is empty.")
+        if suffix == ".json" and byte_count <= documents.MAX_DOCUMENT_BYTES and not is_litter(name):
+            jsonio.parse(read_text(path), path.name)
+        self.ledger.add(name, "not_checked", "It is an extra file, which none of hf2q's digests covers.")

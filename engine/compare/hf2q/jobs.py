@@ -162,7 +162,7 @@ def _commit(order: ReceiptOrder) -> str:
         return parse_hex(order.commit, "--commit", digits=40)
     git = ["git", "--git-dir", str(Path(engine.__file__).parents[1] / ".git"), "rev-parse", "HEAD"]
     try:
-        return subprocess.run(git, capture_output=True, text=True, check=True).stdout.strip()
+        return subprocess.run(git, capture_output=True, encoding="utf-8", check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError) as error:
         raise AnchorscopeError(
             "A receipt records the comparing program's commit, and this copy is not a git checkout.", "Give --commit."

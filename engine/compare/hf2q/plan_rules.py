@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from engine.compare.hf2q import schema, target_file
-from engine.compare.token_hashes import example_hash, prefix_hash, trajectory_hash
+from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
 from engine.core.findings import require, require_equal
 
 _MAX_TOP_LOGITS = 1_000_000

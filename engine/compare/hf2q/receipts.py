@@ -6,15 +6,15 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from engine.compare import statistics
-from engine.compare.candidate import NATIVE, Candidate
-from engine.compare.columns import Columns
+from engine.compare.analysis import statistics
+from engine.compare.analysis.candidate import NATIVE, Candidate
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Trajectory
 from engine.compare.hf2q import canonical, schema
 from engine.compare.hf2q.plan_rules import require_same
 from engine.compare.hf2q.target_file import FRAME, MAGIC
-from engine.compare.layout import Layout
+from engine.compare.inputs.layout import Layout
+from engine.compare.kernels.columns import Columns
 from engine.compare.result import Comparison
-from engine.compare.trajectories import TRAJECTORY_TOKENS, Trajectory
 from engine.core.findings import require, require_equal
 
 _AGGREGATE_TOLERANCE = 1e-12

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from engine.compare.trajectories import TRAJECTORY_TOKENS
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
 from engine.core.hashing import Sha256
 
 Uint = Annotated[int, Meta(ge=0)]  # msgspec cannot bound it by 2**64; `canonical` does

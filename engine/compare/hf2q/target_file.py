@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from engine.compare.hf2q import schema
-from engine.compare.layout import Batch, Layout
+from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.sources.base import BATCH_BYTES, rows_in
-from engine.core.errors import AnchorscopeError
-from engine.core.files import open_regular, read_head
+from engine.core.files import changed_while_read, open_regular, read_head
 from engine.core.findings import Violation, require, require_equal
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
+from engine.models.tensors import INTERRUPTED
 
 MAGIC = b"hf2q-exact-teacher-targets-v1\0"
 FRAME = struct.Struct("<4sQQ32sQ")  # tag, ordinal, V, prefix hash, payload length
@@ -69,7 +69,7 @@ class TargetFile:
 
     def check_records(self, receipt: schema.TargetReceipt, progress: Progress) -> int:
         """Recompute a target receipt's rows. Return how many log-sum-exps agree only within the tolerance."""
-        from engine.compare.token_order import log_sum_exp
+        from engine.compare.kernels.token_order import log_sum_exp
 
         require_equal("The vocabulary size", receipt.vocabulary_size, self.width)
         self._check_prefixes([record.prefix_token_ids_sha256 for record in receipt.rows])
@@ -99,27 +99,29 @@ class TargetFile:
                 file.seek(payload_offset(row, self.width))
                 payload = file.read(values.nbytes)
                 if hash_bytes(payload) != self.payload_hashes[row]:
-                    raise AnchorscopeError(f"{self.path.name} changed while it was being read.", "Try again.")
+                    raise changed_while_read(self.path.name)
                 values[:] = np.frombuffer(payload, "<f4")
         return logits
 
 
 def scan(path: Path, progress: Progress) -> TargetFile:
     """Check every frame of a file and hash it, one row in memory at a time."""
-    cut_short = "The copy or download was probably interrupted. Get the file again."
     byte_count = path.stat().st_size
     progress.stage(f"Reading {path.name}", byte_count)
     with open_regular(path) as file:
         require(file.read(len(MAGIC)) == MAGIC, "Its first bytes are not hf2q's magic string.")
         if byte_count < length(1, 1):
-            raise Violation("It is truncated before the end of its first row.", cut_short)
+            raise Violation("It is truncated before the end of its first row.", INTERRUPTED)
         width = FRAME.unpack(file.read(FRAME.size))[2]
         require(1 <= width <= _MAX_WIDTH, f"It claims a vocabulary of {width:,}; the limit is {_MAX_WIDTH:,}.")
         row_count, surplus = divmod(byte_count - len(MAGIC), FRAME.size + 4 * width)
         if surplus:
             message = f"It ends inside row {row_count}: it is truncated, or bytes were added."
             raise Violation(
-                message, cut_short, f"a whole number of {FRAME.size + 4 * width:,}-byte rows", f"{surplus:,} bytes over"
+                message,
+                INTERRUPTED,
+                f"a whole number of {FRAME.size + 4 * width:,}-byte rows",
+                f"{surplus:,} bytes over",
             )
         require(row_count <= _MAX_ROWS and byte_count <= _MAX_BYTES, f"It exceeds {_MAX_ROWS:,} rows or 16 GiB.")
         file.seek(len(MAGIC))
@@ -127,7 +129,8 @@ def scan(path: Path, progress: Progress) -> TargetFile:
         prefix_hashes, payload_hashes, argmax = [], [], []
         for row in range(row_count):
             header, payload = file.read(FRAME.size), file.read(4 * width)
-            require(len(payload) == 4 * width, "It shrank while it was being read.")
+            if len(payload) != 4 * width:
+                raise changed_while_read(path.name)
             tag, ordinal, row_width, prefix, payload_length = FRAME.unpack(header)
             require_equal(
                 f"Row {row}'s frame", (_TAG, row, width, 4 * width), (tag, ordinal, row_width, payload_length)

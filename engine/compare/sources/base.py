@@ -1,25 +1,28 @@
-"""The interface between the comparison and a source of logits."""
+"""The interface between the comparison and a source of logits.
 
+To add a kind of source, write a module with one subclass and list it in `registry.SOURCES`. For logits in a file,
+subclass `FileSource`, which needs less.
+"""
+
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Literal
 
-from engine.compare.layout import Batch, Layout
-from engine.compare.rows import RowBatch
-from engine.compare.trajectories import Continuation
-from engine.compare.vocabulary import Vocabulary
+from engine.compare.analysis.trajectories import Continuation
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.inputs.vocabulary import Vocabulary
+from engine.compare.kernels.rows import RowBatch
+from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
-from engine.core.progress import Progress
 from engine.core.results import Input
-from engine.models.devices import Compute, Device, choose_device
 from engine.models.locate import ModelPlan
 
 BATCH_BYTES = 2**27  # of float32 logits, per side
-DEFAULT_TIMEOUT_SECONDS = 120.0
+
+Noise = Literal["batch", "bf16", "fp16"]  # how the reference is run again, for a noise floor
 
 
 def rows_in(byte_count: int, width: int) -> int:
@@ -27,77 +30,50 @@ def rows_in(byte_count: int, width: int) -> int:
     return max(1, byte_count // (4 * width))
 
 
-class Rows(Protocol):
-    """All that the comparison loop needs."""
-
-    @property
-    def batch_rows(self) -> int:
-        """The most rows to ask for at once."""
-
-    def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """Batches are mostly asked for in order, but any may be skipped or asked for again."""
+def as_path(argument: str) -> Path:
+    return Path(os.path.expanduser(argument))  # noqa: PTH111, as Path's own method raises for a word such as ~model
 
 
-@dataclass(frozen=True)
-class SourceOptions:
-    vocab: int | None = None  # compare only this many ids; also the width of a headerless dump
-    top_k: int | None = None  # how many log-probs to ask a server for
-    timeout: float | None = None  # seconds to wait for each reply of a server
-
-
-@dataclass
-class Setting:
-    """What the sources of one job share."""
-
-    compute: Compute
-    progress: Progress
-    cleanup: ExitStack  # unwound when the job ends, however it ends
-    options: SourceOptions = field(default_factory=SourceOptions)
-    decode: bool = False
-    has_variants: bool = False
-    warnings: list[str] = field(default_factory=list)
-
-    @cached_property
-    def device(self) -> Device:
-        """Choosing it imports torch, so only sources that need torch ask."""
-        self.progress.stage("Importing torch")
-        device = choose_device(self.compute)
-        self.warn(device.note)
-        return device
-
-    @property
-    def device_label(self) -> str:
-        return self.device.label if "device" in vars(self) else "cpu"
-
-    def warn(self, text: str) -> None:
-        if text and text not in self.warnings:
-            self.warnings.append(text)
+def as_file(argument: str) -> Path | None:
+    path = as_path(argument)
+    return path if os.path.isfile(path) else None  # noqa: PTH113, as Path's own raises for a word that is too long
 
 
 class LogitSource(ABC):
-    """One side of a comparison. Its methods are called in the order below, so that cheap refusals come first."""
+    """One side of a comparison. A subclass sets `offered_as`, `name` and `description`, and gives the abstract methods.
 
-    name: str
-    description = ""  # how its logits are made; final after `load`
-    size_bytes: int | None = None  # of its weights as stored; final after `load`
-    plan: ModelPlan | None = None  # the model that it would download or load
+    The steps are `__init__`, `prepare`, `own_layout`, `check`, `load` and `read`, so that cheap refusals come first.
+    """
+
+    offered_as: ClassVar[str]  # in the command's help and on the window's form, such as "a capture"
     is_stored = False  # whether its rows are fixed in a file, rather than made from tokens on demand
     packages: tuple[str, ...] = ()  # the libraries whose versions bear on its logits
+
+    name: str
+    plan: ModelPlan | None = None  # the model that it would download or load
     # These are known after `prepare`.
     width: int | None = None  # V; a server does not say
     vocabulary: Vocabulary | None = None
     context_limit: int | None = None  # the longest sequence that it was built for
+    # These are final after `load`.
+    description = ""  # how its logits are made
+    size_bytes: int | None = None  # of its weights as stored
 
     def __init__(self, argument: str, setting: Setting) -> None:
         self.argument, self.setting, self.progress = argument, setting, setting.progress
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def recognises(argument: str) -> bool: ...
+    def recognises(cls, argument: str) -> bool:
+        """Whether a word that the user gave means this kind. It must be quick, and contact no one."""
 
-    def weight_bytes(self) -> int:
-        """The memory that `load` will take on torch's device."""
-        return 0
+    @abstractmethod
+    def read(self, layout: Layout, batch: Batch) -> RowBatch:
+        """The logits of `batch.rows`. Batches mostly come in order, but any may be skipped or asked for again."""
+
+    @abstractmethod
+    def identify(self, role: str) -> Input:
+        """Its name and hash, for the record."""
 
     def prepare(self) -> None:
         """Download and read what describes the source, but load no weights."""
@@ -115,27 +91,31 @@ class LogitSource(ABC):
                 "Use ids from this model's tokenizer.",
             )
 
+    def weight_bytes(self) -> int:
+        """The memory that `load` will take on torch's device."""
+        return 0
+
     def load(self) -> None:
         """Get ready to `read`. It is not called if a resumed run, or this rank, needs nothing of this source."""
 
     def unload(self) -> None:
         """Give back what `weight_bytes` counted."""
 
-    @property
-    def batch_rows(self) -> int:
-        return rows_in(BATCH_BYTES, self.width or 1)
-
-    @abstractmethod
-    def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """As in `Rows`."""
-
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         """It advances the progress by one for each token."""
         raise AnchorscopeError(f"{self.name} cannot continue a prompt.", "Leave out the prompts.")
 
-    @abstractmethod
-    def identify(self, role: str) -> Input:
-        """Its name and hash, for the record."""
+    def twin(self, noise: Noise) -> "LogitSource":
+        """This source run another way. How far that moves its logits is the noise floor."""
+        raise AnchorscopeError(
+            f"A noise floor runs the reference again in another way, which cannot be done with {self.name}.",
+            "Leave it out, or give a second run of the reference as one more candidate.",
+        )
+
+    @property
+    def batch_rows(self) -> int:
+        """The most rows to ask for at once."""
+        return rows_in(BATCH_BYTES, self.width or 1)
 
     @cached_property
     def identity(self) -> Input:
@@ -145,11 +125,3 @@ class LogitSource(ABC):
     def fingerprint(self) -> str:
         """What must not change between a stopped run and its resumption. It is asked for before the first `read`."""
         return f"sha256:{self.identity.sha256[:16]}"
-
-
-def as_file(argument: str) -> Path | None:
-    path = Path(argument).expanduser()
-    try:
-        return path if path.is_file() else None
-    except OSError:  # too long to be a name
-        return None

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.compare.layout import Batch, Layout
-from engine.compare.rows import Dense
-from engine.compare.trajectories import RIVAL_TOKENS, Continuation
+from engine.compare.analysis.trajectories import RIVAL_TOKENS, Continuation
+from engine.compare.inputs.layout import Batch, Layout
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models.generation import generate_greedily
@@ -18,11 +17,6 @@ from engine.models.loading import LanguageModel, context_limit, text_decoder
 
 _PADDING = 7  # tokens
 _CACHE_NAMES = ("past_key_values", "cache", "cache_params", "state")
-
-
-def as_rows(logits: torch.Tensor) -> Dense:
-    """Logits stay on a CUDA device. Apple's GPUs have no float64, so theirs come to the CPU."""
-    return logits if logits.is_cuda else logits.float().cpu().numpy()
 
 
 class Forward:
@@ -59,9 +53,8 @@ class Forward:
                     use_cache=False,
                     logits_to_keep=positions,
                 ).logits[0]
-        return (
-            logits if len(logits) == len(positions) else logits[positions]
-        )  # a few architectures ignore logits_to_keep
+        # A few architectures ignore logits_to_keep.
+        return logits if len(logits) == len(positions) else logits[positions]
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         scores: list[dict[int, float]] = []
@@ -91,7 +84,7 @@ class Forward:
             self._state = {name: output[name] for name in _CACHE_NAMES if name in output and name in accepted}
             if not self._state:
                 raise AnchorscopeError(
-                    "This model returns no cache, so it cannot be fed token by token.", "Leave out --decode."
+                    "This model returns no cache, so it cannot be fed token by token.", "Feed it whole sequences."
                 )
         self._fed = length
         logits: torch.Tensor = output.logits[0, -1]
@@ -99,9 +92,8 @@ class Forward:
 
     def _tensor(self, values: Sequence[int] | np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(np.array(values, np.int64))
-        return (
-            tensor if self.model.device.type == "meta" else tensor.to(self.model.device)
-        )  # offloaded weights are meta
+        is_offloaded = self.model.device.type == "meta"
+        return tensor if is_offloaded else tensor.to(self.model.device)
 
     @contextmanager
     def _decoder_remembered(self) -> Iterator[None]:

@@ -3,11 +3,11 @@
 This shows what rounding the weights costs. It cannot see llama.cpp's kernels, which also round activations.
 """
 
-from pathlib import Path
 from typing import Any
 
-from engine.compare.sources.base import as_file
+from engine.compare.sources.base import as_file, as_path
 from engine.compare.sources.gguf_file import GgufFile, is_gguf
+from engine.compare.sources.gguf_settings import complete_config
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
@@ -16,14 +16,15 @@ from engine.models.locate import ModelFiles, ModelPlan
 
 
 class GgufWeightsSource(ModelSource):
+    offered_as = "a GGUF file"
     packages = ("torch", "transformers", "gguf")
 
-    @staticmethod
-    def recognises(argument: str) -> bool:
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
         return (path := as_file(argument)) is not None and is_gguf(path)
 
     def find(self) -> ModelPlan:
-        path = Path(self.argument).expanduser()
+        path = as_path(self.argument)
         self._file = GgufFile.read(path, self.progress)
         if len(self._file.parts) > 1:
             raise AnchorscopeError(
@@ -37,8 +38,29 @@ class GgufWeightsSource(ModelSource):
     def prepare(self) -> None:
         try:
             super().prepare()
+            complete_config(self.config, self._file)
         except AnchorscopeError as error:  # transformers knows fewer architectures than llama.cpp
             raise AnchorscopeError(error.cause, f"Run it in llama.cpp instead, as llama.cpp:{self.argument}") from error
+
+    def load(self) -> None:
+        from transformers import logging, modeling_gguf_pytorch_utils
+
+        # This module alone takes its progress bar straight from tqdm, past transformers' own switch.
+        modeling_gguf_pytorch_utils.tqdm = logging.tqdm
+        super().load()
+        self._note_dropped_tensors()
+
+    def _note_dropped_tensors(self) -> None:
+        """transformers skips a tensor that its model has no place for, such as a Llama's biases, and says nothing."""
+        model = self.forward.model
+        held = sum(tensor.numel() for tensor in model.state_dict().values())  # a tied head counts twice
+        stored = sum(tensor.elements for name, tensor in self._file.tensors.items() if not name.startswith("rope_"))
+        stored += 0 if "output.weight" in self._file.tensors else model.get_output_embeddings().weight.numel()
+        if stored > held:
+            self.setting.warn(
+                f"transformers left out {stored - held:,} of the weights in {self._file.path.name}, which may add to "
+                f"its KL. To run them all, give llama.cpp:{self.argument}"
+            )
 
     @property
     def dtype(self) -> str:

@@ -10,20 +10,23 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 
-from engine.compare.layout import Batch, Layout
-from engine.compare.rows import LogProbs
-from engine.compare.sources.base import LogitSource, Setting, as_file
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.kernels.rows import LogProbs
+from engine.compare.sources.base import LogitSource, Noise, as_file, as_path
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.llama_vocabulary import LlamaVocabulary
 from engine.compare.sources.server_client import ServerClient
-from engine.compare.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.sources.setting import Setting
+from engine.compare.sources.stored_array import RowReader, StoredArray
 from engine.core.errors import AnchorscopeError
 from engine.core.output import announce_disk_use
 from engine.core.results import Input
@@ -53,10 +56,11 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
         raise AnchorscopeError(
             f"The arguments in {argument!r} cannot be read: {error}.", "Check their quotes."
         ) from error
-    return Path(rest[:end]).expanduser(), known.build, others
+    return as_path(rest[:end]), known.build, others
 
 
 class LlamaCppSource(LogitSource):
+    offered_as = f"{PREFIX}FILE.gguf"
     width: int
     vocabulary: LlamaVocabulary
 
@@ -67,17 +71,18 @@ class LlamaCppSource(LogitSource):
         self._build = LlamaBuild(folder, self.progress, setting.cleanup)
         self._file = GgufFile.read(path, self.progress)
         self._version = self._build.version()
-        self._sequence: tuple[int, int | None] = (-1, None)  # the last one run, and where its logits start in the file
+        self._sequence: int | None = None  # the last one run
+        self._logits: StoredArray | None = None  # of that sequence, if it could be given as text
         self.size_bytes = sum(part.stat().st_size for part in self._file.parts)
 
-    @staticmethod
-    def recognises(argument: str) -> bool:
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
         return argument.startswith(PREFIX)
 
     def prepare(self) -> None:
         self.vocabulary = LlamaVocabulary(self._file, self._build)
         self.width = self.vocabulary.width
-        self.context_limit = self._file.value(f"{self._file.value('general.architecture')}.context_length")
+        self.context_limit = self._file.setting("context_length")
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)
@@ -96,25 +101,23 @@ class LlamaCppSource(LogitSource):
         )
 
     def read(self, layout: Layout, batch: Batch) -> np.ndarray | LogProbs:
-        if self._sequence[0] != batch.sequence:
-            self._sequence = (
-                batch.sequence,
-                self._run_whole(layout.tokens_of(batch.sequence), len(layout.tokens_to_run(batch.sequence))),
-            )
-            if self._sequence[1] is None:
-                self.setting.warn(
-                    f"{self.name} could not take some sequences as text, "
-                    "so they were fed token by token through llama-server. They have no logit gap."
-                )
-        lengths, offset = layout.prefix_length[batch.rows], self._sequence[1]
-        if offset is not None:
-            return np.array(np.memmap(self._results, "<f4", "r", offset, (int(lengths.max()), self.width))[lengths - 1])
+        tokens, lengths = layout.tokens_of(batch.sequence), layout.prefix_length[batch.rows]
+        if self._sequence != batch.sequence:
+            self._sequence = None  # a run that fails half way has spoilt the last one's file
+            self._logits = self._run_whole(tokens, len(layout.tokens_to_run(batch.sequence)))
+            self._sequence = batch.sequence
+        if self._logits:
+            with ExitStack() as cleanup:  # Windows could not replace the file while it is open
+                span = RowReader(self._logits, cleanup).read(slice(int(lengths[0]) - 1, int(lengths[-1])))
+            return np.asarray(span[lengths - lengths[0]])
+        self.setting.warn(
+            f"{self.name} could not take some sequences as text, "
+            "so they were fed token by token through llama-server. They have no logit gap."
+        )
         rows = np.full((len(batch), self.width), _UNDERFLOW, np.float32)
         for row, length in zip(rows, lengths.tolist(), strict=True):
             self.progress.check()
-            logprobs = self._server.next_logprobs(
-                layout.tokens_of(batch.sequence)[:length].tolist(), self.width, use_cache=True
-            )
+            logprobs = self._server.next_logprobs(tokens[:length].tolist(), self.width, use_cache=True)
             row[list(logprobs)] = list(logprobs.values())
         return LogProbs(rows)
 
@@ -128,12 +131,18 @@ class LlamaCppSource(LogitSource):
     def fingerprint(self) -> str:
         return f"llama.cpp {self._version}, {super().fingerprint}"
 
-    def with_other_batches(self) -> "LlamaCppSource":
+    def twin(self, noise: Noise) -> LogitSource:
         """The same run in micro-batches of another size, on the same side of the size at which BLAS takes over."""
-        sizes = [value for flag, value in pairwise(self._own_arguments) if flag in _MICRO_BATCH and value.isdecimal()]
-        size = int(sizes[-1]) if sizes else 1 if self.setting.decode else _DEFAULT_MICRO_BATCH
+        if noise != "batch":
+            return super().twin(noise)
+        size = self._micro_batch
         other = (7 if size != 7 else 8) if size < _BLAS_TOKENS else (37 if size != 37 else 41)
         return LlamaCppSource(f"{self.argument} -ub {other}", self.setting)
+
+    @property
+    def _micro_batch(self) -> int:
+        sizes = [value for flag, value in pairwise(self._own_arguments) if flag in _MICRO_BATCH and value.isdecimal()]
+        return int(sizes[-1]) if sizes else 1 if self.setting.decode else _DEFAULT_MICRO_BATCH
 
     @property
     def _results(self) -> Path:
@@ -146,7 +155,7 @@ class LlamaCppSource(LogitSource):
         ours = {
             ("-c", "--ctx-size"): self._context,
             ("-b", "--batch-size"): self._context,
-            _MICRO_BATCH: 1 if self.setting.decode else _DEFAULT_MICRO_BATCH,
+            _MICRO_BATCH: self._micro_batch,
             ("-t", "--threads"): compute.threads,
             ("--device", "-dev"): "none" if compute.device == "cpu" else None,
         }
@@ -159,10 +168,9 @@ class LlamaCppSource(LogitSource):
 
     def _note_blas(self) -> None:
         """Such a run equals the weights alone, which a user who asked for the kernels would not expect."""
-        sizes = [value for flag, value in pairwise(self._settings) if flag in _MICRO_BATCH and value.isdecimal()]
         devices = self._build.devices()
         on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self._settings)
-        if on_cpu and self._file.main_type != "F32" and sizes and min(int(sizes[-1]), self._context) >= _BLAS_TOKENS:
+        if on_cpu and self._file.main_type != "F32" and min(self._micro_batch, self._context) >= _BLAS_TOKENS:
             self.setting.warn(
                 f"This llama.cpp sends batches of {_BLAS_TOKENS} or more tokens to BLAS with widened weights, "
                 f"so {self.name} shows little more than its weights. Add -ub 16 to run the quantised kernels."
@@ -172,8 +180,8 @@ class LlamaCppSource(LogitSource):
     def _server(self) -> ServerClient:
         return self._build.serve(["-m", self._file.path, *self._settings])
 
-    def _run_whole(self, tokens: np.ndarray, needed: int) -> int | None:
-        """Where the logits start in the results file, or None if the first `needed` tokens cannot be given as text."""
+    def _run_whole(self, tokens: np.ndarray, needed: int) -> StoredArray | None:
+        """The logits in the results file, or None if the first `needed` tokens cannot be given as text."""
         import gguf
 
         text = self.vocabulary.text_of(tokens.tolist()).decode(errors="ignore")
@@ -190,4 +198,6 @@ class LlamaCppSource(LogitSource):
             "llama-results", ["-m", self._file.path, *self._settings, "-bf", prompt, "--no-escape", "-o", self._results]
         )
         tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(self._results).tensors}
-        return int(tensors["logits"].data_offset) if tensors["tokens"].data[:needed].tolist() == wanted else None
+        if tensors["tokens"].data[:needed].tolist() != wanted:
+            return None
+        return StoredArray(self._results, (needed, self.width), np.dtype("<f4"), int(tensors["logits"].data_offset))

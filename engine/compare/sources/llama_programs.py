@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from engine.compare.sources.base import as_path
 from engine.compare.sources.server_client import ServerClient
 from engine.core.errors import AnchorscopeError
 from engine.core.janitor import Janitor
@@ -29,7 +30,7 @@ class LlamaBuild:
 
     def __init__(self, folder: str | None, progress: Progress, cleanup: ExitStack) -> None:
         folder = folder or os.environ.get(BUILD_VARIABLE)
-        self._search = folder and os.pathsep.join(str(Path(folder, part).expanduser()) for part in ("", "bin"))
+        self._search = folder and os.pathsep.join(str(as_path(folder) / part) for part in ("", "bin"))
         self._progress, self._cleanup = progress, cleanup
         self._janitor = cleanup.enter_context(Janitor("anchorscope-"))
         self.scratch = self._janitor.folder
@@ -60,7 +61,7 @@ class LlamaBuild:
         """Start a llama-server that only this job can use. It is stopped when the job ends."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        (key_file := self.scratch / "key").write_text(key := secrets.token_hex(16))
+        (key_file := self.scratch / "key").write_text(key := secrets.token_hex(16), encoding="ascii")
         private = ["--parallel", 1, "--host", "127.0.0.1", "--port", port, "--api-key-file", key_file]
         process, log = self._start("llama-server", [*arguments, *private], self._cleanup)
         client = ServerClient(f"http://127.0.0.1:{port}", _REPLY_SECONDS, self._cleanup, key)
@@ -85,7 +86,8 @@ class LlamaBuild:
             raise AnchorscopeError(
                 f"{program} was not found "
                 f"{'in ' + self._search.split(os.pathsep)[0] if self._search else 'on the PATH'}.",
-                f"Install llama.cpp (conda-forge has it), or name its folder with --build or {BUILD_VARIABLE}.",
+                "Install llama.cpp (conda-forge has it), "
+                f"or name its folder in {BUILD_VARIABLE}, or as “--build FOLDER” among its arguments.",
             )
         log = self.scratch / f"{program}.log"
         with log.open("wb") as output:

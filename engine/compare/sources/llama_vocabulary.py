@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
-from engine.compare.vocabulary import Message, Vocabulary, render_template, spelled_bytes
 from engine.core.errors import AnchorscopeError
 
 _NORMAL, _UNUSED, _BYTE = 1, 5, 6  # GGUF's token types

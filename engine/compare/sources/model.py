@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engine.compare.layout import Batch, Layout
-from engine.compare.rows import Dense
-from engine.compare.sources.base import LogitSource, Setting
-from engine.compare.trajectories import TRAJECTORY_TOKENS, Continuation
-from engine.compare.variants import FLOAT_VARIANTS, bytes_per_weight, round_weights
-from engine.compare.vocabulary import HuggingFaceVocabulary
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
+from engine.compare.kernels.rows import Dense, as_rows
+from engine.compare.sources.base import LogitSource, Noise, as_file
+from engine.compare.sources.setting import Setting
+from engine.compare.sources.variants import FLOAT_VARIANTS, bytes_per_weight, round_weights
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Notice
 from engine.core.results import Input
@@ -27,6 +28,7 @@ _LOW_ROUNDED_SHARE = 0.4
 
 
 class ModelSource(LogitSource):
+    offered_as = "a model folder or Hugging Face name"
     packages: tuple[str, ...] = ("torch", "transformers")
     plan: ModelPlan
     forward: "Forward"
@@ -42,9 +44,9 @@ class ModelSource(LogitSource):
                 "Use the original model as the reference.",
             )
 
-    @staticmethod
-    def recognises(argument: str) -> bool:
-        return (Path(argument) / "config.json").is_file()
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
+        return as_file(str(Path(argument, "config.json"))) is not None
 
     def find(self) -> ModelPlan:
         return plan_model(self.argument, "language model", self.progress)
@@ -124,12 +126,48 @@ class ModelSource(LogitSource):
         return f"{text}; {quantised.describe_loaded(model, self.plan.quantization)}" if self.plan.quantization else text
 
     def read(self, layout: Layout, batch: Batch) -> Dense:
-        from engine.compare.sources.forward import as_rows
-
         return as_rows(self.forward.read(layout, batch))
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         return self.forward.continue_greedily(prompt, token_count)
 
+    def as_variant(self, variant: str) -> "ModelSource":
+        return type(self)(self.argument, self.setting, variant)
+
+    def twin(self, noise: Noise) -> LogitSource:
+        return _Reshaped(self) if noise == "batch" else self.as_variant(noise)
+
     def identify(self, role: str) -> Input:
         return Input(role, self.files.name, self.files.tree_hash(self.progress))
+
+
+class _Reshaped(LogitSource):
+    """The reference's own weights, fed each sequence padded and beside a copy of itself."""
+
+    name = "noise floor"
+    description = "the reference in another batch shape: padded, and two sequences at a time"
+
+    def __init__(self, reference: ModelSource) -> None:
+        super().__init__(reference.argument, reference.setting)
+        self._reference = reference
+
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
+        return False
+
+    def prepare(self) -> None:
+        self.width = self._reference.width
+
+    def load(self) -> None:
+        from engine.compare.sources.forward import Forward
+
+        self._forward = Forward(self._reference.forward.model, self.progress, reshaped=True)
+
+    def unload(self) -> None:
+        del self._forward
+
+    def read(self, layout: Layout, batch: Batch) -> Dense:
+        return as_rows(self._forward.read(layout, batch))
+
+    def identify(self, role: str) -> Input:
+        return self._reference.identify(role)

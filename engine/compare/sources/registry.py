@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.compare.sources.base import LogitSource, Setting
-from engine.compare.sources.base_file import BaseFileSource
+from engine.compare.sources.base import LogitSource
 from engine.compare.sources.capture import CaptureSource
 from engine.compare.sources.dump import DumpSource
 from engine.compare.sources.gguf_weights import GgufWeightsSource
+from engine.compare.sources.llama_base_file import BaseFileSource
 from engine.compare.sources.llama_cpp import LlamaCppSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.server import ServerSource
-from engine.compare.variants import check_variant
+from engine.compare.sources.setting import Setting
+from engine.compare.sources.variants import check_variant
 from engine.core.errors import AnchorscopeError
 
 SOURCES: tuple[type[LogitSource], ...] = (
@@ -20,9 +21,14 @@ SOURCES: tuple[type[LogitSource], ...] = (
     GgufWeightsSource,
     BaseFileSource,
     CaptureSource,
-    DumpSource,
+    DumpSource,  # after the kinds that are known by their content, since it also goes by a suffix
     ModelSource,
 )
+
+
+def describe_kinds() -> str:
+    *others, last = (kind.offered_as for kind in reversed(SOURCES))
+    return f"A source is {'; '.join(others)}; or {last}."
 
 
 def kind_of(argument: str) -> type[LogitSource]:
@@ -52,5 +58,5 @@ def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: 
                 f"A variant is made from a model's weights, and {reference.name} gives only logits.",
                 "Give the candidate as a source of its own.",
             )
-        candidates.append(type(reference)(reference.argument, reference.setting, variant))
+        candidates.append(reference.as_variant(variant))
     return candidates

@@ -5,20 +5,24 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from engine.compare.layout import Batch, Layout
-from engine.compare.rows import TopLogProbs
-from engine.compare.sources.base import DEFAULT_TIMEOUT_SECONDS, LogitSource, Setting
+from engine.compare.analysis.trajectories import Continuation
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.kernels.rows import TopLogProbs
+from engine.compare.sources.base import LogitSource
 from engine.compare.sources.server_client import API_KEY_VARIABLE, NoSuchEndpoint, ServerClient, ServerVocabulary
-from engine.compare.trajectories import Continuation
+from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, Setting
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 
-_LLAMA_SERVER_TOP_K = 100
-_VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
+LLAMA_SERVER_TOP_K = 100
+VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
+
 _BATCH_ROWS = 16  # each is a request, and progress moves between batches
 
 
 class ServerSource(LogitSource):
+    offered_as = "a server’s address"
+
     def __init__(self, argument: str, setting: Setting) -> None:
         super().__init__(argument, setting)
         try:
@@ -37,8 +41,8 @@ class ServerSource(LogitSource):
         self._model: str | None = None
         self._scored: tuple[int, list[dict[int, float]]] = (-1, [])  # vLLM's rows of one sequence
 
-    @staticmethod
-    def recognises(argument: str) -> bool:
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
         return argument.lower().startswith(("http://", "https://"))
 
     def prepare(self) -> None:
@@ -55,14 +59,14 @@ class ServerSource(LogitSource):
         with suppress(NoSuchEndpoint):
             if self._is_llama_server and (vocabulary := ServerVocabulary(self._client)).encode("a", control=False):
                 self.vocabulary = vocabulary
-        self._top_k = self.setting.options.top_k or (_LLAMA_SERVER_TOP_K if self._is_llama_server else _VLLM_TOP_K)
+        self._top_k = self.setting.options.top_k or (LLAMA_SERVER_TOP_K if self._is_llama_server else VLLM_TOP_K)
         self.description = f"{self._model or 'a model'} at {self._client.url}, by its top {self._top_k} log-probs"
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         if not self._is_llama_server and (prompts or self.setting.decode):
             raise AnchorscopeError(
                 f"{self.name} is not llama-server, so it can only score whole sequences.",
-                "Leave out the prompts and --decode.",
+                "Leave out the prompts, and feeding token by token (--decode).",
             )
 
     @property

@@ -8,17 +8,20 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from engine.compare.trajectories import RIVAL_TOKENS, Continuation
-from engine.compare.vocabulary import Message, Vocabulary
+from engine.compare.analysis.trajectories import RIVAL_TOKENS, Continuation
+from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.core.wording import excerpt
+from engine.core.wording import excerpt, size
 
 API_KEY_VARIABLE = "ANCHORSCOPE_API_KEY"
-# Servers write values such as -9999 and -3.4e38 to mean "too small to tell".
-UNKNOWN_BELOW = -9000.0
+MAX_REPLY_BYTES = 2**28
 
+_LOCAL_HOSTS = "localhost", "127.0.0.1", "::1"  # which a proxy cannot reach
+# Servers write values such as -9999 and -3.4e38 to mean "too small to tell".
+_UNKNOWN_BELOW = -9000.0
+_UNDECODABLE = msgspec.DecodeError, UnicodeDecodeError, RecursionError
 
 _TokenId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
@@ -63,33 +66,37 @@ class ServerClient:
 
         self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
         self._session = cleanup.enter_context(requests.Session())
-        self._session.trust_env = urlsplit(url).hostname not in (
-            "localhost",
-            "127.0.0.1",
-            "::1",
-        )  # a proxy cannot reach those
+        self._session.trust_env = urlsplit(url).hostname not in _LOCAL_HOSTS
         if key := api_key or os.environ.get(API_KEY_VARIABLE):
             self._session.headers["Authorization"] = f"Bearer {key}"
 
     def call(self, path: str, schema: type[jsonio.T], body: dict[str, Any] | None = None) -> jsonio.T:
         import requests
 
+        method, content = "POST" if body else "GET", bytearray()
         try:
-            reply = self._session.request(
-                "POST" if body else "GET", self.url + path, json=body, timeout=self._timeout, allow_redirects=False
-            )
+            with self._session.request(
+                method, self.url + path, json=body, timeout=self._timeout, allow_redirects=False, stream=True
+            ) as reply:
+                for piece in reply.iter_content(2**16):
+                    content += piece
+                    if len(content) > MAX_REPLY_BYTES:
+                        raise AnchorscopeError(
+                            f"The reply of {self.url}{path} is over the limit of {size(MAX_REPLY_BYTES)}.",
+                            "Use a smaller top-k (--top-k), or shorter sequences.",
+                        )
         except requests.RequestException as error:
             if isinstance(error, requests.Timeout) or "timed out" in str(error):
                 raise AnchorscopeError(
                     f"{self.url} timed out: it gave no reply in {self._timeout:g} s.",
-                    "Check the server, or allow more (--timeout).",
+                    "Check the server, or give a longer time-out (--timeout).",
                 ) from error
             raise AnchorscopeError(
                 f"The connection to {self.url} failed or was dropped.",
                 "Check the address, and that the server is running.",
             ) from error
         if reply.status_code != 200:
-            cause = f"{self.url}{path} answered {reply.status_code}: {_reason(reply.content) or reply.reason}"
+            cause = f"{self.url}{path} answered {reply.status_code}: {_reason(content) or reply.reason}"
             next_step = (
                 f"Set {API_KEY_VARIABLE} to its key."
                 if reply.status_code in (401, 403)
@@ -99,8 +106,8 @@ class ServerClient:
                 cause.rstrip(".") + ".", next_step
             )
         try:
-            return msgspec.json.decode(reply.content, type=schema)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            return msgspec.json.decode(content, type=schema)
+        except _UNDECODABLE as error:
             raise AnchorscopeError(
                 f"The reply of {self.url}{path} is not what was expected: {error}.", "Use llama-server or vLLM."
             ) from error
@@ -153,7 +160,7 @@ class ServerClient:
         return Continuation(tokens, scores)
 
     def _known(self, pairs: Iterable[tuple[int, float | None]]) -> dict[int, float]:
-        known = {token: logprob for token, logprob in pairs if logprob is not None and logprob > UNKNOWN_BELOW}
+        known = {token: logprob for token, logprob in pairs if logprob is not None and logprob > _UNKNOWN_BELOW}
         if not known:
             raise AnchorscopeError(
                 f"{self.url} returned no log-probs.",
@@ -170,7 +177,7 @@ class ServerClient:
 class ServerVocabulary(Vocabulary):
     """llama-server's tokenizer."""
 
-    can_encode = True
+    can_encode = is_remote = True
 
     def __init__(self, client: ServerClient) -> None:
         super().__init__({}, {})
@@ -197,11 +204,11 @@ class ServerVocabulary(Vocabulary):
         return self._client.call("/tokenize", _Tokens, {"content": text} | options).tokens
 
 
-def _reason(body: bytes) -> str:
+def _reason(body: bytearray) -> str:
     """The message in an error reply, which servers nest in different ways."""
     try:
         value = msgspec.json.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except _UNDECODABLE:
         value = body.decode(errors="replace")
     for key in ("error", "message"):
         value = value.get(key, value) if isinstance(value, dict) else value

@@ -5,11 +5,12 @@ from typing import Literal
 import numpy as np
 
 from engine.core.progress import Progress
-from engine.prior import selection
-from engine.prior.check.baseline import best_fixed
-from engine.prior.codebook import Codebook
-from engine.prior.fitting import Settings, fit_predictor
-from engine.prior.history import History
+from engine.prior.journal.history import History
+from engine.prior.method.baseline import best_fixed
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.kernel import fit_predictor
+from engine.prior.method.prior import expected_rewards, select
+from engine.prior.method.settings import Settings
 
 Policy = Literal["kernel", "mlp", "selector", "best_fixed", "random", "hindsight"]
 
@@ -33,9 +34,11 @@ def held_out_picks(
     policies: tuple[Policy, ...] = ("kernel", "mlp", "selector") if with_networks else ("kernel",)
     picks = {policy: np.full(history.task_count, NO_PICK) for policy in (*policies, "best_fixed")}
     if with_networks:
-        from engine.prior.training import MOST_EPOCHS, train_networks
+        from engine.prior.method.training import MOST_EPOCHS, train_networks
 
         progress.stage(f"Training on each of {FOLD_COUNT} folds", FOLD_COUNT * 2 * MOST_EPOCHS)
+    else:
+        progress.stage(f"Fitting on each of {FOLD_COUNT} folds", FOLD_COUNT)
     for fold in range(FOLD_COUNT):
         progress.check()
         in_fold = queries % FOLD_COUNT == fold
@@ -54,6 +57,8 @@ def held_out_picks(
             priors["mlp"] = networks.priors(asked)
             picks["mlp"][held_out] = teams[priors["mlp"].argmax(axis=1)]
             estimates = networks.estimates(codebook.features(codebook.codes), asked)
-            scores = selection.scores(estimates, settings.cost_weight)
-            picks["selector"][held_out] = teams[list(map(selection.select, priors[settings.head], scores))]
+            scores = expected_rewards(estimates, settings.cost_weight)
+            picks["selector"][held_out] = teams[list(map(select, priors[settings.head], scores))]
+        else:
+            progress.advance()
     return picks

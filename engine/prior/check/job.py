@@ -6,28 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_text
 from engine.core.progress import Progress
-from engine.core.results import Input, command_line
+from engine.core.results import Input
+from engine.core.shell import command_line
 from engine.core.wording import count
 from engine.models.devices import Compute
-from engine.prior.check.baseline import best_fixed, contenders, well_run
 from engine.prior.check.folds import FOLD_COUNT, NO_PICK, Policy, held_out_picks
 from engine.prior.check.planning import next_runs
 from engine.prior.check.result import Check, Diagnostics
 from engine.prior.check.sampling import find_dependence, number_queries
 from engine.prior.check.scoring import FEWEST_TASKS, paired_queries
-from engine.prior.codebook import NO_CODE, Codebook
-from engine.prior.diagnostics import CodeUse, Coverage, EdgesAndCost, ShortList, homogeneity
+from engine.prior.check.workload import EdgesAndCost, ShortList, homogeneity, read_profiles
 from engine.prior.embedding import Embedding
-from engine.prior.errors import prior_error
-from engine.prior.fitting import Settings
-from engine.prior.folder import is_prior
-from engine.prior.history import History
-from engine.prior.jobs import load_prior, open_journal, start_torch
-from engine.prior.result import Ranking
+from engine.prior.inputs import load_prior, open_journal
+from engine.prior.journal.history import History
+from engine.prior.method.baseline import best_fixed, contenders, well_run
+from engine.prior.method.codebook import NO_CODE, Codebook
+from engine.prior.method.coverage import CodeUse, Coverage
+from engine.prior.method.settings import Settings
+from engine.prior.ranking.result import Ranking
+from engine.prior.storage.folder import is_prior
 
 _LARGEST_COST_WEIGHT = 1e100  # rewards are squared
 
@@ -60,7 +59,7 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         history, inputs, warnings, base = journal.history, [records], list(journal.warnings), Settings()
     settings = _settings(base, request)
     codebook = Codebook.from_history(history, settings.capacity)
-    profiles = _read_profiles(request.profiles, codebook.n) if request.profiles else []
+    profiles = read_profiles(request.profiles, codebook.n) if request.profiles else []
     inputs += [Input.from_file("profiles", request.profiles)] if request.profiles else []
     picks: dict[Policy, np.ndarray] = {}
     can_measure = (history.teams_per_task > 1).sum() >= FEWEST_TASKS
@@ -71,7 +70,7 @@ def check(request: CheckRequest, progress: Progress) -> Check:
     kept = _evenly_run(history) if dependence else np.ones(history.task_count, bool)
     if directions is not None and paired_queries(history, queries, kept) >= FEWEST_TASKS:
         if not request.kernel_only:
-            start_torch(embedding)
+            embedding.start_torch()
         picks = held_out_picks(history, directions, queries, kept, settings, not request.kernel_only, progress)
     fixed = best_fixed(history, codebook, settings.cost_weight)
     leaders = [fixed, *(contender.team for contender in contenders(history, fixed, settings.cost_weight)[:1])]
@@ -109,7 +108,8 @@ def _settings(base: Settings, request: CheckRequest) -> Settings:
 
 def _evenly_run(history: History) -> np.ndarray:
     """The tasks that ran every well-run configuration, or none if even their other runs depend on outcomes."""
-    kept = np.asarray(history.ran(np.flatnonzero(well_run(history))).all(axis=1))
+    (tasks, teams), wanted = history.pairs.T, well_run(history)
+    kept = np.asarray(np.bincount(tasks[wanted[teams]], minlength=history.task_count) == wanted.sum())
     return kept if kept.any() and not find_dependence(history.of_tasks(kept)) else np.zeros_like(kept)
 
 
@@ -128,16 +128,3 @@ def _twin_warnings(queries: np.ndarray) -> list[str]:
         f"{count(twins, 'task')} had the query of an earlier task under another id. Tasks with one query are held "
         "out together, and count once."
     ] * bool(twins)
-
-
-def _read_profiles(path: Path, team_size: int) -> list[str]:
-    """One a line, or a JSON array of texts."""
-    text = read_text(path).strip()
-    if text.startswith("["):
-        profiles = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
-    else:
-        profiles = [line for line in text.split("\n") if line.strip()]
-    if team_size and len(profiles) != team_size:
-        cause = f"{path.name} holds {count(len(profiles), 'profile')}, and the graphs have {team_size} agents"
-        raise prior_error("SizeMismatch", cause, "Give one for each agent, a line each or as a JSON array.")
-    return profiles

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.prior.codebook import Codebook
 from engine.prior.graphs import Team, collection_protocol, team_name
-from engine.prior.history import History
+from engine.prior.journal.history import History
+from engine.prior.method.codebook import Codebook
 
 WANTED_TASKS = 50  # as many as the paper trains on
 

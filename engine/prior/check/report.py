@@ -11,7 +11,7 @@ from engine.core.palette import LIGHT
 from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.folds import FOLD_COUNT, NO_PICK
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check
-from engine.prior.report import draw_utility_against_cost
+from engine.prior.ranking.report import draw_utility_against_cost
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

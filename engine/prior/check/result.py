@@ -10,16 +10,17 @@ import numpy as np
 from engine.core.document import Section, Sheet
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary
-from engine.prior.check.baseline import Contender, contenders, uncoded_findings
 from engine.prior.check.folds import Policy
 from engine.prior.check.planning import NextRun
 from engine.prior.check.sampling import Dependence
 from engine.prior.check.scoring import Outcomes, Score
-from engine.prior.codebook import Codebook
-from engine.prior.diagnostics import CodeUse, Coverage, EdgesAndCost, Homogeneity, ShortList, homogeneity_finding
-from engine.prior.fitting import Settings
+from engine.prior.check.workload import EdgesAndCost, Homogeneity, ShortList, homogeneity_finding
 from engine.prior.graphs import Team
-from engine.prior.history import History, mean_by
+from engine.prior.journal.history import History, mean_by
+from engine.prior.method.baseline import Contender, contenders, uncoded_findings
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.coverage import CodeUse, Coverage
+from engine.prior.method.settings import Settings
 
 LEARNERS: dict[Policy, str] = {"kernel": "the kernel head", "mlp": "the MLP head", "selector": "the selector"}
 POLICY_NAMES: dict[Policy, str] = {
@@ -96,6 +97,18 @@ class Check(Result):
             for team, size in enumerate(np.bincount(runs.team).tolist())
         )
         return sorted(found, key=lambda configuration: -configuration.mean_reward)
+
+    @property
+    def best_learner(self) -> Policy:
+        """The policy that the verdict is about, where anything was measured."""
+        scores = self.outcomes.scores
+        learners = (policy for policy in LEARNERS if policy in scores)
+        return max(learners, key=lambda p: (scores[p].gain, scores[p].may_gain, scores[p].difference))
+
+    @property
+    def winner(self) -> Policy | None:
+        """The policy to route with, if any showed a gain."""
+        return self.best_learner if self.outcomes.scores and self.outcomes.scores[self.best_learner].gain else None
 
     @property
     def exit_status(self) -> ExitStatus:

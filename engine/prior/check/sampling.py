@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from engine.prior.history import History
+from engine.prior.journal.history import History
 
 _SAME_COSINE = 0.999  # one text, embedded twice
 _FEWEST_EACH_WAY = 5  # tasks that ran the second configuration, and tasks that did not
@@ -29,7 +29,7 @@ def number_queries(history: History, directions: np.ndarray) -> np.ndarray:
     for task in np.flatnonzero(directions.any(axis=1)).tolist():
         twin = by_vector.setdefault((directions[task] + 0).tobytes(), task)  # + 0 turns −0 into 0
         namesake = by_text.setdefault(text, task) if (text := history.task_texts[task]) else task
-        if twin == task and directions[namesake] @ directions[task] > _SAME_COSINE:
+        if twin == task and directions[namesake].astype(np.float64) @ directions[task] > _SAME_COSINE:
             twin = namesake
         firsts[task] = firsts[twin]
     return np.unique(firsts, return_inverse=True)[1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.prior.check.folds import NO_PICK, Policy
-from engine.prior.history import History, mean_by
+from engine.prior.journal.history import History, mean_by
 
 FEWEST_TASKS = 10  # with different queries, that were scored and ran two graphs or more
 

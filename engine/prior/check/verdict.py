@@ -35,14 +35,13 @@ def _dependence(check: Check) -> str:
 def _measured(check: Check) -> Summary:
     scores, fixed = check.outcomes.scores, _name(check, check.best_fixed)
     learners = [policy for policy in LEARNERS if policy in scores]
-    best = max(learners, key=lambda p: (scores[p].gain, scores[p].may_gain, scores[p].difference))
     scored = int(check.outcomes.scored.sum())
     figures = (
         *((f"{POLICY_NAMES[policy]} − best fixed", str(scores[policy])) for policy in learners),
         ("Best fixed reward", f"{scores['best_fixed'].reward:.3f}"),
         ("Held-out tasks scored", f"{scored:,} of {check.history.task_count:,}"),
     )
-    who, score = LEARNERS[best], scores[best]
+    who, score = LEARNERS[check.best_learner], scores[check.best_learner]
     if score.gain:
         headline = f"The query matters: on held-out tasks {who} beats the best fixed graph by {score} in reward."
         return Summary("good", "Gain", headline, figures)
@@ -58,7 +57,12 @@ def _measured(check: Check) -> Summary:
             f"so use the best fixed graph: {fixed}."
         )
         return Summary("bad", "Loss", headline, figures)
-    headline = f"Choosing by query shows no measurable gain on held-out tasks, so use the best fixed graph: {fixed}."
+    outlook = ", so"
+    if score.difference > score.standard_error:  # else "no gain" would be read into an interval that is only wide
+        outlook = f". A gain of up to {score.interval[1]:.3f} is not ruled out; until more tasks tell,"
+    headline = (
+        f"On held-out tasks, choosing by query cannot be shown to pay{outlook} use the best fixed graph: {fixed}."
+    )
     return Summary("caution", "No measurable gain", headline, figures)
 
 

@@ -12,10 +12,18 @@ from engine.core.wording import excerpt
 from engine.prior.graphs import Graph, Team, is_shape, parse_team, shape
 from engine.prior.importing.roles import plain
 
-_YES = {"true", "yes", "y", "pass", "passed", "correct", "success", "solved", "resolved", "✓"}
-_NO = {"false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsolved", "unresolved", "✗"}
+# The second line of each is as spreadsheets in other languages export a true or a false cell.
+_YES = {
+    *("true", "yes", "y", "pass", "passed", "correct", "success", "solved", "resolved", "✓"),
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"),
+}
+_NO = {
+    *("false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsolved", "unresolved", "✗"),
+    *("falsch", "faux", "falso", "onwaar"),
+}
 _DRESSING = re.compile(r"[\s'’$€£¥%]|USD|EUR|GBP")  # round a number, or between its thousands
-CURRENCIES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "¥"}  # the last is both the yen and the yuan
+_AS_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # and the full-width forms
+_CURRENCY_CODES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "¥"}  # the last is both the yen and the yuan
 _CURRENCY = re.compile(r"USD|EUR|GBP|[$€£¥]")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234
 _NUMBER = {
@@ -60,7 +68,7 @@ class Numbers:
 
 
 def read_utility(cell: Any, numbers: Numbers, highest: float, what: str) -> float:
-    if (word := str(cell).strip().lower()) in _YES | _NO:
+    if (word := str(cell).translate(_AS_ASCII).strip().lower()) in _YES or word in _NO:
         return float(word in _YES)
     highest = 100 if word.endswith("%") else highest
     if not 0 <= (value := numbers.read(cell, what)) <= highest:
@@ -70,8 +78,8 @@ def read_utility(cell: Any, numbers: Numbers, highest: float, what: str) -> floa
 
 
 def currency(cell: Any) -> str | None:
-    found = _CURRENCY.search(cell) if isinstance(cell, str) else None
-    return CURRENCIES.get(found[0], found[0]) if found else None
+    found = _CURRENCY.search(cell.translate(_AS_ASCII)) if isinstance(cell, str) else None
+    return _CURRENCY_CODES.get(found[0], found[0]) if found else None
 
 
 def usual_currency(column: Iterable[Any]) -> str | None:
@@ -95,7 +103,9 @@ def read_team(cell: Any, agents: int | None, what: str) -> Team:
         cell = jsonio.parse(cell.translate(str.maketrans("'()", '"[]')), what)
     if isinstance(cell, list) and _is_edge_list(cell, agents):
         if agents is None:
-            raise AnchorscopeError(f"{what} lists edges without the size of the team; give that (--agents).")
+            raise AnchorscopeError(
+                f"{what} lists edges without the size of the team; give the number of agents (--agents)."
+            )
         return Graph.parse({"n": agents, "edges": cell}, what)
     if isinstance(cell, dict | list):
         return Graph.parse(cell, what)
@@ -119,7 +129,7 @@ def _is_edge_list(rows: list[Any], agents: int | None) -> bool:
 
 
 def _bare(cell: str) -> str:
-    return _DRESSING.sub("", cell).replace("−", "-")
+    return _DRESSING.sub("", cell.translate(_AS_ASCII))
 
 
 def _readings(text: str) -> dict[str, float]:

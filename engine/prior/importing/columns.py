@@ -1,13 +1,12 @@
 """What only a whole column can show: ids that number the rows, a name used twice, or scores on another scale."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
 from engine.prior.importing import cells
-from engine.prior.importing.roles import ROLES, Mapping, plain
+from engine.prior.importing.roles import ROLES, Mapping, flag, stem
 from engine.prior.importing.table import Table
 
 _STRAY_SHARE = 0.05  # of the scores: up to this many above the perfect one are slips, and more are another scale
@@ -39,11 +38,11 @@ def settle_task_ids(table: Table, mapping: Mapping, *, is_guessed: bool) -> tupl
 def namesake_cautions(table: Table, mapping: Mapping, given: Mapping) -> list[str]:
     found = []
     for role, name in mapping.columns.items():
-        others = [other for other in table.columns if other != name and _stem(other) == _stem(name)]
+        others = [other for other in table.columns if other != name and stem(other) == stem(name)]
         if others and role not in given.columns:
             found.append(
-                f"{len(others) + 1} columns are called {name!r}, and the first was read as the "
-                f"{ROLES[role].title.lower()}. For the next, choose {others[0]!r} (--{role.replace('_', '-')})."
+                f"{len(others) + 1} columns are named like {name!r}, and the first was read as the "
+                f"{ROLES[role].title.lower()}. For the next, choose {others[0]!r} ({flag(role)})."
             )
     return found
 
@@ -62,8 +61,3 @@ def unknown_scale(table: Table, mapping: Mapping) -> AnchorscopeError | None:
         f"The scores in {name!r} go up to {max(scores):g}, which is above {mapping.utility_max:g}.",
         "What is a perfect score? Give it (--utility-max).",
     )
-
-
-def _stem(name: str) -> str:
-    """Without the number that tells a repeated name from the first."""
-    return plain(re.sub(r" \(\d+\)$", "", name))

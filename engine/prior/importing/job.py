@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 from engine.core.errors import AnchorscopeError
 from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
-from engine.core.results import ExitStatus, Input, Provenance, Result, Summary, command_line
-from engine.core.wording import count, short_path
+from engine.core.results import ExitStatus, Input, Provenance, Result, Summary
+from engine.core.shell import command_line
+from engine.core.wording import count, excerpt, short_path
 from engine.prior.graphs import MAX_AGENTS
-from engine.prior.history import History
 from engine.prior.importing import cells
 from engine.prior.importing.columns import namesake_cautions, settle_task_ids, unknown_scale
-from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, Mapping
+from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, Mapping, flag
 from engine.prior.importing.rows import RowReader
 from engine.prior.importing.table import BadRow, Table, read_table
-from engine.prior.records import JournalBuilder, Record
+from engine.prior.journal.builder import JournalBuilder, Record
+from engine.prior.journal.history import History
 
 _ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
 
@@ -53,10 +54,8 @@ class Import(Result):
     def summary(self) -> Summary:
         if not (history := self.history):
             return Summary("bad", "Cannot import", self.obstacle.cause if self.obstacle else "")
-        headline = (
-            f"{count(len(history.runs), 'run')} of {count(history.task_count, 'task')} under "
-            f"{count(len(history.teams), 'configuration')}, with cost in {history.cost_unit}."
-        )
+        cost = f"cost in {history.cost_unit}" if "cost" in self.mapping.columns else "no cost"
+        headline = f"{history.amounts}, with {cost}."
         badge = "Imported" if self.out else "Preview"
         if self.bad_rows:
             return Summary("caution", badge, f"{headline} It leaves out {count(len(self.bad_rows), 'bad row')}.")
@@ -77,7 +76,7 @@ class Import(Result):
 
 def import_runs(request: ImportRequest, progress: Progress) -> Import:
     if request.out:
-        if request.out.resolve() == request.table.resolve():
+        if request.out.exists() and request.out.samefile(request.table):
             raise AnchorscopeError(f"{request.out} is the table itself, and was kept.", "Choose another name.")
         check_output(request.out, force=request.force)
     imported, records = _convert(request, progress)
@@ -145,18 +144,22 @@ def _with_currency(mapping: Mapping, table: Table) -> Mapping:
 
 
 def _missing_column(mapping: Mapping, table: Table) -> AnchorscopeError | None:
-    for what, roles in (
-        ("task", ("task_id", "text", "query")),
-        ("graph or configuration", ("topology", "label")),
-        ("utility", ("utility",)),
-    ):
-        if not mapping.columns.keys() & roles:
-            flags = " or ".join(f"--{role.replace('_', '-')}" for role in roles)
-            return AnchorscopeError(
-                f"No column of {table.name} is known to hold the {what}.",
-                f"Name it with {flags}. The columns are: {', '.join(table.columns)}.",
-            )
-    return None
+    """All are asked for at once, each by the flag that most tables want."""
+    missing = [
+        f"the {what} ({flag(roles[0])})"
+        for what, roles in (
+            ("task", ("text", "task_id", "query")),
+            ("team", ("label", "topology")),
+            ("utility", ("utility",)),
+        )
+        if not mapping.columns.keys() & roles
+    ]
+    if not missing:
+        return None
+    return AnchorscopeError(
+        f"No column of {table.name} is known to hold {' or '.join(missing)}.",
+        f"Choose from: {excerpt(', '.join(table.columns), 400)}. Each row must be one run: one task under one team.",
+    )
 
 
 def _described(mapping: Mapping) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from engine.core.errors import AnchorscopeError
-from engine.prior.history import TOKENS
+from engine.prior.journal.history import TOKENS
 
 PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
 UNKNOWN_UNIT = "units"
@@ -22,15 +22,20 @@ ROLES = {
     "task_id": Role(
         "Task id",
         "what the runs of one task share (default: its text)",
-        "task_id question_id problem_id sample_id example_id instance_id case_id item_id qid task id",
+        "task_id question_id problem_id sample_id example_id instance_id case_id item_id ticket_id qid task ticket id",
     ),
-    "text": Role("Text", "the task's text", "text task_text question prompt problem input instruction query task"),
+    "text": Role(
+        "Text",
+        "the task's text",
+        "text task_text task_description question prompt problem input instruction request query task",
+    ),
     "query": Role("Vector", "the task's embedding, as a JSON array", "query_embedding embedding vector query"),
     "topology": Role("Graph", "edges or a matrix as JSON, or a name", "topology graph adjacency edges"),
     "label": Role(
         "Configuration",
         "the configuration's name, which stands in where there is no graph",
-        "label configuration config config_name method strategy workflow team setup architecture variant system model",
+        "label configuration config config_name method strategy workflow team team_name agent_team crew setup "
+        "architecture variant system model",
     ),
     "utility": Role(
         "Utility",
@@ -41,14 +46,18 @@ ROLES = {
         "Cost",
         "tokens, seconds or money",
         "tokens total_tokens token_count tokens_used prompt_tokens input_tokens cost cost_usd total_cost cost_eur usd "
-        "price seconds duration_s duration_seconds latency_s latency_seconds time_s elapsed_s latency_ms duration_ms "
-        "duration latency elapsed runtime",
+        "price spend seconds duration_s duration_seconds latency_s latency_seconds time_s elapsed_s latency_ms "
+        "duration_ms duration latency elapsed runtime",
     ),
-    "extra_cost": Role("Plus", "a second cost to add, such as completion tokens", "completion_tokens output_tokens"),
+    "extra_cost": Role(
+        "Extra cost", "a second cost to add, such as completion tokens", "completion_tokens output_tokens"
+    ),
 }
 _UNITS = {
     "token": TOKENS,
     r"\bms\b|millis": "ms",
+    r"\bmin(ute)?s?\b": "minutes",
+    r"\bh(ours?|rs?)?\b": "hours",
     r"\bs\b|sec|time|duration|latency|elapsed": "seconds",
     r"usd|dollar|\$": "USD",
     r"eur|€": "EUR",
@@ -93,15 +102,31 @@ def plain(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
+def stem(name: str) -> str:
+    """The plain name without a closing remark, such as the unit in `Cost (€)` or the number of a repeated name."""
+    return plain(re.sub(r"[(\[][^(\[]*[)\]]$", "", name))
+
+
 def guess(role: str, columns: Sequence[str]) -> str | None:
-    """A nested field, such as usage.total_tokens, also goes by its last part."""
-    spellings = [(plain(name), name) for name in columns] + [(plain(name.rpartition(".")[2]), name) for name in columns]
-    usual = ROLES[role].usual_names.split()
-    return next((name for wanted in usual for spelling, name in spellings if spelling == wanted), None)
+    spellings = _spellings(columns)
+    return next((spellings[wanted] for wanted in ROLES[role].usual_names.split() if wanted in spellings), None)
 
 
 def roles_named(columns: Sequence[str]) -> set[str]:
-    return {role for role in ROLES if guess(role, columns)}
+    spellings = _spellings(columns).keys()
+    return {name for name, role in ROLES.items() if spellings & role.usual_names.split()}
+
+
+def flag(field: str) -> str:
+    """The command-line option that sets a role, or another field of a `Mapping`."""
+    return f"--{field.replace('_', '-')}"
+
+
+def _spellings(columns: Sequence[str]) -> dict[str, str]:
+    """The first column under each plain name. A nested field, such as usage.tokens, also goes by its last part."""
+    pairs = [(plain(name), name) for name in columns] + [(stem(name), name) for name in columns]
+    pairs += [(plain(name.rpartition(".")[2]), name) for name in columns]
+    return dict(reversed(pairs))
 
 
 def _find(name: str, columns: Sequence[str]) -> str:

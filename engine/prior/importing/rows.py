@@ -1,23 +1,24 @@
 """From a row of a table to a record of a journal, under a completed mapping."""
 
+import unicodedata
 from typing import Any
 
 import msgspec
 
-from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes
 from engine.prior.graphs import name_key
-from engine.prior.history import TOKENS
 from engine.prior.importing import cells
 from engine.prior.importing.roles import Mapping
 from engine.prior.importing.table import Row, Table
-from engine.prior.records import Record
+from engine.prior.journal.builder import Record
+from engine.prior.journal.history import TOKENS
 
 
 class RowReader:
     def __init__(self, table: Table, mapping: Mapping) -> None:
         self._mapping, self._columns = mapping, mapping.columns
+        self._task_role = next((role for role in ("task_id", "text") if role in self._columns), "query")
         self._numbers = {
             role: cells.Numbers.of(
                 (row.cells.get(name) for row in table.rows),
@@ -34,21 +35,16 @@ class RowReader:
         self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
         # A task's text often stands on its first row alone, and that row may be a bad one.
         self._first: dict[tuple[str, str], Any] = {}
-        for row in table.rows if "task_id" in self._columns else ():
+        for row in table.rows:
             for role in ("text", "query"):
-                if (cell := self._cell(row, role)) is not None and (task := self._cell(row, "task_id")) is not None:
-                    self._first.setdefault((cells.read_name(task), role), cell)
+                if (cell := self._cell(row, role)) is not None and self._cell(row, self._task_role) is not None:
+                    self._first.setdefault((self._task_id(row), role), cell)
 
     def record(self, row: Row) -> Record:
         mapping, columns = self._mapping, self._columns
-        text, vector = self._cell(row, "text"), self._cell(row, "query")
-        if "task_id" in columns:
-            task_id = cells.read_name(self._required(row, "task_id")[0])
-            text = self._text_of(task_id, text, row)
-            vector = self._first.get((task_id, "query")) if vector is None else vector
-        else:
-            identity = cells.read_name(self._required(row, "text" if "text" in columns else "query")[0])
-            task_id = hash_bytes(identity.encode())[:12]
+        task_id = self._task_id(row)
+        text, vector = self._text_of(task_id, row), self._cell(row, "query")
+        vector = self._first.get((task_id, "query")) if vector is None else vector
         has_graph = self._cell(row, "topology") is not None or "label" not in columns
         team_cell, what = self._required(row, "topology" if has_graph else "label")
         team, label = cells.read_team(team_cell, mapping.agents, what), self._cell(row, "label")
@@ -69,7 +65,7 @@ class RowReader:
         }
         if not columns.keys() & {"text", "query"}:
             fields["text"] = task_id
-        return jsonio.convert_record(fields | self._cost(row), Record, row.where)
+        return Record.parse(fields | self._cost(row), row.where)
 
     def without_repeats(self, record: Record) -> Record:
         """A line with neither a text nor a vector reuses its task's latest."""
@@ -78,8 +74,15 @@ class RowReader:
         self._latest[record.task_id] = record.text, record.query
         return record
 
-    def _text_of(self, task_id: str, text: Any, row: Row) -> Any:
-        first = self._first.get((task_id, "text"))
+    def _task_id(self, row: Row) -> str:
+        """With no column of ids, it is a hash of the text, less what pasting may change: spacing and Unicode form."""
+        name = cells.read_name(self._required(row, self._task_role)[0])
+        if self._task_role == "task_id":
+            return name
+        return hash_bytes(" ".join(unicodedata.normalize("NFC", name).split()).encode())[:12]
+
+    def _text_of(self, task_id: str, row: Row) -> Any:
+        text, first = self._cell(row, "text"), self._first.get((task_id, "text"))
         if text not in (None, first) and name_key(cells.read_name(text)) != name_key(cells.read_name(first)):
             raise AnchorscopeError(
                 f"{row.where}: {self._columns['text']} is {cells.shown(text)}, and an earlier row of the task "

@@ -1,31 +1,25 @@
-"""Reading a table as people save it: CSV with any usual separator and a title above it, or JSON Lines."""
+"""Reading CSV or JSON as rows of named cells. A row that cannot be read does not end the reading."""
 
 import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head, read_text
+from engine.core.files import read_text
 from engine.core.progress import Progress
-from engine.prior.importing.roles import guess, plain, roles_named
+from engine.core.separated import MOST_COLUMNS, find_header, split_rows
+from engine.prior.importing.roles import roles_named
+from engine.prior.journal.file import check_length
 
-MOST_COLUMNS = 2000
+HEAD_BYTES = 2**16
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
-_SEPARATORS = ",;\t|"
-_SUFFIXES = (".csv", ".tsv")
-_HEAD_BYTES = 2**16
-_ROWS_SEARCHED = 30  # for the header
 _DEEPEST_FIELD = 4
-_MOST_REREADINGS = 100  # each may run to the end of the file
-_SCORE_LIKE = re.compile(r"score|correct|success|accura|reward|utility|passed|solved|grade|(^|_)(f1|em|acc)($|_)")
 
 
 @dataclass(frozen=True)
@@ -50,58 +44,11 @@ class Table:
     separator: str = ""  # empty for JSON
 
 
-def is_run_table(path: Path) -> bool:
-    """Whether a file is one to import by mapping its columns. It looks only at the name and the first lines."""
-    return names_run_columns(path) or (
-        path.is_file() and path.suffix.lower() in _SUFFIXES and not _is_json(_head(path))
-    )
-
-
-def resembles_runs(path: Path) -> bool:
-    """Whether a separated table has more signs of runs than a table of documents would, judged by its first lines."""
-    if not is_run_table(path) or _is_json(head := _head(path)):
-        return False
-    separator, header_line, names = _find_header(head)
-    rows = [cells for line, _, cells in _split(head, separator) if line > header_line and isinstance(cells, list)]
-    tasks = [
-        [row[names.index(name)] for row in rows if len(row) == len(names)]
-        for role in ("task_id", "text")
-        if (name := guess(role, names))
-    ]
-    roles = roles_named(names)
-    has_teams, has_cost = bool(roles & {"topology", "label"}), "cost" in roles
-    repeats = any(len(set(column)) <= 0.75 * len(column) for column in tasks if column)
-    if "utility" in roles or any(_SCORE_LIKE.search(plain(name)) for name in names):
-        return has_teams or repeats
-    return has_teams and has_cost and repeats
-
-
-def names_run_columns(path: Path) -> bool:
-    """Whether its columns are named like a task, a configuration and a score, and it is not a journal already."""
-    if not path.is_file():
-        return False
-    if _is_json(head := _head(path)):
-        is_journal = mentions_keys(path, "task_id", "topology", "utility") == 3
-        if is_journal and mentions_keys(path, "tokens", "cost_unit"):
-            return False
-        first_record = re.split(r"\}\s*,?\s*\n\s*\{", head)[0]
-        names = re.findall(r'"([^"\\]{1,60})"\s*:', first_record)[:MOST_COLUMNS]
-        if "documents" in names:  # the reader's queries
-            return False
-    else:
-        names = _find_header(head)[2]
-    roles = roles_named(names)
-    return "utility" in roles and bool(roles & {"topology", "label"}) and bool(roles & {"task_id", "text"})
-
-
 def read_table(path: Path, progress: Progress) -> Table:
     progress.stage(f"Reading {path.name}")
-    text = read_text(path)
-    table = (_read_json if _is_json(text) else _read_separated)(text, path.name, progress)
-    if len(table.columns) > MOST_COLUMNS:
-        raise AnchorscopeError(
-            f"{path.name} has {len(table.columns):,} columns; the limit is {MOST_COLUMNS:,}.", "Keep only those needed."
-        )
+    refuse_workbook(path)
+    check_length(text := read_text(path), path.name)
+    table = (_read_json if is_json(text) else _read_separated)(text, path.name, progress)
     if not table.rows:
         reason = f" {table.unreadable[0].message}" if table.unreadable else ""
         raise AnchorscopeError(
@@ -110,26 +57,30 @@ def read_table(path: Path, progress: Progress) -> Table:
     return table
 
 
-def _head(path: Path) -> str:
-    """Enough to find ASCII names in, however it is encoded."""
-    return read_head(path, _HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1")
+def refuse_workbook(path: Path) -> None:
+    if path.suffix.lower() in WORKBOOKS:
+        raise AnchorscopeError(f"{path.name} is a spreadsheet's own file.", "Save its sheet of runs as CSV.")
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     """A title or a comment may stand above JSON Lines too."""
-    return bool(re.match(r'\s*(\[\s*)?\{|([^\n]*\n){1,3}\{"[^\t\n]*\}\r?\n', text[:_HEAD_BYTES]))
+    return bool(re.match(r'\s*(\[\s*)?\{|([^\n]*\n){1,3}\{"[^\t\n]*\}\r?\n', text[:HEAD_BYTES]))
 
 
 def _read_json(text: str, name: str, progress: Progress) -> Table:
     rows, unreadable = [], []
+    columns: dict[str, Any] = {}
     for line, where, value in _json_values(text, name):
         progress.check()
         if isinstance(value, dict):
-            rows.append(Row(line, where, dict(_fields(value))))
+            if filled := dict(_fields(value)):
+                rows.append(Row(line, where, filled))
+                columns |= filled
+                _check_width(len(columns), name)
         else:
             cause = value.cause if isinstance(value, AnchorscopeError) else f"{where} is not an object."
             unreadable.append(BadRow(line, cause))
-    return Table(name, tuple(dict.fromkeys(column for row in rows for column in row.cells)), rows, unreadable)
+    return Table(name, tuple(columns), rows, unreadable)
 
 
 def _json_values(text: str, name: str) -> Iterator[tuple[int, str, Any]]:
@@ -141,8 +92,9 @@ def _json_values(text: str, name: str) -> Iterator[tuple[int, str, Any]]:
         return
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
+            where = f"{name} line {number}"
             try:
-                yield number, (where := f"{name} line {number}"), jsonio.parse(line, f"{name} line {number}")
+                yield number, where, jsonio.parse(line, where)
             except AnchorscopeError as error:
                 yield number, where, error
 
@@ -157,10 +109,10 @@ def _fields(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterato
 
 
 def _read_separated(text: str, name: str, progress: Progress) -> Table:
-    csv.field_size_limit(MAX_TEXT_BYTES)
-    separator, header_line, header = _find_header(text[: 16 * _HEAD_BYTES])
+    separator, header_line, header = find_header(text, roles_named)
+    _check_width(len(header), name)
     columns, rows, unreadable = _distinct(header), [], []
-    for line, last_line, cells in _split(text, separator):
+    for line, last_line, cells in split_rows(text, separator):
         progress.check()
         where = f"{name} line {line}" if line == last_line else f"{name} lines {line} to {last_line}"
         if line <= header_line:
@@ -174,45 +126,9 @@ def _read_separated(text: str, name: str, progress: Progress) -> Table:
     return Table(name, columns, rows, unreadable, separator)
 
 
-def _split(text: str, separator: str) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
-    """Each row's first and last line, with its cells or what is wrong with it.
-
-    A quote that is never closed swallows the lines after it, so those are read again.
-    """
-    source, last_line, rereadings = io.StringIO(text, None), 0, 0
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        start, lines_read, line = source.tell(), reader.line_num, last_line + 1
-        try:
-            cells: list[str] | csv.Error | None = next(reader, None)
-        except csv.Error as error:
-            cells = error
-        if cells is None:
-            return
-        last_line += reader.line_num - lines_read
-        if isinstance(cells, csv.Error) and last_line > line and rereadings < _MOST_REREADINGS:
-            source.seek(start)
-            source.readline()
-            last_line, rereadings = line, rereadings + 1
-        yield line, last_line, cells
-
-
-def _find_header(text: str) -> tuple[str, int, list[str]]:
-    """The separator, and the header's line and cells.
-
-    It is the row that names the most roles, if any names two. Else it is the first that is as wide as most rows.
-    """
-    candidates: list[tuple[tuple[int, int], str, int, list[str]]] = [((0, -1), ",", 0, [])]
-    for separator in _SEPARATORS:
-        first_rows = islice(_split(text, separator), _ROWS_SEARCHED)
-        rows = [(line, cells) for line, _, cells in first_rows if isinstance(cells, list) and "".join(cells).strip()]
-        widths = Counter(len(cells) for _, cells in rows)
-        for line, cells in rows:
-            named = len(roles_named([cell for cell in cells[:MOST_COLUMNS] if len(cell) < 60]))
-            is_full = len(cells) > 1 and 2 * sum(bool(cell.strip()) for cell in cells) > len(cells)
-            rank = named * (named > 1 and is_full), is_full * widths[len(cells)] * len(cells)
-            candidates.append((rank, separator, line, cells))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+def _check_width(column_count: int, name: str) -> None:
+    if column_count > MOST_COLUMNS:
+        raise AnchorscopeError(f"{name} has over {MOST_COLUMNS:,} columns, which is the limit.", "Keep those needed.")
 
 
 def _distinct(header: Sequence[str]) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_HEADING = re.compile(r" {0,3}(#{1,6})\s+(\S.*)")
-_FENCES = ("```", "~~~")
+_FENCE_OR_HEADING = re.compile(
+    r"^(?:[^\S\n]*+(?P<fence>```|~~~)| {0,3}(?P<marks>#{1,6})[^\S\n]++(?P<words>\S.*))", re.MULTILINE
+)
 _FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*\n(?:.*\n){0,60}?)---[ \t]*(?:\n|\Z)")
 _FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
 # From the most natural: a paragraph's end, a sentence's, a line's, a word's.
@@ -37,26 +38,27 @@ def cut_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator
 def cut_markdown(text: str, title: str, limit: int) -> Iterator[Piece]:
     """A heading starts a new piece and names it, after the first heading of the file."""
     start = 0
-    if front := _FRONT_MATTER.match(text):
-        start = front.group().count("\n")
+    if (front := _FRONT_MATTER.match(text)) and _NOT_SPACE.search(text, front.end()):  # alone, it is the note
+        start = front.end()
         title = ((named := _FRONT_TITLE.search(front[1])) and named[1].strip(" \t\"'")) or title
-    lines, own_title, is_code, level, words = text.split("\n"), title, False, 0, ""
+    own_title, is_code, level, words, line = title, False, 0, "", 1 + text.count("\n", 0, start)
 
     def section(end: int, next_level: int) -> Iterator[Piece]:
-        body = "\n".join(lines[start:end])
-        if body.strip() or next_level > level:
-            return cut_text(body, own_title, limit, start + 1)
-        return cut_text(words, own_title, limit, start)  # a heading over nothing is itself the note
+        body = text[start:end]  # from the end of its heading's line
+        is_bare = not body.strip() and next_level <= level  # a heading over nothing is itself the note
+        return cut_text(words if is_bare else body, own_title, limit, line)
 
-    for index in range(start, len(lines)):
-        is_code ^= lines[index].lstrip().startswith(_FENCES)
-        if not is_code and (heading := _HEADING.fullmatch(lines[index])):
-            yield from section(index, len(heading[1]))
-            words = heading[2].rstrip(" \t").rstrip("#").rstrip() if " #" in heading[2] else heading[2].rstrip()
-            if not level and heading[1] == "#":
+    for found in _FENCE_OR_HEADING.finditer(text, start):
+        is_code ^= bool(found["fence"])
+        if found["marks"] and not is_code:
+            yield from section(found.start(), len(found["marks"]))
+            words = found["words"].rstrip()
+            words = words.rstrip("#").rstrip() if " #" in words else words
+            if not level and found["marks"] == "#":
                 title = words
-            own_title, start, level = words if words == title else f"{title}: {words}", index + 1, len(heading[1])
-    yield from section(len(lines), 0)
+            own_title = words if words == title else f"{title[:_LONGEST_TITLE]}: {words}"
+            line, start, level = line + text.count("\n", start, found.end()), found.end(), len(found["marks"])
+    yield from section(len(text), 0)
 
 
 def _best_break(window: str, limit: int) -> int:

@@ -1,23 +1,19 @@
 """The records of a JSON Lines or CSV file, each as a title and a text."""
 
 import csv
-import io
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from itertools import chain, islice, repeat
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import read_text
+from engine.core.separated import MOST_COLUMNS, find_header, split_rows
+
+MAX_BAD_LINES = 10_000
 
 _TEXT_KEYS = ("text", "content", "contents", "body", "passage", "page_content", "paragraph_text", "document")
 _TITLE_KEYS = ("title", "heading", "subject")
 _ID_KEYS = ("id", "_id", "doc_id", "docid")
-_SEPARATORS = ",;\t|"
-_ROWS_SAMPLED = 50
-_LONGEST_CELL = 2**27
 
 
 @dataclass(frozen=True)
@@ -28,22 +24,31 @@ class Record:
     line: int  # for a JSON array, the item's number
 
 
-def json_records(path: Path, bad_lines: list[int]) -> Iterator[Record]:
+def json_records(text: str, name: str, bad_lines: list[int]) -> Iterator[Record]:
     """Where some records are sound, the lines of the others are added to `bad_lines`."""
+    is_sound, bad_items = False, 0
+    for line, value in _values(text, name):
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict | str):
+                is_sound = True
+                yield _record(item if isinstance(item, dict) else {"text": item}, line)
+            elif (bad_items := bad_items + 1) > MAX_BAD_LINES:
+                raise AnchorscopeError(f"More than {MAX_BAD_LINES:,} of its lines or items are not JSON records.")
+            elif line not in bad_lines[-1:]:
+                bad_lines.append(line)
+    if bad_lines and not is_sound:
+        raise AnchorscopeError(f"{name} holds neither JSON objects nor texts.", 'Write {"text": "…"}.')
+
+
+def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
+    """Each with its line, or its place in an array. From the first line that is not JSON, each line stands alone."""
+    line = 0
     try:
-        values = [(int(where.rpartition(" ")[2]), value) for where, value in jsonio.read_records(path)]
+        for where, value in jsonio.parse_records(text, name):
+            yield (line := int(where.rpartition(" ")[2])), value
     except AnchorscopeError:
-        values = [(line, _object(text)) for line, text in enumerate(read_text(path).split("\n"), 1) if text.strip()]
-        if all(value is None for _, value in values):
-            raise
-    items = [(line, item) for line, value in values for item in (value if isinstance(value, list) else [value])]
-    if items and not any(isinstance(item, dict | str) for _, item in items):
-        raise AnchorscopeError(f"{path.name} holds neither objects nor texts.", 'Write {"text": "…"}.')
-    for line, item in items:
-        if isinstance(item, dict | str):
-            yield _record(item if isinstance(item, dict) else {"text": item}, line)
-        else:
-            bad_lines.append(line)
+        rest = islice(enumerate(text.split("\n"), 1), line, None)
+        yield from ((number, _object(own)) for number, own in rest if own.strip())
 
 
 def _object(line: str) -> dict[str, object] | None:
@@ -55,41 +60,24 @@ def _object(line: str) -> dict[str, object] | None:
     return value if isinstance(value, dict) else None
 
 
-def csv_records(path: Path) -> Iterator[Record]:
-    text = read_text(path)
-    csv.field_size_limit(_LONGEST_CELL)
-    try:
-        (_, width), separator = max(((_shape(text, mark), mark) for mark in _SEPARATORS), key=lambda pair: pair[0])
-        rows = list(_rows(text, separator))
-    except csv.Error as error:
-        raise AnchorscopeError(f"{path.name} is not a table: {first_line(error)}", "Save it again as CSV.") from error
-    # Titles may stand above the header, which is the first row to name a text column, or else the first full one.
-    named = (index for index, (_, cells) in enumerate(rows[:_ROWS_SAMPLED]) if set(map(_key, cells)) & {*_TEXT_KEYS})
-    full = (index for index, (_, cells) in enumerate(rows) if sum(map(bool, cells)) >= min(width, 2))
-    top = next(named, next(full, 0))
-    if rows and len(rows[top][1]) == 1:  # in a single column, a separator is part of the text
-        rows = [(line, [separator.join(cells)]) for line, cells in rows]
-    for line, cells in rows[top + 1 :]:
-        header = rows[top][1]
-        names = [name.strip() or f"column {place}" for place, name in enumerate(header + [""] * len(cells), 1)]
-        yield _record(dict(zip(names, cells, strict=False)), line)
+def csv_records(text: str) -> Iterator[Record]:
+    separator, header_line, header = find_header(text, _meanings, enough_alone=frozenset({"text"}))
+    for line, _, cells in split_rows(text, separator, strict=False):
+        if isinstance(cells, csv.Error):
+            raise AnchorscopeError(f"Line {line:,} cannot be read as CSV: {first_line(cells)}")
+        own = [separator.join(cells)] if len(header) == 1 else cells  # in a single column, a separator is text
+        if len(own) > MOST_COLUMNS:
+            raise AnchorscopeError(f"It has more than {MOST_COLUMNS:,} columns.")
+        if line > header_line:
+            names = (name.strip() or f"column {place}" for place, name in enumerate(chain(header, repeat("")), 1))
+            yield _record(dict(zip(names, own, strict=False)), line)
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the line on which it starts."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=separator), 1
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            yield line, cells
-        line = reader.line_num + 1
-
-
-def _shape(text: str, separator: str) -> tuple[tuple[bool, int], int]:
-    """How well `separator` parts the first rows, to be compared, and into how many cells."""
-    rows = [cells for _, cells in islice(_rows(text, separator), _ROWS_SAMPLED)]
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    width, rows_alike = widths.most_common(1)[0] if widths else (1, 0)
-    return (any(_key(cell) in _TEXT_KEYS for cells in rows for cell in cells), rows_alike), width
+def _meanings(names: Iterable[str]) -> set[str]:
+    keys = set(map(_key, names))
+    return {
+        meaning for meaning, own in (("id", _ID_KEYS), ("title", _TITLE_KEYS), ("text", _TEXT_KEYS)) if keys & {*own}
+    }
 
 
 def _record(fields: Mapping[str, object], line: int) -> Record:
@@ -99,7 +87,7 @@ def _record(fields: Mapping[str, object], line: int) -> Record:
     own_id, title, text = (
         next((by_key[key] for key in keys if key in by_key), "") for keys in (_ID_KEYS, _TITLE_KEYS, _TEXT_KEYS)
     )
-    if not {*map(_key, fields)} & {*_TEXT_KEYS}:
+    if "text" not in _meanings(fields):
         others = ((name, value) for name, value in plain.items() if _key(name) not in _ID_KEYS + _TITLE_KEYS)
         text = "\n".join(f"{name}: {value}" for name, value in others if value)
     return Record(own_id, title, text or title, line)

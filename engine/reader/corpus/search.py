@@ -10,6 +10,7 @@ from engine.reader.queries import Document
 class Skipped:
     path: str  # relative to the corpus
     reason: str
+    partly: bool = False  # only some of its lines
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Search:
     passages: int
     embedded: int  # the passages that were not in the cache
     skipped: tuple[Skipped, ...]
-    runners_up: tuple[Document, ...]  # the closest that were not read
+    runners_up: tuple[Document, ...]  # the closest that were not read, and the closest with the expected answer
 
     def describe(self) -> str:
         cached = self.passages - self.embedded
@@ -27,3 +28,9 @@ class Search:
         if not (cached and self.embedded):
             how = "all cached" if cached else "all embedded now"
         return f"{count(self.passages, 'passage')} of {count(self.files, 'file')}; {how}."
+
+    def warnings(self) -> list[str]:
+        partly = sum(file.partly for file in self.skipped)
+        whole = len(self.skipped) - partly
+        parts = [count(whole, "file")] * (whole > 0) + [f"part of {count(partly, 'file')}"] * (partly > 0)
+        return [f"Skipped {' and '.join(parts)}."] if parts else []

@@ -16,7 +16,7 @@ from engine.reader.artifact import Artifact
 from engine.reader.datasets import Example, data_files, is_training_data, read_examples
 from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import Attempt, Evaluation, Trial
-from engine.reader.features import choose_documents, retrieval_features
+from engine.reader.features import choose_documents, features_of, reordered
 from engine.reader.layouts.recognition import layout_of
 from engine.reader.quiet import Quiet
 from engine.reader.request import check_minutes, check_new_tokens, check_seed
@@ -73,7 +73,7 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     return Evaluation(
         title=f"{name} on {request.data.name}",
         provenance=setup.provenance(request.command(), [Input.from_file("data", path) for path in files]),
-        warnings=(*filter(None, [setup.device.note]), *ledger.warnings(), *warnings, *setup.encoder.cache.warnings),
+        warnings=(*setup.warnings(ledger), *warnings),
         trials=tuple(trials),
         held_out=held_out,
         findings=tuple(ledger.findings),
@@ -105,14 +105,14 @@ def _as_read(examples: list[Example], setup: Setup, progress: Progress) -> Itera
         embedded = setup.encoder.embed_queries([example.query for example in batch], progress)
         for example, vectors in zip(batch, embedded, strict=True):
             order = choose_documents(vectors[0], vectors[1:], setup.documents, ranked=setup.artifact.needs.ranked)
-            yield example.with_documents(order), vectors[[0, *(place + 1 for place in order)]]
+            yield example.with_documents(order), reordered(vectors, order)
 
 
 def _try(example: Example, vectors: np.ndarray, setup: Setup, request: EvaluateRequest, progress: Progress) -> Trial:
     from engine.reader.explanation import measure_effects
 
     reader, query = replace(setup.reader, one_line=True), example.query  # only the first line is scored
-    features = retrieval_features(vectors[0], vectors[1:])
+    features = features_of(vectors)
     conditioning = reader.condition(features)
     shown = zip(query.documents, reader.prompts.shown(query), strict=True)
     trial = Trial(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engine.core.results import command_line
+from engine.core.shell import command_line
 from engine.models.devices import Compute
 from engine.reader.request import ReaderChoice
 

@@ -82,7 +82,9 @@ def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
             snapshots.audit_closed(encoder, inner := Ledger(), progress)
             ledger.findings += [replace(each, subject=f"{_ENCODER_FOLDER}/{each.subject}") for each in inner.findings]
     message = "The layout does not record which wrapper its prompt was trained in."
-    ledger.add("prompt", "not_checked", message, "The default is used unless you give --wrapper inst.")
+    ledger.add(
+        "prompt", "not_checked", message, "The default is used unless you give the wrapper “inst” (--wrapper inst)."
+    )
     pinned = pinned_name(folder)
     return Artifact(folder, pinned, files[pinned], files | (listed or {}), CHECKPOINT_NAME, None, needs)
 

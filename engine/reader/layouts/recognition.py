@@ -36,10 +36,6 @@ def layout_of(folder: Path) -> Layout | None:
     return next((layout for layout in LAYOUTS if layout.recognises(folder)), None)
 
 
-def is_artifact(folder: Path) -> bool:
-    return layout_of(folder) is not None
-
-
 def confirm_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, progress: Progress) -> bool:
     """Recompute the base model's hash from disk. A tree hash that differs is "not confirmed": no format defines it."""
     needs = artifact.needs

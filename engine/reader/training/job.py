@@ -48,7 +48,7 @@ def train(request: TrainRequest, progress: Progress) -> Training:
     hashes = hash_files({path.name: path for path in files}, "Hashing the data", progress)
     data = _Data(hashes, *select_examples(read_examples(files, progress), request))
     out = request.out.resolve()
-    run = Unfinished.of(folder_for(out), Training.kind, out.name, train, request)
+    run = Unfinished.of(folder_for(out), Training.kind, out.name, request)
     with keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint:
         model = plan_model(request.model, "language model", progress)
         if model.quantization and model.quantization.method == "fp8":
@@ -125,14 +125,14 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
     notes = {
         models.device.note: models.device.note,
         f"Each document was cut to {chars} characters, to fit the model’s context. The artifact records that; "
-        "with fewer --documents, more of each fits.": not request.document_chars and chars < DEFAULT_DOCUMENT_CHARS,
+        "with fewer documents, more of each fits.": not request.document_chars and chars < DEFAULT_DOCUMENT_CHARS,
         "The answer loss rose. Over a few steps that may be chance, since each sees other questions: "
         "train for longer, and evaluate the reader before you use it.": losses.answer_rose,
         f"Skipped {count(too_long, 'question')} whose prompt was too long.": too_long,
         f"There was time for the features of {len(examples):,} of the {len(data.examples):,} questions. "
         "They are cached, so another run gets further.": len(examples) < len(data.examples),
-        f"The time ran out after {steps:,} of {count(planned, 'step')}. To repeat this run exactly, give "
-        f"--max-examples {len(examples)} --steps {steps} in place of --minutes.": steps < planned,
+        f"The time ran out after {steps:,} of {count(planned, 'step')}. To repeat this run exactly, give more time, "
+        f"{count(len(examples), 'question')} (--max-examples) and {count(steps, 'step')} (--steps).": steps < planned,
         "The language model took no part, so relevance is trained and the markers are not.": not steps,
     }
     return Training(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from engine.core import jsonio
+from engine.core.errors import too_new
 from engine.core.hashing import hash_tree
 from engine.reader.artifact import Artifact
 from engine.reader.layouts.reference import RECORD_NAME
@@ -17,7 +18,7 @@ class Record:
     versions: dict[str, str]
     questions: tuple[str, ...]  # the key of each one trained on, so that an evaluation can leave it out
     format: Literal["anchorscope-reader-training"] = "anchorscope-reader-training"
-    version: Literal[1] = 1
+    version: int = 1
 
     @property
     def data_sha256(self) -> str:
@@ -29,5 +30,8 @@ def read_record(artifact: Artifact) -> Record | None:
     if RECORD_NAME not in artifact.files:
         return None
     parsed = jsonio.parse(artifact.read(RECORD_NAME), RECORD_NAME)
-    is_ours = isinstance(parsed, dict) and parsed.get("format") == Record.format
-    return jsonio.convert(parsed, Record, RECORD_NAME) if is_ours else None
+    if not isinstance(parsed, dict) or parsed.get("format") != Record.format:
+        return None
+    if (version := jsonio.convert(parsed.get("version"), int, f"The version of {RECORD_NAME}")) > Record.version:
+        raise too_new(RECORD_NAME, version)
+    return jsonio.convert(parsed, Record, RECORD_NAME)

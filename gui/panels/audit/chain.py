@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen
+from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen
 from PySide6.QtWidgets import QScrollArea, QWidget
 
 from engine.audit.result import Audit
@@ -19,6 +19,7 @@ _LINES: dict[LinkStatus, tuple[Qt.PenStyle, str]] = {
     "broken": (Qt.PenStyle.DashLine, "bad"),
     "absent": (Qt.PenStyle.DotLine, "muted"),
 }
+_STEPS = {Qt.Key.Key_Up: -1, Qt.Key.Key_Left: -1, Qt.Key.Key_Down: 1, Qt.Key.Key_Right: 1}
 _GUTTER = 64
 _WIDEST_BOX = 290
 
@@ -27,7 +28,7 @@ class ChainView(QWidget):
     picked = Signal(str)
 
     def __init__(self, audit: Audit) -> None:
-        super().__init__(accessibleName="Chain of documents")
+        super().__init__(accessibleName="Chain of documents", focusPolicy=Qt.FocusPolicy.StrongFocus)
         self.roles, self._links = audit.roles, audit.links
         self._present = {finding.subject for finding in audit.findings}
         self._failed = {finding.subject for finding in audit.findings if finding.status == "failed"}
@@ -59,6 +60,14 @@ class ChainView(QWidget):
         for name, box in self.boxes().items():
             if box.contains(event.position()):
                 self.picked.emit(name)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if (step := _STEPS.get(Qt.Key(event.key()))) is None:
+            super().keyPressEvent(event)
+            return
+        names = list(self.boxes())
+        place = names.index(self._marked) + step if self._marked in names else 0
+        self.picked.emit(names[place % len(names)])
 
     def paintEvent(self, event: QPaintEvent) -> None:
         boxes = self.boxes()
@@ -96,7 +105,8 @@ class ChainView(QWidget):
     def _paint_box(self, painter: QPainter, name: str, box: QRectF) -> None:
         palette, present, failed = colours(), name in self._present, name in self._failed
         edge = palette.bad if failed else palette.accent if name == self._marked else palette.border
-        painter.setPen(QPen(QColor(edge), 1, Qt.PenStyle.SolidLine if present else Qt.PenStyle.DashLine))
+        width = 2 if name == self._marked and self.hasFocus() else 1
+        painter.setPen(QPen(QColor(edge), width, Qt.PenStyle.SolidLine if present else Qt.PenStyle.DashLine))
         painter.setBrush(
             QColor(palette.selection if name == self._marked else palette.window if present else palette.surface)
         )

@@ -6,7 +6,8 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 
-from engine.audit.diff.result import SIGNS, TONES, Change, Difference, Setting, Status
+from engine.audit.diff.changes import SIGNS, TONES, Change, Setting, Status
+from engine.audit.diff.result import Difference
 from engine.audit.diff.series import LayerSeries
 from engine.core.wording import number, percent, visible
 from gui.panels.audit.layer_plot import LayerPlot
@@ -28,17 +29,17 @@ class DifferenceView(QWidget):
         self.verdict = VerdictCard(difference.warnings, next_step)
         self.verdict.show_summary(difference.summary())
         self.tabs = QTabWidget()
-        if tensors := [change for change in difference.changes if change.kind == "tensor"]:
+        if tensors := difference.tensors:
             self.plot = LayerPlot(LayerSeries.of(difference))
             self.tensors = ChangesView(tensors, above=_with_legend(self.plot))
             self.plot.picked.connect(self.tensors.listing.select)
             self.tensors.listing.table.picked.connect(self.plot.select)
-            self.plot.select(self.tensors.listing.table.selected)
+            self.plot.select(self.tensors.listing.table.selected or 0)
             self.tabs.addTab(self.tensors, f"Tensors ({len(tensors):,})")
         if difference.settings:
             self.settings = SettingsView(difference.settings)
             self.tabs.addTab(self.settings, f"Settings ({len(difference.settings):,})")
-        if files := [change for change in difference.changes if change.kind == "file"]:
+        if files := difference.files:
             self.files = ChangesView(files)
             self.tabs.addTab(self.files, f"Other files ({len(files):,})")
         self.tabs.addTab(provenance_view(difference, list(zip("AB", difference.paths, strict=True))), "Provenance")
@@ -86,7 +87,7 @@ class ChangesView(QWidget):
             reach = "" if distance.largest is None else f", by {number(distance.largest)} at most"
             spans.append(Span(f"{percent(distance.changed_share)} of its values changed{reach}.\n"))
         spans.append(Span(f"{change.note}\n", "muted"))
-        self.detail.show_spans(spans + facts([("A", change.a), ("B", change.b)]) * (change.kind == "file"))
+        self.detail.show_spans(spans + facts([("A", change.a), ("B", change.b)]) * ("sha256:" in change.a))
 
 
 class SettingsView(QWidget):
@@ -96,7 +97,12 @@ class SettingsView(QWidget):
         columns = [
             _status_column([setting.status for setting in settings]),
             Column("Part", lambda row: settings[row].aspect, ranks([setting.aspect for setting in settings])),
-            Column("Setting", lambda row: visible(settings[row].name), ranks([setting.name for setting in settings])),
+            Column(
+                "Setting",
+                lambda row: visible(settings[row].name),
+                ranks([setting.name for setting in settings]),
+                elide_start=True,
+            ),
             Column("A → B", lambda row: visible(settings[row].gist), stretch=True),
         ]
         self.listing = FilteredTable(

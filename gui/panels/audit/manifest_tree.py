@@ -9,6 +9,7 @@ from engine.core.wording import count, excerpt, visible
 from gui.widgets.basics import fixed_font, tooltip
 
 _LONGEST_VALUE = 400
+_OPEN_DOCUMENTS = 3  # the first is often a header with one field
 
 
 class _Entry(QTreeWidgetItem):
@@ -34,7 +35,8 @@ class ManifestTree(QTreeWidget):
         self.itemExpanded.connect(self._fill)
         entries = [_Entry(name, value) for name, value in documents.items()]
         self.addTopLevelItems(entries)
-        entries[0].setExpanded(True)
+        for entry in entries[:_OPEN_DOCUMENTS]:
+            entry.setExpanded(True)
 
     def _fill(self, entry: _Entry) -> None:
         value, entry.unopened = entry.unopened, None

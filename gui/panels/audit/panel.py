@@ -1,6 +1,6 @@
 """The Audit panel: its forms, and the buttons that go on from a result."""
 
-import os
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,6 @@ from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.seal import USUAL_NAME, Seal, SealRequest, run_seal
-from engine.core.errors import AnchorscopeError
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient, comparable_paths
@@ -93,20 +92,13 @@ class AuditPanel(Panel[Audit | Difference]):
             other.setEnabled(not running)
 
     def _start_diff(self) -> None:
-        try:
+        with self.showing_errors():
             request = DiffRequest(self.a.required_path(), self.b.required_path())
-        except AnchorscopeError as error:
-            self.banner.show_error(error)
-        else:
             self.start("Comparing the files", run_diff, request, needs_model=False)
 
     def _choose_seal(self) -> None:
-        try:
-            folder = self.path.required_path()
-        except AnchorscopeError as error:
-            self.banner.show_error(error)
-        else:
-            self._ask_where_to_seal(folder)
+        with self.showing_errors():
+            self._ask_where_to_seal(self.path.required_path())
 
     def _ask_where_to_seal(self, folder: Path) -> None:
         dialog = QFileDialog(self, "Save the checksum list", str(folder))
@@ -136,9 +128,9 @@ class AuditPanel(Panel[Audit | Difference]):
         if models := audit.contents.models if audit.contents else ():
             if len(models) == 1:
                 return button("Compare it", partial(self._offer, models), "primary")
-            return _menu_button(
-                "Compare", {os.path.relpath(model, audit.path): partial(self._offer, [model]) for model in models}
-            )
+            offers = {audit.shortened(Path(model).as_posix()): partial(self._offer, [model]) for model in models}
+            shared = len(posixpath.commonprefix(list(offers)).rpartition("/")[0])
+            return _menu_button("Compare", {name[shared:].lstrip("/"): offer for name, offer in offers.items()})
         plots = {
             "Recomputed from the target files" if target.is_dir() else target.name: partial(
                 self.compare_requested.emit, target

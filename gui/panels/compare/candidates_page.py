@@ -1,19 +1,21 @@
 """Several candidates, ranked by paired differences, with size against KL. Picking one shows it."""
 
+import math
 from collections.abc import Sequence
 
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtWidgets import QWidget
 
-from engine.compare.report import ranking_table
+from engine.compare.display.report import gate_text
+from engine.compare.display.series import SizePoint
 from engine.compare.result import Comparison
-from engine.compare.series import SizePoint
-from engine.core.document import Text
 from engine.core.palette import Palette
+from engine.core.wording import size, visible
 from gui.panels.compare.plots import DecadeAxis
-from gui.widgets.basics import card, column, label, split
-from gui.widgets.plot import NumberAxis, Plot
+from gui.widgets.basics import card, column, label, row, split
+from gui.widgets.picking_plot import PickingPlot
+from gui.widgets.plot import NumberAxis
 from gui.widgets.table import Column, Table
 
 
@@ -22,59 +24,60 @@ class CandidatesPage(QWidget):
 
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
-        self._standings = comparison.standings
-        self.verdict, self.table = label(comparison.ranking_verdict(), "strong", wrap=True), Table("Candidates")
-        self.difference = label(role="muted", wrap=True)
         self._pairs, self._names = comparison.pairs, [candidate.name for candidate in comparison.candidates]
-        ranking = ranking_table(comparison)
-        cells = [[Text.of(cell) for cell in row] for row in ranking.rows]
-
-        for standing, line in zip(self._standings, cells, strict=True):  # the sentences below give the intervals
-            candidate = comparison.candidates[standing.index]
-            line[ranking.headers.index("Mean KL")] = Text(
-                candidate.kl_text(candidate.aggregate.mean_kl_reference_to_native)
-            )
-
-        def column_of(title: str, index: int) -> Column:
-            title = "#" if title == "Place" else title
-            numeric, stretch = index in ranking.numeric, title == "Candidate"
-            return Column(
-                title, lambda n: cells[n][index].marked, None, numeric, stretch, tone=lambda n: cells[n][index].tone
-            )
-
-        shown = ("Place", "Candidate", "Size", "Mean KL", "Gate")
-        self.table.show_rows(
-            [column_of(title, index) for index, title in enumerate(ranking.headers) if title in shown], len(cells)
-        )
-        self.table.picked.connect(lambda place: self.chosen.emit(self._standings[place].index))
-        panes = [(card(self.verdict, self.table, self.difference, grow=self.table), 60)]
-        self.plot = SizePlot(points) if len(points := SizePoint.all_of(comparison.candidates)) > 1 else None
+        self._order = [standing.index for standing in comparison.standings]
+        self.table, self.difference = Table("Candidates"), label(role="muted", wrap=True)
+        self.table.show_rows(_columns(comparison), len(self._order))
+        self.table.picked.connect(lambda place: self.chosen.emit(self._order[place]))
+        self.setFocusProxy(self.table)
+        verdict = label(comparison.summary().headline, "strong", wrap=True)
+        stored = comparison.reference_size_bytes
+        self.reference_size = label(f"Reference: {size(stored)}" if stored else "", "muted")
+        heading = row(verdict, self.reference_size, grow=verdict)
+        panes = [(card(heading, self.table, self.difference, grow=self.table), 60)]
+        self._points = sorted(SizePoint.all_of(comparison.candidates), key=lambda point: point.megabytes)
+        self.plot = SizePlot(self._points) if len(self._points) > 1 else None
         if self.plot:
-            self.plot.picked.connect(self.chosen)
+            self.plot.picked.connect(lambda place: self.chosen.emit(self._points[place].index))
             panes.append((card(self.plot), 40))
         self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
 
     def show_candidate(self, index: int) -> None:
-        self.table.select([standing.index for standing in self._standings].index(index))
-        name = self._names[index]
-        self.difference.setText("\n".join([pair.sentence() for pair in self._pairs if name in (pair.a, pair.b)][:4]))
+        self.table.select(place := self._order.index(index))
+        neighbours = [{self._names[index], self._names[other]} for other in self._order[max(0, place - 1) : place + 2]]
+        self.difference.setText("\n".join(pair.sentence() for pair in self._pairs if {pair.a, pair.b} in neighbours))
         if self.plot:
-            self.plot.selected = index
-            self.plot.redraw()
+            self.plot.select(next((place for place, point in enumerate(self._points) if point.index == index), -1))
 
 
-class SizePlot(Plot):
-    picked = Signal(int)
+def _columns(comparison: Comparison) -> list[Column]:
+    """The intervals are left to the sentences under the table."""
+    standings = comparison.standings
+    ranked = [comparison.candidates[standing.index] for standing in standings]
+    gates = [gate_text(comparison, candidate) for candidate in ranked]
+    return [
+        Column("#", lambda n: str(standings[n].place or "–")),
+        Column("Candidate", lambda n: visible(ranked[n].name), stretch=True),
+        Column("Size", lambda n: ranked[n].size_text, numeric=True),
+        Column("Mean KL", lambda n: ranked[n].kl_text(ranked[n].aggregate.mean_kl_reference_to_native), numeric=True),
+        *[Column("Gate", lambda n: gates[n].marked, tone=lambda n: gates[n].tone)] * (comparison.gate is not None),
+    ]
 
+
+class SizePlot(PickingPlot):
     def __init__(self, points: Sequence[SizePoint]) -> None:
         super().__init__("Size against KL", left=DecadeAxis("left"), bottom=NumberAxis("bottom"))
-        self._points, self.selected = points, 0
+        self._points = points
         self.redraw()
+
+    @property
+    def length(self) -> int:
+        return len(self._points)
 
     def draw(self, palette: Palette) -> None:
         self.name_axes("size of the weights (MB)", "mean KL (nats)")
-        for point in self._points:
-            x, ring = [point.megabytes], pg.mkPen(palette.text, width=1.5) if point.index == self.selected else None
+        for place, point in enumerate(self._points):
+            x, ring = [point.megabytes], self.selection_pen(palette) if place == self.selected else None
             self.item.plot(x * 2, [point.low, point.high], pen=palette.text)
             self.item.addItem(pg.ScatterPlotItem(x, [point.height], pen=ring, brush=palette.reference, size=10))
             self.write(point.name, point.megabytes, point.high, palette.text)
@@ -82,9 +85,7 @@ class SizePlot(Plot):
         room = 0.25 * (most - least) or 0.1 * most
         self.view.setRange(xRange=(least - room, most + room), yRange=SizePoint.limits(self._points), padding=0.06)
 
-    def clicked_at(self, point: QPointF) -> None:
+    def place_at(self, point: QPointF) -> int:
         per_x, per_y = self.view.viewPixelSize()
-        nearest = min(
-            self._points, key=lambda p: abs(complex((p.megabytes - point.x()) / per_x, (p.height - point.y()) / per_y))
-        )
-        self.picked.emit(nearest.index)
+        away = [math.hypot((p.megabytes - point.x()) / per_x, (p.height - point.y()) / per_y) for p in self._points]
+        return away.index(min(away))

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QBrush, QColor
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from engine.compare.token_text import TokenText
-from engine.compare.trajectories import Trajectory
+from engine.compare.analysis.token_text import TokenText
+from engine.compare.analysis.trajectories import Trajectory
 from engine.core.palette import Palette
 from engine.core.wording import excerpt, visible
 from gui.widgets.basics import card, column, label, named, row, split
-from gui.widgets.plot import Plot, WholeAxis
+from gui.widgets.picking_plot import PickingPlot
+from gui.widgets.plot import WholeAxis
 from gui.widgets.text_view import Span, TextView
 
 _PROMPT_TOKENS = 12
@@ -50,51 +51,34 @@ class DivergencePage(QWidget):
             view.show_spans([Span(f"{name.capitalize()}\n", name, bold=True), *spans] if tokens else [])
 
 
-class DivergencePlot(Plot):
+class DivergencePlot(PickingPlot):
     """A bar per prompt: solid while both sides generate the same tokens, hatched afterwards."""
-
-    picked = Signal(int)
 
     def __init__(self, trajectories: Sequence[Trajectory]) -> None:
         super().__init__("First divergence", bottom=WholeAxis("bottom"))
-        self.trajectories, self._selected = trajectories, 0
+        self.trajectories = trajectories
         self.view.invertY()
         self.redraw()
 
-    def select(self, index: int) -> None:
-        self._selected = index
-        self.redraw()
+    @property
+    def length(self) -> int:
+        return len(self.trajectories)
 
     def draw(self, palette: Palette) -> None:
         self.name_axes("tokens in common")
         same = np.array([trajectory.matching_prefix for trajectory in self.trajectories])
         lengths = np.array([trajectory.length for trajectory in self.trajectories])
-        places, no_pen = np.arange(len(same)), pg.mkPen(None)
+        places, longest, no_pen = np.arange(len(same)), lengths.max(), pg.mkPen(None)
         hatch = QBrush(QColor(palette.candidate), Qt.BrushStyle.BDiagPattern)
         for bars in (
-            {
-                "x0": 0,
-                "y": [self._selected],
-                "width": lengths.max(),
-                "height": 0.95,
-                "brush": palette.selection,
-                "pen": no_pen,
-            },
-            {"x0": 0, "y": places, "width": same, "height": 0.55, "brush": palette.reference, "pen": no_pen},
-            {
-                "x0": same,
-                "y": places,
-                "width": lengths - same,
-                "height": 0.55,
-                "brush": hatch,
-                "pen": palette.candidate,
-            },
+            pg.BarGraphItem(x0=0, y=[self.selected], width=longest, height=0.95, brush=palette.selection, pen=no_pen),
+            pg.BarGraphItem(x0=0, y=places, width=same, height=0.55, brush=palette.reference, pen=no_pen),
+            pg.BarGraphItem(x0=same, y=places, width=lengths - same, height=0.55, brush=hatch, pen=palette.candidate),
         ):
-            self.item.addItem(pg.BarGraphItem(**bars))
+            self.item.addItem(bars)
         ticks = [(place, visible(excerpt(item.stable_id, 20))) for place, item in enumerate(self.trajectories)]
         self.item.getAxis("left").setTicks([ticks[:: max(1, len(ticks) // 8)]])
-        self.view.setRange(xRange=(0, lengths.max()), yRange=(-0.5, max(len(same), 3) - 0.5), padding=0.02)
+        self.view.setRange(xRange=(0, longest), yRange=(-0.5, max(len(same), 3) - 0.5), padding=0.02)
 
-    def clicked_at(self, point: QPointF) -> None:
-        if 0 <= (index := round(point.y())) < len(self.trajectories):
-            self.picked.emit(index)
+    def place_at(self, point: QPointF) -> int:
+        return round(point.y())

@@ -5,7 +5,7 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QGridLayout, QLineEdit, QWidget
 
-from engine.compare.candidate import Candidate
+from engine.compare.analysis.candidate import Candidate
 from engine.compare.gates import BOUNDS, Gate, read_gate
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError, explain
@@ -48,6 +48,7 @@ class GatePage(QWidget):
         self.save_button = button("Save as TOML…", lambda: self.save_requested.emit(self._gate), "quiet")
         foot = row(self.note, button("Load…", self._choose_file, "quiet"), self.save_button, grow=self.note)
         self.setLayout(column(card(fields := scrolling(column(grid, STRETCH)), foot, grow=fields)))
+        self.setFocusProxy(next(iter(self.fields.values())))
         self._fill_fields()
 
     def show_checks(self, comparison: Comparison, candidate: Candidate) -> None:

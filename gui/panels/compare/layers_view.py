@@ -2,17 +2,18 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
 
 from engine.compare.drift import report
-from engine.compare.drift.profile import Part, Profile
+from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
 from engine.core.palette import Palette
-from engine.core.wording import count, number, visible, with_interval
+from engine.core.wording import count, number, visible
 from gui.widgets.basics import ElidedLabel, card, column, label, named, row, split
 from gui.widgets.evidence import provenance_view
-from gui.widgets.plot import NumberAxis, Plot
+from gui.widgets.picking_plot import PickingPlot
+from gui.widgets.plot import NumberAxis
 from gui.widgets.table import Column, Table
 from gui.widgets.verdict import VerdictCard
 
@@ -24,13 +25,15 @@ _MEASURES = {
 }
 
 
-class LayerPlot(Plot):
-    picked = Signal(int)
-
+class LayerPlot(PickingPlot):
     def __init__(self, profile: Profile, measure: str) -> None:
         super().__init__("Layers", left=NumberAxis("left"))
-        self._profile, self.measure, self.selected = profile, measure, 0
+        self._profile, self.measure = profile, measure
         self.redraw()
+
+    @property
+    def length(self) -> int:
+        return len(self._profile.parts)
 
     def draw(self, palette: Palette) -> None:
         parts = self._profile.parts
@@ -43,7 +46,7 @@ class LayerPlot(Plot):
             pg.BarGraphItem(x=np.arange(len(parts)), width=0.7, height=heights, pen=none, brushes=brushes)
         )
         if tolerance := self._profile.tolerance:
-            dashes = pg.mkPen(palette.muted, style=Qt.PenStyle.DashLine)
+            dashes = self.pen(palette.muted, style=Qt.PenStyle.DashLine)
             self.item.addItem(pg.InfiniteLine(tolerance, angle=0, pen=dashes), ignoreBounds=True)
         for place, part in enumerate(parts):
             if part.nonfinite or (part is self._profile.suspect and heights[place]):
@@ -55,10 +58,6 @@ class LayerPlot(Plot):
                 )
         self.item.getAxis("bottom").setTicks([report.tick_labels(self._profile, 16)])
         self.view.setRange(xRange=(-1.2, len(parts) + 0.2), yRange=(0, top), padding=0)
-
-    def clicked_at(self, point: QPointF) -> None:
-        if 0 <= (place := round(point.x())) < len(self._profile.parts):
-            self.picked.emit(place)
 
 
 class LayersPlotCard(QWidget):
@@ -80,10 +79,9 @@ class LayersPlotCard(QWidget):
 
     def select(self, place: int) -> None:
         part = self._parts[place]
-        kl = f"KL alone {_kl_text(part)} · " * (part.isolated_kl is not None or part.nonfinite)
+        kl = f"KL alone {part.kl_text} · " * (part.isolated_kl is not None or part.nonfinite)
         self.detail.setText(f"{part.label.capitalize()}: {kl}error {number(part.relative_error)}")
-        self.plot.selected = place
-        self.plot.redraw()
+        self.plot.select(place)
 
     def _show_measure(self) -> None:
         self.plot.measure = self.chooser.currentData()
@@ -104,21 +102,16 @@ class DriftView(QWidget):
             Column("Part", lambda n: visible(parts[n].name), np.arange(len(parts)), stretch=True),
             Column("Relative error", lambda n: number(parts[n].relative_error), keys("relative_error"), numeric=True),
             Column("Isolated error", lambda n: number(parts[n].isolated_error), keys("isolated_error"), numeric=True),
-            Column("Isolated KL (95 % interval)", lambda n: _kl_text(parts[n]), keys("isolated_kl"), numeric=True),
+            Column(report.kl_title(profile), lambda n: parts[n].kl_text, keys("isolated_kl"), numeric=True),
         ]
         self.table.show_rows(columns if profile.tolerance is None else columns[:2], len(parts))
         self.table.picked.connect(self.layers.select)
         self.layers.plot.picked.connect(self.table.select)
         tabs = QTabWidget()
         tabs.addTab(card(self.table), "Parts")
-        sides = [("Reference", drift.reference_description), ("Candidate", drift.candidate_description)]
-        tabs.addTab(provenance_view(drift, [*sides, ("Method", report.METHOD)]), "Provenance")
+        tabs.addTab(provenance_view(drift, [*drift.sides(), ("Method", report.METHOD)]), "Provenance")
         panes = split(Qt.Orientation.Vertical, (self.layers, 55), (tabs, 45))
         self.setLayout(column(self.verdict, panes, grow=panes))
         if profile.tolerance is None:
             self.table.sort_by(3, falling=True)
         self.table.select(parts.index(profile.suspect))
-
-
-def _kl_text(part: Part) -> str:
-    return "not finite" if part.nonfinite else with_interval(part.isolated_kl, part.isolated_kl_interval)

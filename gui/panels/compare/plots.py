@@ -2,17 +2,17 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import QPointF, Qt
 
-from engine.compare.measuring import FreshRows
-from engine.compare.series import KlSeries, height_label, kl_height
+from engine.compare.display.series import KlSeries, height_label, kl_height
+from engine.compare.running.fresh_rows import FreshRows
 from engine.core.palette import Palette
 from engine.core.wording import number
+from gui.widgets.picking_plot import PickingPlot
 from gui.widgets.plot import Plot, WholeAxis
 
 # Drawing stays quick up to a few thousand markers; past that, a sample and the peaks are drawn.
 _MOST_POINTS = 5000
-_MOST_MARKED = 600
 _FEW_ROWS = 150
 _CLICK_REACH_PIXELS = 10
 
@@ -24,22 +24,24 @@ class DecadeAxis(WholeAxis):
         return [height_label(value) for value in values]
 
 
-class KlPlot(Plot):
+class KlPlot(PickingPlot):
     """KL per row. The wheel zooms and dragging pans, along the rows only."""
-
-    picked = Signal(int)
 
     def __init__(self, series: KlSeries) -> None:
         super().__init__("KL per row", left=DecadeAxis("left"), bottom=WholeAxis("bottom"))
-        self.series, self._selected = series, 0
+        self.series = series
         self.view.setMouseEnabled(x=True, y=False)
         self.view.disableAutoRange()
         self.redraw()
         self.view.sigXRangeChanged.connect(self._place_markers)
         self.fit()
 
+    @property
+    def length(self) -> int:
+        return len(self.series.height)
+
     def fit(self) -> None:
-        rows = len(self.series.height)
+        rows = self.length
         low, high = -0.5 - rows * 0.01, rows * 1.01 - 0.5
         self.view.setLimits(xMin=low, xMax=high, minXRange=min(8, high - low))
         self.view.setRange(xRange=(low, high), yRange=self.series.limits, padding=0.08)
@@ -47,15 +49,15 @@ class KlPlot(Plot):
 
     def zoom(self, factor: float) -> None:
         """About the selected row."""
-        self.view.scaleBy(x=factor, center=(self._selected, 0))
+        self.view.scaleBy(x=factor, center=(self.selected, 0))
 
     def show_series(self, series: KlSeries) -> None:
         self.series = series
         self.redraw()
         self.view.setYRange(*series.limits, padding=0.08)
 
-    def select(self, row: int) -> None:
-        self._selected = row
+    def select(self, place: int) -> None:
+        self.selected = row = place
         self._cursor.setPos(row)
         self._ring.setData([row], [self.series.height[row]])
         low, high = self.view.viewRange()[0]
@@ -64,37 +66,30 @@ class KlPlot(Plot):
 
     def draw(self, palette: Palette) -> None:
         self.name_axes("row", self.series.axis_label)
-        self._cursor = pg.InfiniteLine(pen=pg.mkPen(palette.muted, style=Qt.PenStyle.DotLine))
+        self._cursor = pg.InfiniteLine(pen=self.pen(palette.muted, style=Qt.PenStyle.DotLine))
         self._points = pg.ScatterPlotItem(pen=None, brush=palette.reference)
         self._flips = pg.ScatterPlotItem(pen=None, brush=palette.candidate, symbol="d")
         self._broken = pg.ScatterPlotItem(pen=None, brush=palette.bad, symbol="x")
-        self._ring = pg.ScatterPlotItem(pen=pg.mkPen(palette.text, width=1.5), brush=None, size=16)
+        self._ring = pg.ScatterPlotItem(pen=self.selection_pen(palette), brush=None, size=16)
         for item in (self._cursor, self._points, self._flips, self._broken, self._ring):
             self.item.addItem(item)
-        self.select(self._selected)
+        self.select(self.selected)
         self._place_markers()
 
-    def clicked_at(self, point: QPointF) -> None:
+    def place_at(self, point: QPointF) -> int:
         """The nearest row on screen, looked up in the whole series rather than among the markers drawn."""
         per_x, per_y = self.view.viewPixelSize()
         reach = _CLICK_REACH_PIXELS * per_x + 0.5
-        rows = np.arange(
-            max(0, int(np.ceil(point.x() - reach))), min(len(self.series.height), int(point.x() + reach) + 1)
-        )
-        if len(rows):
-            distance = np.hypot((rows - point.x()) / per_x, (self.series.height[rows] - point.y()) / per_y)
-            self.picked.emit(int(rows[distance.argmin()]))
+        rows = np.arange(max(0, int(np.ceil(point.x() - reach))), min(self.length, int(point.x() + reach) + 1))
+        distance = np.hypot((rows - point.x()) / per_x, (self.series.height[rows] - point.y()) / per_y)
+        return int(rows[distance.argmin()]) if len(rows) else -1
 
     def _place_markers(self) -> None:
         series, (low, high) = self.series, self.view.viewRange()[0]
         start, stop = max(0, int(low)), max(1, int(high) + 2)
         size = 8 if stop - start < _FEW_ROWS else 4
-        drawn = series.sample(_MOST_POINTS, start, stop)
-        for item, rows, extra in (
-            (self._points, drawn[~series.flipped[drawn] & ~series.nonfinite[drawn]], 0),
-            (self._flips, drawn[series.flipped[drawn]], 2),
-            (self._broken, series.worst(series.nonfinite, _MOST_MARKED, start, stop), 5),
-        ):
+        items = (self._points, 0), (self._flips, 2), (self._broken, 5)
+        for (item, extra), rows in zip(items, series.markers(_MOST_POINTS, start, stop), strict=True):
             item.setData(rows, series.height[rows], size=size + extra)
 
 

@@ -7,15 +7,17 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QFrame
 
-from engine.compare.breakdown import NEAR_TIE_NATS, flip_margins
-from engine.compare.candidate import Candidate
-from engine.compare.columns import CANDIDATE, REFERENCE
+from engine.compare.analysis.breakdown import flip_kind, flip_margins
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.kernels.columns import CANDIDATE, REFERENCE
 from engine.compare.result import Comparison
+from engine.core.palette import MARKS
 from engine.core.wording import number, percent, visible
 from gui.widgets.basics import GAP, TIGHT, button, column, label, row, set_style
 from gui.widgets.table import Column, Table, bar
 from gui.widgets.text_view import Span, TextView
 
+_UNRECORDED = "A receipt records each side’s top token id, but no probabilities."
 _ROUNDING_NATS = 1e-6  # the listed log-probs are float32
 _CONTEXT_TOKENS = 40
 _CONTEXT_CHARACTERS = 88  # three lines of a narrow pane
@@ -38,7 +40,7 @@ class RowDetail(QFrame):
         self.context.document().setDocumentMargin(0)
         self.tokens = Table("Likeliest tokens")
         self.tokens.setSelectionMode(Table.SelectionMode.NoSelection)
-        self._no_tokens = label("A receipt records each side’s top token id, but no probabilities.", "muted", wrap=True)
+        self._no_tokens = label(role="muted", wrap=True)
         self._no_tokens.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.place = label(role="caption")
         self.worse = button("‹ Worse", lambda: self.stepped.emit(-1), "quiet")
@@ -60,29 +62,36 @@ class RowDetail(QFrame):
         self.setLayout(layout)
 
     def show_row(self, candidate: Candidate, row: int) -> None:
-        comparison, columns, text = self._comparison, candidate.columns, self._comparison.token_text
-        kl = columns.kl[row]
-        self.heading.setText(
-            f"Row {comparison.layout.ordinal(row):,} · "
-            + (f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL")
-        )
-        reference, other = (_unbroken(comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))
-        flipped = columns.argmax[row, REFERENCE] != columns.argmax[row, CANDIDATE]
-        margin = flip_margins(columns[row : row + 1])[0]
-        kind = "" if math.isnan(margin) else " A near-tie." if margin <= NEAR_TIE_NATS else " A confident flip."
-        self.outcome.setText(
-            f"◆ The reference picks {reference}, the candidate {other}.{kind}" if flipped else f"Both pick {reference}."
-        )
-        place = columns.place_among_worst(row)
+        columns, ordinal = candidate.columns, self._comparison.layout.ordinal(row)
+        kl, place = columns.kl[row], columns.place_among_worst(row)
+        amount = f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL"
+        self.heading.setText(f"Row {ordinal:,} · {amount}")
         self.place.setText(f"No. {place + 1:,} by KL")
         self.worse.setEnabled(place > 0)
         self.next_worst.setEnabled(place + 1 < len(columns))
-        set_style(self.outcome, tone="caution" if flipped else "")
-        context = visible(comparison.context(row, _CONTEXT_TOKENS))
+        outcome, tone = self._outcome(candidate, row)
+        self.outcome.setText(outcome)
+        set_style(self.outcome, tone=tone)
+        context = visible(self._comparison.context(row, _CONTEXT_TOKENS))
         context = context if len(context) <= _CONTEXT_CHARACTERS else "…" + context[-_CONTEXT_CHARACTERS:]
         self.context.show_spans([Span(context, fixed=True), Span("▮", "accent", fixed=True)])
         self.context.moveCursor(QTextCursor.MoveOperation.End)
+        self._show_tokens(candidate, row)
 
+    def _outcome(self, candidate: Candidate, row: int) -> tuple[str, str]:
+        """A sentence, and its tone."""
+        columns = candidate.columns[row : row + 1]
+        if why := columns.why_nonfinite(0)[1]:
+            return f"{MARKS['bad']} {why[0].upper()}{why[1:]}.", "bad"
+        ours, theirs = (_unbroken(self._comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))
+        if columns.top1_match[0]:
+            return f"Both pick {ours}.", ""
+        kind = "" if math.isnan(margin := flip_margins(columns)[0]) else f" {flip_kind(margin)}."
+        return f"◆ The reference picks {ours}, the candidate {theirs}.{kind}", "caution"
+
+    def _show_tokens(self, candidate: Candidate, row: int) -> None:
+        comparison, columns, text = self._comparison, candidate.columns, self._comparison.token_text
+        kl = columns.kl[row]
         shares, target = comparison.likeliest(candidate, row), comparison.layout.target(row)
         terms = np.array([share.kl_term for share in shares])
         self.tokens.show_rows(
@@ -98,15 +107,15 @@ class RowDetail(QFrame):
             ],
             len(shares),
         )
-        is_recorded = columns.top_tokens.size > 0
-        self.tokens.setVisible(is_recorded)
-        self._no_tokens.setVisible(not is_recorded)
+        self.tokens.setVisible(bool(shares))
+        self._no_tokens.setVisible(not shares)
+        self._no_tokens.setText("This row has no probabilities." if columns.top_tokens.size else _UNRECORDED)
         facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
         if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
             most = _unbroken(text.label(shares[terms.argmax()].token))
             rest = kl - terms.sum()
-            others = f"; all tokens not listed add {_signed(rest)}" * bool(abs(rest) > _ROUNDING_NATS)
-            facts.append(f"Of these, {most} adds most to the KL{others}.")
+            others = f"; the rest add {_signed(rest)}" * bool(abs(rest) > _ROUNDING_NATS)
+            facts.append(f"Of those listed, {most} adds most to the KL{others}.")
         if candidate.covered_mass is not None:
             facts.append(
                 f"The bound covers {percent(float(candidate.covered_mass[row]))} of the reference’s probability."

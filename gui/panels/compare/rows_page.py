@@ -7,10 +7,10 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QDoubleValidator
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
-from engine.compare.breakdown import flip_kinds
-from engine.compare.candidate import Candidate
-from engine.compare.columns import CANDIDATE, REFERENCE, Columns
-from engine.compare.passages import rows_mentioning
+from engine.compare.analysis.breakdown import flip_kinds
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.display.passages import rows_mentioning
+from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
 from engine.compare.result import Comparison
 from engine.core.wording import count, number, visible
 from gui.widgets.basics import card, column, label, named, row

@@ -8,10 +8,10 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from engine.compare.display.series import KlSeries
 from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.gates import Gate
 from engine.compare.result import Comparison
-from engine.compare.series import KlSeries
 from gui.panels.compare.candidates_page import CandidatesPage
 from gui.panels.compare.distribution_page import DistributionPage
 from gui.panels.compare.divergence_page import DivergencePage
@@ -20,7 +20,7 @@ from gui.panels.compare.layers_view import LayersPlotCard
 from gui.panels.compare.plots import KlPlot
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.rows_page import RowsPage
-from gui.panels.compare.token_view import TokenPage
+from gui.panels.compare.text_page import TextPage
 from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, label, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
@@ -45,14 +45,13 @@ class ComparisonView(QWidget):
         self.chooser.setVisible(len(comparison.candidates) > 1)
         self.plot, self.detail = KlPlot(KlSeries.of(self.candidate)), RowDetail(comparison)
         self.tabs = LazyTabs(self._page_makers())
-        hint = ElidedLabel("Click a row; scroll to zoom", "caption")
+        hint = ElidedLabel("Click a row; + and − zoom", "caption")
         legend = label("● same top token ", "reference"), label("◆ top token differs ", "candidate")
         heading = row(label(" KL per row  ", "strong"), *legend, hint, button("Fit", self.plot.fit, "quiet"), grow=hint)
         left = split(Qt.Orientation.Vertical, (card(heading, self.plot, grow=self.plot), 41), (self.tabs, 59))
         panes = split(Qt.Orientation.Horizontal, (left, 66), (self.detail, 34))
         self.setLayout(column(self.verdict, panes, grow=panes))
         self.plot.picked.connect(self.select)
-        self.plot.picked.connect(lambda _: self.tabs.page.setFocus())  # the arrow keys then step through the rows
         self.detail.stepped.connect(self.step)
         self.tabs.page_shown.connect(self._update_page)
         self.chooser.currentIndexChanged.connect(self._show_candidate)
@@ -61,6 +60,7 @@ class ComparisonView(QWidget):
             "P": partial(self.step, -1),
             "W": lambda: self.select(int(self.candidate.columns.worst_rows(1)[0])),
             "+": partial(self.plot.zoom, 1 / _ZOOM_STEP),
+            "=": partial(self.plot.zoom, 1 / _ZOOM_STEP),  # + without Shift
             "-": partial(self.plot.zoom, _ZOOM_STEP),
             "0": self.plot.fit,
             "Ctrl+F": self._search,
@@ -96,7 +96,7 @@ class ComparisonView(QWidget):
         self.select(self.row)
 
     def _update_page(self, page: QWidget) -> None:
-        if isinstance(page, TokenPage | RowsPage):
+        if isinstance(page, TextPage | RowsPage):
             page.select(self.row)
         elif isinstance(page, CandidatesPage):
             page.show_candidate(self.chooser.currentIndex())
@@ -123,12 +123,12 @@ class ComparisonView(QWidget):
             "Candidates": self._candidates_page,
             "Gate": self._gate_page,
             "Audit": lambda: FindingsView(self.comparison.findings),
-            "Provenance": self._provenance_page,
+            "Provenance": lambda: provenance_view(self.comparison, self.comparison.sides(self.candidate)),
         }
         absent = {"Candidates": not self.comparison.pairs, "Audit": not self.comparison.findings}
         return {title: make for title, make in makers.items() if not absent.get(title)}
 
-    def _picking(self, page: TokenPage | RowsPage | DistributionPage) -> QWidget:
+    def _picking(self, page: TextPage | RowsPage | DistributionPage) -> QWidget:
         page.picked.connect(self._on_picked)
         return page
 
@@ -139,7 +139,7 @@ class ComparisonView(QWidget):
     def _text_page(self) -> QWidget:
         if not self.comparison.layout.has_tokens:
             return empty_state("These logits came without their tokens. Give token ids to see the rows as text.")
-        return self._picking(TokenPage(self.comparison, self.candidate))
+        return self._picking(TextPage(self.comparison, self.candidate))
 
     def _divergence_page(self) -> QWidget:
         if not self.candidate.trajectories:
@@ -171,8 +171,3 @@ class ComparisonView(QWidget):
         page.edited.connect(self._apply_gate)
         page.save_requested.connect(self.gate_save_requested)
         return page
-
-    def _provenance_page(self) -> QWidget:
-        comparison, floor = self.comparison, self.comparison.noise_floor
-        sides = [("Reference", comparison.reference_description), ("Candidate", self.candidate.description)]
-        return provenance_view(comparison, [*sides, ("Noise floor", floor.description if floor else "")])

@@ -1,8 +1,7 @@
 """A check: the verdict, each policy against the best fixed graph, and the tasks and runs behind each figure."""
 
 import numpy as np
-from PySide6.QtCore import QLineF, QPointF, QRect, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QPen
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QTabWidget, QWidget
 
 from engine.core import jsonio
@@ -12,8 +11,9 @@ from engine.prior.check.report import method
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check
 from gui.panels.prior.plots import CostPlot
 from gui.panels.prior.runs_card import RunsCard, task_column
-from gui.widgets.basics import GAP, PAD, button, card, colours, column, label, row, split
+from gui.widgets.basics import GAP, button, card, column, label, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
+from gui.widgets.interval import intervals
 from gui.widgets.table import Column, Table
 from gui.widgets.verdict import VerdictCard
 
@@ -39,6 +39,7 @@ class CheckView(QWidget):
         self.tabs.addTab(FindingsView(findings), "Diagnostics" + f" ({count(warnings, 'warning')})" * bool(warnings))
         self.tabs.addTab(provenance_view(check), "Provenance")
         self.setLayout(column(self.verdict, self.tabs, grow=self.tabs))
+        self.setFocusProxy(self.tabs)
 
     def _next_runs(self) -> QWidget:
         history, runs = self.check.history, self.check.next_runs
@@ -70,13 +71,14 @@ class _PoliciesTab(QWidget):
         self._scores = rows = [scores[policy] for policy in policies]
         self.table, self.tasks = Table("Policies"), Table("Held-out tasks")
         self.runs = RunsCard(check.history, check.settings.cost_weight)
+        gaps = [(score.difference, *score.interval) for score in rows]
         columns = [
             Column("Policy", lambda row: POLICY_NAMES[policies[row]]),
             Column("Reward", lambda row: f"{rows[row].reward:z.3f}", numeric=True),
             Column("Utility", lambda row: f"{rows[row].utility:.3f}", numeric=True),
             Column(check.history.cost_title, lambda row: number(rows[row].cost), numeric=True),
             Column("Against best fixed", lambda row: str(rows[row]) * (policies[row] != "best_fixed"), numeric=True),
-            Column("", lambda row: "", stretch=True, paint=self._paint_interval),
+            Column("", lambda row: "", stretch=True, paint=intervals(gaps, self._tone)),
             Column("Reading", lambda row: check.reading(policies[row]), tone=self._tone),
         ]
         self.table.show_rows(columns, len(rows))
@@ -87,30 +89,13 @@ class _PoliciesTab(QWidget):
         self.tasks.picked.connect(self.runs.show_task)
         note = label(method(check), "caption", wrap=True)
         note.setContentsMargins(GAP, 0, GAP, 0)
-        below = split(_ACROSS, (card(self.tasks), 56), (self.runs, 44))
+        below = split(_ACROSS, (card(self.tasks), 51), (self.runs, 49))
         self.setLayout(column(card(self.table, note), below, grow=below))
         self.table.select(0)
 
     def _tone(self, row: int) -> Tone | None:
         score = self._scores[row]
         return None if self._policies[row] not in LEARNERS else "good" if score.gain else "bad" if score.loss else None
-
-    def _paint_interval(self, painter: QPainter, cell: QRect, row: int) -> None:
-        """The rows share one scale, on which the upright line is no difference."""
-        ends = [0.0, *(end for score in self._scores for end in score.interval)]
-        low, span, palette, score = min(ends), (max(ends) - min(ends)) or 1, colours(), self._scores[row]
-        zero, left, middle, right = (
-            cell.left() + PAD + (cell.width() - 2 * PAD) * (value - low) / span
-            for value in (0, score.interval[0], score.difference, score.interval[1])
-        )
-        height = cell.top() + cell.height() / 2
-        painter.setPen(QPen(QColor(palette.muted), 1))
-        painter.drawLine(QLineF(zero, cell.top(), zero, cell.bottom() + 1))
-        colour = QColor(palette.reference if self._policies[row] in LEARNERS else palette.muted)
-        painter.setPen(QPen(colour, 2))
-        painter.setBrush(colour)
-        painter.drawLine(QLineF(left, height, right, height))
-        painter.drawEllipse(QPointF(middle, height), 3, 3)
 
     def _show_policy(self, row: int) -> None:
         check, policy = self._check, self._policies[row]
@@ -142,7 +127,7 @@ class _ConfigurationsTab(QWidget):
             return visible(entries[row].name) + " (best fixed)" * (entries[row].team == check.best_fixed)
 
         columns = [
-            Column("Means of", name, stretch=True),
+            Column("Configuration", name, stretch=True),
             Column("Runs", lambda row: f"{entries[row].runs:,}", np.array([e.runs for e in entries]), numeric=True),
             Column("Reward", lambda row: f"{entries[row].mean_reward:z.3f}", -np.arange(len(entries)), numeric=True),
             Column("Utility", lambda row: f"{points[row, 1]:.3f}", points[:, 1], numeric=True),
@@ -150,12 +135,12 @@ class _ConfigurationsTab(QWidget):
         ]
         self.table.show_rows(columns, len(entries))
         self.table.picked.connect(self._show_configuration)
-        self.costs.picked.connect(self.table.select)
+        self.costs.point_picked.connect(self.table.select)
         listed = split(_DOWN, (card(self.table), 50), (self.runs, 50))
         self.setLayout(column(split(_ACROSS, (listed, 55), (card(self.costs), 45))))
         self.table.select(0)
 
     def _show_configuration(self, row: int) -> None:
         entry = self._entries[row]
-        self.costs.select(row)
+        self.costs.select_point(row)
         self.runs.show_runs(np.flatnonzero(self.runs.history.runs.team == entry.team), f"of {entry.name}")

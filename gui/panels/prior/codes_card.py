@@ -10,13 +10,14 @@ from PySide6.QtWidgets import QApplication, QFrame
 from engine.core import jsonio
 from engine.core.wording import count, number, percent, visible
 from engine.prior.graphs import Graph
-from engine.prior.prior import Answer, Prior
+from engine.prior.method.prior import Answer, Prior
 from gui.panels.prior.graph_drawing import GraphView, paint_graph
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, ElidedLabel, button, column, label, row
 from gui.widgets.table import Column, Painter, Table, bar
 
 _DRAWN_ROW_HEIGHT = 46
-_BAR_WIDTH = 108
+_DRAWING_MARGIN = 6
+_BAR_WIDTH = 96
 
 
 class CodesCard(QFrame):
@@ -41,12 +42,13 @@ class CodesCard(QFrame):
             drawing if self._has_graphs else Column("Code", str, numeric=True, width=52),
             Column("Name", lambda code: visible(self._prior.code_name(code)), stretch=True),
         ]
+        fullest = float(max(head.max() for head in (answer.kernel.prior, answer.mlp) if head is not None))
         if answer.mlp is None or (scores := answer.scores) is None:
-            columns.append(_shares("Prior", answer.kernel.prior, "reference", 2 * _BAR_WIDTH))
+            columns.append(_shares("Prior", answer.kernel.prior, fullest, "reference", 2 * _BAR_WIDTH))
         else:
             columns += [
-                _shares("Kernel", answer.kernel.prior, "reference", _BAR_WIDTH),
-                _shares("MLP", answer.mlp, "candidate", _BAR_WIDTH),
+                _shares("Kernel", answer.kernel.prior, fullest, "reference", _BAR_WIDTH),
+                _shares("MLP", answer.mlp, fullest, "candidate", _BAR_WIDTH),
                 Column(
                     "Selector",
                     lambda code: f"{'✓ ' * (code == answer.chosen)}{scores[code]:z.2f}" * (code in answer.candidates),
@@ -75,7 +77,7 @@ class CodesCard(QFrame):
 
     def _paint_code(self, painter: QPainter, cell: QRect, code: int) -> None:
         if isinstance(graph := self._prior.team(code), Graph):
-            paint_graph(painter, QRectF(cell).adjusted(TIGHT, TIGHT, -TIGHT, -TIGHT), graph)
+            paint_graph(painter, QRectF(cell).adjusted(0, _DRAWING_MARGIN, 0, -_DRAWING_MARGIN), graph)
 
     def _copy_json(self) -> None:
         self._copy(jsonio.dumps(self._prior.team(self.table.selected or 0)), "JSON")
@@ -100,8 +102,8 @@ def bar_beside(share: Callable[[int], float], colour: str) -> Painter:
     return paint
 
 
-def _shares(title: str, prior: np.ndarray, colour: str, width: int) -> Column:
+def _shares(title: str, prior: np.ndarray, fullest: float, colour: str, width: int) -> Column:
+    """The bars are drawn against the `fullest` share, because against 100 % they would be slivers."""
     shares = prior.astype(np.float64)
-    return Column(
-        title, lambda code: percent(shares[code]), numeric=True, width=width, paint=bar_beside(shares.item, colour)
-    )
+    paint = bar_beside((shares / fullest).item, colour)
+    return Column(title, lambda code: percent(shares[code]), numeric=True, width=width, paint=paint)

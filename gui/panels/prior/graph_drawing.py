@@ -5,7 +5,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QWidget
 
 from engine.prior.graphs import Graph
-from engine.prior.layout import agent_places
+from engine.prior.ranking.layout import agent_places
 from gui.widgets.basics import colours
 
 _NUMBERED_FROM_RADIUS = 8

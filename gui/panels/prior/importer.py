@@ -12,7 +12,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.palette import MARKS
 from engine.core.wording import count, excerpt, visible
 from engine.prior.importing.job import Import, ImportRequest, preview
-from engine.prior.importing.roles import ROLES, Mapping
+from engine.prior.importing.roles import ROLES, Mapping, flag
 from gui.panels.prior.runs_card import RunsCard
 from gui.shell.jobs import Job, JobRunner
 from gui.widgets.basics import (
@@ -32,8 +32,8 @@ from gui.widgets.basics import (
 from gui.widgets.form import Field
 from gui.widgets.table import Column, Table
 
-_FIELDS_IN_A_ROW = 4
-_PREVIEW_HEIGHT = 330
+_FIELDS_IN_A_ROW = 3
+_PREVIEW_HEIGHT = 300
 
 
 def beside(path: Path, ending: str) -> Path:
@@ -52,23 +52,25 @@ class Importer(QWidget):
         self._job: Job | None = None
         self._chosen: dict[str, str] = {}  # the roles that the user set; the rest are guessed
         self.previewed: Import | None = None
-        self.table = Field("Table", "CSV or JSON Lines, one run a row", files=True)
+        self.table = Field("Table", "CSV, JSON Lines or a JSON array, with one run a row", files=True)
         self.choosers = {role: self._chooser(role) for role in ROLES}
         self.cost_unit, self.utility_max = Field("Unit of cost", "tokens, seconds, USD…"), Field("Perfect score", "1")
-        self.agents, self.embedder = Field("Agents", "to draw chain, star…"), Field("Vectors’ encoder", "if known")
+        self.agents, self.embedder = Field("Agents", "To draw chain, star…"), Field("Vectors’ encoder", "If known")
         self.out = Field("Save the journal as")
         self.state, self._advice = label(role="strong", wrap=True), label(role="muted", wrap=True)
-        self.import_button, self.back_button = button("Import", self._ask, "primary"), button("Back", self.closed.emit)
+        self.back_button, self.import_button = button("Back", self.closed.emit), button("Import", self._ask, "primary")
         self.bad_rows = Table("Bad rows")
         self.bad_rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.runs: RunsCard | None = None
         self._bad_card = card(self.bad_rows)
         self._panes = row(self._bad_card, grow=self._bad_card)
-        (room := holding(self._panes)).setMinimumHeight(_PREVIEW_HEIGHT)
-        self.setLayout(column(self._arrange(), room, grow=room))
+        self._room = holding(self._panes)
+        self._room.setMinimumHeight(_PREVIEW_HEIGHT)
+        self.setLayout(column(self._arrange(), self._room, grow=self._room))
         self.setFocusProxy(self.table)
         self.table.edit.textChanged.connect(self._on_table_changed)
-        self.out.entered.connect(self.import_button.click)
+        for field in (self.table, self.cost_unit, self.utility_max, self.agents, self.embedder, self.out):
+            field.entered.connect(self.import_button.click)
         for field in (self.cost_unit, self.utility_max, self.agents):
             field.edit.textChanged.connect(self._refresh)
         self._show(None)
@@ -154,7 +156,7 @@ class Importer(QWidget):
     def _say_error(self, error: AnchorscopeError) -> None:
         self.state.setText(f"{MARKS['bad']} {error.cause}")
         set_style(self.state, tone="bad")
-        self._advice.setText(error.next_step)
+        self._advice.setText(self._in_fields(error.next_step))
         self._advice.show()
 
     def _show(self, found: Import | None) -> None:
@@ -171,6 +173,7 @@ class Importer(QWidget):
             self.state.setText("There is no such file." if self.table.text() else "Choose a table of past runs.")
             set_style(self.state, tone="")
             self._advice.setText("Each row needs a task, a graph or a configuration’s name, a score and a cost.")
+            self._advice.show()
             return
         summary = found.summary()
         self.cost_unit.edit.setPlaceholderText(found.mapping.cost_unit or "")
@@ -184,8 +187,8 @@ class Importer(QWidget):
         """The engine names flags, and here each has a field."""
         titles = {role: meaning.title for role, meaning in ROLES.items()}
         titles |= {name: getattr(self, name).name for name in ("cost_unit", "utility_max", "agents")}
-        by_flag = {f"--{name.replace('_', '-')}": f"“{title}”" for name, title in titles.items()}
-        return re.sub(r"--[a-z]+(-[a-z]+)*", lambda flag: by_flag.get(flag[0], flag[0]), message)
+        by_flag = {flag(name): f"“{title}”" for name, title in titles.items()}
+        return re.sub(r"--[a-z]+(-[a-z]+)*", lambda found: by_flag.get(found[0], found[0]), message)
 
     def _show_rows(self, found: Import | None) -> None:
         if self.runs:
@@ -193,8 +196,9 @@ class Importer(QWidget):
             self.runs.deleteLater()
         self.runs = RunsCard(found.history) if found and found.history else None
         if self.runs:
-            self.runs.show_runs(np.arange(len(self.runs.history.runs)), "as they will be recorded")
-            self._panes.insertWidget(0, self.runs, 1)
+            self.runs.show_runs(np.arange(len(self.runs.history.runs)), "to be recorded")
+            self._panes.insertWidget(0, self.runs, 2)
+            QWidget.setTabOrder(self.import_button, self.runs.table)
             self.runs.show()
         bad = found.bad_rows if found else ()
         prefix = f"{found.title} " if found else ""
@@ -208,3 +212,4 @@ class Importer(QWidget):
             len(bad),
         )
         self._bad_card.setVisible(bool(bad))
+        self._room.setVisible(bool(bad or self.runs))

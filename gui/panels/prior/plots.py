@@ -5,51 +5,62 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, QRectF, Signal
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QKeyEvent
 
 from engine.core.palette import Palette
 from engine.core.wording import percent, visible
-from engine.prior.layout import TaskMap, by_favourite
-from engine.prior.predictor import Prediction, Predictor, spread
-from engine.prior.report import short_name
-from gui.widgets.plot import Plot
+from engine.prior.method.kernel import Prediction, Predictor, spread
+from engine.prior.ranking.layout import TaskMap, by_favourite
+from engine.prior.ranking.report import short_name
+from gui.widgets.picking_plot import PickingPlot
+from gui.widgets.plot import NumberAxis
 
 _CLICK_REACH_PIXELS = 14
 _MOST_SIZED = 80  # anchor tasks whose marker shows their weight
 _MOST_LABELLED = 16
 
 
-class _PointsPlot(Plot):
-    """A click picks the nearest of `points`, and a ring marks the selected one."""
+class _PointsPlot(PickingPlot):
+    """A click picks the nearest point, and the arrow keys go from left to right. A ring marks the selected one."""
 
-    picked = Signal(int)
+    point_picked = Signal(int)
 
-    points: np.ndarray  # [N, 2]
-    _selected: int | None = None
+    def __init__(self, name: str, points: np.ndarray) -> None:
+        super().__init__(name, bottom=NumberAxis("bottom"))
+        self.points, self.order = points, np.argsort(points[:, 0], kind="stable")  # [N, 2], and the points by place
+        self.selected = -1
+        self.picked.connect(lambda place: self.point_picked.emit(int(self.order[place])))
 
-    def select(self, index: int) -> None:
-        self._selected = index
-        self._ring.setData(pos=self.points[[index]])
+    @property
+    def length(self) -> int:
+        return len(self.points)
+
+    def place_at(self, point: QPointF) -> int:
+        distances = np.hypot(*((self.points[self.order] - (point.x(), point.y())) / self.view.viewPixelSize()).T)
+        return int(distances.argmin()) if distances.min() <= _CLICK_REACH_PIXELS else -1
+
+    def select(self, place: int) -> None:
+        self.selected = place
+        self._ring.setData(pos=self.points[self.order[[place]]])
+
+    def select_point(self, point: int) -> None:
+        self.select(int(np.argmax(self.order == point)))
 
     def add_ring(self, palette: Palette) -> None:
-        self._ring = pg.ScatterPlotItem(pen=pg.mkPen(palette.text, width=1.5), brush=None, size=22)
+        self._ring = pg.ScatterPlotItem(pen=self.selection_pen(palette), brush=None, size=22)
         self.item.addItem(self._ring, ignoreBounds=True)
-        if self._selected is not None:
-            self.select(self._selected)
-
-    def clicked_at(self, point: QPointF) -> None:
-        distances = np.hypot(*((self.points - (point.x(), point.y())) / self.view.viewPixelSize()).T)
-        if distances.min() <= _CLICK_REACH_PIXELS:
-            self.picked.emit(int(distances.argmin()))
+        if self.selected >= 0:
+            self.select(self.selected)
 
 
 class MapPlot(_PointsPlot):
     """The wheel zooms and dragging pans."""
 
     def __init__(self, predictor: Predictor) -> None:
-        super().__init__("Map of the anchor tasks")
-        self.task_map = TaskMap.of(predictor)
-        self.points, self._favourites = self.task_map.points, predictor.soft_targets.argmax(axis=1)
+        task_map = TaskMap.of(predictor)
+        super().__init__("Map of the anchor tasks", task_map.points)
+        self.task_map, self._favourites = task_map, predictor.soft_targets.argmax(axis=1)
         self._shown: tuple[Prediction, int, np.ndarray | None] | None = None
         self.view.setMouseEnabled(True, True)
         self.redraw()
@@ -70,10 +81,10 @@ class MapPlot(_PointsPlot):
         self.name_axes(f"two principal axes, with {percent(self.task_map.explained)} of the tasks’ variance")
         tint = pg.mkColor(palette.reference)
         tint.setAlphaF(0.7)
-        self._others = pg.ScatterPlotItem(pen=pg.mkPen(palette.muted), brush=None)
+        self._others = pg.ScatterPlotItem(pen=self.pen(palette.muted), brush=None)
         self._favouring = pg.ScatterPlotItem(pen=None, brush=tint)
         # Hollow and unlabelled, because the anchor tasks that matter most lie under it and beside it.
-        self._query = pg.ScatterPlotItem(pen=pg.mkPen(palette.candidate, width=2), brush=None, symbol="star", size=30)
+        self._query = pg.ScatterPlotItem(pen=self.pen(palette.candidate, 2), brush=None, symbol="star", size=30)
         for item in (self._others, self._favouring, self._query):
             self.item.addItem(item)
         self.add_ring(palette)
@@ -84,8 +95,8 @@ class MapPlot(_PointsPlot):
 class CostPlot(_PointsPlot):
     def __init__(self, names: Sequence[str], points: np.ndarray, cost_unit: str) -> None:
         """Each point is a mean cost and a mean utility."""
-        super().__init__("Utility against cost")
-        self._names, self.points, self._cost_unit = names, points, cost_unit
+        super().__init__("Utility against cost", points)
+        self._names, self._cost_unit = names, cost_unit
         self.redraw()
         low, high = points[:, 1].min(), points[:, 1].max()
         room = max(0.25 * (high - low), 0.03)
@@ -101,15 +112,16 @@ class CostPlot(_PointsPlot):
         self.add_ring(palette)
 
 
-class TargetsPlot(Plot):
+class TargetsPlot(PickingPlot):
     """A column for each anchor task and a row for each code. The wheel zooms along the tasks."""
 
-    picked = Signal(int, int)  # the code and the task
+    cell_picked = Signal(int, int)  # the code and the task
 
     def __init__(self, soft_targets: np.ndarray, names: Sequence[str]) -> None:
         super().__init__("Soft targets")
         self._targets, self._names, self.order = soft_targets, names, by_favourite(soft_targets)
-        self._selected: tuple[int, int] | None = None
+        self._code, self.selected = 0, -1
+        self.picked.connect(lambda place: self.cell_picked.emit(self._code, int(self.order[place])))
         tasks, codes = soft_targets.shape
         self.view.invertY()
         self.view.setMouseEnabled(x=True, y=False)
@@ -117,9 +129,18 @@ class TargetsPlot(Plot):
         self.view.setRange(xRange=(0, tasks), yRange=(0, codes), padding=0)
         self.redraw()
 
-    def select(self, code: int, task: int) -> None:
-        self._selected, place = (code, task), int(np.flatnonzero(self.order == task)[0])
-        self._outline.setData(place + np.array([0, 1, 1, 0, 0]), code + np.array([0, 0, 1, 1, 0]))
+    @property
+    def length(self) -> int:
+        return len(self._targets)
+
+    def select(self, place: int) -> None:
+        self.selected = place
+        self._outline.setData(place + np.array([0, 1, 1, 0, 0]), self._code + np.array([0, 0, 1, 1, 0]))
+
+    def select_cell(self, code: int, task: int | None) -> None:
+        self._code = code
+        if task is not None:
+            self.select(int(np.argmax(self.order == task)))
 
     def draw(self, palette: Palette) -> None:
         highest = float(self._targets.max()) or 1.0
@@ -129,12 +150,21 @@ class TargetsPlot(Plot):
         image = pg.ImageItem(self._targets[self.order], axisOrder="col-major", levels=(0, highest))
         image.setLookupTable(pg.ColorMap([0, 1], [palette.surface, palette.reference]).getLookupTable())
         image.setRect(QRectF(0, 0, *self._targets.shape))
-        self._outline = pg.PlotCurveItem(pen=pg.mkPen(palette.candidate, width=2))
+        self._outline = pg.PlotCurveItem(pen=self.selection_pen(palette))
         for item in (image, self._outline):
             self.item.addItem(item)
-        if self._selected:
-            self.select(*self._selected)
+        if self.selected >= 0:
+            self.select(self.selected)
 
     def clicked_at(self, point: QPointF) -> None:
+        self._pick_cell(int(point.y()), int(point.x()))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if step := {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}.get(Qt.Key(event.key())):
+            self._pick_cell(self._code + step, self.selected)
+        else:
+            super().keyPressEvent(event)
+
+    def _pick_cell(self, code: int, place: int) -> None:
         tasks, codes = self._targets.shape
-        self.picked.emit(int(np.clip(point.y(), 0, codes - 1)), int(self.order[int(np.clip(point.x(), 0, tasks - 1))]))
+        self.cell_picked.emit(int(np.clip(code, 0, codes - 1)), int(self.order[np.clip(place, 0, tasks - 1)]))

@@ -4,7 +4,7 @@ import numpy as np
 from PySide6.QtWidgets import QFrame
 
 from engine.core.wording import count, excerpt, number, visible
-from engine.prior.history import History
+from engine.prior.journal.history import History
 from gui.widgets.basics import GAP, TIGHT, ElidedLabel, column
 from gui.widgets.table import Column, Table
 
@@ -30,7 +30,7 @@ class RunsCard(QFrame):
         self.setLayout(column(self.title, self.table, grow=self.table, spacing=TIGHT // 2, margin=GAP))
         runs = history.runs
         self._task = task_column(history, runs.task)
-        self._team = Column("Graph", lambda run: visible(history.team_names[runs.team[run]]), runs.team)
+        self._team = Column("Configuration", lambda run: visible(history.team_names[runs.team[run]]), runs.team)
         self._figures = [
             Column("Utility", lambda run: number(runs.utility[run]), runs.utility, numeric=True),
             Column(history.cost_title, lambda run: number(runs.cost[run]), runs.cost, numeric=True),

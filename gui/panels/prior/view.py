@@ -1,11 +1,13 @@
 """A prior over graphs for one query, and the anchor tasks and runs that carry it."""
 
+from pathlib import Path
+
 import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QBoxLayout, QComboBox, QFileDialog, QLineEdit, QSlider, QTabWidget, QWidget
 
 from engine.core.wording import count, excerpt, number, percent, visible
-from engine.prior.result import Ranking
+from engine.prior.ranking.result import Ranking
 from gui.panels.prior.codes_card import CodesCard, bar_beside
 from gui.panels.prior.plots import CostPlot, MapPlot, TargetsPlot
 from gui.panels.prior.runs_card import LONGEST_TEXT, RunsCard
@@ -20,8 +22,7 @@ _HIGHEST_TEMPERATURE = 64
 class RankingView(QWidget):
     """One code and one anchor task are selected, in every table and plot at once."""
 
-    text_asked = Signal(str, float)  # with the temperature
-    file_asked = Signal(str, float)
+    asked = Signal(object, float)  # a text or the path of a file of queries, and the temperature
     check_asked = Signal()
 
     def __init__(self, ranking: Ranking) -> None:
@@ -32,14 +33,15 @@ class RankingView(QWidget):
         self._make_controls()
         self._make_evidence()
         self.setLayout(self._arrange())
+        self.setFocusProxy(self.query)
         self.slider.valueChanged.connect(self._on_temperature_moved)
         self.chooser.currentIndexChanged.connect(self._show_query)
         self.codes.picked.connect(self.pick_code)
         self.codes.clicked.connect(self._on_codes_clicked)
         self.anchors.picked.connect(self.pick_task)
         self.anchors.clicked.connect(self._on_anchors_clicked)
-        self.map.picked.connect(self.pick_task)
-        self.targets.picked.connect(self._on_cell_picked)
+        self.map.point_picked.connect(self.pick_task)
+        self.targets.cell_picked.connect(self._on_cell_picked)
         self._show_query()
 
     def pick_code(self, code: int) -> None:
@@ -54,8 +56,8 @@ class RankingView(QWidget):
 
     def pick_task(self, task: int) -> None:
         self.anchors.select(task)
-        self.map.select(task)
-        self.targets.select(self.codes.selected or 0, task)
+        self.map.select_point(task)
+        self.targets.select_cell(self.codes.selected or 0, task)
         if self.runs:
             self.runs.show_task(task)
 
@@ -96,7 +98,7 @@ class RankingView(QWidget):
         if fit := prior.fit:
             points = np.array([(code.mean_tokens, code.mean_utility) for code in fit.codes])
             self.costs = CostPlot(names, points, fit.cost_unit)
-            self.costs.picked.connect(self.pick_code)
+            self.costs.point_picked.connect(self.pick_code)
             self.tabs.addTab(card(self.costs), "Utility and cost")
             trained = ", ".join(f"{network}: {count(epochs, 'epoch')}" for network, epochs in fit.epochs.items())
             facts = [("Fitted to", fit.records_name), ("Encoder", fit.embedder or ""), ("Training", trained)]
@@ -104,7 +106,7 @@ class RankingView(QWidget):
 
     def _arrange(self) -> QBoxLayout:
         evidence = split(Qt.Orientation.Vertical, (self.tabs, 62), *([(self.runs, 38)] if self.runs else []))
-        body = split(Qt.Orientation.Horizontal, (self.codes_card, 46), (evidence, 54))
+        body = split(Qt.Orientation.Horizontal, (self.codes_card, 49), (evidence, 51))
         asking = self.query, self.rank_button, button("From a file…", self._ask_file)
         top = row(*asking, self._temperature_label, self.slider, self.check_button, grow=self.query)
         top.insertSpacing(5, GAP)
@@ -112,11 +114,11 @@ class RankingView(QWidget):
         return column(top, self.verdict, body, grow=body)
 
     def _ask(self) -> None:
-        self.text_asked.emit(self.query.text(), self.temperature)
+        self.asked.emit(self.query.text(), self.temperature)
 
     def _ask_file(self) -> None:
         if chosen := QFileDialog.getOpenFileName(self, "Queries as JSON Lines")[0]:
-            self.file_asked.emit(chosen, self.temperature)
+            self.asked.emit(Path(chosen), self.temperature)
 
     def _on_temperature_moved(self, value: int) -> None:
         self.temperature, self.is_adjusted = float(value), True
@@ -155,12 +157,11 @@ class RankingView(QWidget):
         self.map.show_prediction(prediction, code, queries[self.chooser.currentIndex()].vector if queries else None)
         sizes = "The star is the query, and larger tasks weigh more. " * bool(queries)
         self._map_key.setText(f"{sizes}Filled ones favour {visible(prior.code_name(code))}.")
-        key = "The contributions add up to the kernel head’s share for" if queries else "Each task’s own preference for"
+        key = "Each task adds to the kernel head’s share for" if queries else "Each task’s own preference for"
         self._anchors_key.setText(f"{key} {visible(prior.code_name(code))}.")
         if self.costs:
-            self.costs.select(code)
-        if self.anchors.selected is not None:
-            self.targets.select(code, self.anchors.selected)
+            self.costs.select_point(code)
+        self.targets.select_cell(code, self.anchors.selected)
         weights, targets = prediction.weights, prior.predictor.soft_targets[:, code]
         shares, relative = weights * targets, weights / weights.max()
         columns = [
@@ -170,8 +171,8 @@ class RankingView(QWidget):
         if queries:
             cosines, weighing = prediction.cosines, bar_beside(relative.item, "reference")
             columns[1:] = [
-                Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=116, paint=weighing),
+                Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=104, paint=weighing),
                 Column("Cosine", lambda task: f"{cosines[task]:z.2f}", cosines, numeric=True, width=72),
-                Column("Contribution", lambda task: percent(shares[task]), shares, numeric=True, width=112),
+                Column("Adds", lambda task: percent(shares[task]), shares, numeric=True, width=68),
             ]
         self.anchors.show_rows(columns, np.lexsort((-targets, -weights)))

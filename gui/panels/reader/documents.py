@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import Qt, QUrl, Signal
-from PySide6.QtGui import QDesktopServices, QKeySequence, QShortcut
+from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QMenu, QWidget
 
 from engine.core.files import stays_inside
 from engine.core.wording import excerpt, percent, visible
 from engine.reader.artifact import FEATURE_NAMES
-from engine.reader.corpus.collection import is_corpus
-from engine.reader.queries import Document
-from engine.reader.report import EFFECT_LEGEND, FEATURE_LEGEND, signed, source_of
+from engine.reader.corpus.listing import is_corpus
+from engine.reader.queries import Document, places_of
+from engine.reader.report import legend, signed
 from engine.reader.result import Answers, Reading
-from gui.widgets.basics import ElidedLabel, button, card, column, label, row, split
+from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, on_keys, row, split
 from gui.widgets.table import Column, Table, bar
 from gui.widgets.text_view import Span, TextView
 
-_BAR_WIDTH = 96
+_BAR_WIDTH = 44
 _LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it is an answer's largest
 
 
@@ -37,6 +37,7 @@ class DocumentsView(QWidget):
         self._order: list[int] = []
         self.table, self.passage = Table("Documents"), TextView("Selected document")
         self._source = ElidedLabel(role="strong")
+        self._source.setContentsMargins(TIGHT, 0, 0, 0)
         self.open_button = button("Open file", self._open_file, "quiet")
         self.up_button = button("Move up", partial(self._move, -1), "quiet")
         self.down_button = button("Move down", partial(self._move, 1), "quiet")
@@ -46,15 +47,12 @@ class DocumentsView(QWidget):
         self.others = QMenu(self)
         editing = (self.up_button, self.down_button, self.remove_button, self.add_button, self.reset_button)
         heading = row(self._source, self.open_button, *editing, grow=self._source)
-        panes = (card(self.table), 50), (card(heading, self.passage, grow=self.passage), 50)
-        body = split(Qt.Orientation.Vertical, *panes)
-        legend = f"{EFFECT_LEGEND} {FEATURE_LEGEND}" if self._reading.effects else FEATURE_LEGEND
-        self.setLayout(column(body, label(legend, "caption", wrap=True), grow=body))
+        panes = (card(self.table), 48), (card(heading, self.passage, grow=self.passage), 52)
+        self.setLayout(column(split(Qt.Orientation.Vertical, *panes)))
         for action in editing:
             action.setVisible(can_edit)
         for keys, action in zip(("Alt+Up", "Alt+Down", "Delete"), editing if can_edit else (), strict=False):
-            shortcut = QShortcut(QKeySequence(keys), self.table, context=Qt.ShortcutContext.WidgetShortcut)
-            shortcut.activated.connect(action.click)
+            on_keys(self.table, action.click, keys)
             action.setToolTip(f"{keys}, in the table")
         self.table.picked.connect(self._show_document)
 
@@ -77,6 +75,10 @@ class DocumentsView(QWidget):
         self._reading = reading
         self._arrange(list(range(len(reading.query.documents))), reading.foremost)
 
+    def choose(self, ids: Sequence[str]) -> None:
+        order = places_of(ids, self._documents, "The answer")
+        self._arrange(order, order[0])
+
     def _arrange(self, order: list[int], selected: int) -> None:
         self._order = order
         self.table.show_rows(self._columns(), np.array(order))
@@ -86,7 +88,7 @@ class DocumentsView(QWidget):
 
     def _columns(self) -> list[Column]:
         reading, documents, effects = self._reading, self._documents, self._reading.effects
-        rests_on = effects.rests_on if effects else []
+        rests_on = reading.rests_on
         columns = [
             Column("#", lambda n: str(n + 1) if n < len(reading.features) else "new", numeric=True, width=48),
             Column(
@@ -95,25 +97,23 @@ class DocumentsView(QWidget):
                 stretch=True,
                 tone=lambda n: "neutral" if n in rests_on else None,
             ),
-            Column("Source", lambda n: visible(source_of(documents[n])), elide_start=True),
+            Column("Source", lambda n: visible(documents[n].source), stretch=True, elide_start=True),
         ]
         if effects:
             largest = max(*effects.effect, *effects.alone, _LEAST_FULL_BAR)
-            columns += [
-                _figures(name, values, signed, ("candidate", largest))
-                for name, values in (("Effect", effects.effect), ("Alone", effects.alone))
-            ]
-        columns.append(_figures("Relevance", reading.relevance, percent, ("reference", 1)))
+            for name, values in (("Effect", effects.effect), ("Alone", effects.alone)):
+                columns += [_figures(name, values, signed), _bars(values, largest, "candidate")]
+        columns += [_figures("Relevance", reading.relevance, percent), _bars(reading.relevance, 1, "reference")]
         return columns + [
             _figures(name.capitalize(), [getattr(row, name) for row in reading.features], "{:.3f}".format)
             for name in FEATURE_NAMES
         ]
 
     def _show_document(self, place: int) -> None:
-        document, effects = self._documents[place], self._reading.effects
-        rests = "● The answer rests on " if effects and place in effects.rests_on else ""
-        self._source.setText(rests + visible(source_of(document)))
-        self.passage.show_spans([Span(visible(document.text.strip(), keep="\n\t"))])
+        document, reading = self._documents[place], self._reading
+        self._source.setText("● The answer rests on " * (place in reading.rests_on) + visible(document.source))
+        text = Span(visible(document.text.strip(), keep="\n\t"))
+        self.passage.show_spans([text, Span(f"\n\n{legend(reading)}", "muted")])
         self.open_button.setVisible(self._file(document) is not None)
         self.up_button.setEnabled(place != self._order[0])
         self.down_button.setEnabled(place != self._order[-1])
@@ -160,16 +160,11 @@ class DocumentsView(QWidget):
         self.show_reading(self._reading)
 
 
-def _figures(
-    title: str, values: Sequence[float], spell: Callable[[float], str], bars: tuple[str, float] | None = None
-) -> Column:
-    """`bars` is a colour, and the value that fills the cell. A document that was not read has no figures."""
+def _figures(title: str, values: Sequence[float], spell: Callable[[float], str]) -> Column:
+    """A document that was not read has no figures."""
+    return Column(title, lambda place: spell(values[place]) if place < len(values) else "n/a", numeric=True)
 
-    def text(place: int) -> str:
-        return spell(values[place]) if place < len(values) else "n/a"
 
-    if bars is None:
-        return Column(title, text, numeric=True)
-    colour, full = bars
+def _bars(values: Sequence[float], full: float, colour: str) -> Column:
     paint = bar(lambda place: max(values[place], 0) / full if place < len(values) else 0, colour)
-    return Column(title, text, numeric=True, width=_BAR_WIDTH, paint=paint)
+    return Column("", lambda place: "", width=_BAR_WIDTH, paint=paint)

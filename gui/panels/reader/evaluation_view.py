@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QPointF, QRect, Qt
-from PySide6.QtGui import QColor, QPainter, QPen
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
 
 from engine.core.palette import MARKS
@@ -15,14 +14,14 @@ from engine.reader.evaluation.report import METHOD, explanation_words
 from engine.reader.evaluation.result import ARMS, PAIRS, Evaluation, Trial, points
 from engine.reader.evaluation.statistics import Difference
 from engine.reader.report import signed
-from gui.widgets.basics import GAP, card, colours, column, label, named, row, split
+from gui.widgets.basics import GAP, card, column, label, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
+from gui.widgets.interval import intervals
 from gui.widgets.table import Column, Table
 from gui.widgets.text_view import Span, TextView
 from gui.widgets.verdict import VerdictCard
 
-_INTERVAL_WIDTH = 120
-_DOT_RADIUS = 3.5
+_INTERVAL_WIDTH = 96
 
 
 class EvaluationView(QWidget):
@@ -64,17 +63,12 @@ class EvaluationView(QWidget):
 
     def _show_pairs(self) -> None:
         pairs = self._evaluation.pairs
-        gaps = {"Accuracy": [pair.accuracy for pair in pairs], "F1": [pair.f1 for pair in pairs]}
-        ends = [abs(end) for own in gaps.values() for gap in own for end in gap.interval or [gap.difference]]
         columns = [
             Column("Difference", lambda n: f"{ARMS[pairs[n].a]} − {ARMS[pairs[n].b]}"),
             Column("Owed to", lambda n: PAIRS[pairs[n].a, pairs[n].b], stretch=True),
         ]
-        for name, own in gaps.items():
-            columns += [
-                Column(f"{name}, points (95 %)", partial(_spell_gap, own), numeric=True),
-                Column("", lambda n: "", width=_INTERVAL_WIDTH, paint=partial(_paint_gap, own, max([*ends, 0.01]))),
-            ]
+        columns += _gap_columns("Accuracy", [pair.accuracy for pair in pairs])
+        columns += _gap_columns("F1", [pair.f1 for pair in pairs])
         self.pairs.show_rows(columns, len(pairs))
         self.pairs.setFixedHeight(self.pairs.verticalHeader().defaultSectionSize() * (len(pairs) + 1) + GAP // 2)
 
@@ -130,22 +124,12 @@ def _tone(correct: bool) -> Tone:
     return "good" if correct else "bad"
 
 
-def _spell_gap(gaps: list[Difference], place: int) -> str:
-    return points(gaps[place])
-
-
-def _paint_gap(gaps: list[Difference], reach: float, painter: QPainter, cell: QRect, place: int) -> None:
-    """The interval against a line at zero. `reach` is the difference at the cell's edge."""
-    gap, palette, middle = gaps[place], colours(), QPointF(cell.center())
-
-    def at(value: float) -> QPointF:
-        return middle + QPointF(value / reach * (cell.width() / 2 - GAP), 0)
-
-    painter.setPen(QColor(palette.muted))
-    painter.drawLine(QPointF(middle.x(), cell.top()), QPointF(middle.x(), cell.bottom() + 1))
-    colour = QColor(palette.of(_tone(gap.sign > 0)) if gap.sign else palette.muted)
-    painter.setPen(QPen(colour, 2))
-    painter.setBrush(colour)
-    if gap.interval:
-        painter.drawLine(*map(at, gap.interval))
-    painter.drawEllipse(at(gap.difference), _DOT_RADIUS, _DOT_RADIUS)
+def _gap_columns(name: str, gaps: list[Difference]) -> list[Column]:
+    paint = intervals(
+        [(gap.difference, *(gap.interval or ())) for gap in gaps],
+        lambda n: _tone(gaps[n].sign > 0) if gaps[n].sign else None,
+    )
+    return [
+        Column(f"{name}, points (95 %)", lambda n: points(gaps[n]), numeric=True),
+        Column("", lambda n: "", width=_INTERVAL_WIDTH, paint=paint),
+    ]

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QCheckBox, QLabel, QWidget
+from PySide6.QtWidgets import QCheckBox
 
 from engine.core.checkpoint import folder_for, is_checkpoint
+from engine.reader.corpus.collection import KINDS
 from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.queries import is_queries_file
 from engine.reader.request import DEFAULT_MAX_NEW_TOKENS, AskRequest, ReaderChoice
 from engine.reader.templates import PAPER_WRAPPERS
 from engine.reader.training import request as training
-from gui.widgets.basics import STRETCH, row, toggle
-from gui.widgets.form import Field, Form
+from gui.widgets.basics import STRETCH, row
+from gui.widgets.form import Field, FoldingForm
 
 _DATA = "A HotpotQA, 2Wiki, MuSiQue or Natural Questions file, or a folder of *{}* files"
 _AS_NAMED = "The one that the reader names"
@@ -23,32 +24,7 @@ def _optional(field: Field, lowest: int) -> int | None:
     return field.number(int, lowest, lowest) if field.text() else None
 
 
-class _FoldingForm(Form):
-    """Its rarer fields are hidden until they are asked for, or filled."""
-
-    def __init__(self, introduction: str, action: str, on_start: Callable[[], object]) -> None:
-        more = toggle("More settings")
-        super().__init__(introduction, action, on_start, more)
-        self.more = more
-
-    def add_folded(self, *fields: Field) -> None:
-        before = self.findChildren(QLabel)
-        self.add(*fields)
-        names: list[QWidget] = [name for name in self.findChildren(QLabel) if name not in before]
-        for widget in (*fields, *names):
-            widget.hide()
-            self.more.toggled.connect(widget.setVisible)
-        for field in fields:
-            field.edit.textChanged.connect(self._unfold)
-
-    def add_option(self, option: QCheckBox) -> None:
-        self.add_row("", row(option, STRETCH))
-
-    def _unfold(self) -> None:
-        self.more.setChecked(True)
-
-
-class _ReaderForm(_FoldingForm):
+class _ReaderForm(FoldingForm):
     def add_reader(self) -> None:
         self.artifact = Field("Reader", "The shipped one, or an artifact’s folder", folders=True)
         self.model = Field("Base model", _AS_NAMED, folders=True)
@@ -83,11 +59,12 @@ class AskForm(_ReaderForm):
         )
         self.documents = Field(
             "Documents",
-            "A folder or file of text, Markdown, JSON Lines or CSV; or queries with their documents",
+            f"A folder or file of {KINDS}; or queries with their documents",
             files=True,
             folders=True,
         )
         self.question = Field("Question", "What do you want to know?")
+        self.expected = Field("Expected", "Optional: the right answer, to learn why it is not given")
         self.explain = QCheckBox("Show what the answer rests on, and plain RAG’s answer")
         self.explain.setChecked(True)
         self.max_new_tokens = Field("Answer limit", f"{DEFAULT_MAX_NEW_TOKENS} tokens")
@@ -95,8 +72,9 @@ class AskForm(_ReaderForm):
         self.state = Field("Agent state", "Its budgets apply", files=True)
         self.add(self.documents)
         self.add(self.question)
+        self.add(self.expected)
         self.add_reader()
-        self.add_option(self.explain)
+        self.add_row("", row(self.explain, STRETCH))
         self.add_reader_settings(self.max_new_tokens)
         self.add_folded(self.query_id, self.state)
 
@@ -111,13 +89,14 @@ class AskForm(_ReaderForm):
             corpus=None if has_questions else source,
             question=self.question.edit.text().strip() or None,
             query_id=self.query_id.text(),
+            expected=self.expected.text(),
             explain=self.explain.isChecked(),
             max_new_tokens=self.max_new_tokens.number(int, DEFAULT_MAX_NEW_TOKENS, lowest=1),
             state=self.state.path(),
         )
 
 
-class TrainForm(_FoldingForm):
+class TrainForm(FoldingForm):
     def __init__(self, on_start: Callable[[], object]) -> None:
         super().__init__(
             "Only the R²-Former and its projection learn. Progress is saved as it goes: "
@@ -137,15 +116,17 @@ class TrainForm(_FoldingForm):
         self.document_chars = Field("Characters", f"{training.DEFAULT_DOCUMENT_CHARS} of each document, or what fits")
         self.former_width = Field("Width", str(training.DEFAULT_WIDTH))
         self.batch = Field("Batch", "1 question a step")
+        self.steps = Field("Steps", "In place of epochs")
         self.seed = Field("Seed", "0")
         self.add(self.data)
         self.add(self.out)
         self.add(self.minutes, self.documents)
-        self.add_option(self.replace)
+        self.add_row("", row(self.replace, STRETCH))
         self.add_folded(self.model, self.encoder)
-        self.add_folded(self.max_examples, self.epochs)
+        self.add_folded(self.epochs, self.steps)
         self.add_folded(self.document_chars, self.former_width)
-        self.add_folded(self.batch, self.seed)
+        self.add_folded(self.max_examples, self.batch)
+        self.add_folded(self.seed)
 
     def request(self) -> training.TrainRequest:
         data, out, force = self.data.required_path(), self.out.required_path(), self.replace.isChecked()
@@ -157,6 +138,7 @@ class TrainForm(_FoldingForm):
             documents=self.documents.number(int, _DOCUMENTS, lowest=2),
             max_examples=_optional(self.max_examples, 1),
             minutes=self.minutes.number(float, _MINUTES),
+            steps=_optional(self.steps, 0),
             epochs=self.epochs.number(int, training.DEFAULT_EPOCHS, lowest=1),
             batch=self.batch.number(int, 1, lowest=1),
             width=self.former_width.number(int, training.DEFAULT_WIDTH, lowest=1),
@@ -183,7 +165,7 @@ class EvaluateForm(_ReaderForm):
         self.add(self.data)
         self.add_reader()
         self.add(self.minutes, self.max_examples)
-        self.add_option(self.explain)
+        self.add_row("", row(self.explain, STRETCH))
         self.add_reader_settings(self.seed)
 
     def request(self) -> EvaluateRequest:

@@ -49,7 +49,7 @@ def _described(title: str, reading: Reading) -> list[Span]:
     for place, relevance in enumerate(reading.relevance):
         effect = f"effect {signed(effects.effect[place])}, " if effects else ""
         spans += [
-            Span(f"\n{visible(reading.cite(place))}", bold=bool(effects and place in effects.rests_on)),
+            Span(f"\n{visible(reading.cite(place))}", bold=place in reading.rests_on),
             Span(f"  {effect}relevance {percent(relevance)}", "muted"),
         ]
     return spans

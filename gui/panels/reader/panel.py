@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
-from engine.core.results import Result, Summary
+from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.models.devices import Compute
 from engine.opening import Ingredient
@@ -20,16 +20,17 @@ from engine.reader.evaluation.result import Evaluation, Trial, summarise_so_far
 from engine.reader.handoff import obstacle, patch_file
 from engine.reader.job import ask
 from engine.reader.request import AskRequest
-from engine.reader.result import HYPOTHESIS, Answers, Reading
+from engine.reader.result import Answers, Reading
 from engine.reader.training.job import train
 from engine.reader.training.result import Losses, Training
 from gui.panels.reader.evaluation_view import EvaluationView
 from gui.panels.reader.forms import AskForm, EvaluateForm, TrainForm
 from gui.panels.reader.training_view import LossCurves, TrainingView
-from gui.panels.reader.view import AnswersView
+from gui.panels.reader.view import AnswersView, answer_so_far
 from gui.shell.catalogue import PanelEntry
+from gui.shell.exports import REPORTS, Export
 from gui.shell.jobs import JobRunner
-from gui.shell.panel import REPORTS, Export, Panel
+from gui.shell.panel import Panel
 from gui.shell.window import MainWindow
 from gui.widgets.basics import named
 from gui.widgets.form import Form
@@ -96,7 +97,10 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
     def finish(self, request: Any, result: Result) -> None:
         if isinstance(request, AskRequest):
             self._requests[result] = request
+        had_focus = self.hasFocus()
         super().finish(request, result)
+        if had_focus and isinstance(self.view, AnswersView):
+            self.view.question.setFocus()
 
     def take(self, ingredient: Ingredient) -> None:
         if ingredient.role == "reader artifact":
@@ -130,7 +134,7 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             self._trials.append(value)
             so_far = summarise_so_far(self._trials)
         else:
-            so_far = Summary("caution", HYPOTHESIS, f"{value} ▮")
+            so_far = answer_so_far(str(value))
             if isinstance(self.view, AnswersView) and self.view.is_asking:
                 self.view.verdict.show_summary(so_far)
         self.live.show_summary(so_far)
@@ -158,15 +162,9 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         self.modes.setVisible(self.shown_result is None)
         self.export_button.menu().actions()[-1].setVisible(isinstance(self.shown_result, Answers))
 
-    def _ask_again(self, query_id: str, question: str, documents: tuple[str, ...]) -> None:
-        if self.job:
-            self.banner.say("Another job of the reader is running.", detail="Wait for it to end, or cancel it.")
-        elif self.result is not None and isinstance(self.view, AnswersView):
-            earlier = self._requests[self.result]
-            chosen = query_id if earlier.queries else None
-            self._run(
-                "Asking", ask, replace(earlier, query_id=chosen, question=question, documents=documents, state=None)
-            )
+    def _ask_again(self, changes: dict[str, Any]) -> None:
+        if self.result is not None and isinstance(self.view, AnswersView) and not self.refuses_for_now():
+            self._run("Asking", ask, replace(self._requests[self.result], state=None, **changes))
             self.view.start_asking()
 
     def _ask_with(self, training: Training) -> None:

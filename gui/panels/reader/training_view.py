@@ -14,7 +14,8 @@ from engine.core.wording import number
 from engine.reader.training.result import Losses, Training, smoothed
 from gui.widgets.basics import ElidedLabel, button, card, column, label, row
 from gui.widgets.evidence import provenance_view
-from gui.widgets.plot import Plot, WholeAxis
+from gui.widgets.picking_plot import PickingPlot
+from gui.widgets.plot import WholeAxis
 from gui.widgets.verdict import VerdictCard
 
 _REDRAW_MS = 200
@@ -22,8 +23,8 @@ _LEAST_HEIGHT = 230
 _FAINT = 70  # of 255
 
 
-class LossPlot(Plot):
-    """Each step faintly, under a running mean. `caption` gives the last step, or the one clicked."""
+class LossPlot(PickingPlot):
+    """Each step faintly, under a running mean. `caption` gives the selected step, which at first is the last."""
 
     def __init__(self, name: str, colour: str, waiting: str) -> None:
         super().__init__(name, bottom=WholeAxis("bottom"))
@@ -32,34 +33,36 @@ class LossPlot(Plot):
         self._first = 1
         self.caption = label(role="caption")
 
+    @property
+    def length(self) -> int:
+        return len(self.losses)
+
     def show_losses(self, losses: Sequence[float], first_step: int) -> None:
         self.losses, self._first = losses, first_step
-        self.redraw()
-        self._describe(len(losses) - 1)
+        self.select(len(losses) - 1)
+
+    def place_at(self, point: QPointF) -> int:
+        return round(point.x()) - self._first
 
     def draw(self, palette: Palette) -> None:
         self.name_axes("step" if self._first > 0 else "step (up to 0, the R²-Former learns alone)", "nats")
         if not self.losses:
+            self.caption.setText(self._waiting)
             return
-        steps, faint = self._first + np.arange(len(self.losses)), QColor(getattr(palette, self._colour))
-        self.item.plot(steps, smoothed(self.losses), pen=pg.mkPen(faint, width=2), antialias=True)
-        if len(steps) == 1:
-            self.item.plot(steps, self.losses, symbol="o", symbolSize=7, symbolPen=None, symbolBrush=QColor(faint))
+        steps, means, place = self._first + np.arange(len(self.losses)), smoothed(self.losses), self.selected
+        self.caption.setText(
+            f"step {steps[place]:,}: {number(self.losses[place])}, running mean {number(means[place])}"
+        )
+        faint = QColor(getattr(palette, self._colour))
+        self.item.plot(steps, means, pen=self.pen(faint, 2), antialias=True)
+        self.item.plot(
+            [steps[place]], [means[place]], symbol="o", symbolSize=7, symbolPen=None, symbolBrush=QColor(faint)
+        )
         faint.setAlpha(_FAINT)
         self.item.plot(steps, np.array(self.losses), pen=pg.mkPen(faint), autoDownsample=True, downsampleMethod="peak")
         if self._first <= 0:
-            self.item.addLine(x=0.5, pen=pg.mkPen(palette.muted, style=Qt.PenStyle.DashLine))
+            self.item.addLine(x=0.5, pen=self.pen(palette.muted, style=Qt.PenStyle.DashLine))
         self.view.setRange(xRange=(steps[0], max(steps[-1], steps[0] + 1)), yRange=(0, max(self.losses)))
-
-    def clicked_at(self, point: QPointF) -> None:
-        self._describe(min(max(round(point.x()) - self._first, 0), len(self.losses) - 1))
-
-    def _describe(self, index: int) -> None:
-        if index < 0:
-            self.caption.setText(self._waiting)
-        else:
-            own, mean = self.losses[index], smoothed(self.losses)[index]
-            self.caption.setText(f"step {self._first + index:,}: {number(own)}, running mean {number(mean)}")
 
 
 class LossCurves(QWidget):

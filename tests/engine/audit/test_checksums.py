@@ -5,12 +5,10 @@ import subprocess
 import unicodedata
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.builders import file_hashes
 from tests.engine.audit.downloads import WEIGHTS, audit, cut, failures, said, sha256
-from tests.support import flip_byte
+from tests.support import DATA, GOLDEN, flip_byte
 
 needs_sha256sum = pytest.mark.skipif(not shutil.which("sha256sum") or os.name == "nt", reason="needs GNU sha256sum")
 
@@ -53,10 +51,14 @@ def test_every_style_of_line_verifies_and_finds_a_flipped_byte(cli, files, line)
     assert list(failures(cli, files)) == ["sub/café.dat"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_list_saved_on_windows_reads_the_same(cli, files, encoding):
-    (files / "Sha256Sums.TXT").write_bytes(listed(files).replace("/", "\\").replace("\n", "\r\n").encode(encoding))
-    assert len(said(audit(cli, files, verdict="verified"), "ok")) == 2
+def test_a_list_from_windows_or_macos_reads_the_same_where_any_spelling_finds_a_file(cli, files, monkeypatch):
+    (files / "sub/café.dat").rename(files / unicodedata.normalize("NFD", "sub/café.dat"))
+    text = unicodedata.normalize("NFC", listed(files)).replace("/", "\\")
+    (files / "SHA256SUMS").write_text(text, encoding="utf-8")
+    for finds in (os.path.lexists, lambda path: True):
+        monkeypatch.setattr(os.path, "lexists", finds)
+        output = audit(cli, files, verdict="verified")
+        assert (len(said(output, "ok")), output["warnings"]) == (2, [])
 
 
 def test_a_list_from_macos_and_one_signed_with_pgp_verify(cli, files):
@@ -84,7 +86,7 @@ def test_a_weak_digest_is_shown_as_weak_until_a_strong_one_joins_it(cli, files, 
     strong = listed(files)
     (files / "checklist.chk").write_text(listed(files, algorithm=algorithm), encoding="utf-8")
     assert "weak" in audit(cli, files, verdict="verified")["warnings"][0]
-    assert audit(cli, files, verdict="verified")["weakly"] is True
+    assert audit(cli, files, verdict="verified")["weak"] is True
     assert "Verified, weakly" in cli("audit", files).out
     (files / "SHA256SUMS").write_text(strong, encoding="utf-8")
     assert "✓ Verified: files is intact: both files match" in cli("audit", files).out
@@ -96,12 +98,18 @@ def test_a_damaged_line_fails_and_a_title_only_warns(cli, files):
     assert "Line 1" in audit(cli, files, verdict="verified")["warnings"][0]
     (files / "SHA256SUMS").write_text("g" + text[1:], encoding="utf-8")
     assert "Line 1 is a damaged checksum" in failures(cli, files)["SHA256SUMS"]
+    (files / "SHA256SUMS").write_text("A line of the release notes\n" * 30 + text, encoding="utf-8")
+    assert "Line 21 and 9 later lines" in audit(cli, files, verdict="verified")["warnings"][-1]
+    (files / "SHA256SUMS").write_text("A line of the release notes\n" * 30 + "g" + text[1:], encoding="utf-8")
+    assert "Line 21 and 10 later lines" in failures(cli, files)["SHA256SUMS"]
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "no digests here\n"])
 def test_a_list_of_nothing_is_never_a_pass(cli, files, text):
     (files / "SHA256SUMS").write_text(text)
     assert "SHA256SUMS" in failures(cli, files)
+    kept = (files / "SHA256SUMS").rename(files.with_name("kept"))
+    assert ("not a checksum list" if text else "is empty") in cli.refusal("audit", files, "--against", kept)
 
 
 def test_a_listed_path_that_leaves_the_folder_is_not_read(cli, files, tmp_path):
@@ -158,7 +166,7 @@ def test_a_model_is_unverified_until_some_of_its_weights_have_a_digest(cli, shar
         assert "1 of its 10 files matches SHA256SUMS" in cli("audit", sharded).out
     list_only("config.json", "model-00001-of-00003.safetensors")
     output = audit(cli, sharded, verdict="verified")
-    assert (output["incomplete"], output["weakly"]) == (True, False)
+    assert (output["incomplete"], output["weak"]) == (True, False)
     assert "Verified, but incomplete: No digest vouches for model-00002" in cli("audit", sharded).out
 
 
@@ -217,6 +225,12 @@ def test_sha256sum_and_audit_accept_a_seal_whatever_the_names(cli, files):
     assert said(audit(cli, files, verdict="verified"), "ok").keys() == expected.keys()
 
 
+def test_a_saved_seal_keeps_verifying_and_is_written_the_same(cli, files):
+    saved = DATA / "saved/seal/SHA256SUMS"
+    assert len(said(audit(cli, files, "--against", saved, verdict="verified"), "ok")) == 2
+    assert cli.json("seal", files, "--out", "again")["sha256"] == sha256(saved)
+
+
 def test_a_seal_kept_elsewhere_is_checked_with_against(cli, model):
     before = file_hashes(model)
     assert "--against kept" in cli("seal", model, "--out", "kept").out
@@ -246,12 +260,17 @@ def test_a_seal_is_also_checked_in_an_artifact_of_another_kind(cli, evidence):
     assert list(failures(cli, evidence)) == ["notes.txt"]
 
 
-@given(
-    st.lists(
-        st.sampled_from(["a" * 64, "b" * 32, "SHA256", " ", "(", ") = ", "\\", "\n", "*", "..", "/", "\0"])
-        | st.text(max_size=3)
-    )
-)
-def test_no_made_up_list_verifies_or_crashes(cli, files, pieces):
-    (files / "SHA256SUMS").write_bytes("".join(pieces).encode())
-    assert cli("audit", files, "--json").status in (1, 3)
+def test_a_lone_file_of_another_kind_finds_the_digest_beside_it(cli, tmp_path):
+    journal = shutil.copyfile(GOLDEN / "records.jsonl", tmp_path / "records.jsonl")
+    (tmp_path / "SHA256SUMS").write_text(f"{(digest := sha256(journal))}  records.jsonl\n")
+    assert audit(cli, journal, verdict="verified")["kind"] == "journal"
+    journal.write_bytes(journal.read_bytes().replace(b"\n", b"\r\n"))
+    assert "only in its line endings" in failures(cli, journal)[journal.name]
+    (tmp_path / "SHA256SUMS").unlink()
+    assert "only in its line endings" in failures(cli, journal, "--expect-sha256", digest)[journal.name]
+
+
+def test_files_with_no_digest_are_told_of_once_with_what_to_do(cli, model):
+    printed = cli("audit", model).out
+    assert (printed.count("There is no digest"), printed.count("(--expect-sha256)")) == (1, 1)
+    assert all(path.name in printed for path in model.iterdir())

@@ -1,8 +1,8 @@
 import pytest
 
 from engine.audit.weights import layers
-from engine.audit.weights.tensors import Tensor
 from engine.core.findings import Ledger
+from engine.models.tensors import Tensor
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, said
 
 ATTENTION = {f"self_attn.{name}_proj.weight" for name in "qkvo"} | {"input_layernorm.weight"}

@@ -33,6 +33,12 @@ def test_a_file_added_after_a_pinned_seal_fails(cli, model, tmp_path, added, is_
     audit(cli, model, *flags[2:], verdict="verified")
 
 
+def test_a_name_like_macos_litter_does_not_hide_weights_from_a_pinned_seal(cli, model):
+    pin = seal(cli, model, model / "SHA256SUMS")
+    shutil.copyfile(model / WEIGHTS, model / "._more.safetensors")
+    assert list(failures(cli, model, PIN, pin)) == ["._more.safetensors"]
+
+
 def test_no_other_list_vouches_for_what_a_pinned_one_does_not(cli, model):
     pin = seal(cli, model, model / "SHA256SUMS")
     (model / "SHA256SUMS").rename(model / "old.py")

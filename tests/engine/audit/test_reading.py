@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from engine.audit.download import verification
-from engine.audit.formats import gguf_file
-from engine.audit.weights.values import Scan, decode
+from engine.audit.weights.scan import Scan
+from engine.audit.weights.values import decode
+from engine.models import gguf_header
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, failures, raw_safetensors, said, small_gguf
 from tests.support import flip_byte, read_json
 
@@ -55,7 +56,7 @@ def test_the_scan_counts_nans_and_infinities_only_on_request(cli, tmp_path, kind
 def test_the_scan_finds_a_bad_block_however_the_file_is_cut_into_pieces(tmp_path, length):
     values = np.ones((3, 64), np.float32)
     tensors = {"a": values.astype(np.float16), "q": (values, gguf.GGMLQuantizationType.Q8_0), "z": values * np.inf}
-    file = gguf_file.read(path := small_gguf(tmp_path / "a.gguf", tensors), "a.gguf")
+    file = gguf_header.read(path := small_gguf(tmp_path / "a.gguf", tensors), "a.gguf")
     data, scan, scale = bytearray(path.read_bytes()), Scan(file), file.tensors[1].start + 2 * 34
     data[scale : scale + 2] = np.float16("nan").tobytes()
     for start in range(0, len(data), length):
@@ -156,3 +157,9 @@ def test_a_listed_file_in_an_unreadable_folder_is_not_called_missing(cli, sealed
         listing.write(f"{'0' * 64}  closed/file\n")
     monkeypatch.setattr(os, "scandir", refusing)
     assert list(failures(cli, sealed)) == ["closed"]
+
+
+def test_a_report_gives_one_row_to_a_tensor_that_every_layer_has(cli, sealed, tmp_path):
+    cli.json("audit", sealed, "--report", "audit.html")
+    report = (tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert (report.count("up_proj"), "model.layers.*.mlp.up_proj.weight" in report) == (1, True)

@@ -3,7 +3,9 @@ import shutil
 import subprocess
 import sys
 
+import huggingface_hub.constants
 import pytest
+from huggingface_hub.file_download import repo_folder_name
 
 from engine.models.hub import cached_snapshot
 from tests.builders import file_hashes
@@ -87,6 +89,33 @@ def test_a_deleted_link_is_seen_by_the_blob_that_it_leaves(cli, model, tmp_path,
 
 def test_a_name_that_is_not_downloaded_is_said_to_be_neither(cli):
     assert "nor a downloaded model, and an audit downloads nothing" in cli.refusal("audit", "someone/not-here")
+
+
+@pytest.mark.parametrize("name", ["someone/tiny", "https://huggingface.co/someone/tiny", "tiny"])
+def test_a_repository_of_only_gguf_files_is_found_by_name(cli, tiny_gguf, tmp_path, monkeypatch, name):
+    (folder := tmp_path / "quants").mkdir()
+    tiny_gguf.rename(folder / "q8.gguf")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    repository = hub_cache(tmp_path / "hub", folder).parents[1]
+    repo_id = name.removeprefix("https://huggingface.co/")
+    repository = repository.rename(repository.with_name(repo_folder_name(repo_id=repo_id, repo_type="model")))
+    assert list(said(audit(cli, name, verdict="verified"), "ok")) == ["q8.gguf"]
+    assert cli.json("diff", name, folder)["same"]["tensors"] == 21
+    shutil.copytree(repository / "snapshots" / COMMIT, repository / "snapshots" / ("d" * 40), symlinks=True)
+    assert "1 other snapshot" in said(audit(cli, name, verdict="verified"), "not_checked")["tiny"]
+    (repository / "refs/main").unlink()
+    assert len(said(audit(cli, name, verdict="verified"), "ok")) == 2
+    assert "Give a snapshot's folder" in cli.refusal("diff", name, folder)
+
+
+def test_a_person_reads_a_models_name_where_a_script_gets_the_snapshots_path(cli, model, tmp_path):
+    snapshot = hub_cache(hub := tmp_path / "hub", model)
+    flip_byte(snapshot / WEIGHTS, -1)
+    assert list(failures(cli, hub)) == [f"models--someone--tiny/snapshots/{COMMIT}/{WEIGHTS}"]
+    assert f"Failed: tiny/{WEIGHTS}: Its SHA-256" in cli("audit", hub).out
+    assert f"Failed: {WEIGHTS}: Its SHA-256" in cli("audit", snapshot.parents[1]).out
+    shutil.copytree(snapshot, snapshot.with_name("d" * 40), symlinks=True)
+    assert f"failed  someone/tiny@ddddddd/{WEIGHTS}" in cli("audit", hub).out
 
 
 def test_what_the_real_client_downloads_to_a_folder_verifies(cli, hub, tiny_model, tmp_path):

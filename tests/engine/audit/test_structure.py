@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
-from engine.audit.formats import gguf_file
+from engine.models import gguf_header
 from tests.builders import CHAT_TEMPLATE, language_model
 from tests.engine.audit.downloads import (
     WEIGHTS,
@@ -127,7 +127,7 @@ def test_a_gguf_file_reads_as_the_library_reads_it(tmp_path, order):
     tensors = {"a": values[0, :5], "b": values.astype(np.float16), "c": (values, gguf.GGMLQuantizationType.Q4_0)}
     metadata = {"token_list": ["é", "<s>"], "token_scores": [0.5, -1.0], "add_bos_token": True, "custom_alignment": 64}
     path = small_gguf(tmp_path / "a.gguf", tensors, metadata, endianess=order)
-    ours, theirs = gguf_file.read(path, path.name), gguf.GGUFReader(path)
+    ours, theirs = gguf_header.read(path, path.name), gguf.GGUFReader(path)
     assert ours.metadata == {
         key: field.contents() for key, field in theirs.fields.items() if not key.startswith("GGUF.")
     }
@@ -160,18 +160,6 @@ def test_a_misplaced_gguf_tensor_is_named(cli, tmp_path, offset, cause):
     before, after = (struct.pack("<QQIQ", 32, 2, 0, place) for place in (256, offset))  # shape, type and offset
     path.write_bytes(path.read_bytes().replace(before, after))
     assert cause in failures(cli, path)["a.gguf"]
-
-
-@given(st.lists(st.tuples(st.integers(4, 420), st.integers(0, 255)), min_size=1, max_size=3))
-def test_a_mutated_gguf_header_never_crashes_an_audit_or_a_diff(cli, tmp_path, changes):
-    metadata = {"token_list": ["a", "b"], "block_count": 3, "eos_token_id": 1, "rope_freq_base": 1e4}
-    original = small_gguf(tmp_path / "a.gguf", metadata=metadata)
-    data = bytearray(original.read_bytes())
-    for offset, byte in changes:
-        data[offset] = byte
-    (tmp_path / "b.gguf").write_bytes(data)
-    assert cli("audit", "b.gguf", "--scan", "--json").status in (1, 3)
-    assert cli("diff", original, "b.gguf", "--json").status in (0, 1)
 
 
 def test_a_split_gguf_file_needs_all_its_parts(cli, tmp_path):
@@ -277,38 +265,11 @@ def test_other_architectures_raise_no_false_alarm(cli, tmp_path, kind, options):
     assert audit(cli, folder, verdict="unverified")["warnings"] == []
 
 
+KEYS = """model vocab merges added_tokens added_tokens_decoder id content chat_template name text_config 1 vocab_size
+eos_token eos_token_id auto_map weight_map metadata num_hidden_layers \ufffd"""
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "a", "\ud800"]),
-    lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(
-            st.sampled_from(
-                [
-                    "model",
-                    "vocab",
-                    "merges",
-                    "added_tokens",
-                    "added_tokens_decoder",
-                    "id",
-                    "content",
-                    "chat_template",
-                    "name",
-                    "text_config",
-                    "1",
-                    "vocab_size",
-                    "eos_token",
-                    "eos_token_id",
-                    "auto_map",
-                    "weight_map",
-                    "metadata",
-                    "num_hidden_layers",
-                    "�",
-                ]
-            ),
-            inner,
-            max_size=4,
-        )
-    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
 )
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 import resources
 from engine.cli.commands import COMMANDS, GROUPS
 from engine.cli.main import build_parser
+from engine.cli.terminal import Terminal
 from tests.builders import PASSAGE
 from tests.support import GOLDEN, PROGRAM, run_program
 
@@ -92,3 +94,26 @@ def test_an_interrupt_exits_with_130_and_writes_nothing(tiny_model, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "cp437"])
+def test_a_console_with_few_characters_still_reads_well(evidence, encoding):
+    (evidence / "東.txt").write_text("x")
+    command = [PROGRAM, "audit", evidence]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": encoding}, encoding=encoding)
+    assert printed.startswith("+ ")
+    assert re.findall(r"\\u\w{4}", printed) == ["\\u6771"]
+
+
+def test_the_examples_are_copied_but_never_over_the_users_files(cli, tmp_path):
+    assert "passage.txt" in cli.json("examples", "--out", "mine")["files"]
+    assert cli.json("audit", "mine/synthetic-evidence")["verdict"] == "verified"
+    (tmp_path / "mine" / "passage.txt").write_text("mine")
+    assert "was kept" in cli.refusal("examples", "--out", "mine")
+    assert (tmp_path / "mine" / "passage.txt").read_text() == "mine"
+
+
+def test_what_a_library_prints_during_a_job_stays_out_of_the_json(capfd):
+    terminal = Terminal(as_json=True)
+    terminal.json({"bytes": terminal.run(lambda request, progress: os.write(1, request), b"native")})
+    assert tuple(capfd.readouterr()) == ('{"bytes":6}\n', "native")

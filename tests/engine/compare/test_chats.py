@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from engine.audit.formats.run import load_run
-from engine.compare.chats import read_chats
+from engine.compare.inputs.chats import read_chats
 from engine.core.errors import AnchorscopeError
+from engine.runs.run_file import load_run
 from tests import builders
 from tests.builders import CHAT
 from tests.support import SMOLLM2, kl_column, write_lines

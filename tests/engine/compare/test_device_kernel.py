@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from engine.compare import device_kernel
-from engine.compare.columns import Columns
-from engine.compare.device_kernel import DeviceKernel, reduce_with_torch, reduce_with_triton
-from engine.compare.kernel import RowKernel
-from engine.compare.meter import Meter
+from engine.compare.kernels import device as device_kernel
+from engine.compare.kernels.columns import Columns
+from engine.compare.kernels.cpu import RowKernel
+from engine.compare.kernels.device import DeviceKernel, reduce_with_torch, reduce_with_triton
+from engine.compare.kernels.meter import Meter
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
@@ -100,7 +100,7 @@ def test_the_triton_kernel_compiles_for_a_real_gpu(pointer, tmp_path):
     script = f"""
 import triton
 from triton.backends.compiler import GPUTarget
-from engine.compare.triton_kernel import CHUNK, FIELDS, _reduce
+from engine.compare.kernels.triton_chunks import CHUNK, FIELDS, _reduce
 types = ["{pointer}", "{pointer}", "*fp64", "i32", "i32", "i32", "constexpr", "constexpr"]
 signature, constants = dict(zip(_reduce.arg_names, types)), dict(chunk_length=CHUNK, field_count=FIELDS)
 source = triton.compiler.ASTSource(_reduce, signature, constants)

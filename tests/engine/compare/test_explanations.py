@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import api
-from engine.compare import passages
-from engine.compare.columns import Columns
-from engine.compare.layout import Layout
-from engine.compare.token_text import TokenText
+from engine.compare.analysis.token_text import TokenText
+from engine.compare.display import passages
+from engine.compare.inputs.layout import Layout
+from engine.compare.kernels.columns import Columns
+from engine.core.wording import size
 from tests import builders
 from tests.builders import PASSAGE
 from tests.support import exact_kl, write_lines
@@ -111,7 +112,7 @@ def test_a_noise_floor_is_the_reference_against_itself(cli, tiny_model, dumps):
         narrow["candidates"][1]["aggregate"]["mean_kl_reference_to_native"]
     )
     run = api.load_run("run")
-    assert [run.against_noise(candidate) for candidate in run.candidates] == [
+    assert [run.summary(index).headline.rpartition(". ")[2] for index in (0, 1)] == [
         "Its KL is above the noise floor.",
         "Its KL is within the noise floor.",
     ]
@@ -125,6 +126,9 @@ def test_a_variants_size_is_that_of_its_rounded_blocks(cli, tiny_model, other_mo
     rounded = sum(weight.numel() for name, weight in weights.items() if "proj" in name)
     expected = [4 * total, 2 * total, rounded * 18 / 32 + 4 * (total - rounded)]
     assert [candidate["size_bytes"] for candidate in output["candidates"]] == pytest.approx(expected, rel=0.01)
+    assert output["reference"]["size_bytes"] == pytest.approx(4 * total, rel=0.01)
+    stored = f"({size(output['reference']['size_bytes'])} as stored)"
+    assert stored in cli("compare", tiny_model, other_model, "--tokens", tokens).out
 
 
 def laid_out(pieces, lengths=None):

@@ -92,3 +92,15 @@ def test_a_reader_that_stops_listening_does_not_change_the_verdict(evidence, gat
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert process.returncode == status
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("padding", "status"), [(-20, 0), (0, 1)])
+def test_no_gate_passes_where_a_narrower_vocabulary_cut_much_probability(cli, gate, side, padding, status):
+    np.save("plain", np.zeros((3, 3), "f4"))
+    np.save("padded", np.tile(np.float32([0, 0, 0, padding]), (3, 1)))
+    sides = ["plain.npy", "padded.npy"][:: 1 - 2 * side]
+    [candidate] = cli.json("compare", *sides, "--vocab", 3, "--out", "run")["candidates"]
+    assert candidate["largest_left_out"] == pytest.approx(np.exp(padding) / (3 + np.exp(padding)))
+    checks = cli.json("gate", "run", "--gate", gate("max_mean_kl = 0.001"), status=status)["gate"]["checks"]
+    assert [check["name"] for check in checks if not check["passed"]] == ["max_left_out"] * status

@@ -208,6 +208,13 @@ def test_documents_are_read_strictly(evidence, old, new):
     assert audit(path).verdict == "failed"
 
 
+def test_a_saved_receipt_keeps_verifying_and_a_newer_one_is_named_as_that(evidence):
+    path = shutil.copyfile(DATA / "saved/receipt-v1/receipt.json", evidence / "receipt.json")
+    assert {finding.status for finding in audit(evidence).findings} == {"ok"}
+    path.write_bytes(path.read_bytes().replace(b'"schema_version":1', b'"schema_version":2'))
+    assert audit(path).findings[0].message == "It has schema version 2, and version 1 is known."
+
+
 def test_layout_matters_only_in_a_comparison_receipt(receipt):
     for path, verdict in ((receipt.parent / FILES[2], "verified"), (receipt, "failed")):
         path.write_text(json.dumps(read_json(path), indent=2))
@@ -216,7 +223,7 @@ def test_layout_matters_only_in_a_comparison_receipt(receipt):
 
 def test_a_receipt_with_converted_line_endings_says_so(receipt):
     receipt.write_bytes(receipt.read_bytes().replace(b"\n", b"\r\n"))
-    assert "CR LF" in audit(receipt).findings[0].message
+    assert "only in its line endings" in audit(receipt).findings[0].message
 
 
 def test_a_receipt_has_hf2qs_bytes_and_hf2qs_last_digits(receipt):

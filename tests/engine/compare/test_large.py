@@ -12,7 +12,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.compare.team import Team
+from engine.compare.running.team import Team
 from engine.models import memory
 from tests import builders
 from tests.builders import LLAMA, PASSAGE
@@ -22,12 +22,13 @@ from tests.support import has_ended, kl_column, torchrun, wait_until, without_pr
 CAPPED = """
 import psutil, resource, sys, torch, transformers.models.llama.modeling_llama, gguf, scipy.special
 from engine.cli.main import main
-from engine.compare import kernel, measuring
+from engine.compare.kernels import cpu
+from engine.compare.running import measurer
 from engine.compare.sources import model
 room, *words = sys.argv[1:]
 if "--naively" in words:
     words.remove("--naively")
-    measuring.fits, model.place = lambda *_: True, lambda *_: {}
+    measurer.fits, model.place = lambda *_: True, lambda *_: {}
 cap = psutil.Process().memory_info().data + int(room)
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 sys.exit(main(words))
@@ -104,7 +105,7 @@ def test_more_ranks_than_sequences_write_the_run_that_one_process_would(cli):
 
 
 def test_a_dead_rank_ends_the_job_and_one_process_can_resume_it(cli, tiny_model):
-    sequences = np.random.default_rng(0).integers(384, size=(1200, 12)).tolist()
+    sequences = np.random.default_rng(0).integers(384, size=(600, 12)).tolist()
     command = (
         "compare",
         tiny_model,

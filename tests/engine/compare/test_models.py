@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 
-from engine.audit.formats.run import load_run
-from engine.compare.token_hashes import prefix_hash, trajectory_hash
+from engine.compare.inputs.token_hashes import prefix_hash, trajectory_hash
+from engine.runs.run_file import load_run
 from tests import builders
 from tests.builders import LLAMA, PASSAGE, logits_of
 from tests.support import SMOLLM2, exact_kl, kl_column, shared, write_lines

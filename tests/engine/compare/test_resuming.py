@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.meter import Meter
+from engine.compare.job import run_comparison
+from engine.compare.kernels.meter import Meter
+from engine.compare.request import CompareRequest
 from engine.compare.sources import base
 from engine.compare.sources.forward import Forward
 from engine.core import checkpoint
+from engine.core.progress import Partial, Progress
 from engine.core.unfinished import list_unfinished
 from engine.runs import comparing
 from tests import builders
@@ -87,6 +90,17 @@ def test_stored_sources_resume(cli, watching, tiny_model, other_model, reference
     cli.json("capture", tiny_model, *rows, "--out", "a.capture")
     cli.json("capture", tiny_model, *rows, "--out", "a.kld", "--format", "llama.cpp")
     check_resumption(cli, watching, ("compare", reference, other_model, *rows * (reference != "a.kld")), 4)
+
+
+def test_partial_results_give_each_row_once_and_the_saved_ones_first(cli, watching):
+    np.save("a.npy", np.random.default_rng(0).normal(size=(1000, 2, 5)))
+    request, events = CompareRequest("a.npy", ("a.npy",), out=Path("run"), resume=True), []
+    with watching(Meter, "add", 301), pytest.raises(KeyboardInterrupt):
+        run_comparison(request, Progress())
+    run_comparison(request, Progress(events.append))
+    reports = [event.value.rows for event in events if isinstance(event, Partial)]
+    assert (len(reports[0]), len(reports)) == (602, 140)
+    assert np.concatenate(reports).tolist() == list(range(1992))
 
 
 def test_a_run_outlives_its_server(cli, tiny_model, tokens):

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from engine.compare import statistics
-from engine.compare.candidate import Candidate
-from engine.compare.columns import Columns
-from engine.compare.layout import Layout
-from engine.compare.series import KlSeries
-from engine.compare.token_hashes import example_hash, prefix_hash, trajectory_hash
-from engine.compare.trajectories import Trajectory
+from engine.compare.analysis import statistics
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.trajectories import Trajectory
+from engine.compare.display.series import KlSeries
+from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
+from engine.compare.kernels.columns import Columns
 
 
 def table(kl, max_abs=0.0):
@@ -64,7 +64,7 @@ def test_a_spike_survives_downsampling_and_zero_has_a_place():
     kl[[7, 54_321]] = 0, 5
     columns, layout = table(kl)
     series = KlSeries.of(Candidate("c", "", columns, statistics.aggregate(columns, layout), ()))
-    drawn = series.sample(1000)
+    drawn = np.concatenate(series.markers(1000))
     assert len(drawn) <= 1000
     assert 54_321 in drawn
     assert series.limits[0] <= series.height[7] < -11

@@ -27,7 +27,7 @@ class Request:
 
 @pytest.fixture
 def keeping(tmp_path):
-    run = Unfinished.of(folder_for(tmp_path / "out"), "count", "Counting", listed, Request(tmp_path / "out"))
+    run = Unfinished.of(folder_for(tmp_path / "out"), "count", "Counting", Request(tmp_path / "out"))
     return lambda resume=False, force=False: keeping_progress(run, Progress(), resume=resume, force=force)
 
 
@@ -87,7 +87,7 @@ def test_a_job_that_saved_nothing_leaves_nothing(keeping, tmp_path):
 
 
 def test_ranks_may_begin_and_tidy_up_at_the_same_moment(tmp_path):
-    run = Unfinished.of(folder_for(tmp_path / "out"), "count", "Counting", listed, Request(tmp_path / "out"))
+    run = Unfinished.of(folder_for(tmp_path / "out"), "count", "Counting", Request(tmp_path / "out"))
     together = threading.Barrier(4, timeout=30)
 
     def work(rank):

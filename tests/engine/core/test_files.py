@@ -2,21 +2,23 @@ import errno
 import json
 import os
 import time
+import tracemalloc
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from engine.core import jsonio, wording
 from engine.core.errors import AnchorscopeError, Cancelled
-from engine.core.files import read_bytes, read_text, stays_inside
+from engine.core.files import MAX_TEXT_BYTES, read_bytes, read_text, stays_inside
+from engine.core.findings import Ledger
 from engine.core.hashing import hash_bytes, hash_content, hash_files, hash_tree, stream
 from engine.core.output import atomic_file, write_folder
 from engine.core.parallel import in_parallel
 from engine.core.progress import Progress
-from engine.core.results import command_line
+from engine.core.shell import command_line
 
 TEXT = "Le café ouvre à sept heures.\nLes pêcheurs arrivent les premiers.\n"
 
@@ -205,3 +207,50 @@ def test_what_a_file_manager_leaves_does_not_spoil_a_closed_folder(cli, artifact
 def test_any_utf8_reads_as_itself(tmp_path, text):
     (tmp_path / "a").write_bytes(text.encode())
     assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ('{"a":', "}"), ('[0,"]",', "]")])
+def test_json_may_nest_to_its_limit_and_no_deeper(opening, closing):
+    assert jsonio.parse(opening * jsonio.MAX_DEPTH + '"[{"' + closing * jsonio.MAX_DEPTH, "a")
+    for depth in (jsonio.MAX_DEPTH + 1, 500, 10**6):
+        with pytest.raises(AnchorscopeError, match="the limit is 64 levels"):
+            jsonio.parse(opening * depth + "1" + closing * depth, "a")
+
+
+@given(st.lists(st.sampled_from([*b'[]{}",:\n\r 1e-.\\u\0\xff\xfe\xe9'])).map(bytes))
+@example(b"[" + b"9" * 5000 + b"]")
+@example(b'["\\ud800"]')
+def test_any_bytes_are_records_or_a_named_error(tmp_path, data):
+    (tmp_path / "mine.jsonl").write_bytes(data)
+    try:
+        places = [where for where, _ in jsonio.read_records(tmp_path / "mine.jsonl")]
+    except AnchorscopeError as error:
+        places = [error.cause]
+    assert all(place.startswith("mine.jsonl") for place in places)
+
+
+def test_a_huge_file_is_refused_without_being_read(tmp_path):
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(MAX_TEXT_BYTES + 1)
+    tracemalloc.start()
+    with pytest.raises(AnchorscopeError, match=r"the limit is 1\.07 GB"):
+        read_text(tmp_path / "huge.txt")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
+
+
+def test_a_closed_folder_says_when_only_line_endings_differ(tmp_path):
+    listed = {"converted": hash_bytes(b"a\nb\n"), "changed": hash_bytes(b"a\nc\n")}
+    for name in listed:
+        (tmp_path / name).write_bytes(b"a\r\nb\r\n")
+    (ledger := Ledger()).closed_folder(tmp_path, "manifest", listed, Progress())
+    assert [(finding.status, "line endings" in finding.message) for finding in ledger.findings] == [
+        ("failed", True),
+        ("failed", False),
+    ]
+
+
+def test_a_warning_that_leaves_its_audit_keeps_its_next_step():
+    (ledger := Ledger()).digest("model", "Its hash", "a", "b", "Give the right one.", mismatch="warning")
+    assert ledger.warnings() == ["model: Its hash is not confirmed. Give the right one."]

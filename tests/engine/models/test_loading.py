@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -26,7 +27,7 @@ def refusal(cli, model, tokens):
 
 def test_cut_weights_are_named(model, refusal):
     (model / "model.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:-9])
-    assert "model.safetensors" in refusal()
+    assert re.match("model.safetensors .* truncated: it lacks 9 bytes", refusal())
 
 
 def test_missing_tensors_are_not_filled_with_noise(model, refusal):
@@ -90,6 +91,15 @@ def test_a_download_is_announced_once_and_then_needs_no_network(hub, tokens):
     hub.clear()
     second = run_program(*arguments)
     assert (second.stdout, "Nothing to download" in second.stderr, hub) == (first.stdout, True, [])
+
+
+def test_a_model_cached_without_its_tokenizers_settings_is_completed(hub, tokens, tmp_path):
+    arguments = ("compare", "someone/tiny", "--variant", "q8_0", "--tokens", tokens)
+    run_program(*arguments)
+    [settings] = (tmp_path / "hub").rglob("snapshots/*/tokenizer_config.json")
+    settings.unlink()
+    assert "Will download someone/tiny (" in run_program(*arguments).stderr
+    assert settings.is_file()
 
 
 def test_an_unknown_model_is_named(hub, tokens):

@@ -1,8 +1,8 @@
 import pytest
 
 from engine.core.progress import Progress
-from engine.prior.fitting import Settings
-from engine.prior.jobs import FitRequest, fit
+from engine.prior.method.settings import Settings
+from engine.prior.ranking.fit import FitRequest, fit
 from tests.engine.prior.journals import invented_runs
 from tests.support import write_lines
 

@@ -1,8 +1,11 @@
-"""Invented journals whose truth is known."""
+"""Invented journals whose truth is known, and tampered priors."""
 
 import numpy as np
 
+from engine.core import jsonio
+from engine.core.hashing import hash_bytes, hash_content
 from engine.prior.graphs import collection_protocol
+from tests.support import read_json
 
 TEAMS = [{"n": 4, "edges": [list(edge) for edge in graph.edges]} for graph in collection_protocol(4)]
 
@@ -27,3 +30,13 @@ def invented_runs(tasks, *, planted, seed=0, teams=3, width=8):
             }
             records.append(record | {"tokens": int(random.integers(800, 1200))} | ({} if team else {"query": query}))
     return records
+
+
+def reseal(folder):
+    """Make a fitted folder's manifest match its files again."""
+    manifest = read_json(folder / "prior-manifest.json")
+    del manifest["sha256"]
+    manifest["files"] = {name: hash_bytes((folder / name).read_bytes()) for name in manifest["files"]}
+    (folder / "prior-manifest.json").write_bytes(
+        jsonio.dumps(manifest | {"sha256": hash_content(manifest)}).encode() + b"\n"
+    )

@@ -13,7 +13,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import encoder
 from engine.prior import Selector, record_run, shape
-from engine.prior.records import read_journal
+from engine.prior.journal.file import read_journal
 from tests.engine.prior.journals import invented_runs
 from tests.support import GOLDEN, ROOT, flip_byte, read_lines, write_lines
 
@@ -22,15 +22,14 @@ INVENTED = resources.EXAMPLES / "invented-runs.jsonl"
 RUN = {"utility": 1, "tokens": 9, "text": "Où?"}
 
 
-def test_the_manuals_five_lines_work(cli, tmp_path, tiny_encoder, capsys):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/prior.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert len([line for line in code.splitlines() if line]) == 5
-    shutil.copy(INVENTED, journal := tmp_path / "runs.jsonl")
-    cli.json("prior", "fit", journal, "--out", "my-prior", "--encoder", tiny_encoder, "--selector")
-    exec(code, names := {})
-    [result] = cli.json("prior", "predict", "my-prior", "--text", names["task"])["results"]
-    assert read_lines(journal)[-1]["topology"] == result["chosen"]["topology"]
-    assert read_journal(journal, Progress()).history.task_texts[-1] == names["task"]
+def test_importing_the_package_imports_none_of_it_until_a_name_is_used():
+    program = (
+        "import sys, engine.prior as prior\n"
+        "assert not [name for name in sys.modules if name.startswith(('engine.prior.', 'numpy'))]\n"
+        "assert all(getattr(prior, name).__doc__ for name in prior.__all__) and not hasattr(prior, 'Prior')\n"
+        "assert not {'torch', 'numba'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
 def test_processes_and_threads_append_at_once_without_torch(tmp_path):
@@ -100,7 +99,15 @@ def test_a_run_that_would_spoil_the_journal_is_refused(tmp_path, changes, cause)
 
 
 @pytest.mark.parametrize(
-    "data", [b"a,b\n1,2", b'[{"task_id": "a"}]', b'{\n"task_id": "a"\n}', b'{"n": 4}', '{"a": 1}\n'.encode("utf-16")]
+    "data",
+    [
+        '\ufeff{"task_id": "a"}\n'.encode("utf-16-be"),
+        b"a,b\n1,2",
+        b'[{"task_id": "a"}]',
+        b'{\n"task_id": "a"\n}',
+        b'{"n": 4}',
+        '{"a": 1}\n'.encode("utf-16"),
+    ],
 )
 def test_another_kind_of_file_is_not_appended_to(tmp_path, data):
     (path := tmp_path / "file").write_bytes(data)

@@ -36,13 +36,30 @@ def test_a_planted_gain_is_found_by_every_policy_and_survives_saving_and_export(
         assert found["interval"][0] < 0.4 < found["interval"][1]  # 0.9 against (0.9 + 0.3 + 0.3) / 3
         assert found["mean_reward"] < output["baselines"]["hindsight"]["mean_reward"]
     assert cli.json("show", "check.ascope") == output
-    assert "The query matters" in cli("show", "check.ascope").out
+    assert "The query matters" in (printed := cli("show", "check.ascope").out)
+    assert "To route with the" in printed
     for name in ("check.html", "check.csv"):
         cli.json("export", "check.ascope", name)
     assert output["sentence"] in (tmp_path / "check.html").read_text(encoding="utf-8")
     with (tmp_path / "check.csv").open(encoding="utf-8") as file:
         differences = [float(row["mlp_reward"]) - float(row["best_fixed_reward"]) for row in csv.DictReader(file)]
     assert np.mean(differences) == pytest.approx(output["query_matters"]["mlp"]["difference"])
+
+
+def test_too_few_tasks_to_show_a_gain_are_not_taken_for_proof_of_none(kernel_check):
+    outputs = [kernel_check(invented_runs(12, planted=False, seed=seed)) for seed in range(12)]
+    hopeful = [output for output in outputs if "not ruled out" in output["sentence"]]
+    assert 0 < len(hopeful) < len(outputs)
+    for output in hopeful:
+        low, high = output["query_matters"]["kernel"]["interval"]
+        assert (-high < low <= 0, f"up to {high:.3f}" in output["sentence"]) == (True, True)
+
+
+@pytest.mark.parametrize(("opening", "is_warned"), [("", False), ("Be helpful. " * 200, True)], ids=["short", "long"])
+def test_texts_that_differ_only_past_the_encoders_limit_are_pointed_out(kernel_check, tiny_encoder, opening, is_warned):
+    runs = [run | {"query": None, "text": opening + run["task_id"]} for run in invented_runs(12, planted=False)]
+    warnings = " ".join(kernel_check(runs, "--encoder", tiny_encoder)["warnings"])
+    assert ("cannot tell 11 texts from an earlier one" in warnings, bool(warnings)) == (is_warned, is_warned)
 
 
 def test_noise_gives_a_gain_no_more_often_than_stated(tmp_path):

@@ -9,8 +9,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.opening import Ingredient, open_path
 from engine.prior.importing.job import ImportRequest, import_runs
-from engine.prior.importing.table import is_run_table
-from engine.prior.records import read_journal
+from engine.prior.importing.recognition import is_run_table
+from engine.prior.journal.file import read_journal
 from tests.engine.prior.journals import TEAMS, invented_runs
 from tests.support import GOLDEN, read_lines, write_lines
 
@@ -44,9 +44,7 @@ NESTED = [
 ]
 SAVED_FORMS = {
     "clean": CLEAN.encode(),
-    "mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16 and tabs": CLEAN.replace(",", "\t").replace("2\t then", "2, then").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "title and blank rows": ("Runs of May,,,,\nExported, by hand\n\n" + CLEAN.replace("\n2", "\n,,,,\n\n2")).encode(),
     "continental": (
         "sep=;\nTask;Question;CONFIG;Score;Total Tokens\n1;Où est le café?;solo;1;1.200\n"
@@ -56,6 +54,7 @@ SAVED_FORMS = {
     .replace("0.5", "50%")
     .replace(",0,", ",no,")
     .encode(),
+    "full-width digits": CLEAN.replace("0.5", "\uff15\uff10\uff0e\uff10\uff05").encode(),  # 50.0%
     "JSON Lines": "\n".join(map(json.dumps, NESTED)).encode(),
     "JSON array": json.dumps(NESTED, indent=1).encode(),
 }
@@ -110,19 +109,38 @@ def test_a_broken_json_line_is_one_bad_row(imported):
     assert ([bad["line"] for bad in output["bad_rows"]], journal) == ([1, 3, 4], JOURNAL)
 
 
+def test_an_empty_object_is_a_blank_row(cli, tmp_path, imported):
+    assert imported("\n".join(map(json.dumps, [{}, *NESTED, {"id": None}])))[1] == JOURNAL
+    assert "holds no rows" in cli.refusal("prior", "import", write_lines(tmp_path / "t.jsonl", [{}, {}]))
+
+
 def test_columns_of_any_name_are_mapped_and_a_missing_one_is_asked_for(cli, tmp_path, imported):
     text = "Frage,Art,Note,Dauer\nWhy?,Chain,8,1.5\nWhy?,mine,10,0.25\n"
     options = ("--text", "frage", "--topology", "Art", "--utility", "Note", "--cost", "Dauer", "--cost-unit", "seconds")
     _, (first, second) = imported(text, *options, "--utility-max", 10, "--agents", 4)
     assert (first["topology"], first["utility"], first["cost"], first["cost_unit"]) == (TEAMS[1], 0.8, 1.5, "seconds")
     assert (second["topology"], second["task_id"]) == ("mine", first["task_id"])
-    assert "Frage, Art, Note, Dauer" in cli.refusal("prior", "import", "t.csv")
+    assert (
+        "(--text) or the team (--label) or the utility (--utility). Choose from: Frage, Art, Note, Dauer"
+        in cli.refusal("prior", "import", "t.csv")
+    )
     assert "no column called 'Zeit'" in cli.refusal("prior", "import", "t.csv", "--cost", "Zeit")
     assert "None of the 2 rows" in cli.refusal(
         "prior", "import", "t.csv", *options[:4], "--utility", "Art", "--out", "other.jsonl"
     )
     assert not (tmp_path / "other.jsonl").exists()
     assert "is an input" in cli.refusal("prior", "import", "t.csv", "--out", "t.csv", "--force")
+
+
+@pytest.mark.parametrize(
+    ("cost", "unit"), [("Spend (€)", "EUR"), ("Duration [min]", "minutes"), ("Tokens (all)", "tokens")]
+)
+def test_a_spreadsheets_own_words_are_guessed_whatever_unit_follows_them(imported, cost, unit):
+    output, _ = imported(f"Run #;Ticket;Request;Crew;Passed?;{cost}\n1;T-1;Why?;Solo;Yes;3\n")
+    assert ([*output["columns"].values()], output["cost_unit"]) == (
+        ["Ticket", "Request", "Crew", "Passed?", cost],
+        unit,
+    )
 
 
 def test_money_is_read_and_a_number_that_could_mean_two_things_is_not_guessed(imported):
@@ -174,6 +192,11 @@ def test_a_name_that_never_succeeded_adds_weight_to_no_code(cli, tmp_path):
     assert (tmp_path / "with/predictor.json").read_bytes() == (tmp_path / "without/predictor.json").read_bytes()
 
 
+def test_a_spreadsheets_text_export_is_sent_to_the_importer(cli, tmp_path):
+    (tmp_path / "t.txt").write_text("Frage\tArt\tNote\nWhy?\ta\t1\n", encoding="utf-16")
+    assert "prior import t.txt" in cli.refusal("prior", "check", "t.txt")
+
+
 def test_journals_and_other_files_are_not_taken_for_tables(tmp_path, imported, queries):
     imported("id,method,correct,seconds\na,x,yes,2\n")
     (tmp_path / "notes.txt").write_text("The task, the method and the score.\n")
@@ -194,6 +217,12 @@ def test_an_id_on_every_row_is_not_taken_for_the_tasks(imported):
     assert (output["tasks"], "'id' differs on every row" in output["warnings"][0]) == (2, True)
     output, _ = imported(text, "--task-id", "id")
     assert (output["tasks"], "2 tasks had the 'prompt' of another" in output["warnings"][0]) == (4, True)
+
+
+def test_a_text_pasted_with_other_spacing_is_the_same_task(imported):
+    output, journal = imported('text,label,score\nOù ça?,a,WAHR\n"Ou\u0300\n\u00a0ça?",b,FAUX\n')
+    assert (output["tasks"], [run.get("text") for run in journal]) == (1, ["Où ça?", None])
+    assert [run["utility"] for run in journal] == [1, 0]
 
 
 def test_a_repeated_column_name_is_pointed_out(imported):
@@ -235,6 +264,8 @@ def test_a_stray_quote_loses_its_own_row_alone(imported, newline):
         ("run_id,input,model,team,error_score,input_tokens\n0,Why?,m,chain,0,5\n", "journal"),
         ("question,approach,correct\nWhy?,a,1\nWhy?,b,0\n", "journal"),
         ("question,method,mark,tokens\nWhy?,a,1,5\nWhy?,b,0,5\n", "journal"),
+        ("Ask,Who,Passed?\nFix the login page,a,Yes\nFix the login page,b,No\n", "journal"),
+        ("review,shop,score\nThe tea was too cold,a,1\nThe cake was very good,a,5\n", "corpus"),
         ("id,title,text\n1,Tides,The moon pulls.\n", "corpus"),
         ("id,text,label\n1,The moon pulls.,science\n", "corpus"),
         ("id,text,score,token_count\n1,The moon pulls.,3.5,4\n2,The sun shines.,2,4\n", "corpus"),

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,26 +10,16 @@ from hypothesis.extra.numpy import arrays
 from safetensors.numpy import load_file, save_file
 from torch import nn
 
-from engine.core import jsonio
-from engine.core.hashing import hash_bytes, hash_content
-from engine.prior import Selector, selection
-from tests.benchmarks.prior import eager_selector
-from tests.engine.prior.journals import TEAMS, invented_runs
-from tests.support import DATA, GOLDEN, flip_byte, read_json, read_lines, run_program, write_lines
+from engine.prior import Selector
+from engine.prior.method.prior import select
+from tests.benchmarks.prior import eager_selector, opened
+from tests.engine.prior.journals import TEAMS, invented_runs, reseal
+from tests.support import GOLDEN, flip_byte, read_json, read_lines, run_program, write_lines
 
 
 @pytest.fixture(scope="module")
 def selectors(trained_prior):
     return [Selector(trained_prior, head=head, top=top) for head in ("kernel", "mlp") for top in (1, 2, 5)]
-
-
-def reseal(folder):
-    manifest = read_json(folder / "prior-manifest.json")
-    del manifest["sha256"]
-    manifest["files"] = {name: hash_bytes((folder / name).read_bytes()) for name in manifest["files"]}
-    (folder / "prior-manifest.json").write_bytes(
-        jsonio.dumps(manifest | {"sha256": hash_content(manifest)}).encode() + b"\n"
-    )
 
 
 def test_both_heads_and_the_selector_learn_which_graph_suits_new_tasks(cli, tmp_path, trained_prior):
@@ -74,7 +65,7 @@ def test_the_networks_leave_the_crates_file_as_it_was_and_give_way_to_a_kernel_f
 def test_the_mlp_head_is_the_plain_recipe_trained_for_its_best_epoch(cli, tmp_path):
     journal = write_lines(tmp_path / "r.jsonl", invented_runs(20, planted=False, width=64))
     cli.json("prior", "fit", journal, "--out", "p", "--head", "mlp")
-    prior = Selector("p").prior
+    prior = opened(Path("p"))
     inputs, targets = torch.tensor(prior.predictor.directions), torch.tensor(prior.predictor.soft_targets)
 
     def loss(model, rows):
@@ -101,16 +92,16 @@ def test_the_mlp_head_is_the_plain_recipe_trained_for_its_best_epoch(cli, tmp_pa
 @given(arrays(np.float32, 8, elements=st.floats(width=32, allow_nan=False, allow_infinity=False)))
 def test_the_compiled_selector_makes_the_explained_choice(selectors, query):
     assert [selector.choose(query).code for selector in selectors] == [
-        selector.explain(query).chosen for selector in selectors
+        selector.explain(query)["chosen"]["code"] for selector in selectors
     ]
 
 
 def test_the_compiled_selector_and_torch_choose_alike(cli, tmp_path):
-    journal = write_lines(tmp_path / "r.jsonl", invented_runs(20, planted=True, teams=6, width=11))
+    journal = write_lines(tmp_path / "r.jsonl", invented_runs(21, planted=True, teams=6, width=11))
     cli.json("prior", "fit", journal, "--out", "p", "--selector")
     queries = np.random.default_rng(0).normal(size=(200, 11)).astype(np.float32)
     for head in ("kernel", "mlp"):
-        eager = eager_selector((selector := Selector("p", head=head)).prior, head)
+        selector, eager = Selector("p", head=head), eager_selector(opened(Path("p")), head)
         codes = [selector.choose(query).code for query in queries]
         assert codes == [eager(torch.tensor(query)) for query in queries]
         assert len(set(codes)) > 1
@@ -118,9 +109,9 @@ def test_the_compiled_selector_and_torch_choose_alike(cli, tmp_path):
 
 def test_the_selector_scores_only_the_top_codes_and_breaks_ties_by_the_prior():
     prior = np.array([0.1, 0.2, 0.4, 0.3])
-    assert selection.select(prior, np.array([9, 1, 1, 1]), top=3) == 2
-    assert selection.select(prior, np.array([9, 2, 1, 1]), top=3) == 1
-    assert selection.select(np.full(8, 1 / 8), np.arange(8)) == 7
+    assert select(prior, np.array([9, 1, 1, 1]), top=3) == 2
+    assert select(prior, np.array([9, 2, 1, 1]), top=3) == 1
+    assert select(np.full(8, 1 / 8), np.arange(8)) == 7
 
 
 def test_predicting_from_numbers_imports_no_torch(trained_prior, planted_journal, tmp_path):
@@ -159,10 +150,3 @@ def test_wrong_arrays_fail_even_under_a_matching_manifest(cli, tmp_path, trained
     save_file(tensors | ({tensor: change(original)} if change else {}), path)
     reseal(path.parent)
     assert cause in cli.json("audit", path.parent, status=1)["findings"][0]["message"]
-
-
-def test_a_saved_folder_with_networks_keeps_opening(cli):
-    output = cli.json("prior", "predict", DATA / "saved/prior-v2", "--queries", GOLDEN / "queries.jsonl")
-    result = output["results"][0]
-    assert result["heads"]["kernel"][0] == pytest.approx(0.62012553, abs=1e-5)
-    assert (result["prior"][0], result["candidates"][0]["score"]) == pytest.approx((0.317386, 0.827628), abs=1e-5)

@@ -10,12 +10,12 @@ from hypothesis.extra.numpy import arrays
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.prior import graphs
-from engine.prior.codebook import Codebook
-from engine.prior.fitting import Settings, fit_predictor
 from engine.prior.graphs import Graph
-from engine.prior.predictor import Predictor
-from engine.prior.predictor_file import dump_predictor, parse_predictor
-from engine.prior.records import read_journal
+from engine.prior.journal.file import read_journal
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.kernel import Predictor, fit_predictor
+from engine.prior.method.settings import Settings
+from engine.prior.storage.predictor_file import dump_predictor, parse_predictor
 from tests.support import GOLDEN, read_json, read_lines, shared, write_lines
 
 RECORDS = read_lines(GOLDEN / "records.jsonl")
@@ -25,7 +25,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def fitted(settings):
-    return fit_predictor(JOURNAL.history, JOURNAL.directions(), Codebook.from_history(JOURNAL.history), settings)
+    return fit_predictor(JOURNAL.history, JOURNAL.directions(), Codebook.from_history(JOURNAL.history, 16), settings)
 
 
 def ranking_of(result):
@@ -39,7 +39,7 @@ def as_json(value):
 def test_records_give_the_golden_codes_and_rewards():
     history, expected = JOURNAL.history, read_json(GOLDEN / "fit_expected.json")
     assert list(history.task_ids) == expected["task_order"]
-    assert Codebook.from_history(history).run_codes(history).tolist() == expected["record_code"]
+    assert Codebook.from_history(history, 16).run_codes(history).tolist() == expected["record_code"]
     assert history.relative_cost == pytest.approx(expected["normalized_tokens"], abs=1e-8)
     assert history.rewards(0.1) == pytest.approx(expected["reward"], abs=1e-8)
 
@@ -98,8 +98,9 @@ def test_saving_and_loading_keeps_every_float32(values):
     assert (loaded.directions.tobytes(), loaded.soft_targets.tobytes()) == ((-values).tobytes(), values.tobytes())
 
 
-def test_the_uniform_predictor_is_the_crates_and_is_labelled(cli):
-    assert dump_predictor(Predictor.uniform(4, 3)) == (GOLDEN / "uniform_predictor.json").read_bytes()
+def test_the_uniform_predictor_is_written_as_the_crate_writes_it_and_is_labelled(cli):
+    data = (GOLDEN / "uniform_predictor.json").read_bytes()
+    assert dump_predictor(parse_predictor(json.loads(data), "p")) == data
     assert "No evidence" in cli("show", GOLDEN / "uniform_predictor.json").out
 
 
@@ -111,7 +112,7 @@ def test_shapes_and_the_collection_protocol_are_golden():
     assert len(graphs.collection_protocol(2)) == 4
 
 
-def test_a_graph_reads_the_same_as_edges_a_matrix_or_flat():
+def test_a_graph_reads_the_same_as_edges_or_as_a_matrix():
     chain = graphs.shape("chain", 3)
     assert (
         Graph.parse({"n": 3, "edges": [[1, 2], [0, 1], [0, 1]]}, "g")
@@ -119,9 +120,6 @@ def test_a_graph_reads_the_same_as_edges_a_matrix_or_flat():
         == chain
     )
     assert chain.flat() == [1, 0, 0, 1, 0, 0]
-    assert Graph.from_flat(3, chain.flat()) == chain
-    with pytest.raises(AnchorscopeError, match="FlatLength"):
-        Graph.from_flat(3, [1])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import json
 import shutil
 from contextlib import suppress
 
@@ -10,12 +9,12 @@ import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.reader.corpus import collection
-from engine.reader.corpus.collection import is_corpus, read_corpus
+from engine.reader.corpus.collection import read_corpus
 from engine.reader.corpus.cutting import cut_markdown, cut_text
+from engine.reader.corpus.listing import is_corpus
 from engine.reader.corpus.search import Search
 from tests.support import read_json, write_lines
 
-ROWS = [("Café", "It opens at nine, and shuts at five."), ("Mill", "Wheat; barley.")]
 AWKWARD = st.lists(st.sampled_from([*'ab \n\n.#`,;"\t{}[]:é。', "---\n", "text", "```"]), max_size=80).map("".join)
 
 
@@ -53,22 +52,20 @@ def test_markdown_is_cut_at_headings_and_then_at_sentences():
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "encoding"),
+    ("text", "found"),
     [
-        ("a.csv", 'title,text\nCafé,"It opens at nine, and shuts at five."\nMill,Wheat; barley.\n', "utf-8-sig"),
-        (
-            "a.CSV",
-            'Notes\r\n\r\nTitle;TEXT\r\nCafé;It opens at nine, and shuts at five.\r\nMill;"Wheat; barley."',
-            "cp1252",
-        ),
-        ("a.tsv", "\n".join(map("\t".join, [("title", "body"), *ROWS])), "utf-16"),
-        ("a.jsonl", "\n\n".join(json.dumps({"Title": title, "content": text}) for title, text in ROWS), "utf-8"),
-        ("a.json", json.dumps([{"title": title, "text": text} for title, text in ROWS], indent=1), "utf-16"),
+        ("name,kind\nLease,letter\nPlan,document\n", ["name: Lease\nkind: letter", "name: Plan\nkind: document"]),
+        ("Rooms, by floor\nroom,seats,floor\nAtlas,12,1\n", ["room: Atlas\nseats: 12\nfloor: 1"]),
+        ("Notes, 2024\ntitle,text\nMill,Wheat.\n", ["Wheat."]),
+        ("text\nWheat, barley.\nOats, rye.\n", ["Wheat, barley.", "Oats, rye."]),
+        ("crop\nWheat\nOats; rye\nFlax\n", ["crop: Wheat", "crop: Oats; rye", "crop: Flax"]),
+        (",crop\n0,Wheat\n1,Oats\n", ["column 1: 0\ncrop: Wheat", "column 1: 1\ncrop: Oats"]),
+        ("field\tcrop\nEast\tWheat, oats, rye\n", ["field: East\ncrop: Wheat, oats, rye"]),
     ],
 )
-def test_tables_as_people_save_them_give_the_same_passages(tmp_path, name, text, encoding):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    assert passages(tmp_path / name) == ROWS
+def test_the_header_is_told_from_a_title_above_it_and_from_the_rows_below(tmp_path, text, found):
+    (path := tmp_path / "a.csv").write_text(text)
+    assert [text for _, text in passages(path)] == found
 
 
 def test_a_table_with_no_text_is_read_from_its_other_fields(tmp_path):
@@ -120,6 +117,7 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
         "c.md": b"",
         "d.jsonl": b"{",
         "e.txt": b"e" * 1001,
+        "Thumbs.db": b"\0",
     }
     for name, data in files.items():
         (notes / name).write_bytes(data)
@@ -172,6 +170,9 @@ def test_a_document_can_be_chosen_by_its_file(cli, search, notes):
     (notes / "sub/long.txt").write_text("The tide turns. " * 100)
     [result] = cli.json(*search, notes, "--document", "band.md#1", "--document", "long.txt")["results"]
     assert [document["file"] for document in result["documents"]] == ["band.md", "sub/long.txt", "sub/long.txt"]
+    (notes / "sub/cafe\u0301.txt").write_text("It opens at nine.")
+    [result] = cli.json(*search, notes, "--document", "SUB\\Café.txt")["results"]
+    assert [document["text"] for document in result["documents"]] == ["It opens at nine."]
     assert "The nearest are tides.txt#1" in cli.refusal(*search, notes, "--document", "tide.txt")
 
 

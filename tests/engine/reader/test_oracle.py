@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from engine.audit.formats.run import load_run
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.models.locate import find_on_disk
@@ -15,6 +14,7 @@ from engine.reader.generation import load_reader
 from engine.reader.layouts import reference
 from engine.reader.queries import read_queries
 from engine.reader.templates import REFERENCE
+from engine.runs.run_file import load_run
 from tests.support import E5, SMOLLM2, read_json, read_lines, shared, write_lines
 
 pytestmark = [pytest.mark.hub(SMOLLM2, "language model"), pytest.mark.hub(E5, "encoder")]

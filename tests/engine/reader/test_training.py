@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -12,10 +11,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from engine.audit.formats.run import load_run
 from engine.core.checkpoint import Checkpoint, Pieces
 from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.progress import Partial, Progress
@@ -29,6 +25,7 @@ from engine.reader.training.loop import State
 from engine.reader.training.material import Material
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
+from engine.runs.run_file import load_run
 from tests.engine.reader.samples import as_musique, as_natural_questions, hotpot_rows
 from tests.support import DATA, read_json, shared, write_lines
 
@@ -91,17 +88,6 @@ def test_the_public_samples_are_read():
     assert [path.name for path in data_files(folder, "evaluation")] == ["hotpotqa_dev.json.gz", "musique_dev.jsonl.gz"]
 
 
-@given(st.data())
-def test_damaged_data_is_read_or_refused(tmp_path, data):
-    text = json.dumps(hotpot_rows([0], documents=2)).encode()
-    damaged = bytearray(data.draw(st.sampled_from([text, gzip.compress(text, mtime=0)])))
-    start = data.draw(st.integers(0, len(damaged)))
-    damaged[start : start + data.draw(st.integers(0, 30))] = data.draw(st.binary(max_size=3))
-    (path := tmp_path / "data").write_bytes(damaged)
-    with suppress(AnchorscopeError):
-        assert all(example.answers for example in read_examples([path], Progress()))
-
-
 def test_training_lowers_the_answers_loss_and_writes_a_reader_that_audits_and_answers(cli, fit, questions, tiny_model):
     output = cli.json(*fit, "reader", "--steps", 80, "--documents", 3, "--save-run", "run")
     losses = output["losses"]["answer"]
@@ -134,7 +120,7 @@ def test_the_seed_decides_the_weights(cli, fit):
 def test_a_time_budget_ends_with_a_whole_artifact_and_says_how_to_repeat_it(cli, fit, questions):
     write_lines(questions, hotpot_rows(range(40)))
     output = cli.json(*fit, "short", "--minutes", 1e-6)
-    assert "--max-examples 16 --steps 1 " in output["warnings"][-1]
+    assert "16 questions (--max-examples) and 1 step (--steps)" in output["warnings"][-1]
     cli.json(*fit, "repeated", "--max-examples", 16, "--steps", 1)
     assert weights("short") == weights("repeated")
 

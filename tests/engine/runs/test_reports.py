@@ -1,5 +1,6 @@
 import base64
 import csv
+import io
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -13,6 +14,9 @@ from markdown_it import MarkdownIt
 import resources
 from engine import api
 from engine.compare.gates import Gate
+from engine.core.document import Section, Table, Text
+from engine.runs import pdf_report
+from engine.runs.outline import Outline
 from tests.builders import PASSAGE
 
 EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
@@ -137,6 +141,21 @@ def test_users_text_stays_text_in_a_pdf(tmp_path):
     api.export(with_text([*AWKWARD, "東", "x" * 3000]), tmp_path / "r.pdf")
     text = text_of(tmp_path / "r.pdf")
     assert all(squeezed(expected) in text for expected in (*AWKWARD, "\\u6771"))
+
+
+@pytest.mark.parametrize("lines_above", range(44, 54))
+def test_a_short_row_of_a_pdf_stays_on_one_page(lines_above):
+    row = "\n".join(["first", *["middle"] * 10, "last"])
+    blocks = [Text("above")] * lines_above + [Table(["Heading"], [(row,)])]
+    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [Section("", blocks)])))).pages
+    [page] = [text for page in pages if "first" in (text := page.extract_text())]
+    assert "last" in page
+
+
+def test_a_row_taller_than_a_page_of_a_pdf_is_split_and_whole():
+    table = Table(["Heading"], [("\n".join(["line"] * 200),)])
+    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [Section("", [table])])))).pages
+    assert sum(page.extract_text().count("line") for page in pages) == 200
 
 
 def test_the_csv_has_every_row_exactly_and_starts_no_formula(tmp_path):

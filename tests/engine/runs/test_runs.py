@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.audit.formats.run import load_run
 from engine.core.errors import AnchorscopeError
 from engine.runs import run_file
+from engine.runs.run_file import load_run
 from tests.builders import PASSAGE
 from tests.support import DATA, GOLDEN, flip_byte
 

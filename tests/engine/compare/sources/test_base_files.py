@@ -7,7 +7,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from engine.audit.formats.run import load_run
+from engine.runs.run_file import load_run
 from tests.builders import PASSAGE
 from tests.support import kl_column, read_json, shared, write_lines
 

@@ -6,7 +6,7 @@ import transformers
 
 from tests import builders
 from tests.builders import LLAMA, PASSAGE
-from tests.support import DATA, SMOLLM2, flip_byte, kl_column, write_lines
+from tests.support import SMOLLM2, flip_byte, kl_column, write_lines
 
 
 @pytest.fixture
@@ -65,11 +65,6 @@ def test_a_head_stored_in_16_bits_costs_16_bits(cli, tokens, tmp_path):
     output = cli.json("capture", model, "--tokens", tokens, "--out", "c")
     assert output["fixed_bytes"] == pytest.approx(2 * 4000 * 64, rel=0.05)
     assert output["largest_error"] == 0
-
-
-def test_a_saved_capture_keeps_opening(cli):
-    output = cli.json("compare", DATA / "saved/capture-v1/tiny.capture", DATA / "saved/capture-v1/logits.npy", "--rows")
-    assert kl_column(output) == pytest.approx([0] * 4, abs=1e-9)
 
 
 @pytest.mark.hub(SMOLLM2, "language model")

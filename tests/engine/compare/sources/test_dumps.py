@@ -1,7 +1,10 @@
+import csv
 import hashlib
+import os
 import shutil
 import struct
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from engine import api
 from engine.compare.job import run_comparison
+from engine.compare.kernels.meter import Meter
 from engine.compare.request import CompareRequest
 from engine.compare.sources import dump
 from engine.core.errors import AnchorscopeError
@@ -114,6 +119,20 @@ def test_masks_are_left_out_and_nonfinite_rows_are_findings(compare):
         3,
         pytest.approx(np.nanmean(expected)),
     )
+
+
+def test_a_nonfinite_row_says_which_side_gave_it(cli, compare):
+    reference, candidate = REFERENCE.astype(np.float64), CANDIDATE.copy()
+    reference[1, 0], candidate[2, 0], reference[3], candidate[3, 0] = np.nan, np.inf, -np.inf, np.nan
+    candidate[4, 0], reference[5, 0] = -np.inf, 1e300
+    compare(reference, candidate, "--out", "run", status=1)
+    rows = cli.json("show", "run", "--rows", status=1)["candidates"][0]["rows"]
+    causes = [None, "reference", "candidate", "both", "infinite_kl", "reference", None]
+    assert [row.get("nonfinite_cause") for row in rows[:7]] == causes
+    assert "the reference gives NaN, +inf or only −inf at 2;" in api.load_run("run").summary().headline
+    cli.json("export", "run", "rows.csv")
+    with Path("rows.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["nonfinite_cause"] or None for row in csv.DictReader(file)][:7] == causes
 
 
 def test_different_widths_need_vocab_and_say_what_was_left_out(compare):
@@ -238,3 +257,16 @@ def test_a_row_of_nan_has_no_gap_and_no_top_token(cli, compare):
 def test_a_mistyped_file_is_not_looked_for_on_the_hub(cli):
     assert "does not exist" in cli.refusal("compare", "typo.npy", "other.npy")
     assert "http://localhost:8080" in cli.refusal("compare", "localhost:8080", "other.npy")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_dump_that_is_cut_short_under_a_batch_is_refused_and_does_not_end_the_process(cli, monkeypatch, order):
+    np.save("a.npy", np.ones((40, 5000), np.float32, order))
+    add = Meter.add
+
+    def cut_then_add(*arguments):
+        os.truncate("a.npy", 0)
+        add(*arguments)
+
+    monkeypatch.setattr(Meter, "add", cut_then_add)
+    assert "changed while" in cli.refusal("compare", "a.npy", "a.npy")

@@ -20,7 +20,9 @@ def q4_0(llama_cpp, tiny_gguf, tmp_path):
 
 
 def test_a_gguf_alone_is_its_weights_in_transformers_and_says_so(cli, tiny_model, tiny_gguf):
-    output = cli.json("compare", tiny_gguf, tiny_model, *TEXT)
+    outcome = cli("compare", tiny_gguf, tiny_model, *TEXT, "--json")
+    output = outcome.json
+    assert "it/s" not in outcome.err
     assert kl_column(output).max() < 1e-9
     assert "weights only" in output["reference"]["name"]
 

@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from tests import builders
 from tests.support import kl_column, read_json
 
 
@@ -103,8 +104,11 @@ def test_dequantising_is_announced_first_and_recorded(cli, tiny_model, tokens, t
 
 
 @pytest.mark.parametrize(("bits", "most_kl"), [(4, 0.5), (8, 0.02)])
-def test_bitsandbytes_runs_its_own_layers(cli, tiny_model, tokens, tmp_path, bits, most_kl):
+def test_bitsandbytes_runs_its_own_layers(cli, tokens, tmp_path, bits, most_kl):
     pytest.importorskip("bitsandbytes")
+    # With AVX-512, its 4-bit layers need widths that divide into blocks of 64.
+    config = transformers.LlamaConfig(**builders.LLAMA | {"intermediate_size": 128})
+    tiny_model = builders.language_model(tmp_path / "tiny", config)
     packed = shutil.copytree(tiny_model, tmp_path / "packed")
     settings = transformers.BitsAndBytesConfig(**{f"load_in_{bits}bit": True}, bnb_4bit_quant_type="nf4")
     transformers.AutoModelForCausalLM.from_pretrained(
@@ -130,3 +134,13 @@ def test_gptq_and_awq_run_where_their_library_is_installed_and_name_it_where_not
         output = cli.json(*arguments)
         assert kl_column(output).mean() < 0.01
         assert "native kernels" in output["candidates"][0]["description"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [({"quant_method": "modelopt", "quant_algo": "FP8"}, "modelopt"), ({"group_size": 64, "bits": 8}, "an unnamed")],
+    ids=["NVIDIA's", "MLX's"],
+)
+def test_a_method_that_transformers_would_skip_is_refused(cli, tiny_model, tokens, tmp_path, settings, named):
+    dense, packed = requantised(tiny_model, tmp_path, settings, as_fp8)
+    assert f"is quantised with {named}" in cli.refusal("compare", dense, packed, "--tokens", tokens)

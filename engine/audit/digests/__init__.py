@@ -1,0 +1,1 @@
+"""Where digests come from: lists, signatures, and the records of the tools that download models."""

@@ -1,0 +1,1 @@
+"""What the measured rows mean: statistics, intervals, the ranking and the continuations. It needs no model."""

@@ -1,0 +1,149 @@
+"""Aggregates over a candidate's rows, under hf2q's field names and tie rules."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.compare.inputs.layout import Layout
+from engine.compare.kernels.columns import Columns
+from engine.core.wording import number, with_interval
+
+# With fewer sequences than this, their spread says too little about the spread of the mean.
+MIN_SEQUENCES_FOR_INTERVAL = 5
+LARGEST_EXPONENT = 300  # of a perplexity whose square is still a float
+
+_MIN_ROWS_FOR_SHIFT = 6
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """Non-finite rows are in `row_count` and in nothing else. With no other rows, the statistics are None."""
+
+    row_count: int
+    max_abs: float | None = None
+    max_abs_point_ordinal: int | None = None
+    max_abs_token_id: int | None = None
+    mean_kl_reference_to_native: float | None = None
+    max_kl_reference_to_native: float | None = None
+    p50_kl_reference_to_native: float | None = None
+    p95_kl_reference_to_native: float | None = None
+    top1_match_count: int = 0
+    top1_match_rate: float | None = None
+    p99_kl_reference_to_native: float | None = None
+    mean_kl_interval: Interval | None = None
+    nonfinite_row_count: int = 0
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Candidate a's mean KL minus candidate b's, over the rows that are finite for both."""
+
+    a: str
+    b: str
+    mean_kl_difference: float | None
+    interval: Interval | None
+    is_of_bounds: bool = False  # a difference of lower bounds says nothing of the KLs
+
+    @property
+    def is_measurable(self) -> bool:
+        return not self.is_of_bounds and self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+    @property
+    def gap(self) -> tuple[float, Interval]:
+        """The size of a measurable difference, and its interval."""
+        assert self.mean_kl_difference is not None and self.interval is not None
+        least, most = sorted(map(abs, self.interval))
+        return abs(self.mean_kl_difference), (least, most)
+
+    def sentence(self) -> str:
+        difference = self.mean_kl_difference
+        if self.is_of_bounds:
+            return f"{self.a} and {self.b} cannot be ranked, because a lower bound is not a value."
+        if difference is None:
+            return f"{self.a} and {self.b} share no finite row."
+        if self.interval is None:
+            return (
+                f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, "
+                "on too few sequences to tell if that is real."
+            )
+        if not self.is_measurable:
+            return f"No measurable difference between {self.a} and {self.b}."
+        closer, farther = (self.a, self.b) if difference < 0 else (self.b, self.a)
+        return f"{closer} is closer to the reference than {farther}, by {with_interval(*self.gap)} in mean KL."
+
+
+def aggregate(columns: Columns, layout: Layout) -> Aggregate:
+    rows = np.flatnonzero(np.isfinite(columns.kl))
+    if not len(rows):
+        return Aggregate(len(columns), nonfinite_row_count=len(columns))
+    ranked = np.sort(columns.kl[rows])
+    widest = int(rows[::-1][np.argmax(columns.max_abs[rows][::-1])])  # the last row wins a tie
+    matches = int(columns.top1_match[rows].sum())
+    has_gap = not np.isnan(columns.max_abs[widest])  # argmax finds a NaN first; log-probs leave no gap to measure
+    return Aggregate(
+        row_count=len(columns),
+        max_abs=float(columns.max_abs[widest]) if has_gap else None,
+        max_abs_point_ordinal=layout.ordinal(widest) if has_gap else None,
+        max_abs_token_id=int(columns.max_abs_token[widest]) if has_gap else None,
+        # cumsum adds in order, as hf2q does; sum adds pairwise, which changes the last digits.
+        mean_kl_reference_to_native=float(np.cumsum(ranked)[-1] / len(rows)),
+        max_kl_reference_to_native=nearest_rank(ranked, 1000),
+        p50_kl_reference_to_native=nearest_rank(ranked, 500),
+        p95_kl_reference_to_native=nearest_rank(ranked, 950),
+        top1_match_count=matches,
+        top1_match_rate=matches / len(rows),
+        p99_kl_reference_to_native=nearest_rank(ranked, 990),
+        mean_kl_interval=kl_interval(columns.kl[rows], layout.sequence[rows]),
+        nonfinite_row_count=len(columns) - len(rows),
+    )
+
+
+def nearest_rank(ranked: np.ndarray, per_mille: int) -> float:
+    """A percentile of sorted values, in whole numbers so that no rounding can move it by a place."""
+    return float(ranked[(per_mille * len(ranked) + 999) // 1000 - 1])
+
+
+def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> Pair:
+    difference = a_kl - b_kl
+    rows = np.isfinite(difference)
+    if not rows.any():
+        return Pair(a, b, None, None)
+    return Pair(a, b, float(difference[rows].mean()), mean_interval(difference[rows], layout.sequence[rows]))
+
+
+def row_shift(columns: Columns) -> int:
+    """1 or -1 if the candidate's top tokens are those of the reference's next or previous row, else 0."""
+    reference, candidate = columns.argmax.T
+    if len(columns) < _MIN_ROWS_FOR_SHIFT:
+        return 0
+    shifted = {1: np.mean(candidate[:-1] == reference[1:]), -1: np.mean(candidate[1:] == reference[:-1])}
+    shift = max(shifted, key=shifted.__getitem__)
+    return shift if shifted[shift] > max(0.5, 2 * columns.top1_match.mean()) else 0
+
+
+def kl_interval(kl: np.ndarray, sequence: np.ndarray) -> Interval | None:
+    """As `mean_interval`, but on a log scale. KL has a long tail, so a symmetric interval is too often too low."""
+    interval = mean_interval(kl, sequence)
+    if interval is None or kl.min() < 0 or not kl.any():  # a base file's rows can be slightly negative
+        return interval
+    mean = float(kl.mean())
+    factor = math.exp((interval[1] - interval[0]) / 2 / mean)
+    return mean / factor, mean * factor
+
+
+def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
+    """A 95 % interval for the mean. Rows of one sequence are not independent, so it is a jackknife over sequences."""
+    counts = np.bincount(sequence)
+    totals, counts = np.bincount(sequence, values)[counts > 0], counts[counts > 0]
+    if len(counts) < MIN_SEQUENCES_FOR_INTERVAL:
+        return None
+    from scipy.special import stdtrit  # slow to import, and small comparisons never need it
+
+    mean = totals.sum() / counts.sum()
+    without_each = (totals.sum() - totals) / (counts.sum() - counts)
+    standard_error = np.sqrt((len(counts) - 1) * np.mean((without_each - mean) ** 2))
+    margin = stdtrit(len(counts) - 1, 0.975) * standard_error
+    return float(mean - margin), float(mean + margin)

@@ -1,0 +1,113 @@
+"""Greedy continuations of one prompt by both sides, and where they part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from engine.compare.analysis.breakdown import flip_kind
+from engine.compare.analysis.token_text import TokenText
+from engine.compare.inputs.token_hashes import trajectory_hash
+from engine.core.wording import number
+
+# As in hf2q, an end-of-text token does not stop a continuation, so both sides have the same length.
+TRAJECTORY_TOKENS = 32
+RIVAL_TOKENS = 100  # recorded at each step, so that the other side's choice is nearly always among them
+
+
+@dataclass(frozen=True)
+class Continuation:
+    tokens: list[int]
+    scores: list[dict[int, float]]  # at each step, the logits or log-probs of the likeliest tokens
+
+    def lead(self, step: int, rival: int) -> float | None:
+        """In nats, how far its own token was ahead of `rival`."""
+        scores = self.scores[step]
+        own = self.tokens[step]
+        return scores[own] - scores[rival] if own in scores and rival in scores else None
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    stable_id: str
+    native_token_ids_sha256: str
+    reference_token_ids_sha256: str
+    first_divergence_index: int | None
+    # A receipt records none of the tokens.
+    prompt: tuple[int, ...] = ()
+    reference_tokens: tuple[int, ...] = ()
+    candidate_tokens: tuple[int, ...] = ()
+    # At the first divergence, how far each side put its own token ahead of the other's, in nats.
+    reference_margin: float | None = None
+    candidate_margin: float | None = None
+
+    @classmethod
+    def of(
+        cls, stable_id: str, prompt: Sequence[int], reference: Sequence[int], candidate: Sequence[int]
+    ) -> "Trajectory":
+        divergence = next(
+            (index for index, (a, b) in enumerate(zip(reference, candidate, strict=False)) if a != b), None
+        )
+        if divergence is None and len(reference) != len(candidate):
+            divergence = min(len(reference), len(candidate))
+        hashes = trajectory_hash(candidate), trajectory_hash(reference)
+        return cls(stable_id, *hashes, divergence, tuple(prompt), tuple(reference), tuple(candidate))
+
+    @classmethod
+    def between(
+        cls, stable_id: str, prompt: Sequence[int], reference: Continuation, candidate: Continuation
+    ) -> "Trajectory":
+        trajectory = cls.of(stable_id, prompt, reference.tokens, candidate.tokens)
+        if (step := trajectory.first_divergence_index) is None:
+            return trajectory
+        return replace(
+            trajectory,
+            reference_margin=reference.lead(step, candidate.tokens[step]),
+            candidate_margin=candidate.lead(step, reference.tokens[step]),
+        )
+
+    @property
+    def exact_match(self) -> bool:
+        return self.first_divergence_index is None
+
+    @property
+    def length(self) -> int:
+        return max(len(self.reference_tokens) or TRAJECTORY_TOKENS, self.first_divergence_index or 0)
+
+    @property
+    def matching_prefix(self) -> int:
+        return self.length if self.first_divergence_index is None else self.first_divergence_index
+
+    def outcome(self) -> str:
+        if self.exact_match:
+            return f"identical for all {self.length} tokens"
+        if not self.matching_prefix:
+            return "diverges at the first token"
+        return f"diverges after {self.matching_prefix} of {self.length} tokens"
+
+    def margin_text(self, text: TokenText) -> str:
+        """How close the call was at the first divergence, if that is known."""
+        if self.reference_margin is None:
+            return ""
+        ours, theirs = (
+            text.label(side[self.matching_prefix]) for side in (self.reference_tokens, self.candidate_tokens)
+        )
+        kind = flip_kind(self.reference_margin)
+        reverse = "" if self.candidate_margin is None else f", and the candidate {number(self.candidate_margin)} behind"
+        return f"{kind}: the reference puts {ours} {number(self.reference_margin)} nats ahead of {theirs}{reverse}."
+
+    def parts(self, text: TokenText) -> tuple[str, str, str]:
+        """The text that both sides generate, then the rest of the reference's and of the candidate's."""
+        split = self.matching_prefix
+        shared, *rests = self.reference_tokens[:split], self.reference_tokens[split:], self.candidate_tokens[split:]
+        return text.join(shared), text.join(rests[0]), text.join(rests[1])
+
+    def to_json(self) -> dict[str, Any]:
+        """As hf2q records it, with the margins where they are known."""
+        margins = {"reference_margin": self.reference_margin, "candidate_margin": self.candidate_margin}
+        return {
+            "stable_id": self.stable_id,
+            "native_token_ids_sha256": self.native_token_ids_sha256,
+            "reference_token_ids_sha256": self.reference_token_ids_sha256,
+            "exact_match": self.exact_match,
+            "first_divergence_index": self.first_divergence_index,
+        } | {key: value for key, value in margins.items() if value is not None}

@@ -1,0 +1,139 @@
+"""Which prefix of which token sequence each row stands for. All candidates of a comparison share one layout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engine.compare.inputs.token_hashes import Tokens, prefix_hash
+from engine.core.errors import AnchorscopeError
+
+MAX_ROWS = 20_000_000  # each takes about 280 bytes of memory for each candidate
+
+
+def check_row_count(row_count: int, name: str) -> None:
+    if row_count > MAX_ROWS:
+        raise AnchorscopeError(f"{name} gives more than the limit of {MAX_ROWS:,} rows.", "Use a part of it.")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one sequence."""
+
+    sequence: int
+    rows: slice
+
+    def __len__(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    sequence_ids: tuple[str, ...]
+    tokens: np.ndarray  # uint32: all sequences end to end; empty when they are not known
+    offsets: np.ndarray  # int64 [S + 1], into `tokens`
+    sequence: np.ndarray  # int32 [N]
+    prefix_length: np.ndarray  # [N]: a row holds the next-token logits after this many tokens
+    recorded_ordinals: tuple[int, ...] = ()  # a receipt's own, which may have gaps
+    recorded_prefix_hashes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, ids: Sequence[str], sequences: Sequence[Tokens], prefix_lengths: Sequence[Tokens]) -> "Layout":
+        """A layout with, for each sequence, one row per given prefix length."""
+        return cls(
+            sequence_ids=tuple(ids),
+            tokens=np.concatenate([np.asarray(tokens, np.uint32) for tokens in sequences]),
+            offsets=np.cumsum([0, *map(len, sequences)]),
+            sequence=np.repeat(np.arange(len(ids), dtype=np.int32), [len(lengths) for lengths in prefix_lengths]),
+            prefix_length=np.concatenate([np.asarray(lengths, np.int32) for lengths in prefix_lengths]),
+        )
+
+    @classmethod
+    def without_tokens(cls, sequence_count: int, rows_each: int) -> "Layout":
+        """For rows that come with nothing but their order."""
+        return cls(
+            sequence_ids=tuple(f"sequence-{index}" for index in range(sequence_count)),
+            tokens=np.empty(0, np.uint32),
+            offsets=np.zeros(sequence_count + 1, np.int64),
+            sequence=np.repeat(np.arange(sequence_count, dtype=np.int32), rows_each),
+            prefix_length=np.tile(np.arange(1, rows_each + 1, dtype=np.int32), sequence_count),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+    @property
+    def has_tokens(self) -> bool:
+        return len(self.tokens) > 0
+
+    def has_rows_of(self, other: "Layout") -> bool:
+        return all(
+            np.array_equal(getattr(self, field), getattr(other, field))
+            for field in ("tokens", "offsets", "sequence", "prefix_length")
+        )
+
+    def first_rows(self, count: int | None) -> "Layout":
+        """Only the first rows, and the tokens up to the last one's target."""
+        if count is None or count >= len(self):
+            return self
+        last = int(self.sequence[count - 1])
+        offsets = self.offsets[: last + 2].copy()
+        offsets[-1] = min(offsets[-1], offsets[-2] + self.prefix_length[count - 1] + 1)
+        return Layout(
+            self.sequence_ids[: last + 1],
+            self.tokens[: offsets[-1]],
+            offsets,
+            self.sequence[:count],
+            self.prefix_length[:count],
+        )
+
+    def only(self, rows: np.ndarray) -> "Layout":
+        """Some rows, which keep their numbers."""
+        is_start = len(rows) == 0 or rows[-1] == len(rows) - 1
+        return replace(
+            self,
+            sequence=self.sequence[rows],
+            prefix_length=self.prefix_length[rows],
+            recorded_ordinals=() if is_start else tuple(rows.tolist()),
+        )
+
+    def tokens_of(self, sequence: int) -> np.ndarray:
+        return self.tokens[self.offsets[sequence] : self.offsets[sequence + 1]]
+
+    def tokens_to_run(self, sequence: int) -> np.ndarray:
+        """The sequence up to its last row, which is all that a model must be fed."""
+        return self.prefix(int(np.searchsorted(self.sequence, np.int32(sequence), "right")) - 1)
+
+    def prefix(self, row: int) -> np.ndarray:
+        return self.tokens_of(self.sequence[row])[: self.prefix_length[row]]
+
+    def stable_id(self, row: int) -> str:
+        return self.sequence_ids[int(self.sequence[row])]
+
+    def ordinal(self, row: int) -> int:
+        return self.recorded_ordinals[row] if self.recorded_ordinals else row
+
+    def prefix_hash(self, row: int) -> str | None:
+        if self.recorded_prefix_hashes:
+            return self.recorded_prefix_hashes[row]
+        return prefix_hash(self.prefix(row)) if self.has_tokens else None
+
+    def targets(self, batch: Batch) -> np.ndarray:
+        """Each row's true next token, or -1 where the sequence does not go on."""
+        tokens = self.tokens_of(batch.sequence)
+        lengths = self.prefix_length[batch.rows]
+        targets = np.full(len(lengths), -1, np.int64)
+        known = lengths < len(tokens)
+        targets[known] = tokens[lengths[known]]
+        return targets
+
+    def target(self, row: int) -> int | None:
+        token = int(self.targets(Batch(self.sequence[row], slice(row, row + 1)))[0])
+        return token if token >= 0 else None
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        start = 0
+        for end in (*(np.flatnonzero(np.diff(self.sequence)) + 1).tolist(), len(self)):
+            for first in range(start, end, max_rows):
+                yield Batch(int(self.sequence[first]), slice(first, min(first + max_rows, end)))
+            start = end

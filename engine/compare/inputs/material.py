@@ -1,0 +1,169 @@
+"""The token sequences that sources are run on, from a user's text, chats, token ids and prompts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from engine.compare.inputs.chats import read_chats, scored_sequences
+from engine.compare.inputs.layout import Layout, check_row_count
+from engine.compare.inputs.token_hashes import Tokens
+from engine.compare.inputs.vocabulary import Message, Vocabulary
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_text
+from engine.core.results import Input
+
+DEFAULT_CONTEXT = 512
+MAX_TOKENIZED_CHARACTERS = 2**25
+MAX_PROMPTS_BYTES = 2**24
+
+_UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
+
+_TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    """Which rows a job is about."""
+
+    text: Path | None = None
+    chat: Path | None = None
+    tokens: Path | None = None
+    context: int | None = None
+    max_rows: int | None = None
+    decode: bool = False  # feed the tokens one at a time through each model's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """The user's files, read before any model is touched so that a bad one is refused at once."""
+
+    options: RowOptions
+    text: str | None
+    chats: list[list[Message]]
+    sequences: list[np.ndarray]
+    prompts: list[str]
+    files: tuple[Input, ...]
+
+    @classmethod
+    def read(cls, options: RowOptions, prompts: Path | None = None) -> "Material":
+        given = {"text": options.text, "chat": options.chat, "tokens": options.tokens}
+        if sum(map(bool, given.values())) > 1:
+            raise AnchorscopeError("More than one of a text, chats and token ids was given.", "Give one of them.")
+        return cls(
+            options,
+            read_text(options.text) if options.text else None,
+            read_chats(options.chat) if options.chat else [],
+            _read_token_sequences(options.tokens) if options.tokens else [],
+            _read_prompts(prompts) if prompts else [],
+            tuple(Input.from_file(role, path) for role, path in (given | {"prompts": prompts}).items() if path),
+        )
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.options.text or self.options.chat or self.options.tokens)
+
+    def require_rows(self) -> None:
+        if not self.has_rows:
+            raise AnchorscopeError(
+                "There is no input to run on.", "Give a text (--text), chats (--chat) or token ids (--tokens)."
+            )
+
+    def lay_out(self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None) -> Layout:
+        """One row for every position that has a next token, or for a chat, that the assistant wrote.
+
+        With `enough`, it may end at any whole sequence past that many rows, so that a large file costs little.
+        """
+        kept: dict[str, tuple[Tokens, Tokens]] = {}
+        row_count = 0
+        for index, pair in enumerate(self._scored(vocabulary, limits, enough)):
+            if len(pair[1]):
+                kept[f"sequence-{index}"] = pair
+            check_row_count(row_count := row_count + len(pair[1]), self.files[0].name)
+            if enough and row_count > enough:
+                break
+        if not kept:
+            raise AnchorscopeError(
+                f"{self.files[0].name} gives no rows: a sequence needs at least two tokens.", "Give more input."
+            )
+        return Layout.of(list(kept), *zip(*kept.values(), strict=True))
+
+    def encode_prompts(self, vocabulary: Vocabulary | None) -> list[list[int]]:
+        """Control tokens are honoured here, so that a prompt can be written in the model's chat format."""
+        if not self.prompts:
+            return []
+        vocabulary = _required(vocabulary, "prompts")
+        lead = vocabulary.leading
+        encoded = [vocabulary.encode(prompt, control=True) for prompt in self.prompts]
+        return [tokens if tokens[: len(lead)] == lead else lead + tokens for tokens in encoded]
+
+    def _scored(
+        self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None
+    ) -> Iterator[tuple[Tokens, Tokens]]:
+        """Each sequence, with the length of the prefix before each of its rows."""
+        for chat in self.chats:
+            yield from scored_sequences(chat, _required(vocabulary, "chats"))
+        context = self.options.context or min([DEFAULT_CONTEXT, *filter(None, limits)])
+        for tokens in self.sequences if self.text is None else self._cut_text(vocabulary, context, enough):
+            yield tokens, np.arange(1, len(tokens))
+
+    def _cut_text(self, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
+        """Consecutive sequences of `context` tokens, the last perhaps shorter, each with BOS if the model uses one."""
+        if context < 2:
+            raise AnchorscopeError(f"A context of {context} gives no rows.", "Use 2 or more.")
+        vocabulary = _required(vocabulary, "text")
+        step = context - len(lead := vocabulary.leading)
+        tokens = self._tokenize(vocabulary, enough and (enough // (context - 1) + 1) * step)
+        return [np.array([*lead, *tokens[start : start + step]], np.uint32) for start in range(0, len(tokens), step)]
+
+    def _tokenize(self, vocabulary: Vocabulary, wanted: int | None) -> list[int]:
+        """All of the text's tokens, or the first ones, from no more of it than they need."""
+        text = self.text or ""
+        length = wanted + _UNSETTLED_TOKENS if wanted else len(text)
+        while min(length := 2 * length, len(text)) <= MAX_TOKENIZED_CHARACTERS:
+            tokens = vocabulary.encode(text[:length], control=False)
+            if length >= len(text) or (wanted and len(tokens) >= wanted + _UNSETTLED_TOKENS):
+                return tokens[:wanted]
+        raise AnchorscopeError(
+            f"{self.files[0].name} has {len(text):,} characters; at most {MAX_TOKENIZED_CHARACTERS:,} are tokenized.",
+            "Use a part of it, or give a lower row limit (--max-rows).",
+        )
+
+
+def _read_token_sequences(path: Path) -> list[np.ndarray]:
+    try:
+        return [
+            np.array(jsonio.convert_record(value, _TokenIds, where), np.uint32)
+            for where, value in jsonio.read_records(path)
+        ]
+    except AnchorscopeError as error:
+        raise AnchorscopeError(error.cause, "Save one JSON array of ids a line, such as [1, 504, 17].") from error
+
+
+def _read_prompts(path: Path) -> list[str]:
+    """One a line, or a JSON array of them, which can also hold newlines."""
+    text = read_text(path, MAX_PROMPTS_BYTES)
+    try:
+        written = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
+    except AnchorscopeError as error:
+        written = text.split("\n")
+        if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("[\n"):  # its syntax is no prompt
+            raise AnchorscopeError(
+                error.cause, "Save a JSON array of strings, or a .txt file with one prompt a line."
+            ) from error
+    if not (prompts := [prompt for prompt in written if prompt.strip()]):
+        raise AnchorscopeError(f"{path.name} holds no prompts.", "Write one prompt a line.")
+    return prompts
+
+
+def _required(vocabulary: Vocabulary | None, what: str) -> Vocabulary:
+    if vocabulary is None or not vocabulary.can_encode:
+        raise AnchorscopeError(
+            f"No side has a tokenizer, so the {what} cannot be turned into tokens.",
+            "Add the tokenizer's files to the model folder, or give token ids (--tokens) alone.",
+        )
+    return vocabulary

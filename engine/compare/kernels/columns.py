@@ -1,0 +1,77 @@
+"""What is recorded about each row of one candidate, as columns."""
+
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+TOP_TOKENS = 10
+REFERENCE, CANDIDATE = 0, 1  # the order of every axis of length 2
+# Why a row has no finite KL, by the code that is saved: its name in JSON, and in words.
+BROKEN_REFERENCE, BROKEN_CANDIDATE, INFINITE_KL = 1, 2, 4
+NONFINITE_CAUSES = {
+    BROKEN_REFERENCE: ("reference", "the reference gives NaN, +inf or only −inf"),
+    BROKEN_CANDIDATE: ("candidate", "the candidate gives NaN, +inf or only −inf"),
+    BROKEN_REFERENCE | BROKEN_CANDIDATE: ("both", "both sides give NaN, +inf or only −inf"),
+    INFINITE_KL: ("infinite_kl", "the candidate gives −inf to a token that the reference allows"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    kl: np.ndarray  # float64 [N], nats; NaN where a side has NaN or +inf, or the KL is infinite
+    max_abs: np.ndarray  # float64 [N], over the tokens that are finite on both sides; NaN if there is none to measure
+    max_abs_token: np.ndarray  # uint32 [N]
+    argmax: np.ndarray  # uint32 [N, 2]
+    top_tokens: np.ndarray  # int32 [N, 2, K]: each side's likeliest tokens, then -1
+    top_logprobs: np.ndarray  # float32 [N, 2, K, 2]: what both sides give each of those
+    target_logprobs: np.ndarray  # float32 [N, 2]: what both sides give the true next token, or NaN
+    nonfinite_cause: np.ndarray = field(default_factory=lambda: np.empty(0))  # uint8 [N]; 0 if finite or not recorded
+
+    def __post_init__(self) -> None:
+        if not len(self.nonfinite_cause):
+            object.__setattr__(self, "nonfinite_cause", np.zeros(len(self), np.uint8))
+
+    @classmethod
+    def allocate(cls, row_count: int, top: int = TOP_TOKENS) -> "Columns":
+        return cls(
+            kl=np.zeros(row_count),
+            max_abs=np.zeros(row_count),
+            max_abs_token=np.zeros(row_count, np.uint32),
+            argmax=np.zeros((row_count, 2), np.uint32),
+            top_tokens=np.full((row_count, 2, top), -1, np.int32),
+            top_logprobs=np.full((row_count, 2, top, 2), np.nan, np.float32),
+            target_logprobs=np.full((row_count, 2), np.nan, np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.kl)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
+        """Some rows. A slice gives a view: writing to it writes to these columns."""
+        return Columns(*(array[rows] for array in self.arrays()))
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(getattr(self, column.name) for column in fields(self))
+
+    @property
+    def top1_match(self) -> np.ndarray:
+        match: np.ndarray = self.argmax[:, REFERENCE] == self.argmax[:, CANDIDATE]
+        return match
+
+    def why_nonfinite(self, row: int) -> tuple[str | None, str]:
+        """The cause's name and its words."""
+        return NONFINITE_CAUSES.get(int(self.nonfinite_cause[row]), (None, ""))
+
+    def worst_rows(self, limit: int) -> np.ndarray:
+        """Row numbers by falling KL, non-finite rows first."""
+        keys = -np.nan_to_num(self.kl, nan=np.inf)
+        rows = np.flatnonzero(keys <= np.partition(keys, limit)[limit]) if limit < len(keys) else np.arange(len(keys))
+        worst: np.ndarray = rows[np.argsort(keys[rows], kind="stable")][:limit]
+        return worst
+
+    def place_among_worst(self, row: int) -> int:
+        """Where a row stands in `worst_rows`, from 0."""
+        if np.isnan(own := self.kl[row]):
+            return int(np.count_nonzero(np.isnan(self.kl[:row])))
+        before, after = self.kl[:row], self.kl[row:]
+        return len(self) - int(np.count_nonzero(before < own) + np.count_nonzero(after <= own))

@@ -1,0 +1,125 @@
+"""The row kernel for logits that stay on a GPU. Only each row's few recorded numbers come back.
+
+Every chunk of a row is reduced on its own, by Triton or else by torch, and the chunks are then combined here.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from engine.compare.kernels.columns import TOP_TOKENS, Columns
+from engine.core.errors import first_line
+
+CHUNK = 1024
+# What is known of a chunk, with x and y its logits minus each side's peak in it: Σ exp(x), Σ exp(y) and
+# Σ exp(x)·(x − y); the largest difference and its token; and 0, 1 for an infinite KL, or 2 for NaN or +inf.
+PEAK_R, PEAK_C, SUM_A, SUM_B, SUM_T, GAP, GAP_TOKEN, CONDITION = range(FIELDS := 8)
+LOWEST = float(np.finfo(np.float32).min)
+
+_TOLERANCE = 1e-9
+_TORCH_LOGITS = 2**23  # at a time, since torch makes float64 copies
+
+Reduce = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # two [N, V] to float64 [N, chunks, FIELDS]
+
+
+def reduce_with_torch(reference: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
+    step = max(1, _TORCH_LOGITS // reference.shape[1])
+    return torch.cat([_reduce_rows(*pair) for pair in zip(reference.split(step), candidate.split(step), strict=True)])
+
+
+def reduce_with_triton(reference: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
+    from engine.compare.kernels.triton_chunks import reduce_chunks
+
+    return reduce_chunks(reference, candidate)
+
+
+class DeviceKernel:
+    """The first batch goes through both Triton and torch. Unless they agree, torch does the rest, with a warning."""
+
+    def __init__(self, warn: Callable[[str], None], fast: Reduce = reduce_with_triton) -> None:
+        self._warn, self._fast = warn, fast
+        self._reduce: Reduce | None = None
+
+    def compare(self, reference: torch.Tensor, candidate: torch.Tensor, targets: np.ndarray, into: Columns) -> None:
+        if self._reduce:
+            _record(self._reduce(reference, candidate), reference, candidate, targets, into)
+            return
+        _record(reduce_with_torch(reference, candidate), reference, candidate, targets, into)
+        trial = Columns.allocate(len(into))
+        try:
+            _record(self._fast(reference, candidate), reference, candidate, targets, trial)
+            pairs = zip(trial.arrays()[:5], into.arrays()[:5], strict=True)  # the rest is rounded to float32
+            problem = (
+                ""
+                if all(np.allclose(a, b, _TOLERANCE, _TOLERANCE, equal_nan=True) for a, b in pairs)
+                else "It disagreed with torch."
+            )
+        except Exception as error:  # not installed, no C compiler, or a GPU that it does not support
+            problem = first_line(error)
+        self._reduce = reduce_with_torch if problem else self._fast
+        if problem:
+            self._warn(f"The Triton kernel was not used; torch did its work in float64, more slowly. {problem}")
+
+
+def _reduce_rows(reference: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
+    padding = (0, -reference.shape[1] % CHUNK)
+    r, c = (
+        torch.nn.functional.pad(side.double(), padding, value=-torch.inf).unflatten(1, (-1, CHUNK))
+        for side in (reference, candidate)
+    )
+    invalid = ~((r < torch.inf) & (c < torch.inf))
+    condition = torch.where(invalid, 2, ((r > -torch.inf) & (c == -torch.inf)).long()).amax(-1)
+    gap, place = torch.where(r.isfinite() & c.isfinite(), (r - c).abs(), 0).max(-1)
+    r, c = (side.nan_to_num(LOWEST, LOWEST, LOWEST) for side in (r, c))
+    peak_r, peak_c = r.amax(-1), c.amax(-1)
+    x, y = r - peak_r[..., None], c - peak_c[..., None]
+    token = place + CHUNK * torch.arange(place.shape[1], device=place.device)
+    fields = peak_r, peak_c, x.exp().sum(-1), y.exp().sum(-1), (x.exp() * (x - y)).sum(-1), gap, token, condition
+    return torch.stack([field.double() for field in fields], -1)
+
+
+def _record(
+    chunks: torch.Tensor, reference: torch.Tensor, candidate: torch.Tensor, targets: np.ndarray, into: Columns
+) -> None:
+    peaks = chunks[..., [PEAK_R, PEAK_C]]
+    row_peaks = peaks.amax(1)  # [N, 2]
+    below = peaks - row_peaks[:, None]
+    weights = below.exp()
+    totals = (weights * chunks[..., [SUM_A, SUM_B]]).sum(1)
+    t = (weights[..., 0] * (chunks[..., SUM_T] + chunks[..., SUM_A] * (below[..., 0] - below[..., 1]))).sum(1)
+    kl = (t / totals[:, 0] + (totals[:, 1] / totals[:, 0]).log()).clamp(min=0)
+    condition = torch.where((row_peaks == LOWEST).any(1), 2, chunks[..., CONDITION].amax(1))
+    gap, widest = chunks[..., GAP].max(1)  # the first of equals
+
+    gap = torch.where(condition == 2, torch.nan, gap)
+
+    top = torch.stack([_likeliest(side, peaks[..., index]) for index, side in enumerate((reference, candidate))], 1)
+    wanted = torch.cat([top.flatten(1), torch.tensor(targets, device=top.device)[:, None]], 1)
+    known = (wanted >= 0) & (wanted < reference.shape[1]) & (condition < 2)[:, None]
+    logits = torch.stack([side.gather(1, wanted * known) for side in (reference, candidate)], -1).double()
+    logprobs = (
+        torch.where(known[..., None], logits - row_peaks[:, None] - totals.log()[:, None], torch.nan).cpu().numpy()
+    )
+
+    numbers = torch.stack(
+        [torch.where(condition > 0, torch.nan, kl), gap, chunks[..., GAP_TOKEN].gather(1, widest[:, None])[:, 0]]
+    )
+    into.kl[:], into.max_abs[:], into.max_abs_token[:] = numbers.cpu().numpy()
+    into.top_tokens[:] = top.cpu().numpy()
+    into.argmax[:] = np.maximum(into.top_tokens[:, :, 0], 0)
+    into.top_logprobs[:] = logprobs[:, :-1].reshape(into.top_logprobs.shape)
+    into.target_logprobs[:] = logprobs[:, -1]
+
+
+def _likeliest(logits: torch.Tensor, peaks: torch.Tensor) -> torch.Tensor:
+    """The top tokens [N, K] by falling logit and rising id, then -1. They lie in the K highest chunks."""
+    best = peaks.argsort(dim=1, descending=True, stable=True)[:, :TOP_TOKENS]
+    tokens = (best[..., None] * CHUNK + torch.arange(CHUNK, device=best.device)).flatten(1)
+    values = logits.gather(1, tokens.clamp(max=logits.shape[1] - 1)).float() + 0.0  # the sum makes -0.0 equal 0.0
+    present = (tokens < logits.shape[1]) & (values > -torch.inf)
+    # topk breaks ties at will, so each logit and its id are packed into one integer that orders as they should.
+    bits = values.view(torch.int32).long()
+    keys = torch.where(present, ((bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32) + (2**31 - tokens), -(2**63))
+    places = keys.topk(TOP_TOKENS).indices
+    return torch.where(present.gather(1, places), tokens.gather(1, places), -1)

@@ -1,0 +1,179 @@
+"""Measuring one candidate, batch by batch, by the most exact method that the two sides' rows allow."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from engine.compare.kernels import bounds
+from engine.compare.kernels.columns import (
+    BROKEN_CANDIDATE,
+    BROKEN_REFERENCE,
+    CANDIDATE,
+    INFINITE_KL,
+    REFERENCE,
+    Columns,
+)
+from engine.compare.kernels.rows import Dense, LogProbs, RowBatch, TopLogProbs, in_memory, log_softmax
+
+if TYPE_CHECKING:
+    from engine.compare.kernels.cpu import RowKernel
+    from engine.compare.kernels.device import DeviceKernel
+
+Accuracy = Literal["exact", "approximate", "lower_bound"]
+
+BASE_FILE_RESOLUTION = 5e-5  # a model against its own base file gives rows this far from 0
+# llama.cpp leaves tokens at or below this log-prob out of its KL, since a base file's floor overstates them.
+_LLAMA_CPP_CUT_OFF = -16
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """Some of a meter's rows, to be saved or sent."""
+
+    rows: np.ndarray
+    columns: Columns
+    accuracy: Accuracy
+    covered_mass: np.ndarray | None
+    largest_left_out: float
+
+
+class Meter:
+    """`width`, if given, keeps only the first ids of each row. `in_token_order` sums KL exactly as hf2q does."""
+
+    def __init__(
+        self,
+        row_count: int,
+        width: int | None = None,
+        warn: Callable[[str], None] = lambda text: None,
+        *,
+        in_token_order: bool = False,
+    ) -> None:
+        self.columns = Columns.allocate(row_count)
+        self.measured = np.zeros(row_count, bool)
+        self.accuracy: Accuracy = "exact"
+        self.covered_mass: np.ndarray | None = None  # [N], for a lower bound
+        self.largest_left_out = 0.0  # the most probability that `width` cut from any row
+        self.width, self._warn, self._in_token_order = width, warn, in_token_order
+
+    def add(
+        self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray, kernel: "RowKernel"
+    ) -> None:
+        into = self.columns[rows]
+        if isinstance(reference, TopLogProbs) or isinstance(candidate, TopLogProbs):
+            self._add_bounds(rows, reference, candidate, targets)
+        elif isinstance(reference, np.ndarray | LogProbs) or isinstance(candidate, np.ndarray | LogProbs):
+            self._add_in_memory(reference, candidate, targets, into, kernel)
+        else:
+            self._device_kernel.compare(reference[:, : self.width], candidate[:, : self.width], targets, into)
+            self._note_left_out((reference, candidate), into)
+        if len(nonfinite := np.flatnonzero(np.isnan(into.kl))):
+            sides = (BROKEN_REFERENCE, reference), (BROKEN_CANDIDATE, candidate)
+            broken = sum(code * self._is_broken(side, nonfinite) for code, side in sides)
+            into.nonfinite_cause[nonfinite] = np.where(broken, broken, INFINITE_KL)
+        self.measured[rows] = True
+
+    def extract(self, rows: np.ndarray) -> Measured:
+        covered = None if self.covered_mass is None else self.covered_mass[rows]
+        return Measured(rows, self.columns[rows], self.accuracy, covered, self.largest_left_out)
+
+    def absorb(self, measured: Measured) -> None:
+        for own, given in zip(self.columns.arrays(), measured.columns.arrays(), strict=True):
+            own[measured.rows] = given
+        if measured.covered_mass is not None:
+            self._covered_mass()[measured.rows] = measured.covered_mass
+        self.measured[measured.rows] = True
+        self.accuracy = measured.accuracy
+        self.largest_left_out = max(self.largest_left_out, measured.largest_left_out)
+
+    def _is_broken(self, side: RowBatch, rows: np.ndarray) -> np.ndarray:
+        """Whether each of those rows has NaN, +inf or only −inf, any of which shows in its maximum."""
+        if isinstance(side, TopLogProbs):
+            return np.zeros(len(rows), bool)
+        peaks = in_memory((side.values if isinstance(side, LogProbs) else side)[rows, : self.width]).max(axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):  # as the kernel sees them
+            is_sound: np.ndarray = np.isfinite(peaks.astype(np.float32))
+        return ~is_sound
+
+    def _covered_mass(self) -> np.ndarray:
+        if self.covered_mass is None:
+            self.covered_mass = np.full(len(self.columns), np.nan, np.float32)
+        return self.covered_mass
+
+    @cached_property
+    def _device_kernel(self) -> "DeviceKernel":
+        from engine.compare.kernels.device import DeviceKernel
+
+        return DeviceKernel(self._warn)
+
+    def _add_in_memory(
+        self,
+        reference: "Dense | LogProbs",
+        candidate: "Dense | LogProbs",
+        targets: np.ndarray,
+        into: Columns,
+        kernel: "RowKernel",
+    ) -> None:
+        whole = in_memory(reference), in_memory(candidate)
+        expected, found = (side[:, : self.width] for side in whole)
+        kernel.compare(expected, found, targets, into)
+        self._note_left_out(whole, into)
+        clipped = [isinstance(side, LogProbs) and side.clipped for side in (reference, candidate)]
+        if any(clipped):
+            self.accuracy = "approximate"
+            _as_llama_cpp_does(expected, found, clipped, targets, into)
+        elif np.float64 in (expected.dtype, found.dtype):
+            _in_float64(expected, found, into)
+        elif self._in_token_order:
+            from engine.compare.kernels import token_order
+
+            into.kl[:] = list(map(token_order.kl, expected, found))
+        if isinstance(reference, LogProbs) or isinstance(candidate, LogProbs):
+            into.max_abs[:] = np.nan
+
+    def _add_bounds(self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray) -> None:
+        self.accuracy = "lower_bound"
+        expected, found = _log_probs(reference), _log_probs(candidate)
+        for row, a, b, target in zip(range(rows.start, rows.stop), expected, found, targets.tolist(), strict=True):
+            self._covered_mass()[row] = bounds.record_row(a, b, target, self.columns, row)
+
+    def _note_left_out(self, sides: tuple[Dense, Dense], into: Columns) -> None:
+        for index, side in enumerate(sides):
+            if self.width and side.shape[1] > self.width:
+                # The kernel has the kept part's log-sum-exp: it is a logit minus that token's log-prob.
+                top = in_memory(side[np.arange(len(into)), into.argmax[:, index].astype(np.int64)])
+                kept = top.astype(np.float64) - into.top_logprobs[:, index, 0, index]
+                with np.errstate(invalid="ignore"):
+                    cut = np.logaddexp.reduce(in_memory(side[:, self.width :]), axis=1, dtype=np.float64)
+                    shares = np.exp(cut - np.logaddexp(cut, kept))
+                self.largest_left_out = float(np.nanmax([self.largest_left_out, *shares]))
+
+
+def _log_probs(rows: RowBatch) -> Iterable[bounds.Side]:
+    return rows.rows if isinstance(rows, TopLogProbs) else map(log_softmax, in_memory(rows))
+
+
+def _as_llama_cpp_does(
+    reference: np.ndarray, candidate: np.ndarray, clipped: list[bool], targets: np.ndarray, into: Columns
+) -> None:
+    """A base file's rows are used as decoded, not renormalised, so a row's KL may be slightly negative."""
+    for row in np.flatnonzero(np.isfinite(into.kl)):
+        a = reference[row] if clipped[REFERENCE] else log_softmax(reference[row])
+        b = candidate[row] if clipped[CANDIDATE] else log_softmax(candidate[row])
+        counted = a > _LLAMA_CPP_CUT_OFF
+        into.kl[row] = (np.exp(a[counted]) * (a[counted] - b[counted])).sum()
+        if 0 <= targets[row] < len(a):
+            into.target_logprobs[row] = a[targets[row]], b[targets[row]]
+
+
+def _in_float64(reference: np.ndarray, candidate: np.ndarray, into: Columns) -> None:
+    """The kernel reads float32, which would round away what float64 logits add."""
+    for row in np.flatnonzero(np.isfinite(into.kl)):
+        a, b = log_softmax(reference[row]), log_softmax(candidate[row])
+        possible = np.flatnonzero(a > -np.inf)
+        gaps = np.abs(reference[row, possible].astype(np.float64) - candidate[row, possible])
+        into.kl[row] = max((np.exp(a[possible]) * (a[possible] - b[possible])).sum(), 0.0)
+        into.max_abs[row], into.max_abs_token[row] = gaps.max(), possible[gaps.argmax()]
+        into.argmax[row] = reference[row].argmax(), candidate[row].argmax()

@@ -1,0 +1,70 @@
+"""The one comparison loop. It holds one batch of logits per side at a time, however many rows there are."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.rows import Rows
+from engine.core.errors import is_out_of_memory
+from engine.core.progress import Notice, Progress
+from engine.core.wording import count
+
+
+def compare_sources(
+    reference: Rows,
+    candidates: Sequence[tuple[Rows, Meter]],
+    layout: Layout,
+    progress: Progress,
+    threads: int | None = None,
+    *,
+    among: np.ndarray | None = None,
+    after_batch: Callable[[Batch], object] = lambda batch: None,
+) -> None:
+    """Fill in what each meter lacks of the rows set in `among`, with one pass of the reference."""
+    from engine.compare.kernels.cpu import RowKernel
+
+    lacking = [~meter.measured if among is None else ~meter.measured & among for _, meter in candidates]
+    progress.stage("Comparing", sum(int(rows.sum()) for rows in lacking))
+
+    def measure(batch: Batch) -> None:
+        expected, targets = reference.read(layout, batch), layout.targets(batch)
+        for candidate, meter in candidates:
+            progress.check()
+            if missing := int((~meter.measured[batch.rows]).sum()):
+                meter.add(batch.rows, expected, candidate.read(layout, batch), targets, kernel)
+                progress.advance(missing)
+        after_batch(batch)
+
+    batch_rows = min(reference.batch_rows, *(candidate.batch_rows for candidate, _ in candidates))
+    with RowKernel(threads) as kernel:
+        for_each_batch(measure, layout, batch_rows, np.any(lacking, axis=0), progress)
+
+
+def announce_saved_rows(saved: int, layout: Layout, progress: Progress) -> None:
+    if saved:
+        progress.report(Notice(f"Resuming: {saved:,} of {count(len(layout), 'row')} are saved."))
+
+
+def for_each_batch(
+    work: Callable[[Batch], object], layout: Layout, batch_rows: int, pending: np.ndarray, progress: Progress
+) -> None:
+    """Do each batch that has a pending row. One that runs out of memory is tried again in halves.
+
+    Batches lie where they would with every row pending, because their shape decides how a model's sums are rounded.
+    """
+    limit = batch_rows
+    for whole in layout.batches(batch_rows):
+        start, stop = whole.rows.start, whole.rows.stop
+        while pending[start:stop].any():
+            batch = Batch(whole.sequence, slice(start, min(start + limit, stop)))
+            try:
+                work(batch)
+            except Exception as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                limit = len(batch) // 2
+                progress.report(Notice(f"Memory ran out, so batches are now {count(limit, 'row')}."))
+            else:
+                start = batch.rows.stop

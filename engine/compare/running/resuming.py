@@ -1,0 +1,86 @@
+"""Where a comparison's progress is saved, what it must match to be resumed, and reading it while it is unfinished."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from engine.compare.kernels.meter import Meter
+from engine.compare.request import CompareRequest
+from engine.compare.result import Comparison
+from engine.compare.running.tally import OUTLINE, Outline, Tally
+from engine.compare.sources.base import LogitSource
+from engine.compare.sources.setting import Setting
+from engine.core.checkpoint import SUFFIX, Pieces, discard, folder_for, is_in_use
+from engine.core.errors import AnchorscopeError
+from engine.core.folders import data_folder
+from engine.core.progress import Progress
+from engine.core.results import Provenance
+from engine.core.unfinished import Unfinished, list_unfinished
+
+_FILE_OPTIONS = ("text", "chat", "tokens", "prompts")  # their content is what matters, not their name
+_HARMLESS_OPTIONS = ("timeout",)
+
+
+def progress_folder(request: CompareRequest) -> Path:
+    """Beside the run file. A comparison without one gets a folder of its own among the user's data."""
+    if request.out:
+        return folder_for(request.out)
+    for run in _earlier_tries(request.command()) if request.resume else ():
+        return Path(run.folder)
+    home = data_folder()
+    is_writable = os.access(next(folder for folder in (home, *home.parents) if folder.exists()), os.W_OK)
+    return (home / "unfinished" if is_writable else Path(tempfile.gettempdir())) / (uuid.uuid4().hex + SUFFIX)
+
+
+def forget_earlier_tries(finished: Unfinished) -> None:
+    """Their work has now been done."""
+    for run in _earlier_tries(finished.command):
+        discard(run)
+
+
+def _earlier_tries(command: str) -> list[Unfinished]:
+    return [
+        run
+        for run in list_unfinished()
+        if (run.command, run.working_folder) == (command, str(Path.cwd()))
+        and not run.request["out"]
+        and not is_in_use(Path(run.folder))
+    ]
+
+
+def inputs_of(
+    roles: Mapping[LogitSource, str], provenance: Provenance, options: Mapping[str, object], setting: Setting
+) -> dict[str, object]:
+    """All that the rows depend on. `provenance` lists the user's files."""
+    inputs: dict[str, object] = {
+        f"the {role}" if place < 2 else f"{role} {place}": f"{source.name} ({source.fingerprint})"
+        for place, (source, role) in enumerate(roles.items())
+    }
+    inputs |= {f"the {entry.role} file": f"sha256:{entry.sha256[:16]}" for entry in provenance.inputs}
+    inputs |= {
+        f"--{name.replace('_', '-')}": ", ".join(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+        if value and name not in _FILE_OPTIONS + _HARMLESS_OPTIONS
+    }
+    inputs |= {f"the version of {package}": version for package, version in provenance.versions.items()}
+    return inputs | {"the device": setting.device_label.partition(":")[0]}
+
+
+def read_unfinished(folder: Path, progress: Progress) -> Comparison:
+    """The rows that an unfinished comparison has saved."""
+    progress.stage(f"Reading {folder.name}")
+    pieces = Pieces(folder)
+    if outline := pieces.load(OUTLINE, Outline):
+        tally = Tally(outline, [Meter(len(outline.layout)) for _ in outline.names[1:]], [])
+        tally.restore(pieces)
+        if tally.has_rows:
+            comparison = tally.result(outline.provenance)
+            warning = "This run is unfinished, and its figures are of the saved rows only."
+            return replace(comparison, warnings=(warning, *comparison.warnings), planned_row_count=len(outline.layout))
+    raise AnchorscopeError(
+        f"{folder.name} is the saved progress of an unfinished job, and has no rows to show yet.",
+        "Resume the job (--resume).",
+    )

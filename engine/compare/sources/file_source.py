@@ -1,0 +1,45 @@
+"""The base of every source whose rows are fixed in a file."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from engine.compare.inputs.layout import Layout
+from engine.compare.sources.base import LogitSource, as_file, as_path
+from engine.compare.sources.hashed_reader import HashedReader
+from engine.compare.sources.setting import Setting
+from engine.core.results import Input
+
+
+class FileSource(LogitSource):
+    """A subclass sets `offered_as`, `description` and `width`, and gives `is_mine`, `own_layout` and `read`.
+
+    The file is hashed for the record. What `read` takes through `reader` is hashed on the way, so it is read only once.
+    """
+
+    is_stored = True
+    width: int
+
+    def __init__(self, argument: str, setting: Setting) -> None:
+        super().__init__(argument, setting)
+        self.path = as_path(argument)
+        self.name = self.path.name
+        self.reader = HashedReader(self.path, setting.cleanup)
+
+    @staticmethod
+    @abstractmethod
+    def is_mine(path: Path) -> bool:
+        """Whether a file is of this kind, by its first bytes or its name."""
+
+    @abstractmethod
+    def own_layout(self, bos: int | None) -> Layout: ...
+
+    @classmethod
+    def recognises(cls, argument: str) -> bool:
+        return (path := as_file(argument)) is not None and cls.is_mine(path)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.reader.fingerprint
+
+    def identify(self, role: str) -> Input:
+        return self.reader.identify(role, self.progress)

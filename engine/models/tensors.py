@@ -1,0 +1,94 @@
+"""What the header of a weight file says, in any format."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+from engine.core.findings import Violation
+from engine.core.wording import size
+
+DOWNLOAD_AGAIN = "The download or the copy is damaged. Get the file again."
+INTERRUPTED = "The download or the copy was probably interrupted, or the disk was full. Get the file again."
+NUMBERED = re.compile(
+    r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>0{1,2}\d{4})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL
+)
+
+_LAYER = re.compile(r"(?:^|\.)(?:layers?|h|blocks?|blk)\.(\d{1,4})\.", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple[int, ...]  # outermost first, also for a GGUF file, which stores it the other way round
+    file: str
+    start: int  # in the file
+    byte_count: int  # for a type that is not known, the room that it has
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        return self.start + self.byte_count
+
+    @property
+    def shape_text(self) -> str:
+        return " × ".join(f"{length:,}" for length in self.shape) or "scalar"
+
+
+@dataclass(frozen=True, eq=False)
+class WeightFile:
+    name: str
+    path: Path
+    format: Literal["safetensors", "GGUF"]
+    tensors: list[Tensor]  # in the file's order
+    metadata: dict[str, Any]
+    unknown_types: frozenset[str] = frozenset()
+    spare_bytes: int = 0  # after the last tensor and its padding
+    is_big_endian: bool = False
+
+
+def layer_of(name: str) -> tuple[str, int] | None:
+    """The stack of layers that a tensor belongs to, and its place there."""
+    match = _LAYER.search(name)
+    return (name[: match.start(1)], int(match[1])) if match else None
+
+
+def layer_count(names: Iterable[str]) -> int:
+    """Of the longest stack."""
+    return 1 + max((place[1] for place in map(layer_of, names) if place), default=-1)
+
+
+def parts_of(name: str) -> list[str]:
+    """The names of all the parts that a numbered file belongs with."""
+    if not (match := NUMBERED.fullmatch(name)):
+        return []
+    digits, total = len(match["part"]), match["total"]
+    return [f"{match['stem']}-{part:0{digits}}-of-{total}{match['suffix']}" for part in range(1, int(total) + 1)]
+
+
+def natural_order(name: str) -> str:
+    """A key that puts layer 2 before layer 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)
+
+
+def in_file_order(tensors: Iterable[Tensor], file_size: int) -> list[Tensor]:
+    """The tensors, once none is found to overlap another or to reach past the file's end."""
+    ordered = sorted(tensors, key=lambda tensor: (tensor.start, tensor.end))
+    for earlier, later in pairwise(ordered):
+        if later.start < earlier.end:
+            raise Violation(f"The tensors {earlier.name} and {later.name} overlap.", DOWNLOAD_AGAIN)
+    if ordered and ordered[-1].end > file_size:
+        raise cut_short(ordered[-1].end, file_size)
+    return ordered
+
+
+def cut_short(expected: int, found: int) -> Violation:
+    message = f"It is truncated: it lacks {size(expected - found)} of {size(expected)}."
+    return Violation(message, INTERRUPTED, f"{expected:,} bytes", f"{found:,} bytes")

@@ -1,0 +1,66 @@
+"""Telling a table of runs from a journal, or from a table of documents, by its first lines."""
+
+import re
+from pathlib import Path
+
+from engine.core.files import mentions_keys, sniff_text
+from engine.core.separated import MOST_COLUMNS, find_header, split_rows
+from engine.prior.importing.roles import guess, plain, roles_named
+from engine.prior.importing.table import HEAD_BYTES, WORKBOOKS, is_json
+
+_SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+_SENTENCE_WORDS = 4
+_SCORE_LIKE = re.compile(r"score|correct|success|accura|reward|utility|passed|solved|grade|(^|_)(f1|em|acc)($|_)")
+
+
+def is_run_table(path: Path) -> bool:
+    """Whether a file is one to import by mapping its columns. It looks only at the name and the first lines."""
+    return names_run_columns(path) or (
+        path.is_file() and path.suffix.lower() in _SUFFIXES and not is_json(sniff_text(path, HEAD_BYTES))
+    )
+
+
+def needs_importing(path: Path) -> bool:
+    """Of a file that was given as past runs. A spreadsheet saves tab-separated rows as .txt."""
+    return is_run_table(path) or (
+        path.suffix.lower() == ".txt" and path.is_file() and not is_json(sniff_text(path, HEAD_BYTES))
+    )
+
+
+def resembles_runs(path: Path) -> bool:
+    """Whether a separated table has more signs of runs than a table of documents would, judged by its first lines."""
+    if not is_run_table(path) or is_json(head := sniff_text(path, HEAD_BYTES)):
+        return False
+    separator, header_line, names = find_header(head, roles_named)
+    rows = [cells for line, _, cells in split_rows(head, separator) if line > header_line and isinstance(cells, list)]
+    columns = dict(zip(names, zip(*(row for row in rows if len(row) == len(names)), strict=True), strict=False))
+    named = {guess(role, names) for role in ("task_id", "text")} - {None}
+    tasks = [column for name, column in columns.items() if (name in named if named else _holds_sentences(column))]
+    roles = roles_named(names)
+    has_teams, has_cost = bool(roles & {"topology", "label"}), "cost" in roles
+    repeats = any(len(set(column)) <= 0.75 * len(column) for column in tasks)
+    if "utility" in roles or any(_SCORE_LIKE.search(plain(name)) for name in names):
+        return has_teams or repeats
+    return has_teams and has_cost and repeats
+
+
+def _holds_sentences(column: tuple[str, ...]) -> bool:
+    return sum(len(cell.split()) for cell in column) >= _SENTENCE_WORDS * len(column)
+
+
+def names_run_columns(path: Path) -> bool:
+    """Whether its columns are named like a task, a configuration and a score, and it is not a journal already."""
+    if not path.is_file():
+        return False
+    if is_json(head := sniff_text(path, HEAD_BYTES)):
+        is_journal = mentions_keys(path, "task_id", "topology", "utility") == 3
+        if is_journal and mentions_keys(path, "tokens", "cost_unit"):
+            return False
+        first_record = re.split(r"\}[ \t\r,]*\n\s*\{", head, maxsplit=1)[0]
+        names = re.findall(r'"([^"\\]{1,60})"\s*:', first_record)[:MOST_COLUMNS]
+        if "documents" in names:  # the reader's queries
+            return False
+    else:
+        names = find_header(head, roles_named)[2]
+    roles = roles_named(names)
+    return "utility" in roles and bool(roles & {"topology", "label"}) and bool(roles & {"task_id", "text"})

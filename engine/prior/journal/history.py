@@ -1,0 +1,125 @@
+"""Past runs as columns: what a journal says, apart from its queries."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from engine.core.wording import count, visible
+from engine.prior.graphs import Team
+
+TOKENS = "tokens"
+
+_SUCCESS = 0.5  # a run counts as a success strictly above this utility
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Each column is [R]."""
+
+    task: np.ndarray  # into task_ids
+    team: np.ndarray  # into teams
+    utility: np.ndarray
+    cost: np.ndarray
+    line: np.ndarray  # in the journal
+
+    def __len__(self) -> int:
+        return len(self.task)
+
+    @property
+    def succeeded(self) -> np.ndarray:
+        return self.utility > _SUCCESS
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {column.name: getattr(self, column.name) for column in fields(self)}
+
+    def where(self, kept: np.ndarray) -> "Runs":
+        return Runs(**{name: column[kept] for name, column in self.columns().items()})
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Tasks and teams are numbered in order of first appearance."""
+
+    task_ids: tuple[str, ...]
+    task_texts: tuple[str, ...]  # empty where none was given
+    teams: tuple[Team, ...]
+    team_names: tuple[str, ...]
+    cost_unit: str
+    runs: Runs
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_ids)
+
+    def task_text(self, task: int) -> str:
+        return self.task_texts[task] or self.task_ids[task]
+
+    @property
+    def amounts(self) -> str:
+        runs, tasks = count(len(self.runs), "run"), count(self.task_count, "task")
+        return f"{runs} of {tasks} under {count(len(self.teams), 'configuration')}"
+
+    @property
+    def cost_title(self) -> str:
+        return "Tokens" if self.cost_unit == TOKENS else f"Cost ({visible(self.cost_unit)})"
+
+    @cached_property
+    def relative_cost(self) -> np.ndarray:
+        """Each run's cost over the mean of its task's runs, failed ones included."""
+        runs = self.runs
+        relative: np.ndarray = runs.cost / mean_by(runs.task, runs.cost, self.task_count)[runs.task]
+        return relative
+
+    def rewards(self, cost_weight: float, scale: float = 1.0) -> np.ndarray:
+        """Each run's reward, divided by `scale`."""
+        reward: np.ndarray = self.runs.utility / scale - cost_weight / scale * self.relative_cost
+        return reward
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """Each (task, team) that was run, once: [P, 2]."""
+        return distinct_pairs(self.runs.task, self.runs.team)[0]
+
+    @property
+    def teams_per_task(self) -> np.ndarray:
+        return np.bincount(self.pairs[:, 0], minlength=self.task_count)
+
+    @property
+    def tasks_per_team(self) -> np.ndarray:
+        return np.bincount(self.pairs[:, 1], minlength=len(self.teams))
+
+    def pair_means(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each run to the mean for each of `pairs`."""
+        return mean_by(distinct_pairs(self.runs.task, self.runs.team)[1], values, len(self.pairs))
+
+    def ran(self, teams: np.ndarray) -> np.ndarray:
+        """Whether each task ran each of these teams: bool [T, len]."""
+        ran = np.zeros((self.task_count, len(teams)), bool)
+        for place, team in enumerate(teams):
+            ran[self.runs.task[self.runs.team == team], place] = True
+        return ran
+
+    def of_tasks(self, kept: np.ndarray) -> "History":
+        """The runs of the tasks in a mask. Tasks are numbered afresh, and teams keep their numbers."""
+        runs, tasks = self.runs.where(kept[self.runs.task]), np.flatnonzero(kept)
+        return replace(
+            self,
+            task_ids=tuple(self.task_ids[task] for task in tasks),
+            task_texts=tuple(self.task_texts[task] for task in tasks),
+            runs=replace(runs, task=(np.cumsum(kept) - 1)[runs.task]),
+        )
+
+
+def mean_by(group: np.ndarray, values: np.ndarray, group_count: int) -> np.ndarray:
+    """The mean of each group, and NaN for an empty one."""
+    sizes = np.bincount(group, minlength=group_count)
+    means: np.ndarray = np.bincount(group, values, group_count) / np.where(sizes, sizes, np.nan)
+    return means
+
+
+def distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs of two columns of numbers from 0, in order, and which of them each row is."""
+    base = int(second.max(initial=0)) + 1
+    keys, which = np.unique(first.astype(np.int64) * base + second, return_inverse=True)
+    return np.column_stack(np.divmod(keys, base)), which

@@ -1,0 +1,159 @@
+"""A prior, and what it answers for one query."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from engine.prior.errors import prior_error
+from engine.prior.graphs import Team, team_name
+from engine.prior.journal.history import TOKENS, History, Runs
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.kernel import Prediction, Predictor
+from engine.prior.method.networks import Networks
+from engine.prior.method.settings import Head, Settings
+from engine.prior.vectors import as_float32, unit
+
+DEFAULT_TOP = 5  # codes that the selector scores
+
+
+@dataclass(frozen=True)
+class CodeFacts:
+    name: str
+    runs: int
+    mean_utility: float
+    mean_tokens: float  # in the fit's unit of cost
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What is known of a prior beyond its predictor file."""
+
+    settings: Settings
+    embedder: str | None
+    records_name: str
+    records_sha256: str
+    codes: tuple[CodeFacts, ...]
+    task_ids: tuple[str, ...]
+    task_texts: tuple[str, ...]
+    cautions: tuple[str, ...]
+    embedder_sha256: str | None = None  # of its weights, where it embedded the journal's texts
+    cost_unit: str = TOKENS
+    teams: tuple[Team, ...] = ()
+    team_names: tuple[str, ...] = ()
+    epochs: dict[str, int] = field(default_factory=dict)  # by network
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    kernel: Prediction
+    mlp: np.ndarray | None  # float32 [K]
+    prior: np.ndarray  # that of the head which answers
+    candidates: np.ndarray  # codes, in the prior's order
+    estimates: np.ndarray | None  # the proxy's utility and relative cost, [K, 2]
+    scores: np.ndarray | None  # [K]
+    chosen: int
+    closest_cosine: float | None
+    is_far: bool | None  # None where there are too few anchor tasks to tell
+
+    def top_codes(self, count: int | None = None) -> list[int]:
+        return [int(code) for code in ranked(self.prior)[:count]]
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A bare predictor file has nothing but its predictor, and so shows only code and anchor numbers."""
+
+    predictor: Predictor
+    codebook: Codebook | None = None
+    fit: Fit | None = None
+    runs: Runs | None = None
+    networks: Networks | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.fit.settings if self.fit else Settings(temperature=self.predictor.temperature)
+
+    @cached_property
+    def history(self) -> History | None:
+        if (fit := self.fit) and self.runs:
+            return History(fit.task_ids, fit.task_texts, fit.teams, fit.team_names, fit.cost_unit, self.runs)
+        return None
+
+    @cached_property
+    def run_codes(self) -> np.ndarray:
+        return self.codebook.run_codes(self.history) if self.codebook and self.history else np.arange(0)
+
+    @cached_property
+    def code_features(self) -> np.ndarray:
+        assert self.codebook is not None
+        return self.codebook.features(self.codebook.codes)
+
+    def team(self, code: int) -> Team | None:
+        return self.codebook.codes[code] if self.codebook else None
+
+    def code_name(self, code: int) -> str:
+        if self.fit:
+            return self.fit.codes[code].name
+        return team_name(self.codebook.codes[code]) if self.codebook else f"code {code}"
+
+    def task_text(self, anchor: int) -> str:
+        return (self.fit.task_texts[anchor] or self.fit.task_ids[anchor]) if self.fit else f"anchor task {anchor}"
+
+    def head(self, wanted: Head | None = None) -> Head:
+        """The head that answers: the one wanted, or else the one it was fitted with."""
+        head = wanted or self.settings.head
+        Settings(head=head).check()
+        if head == "mlp" and self.networks is None:
+            raise prior_error("BadConfig", "This prior has no MLP head", "Fit it with --head mlp or --selector.")
+        return head
+
+    def answer(
+        self,
+        query: np.ndarray,
+        temperature: float | None = None,
+        head: Head | None = None,
+        top: int = DEFAULT_TOP,
+    ) -> Answer:
+        kernel = self.predictor.predict(query, temperature)
+        direction, has_direction = unit(as_float32(query, "The query")[None])
+        mlp = estimates = scores = None
+        if self.networks:
+            mlp = self.networks.priors(direction)[0]
+            estimates = self.networks.estimates(self.code_features, direction)[0]
+            scores = expected_rewards(estimates, self.settings.cost_weight)
+        prior = mlp if self.head(head) == "mlp" and mlp is not None else kernel.prior
+        candidates = shortlist(prior, top)
+        chosen = int(candidates[0]) if scores is None else select(prior, scores, top)
+        cosines = kernel.cosines[self.predictor.has_direction & has_direction]
+        closest = float(cosines.max()) if len(cosines) else None
+        is_far = None
+        if self.predictor.can_judge_distance:
+            is_far = closest is None or closest < (self.predictor.far_below or 0)
+        return Answer(kernel, mlp, prior, candidates, estimates, scores, chosen, closest, is_far)
+
+
+def ranked(priors: np.ndarray) -> np.ndarray:
+    """Codes by falling probability, along the last axis. An exact tie goes to the lower code."""
+    return np.argsort(-priors, axis=-1, kind="stable")
+
+
+def expected_rewards(estimates: np.ndarray, cost_weight: float) -> np.ndarray:
+    """The reward that the proxy expects, from its [..., 2] estimates."""
+    with np.errstate(over="ignore"):
+        expected: np.ndarray = np.nan_to_num(estimates[..., 0] - cost_weight * estimates[..., 1])
+    return expected
+
+
+def shortlist(prior: np.ndarray, top: int = DEFAULT_TOP) -> np.ndarray:
+    """A prior that prefers nothing puts every code forward, or only the lowest could ever win."""
+    return ranked(prior)[: max(top, 1) if np.ptp(prior) else None]
+
+
+def select(prior: np.ndarray, code_scores: np.ndarray, top: int = DEFAULT_TOP) -> int:
+    """The selector: of the codes that a head ranks highest, the one that the proxy expects to pay best.
+
+    A tie goes to the candidate that the prior ranks higher.
+    """
+    codes = shortlist(prior, top)
+    return int(codes[code_scores[codes].argmax()])

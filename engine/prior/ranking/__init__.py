@@ -1,0 +1,1 @@
+"""The jobs `fit` and `predict`, and the result that they share."""

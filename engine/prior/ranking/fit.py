@@ -1,0 +1,105 @@
+"""Fitting a prior. Only training the networks, and embedding a new text, import torch."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from engine.core.output import check_output_folder
+from engine.core.progress import Progress
+from engine.core.shell import command_line
+from engine.core.wording import short_path
+from engine.models.devices import Compute
+from engine.prior.embedding import Embedding
+from engine.prior.inputs import open_journal
+from engine.prior.journal.history import History
+from engine.prior.method.baseline import best_fixed, uncoded_findings
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.coverage import CodeUse, Coverage
+from engine.prior.method.kernel import fit_predictor, spread
+from engine.prior.method.prior import CodeFacts, Fit, Prior
+from engine.prior.method.settings import Settings
+from engine.prior.ranking.result import Ranking
+from engine.prior.storage.folder import FILE_NAMES, write_prior
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    records: Path
+    out: Path
+    settings: Settings = field(default_factory=Settings)
+    encoder: str | None = None  # defaults to the journal's embedder
+    force: bool = False
+    compute: Compute = field(default_factory=Compute)
+    selector: bool = False  # train the MLP head and the proxy, even though the kernel head answers
+
+    def command(self) -> str:
+        options = asdict(self.settings) | {"selector": self.selector, "encoder": self.encoder} | self.compute.options()
+        return command_line("prior", "fit", self.records, out=self.out, **options)
+
+
+def fit(request: FitRequest, progress: Progress) -> Ranking:
+    settings = request.settings
+    settings.check()
+    check_output_folder(request.out, FILE_NAMES, force=request.force)
+    journal, records = open_journal(request.records, progress)
+    history, embedding = journal.history, Embedding(request.compute, progress)
+    codebook = Codebook.from_history(history, settings.capacity)
+    journal = embedding.of_journal(journal, request.encoder)
+    progress.stage("Fitting")
+    predictor = fit_predictor(history, journal.directions(), codebook, settings)
+    networks, cautions = None, []
+    epochs: dict[str, int] = {}
+    if request.selector or settings.head == "mlp":
+        embedding.start_torch()
+        from engine.prior.method.training import FEWEST_TO_HOLD_BACK, MOST_EPOCHS, train_networks
+
+        progress.stage("Training the MLP head and the proxy", 2 * MOST_EPOCHS)
+        networks, epochs = train_networks(history, codebook, predictor, settings.seed, progress)
+        if history.task_count < FEWEST_TO_HOLD_BACK:
+            cautions.append(
+                f"With fewer than {FEWEST_TO_HOLD_BACK} tasks none can be held back, so the networks were trained "
+                f"for {MOST_EPOCHS} epochs and have probably learnt their tasks by heart."
+            )
+    codes = _code_facts(history, codebook)
+    head = networks if networks and settings.head == "mlp" else predictor
+    use = CodeUse.of(head.priors(predictor.directions[spread(history.task_count)]).argmax(axis=1), len(codes))
+    findings = Coverage.of(history, codebook, predictor.directions).findings(history)
+    findings += use.findings([code.name for code in codes])
+    findings += uncoded_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
+    facts = Fit(
+        settings=settings,
+        embedder=journal.embedder,
+        records_name=request.records.name,
+        records_sha256=records.sha256,
+        codes=codes,
+        task_ids=history.task_ids,
+        task_texts=history.task_texts,
+        cautions=(
+            *settings.cautions(),
+            *(finding.message for finding in findings if finding.status == "warning"),
+            *cautions,
+        ),
+        embedder_sha256=embedding.weights_sha256,
+        cost_unit=history.cost_unit,
+        teams=history.teams,
+        team_names=history.team_names,
+        epochs=epochs,
+    )
+    prior = Prior(predictor, codebook, facts, history.runs, networks)
+    progress.stage(f"Writing {request.out.name}")
+    write_prior(prior, request.out, force=request.force)
+    return Ranking(
+        request.out.resolve().name,
+        embedding.provenance(request.command(), [records]),
+        (*journal.warnings, *embedding.warnings, *facts.cautions),
+        prior,
+        short_path(request.out),
+    )
+
+
+def _code_facts(history: History, codebook: Codebook) -> tuple[CodeFacts, ...]:
+    codes = codebook.run_codes(history)
+    by_code = (history.runs.where(codes == code) for code in range(len(codebook.codes)))
+    return tuple(
+        CodeFacts(history.team_names[team], len(runs), float(runs.utility.mean()), float(runs.cost.mean()))
+        for team, runs in zip(codebook.team_numbers(history), by_code, strict=True)
+    )

@@ -1,0 +1,100 @@
+"""Querying a prior. Only embedding a new text imports torch."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.results import Input
+from engine.core.shell import command_line
+from engine.core.wording import excerpt, short_path
+from engine.models.devices import Compute
+from engine.prior.embedding import Embedding
+from engine.prior.inputs import load_prior
+from engine.prior.method.prior import DEFAULT_TOP, Prior
+from engine.prior.method.settings import Head, check_temperature, temperature_cautions
+from engine.prior.ranking.result import PriorQuery, Ranking
+from engine.prior.vectors import as_float32
+
+
+@dataclass(frozen=True)
+class PredictRequest:
+    path: Path
+    text: str | None = None
+    queries: Path | None = None
+    temperature: float | None = None  # defaults to the predictor's
+    top: int = DEFAULT_TOP
+    encoder: str | None = None  # defaults to the one it was fitted with
+    head: Head | None = None  # likewise
+    opened: Ranking | None = None  # query this result's prior instead of reading `path` again
+    compute: Compute = field(default_factory=Compute)
+
+    def command(self) -> str:
+        options = {name: getattr(self, name) for name in ("text", "queries", "temperature", "encoder", "head", "top")}
+        return command_line("prior", "predict", self.path, **options, **self.compute.options())
+
+
+class _QueryLine(msgspec.Struct):
+    query: list[float] | None = None
+    text: str | None = None
+    embedder: str | None = None
+
+
+def predict(request: PredictRequest, progress: Progress) -> Ranking:
+    """Rank the codes for each query. With neither a text nor queries, it only opens the prior."""
+    prior, inputs, warnings = load_prior(request.path, request.opened, progress)
+    temperature = check_temperature(prior.predictor.temperature if request.temperature is None else request.temperature)
+    if prior.head(request.head) == "mlp" and request.temperature is not None and not request.opened:
+        warnings.append("The temperature moves only the kernel head, and the MLP head answered (--head).")
+    warnings += temperature_cautions(temperature) if temperature != prior.predictor.temperature else []
+    embedding = Embedding(request.compute, progress)
+    embedding.check_encoder(prior, request.encoder)
+    given = _read_queries(request, prior, embedding)
+    texts = [query for _, query in given if isinstance(query, str)]
+    vectors = iter(embedding.of_queries(prior, texts, request.encoder) if texts else ())
+    queries = tuple(
+        PriorQuery(label, next(vectors) if isinstance(query, str) else query, temperature) for label, query in given
+    )
+    for query in queries:
+        prior.predictor.check_width(query.vector, excerpt(query.label, 60))
+    inputs += [Input.from_file("queries", request.queries)] if request.queries else []
+    ranking = Ranking(
+        title=excerpt(request.text, 60) if request.text else (request.queries or request.path).resolve().name,
+        provenance=embedding.provenance(request.command() if given else command_line("show", request.path), inputs),
+        warnings=(*warnings, *embedding.warnings, *(prior.fit.cautions if prior.fit else ())),
+        prior=prior,
+        source=short_path(request.path),
+        queries=queries,
+        top=request.top,
+        head=request.head,
+    )
+    return replace(ranking, warnings=(*ranking.far_warnings(), *ranking.warnings))
+
+
+def _read_queries(request: PredictRequest, prior: Prior, embedding: Embedding) -> list[tuple[str, np.ndarray | str]]:
+    """Each query's label, with its vector or its text."""
+    lines = [] if request.text is None else [("The query", _QueryLine(text=request.text))]
+    if request.queries:
+        lines += [
+            (where, jsonio.convert(value, _QueryLine, where)) for where, value in jsonio.read_records(request.queries)
+        ]
+        if not lines:
+            raise AnchorscopeError(
+                f"{request.queries.name} holds no queries.", "Write one object a line, with query or text."
+            )
+    queries: list[tuple[str, np.ndarray | str]] = []
+    for where, line in lines:
+        if line.query is not None:
+            embedding.check_encoder(prior, line.embedder, where)
+            queries.append((line.text or where, as_float32(line.query, f"{where}: query")))
+        elif line.text and line.text.strip():
+            queries.append((line.text, line.text))
+        else:
+            raise AnchorscopeError(
+                f"{where} has no text and no query vector.", "Give a text, or in a file the key text or query."
+            )
+    return queries

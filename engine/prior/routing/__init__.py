@@ -1,0 +1,1 @@
+"""What an agent framework calls: choosing a graph, and recording the run."""

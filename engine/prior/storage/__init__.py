@@ -1,0 +1,1 @@
+"""A fitted prior on disk."""

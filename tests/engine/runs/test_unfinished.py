@@ -1,0 +1,21 @@
+import json
+import shutil
+
+from engine.core.unfinished import list_unfinished
+from engine.runs.resuming import request_of
+from tests.support import DATA, read_json
+
+SAVED = DATA / "saved/unfinished-v1"
+
+
+def test_each_kind_of_listed_run_gives_back_the_request_that_its_command_makes(data_home):
+    shutil.copytree(SAVED, data_home / "unfinished")
+    runs = list_unfinished()
+    assert sorted(run.kind for run in runs) == ["comparison", "stored", "training"]
+    assert [request_of(run).command() for run in runs] == [run.command for run in runs]
+
+
+def test_a_newer_programs_run_is_neither_offered_nor_removed(data_home):
+    (data_home / "unfinished").mkdir()
+    (note := data_home / "unfinished/a.json").write_text(json.dumps(read_json(SAVED / "stored.json") | {"version": 2}))
+    assert (list_unfinished(), note.exists()) == ([], True)
