@@ -85,27 +85,19 @@ def test_a_damaged_base_file_is_refused_by_cause(cli, base_file, damage, cause):
     assert cause in cli.refusal("compare", base_file, base_file)
 
 
+def printed_mean_kld(command):
+    """llama.cpp exits without waiting for its logging thread: on a busy core, one run in five loses its summary."""
+    for _ in range(20):
+        printed = subprocess.run(command, capture_output=True, check=True).stdout
+        if whole := re.search(rb"Mean\s+KLD:\s+(\S+) ", printed):
+            return float(whole[1])
+    pytest.fail(f"llama-perplexity never printed its summary: {printed[-300:]}")
+
+
 def test_llama_perplexity_reads_ours_and_writes_the_same(cli, base_file, llama_cpp, tiny_gguf):
-    program = [
-        llama_cpp / "llama-perplexity",
-        "-m",
-        tiny_gguf,
-        "-c",
-        "64",
-        "-t",
-        "1",
-        "-ctk",
-        "f32",
-        "-ctv",
-        "f32",
-        "-fa",
-        "off",
-        "--kl-divergence-base",
-    ]
-    printed = subprocess.run(
-        [*program, base_file, "--kl-divergence"], capture_output=True, encoding="utf-8", check=True
-    ).stdout
-    assert abs(float(re.search(r"Mean\s+KLD:\s+(\S+)", printed)[1])) < 1e-4
+    settings = ["-c", "64", "-t", "1", "-ctk", "f32", "-ctv", "f32", "-fa", "off"]
+    program = [llama_cpp / "llama-perplexity", "-m", tiny_gguf, *settings, "--kl-divergence-base"]
+    assert abs(printed_mean_kld([*program, base_file, "--kl-divergence"])) < 1e-4
     subprocess.run([*program, "theirs.kld", "-f", PASSAGE], capture_output=True, check=True)
     assert np.abs(kl_column(cli.json("compare", "theirs.kld", base_file, "--rows"))).max() < 2e-4
 
