@@ -129,6 +129,8 @@ def _place(
     import gguf
 
     known = {int(kind): (kind.name, *block) for kind, block in gguf.GGML_QUANT_SIZES.items()}
+    # The gguf package counts Q8_1's scale and sum as float32, for 40 bytes a block. In llama.cpp they are float16.
+    known[gguf.GGMLQuantizationType.Q8_1] = "Q8_1", 32, 36
     bounds = sorted({offset for _, _, offset in entries.values()} | {file_size - data_start})
     tensors, unknown = [], set()
     for key, (shape, kind, offset) in entries.items():

@@ -162,6 +162,18 @@ def test_a_misplaced_gguf_tensor_is_named(cli, tmp_path, offset, cause):
     assert cause in failures(cli, path)["a.gguf"]
 
 
+def test_q8_1_blocks_have_the_size_that_llama_cpp_gives_them(cli, tmp_path):
+    row_bytes = 16 * 36  # ggml_type_size: two float16 and 32 int8
+    path = small_gguf(tmp_path / "a.gguf", {name: np.zeros(row_bytes, np.int8) for name in "ab"})
+    kinds = gguf.GGMLQuantizationType
+    before, after = struct.pack("<QI", row_bytes, kinds.I8), struct.pack("<QI", 16 * 32, kinds.Q8_1)
+    path.write_bytes(path.read_bytes().replace(before, after))
+    assert [(tensor.type, tensor.byte_count) for tensor in gguf_header.read(path, path.name).tensors] == 2 * [
+        ("Q8_1", row_bytes)
+    ]
+    audit(cli, path, verdict="unverified")
+
+
 def test_a_split_gguf_file_needs_all_its_parts(cli, tmp_path):
     (folder := tmp_path / "split").mkdir()
     small_gguf(folder / "a.gguf", split_max_tensors=1)
