@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from engine.audit.result import Audit
-from engine.audit.weights.description import flatten
 from engine.core import jsonio
 from engine.core.document import Block, Heading, Section, Table, Text
 from engine.core.findings import STATUS_WORDS, Finding
 from engine.core.wording import count, excerpt, size, visible
+from engine.models.description import flatten
 from engine.models.tensors import Tensor, natural_order
 
 Item = TypeVar("Item")

@@ -10,13 +10,13 @@ from engine.audit.diff.result import Difference
 from engine.audit.diff.sides import Side, tensors_of, under_folder_names
 from engine.audit.diff.tensors import Stored
 from engine.audit.scope import title_of
-from engine.audit.weights.description import Description
 from engine.audit.weights.structure import Model
 from engine.core.files import changed_while_read
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.shell import command_line
 from engine.core.wording import short_path
+from engine.models.description import Description
 from engine.models.tensors import layer_count
 
 _MOST_WARNINGS = 50

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from engine.audit.diff.changes import Aspect, Setting
-from engine.audit.weights.description import Description
 from engine.core.wording import count, excerpt, visible
+from engine.models.description import Description
 
 _LONGEST_LIST = 32  # that is shown whole
 _LONGEST_GIST = 60

@@ -8,13 +8,14 @@ from typing import Any
 
 from engine.audit.digests import git_lfs
 from engine.audit.inventory import File, Inventory, folder_of, join
-from engine.audit.weights import description, documents, kinds, runnable, shards
-from engine.audit.weights.description import Description
+from engine.audit.weights import documents, kinds, runnable, shards
 from engine.audit.weights.shards import WeightSet
 from engine.core.files import read_text
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
+from engine.models import description
+from engine.models.description import Description
 from engine.models.tensors import INTERRUPTED, WeightFile
 
 USUAL_WEIGHTS = "model.safetensors"

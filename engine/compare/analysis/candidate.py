@@ -8,6 +8,7 @@ from engine.compare.analysis import statistics
 from engine.compare.analysis.llama_statistics import MAIN_LINES, llama_cpp_summary
 from engine.compare.analysis.statistics import Aggregate, Interval
 from engine.compare.analysis.trajectories import Trajectory
+from engine.compare.conventions.mismatch import Kind, Mismatch
 from engine.compare.drift.profile import Profile
 from engine.compare.kernels.columns import NONFINITE_CAUSES, Columns
 from engine.compare.kernels.meter import Accuracy
@@ -37,6 +38,8 @@ class Candidate:
     model: ModelName | None = None
     layers: Profile | None = None
     largest_left_out: float = 0.0  # the most probability that comparing only the first ids cut from any row
+    mismatches: tuple[Mismatch, ...] = ()
+    checked: tuple[Kind, ...] = ()  # the kinds of mismatch that both sides state enough to look for
 
     def kl_text(self, value: float | None, interval: Interval | None = None) -> str:
         """A bound or an approximation never reads as a value."""

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 from engine.audit.diff.settings import compare, of_text
-from engine.audit.weights.description import Description
+from engine.models.description import Description
 from tests.engine.audit.downloads import WEIGHTS, cut, edit_json, edit_tensors, hub_cache, ollama_store, small_gguf
 from tests.support import DATA, read_json
 
