@@ -18,6 +18,7 @@ from engine.prior.check.result import LEARNERS, Check
 from engine.prior.embedding import DEFAULT_ENCODER
 from engine.prior.importing.job import Import, ImportRequest, import_runs
 from engine.prior.importing.roles import ROLES, Mapping, flag
+from engine.prior.journal.history import REPEATS
 from engine.prior.method.prior import DEFAULT_TOP
 from engine.prior.method.settings import HEADS, Settings
 from engine.prior.ranking import report
@@ -110,6 +111,11 @@ def _add_settings(parser: argparse.ArgumentParser, head_meaning: str) -> None:
     ):
         described = f"{meaning} (default {getattr(defaults, name)})"
         parser.add_argument(flag(name), type=kind, metavar=metavar, help=described)
+    parser.add_argument(
+        "--repeats",
+        choices=REPEATS,
+        help=f"average the runs of one task and team, or sum them as the crate does (default {defaults.repeats})",
+    )
     parser.add_argument(
         "--encoder", metavar="MODEL", help=f"for text (default: the journal's embedder, else {DEFAULT_ENCODER})"
     )

@@ -14,8 +14,8 @@ _BATCH_TEXTS = 16
 _loaded: dict[object, SentenceTransformer] = {}
 
 
-def embed(files: ModelFiles, texts: Sequence[str], device: str, progress: Progress) -> np.ndarray:
-    """One unit float32 vector per text, [len(texts), d]."""
+def embed(files: ModelFiles, texts: Sequence[str], prompt: str, device: str, progress: Progress) -> np.ndarray:
+    """One unit float32 vector per text, [len(texts), d]. `prompt`, even if empty, replaces the encoder's default."""
     encoder = _load(files, device, progress)
     progress.stage(f"Embedding with {files.label}", len(texts))
     # Texts of like length share a batch, which saves padding.
@@ -24,7 +24,9 @@ def embed(files: ModelFiles, texts: Sequence[str], device: str, progress: Progre
     for start in range(0, len(texts), _BATCH_TEXTS):
         batch = [texts[index] for index in order[start : start + _BATCH_TEXTS]]
         batches.append(
-            encoder.encode(batch, batch_size=_BATCH_TEXTS, normalize_embeddings=True, show_progress_bar=False)
+            encoder.encode(
+                batch, prompt=prompt, batch_size=_BATCH_TEXTS, normalize_embeddings=True, show_progress_bar=False
+            )
         )
         progress.advance(len(batch))
     return np.concatenate(batches).astype(np.float32)[np.argsort(order)]

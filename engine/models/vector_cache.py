@@ -16,25 +16,28 @@ _WAIT_SECONDS = 60  # for another run that is writing
 
 
 class VectorCache:
-    """One that cannot be used costs time and a warning, and never the job."""
+    """One that cannot be used costs time and a warning, and never the job.
+
+    An `encoder_key` is from `EncoderPrompts.cache_key`.
+    """
 
     def __init__(self) -> None:
         self._path = cache_folder() / "embeddings-v1.sqlite"
         self.warnings: list[str] = []
 
-    def look_up(self, encoder_sha256: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
+    def look_up(self, encoder_key: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """The vectors of those `texts` that have been stored."""
         found = {}
         with self._surviving(), self._database() as database:
             for text in texts:
-                key = _key(encoder_sha256, text)
+                key = _key(encoder_key, text)
                 if row := database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone():
                     found[text] = np.frombuffer(row[0], "<f4")
         return found
 
-    def store(self, encoder_sha256: str, vectors: dict[str, np.ndarray]) -> None:
+    def store(self, encoder_key: str, vectors: dict[str, np.ndarray]) -> None:
         """Store all of `vectors` or none."""
-        rows = [(_key(encoder_sha256, text), own.astype("<f4").tobytes()) for text, own in vectors.items()]
+        rows = [(_key(encoder_key, text), own.astype("<f4").tobytes()) for text, own in vectors.items()]
         with self._surviving(), self._database() as database:
             database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
             database.execute("DELETE FROM vectors WHERE rowid <= (SELECT max(rowid) FROM vectors) - ?", [_MOST_VECTORS])
@@ -56,5 +59,5 @@ class VectorCache:
             ]
 
 
-def _key(encoder_sha256: str, text: str) -> str:
-    return hash_bytes((encoder_sha256 + text).encode(errors="surrogatepass"))
+def _key(encoder_key: str, text: str) -> str:
+    return hash_bytes((encoder_key + text).encode(errors="surrogatepass"))

@@ -13,6 +13,7 @@ from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path
 from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
+from engine.models.encoder_prompts import EncoderPrompts
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
 from engine.models.vector_cache import VectorCache
 from engine.prior.journal.builder import Journal
@@ -33,6 +34,7 @@ class Embedding:
     progress: Progress
     device: str = "cpu"
     weights_sha256: str | None = None
+    prompt: str | None = None  # what stood before each text
     inputs: list[Input] = field(default_factory=list)
     packages: list[str] = field(default_factory=lambda: ["numpy"])
     warnings: list[str] = field(default_factory=list)
@@ -58,7 +60,8 @@ class Embedding:
                     "Name the encoder that made them (--encoder), or give a file of vectors (--queries).",
                 )
             self.warnings.append(f"This prior names no encoder; {DEFAULT_ENCODER} was assumed.")
-        vectors = self.embed(name := full_name(chosen or fitted or DEFAULT_ENCODER), texts)
+        name = full_name(chosen or fitted or DEFAULT_ENCODER)
+        vectors = self.embed(name, texts, prior.fit.embedder_prompt if prior.fit else None)
         if prior.fit and prior.fit.embedder_sha256 not in (None, self.weights_sha256):
             raise AnchorscopeError(
                 f"The weights of {name} are not those that the prior was fitted with.",
@@ -75,14 +78,19 @@ class Embedding:
             opening = f"{where}: the prior" if where else "The prior"
             raise _other_encoder(f"{opening} was fitted with {prior.fit.embedder}", name)
 
-    def embed(self, name: str, texts: Sequence[str]) -> np.ndarray:
-        """With every text in the cache, it imports no torch."""
+    def embed(self, name: str, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """With every text in the cache, it imports no torch.
+
+        With no `prompt`, the encoder's default applies, so that the vectors match those that users make themselves.
+        """
         plan = plan_model(name, "encoder", self.progress)
         files, device = (plan.on_disk, None) if plan.on_disk else self._prepare(plan)
         encoder_sha256, self.weights_sha256 = files.tree_hash(self.progress), self._hash_weights(files)
         self.inputs.append(Input("encoder", files.name, encoder_sha256))
-        cache = VectorCache()
-        vectors = cache.look_up(encoder_sha256, distinct := list(dict.fromkeys(texts)))
+        declared = EncoderPrompts.of(files)
+        self.prompt = prompt = declared.default if prompt is None else prompt
+        cache, key = VectorCache(), declared.cache_key(encoder_sha256, prompt)
+        vectors = cache.look_up(key, distinct := list(dict.fromkeys(texts)))
         missing = [text for text in distinct if text not in vectors]
         for start in range(0, len(missing), _TEXTS_AT_ONCE):
             device = device or self._prepare(plan)[1]
@@ -93,8 +101,8 @@ class Embedding:
                 self.progress.report(
                     Notice(f"Embedding texts {start + 1:,} to {start + len(lot):,} of {len(missing):,}.")
                 )
-            fresh = dict(zip(lot, embed(files, lot, device, self.progress), strict=True))
-            cache.store(encoder_sha256, fresh)
+            fresh = dict(zip(lot, embed(files, lot, prompt, device, self.progress), strict=True))
+            cache.store(key, fresh)
             vectors |= fresh
         self.warnings += [warning for warning in cache.warnings if warning not in self.warnings]
         return np.array([vectors[text] for text in texts], np.float32)

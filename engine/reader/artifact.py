@@ -41,6 +41,7 @@ class Needs:
     encoder_sha256: str | None = None
     query_prefix: str | None = None
     document_prefix: str | None = None
+    has_stacked_prompt: bool = False  # in training, any default prompt of the encoder stood before the prefixes
     ranked: bool = False  # it was trained only on documents in falling rerank
     one_line: bool = False  # it was trained on answers of one line, so what follows one is not the answer
     max_prompt_tokens: int | None = None

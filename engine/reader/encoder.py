@@ -1,7 +1,8 @@
 """The sentence encoder behind the features, and whether it is the one that was pinned or trained with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from engine.core.findings import Ledger
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
+from engine.models.encoder_prompts import EncoderPrompts
 from engine.models.locate import ModelFiles
 from engine.models.vector_cache import VectorCache
-from engine.reader.artifact import Artifact
+from engine.reader.artifact import Artifact, Needs
 from engine.reader.queries import Document, Query
 from engine.reader.quiet import Quiet
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
@@ -24,9 +26,21 @@ class FeatureEncoder:
     files: ModelFiles
     sha256: str
     device: str
-    query_prefix: str = DEFAULT_QUERY_PREFIX
-    document_prefix: str = DEFAULT_DOCUMENT_PREFIX
+    query_prefix: str
+    document_prefix: str
+    prompt: str = ""  # before either prefix, in place of the encoder's default prompt
     cache: VectorCache = field(default_factory=VectorCache)
+
+    @classmethod
+    def for_training(cls, files: ModelFiles, device: str, progress: Progress) -> "FeatureEncoder":
+        """With the encoder's own prompts for queries and documents, and E5's where it declares none."""
+        own = EncoderPrompts.of(files)
+        prefixes = _first(own.query, DEFAULT_QUERY_PREFIX), _first(own.document, DEFAULT_DOCUMENT_PREFIX)
+        return cls(files, files.tree_hash(progress), device, *prefixes)
+
+    @cached_property
+    def declared(self) -> EncoderPrompts:
+        return EncoderPrompts.of(self.files)
 
     def question_text(self, question: str) -> str:
         return self.query_prefix + question.strip()
@@ -43,17 +57,18 @@ class FeatureEncoder:
         """[len(texts), d], from one call of the encoder and within the caller's stage."""
         from engine.models.encoder import embed
 
-        return embed(self.files, texts, self.device, Quiet(progress))
+        return embed(self.files, texts, self.prompt, self.device, Quiet(progress))
 
     def embed_once(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
         """As `embed`, through the cache, with how many were not in it. It advances `progress` by one for each text."""
-        vectors = self.cache.look_up(self.sha256, texts)
+        key = self.declared.cache_key(self.sha256, self.prompt)
+        vectors = self.cache.look_up(key, texts)
         missing = sorted(dict.fromkeys(text for text in texts if text not in vectors), key=len)
         progress.advance(len(texts) - len(missing))
         for start in range(0, len(missing), _TEXTS_PER_SAVE):
             batch = missing[start : start + _TEXTS_PER_SAVE]
             new = dict(zip(batch, self.embed(batch, progress), strict=True))
-            self.cache.store(self.sha256, new)
+            self.cache.store(key, new)
             vectors |= new
             progress.advance(len(batch))
         return np.stack([vectors[text] for text in texts]), len(missing)
@@ -68,8 +83,8 @@ class FeatureEncoder:
             "runtime": "sentence_transformers_role_correct.v1",
             "model_root": self.files.label,  # the reference gives the whole local path
             "model_load_set_sha256": self.sha256,
-            "query_prefix": self.query_prefix,
-            "document_prefix": self.document_prefix,
+            "query_prefix": self.prompt + self.query_prefix,
+            "document_prefix": self.prompt + self.document_prefix,
             "normalize_embeddings": True,
         }
 
@@ -101,7 +116,21 @@ def check_encoder(
     for name in ("query_prefix", "document_prefix"):
         if getattr(needs, name) not in (None, getattr(encoder, name)):
             ledger.add(name, "warning", f"The artifact was trained with {getattr(needs, name)!r}.")
-    return encoder
+    return replace(encoder, prompt=_prompt_for(encoder, needs, ledger))
+
+
+def _prompt_for(encoder: FeatureEncoder, needs: Needs, ledger: Ledger) -> str:
+    """Prefixes take the place of the encoder's default prompt, unless the artifact learnt its features with both."""
+    default = encoder.declared.default
+    if not (encoder.query_prefix or encoder.document_prefix):
+        return default
+    trained_with = needs.encoder_sha256, needs.query_prefix, needs.document_prefix
+    is_as_trained = trained_with == (encoder.sha256, encoder.query_prefix, encoder.document_prefix)
+    if default and needs.has_stacked_prompt and is_as_trained:
+        message = f"The artifact was trained with the encoder's prompt {default!r} before its prefixes, and is run so."
+        ledger.add("encoder", "warning", message, "Train it again to have the prefixes alone.")
+        return default
+    return ""
 
 
 def _first(*prefixes: str | None) -> str:

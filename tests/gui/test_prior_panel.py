@@ -213,3 +213,17 @@ def test_the_preview_names_its_fields_and_no_flags(user, tmp_path):
     user.wait()
     words = " ".join(label.text() for label in importer.findChildren(QLabel))
     assert ("(“Perfect score”)" in words, "--" in words, importer.import_button.isEnabled()) == (True, False, False)
+
+
+def test_repeated_runs_are_averaged_unless_the_form_says_to_sum_them(user, tmp_path):
+    panel = user.form("Prior", records=GOLDEN / "records.jsonl", out=tmp_path / "p")
+    panel.heads.setCurrentIndex(2)
+    user.start(panel)
+    assert panel.result.settings.repeats == "mean"
+    user.form("Prior")
+    tab_to(user, panel.repeats)
+    user.press("Down")
+    user.click(panel.fit_button)
+    user.wait()
+    assert "--repeats sum" in panel.result.provenance.command
+    assert "summed" in [label.text() for label in panel.view.findChildren(QLabel)]

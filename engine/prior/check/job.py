@@ -24,7 +24,7 @@ from engine.prior.journal.history import History
 from engine.prior.method.baseline import best_fixed, contenders, well_run
 from engine.prior.method.codebook import NO_CODE, Codebook
 from engine.prior.method.coverage import CodeUse, Coverage
-from engine.prior.method.settings import Settings
+from engine.prior.method.settings import SavedSettings, Settings
 from engine.prior.ranking.result import Ranking
 from engine.prior.storage.folder import is_prior
 
@@ -58,13 +58,14 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         journal, records = open_journal(request.records, progress)
         history, inputs, warnings, base = journal.history, [records], list(journal.warnings), Settings()
     settings = _settings(base, request)
+    history = history.counting(settings.repeats)
     codebook = Codebook.from_history(history, settings.capacity)
     profiles = read_profiles(request.profiles, codebook.n) if request.profiles else []
     inputs += [Input.from_file("profiles", request.profiles)] if request.profiles else []
     picks: dict[Policy, np.ndarray] = {}
     can_measure = (history.teams_per_task > 1).sum() >= FEWEST_TASKS
     if journal and (can_measure or not journal.unembedded):  # an encoder is not loaded for nothing
-        directions = embedding.of_journal(journal, request.encoder).directions()
+        directions = embedding.of_journal(journal.counting(settings.repeats), request.encoder).directions()
     queries = np.arange(history.task_count) if directions is None else number_queries(history, directions)
     dependence = find_dependence(history)
     kept = _evenly_run(history) if dependence else np.ones(history.task_count, bool)
@@ -88,7 +89,7 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         next_runs=next_runs(history, codebook, leaders, every_task=dependence is not None),
         diagnostics=Diagnostics(
             ShortList.of(history, settings.capacity),
-            EdgesAndCost.of(history),
+            EdgesAndCost.of(history.counted),
             homogeneity(profiles),
             Coverage.of(history, codebook, directions),
             _code_use(history, codebook, picks.get(settings.head, picks.get("kernel")), queries),
@@ -98,8 +99,8 @@ def check(request: CheckRequest, progress: Progress) -> Check:
     )
 
 
-def _settings(base: Settings, request: CheckRequest) -> Settings:
-    settings = replace(base, **request.changes)
+def _settings(base: Settings, request: CheckRequest) -> SavedSettings:
+    settings = SavedSettings.of(replace(base, **request.changes))
     settings.check()
     if abs(settings.cost_weight) > _LARGEST_COST_WEIGHT:
         raise AnchorscopeError(f"The cost weight is {settings.cost_weight}.", "Give a number nearer to 0.")

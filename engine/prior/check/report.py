@@ -12,6 +12,7 @@ from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.folds import FOLD_COUNT, NO_PICK
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check
 from engine.prior.ranking.report import draw_utility_against_cost
+from engine.prior.ranking.result import REPEATS_WORDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,14 +21,16 @@ _MOST_CONFIGURATIONS = 100
 
 
 def method(check: Check) -> str:
-    skipped = int((~check.outcomes.scored).sum())
-    return (
+    sentences = [
         f"Tasks are held out in {FOLD_COUNT} folds, and everything, the best fixed graph too, is chosen on the rest. "
         f"Reward is utility − {number(check.settings.cost_weight)} × relative cost. ± is the paired 95 % interval; "
         "a gain must clear 1.4 times that, because folds share training tasks."
-        + f" It skips {count(skipped, 'task')} on which some policy's pick cannot be judged."
-        * bool(skipped)
-    )
+    ]
+    if len(check.history.pairs) < len(check.history.runs):
+        sentences.append(f"Repeated runs of a task and team are {REPEATS_WORDS[check.settings.repeats]} in fitting.")
+    if skipped := int((~check.outcomes.scored).sum()):
+        sentences.append(f"It skips {count(skipped, 'task')} on which some policy's pick cannot be judged.")
+    return " ".join(sentences)
 
 
 def policies_table(check: Check) -> Table:

@@ -17,10 +17,10 @@ from engine.prior.check.scoring import Outcomes, Score
 from engine.prior.check.workload import EdgesAndCost, Homogeneity, ShortList, homogeneity_finding
 from engine.prior.graphs import Team
 from engine.prior.journal.history import History, mean_by
-from engine.prior.method.baseline import Contender, contenders, uncoded_findings
+from engine.prior.method.baseline import Contender, contenders, handicap_findings
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.coverage import CodeUse, Coverage
-from engine.prior.method.settings import Settings
+from engine.prior.method.settings import SavedSettings
 
 LEARNERS: dict[Policy, str] = {"kernel": "the kernel head", "mlp": "the MLP head", "selector": "the selector"}
 POLICY_NAMES: dict[Policy, str] = {
@@ -44,7 +44,7 @@ class Diagnostics:
 
 @dataclass(frozen=True)
 class Configuration:
-    """The means of one team's own runs."""
+    """The means of one team's own runs, in which averaged repeats count once."""
 
     team: int
     name: str
@@ -59,7 +59,7 @@ class Configuration:
 class Check(Result):
     kind: ClassVar[str] = "check"
 
-    settings: Settings
+    settings: SavedSettings
     history: History
     codebook: Codebook
     best_fixed: int  # the team that is best over all tasks. Each fold is compared with the best of its own training.
@@ -89,12 +89,12 @@ class Check(Result):
     @cached_property
     def configurations(self) -> list[Configuration]:
         """By falling mean reward."""
-        history, runs = self.history, self.history.runs
+        history, runs = self.history.counted, self.history.counted.runs
         columns = history.rewards(self.settings.cost_weight), runs.utility, runs.cost
         means = np.column_stack([mean_by(runs.team, column, len(history.teams)) for column in columns]).tolist()
         found = (
             Configuration(team, history.team_names[team], history.teams[team], size, *means[team])
-            for team, size in enumerate(np.bincount(runs.team).tolist())
+            for team, size in enumerate(np.bincount(self.history.runs.team).tolist())
         )
         return sorted(found, key=lambda configuration: -configuration.mean_reward)
 
@@ -119,7 +119,7 @@ class Check(Result):
         names = [self.history.team_names[team] for team in self.codebook.team_numbers(self.history)]
         return [
             *found.code_use.findings(names),
-            *uncoded_findings(self.history, self.codebook, self.best_fixed),
+            *handicap_findings(self.history, self.codebook, self.best_fixed),
             *found.coverage.findings(self.history),
             found.short_list.finding(),
             found.edges_against_cost.finding(),
@@ -165,7 +165,7 @@ class Check(Result):
                 for run in self.next_runs
             ],
             "diagnostics": self.diagnostics,
-            "settings": self.settings,
+            "settings": asdict(self.settings),
         } | super().to_json()
 
     def sections(self) -> Iterable[Section]:

@@ -32,7 +32,7 @@ class ShortList:
 
     @classmethod
     def of(cls, history: History, capacity: int) -> "ShortList":
-        successes = np.sort(np.bincount(history.runs.team[history.runs.succeeded]))[::-1]
+        successes = np.sort(history.successes)[::-1]
         covering = int(np.searchsorted(successes.cumsum() / successes.sum(), _COVERED_SHARE)) + 1
         tried, survivors = len(history.teams), int(np.count_nonzero(successes))
         if tried <= capacity:

@@ -12,7 +12,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, too_new
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, team_name
-from engine.prior.journal.history import TOKENS, History, Runs
+from engine.prior.journal.history import TOKENS, History, Repeats, Runs
 from engine.prior.vectors import as_float32, unit
 
 JOURNAL_VERSION = 1
@@ -71,15 +71,18 @@ class Journal:
             )
         return replace(self, queries=queries, embedder=embedder)
 
+    def counting(self, repeats: Repeats) -> "Journal":
+        return replace(self, history=self.history.counting(repeats))
+
     def directions(self) -> np.ndarray:
         """Each task's mean query over its runs, scaled to length 1 afterwards: float32 [T, d]. Texts are embedded."""
-        tasks = self.history.runs.task
+        tasks, weights = self.history.runs.task, self.history.weights
         query_task = np.zeros(len(self.queries), np.intp)
         query_task[self.query] = tasks
         totals = np.zeros((self.history.task_count, len(self.queries[0])))
-        for task, uses, vector in zip(query_task, np.bincount(self.query), self.queries, strict=True):
+        for task, uses, vector in zip(query_task, np.bincount(self.query, weights), self.queries, strict=True):
             totals[task] += uses * np.asarray(vector, np.float64)
-        return unit(totals / np.bincount(tasks)[:, None])[0].astype(np.float32)
+        return unit(totals / np.bincount(tasks, weights)[:, None])[0].astype(np.float32)
 
 
 class JournalBuilder:

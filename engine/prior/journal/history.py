@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from engine.core.wording import count, visible
 from engine.prior.graphs import Team
 
 TOKENS = "tokens"
+
+Repeats = Literal["mean", "sum"]  # whether the runs of one task and team count as one, or each by itself
+REPEATS: tuple[Repeats, ...] = get_args(Repeats)
 
 _SUCCESS = 0.5  # a run counts as a success strictly above this utility
 
@@ -47,6 +51,10 @@ class History:
     team_names: tuple[str, ...]
     cost_unit: str
     runs: Runs
+    repeats: Repeats = "sum"  # as in a saved check that does not say; a job sets it with `counting`
+
+    def counting(self, repeats: Repeats) -> "History":
+        return self if repeats == self.repeats else replace(self, repeats=repeats)
 
     @property
     def task_count(self) -> int:
@@ -65,10 +73,35 @@ class History:
         return "Tokens" if self.cost_unit == TOKENS else f"Cost ({visible(self.cost_unit)})"
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        """How much each run counts: [R]. Where repeats are averaged, those of one task and team add up to 1."""
+        if self.repeats == "sum":
+            return np.ones(len(self.runs))
+        weights: np.ndarray = 1 / np.bincount(self._pair_of_run)[self._pair_of_run]
+        return weights
+
+    @cached_property
+    def counted(self) -> "History":
+        """With one run for each that counts: averaged repeats become one, in the place of the first."""
+        if self.repeats == "sum" or len(self.pairs) == len(self.runs):
+            return self
+        firsts = np.sort(np.unique(self._pair_of_run, return_index=True)[1])
+        utility, cost = (
+            self.pair_means(column)[self._pair_of_run[firsts]] for column in (self.runs.utility, self.runs.cost)
+        )
+        return replace(self, runs=replace(self.runs.where(firsts), utility=utility, cost=cost))
+
+    @property
+    def successes(self) -> np.ndarray:
+        """Each team's: [teams]. Averaged repeats count as the share of them that succeeded."""
+        totals = np.bincount(self.runs.team, self.weights * self.runs.succeeded, len(self.teams))
+        return totals.round(9)  # so that three thirds tie with one
+
+    @cached_property
     def relative_cost(self) -> np.ndarray:
-        """Each run's cost over the mean of its task's runs, failed ones included."""
-        runs = self.runs
-        relative: np.ndarray = runs.cost / mean_by(runs.task, runs.cost, self.task_count)[runs.task]
+        """Each run's cost over the mean of its task's counted runs, failed ones included."""
+        counted = self.counted.runs
+        relative: np.ndarray = self.runs.cost / mean_by(counted.task, counted.cost, self.task_count)[self.runs.task]
         return relative
 
     def rewards(self, cost_weight: float, scale: float = 1.0) -> np.ndarray:
@@ -76,10 +109,18 @@ class History:
         reward: np.ndarray = self.runs.utility / scale - cost_weight / scale * self.relative_cost
         return reward
 
-    @cached_property
+    @property
     def pairs(self) -> np.ndarray:
         """Each (task, team) that was run, once: [P, 2]."""
-        return distinct_pairs(self.runs.task, self.runs.team)[0]
+        return self._pairing[0]
+
+    @property
+    def _pair_of_run(self) -> np.ndarray:
+        return self._pairing[1]
+
+    @cached_property
+    def _pairing(self) -> tuple[np.ndarray, np.ndarray]:
+        return distinct_pairs(self.runs.task, self.runs.team)
 
     @property
     def teams_per_task(self) -> np.ndarray:
@@ -91,7 +132,7 @@ class History:
 
     def pair_means(self, values: np.ndarray) -> np.ndarray:
         """From a value for each run to the mean for each of `pairs`."""
-        return mean_by(distinct_pairs(self.runs.task, self.runs.team)[1], values, len(self.pairs))
+        return mean_by(self._pair_of_run, values, len(self.pairs))
 
     def ran(self, teams: np.ndarray) -> np.ndarray:
         """Whether each task ran each of these teams: bool [T, len]."""

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.core.findings import Finding
+from engine.core.wording import count
 from engine.prior.journal.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 
 _FAIR_SHARE = 0.2  # of the most-run configuration's tasks
+_EVEN_SHARE = 0.8  # likewise
 _FEWEST_TO_CONTEND = 3  # tasks
 _CLEAR_LEAD = 2  # standard errors
 
@@ -50,9 +52,18 @@ def contenders(history: History, fixed: int, cost_weight: float) -> list[Contend
     return sorted(found, key=lambda contender: -contender.lead)
 
 
-def uncoded_findings(history: History, codebook: Codebook, fixed: int) -> list[Finding]:
+def handicap_findings(history: History, codebook: Codebook, fixed: int) -> list[Finding]:
+    """What keeps a prior from choosing the best fixed graph as often as it deserves."""
     if history.teams[fixed] in codebook.codes:
-        return []
+        tasks = history.tasks_per_team
+        if tasks[fixed] >= _EVEN_SHARE * tasks[most_run := int(tasks.argmax())]:
+            return []
+        message = (
+            f"{history.team_names[fixed]}, the best fixed graph, ran on {count(int(tasks[fixed]), 'task')}, and "
+            f"{history.team_names[most_run]} on {tasks[most_run]:,}. A task gives no weight to a graph that it did "
+            "not run, so the prior leans to the one that ran on more."
+        )
+        return [Finding("Best graph ran less", "warning", message, next_step="Run it on the other tasks too.")]
     reason, remedy = "none of its runs has a utility above 0.5", "Rescale the scores so that a good run is above 0.5."
     if history.runs.succeeded[history.runs.team == fixed].any():
         reason, remedy = "the codebook is full", "Raise the code limit (--capacity)."

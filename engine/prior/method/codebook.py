@@ -1,6 +1,5 @@
 """The short list of graphs that the prior chooses among. A code is a position in it."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,10 +40,10 @@ class Codebook:
         """The graphs that succeeded most often; on a tie, the one that succeeded first."""
         if capacity < 1:
             raise AnchorscopeError(f"The capacity is {capacity}.", "Allow at least one code.")
-        successes = Counter(history.runs.team[history.runs.succeeded].tolist())
-        if not successes:
+        survivors, successes = dict.fromkeys(history.runs.team[history.runs.succeeded].tolist()), history.successes
+        if not survivors:
             raise prior_error("NoRecords", "No run has a utility above 0.5", "Record some successful runs first.")
-        return cls.of(history.teams[team] for team, _ in successes.most_common(capacity))
+        return cls.of(history.teams[team] for team in sorted(survivors, key=lambda team: -successes[team])[:capacity])
 
     @classmethod
     def parse(cls, value: Any, where: str) -> "Codebook":

@@ -55,19 +55,22 @@ class Coverage:
                 "give all their weight to one code, even where they ran several graphs, because a graph is a code "
                 "only if it is among those most often above 0.5 in utility."
             )
-        unequal = "ran some codes more often than others. A code run twice gets twice the weight."
+        unequal = "ran some codes more often than others. Repeats were summed, so a code run twice weighs twice."
         unsolved = "had no successful run. They weigh as much as any other, and favour whatever was cheapest."
         of_tasks("Codes per task", self.one_code_tasks, 0.5, one_code)
-        of_tasks("Balance", self.unequal_tasks, 0.5, unequal)
+        inexact = "It stands in for the nearest code on a task that did not run that code."
+        if history.repeats == "sum":
+            of_tasks("Balance", self.unequal_tasks, 0.5, unequal)
+            inexact = "Each adds weight to the nearest code."
         of_tasks("Successes", self.unsolved_tasks, 0.25, unsolved)
         of_tasks("Directions", self.aimless_tasks or 0, 0, "had query vectors that are zero or cancel out.")
         for amount, what in (
-            (self.inexact_runs, "a graph outside the codebook. Each adds weight to the nearest code."),
+            (self.inexact_runs, f"a graph outside the codebook. {inexact}"),
             (self.uncoded_runs, "a configuration outside the codebook. It is never chosen."),
         ):
             if amount:
                 gaps.append(("Codebook", f"{count(amount, 'run')} used {what}"))
-        whole = "Most tasks had a success and ran several codes equally often, and every run was of a code."
+        whole = "Most tasks had a success and ran several codes, and every run was of a code."
         return [Finding(subject, "warning", gap) for subject, gap in gaps] or [Finding("Coverage", "ok", whole)]
 
 

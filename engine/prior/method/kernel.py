@@ -119,10 +119,13 @@ def fit_predictor(history: History, directions: np.ndarray, codebook: Codebook, 
             f"the limit is {_MOST_NUMBERS:,}.",
             "Keep a sample of the tasks, or use a narrower encoder.",
         )
+    history = history.counting(settings.repeats).counted
     codes = codebook.run_codes(history)
-    counted = codes != NO_CODE
     targets = np.zeros((history.task_count, len(codebook.codes)))
-    np.add.at(targets, (history.runs.task[counted], codes[counted]), _weights(history, counted, settings))
+    shares = _shares(history, codebook, codes)
+    counted = shares > 0
+    weights = shares[counted] * _weights(history, counted, settings)
+    np.add.at(targets, (history.runs.task[counted], codes[counted]), weights)
     targets[~targets.any(axis=1)] = 1  # a task that ran no code prefers none
     targets /= targets.sum(axis=1, keepdims=True)
     return Predictor(
@@ -131,6 +134,24 @@ def fit_predictor(history: History, directions: np.ndarray, codebook: Codebook, 
         targets.astype(np.float32),
         check_temperature(settings.temperature),
     )
+
+
+def _shares(history: History, codebook: Codebook, codes: np.ndarray) -> np.ndarray:
+    """How much each run speaks for its code: [R].
+
+    Unless runs are summed, a code counts once on a task, however many graphs lie near it. They stand in for it, in
+    equal shares, only on a task that did not run it.
+    """
+    speaks = codes != NO_CODE
+    if history.repeats == "sum":
+        return speaks.astype(np.float64)
+    cells = history.runs.task * len(codebook.codes) + codes
+    is_exact = np.array([team in codebook.codes for team in history.teams])[history.runs.team]
+    speaks &= is_exact | ~np.isin(cells, cells[is_exact])
+    _, cell, sizes = np.unique(cells[speaks], return_inverse=True, return_counts=True)
+    shares = np.zeros(len(codes))
+    shares[speaks] = 1 / sizes[cell]
+    return shares
 
 
 def _weights(history: History, counted: np.ndarray, settings: Settings) -> np.ndarray:

@@ -11,7 +11,7 @@ from engine.prior.journal.history import TOKENS, History, Runs
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.kernel import Prediction, Predictor
 from engine.prior.method.networks import Networks
-from engine.prior.method.settings import Head, Settings
+from engine.prior.method.settings import Head, SavedSettings, Settings
 from engine.prior.vectors import as_float32, unit
 
 DEFAULT_TOP = 5  # codes that the selector scores
@@ -29,7 +29,7 @@ class CodeFacts:
 class Fit:
     """What is known of a prior beyond its predictor file."""
 
-    settings: Settings
+    settings: SavedSettings
     embedder: str | None
     records_name: str
     records_sha256: str
@@ -38,6 +38,7 @@ class Fit:
     task_texts: tuple[str, ...]
     cautions: tuple[str, ...]
     embedder_sha256: str | None = None  # of its weights, where it embedded the journal's texts
+    embedder_prompt: str | None = None  # what stood before each of those texts; None is the encoder's default
     cost_unit: str = TOKENS
     teams: tuple[Team, ...] = ()
     team_names: tuple[str, ...] = ()
@@ -77,7 +78,8 @@ class Prior:
     @cached_property
     def history(self) -> History | None:
         if (fit := self.fit) and self.runs:
-            return History(fit.task_ids, fit.task_texts, fit.teams, fit.team_names, fit.cost_unit, self.runs)
+            history = History(fit.task_ids, fit.task_texts, fit.teams, fit.team_names, fit.cost_unit, self.runs)
+            return history.counting(fit.settings.repeats)
         return None
 
     @cached_property

@@ -1,11 +1,12 @@
 """What a fit can be told, and which values make sense."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
 from engine.core.errors import AnchorscopeError
 from engine.prior.errors import prior_error
+from engine.prior.journal.history import REPEATS, Repeats
 from engine.prior.vectors import as_float32
 
 Head = Literal["kernel", "mlp"]
@@ -20,6 +21,7 @@ class Settings:
     capacity: int = 16  # the most codes
     head: Head = "kernel"  # the one that answers, and whose best codes the selector scores
     seed: int = 0
+    repeats: Repeats = "mean"  # the crate sums, and so favours whichever team was run most often
 
     def check(self) -> None:
         for field in ("gamma", "cost_weight"):
@@ -28,6 +30,8 @@ class Settings:
         check_temperature(self.temperature)
         if self.head not in HEADS:
             raise AnchorscopeError(f"There is no head called {self.head!r}.", "Use kernel or mlp.")
+        if self.repeats not in REPEATS:
+            raise AnchorscopeError(f"Repeated runs cannot be counted as {self.repeats!r}.", "Use mean or sum.")
         if not 0 <= self.seed < 2**63:
             raise AnchorscopeError(f"The seed is {self.seed}.", "Give a whole number from 0 to 2⁶³ − 1.")
 
@@ -41,9 +45,20 @@ class Settings:
         return [meaning for applies, meaning in meanings if applies] + temperature_cautions(self.temperature)
 
 
+@dataclass(frozen=True)
+class SavedSettings(Settings):
+    """As a folder or a run file holds them. One that does not say how it counted repeats summed them."""
+
+    repeats: Repeats = "sum"
+
+    @classmethod
+    def of(cls, settings: Settings) -> "SavedSettings":
+        return cls(**asdict(settings))
+
+
 def temperature_cautions(temperature: float) -> list[str]:
     caution = f"The temperature is {temperature:g}, below 0, so the tasks least like the query weigh most."
-    return [caution] * (temperature < 0)
+    return [caution] if temperature < 0 else []
 
 
 def check_temperature(temperature: float) -> float:

@@ -48,7 +48,7 @@ def train_networks(
     """Both networks, and how many epochs each was trained for. It advances `progress` by 2 · MOST_EPOCHS."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():  # the caller's own random numbers are left alone
         mlp, mlp_epochs = _train(_head_problem(predictor), seed, progress)
-        proxy, proxy_epochs = _train(_proxy_problem(history, codebook, predictor), seed, progress)
+        proxy, proxy_epochs = _train(_proxy_problem(history.counted, codebook, predictor), seed, progress)
     return Networks(mlp, proxy), {"mlp": mlp_epochs, "proxy": proxy_epochs}
 
 

@@ -11,12 +11,12 @@ from engine.models.devices import Compute
 from engine.prior.embedding import Embedding
 from engine.prior.inputs import open_journal
 from engine.prior.journal.history import History
-from engine.prior.method.baseline import best_fixed, uncoded_findings
+from engine.prior.method.baseline import best_fixed, handicap_findings
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.coverage import CodeUse, Coverage
 from engine.prior.method.kernel import fit_predictor, spread
 from engine.prior.method.prior import CodeFacts, Fit, Prior
-from engine.prior.method.settings import Settings
+from engine.prior.method.settings import SavedSettings, Settings
 from engine.prior.ranking.result import Ranking
 from engine.prior.storage.folder import FILE_NAMES, write_prior
 
@@ -41,6 +41,7 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
     settings.check()
     check_output_folder(request.out, FILE_NAMES, force=request.force)
     journal, records = open_journal(request.records, progress)
+    journal = journal.counting(settings.repeats)
     history, embedding = journal.history, Embedding(request.compute, progress)
     codebook = Codebook.from_history(history, settings.capacity)
     journal = embedding.of_journal(journal, request.encoder)
@@ -64,9 +65,9 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
     use = CodeUse.of(head.priors(predictor.directions[spread(history.task_count)]).argmax(axis=1), len(codes))
     findings = Coverage.of(history, codebook, predictor.directions).findings(history)
     findings += use.findings([code.name for code in codes])
-    findings += uncoded_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
+    findings += handicap_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
     facts = Fit(
-        settings=settings,
+        settings=SavedSettings.of(settings),
         embedder=journal.embedder,
         records_name=request.records.name,
         records_sha256=records.sha256,
@@ -79,6 +80,7 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
             *cautions,
         ),
         embedder_sha256=embedding.weights_sha256,
+        embedder_prompt=embedding.prompt,
         cost_unit=history.cost_unit,
         teams=history.teams,
         team_names=history.team_names,
@@ -97,9 +99,11 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
 
 
 def _code_facts(history: History, codebook: Codebook) -> tuple[CodeFacts, ...]:
-    codes = codebook.run_codes(history)
-    by_code = (history.runs.where(codes == code) for code in range(len(codebook.codes)))
-    return tuple(
-        CodeFacts(history.team_names[team], len(runs), float(runs.utility.mean()), float(runs.cost.mean()))
-        for team, runs in zip(codebook.team_numbers(history), by_code, strict=True)
-    )
+    all_codes, counted_codes = codebook.run_codes(history), codebook.run_codes(history.counted)
+    facts = []
+    for code, team in enumerate(codebook.team_numbers(history)):
+        runs, run_count = history.counted.runs.where(counted_codes == code), int((all_codes == code).sum())
+        facts.append(
+            CodeFacts(history.team_names[team], run_count, float(runs.utility.mean()), float(runs.cost.mean()))
+        )
+    return tuple(facts)

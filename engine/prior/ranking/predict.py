@@ -65,7 +65,7 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
     ranking = Ranking(
         title=excerpt(request.text, 60) if request.text else (request.queries or request.path).resolve().name,
         provenance=embedding.provenance(request.command() if given else command_line("show", request.path), inputs),
-        warnings=(*warnings, *embedding.warnings, *(prior.fit.cautions if prior.fit else ())),
+        warnings=(*warnings, *embedding.warnings, *_fit_cautions(prior)),
         prior=prior,
         source=short_path(request.path),
         queries=queries,
@@ -73,6 +73,19 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
         head=request.head,
     )
     return replace(ranking, warnings=(*ranking.far_warnings(), *ranking.warnings))
+
+
+def _fit_cautions(prior: Prior) -> list[str]:
+    if prior.fit is None:
+        return []
+    history = prior.history
+    if history and history.repeats == "sum" and len(history.pairs) < len(history.runs):
+        summed = (
+            "This prior was fitted with repeated runs summed, which favours the teams that were run most often. "
+            "Fit it again to have them averaged."
+        )
+        return [*prior.fit.cautions, summed]
+    return list(prior.fit.cautions)
 
 
 def _read_queries(request: PredictRequest, prior: Prior, embedding: Embedding) -> list[tuple[str, np.ndarray | str]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from engine.core.document import Section, Sheet
 from engine.core.results import Result, Summary
 from engine.core.wording import count, number, percent
+from engine.prior.journal.history import Repeats
 from engine.prior.method.prior import DEFAULT_TOP, Answer, Prior
 from engine.prior.method.settings import Head
 
 HEAD_NAMES: dict[Head, str] = {"kernel": "Kernel head", "mlp": "MLP head"}
+REPEATS_WORDS: dict[Repeats, str] = {"mean": "averaged", "sum": "summed"}
 
 _CLEAR_LEAD = 0.02  # a smaller lead in probability is not worded as a preference
 _MOST_ANCHORS = 5  # in JSON
@@ -71,6 +73,7 @@ class Ranking(Result):
                 runs = len(prior.runs) if prior.runs else sum(code.runs for code in prior.fit.codes)
                 figures += [
                     ("Runs", f"{runs:,}"),
+                    ("Repeated runs", REPEATS_WORDS[prior.settings.repeats]),
                     ("γ", number(prior.settings.gamma)),
                     ("Cost weight λ", number(prior.settings.cost_weight)),
                 ]
@@ -94,6 +97,7 @@ class Ranking(Result):
             "results": [answer_json(prior, self.answer(index), self.top) for index in range(len(self.queries))],
             "path": self.source,
             "head": prior.head(self.head),
+            "settings": asdict(prior.settings) if prior.fit else None,
             "codes": [_code_json(prior, code) for code in range(prior.predictor.code_count)],
             "anchor_task_count": len(prior.predictor.directions),
         } | super().to_json()

@@ -52,6 +52,7 @@ class Manifest(msgspec.Struct, frozen=True):
     encoder_load_set_sha256: Sha256 | None = None
     query_prefix: str | None = None
     document_prefix: str | None = None
+    prefixes_replace_prompt: bool = False  # the encoder's default prompt was left out in training
     document_order: str | None = None  # "any", or "rerank" if it was trained only on falling rerank
 
 
@@ -95,6 +96,7 @@ def _artifact(folder: Path, manifest: Manifest, digest: str) -> Artifact:
         encoder_sha256=manifest.encoder_load_set_sha256,
         query_prefix=manifest.query_prefix,
         document_prefix=manifest.document_prefix,
+        has_stacked_prompt=RECORD_NAME in manifest.artifact_files and not manifest.prefixes_replace_prompt,
         ranked=manifest.document_order == "rerank",
         one_line=RECORD_NAME in manifest.artifact_files,
         max_prompt_tokens=manifest.max_sequence_length,

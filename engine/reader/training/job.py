@@ -20,7 +20,7 @@ from engine.reader.encoder import FeatureEncoder
 from engine.reader.fetching import PACKAGES, Models, fetch_models
 from engine.reader.layouts.reference import CHECKPOINT_NAME, MANIFEST_NAME, RECORD_NAME, TOKENIZER_FOLDER
 from engine.reader.prompt import PromptBuilder
-from engine.reader.request import check_minutes, check_seed
+from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, check_minutes, check_seed
 from engine.reader.templates import MARKER, REFERENCE
 from engine.reader.training.material import Material, compute_material, select_examples
 from engine.reader.training.record import Record
@@ -67,12 +67,16 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
     from engine.reader.training.learner import Learner
 
     model_sha256 = models.model.tree_hash(progress)
-    encoder = FeatureEncoder(models.encoder, models.encoder.tree_hash(progress), models.device.name)
+    encoder = FeatureEncoder.for_training(models.encoder, models.device.name, progress)
+    # Saved progress that names no prefixes had E5's, after any default prompt. It is of use only if that is the same.
+    prefixes = encoder.query_prefix, encoder.document_prefix
+    is_plain = prefixes == (DEFAULT_QUERY_PREFIX, DEFAULT_DOCUMENT_PREFIX) and not encoder.declared.default
     checkpoint.begin(
         {
             "the data": " ".join(data.hashes.values()),
             "the base model": model_sha256,
             "the encoder": encoder.sha256,
+            **({} if is_plain else {"the encoder's prefixes": prefixes}),
             "the number of documents": data.documents,
             "the number of questions": len(data.examples),
             "the characters of each document": request.document_chars or "as many as fit",

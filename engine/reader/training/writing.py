@@ -74,6 +74,7 @@ def artifact_files(
         encoder_load_set_sha256=encoder.sha256,
         query_prefix=encoder.query_prefix,
         document_prefix=encoder.document_prefix,
+        prefixes_replace_prompt=True,
         document_order="any",
     )
     return files | {reference.MANIFEST_NAME: _json(manifest)}

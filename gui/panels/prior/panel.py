@@ -17,6 +17,7 @@ from engine.prior.check.result import LEARNERS, Check
 from engine.prior.embedding import DEFAULT_ENCODER
 from engine.prior.importing.job import Import, ImportRequest, import_runs
 from engine.prior.importing.recognition import needs_importing
+from engine.prior.journal.history import Repeats
 from engine.prior.method.settings import Head, Settings
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
@@ -45,6 +46,10 @@ _METHODS: dict[Policy, _Method] = {
     "mlp": _Method("The MLP head, with the kernel head and the selector beside it", "mlp", True),
     "kernel": _Method("The kernel head alone, which needs no training", "kernel", False),
 }
+_REPEATS: dict[Repeats, str] = {
+    "mean": "Average the runs of one task and team, so that each team counts once",
+    "sum": "Sum them, so that a team that was run more often weighs more",
+}
 _INTRODUCTION = (
     "Start from a table or a journal of past runs. Check says whether choosing a graph by the query beats always using "
     "the best one. Fit saves a prior that does the choosing. To query a prior that you have, open its folder."
@@ -61,6 +66,8 @@ class PriorPanel(Panel[Ranking | Check]):
         self.encoder = Field("Encoder", f"For texts: the journal’s embedder, or else {DEFAULT_ENCODER}", folders=True)
         self.heads = named(QComboBox(), "Answer with")
         self.heads.addItems([method.title for method in _METHODS.values()])
+        self.repeats = named(QComboBox(), "Repeated runs")
+        self.repeats.addItems(list(_REPEATS.values()))
         self.gamma = Field("Sharpness γ", str(_DEFAULTS.gamma))
         self.cost_weight = Field("Cost weight λ", str(_DEFAULTS.cost_weight))
         self.temperature = Field("Temperature β", str(_DEFAULTS.temperature))
@@ -73,6 +80,7 @@ class PriorPanel(Panel[Ranking | Check]):
         for field in (self.records, self.out, self.encoder):
             self.form.add(field)
         self.form.add_row("Answer with", row(self.heads))
+        self.form.add_row("Repeated runs", row(self.repeats))
         for pair in ((self.gamma, self.cost_weight), (self.temperature, self.capacity), (self.seed, self.profiles)):
             self.form.add_folded(*pair)
         self.importer = Importer(runner)
@@ -183,6 +191,7 @@ class PriorPanel(Panel[Ranking | Check]):
             self.capacity.number(int, _DEFAULTS.capacity, lowest=1),
             self._method.head,
             self.seed.number(int, _DEFAULTS.seed, lowest=0),
+            list(_REPEATS)[self.repeats.currentIndex()],
         )
 
     def _journal(self) -> Path | None:

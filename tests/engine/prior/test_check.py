@@ -303,7 +303,7 @@ def test_a_seldom_run_winner_is_named_and_is_no_sign_that_the_query_matters(kern
 
 
 def test_a_steady_loss_is_called_one_and_bad_news_gets_no_tick(cli, kernel_check):
-    output = kernel_check(named_runs(60, lambda *_: [("a", 0.55)] * 3 + [("b", 0.9)]))
+    output = kernel_check(named_runs(60, lambda *_: [("a", 0.55)] * 3 + [("b", 0.9)]), "--repeats", "sum")
     assert (output["verdict"], "does worse" in output["sentence"], "-0.350" in output["sentence"]) == (
         "loss",
         True,

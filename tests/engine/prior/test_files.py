@@ -231,7 +231,9 @@ def test_a_saved_folder_keeps_opening_whole(cli):
     result = cli.json("prior", "predict", PRIOR_V2, "--queries", GOLDEN / "queries.jsonl")["results"][0]
     assert result["heads"]["kernel"][0] == pytest.approx(0.62012553, abs=1e-5)
     assert (result["prior"][0], result["candidates"][0]["score"]) == pytest.approx((0.317386, 0.827628), abs=1e-5)
-    ours, theirs = (cli.json("prior", "check", path) for path in (PRIOR_V2, GOLDEN / "records.jsonl"))
+    ours, theirs = (
+        cli.json("prior", "check", *given) for given in ([PRIOR_V2], [GOLDEN / "records.jsonl", "--repeats", "sum"])
+    )
     assert ours["configurations"] == theirs["configurations"]
 
 

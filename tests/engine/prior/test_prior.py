@@ -45,7 +45,7 @@ def test_records_give_the_golden_codes_and_rewards():
 
 
 def test_a_fit_writes_the_golden_codebook_and_predictor(cli, tmp_path):
-    cli.json("prior", "fit", GOLDEN / "records.jsonl", "--out", "p")
+    cli.json("prior", "fit", GOLDEN / "records.jsonl", "--out", "p", "--repeats", "sum")
     assert read_json(tmp_path / "p/codebook.json") == read_json(GOLDEN / "codebook.json")
     written = read_json(tmp_path / "p/predictor.json")
     assert list(written) == list(PREDICTOR)
@@ -69,7 +69,8 @@ def test_queries_give_the_golden_priors(cli, tmp_path, case):
 @pytest.mark.parametrize("case", read_lines(GOLDEN / "edge_cases.jsonl"), ids=lambda case: case["name"])
 def test_ties_overflow_and_underflow_give_the_right_answer_not_the_crates(cli, tmp_path, case):
     records = write_lines(tmp_path / "r.jsonl", case["records"])
-    cli.json("prior", "fit", records, "--out", "p", "--gamma", case["gamma"], "--cost-weight", case["cost_weight"])
+    settings = "--gamma", case["gamma"], "--cost-weight", case["cost_weight"], "--repeats", "sum"
+    cli.json("prior", "fit", records, "--out", "p", *settings)
     [result] = cli.json("prior", "predict", "p", "--queries", write_lines(tmp_path / "q.jsonl", [case]))["results"]
     assert ranking_of(result) == {
         "prior": pytest.approx(case["expected"]["prior"], abs=1e-5),
