@@ -1,8 +1,8 @@
 """Turning a MODEL argument into files on disk. It imports no torch."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,15 +10,21 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_bytes, stays_inside, walk
+from engine.core.files import is_litter, read_bytes, stays_inside, walk
 from engine.core.findings import Violation
 from engine.core.hashing import hash_files, hash_tree
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models import hub, safetensors_header
 from engine.models.quantised import Quantization
+from engine.models.tensors import parts_of
 
 Purpose = Literal["language model", "encoder"]
+
+MEND_INDEX = (
+    "Put in the index that was saved with these shards, or write one whose weight_map gives each tensor's file. "
+    "The manual's Audit page has a script that does so."
+)
 
 _MAX_CONFIG_BYTES = 2**26
 _FILE_SUFFIXES = (".npy", ".npz", ".bin", ".safetensors", ".gguf", ".kld", ".capture", ".json", ".ascope")
@@ -50,7 +56,10 @@ _SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
 _SETTINGS: dict[Purpose, str] = {"language model": "tokenizer_config.json", "encoder": _MODULES}
 _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
 
-_tree_hashes: dict[object, str] = {}
+# What a clone, a download to a folder, a seal or a signature adds to a model's own files.
+_RECORDS = re.compile(r"(?:\.git|\.cache)/.*|SHA256SUMS(?:\.\w+)?|model\.sig", re.DOTALL)
+
+_file_hashes: dict[object, str] = {}  # by the file's state
 
 
 class _WeightIndex(msgspec.Struct):
@@ -77,16 +86,25 @@ class ModelFiles:
 
     def state(self) -> object:
         """A value that changes whenever one of the files does."""
-        stats = {name: path.stat() for name, path in self.files.items()}
-        return self.folder, tuple(
-            (name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()
-        )
+        return self.folder, tuple((name, _state_of(path)) for name, path in self.files.items())
 
     def tree_hash(self, progress: Progress) -> str:
-        state = self.state()
-        if state not in _tree_hashes:
-            _tree_hashes[state] = hash_tree(hash_files(self.files, f"Hashing {self.label}", progress))
-        return _tree_hashes[state]
+        states = {name: _state_of(path) for name, path in self.files.items()}
+        if unread := {name: path for name, path in self.files.items() if states[name] not in _file_hashes}:
+            for name, digest in hash_files(unread, f"Hashing {self.label}", progress).items():
+                _file_hashes[states[name]] = digest
+        return hash_tree({name: _file_hashes[state] for name, state in states.items()})
+
+    def forms(self, purpose: Purpose) -> Iterator["ModelFiles"]:
+        """Itself, then the other sets of its files that load as the same model, though their tree hashes differ."""
+        yield self
+        whole = _folder_files(self.folder).files
+        own = {name: path for name, path in whole.items() if not (is_litter(name) or _RECORDS.fullmatch(name))}
+        if "adapter_config.json" not in own:  # with which transformers would put an adapter on the weights
+            others, weights = _file_names(purpose, own.get, own.__contains__)
+            yield replace(self, files={name: own[name] for name in (*others, *weights) if name in own})
+        yield replace(self, files=own)
+        yield replace(self, files=whole)
 
 
 @dataclass(frozen=True)
@@ -159,7 +177,9 @@ def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
     folder = hub.cached_snapshot(name)
     if folder is None:
         return None
-    others, weights = _file_names(purpose, lambda filename: _existing(folder / filename))
+    others, weights = _file_names(
+        purpose, lambda filename: _existing(folder / filename), lambda filename: (folder / filename).is_file()
+    )
     if not all((folder / filename).is_file() for filename in weights):
         return None
     files = {filename: path for filename in (*others, *weights) if (path := _existing(folder / filename))}
@@ -167,15 +187,23 @@ def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
 
 
 def _plan_download(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
+    def is_there(filename: str) -> bool:
+        return bool(hub.file_sizes(name, [filename]))
+
     def fetch_index(filename: str) -> Path | None:
-        return hub.download(name, filename, progress) if hub.file_sizes(name, [filename]) else None
+        return hub.download(name, filename, progress) if is_there(filename) else None
 
     hub.look_up(name)
     quantization = _quantization(hub.download(name, "config.json", progress), name)
-    others, weights = _file_names(purpose, fetch_index)
+    others, weights = _file_names(purpose, fetch_index, is_there)
     sizes = hub.file_sizes(name, [*others, *weights])
-    if not all(filename in sizes for filename in weights):
-        raise _no_safetensors(name)
+    if absent := [filename for filename in weights if filename not in sizes]:
+        if absent == [_WEIGHTS]:
+            raise _no_safetensors(name)
+        raise AnchorscopeError(
+            f"{name} cannot be loaded: its {_WEIGHT_INDEX} names {absent[0]}, which the repository does not have.",
+            f"Tell its publisher, or get it with `hf download {name} --local-dir FOLDER` and audit that folder.",
+        )
     folder = hub.cached_snapshot(name)
     downloads = {filename: sizes[filename] for filename in sizes if not (folder and (folder / filename).is_file())}
     weight_bits = 8 * sum(sizes[filename] for filename in weights)
@@ -184,17 +212,23 @@ def _plan_download(name: str, purpose: Purpose, progress: Progress) -> ModelPlan
     )
 
 
-def _file_names(purpose: Purpose, find: Callable[[str], Path | None]) -> tuple[list[str], list[str]]:
+def _file_names(
+    purpose: Purpose, find: Callable[[str], Path | None], is_there: Callable[[str], bool]
+) -> tuple[list[str], list[str]]:
     """The files that loading reads if they exist, and the weight files that it must have."""
     others = [*_SMALL_FILES[purpose], _WEIGHT_INDEX]
     if purpose == "encoder" and (modules := find(_MODULES)):
         folders = _inside([module.path for module in _read_json(modules, list[_EncoderModule]) if module.path], modules)
         others += [_MODULES, *(f"{folder}/{filename}" for folder in folders for filename in ("config.json", _WEIGHTS))]
-    return others, _weight_names(find(_WEIGHT_INDEX))
+    return others, _weight_names(find(_WEIGHT_INDEX), is_there)
 
 
-def _weight_names(index: Path | None) -> list[str]:
-    return _inside(sorted(set(_read_json(index, _WeightIndex).weight_map.values())), index) if index else [_WEIGHTS]
+def _weight_names(index: Path | None, is_there: Callable[[str], bool]) -> list[str]:
+    """Like transformers, it takes one whole file over an index."""
+    if index is None:
+        return [_WEIGHTS]
+    shards = _inside(sorted(set(_read_json(index, _WeightIndex).weight_map.values())), index)
+    return [_WEIGHTS] if is_there(_WEIGHTS) else shards
 
 
 def _inside(names: Sequence[str], listed_in: Path) -> list[str]:
@@ -214,11 +248,9 @@ def _quantization(config: Path, name: str) -> Quantization | None:
 def _count_parameters(model: ModelFiles, quantization: Quantization | None) -> int:
     """Read from the weight files' headers, which also finds a cut or missing file before anything is loaded."""
     total = 0
-    for filename in _weight_names(model.files.get(_WEIGHT_INDEX)):
-        if filename not in model.files:
-            if filename == _WEIGHTS:
-                raise _no_safetensors(model.name)
-            raise AnchorscopeError(f"{model.name} lacks the shard {filename}.", "Download the model again.")
+    weights = _weight_names(model.files.get(_WEIGHT_INDEX), model.files.__contains__)
+    _require_weights(model, weights)
+    for filename in weights:
         try:
             tensors = safetensors_header.read(model.files[filename], filename).tensors
         except Violation as error:
@@ -230,6 +262,30 @@ def _count_parameters(model: ModelFiles, quantization: Quantization | None) -> i
             packed = quantization and _PACKING_BITS.get(tensor.type, 0) // quantization.weight_bits
             total += tensor.elements * (packed or 1)
     return total
+
+
+def _require_weights(model: ModelFiles, weights: Sequence[str]) -> None:
+    if not (absent := [filename for filename in weights if filename not in model.files]):
+        return
+    shards = [name for name in model.files if name.endswith(".safetensors") and "/" not in name and parts_of(name)]
+    if absent == [_WEIGHTS]:
+        if not shards:
+            raise _no_safetensors(model.name)
+        raise AnchorscopeError(f"{model.name} has shards such as {shards[0]}, but no {_WEIGHT_INDEX}.", MEND_INDEX)
+    if shards and len(absent) == len(weights):
+        raise AnchorscopeError(
+            f"{model.name} cannot be loaded: its {_WEIGHT_INDEX} is stale. "
+            f"It names shards such as {absent[0]}, where the folder holds others, such as {shards[0]}.",
+            MEND_INDEX,
+        )
+    raise AnchorscopeError(
+        f"{model.name} lacks the shard {absent[0]}.", "Its download or copy did not end. Get the missing shards."
+    )
+
+
+def _state_of(path: Path) -> object:
+    status = path.stat()
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _no_safetensors(name: str) -> AnchorscopeError:
