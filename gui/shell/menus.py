@@ -14,6 +14,7 @@ from engine.core.wording import short_path
 from engine.models.diagnostics import Diagnostics
 from gui.shell.catalogue import PANELS
 from gui.shell.jobs import Job
+from gui.shell.memory import OPENED_COUNT
 from gui.shell.theme import THEMES
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Menus:
         self.open_menu.addAction(_add(menu, "Open a &folder…", window.choose_folder, "Ctrl+Shift+O"))
         self.recent = menu.addMenu("Open &recent")
         self.recent.aboutToShow.connect(self._list_recent)
+        _add(menu, "Show &all recent", window.show_recent, "Ctrl+R")
         menu.addSeparator()
         self._for_results = [
             _add(menu, "&Save run…", self._in_panel(lambda panel: panel.save_run()), "Ctrl+S"),
@@ -91,11 +93,13 @@ class Menus:
 
     def _list_recent(self) -> None:
         self.recent.clear()
-        paths = self._window.memory.recent
-        for path in paths:
-            _add(self.recent, short_path(path).replace("&", "&&"), partial(self._window.open, path))
+        window, memory = self._window, self._window.memory
+        for path in memory.latest(OPENED_COUNT):
+            name = path.stem if path in memory.kept else short_path(path)
+            _add(self.recent, name.replace("&", "&&"), partial(window.open, path))
         self.recent.addSeparator()
-        _add(self.recent, "Clear the list", self._window.forget_recent).setEnabled(bool(paths))
+        clear = _add(self.recent, "Clear the list, except for kept runs", window.recent.forget_own_files)
+        clear.setEnabled(any(path not in memory.kept for path in memory.opened))
 
     def _unload_models(self) -> None:
         freed = self._window.runner.unload_models()
@@ -108,5 +112,5 @@ class Menus:
         )
 
     def _about(self) -> None:
-        detail = f"Settings and copies of recent results are kept in {short_path(self._window.memory.folder)}."
+        detail = f"Settings and copies of results are kept in {short_path(self._window.memory.folder)}."
         self._window.banner.say(f"Anchorscope {__version__}", detail=detail)

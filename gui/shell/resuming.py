@@ -29,7 +29,7 @@ class UnfinishedRuns(QObject):
     def refresh(self, *, announce: bool = False) -> None:
         """List them in the sidebar, and with `announce` point out the latest."""
         if not self._window.is_closing:
-            job = Job("Looking for unfinished runs", _list_stopped, None)
+            job = Job("Looking for unfinished runs", list_stopped, None)
             job.succeeded.connect(self._window.sidebar.show_unfinished)
             if announce:
                 job.succeeded.connect(self._announce)
@@ -65,7 +65,7 @@ class UnfinishedRuns(QObject):
 
     def _discard(self, run: Unfinished) -> None:
         self._window.close_opened(Path(run.folder), run.kind)
-        job = Job(f"Discarding {run.title}", _discard_run, run, must_finish=True)
+        job = Job(f"Discarding {run.title}", discard_run, run, must_finish=True)
         job.failed.connect(self._window.banner.show_error)
         self._window.runner.submit(job)
         self.refresh()
@@ -78,7 +78,7 @@ def listed_at(path: Path) -> Unfinished | None:
 # These run as jobs, and import there what is not needed to open the window.
 
 
-def _list_stopped(_: None, progress: Progress) -> list[Unfinished]:
+def list_stopped(_: None, progress: Progress) -> list[Unfinished]:
     """Those that no process is working on."""
     if not (runs := list_unfinished()):
         return []
@@ -97,7 +97,7 @@ def _read_partial(run: Unfinished, progress: Progress) -> tuple[Unfinished, Resu
         return run, None
 
 
-def _discard_run(run: Unfinished, progress: Progress) -> None:
+def discard_run(run: Unfinished, progress: Progress) -> None:
     from engine.core.checkpoint import discard, is_in_use
 
     if is_in_use(Path(run.folder)):

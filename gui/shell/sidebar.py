@@ -13,12 +13,26 @@ from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.core.wording import excerpt, short_path
 from gui.shell.catalogue import PANELS
-from gui.widgets.basics import GAP, STRETCH, TIGHT, button, column, label, named, on_keys, scrolling, tooltip
+from gui.widgets.basics import (
+    GAP,
+    STRETCH,
+    TIGHT,
+    button,
+    column,
+    holding,
+    label,
+    named,
+    on_keys,
+    row,
+    scrolling,
+    tooltip,
+)
+
+RECENT_SHOWN = 4  # the page of recent items has them all, and all the unfinished runs
 
 _WIDTH = 216
 _PATH = Qt.ItemDataRole.UserRole
-_RECENT_SHOWN = 4
-_UNFINISHED_SHOWN = 3  # the older ones move up as these are resumed or discarded
+_UNFINISHED_SHOWN = 3
 
 
 def _list(name: str) -> QListWidget:
@@ -46,6 +60,8 @@ class Sidebar(QFrame):
     result_closed = Signal(object)
     open_requested = Signal(object)
     unfinished_chosen = Signal(object)
+    all_recent_requested = Signal()
+    removal_requested = Signal(object)  # of a recent path
 
     def __init__(self, open_menu: QMenu) -> None:
         super().__init__()
@@ -58,11 +74,14 @@ class Sidebar(QFrame):
         self.recent, self.examples = _list("Recent items"), _list("Examples")
         self.unfinished, self._unfinished_heading = _list("Unfinished runs"), self._heading("Unfinished")
         self._unfinished_runs: dict[Path, Unfinished] = {}
-        self.show_unfinished([])
+        self._recent_paths: list[Path] = []
+        self.all_button = named(button("Show all", self.all_recent_requested.emit, "quiet"), "Show all recent items")
+        self._recent_heading = holding(row(label("Recent", "section"), STRETCH, self.all_button))
+        self._recent_heading.setContentsMargins(GAP, GAP, 0, 0)
         self.pages.addItems(["Start", *(entry.name for entry in PANELS)])
         self.pages.setCurrentRow(0)
-        self.pages.currentRowChanged.connect(self.page_chosen)
         # Not the current row, which also moves when Tab passes through.
+        self.pages.itemSelectionChanged.connect(self._on_page_chosen)
         self.items.itemSelectionChanged.connect(self._on_item_chosen)
         on_keys(self.items, self.close_current, "Del", "Backspace")
         self.items.addAction("Close").triggered.connect(self.close_current)
@@ -74,8 +93,10 @@ class Sidebar(QFrame):
             shortcuts.setSelectionMode(QListWidget.SelectionMode.NoSelection)
             shortcuts.itemClicked.connect(self._on_path_chosen)
             on_keys(shortcuts, partial(self._on_enter, shortcuts), "Return", "Enter", "Space")
+        on_keys(self.recent, self._remove_recent, "Del", "Backspace")
+        self.recent.addAction("Remove…").triggered.connect(self._remove_recent)
+        self.recent.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self._nothing_open = label("  Nothing yet", "muted")
-        self._recent_heading = self._heading("Recent")
         lists = (
             *(self.pages, self._heading("Open items"), self._nothing_open, self.items, STRETCH),
             *(self._unfinished_heading, self.unfinished, self._recent_heading, self.recent),
@@ -86,6 +107,7 @@ class Sidebar(QFrame):
         self.setLayout(column(open_button, scrolled, spacing=TIGHT, margin=GAP))
         _fit_height(self.items)
         _fit_height(self.pages)
+        self._show_headings()
 
     def add(self, result: Result) -> None:
         self.results.append(result)
@@ -99,7 +121,7 @@ class Sidebar(QFrame):
         _describe(self.items.item(place), new)
 
     def point_at(self, page: int, result: Result | None) -> None:
-        """Mark what the window shows, without asking for it again."""
+        """Mark what the window shows, without asking for it again. Page -1 is none of those listed."""
         for widget, place in ((self.pages, page), (self.items, self.results.index(result) if result else -1)):
             widget.blockSignals(True)
             widget.setCurrentRow(place)
@@ -118,15 +140,22 @@ class Sidebar(QFrame):
         self.result_closed.emit(result)
 
     def show_recent(self, paths: Sequence[Path]) -> None:
-        self._show_paths(self.recent, [(title_of(path), path) for path in paths[:_RECENT_SHOWN]])
-        for widget in (self._recent_heading, self.recent):
-            widget.setVisible(bool(paths))
+        if list(paths) != self._recent_paths:  # or the click that activates the window would lose its item
+            place, self._recent_paths = self.recent.currentRow(), list(paths)
+            self._show_paths(self.recent, [(title_of(path), path) for path in paths])
+            self.recent.setCurrentRow(min(place, len(paths) - 1))
+        self._show_headings()
 
     def show_unfinished(self, runs: Sequence[Unfinished]) -> None:
         self._unfinished_runs = {Path(run.folder): run for run in runs[:_UNFINISHED_SHOWN]}
         self._show_paths(self.unfinished, [(run.title, path) for path, run in self._unfinished_runs.items()])
+        self._show_headings()
+
+    def _show_headings(self) -> None:
         for widget in (self._unfinished_heading, self.unfinished):
-            widget.setHidden(not runs)
+            widget.setHidden(not self._unfinished_runs)
+        self.recent.setHidden(not self._recent_paths)
+        self._recent_heading.setHidden(not self._recent_paths and len(self._unfinished_runs) < _UNFINISHED_SHOWN)
 
     @staticmethod
     def _heading(text: str) -> QFrame:
@@ -142,6 +171,14 @@ class Sidebar(QFrame):
             item.setData(_PATH, str(path))
             item.setToolTip(tooltip(short_path(path)))
         _fit_height(widget)
+
+    def _on_page_chosen(self) -> None:
+        for item in self.pages.selectedItems():
+            self.page_chosen.emit(self.pages.row(item))
+
+    def _remove_recent(self) -> None:
+        if item := self.recent.currentItem():
+            self.removal_requested.emit(Path(item.data(_PATH)))
 
     def _on_item_chosen(self) -> None:
         for item in self.items.selectedItems():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QEvent, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon, QKeySequence, QShortcut
 from PySide6.QtWidgets import QFileDialog, QMainWindow, QStackedWidget
 
@@ -19,6 +19,7 @@ from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
 from gui.shell.memory import Memory
 from gui.shell.menus import Menus
+from gui.shell.recent import Recent
 from gui.shell.resuming import UnfinishedRuns, listed_at
 from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
@@ -60,10 +61,12 @@ class MainWindow(QMainWindow):
         self.is_closing = False
         self.runner = JobRunner(self)
         self.runner.idle.connect(self._on_idle)
+        self.banner = Banner()
+        self.recent = Recent(self)
         self.menus = Menus(self)
         self.status = StatusBar(self.runner, device)
         self.setStatusBar(self.status)
-        self.banner, self.home, self._stack = Banner(), Home(), QStackedWidget()
+        self.home, self._stack = Home(), QStackedWidget()
         self.home.panel_requested.connect(self.show_form)
         self.home.open_requested.connect(self.open)
         self._stack.addWidget(self.home)
@@ -75,7 +78,9 @@ class MainWindow(QMainWindow):
         self.sidebar.open_requested.connect(self.open)
         self.unfinished = UnfinishedRuns(self)
         self.sidebar.unfinished_chosen.connect(self.unfinished.show)
-        self.sidebar.show_recent(memory.recent)
+        self.sidebar.all_recent_requested.connect(self.show_recent)
+        self.sidebar.removal_requested.connect(self.recent.remove_path)
+        self.recent.refresh()
         self._banner_room = column(self.banner)
         self.banner.shown.connect(self._make_room_for_banner)
         centre = column(self._banner_room, self._stack, grow=self._stack, spacing=0)
@@ -97,7 +102,7 @@ class MainWindow(QMainWindow):
             panel.job_ended.connect(self.unfinished.refresh)
             panel.compare_requested.connect(self._plot_evidence)
             panel.ingredient_offered.connect(self._take)
-            panel.saved.connect(self._remember)
+            panel.saved.connect(self.recent.remember)
             panel.noted.connect(self.status.note.setText)
             panel.page_changed.connect(self._point_sidebar)
             self._stack.addWidget(panel)
@@ -131,10 +136,19 @@ class MainWindow(QMainWindow):
         self.show_page(page)
         (self.current_panel or self.home).take_focus()
 
+    def show_recent(self) -> None:
+        self.banner.hide()
+        if self._stack.indexOf(self.recent.page) < 0:
+            self._stack.addWidget(self.recent.page)
+        self._stack.setCurrentWidget(self.recent.page)
+        self._point_sidebar()
+        self.recent.refresh()
+        self.recent.page.take_focus()
+
     def cross_over(self) -> None:
         """Move the keyboard's focus from the sidebar to the page, or back."""
         if self.sidebar.isAncestorOf(self.focusWidget() or self):
-            (self.current_panel or self.home).take_focus()
+            (self.recent.page if self.recent.is_shown else self.current_panel or self.home).take_focus()
         else:
             self.sidebar.pages.setFocus()
 
@@ -164,9 +178,10 @@ class MainWindow(QMainWindow):
         self.theme = self.memory.theme = name
         apply_theme(name)
 
-    def forget_recent(self) -> None:
-        self.memory.forget_recent()
-        self.sidebar.show_recent([])
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
+            self.recent.refresh()  # another window may have kept or deleted a run
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
@@ -206,13 +221,11 @@ class MainWindow(QMainWindow):
 
     def _point_sidebar(self) -> None:
         panel = self.current_panel
-        self.sidebar.point_at(PANELS.index(panel.entry) + 1 if panel else 0, panel.shown_result if panel else None)
+        if panel:
+            self.sidebar.point_at(PANELS.index(panel.entry) + 1, panel.shown_result)
+        else:
+            self.sidebar.point_at(-1 if self.recent.is_shown else 0, None)
         self.menus.offer_for(panel)
-
-    def _remember(self, path: Path) -> None:
-        if not path.is_relative_to(resources.EXAMPLES):
-            self.memory.remember(path)
-            self.sidebar.show_recent(self.memory.recent)
 
     def _take(self, ingredient: "Ingredient") -> None:
         entry = next(entry for entry in PANELS if ingredient.role in entry.ingredients)
@@ -221,7 +234,7 @@ class MainWindow(QMainWindow):
 
     def _on_opened(self, opened: "tuple[Path, Result | Ingredient]") -> None:
         path, outcome = opened
-        self._remember(path)
+        self.recent.remember(path)
         if isinstance(outcome, Result):
             self.show_opened(path, outcome)
         else:
@@ -243,7 +256,7 @@ class MainWindow(QMainWindow):
 
     def _keep(self, result: Result) -> None:
         job = Job("Keeping a copy", self.memory.keep, result, must_finish=True)
-        job.succeeded.connect(self._remember)
+        job.succeeded.connect(self.recent.remember)
         job.failed.connect(self._on_keep_failed)
         self.runner.submit(job)
 

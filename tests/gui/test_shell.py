@@ -14,7 +14,7 @@ import resources
 from engine.core.palette import DARK, LIGHT
 from gui.shell.catalogue import PANELS
 from gui.shell.jobs import Job
-from gui.shell.memory import KEPT_RUN_COUNT, Memory
+from gui.shell.memory import Memory
 from tests import child_jobs
 from tests.builders import PASSAGE
 from tests.support import DATA, GOLDEN, run_program
@@ -155,12 +155,6 @@ def test_closing_while_a_model_loads_leaves_no_process(user, tiny_model):
 def test_saved_settings_keep_opening(tmp_path):
     memory = Memory(shutil.copytree(DATA / "saved" / "settings-v1", tmp_path / "settings"))
     assert (memory.theme, [path.name for path in memory.recent]) == ("dark", ["café, q4.ascope", "runs.jsonl"])
-
-
-def test_only_the_latest_results_are_kept(user):
-    result = user.open(GOLDEN / "predictor.json").result
-    paths = [user.window.memory.keep(result, None) for _ in range(KEPT_RUN_COUNT + 2)]
-    assert [path.exists() for path in paths] == [False] * 2 + [True] * KEPT_RUN_COUNT
 
 
 def test_a_screenshot_needs_no_display_and_no_torch(tmp_path):
