@@ -151,6 +151,11 @@ class Inventory:
         name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
         return name if name and self.covers(name) else None
 
+    def lists(self, folder: Path) -> bool:
+        """Whether the files of the folder at an absolute path were taken in."""
+        name = self.name_of(folder)
+        return folder == self.root or (name is not None and any(lies_in(other, name) for other in self.files))
+
     def obstacle_to(self, name: str) -> Finding | None:
         """Why a file could not be read, or else a folder on the way to it."""
         return next((self.obstacles[place] for place in places_of(name) if place in self.obstacles), None)

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from engine.audit.download.audit import audit_digests, audit_download
+from engine.audit.download.audit import audit_digests, audit_download, unchecked_weights
 from engine.audit.formats.base import Format
 from engine.audit.recognition import recognise, unrecognised, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.scope import title_of
+from engine.audit.weights.scan import NOT_SCANNED
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import STATUS_ORDER, Ledger
@@ -28,17 +29,19 @@ def run_audit(request: AuditRequest, progress: Progress) -> Audit:
 def audit_as(known: Format | None, request: AuditRequest, progress: Progress) -> Audit:
     """Audit a whole artifact as what it was recognised to be. Anything else can be audited if it has a digest."""
     path, request = request.path, _checked(request, known)
-    ledger, contents = Ledger(), None
+    ledger, contents, doubts = Ledger(), None, list[str]()
     is_vouched_for = bool(request.against or request.key)
     if known and known.audit:
         _pin_manifest(known, request, ledger, progress)
-        known.audit(request, ledger, progress)
+        doubts += known.audit(request, ledger, progress) or ()
         if is_vouched_for or not (path.is_dir() and known.manifest):  # a manifest leaves no room for a list beside it
             audit_digests(replace(request, expect_sha256=None) if path.is_dir() else request, ledger, progress)
+        if path.is_dir():
+            doubts += unchecked_weights(path, ledger, progress)
         if request.scan:
-            ledger.add(path.name, "not_checked", "It was not scanned: only safetensors and GGUF weights can be.")
+            ledger.add(path.name, "not_checked", NOT_SCANNED)
     elif known or path.is_file() or (path.is_dir() and is_vouched_for):
-        contents = audit_download(request, ledger, progress)
+        contents, doubts = audit_download(request, ledger, progress)
     if not (known or (contents and (contents.evidence or is_vouched_for))):
         raise unrecognised(path)
     warnings = ledger.warnings()
@@ -59,6 +62,7 @@ def audit_as(known: Format | None, request: AuditRequest, progress: Progress) ->
             if len(jsonio.dumps(value)) <= _MAX_SHOWN_DOCUMENT_BYTES
         },
         contents=contents,
+        doubts=tuple(doubts),
     )
 
 

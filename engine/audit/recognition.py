@@ -8,7 +8,6 @@ from engine.audit.formats.base import Format
 from engine.audit.inventory import File
 from engine.audit.scope import on_disk
 from engine.audit.weights import kinds
-from engine.audit.weights.shards import INDEX
 from engine.core.errors import AnchorscopeError
 
 # The modules of `engine.audit.formats`, in the order in which they are tried. Each is imported only when it is reached.
@@ -43,7 +42,7 @@ def whole_artifact(path: Path) -> Path:
     """The folder, when given its manifest or its index of shards."""
     path = on_disk(path)
     is_part = path.is_file() and (
-        INDEX.fullmatch(path.name) or any(path.name == known.manifest for known in _formats())
+        kinds.INDEX.fullmatch(path.name) or any(path.name == known.manifest for known in _formats())
     )
     return path.parent if is_part else path
 

@@ -36,6 +36,7 @@ class Audit(Result):
     roles: dict[str, str]
     documents: dict[str, Any]
     contents: Contents | None = None  # of a download
+    doubts: tuple[str, ...] = ()  # why it is unverified whatever digests match, in a sentence each
 
     @cached_property
     def _snapshot_labels(self) -> dict[str, str]:
@@ -63,8 +64,8 @@ class Audit(Result):
     def verdict(self) -> Verdict:
         if any(finding.status == "failed" for finding in self.findings):
             return "failed"
-        misses_the_weights = self.contents and self.contents.has_only_bare_weights
-        return "verified" if self.matching_digests and not misses_the_weights else "unverified"
+        has_gaps = self.contents is not None and bool(self.contents.gaps)
+        return "verified" if self.matching_digests and not (has_gaps or self.doubts) else "unverified"
 
     @property
     def is_authentic(self) -> bool:
@@ -72,9 +73,12 @@ class Audit(Result):
 
     @property
     def is_incomplete(self) -> bool:
-        """Verified, though some weights have no digest or a linked document is absent."""
-        has_gaps = self.contents.gaps if self.contents else any(link.status == "absent" for link in self.links)
-        return self.verdict == "verified" and bool(has_gaps)
+        """Digests match, of some weights if there are any, but a part is absent or has no digest."""
+        if self.verdict == "failed" or not self.matching_digests:
+            return False
+        if contents := self.contents:
+            return not contents.has_only_bare_weights and bool(contents.gaps or contents.lesser_gaps or self.doubts)
+        return any(link.status == "absent" for link in self.links)
 
     @property
     def is_weak(self) -> bool:
@@ -97,13 +101,16 @@ class Audit(Result):
             figures += (("Parameters", f"{contents.parameters:,}"),) if contents.parameters else ()
         if self.verdict == "failed":
             return Summary("bad", "Failed", visible(self._say_what_failed()), figures)
-        if not self.matching_digests:
+        if self.doubts:
+            judgement = Summary("caution", "Unverified", self._say_what_is_in_doubt())
+        elif not self.matching_digests:
             headline = f"{self.title} is well formed, but has no digest to check it against."
             judgement = Summary("caution", "Unverified", headline)
         else:
             judgement = contents.judge(self.title) if contents else self._judge_links(tally["not_checked"])
-        notes = [*(contents.notes() if contents else ())]
-        notes += [f"It has {count(tally['warning'], 'warning')} to read."] * bool(tally["warning"])
+        notes = list(contents.notes(lacks_a_part=bool(self.doubts))) if contents else []
+        if tally["warning"]:
+            notes.append(f"It has {count(tally['warning'], 'warning')} to read.")
         return replace(
             judgement, headline=visible(self.shortened(" ".join([judgement.headline, *notes]))), figures=figures
         )
@@ -114,8 +121,20 @@ class Audit(Result):
             others = f"and {count(len(absent) - 1, 'other kind')} of linked file are" if absent[1:] else "is"
             headline = f"What {self.title} holds is intact, but the {absent[0]} {others} missing."
             return Summary("caution", "Verified, but incomplete", headline)
-        caveat = f", with {count(not_checked, 'thing')} that could not be checked" * bool(not_checked)
+        caveat = f", with {count(not_checked, 'thing')} that could not be checked" if not_checked else ""
         return Summary("good", "Verified", f"{self.title} is intact as far as its digests reach{caveat}.")
+
+    def _say_what_is_in_doubt(self) -> str:
+        sentences = list(self.doubts[:_MOST_NAMED])
+        if rest := self.doubts[_MOST_NAMED:]:
+            sentences.append(f"There {'are' if rest[1:] else 'is'} {count(len(rest), 'more reason')} like these.")
+        if not self.matching_digests:
+            sentences.append(f"{self.title} also has no digest to check it against.")
+        elif self.contents and self.contents.gaps:
+            sentences.append(self.contents.judge(self.title).headline)
+        else:
+            sentences.append(f"Nothing in {self.title} was found to be damaged.")
+        return " ".join(sentences)
 
     def _say_what_failed(self) -> str:
         first, *others = (finding for finding in self.readable_findings if finding.status == "failed")
@@ -123,8 +142,10 @@ class Audit(Result):
             return first.sentence
         subjects = list(dict.fromkeys(excerpt(other.subject, 60) for other in others if other.subject != first.subject))
         named = ", ".join(subjects[:_MOST_NAMED])
-        named += f" and {len(subjects) - _MOST_NAMED:,} more" * (len(subjects) > _MOST_NAMED)
-        return f"{1 + len(others):,} checks failed. {first.sentence}" + f" Also at fault: {named}." * bool(named)
+        if rest := subjects[_MOST_NAMED:]:
+            named += f" and {len(rest):,} more"
+        headline = f"{first.sentence} In all, {1 + len(others):,} checks failed."
+        return f"{headline} Also at fault: {named}." if named else headline
 
     def to_json(self) -> dict[str, Any]:
         findings = [{key: getattr(finding, key) for key in _FINDING_KEYS} for finding in self.findings]

@@ -1,13 +1,18 @@
 """Sealing a folder: a list of its files' SHA-256 digests, which `audit` and `sha256sum -c` check later."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from engine.audit.digests import checksum_list, model_signature
+from engine.audit.digests import checksum_list, model_signature, sources
+from engine.audit.download.contents import some
 from engine.audit.inventory import File, Inventory
 from engine.audit.recognition import recognise
-from engine.audit.scope import on_disk, title_of
+from engine.audit.request import AuditRequest
+from engine.audit.scope import on_disk, take_inventory, title_of
+from engine.audit.weights.parts import Parts
 from engine.audit.weights.structure import Structure
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
@@ -16,7 +21,7 @@ from engine.core.output import check_output, write_file
 from engine.core.progress import Progress
 from engine.core.results import Provenance, Result, Summary
 from engine.core.shell import command_line
-from engine.core.wording import count, short_path, size
+from engine.core.wording import count, short_path, size, visible
 
 USUAL_NAME = "SHA256SUMS"
 
@@ -43,6 +48,8 @@ class Seal(Result):
         headline = (
             f"{self.path} lists {count(len(self.files), 'file')} of {self.title}, {size(self.byte_count)} in all."
         )
+        if self.warnings:
+            headline = f"{visible(self.warnings[0])} {headline}"
         figures = (("The list's SHA-256", self.sha256), ("Check it with", self.check_command))
         return Summary("caution" if self.warnings else "good", "Sealed", headline, figures)
 
@@ -65,14 +72,12 @@ def run_seal(request: SealRequest, progress: Progress) -> Seal:
     if (replaced := inventory.files.pop(own_name or "", None)) and not _may_replace(replaced):
         raise AnchorscopeError(f"{out} is one of the files to seal, and was kept.", "Choose another name.")
     _require_sealable(inventory)
-    Structure(inventory, ledger := Ledger(), progress)
-    warnings = [
-        f"It was sealed as it is. {finding.sentence}" for finding in ledger.findings if finding.status == "failed"
-    ]
+    warnings = [f"{fault} It was sealed as it is." for fault in _faults(inventory, progress)]
     if own_name and not replaced and any(map(model_signature.is_signature, inventory.files.values())):
         warnings.append("The folder is signed, and the signature does not cover the new list. Move it, or sign again.")
     files = dict(sorted(inventory.files.items()))
     digests = hash_files({name: file.path for name, file in files.items()}, "Hashing", progress, request.threads)
+    warnings[:0] = _changes(folder, out, digests, progress)
     write_file(out, data := checksum_list.render(digests), force=request.force)
     is_on_top = own_name is not None and "/" not in own_name
     return Seal(
@@ -85,6 +90,38 @@ def run_seal(request: SealRequest, progress: Progress) -> Seal:
         byte_count=sum(file.size for file in files.values()),
         check_command=command_line("audit", request.folder, against=None if is_on_top else out),
     )
+
+
+def _faults(inventory: Inventory, progress: Progress) -> list[str]:
+    """What a later audit would hold against the folder, though its digests match."""
+    structure = Structure(inventory, ledger := Ledger(), progress)
+    parts = Parts(inventory, structure)
+    for model in structure.models():
+        parts.check(model)
+    hindrances = parts.report(ledger)
+    return [*(finding.sentence for finding in ledger.findings if finding.status == "failed"), *hindrances]
+
+
+def _changes(folder: Path, out: Path, digests: Mapping[str, str], progress: Progress) -> list[str]:
+    """A new list would vouch for damage that an older digest shows, and may be about to replace that digest."""
+    inventory = take_inventory(folder, progress)
+    references = sources.gather(AuditRequest(folder), inventory, progress, is_download=True)
+    if (
+        out.is_file()
+        and checksum_list.is_list(old := File.at(out.resolve(), out.name))
+        and not inventory.name_of(old.path)
+    ):
+        references.append(checksum_list.read(old, "", inventory))
+    changed = defaultdict(list)
+    for reference in references:
+        for claim in reference.claims:
+            is_comparable = claim.algorithm == "sha256" and not claim.shard_bytes
+            if is_comparable and digests.get(claim.name, claim.digest) != claim.digest:
+                changed[reference.title].append(claim.name)
+    return [
+        f"{some(names)} no longer {'match' if names[1:] else 'matches'} {title}. The new list vouches for the change."
+        for title, names in changed.items()
+    ]
 
 
 def _may_replace(file: File) -> bool:

@@ -120,11 +120,15 @@ def _claim_tree(
 ) -> None:
     absent = []
     for listed_name, listed in tree.items():
-        if (name := inventory.name_of(folder / listed_name)) and name not in claimed:
-            if name in inventory:
-                reference.claims.append(_claim(name, listed.etag, listed.size))
-            else:
-                absent.append(listed_name)
+        if not (name := inventory.name_of(folder / listed_name)):
+            continue
+        reference.offered.append(name)
+        if name in claimed:
+            continue
+        if name in inventory:
+            reference.claims.append(_claim(name, listed.etag, listed.size))
+        else:
+            absent.append(listed_name)
     if absent:
         message = f"The repository has {count(len(absent), 'more file')} than this download, which may be by choice."
         reference.ledger.add(title_of(folder), "not_checked", message, expected=excerpt(", ".join(absent), 600))

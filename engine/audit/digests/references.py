@@ -1,6 +1,7 @@
 """What lists, caches and signatures say that the files should be."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from engine.audit.inventory import Inventory, lies_in
 from engine.core.findings import GET_IT_AGAIN, Ledger
@@ -30,6 +31,8 @@ class Reference:
     skips_empty_files: bool = False
     converts_line_endings: bool = False  # its tool may rewrite them by design
     may_lack_files: bool = False  # it speaks only of the files that are there
+    offered: list[str] = field(default_factory=list)  # every file that its source has, downloaded or not
+    origin: Literal["tool", "inside", "outside"] = "tool"  # where a list or a signature lies, if it is one
     signer: str = ""  # the SHA-256 of the user's key, if that key signed it
     sought: str = ""  # a SHA-256 that may be any file's; `claims` is then a guess, until the files are hashed
 

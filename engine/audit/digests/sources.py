@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engine.audit.digests import checksum_list, git_lfs, hub_download, model_signature, ollama, pinning
 from engine.audit.digests.references import Reference
-from engine.audit.inventory import File, Inventory
+from engine.audit.inventory import File, Inventory, join
 from engine.audit.request import AuditRequest
 from engine.audit.scope import place_of
 from engine.audit.weights import kinds, runnable
@@ -68,7 +68,8 @@ class _Manifests:
                     or _is_named_as_manifest(file.base_name)
                 ):
                     self.found[file] = reference
-                    if self._lone_file and reference.is_signature and reference.folder is not None:
+                    reference.origin = "inside"
+                    if self._lone_file and reference.folder is not None and _is_of_whole_folder(reference):
                         self._inventory.add_folder(reference.folder, self._progress)
         self._inventory.bookkeeping.update(file.name for file in self.found)
 
@@ -77,6 +78,7 @@ class _Manifests:
             return
         reference = self._read(file, "", self._lone_file)
         self.found[file] = reference = self._narrowed(reference) if self._lone_file else reference
+        reference.origin = "outside"
         self._take_in(reference)
         if self._lone_file and not (reference.claims or reference.ledger.has_failures):
             raise AnchorscopeError(f"{file.name} does not list {self._lone_file}.", "Check the file's name.")
@@ -110,6 +112,12 @@ class _Manifests:
         ]
         claims = [claim for claim in reference.claims if claim.name in self._inventory]
         return replace(reference, claims=claims, folder=None)
+
+
+def _is_of_whole_folder(reference: Reference) -> bool:
+    """A list of a model is, where any other list may lie among unrelated downloads."""
+    config = join(reference.folder or "", "config.json")
+    return reference.is_signature or any(claim.name == config for claim in reference.claims)
 
 
 def _is_named_as_manifest(name: str) -> bool:

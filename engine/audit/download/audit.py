@@ -1,7 +1,8 @@
 """The steps of a download's audit, in the order in which their failures say most about the cause."""
 
-import re
 from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
 
 from engine.audit.digests import git_lfs, pinning, sources
 from engine.audit.digests.algorithms import WEAK
@@ -9,27 +10,26 @@ from engine.audit.digests.references import Reference
 from engine.audit.download import coverage
 from engine.audit.download.contents import Contents
 from engine.audit.download.verification import verify
-from engine.audit.inventory import Inventory, join, places_of
+from engine.audit.inventory import Inventory, join
 from engine.audit.request import AuditRequest
 from engine.audit.scope import take_inventory, title_of
-from engine.audit.weights import agreement, runnable
-from engine.audit.weights.kinds import is_named_as_weights, is_weights
-from engine.audit.weights.scan import Scan
-from engine.audit.weights.structure import USUAL_WEIGHTS, Structure
+from engine.audit.weights import agreement, kinds, runnable
+from engine.audit.weights.parts import Parts
+from engine.audit.weights.scan import NOT_SCANNED, Scan
+from engine.audit.weights.structure import Structure
 from engine.core.findings import Finding, Ledger
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 
-_TRAINING_STATE = re.compile(r"(?:^|/)(?:training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+$")
 
-
-def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) -> Contents:
+def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) -> tuple[Contents, list[str]]:
+    """The result also says, in a sentence each, why the download cannot be loaded."""
     inventory = take_inventory(request.path, progress)
     references = sources.gather(request, inventory, progress, is_download=True)
     structure = Structure(inventory, ledger, progress)
     ledger.findings += inventory.obstacles.values()
-    weights = {file.name for file in inventory.payload() if is_weights(file)}
-    models, templates = _check_models(structure, inventory, weights, disagreements := Ledger())
+    parts = Parts(inventory, structure, {name for reference in references for name in reference.offered})
+    models, templates = _check_models(structure, inventory, parts, disagreements := Ledger())
     scans = {file.path: Scan(file) for file in structure.weights.values()} if request.scan else {}
     pointers = {name for name in structure.damaged if git_lfs.is_pointer(inventory.files[name])}
     _report_sources(request, inventory, references, ledger)
@@ -38,24 +38,31 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
     for path, scan in scans.items():
         if path not in unread:
             scan.report(ledger)
-    without_digest = coverage.report_unlisted(inventory, references, ledger)
+    files = {file.name: file for file in inventory.payload()}
+    weights = {name for name, file in files.items() if kinds.may_be_weights(file)}
+    for name in sorted(weights - structure.weights.keys() - structure.damaged) if request.scan else ():
+        ledger.add(name, "not_checked", NOT_SCANNED)
+    covered = coverage.report_unlisted(inventory, references, ledger)
+    hindrances = parts.report(ledger)
     for name, (message, next_step) in structure.hazards.items():
         ledger.add(name, "warning", message, next_step)
     ledger.add("safety", "not_checked", runnable.NOT_A_SCAN)
-    ledger.findings.sort(key=lambda finding: _place_of(finding, weights))
 
-    files = {file.name: file for file in inventory.payload()}
-    unread_weights = set(filter(is_named_as_weights, inventory.obstacles))
-    model_weights = {name for name in weights | unread_weights if not _TRAINING_STATE.search(name)}
+    without_digest, unread_weights = covered.without_digest, set(kinds.unread_weights(inventory))
+    bare = (weights & without_digest) | unread_weights
+    gaps = sorted(bare | covered.left_out.keys(), key=lambda name: (name not in bare, name))
+    ledger.findings.sort(key=partial(_place_of, weights=weights, gaps=set() if hindrances else set(gaps)))
+    lists = {covered.left_out.get(name, "") for name in gaps}
+    training_state = filter(kinds.is_training_state, sorted(without_digest))
     strong = {claim.name for reference in references for claim in reference.claims if claim.algorithm not in WEAK}
     signed = {claim.name for reference in references if reference.signer for claim in reference.claims}
     tensors = tuple(tensor for weight_set in structure.sets for tensor in weight_set.tensors)
     is_one_model = len(structure.sets) == 1 and structure.sets[0].is_whole
-    return Contents(
+    contents = Contents(
         file_count=len(files),
         byte_count=sum({file.path: file.size for file in files.values()}.values()),
         without_digest=len(without_digest),
-        gaps=(*sorted(weights & without_digest), *inventory.obstacles),
+        gaps=tuple(gaps),
         is_weak=not (weights - without_digest or files.keys() - without_digest) <= strong,
         evidence=tuple(dict.fromkeys(reference.title for reference in references if reference.claims)),
         signer=next((reference.signer for reference in references if reference.signer and weights <= signed), ""),
@@ -64,11 +71,14 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
         parameters=sum(tensor.elements for tensor in tensors) if is_one_model else None,
         chat_templates=templates,
         models=tuple(models),
-        has_only_bare_weights=bool(model_weights) and model_weights <= without_digest | unread_weights,
+        has_only_bare_weights=bool(bare) and weights <= bare,
         pinned=pinning.pinned_file(references) if request.path.is_dir() else "",
         is_closed=any(reference.is_pinned for reference in references),
         may_lack_files=any(reference.may_lack_files for reference in references),
+        left_out_by=lists.pop() if len(lists) == 1 else "",
+        lesser_gaps=(*training_state, *(name for name in inventory.obstacles if name not in unread_weights)),
     )
+    return contents, hindrances
 
 
 def audit_digests(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
@@ -79,6 +89,15 @@ def audit_digests(request: AuditRequest, ledger: Ledger, progress: Progress) -> 
     if references:
         verify(inventory, references, (), {}, ledger, progress, request.threads)
         coverage.report_unlisted(inventory, references, ledger)
+
+
+def unchecked_weights(folder: Path, ledger: Ledger, progress: Progress) -> list[str]:
+    """Say, in a sentence each, which weights in an artifact of another kind no digest was found to match."""
+    inventory = take_inventory(folder, progress)
+    checked = {finding.subject for finding in ledger.findings if finding.is_digest} | ledger.roles.keys()
+    weights = [file.name for file in inventory.payload() if kinds.may_be_weights(file)]
+    names = [name for name in (*weights, *kinds.unread_weights(inventory)) if name not in checked]
+    return [f"No digest vouches for {name}, so a changed weight in it would go unseen." for name in names]
 
 
 def _report_sources(
@@ -92,31 +111,24 @@ def _report_sources(
 
 
 def _check_models(
-    structure: Structure, inventory: Inventory, weights: Collection[str], ledger: Ledger
+    structure: Structure, inventory: Inventory, parts: Parts, ledger: Ledger
 ) -> tuple[list[str], dict[str, str]]:
     """The result is the paths of the whole models, and every chat template."""
-    indexes = (file.name for file in inventory.payload() if ".index." in file.base_name)
-    with_weights = {place for name in (*weights, *indexes, *inventory.obstacles) for place in places_of(name)}
     paths, templates = [], dict[str, str]()
     for model in structure.models():
         agreement.check(model, ledger)
-        is_config = not model.description.config.keys().isdisjoint(("architectures", "model_type"))
-        if is_config and inventory.is_whole and model.name not in with_weights:
-            ledger.add(
-                join(model.name, USUAL_WEIGHTS),
-                "warning" if with_weights else "failed",
-                "It is missing: the folder has a model's config, but no weights in any format.",
-                "The download was interrupted, or took only the config and the tokenizer. Get the weights.",
-            )
+        parts.check(model)
         templates |= {join(model.name, name): text for name, text in model.description.chat_templates.items()}
         if model.source is not None:
             paths.append(short_path(inventory.root / model.source))
     return paths, templates
 
 
-def _place_of(finding: Finding, weights: Collection[str]) -> tuple[bool, str]:
-    """Among findings of one status: the weights' failures come first, and a file's passes stand together."""
+def _place_of(finding: Finding, weights: Collection[str], gaps: Collection[str]) -> tuple[bool, str]:
+    """Among findings of one status: what the verdict rests on comes first, and a file's passes stand together."""
     subject = finding.subject
     if finding.status == "failed":
-        return not (subject in weights or is_named_as_weights(subject) or subject.endswith(".weight")), ""
-    return False, subject if finding.status == "ok" else ""
+        return not (subject in weights or kinds.is_named_as_weights(subject) or subject.endswith(".weight")), ""
+    if finding.status == "ok":
+        return False, subject
+    return subject not in gaps, ""

@@ -1,6 +1,6 @@
 """What a download holds, and how far its digests reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ class Contents:
     file_count: int  # less manifests and other bookkeeping
     byte_count: int
     without_digest: int  # of those files
-    gaps: tuple[str, ...]  # weights that have no digest, and links that were not followed
+    gaps: tuple[str, ...]  # weights that have no digest or were not read, and a model's files that its seal lacks
     is_weak: bool  # whether the weights, or with none all the files, rest on MD5 or SHA-1 alone
     evidence: tuple[str, ...]  # the sources of the digests
     signer: str  # the SHA-256 of the user's key, if it signed the files
@@ -29,15 +29,23 @@ class Contents:
     pinned: str = ""  # the file of a folder that a pasted digest is of
     is_closed: bool = False  # whether that file lists the whole folder
     may_lack_files: bool = False  # a cache kept no listing, so a file that is not there would go unseen
+    left_out_by: str = ""  # the one list that should name the gaps, if there is one
+    lesser_gaps: tuple[str, ...] = ()  # a trainer's state with no digest, and other files that were not read
 
     def judge(self, title: str) -> Summary:
         """Of a download in which digests match and nothing failed."""
         matches = self._matches()
+        if self.left_out_by:
+            headline = f"{self.left_out_by} does not list {some(self.gaps)}, which may have been added after sealing."
+            return Summary("caution", "Unverified", f"{headline} In {title}, {matches}.")
         if self.has_only_bare_weights:
-            headline = f"No digest vouches for any of the weights in {title}, such as {_some(self.gaps[:1])}"
+            headline = f"No digest vouches for any of the weights in {title}, such as {some(self.gaps[:1])}"
             return Summary("caution", "Unverified", f"{headline}, though {matches}.")
         if self.gaps:
-            headline = f"No digest vouches for {_some(self.gaps)} in {title}, though {matches}."
+            headline = f"No digest vouches for {some(self.gaps)} in {title}, though {matches}."
+            return Summary("caution", "Unverified", headline)
+        if self.lesser_gaps:
+            headline = f"No digest vouches for {some(self.lesser_gaps)} in {title}, though {matches}."
             return Summary("caution", "Verified, but incomplete", headline)
         if self.signer:
             headline = f"{title} is intact and authentic: {matches}, and your key made the signature."
@@ -47,15 +55,15 @@ class Contents:
             return Summary("caution", "Verified, weakly", headline)
         return Summary("good", "Verified", f"{title} is intact: {matches}. That does not show who made it.")
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, *, lacks_a_part: bool) -> Iterator[str]:
         """Sentences that follow the headline."""
         if self.pinned:
             reach = "the whole folder" if self.is_closed else "that file alone"
-            yield f"Your digest is that of {_some((self.pinned,))}, and pins {reach}."
+            yield f"Your digest is that of {some((self.pinned,))}, and pins {reach}."
         if self.may_lack_files:
-            yield "Whether any file is missing is not known."
+            yield f"Whether any {'other file' if lacks_a_part else 'file'} is missing is not known."
         if self.runs_code:
-            yield f"{_some(self.runs_code)} would run code if loaded."
+            yield f"{some(self.runs_code)} would run code if loaded."
 
     def _matches(self) -> str:
         joiner = " or " if self.pinned and not self.is_closed else " and "  # a pasted digest is of one file
@@ -64,7 +72,7 @@ class Contents:
         )
         checked = self.file_count - self.without_digest
         if self.without_digest:
-            amount = f"{checked:,} of its {count(self.file_count, 'file')} match{'es' * (checked == 1)}"
+            amount = f"{checked:,} of its {count(self.file_count, 'file')} {'matches' if checked == 1 else 'match'}"
         else:
             amount = {0: "it matches", 1: "it matches", 2: "both files match"}.get(
                 checked, f"all {checked:,} files match"
@@ -92,5 +100,6 @@ class Contents:
         }
 
 
-def _some(names: tuple[str, ...]) -> str:
-    return excerpt(names[0], _LONGEST_NAME) + f" and {count(len(names) - 1, 'other file')}" * (len(names) > 1)
+def some(names: Sequence[str]) -> str:
+    first = excerpt(names[0], _LONGEST_NAME)
+    return f"{first} and {count(len(names) - 1, 'other file')}" if names[1:] else first

@@ -1,12 +1,20 @@
-"""What the digests leave out: files that nothing lists, and files that a key should have signed."""
+"""What the digests leave out: files that nothing lists or that came after a seal, and what a key should sign."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from engine.audit.digests import model_signature
 from engine.audit.digests.references import Reference
-from engine.audit.inventory import Inventory, places_of
+from engine.audit.inventory import File, Inventory, places_of
+from engine.audit.weights import documents, kinds, runnable
 from engine.core.findings import Ledger
+
+
+@dataclass
+class Coverage:
+    without_digest: set[str]
+    left_out: dict[str, str] = field(default_factory=dict)  # a model's files, by the title of a list that lacks them
 
 
 def require_signature(title: str, inventory: Inventory, references: Sequence[Reference], ledger: Ledger) -> None:
@@ -22,13 +30,21 @@ def require_signature(title: str, inventory: Inventory, references: Sequence[Ref
     for name in (*inventory.files, *inventory.obstacles):
         if name not in signed and name not in inventory.bookkeeping and folders.isdisjoint(places_of(name)):
             ledger.add(name, "failed", "No signature covers it.", "Audit only what was signed.")
+    for file in inventory.payload():
+        is_excused = any(signature.excuses(file.name, is_empty=False) for signature in signatures)
+        if file.name not in signed and is_excused and kinds.may_be_weights(file):
+            message = "The signature was made to leave these weights out, so your key does not vouch for them."
+            ledger.add(file.name, "failed", message, "Remove them, or get a signature that covers them.")
 
 
-def report_unlisted(inventory: Inventory, references: Sequence[Reference], ledger: Ledger) -> set[str]:
-    """The result is the files of which no digest speaks."""
+def report_unlisted(inventory: Inventory, references: Sequence[Reference], ledger: Ledger) -> Coverage:
     listed = {reference: {claim.name for claim in reference.claims} for reference in references}
     without_digest = {file.name for file in inventory.payload()}.difference(*listed.values())
-    covering = defaultdict(list)
+    coverage, covering = Coverage(without_digest), defaultdict(list)
+    # Whoever adds weights can add a list of them too, which must not make up for the list that the user keeps.
+    independent = set[str]().union(*(names for other, names in listed.items() if other.origin != "inside"))
+    loaded = Counter(file.folder for file in inventory.payload() if documents.is_loaded(file))
+    seals = {other for other in references if other.folder is not None and _is_seal(listed[other], loaded, inventory)}
     for reference in references:
         if reference.folder is not None and reference.claims:
             covering[reference.folder].append(reference)
@@ -46,10 +62,30 @@ def report_unlisted(inventory: Inventory, references: Sequence[Reference], ledge
         elif (pinned := next((other for other in silent if other.is_pinned), None)) and not (file and file.is_litter):
             message = f"It is present, but the pinned {pinned.title} does not list it."
             ledger.add(name, "failed", message, "It was added after the list was made. Remove it, or get a fresh copy.")
-        elif name in without_digest and silent:
-            message = f"It is present, but {silent[0].title} does not list it."
-            ledger.add(name, "warning", message, "It may have been added afterwards. Nothing vouches for it.")
+        elif file and (lacking := silent if name in without_digest else _kept_elsewhere(file, silent, independent)):
+            message = f"It is present, but {lacking[0].title} does not list it."
+            next_step = "It may have been added afterwards. Remove it, or if you trust it, seal the folder again."
+            ledger.add(name, "warning", message, next_step)
+            if kinds.may_be_weights(file) or (_changes_a_model(file) and not seals.isdisjoint(lacking)):
+                coverage.left_out[name] = lacking[0].title
         elif name in without_digest:
             next_step = "Give the SHA-256 that the publisher states (--expect-sha256), or a checksum list (--against)."
             ledger.add(name, "not_checked", "There is no digest, so a changed byte would go unseen.", next_step)
-    return without_digest
+    return coverage
+
+
+def _kept_elsewhere(file: File, silent: Sequence[Reference], independent: set[str]) -> list[Reference]:
+    is_at_stake = file.name not in independent and (kinds.may_be_weights(file) or _changes_a_model(file))
+    return [other for other in silent if other.origin == "outside" and is_at_stake]
+
+
+def _changes_a_model(file: File) -> bool:
+    return documents.is_loaded(file) or runnable.is_module(file)
+
+
+def _is_seal(listed: set[str], loaded: Counter[str], inventory: Inventory) -> bool:
+    """Whether a list was made of a whole model, where a publisher's often names only the weights and the config."""
+    files = [inventory.files[name] for name in listed if name in inventory.files]
+    folders = {file.folder for file in files if kinds.may_be_weights(file)}
+    named = sum(file.folder in folders and documents.is_loaded(file) for file in files)
+    return 2 * named > sum(loaded[folder] for folder in folders)

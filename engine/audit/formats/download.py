@@ -9,7 +9,7 @@ from engine.audit import hub_cache
 from engine.audit.digests import checksum_list, git_lfs, model_signature, ollama
 from engine.audit.formats.base import Format
 from engine.audit.inventory import File, Inventory
-from engine.audit.weights import kinds, runnable, shards
+from engine.audit.weights import kinds, runnable
 from engine.models import gguf_header, safetensors_header
 
 _ENTRIES_TRIED = 200
@@ -31,7 +31,7 @@ def _is_file_of(kind: str, path: Path) -> bool:
 def _is_named_like_a_part(name: str) -> bool:
     return (
         name.lower().endswith(kinds.READ_SUFFIXES)
-        or bool(shards.INDEX.fullmatch(name))
+        or bool(kinds.INDEX.fullmatch(name))
         or name in (*_SIGNS_OF_A_MODEL, model_signature.USUAL_NAME)
         or checksum_list.is_named_like(name)
     )

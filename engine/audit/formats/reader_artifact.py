@@ -8,14 +8,15 @@ from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
 from engine.models.locate import ModelFiles, find_on_disk
+from engine.reader.artifact import Artifact
 from engine.reader.layouts import snapshots
 from engine.reader.layouts.recognition import LAYOUTS, Layout, confirm_base_model
 
 
-def _audit(layout: Layout, request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _audit(layout: Layout, request: AuditRequest, ledger: Ledger, progress: Progress) -> list[str]:
     artifact = layout.audit(request.path, ledger, progress)
     if artifact is None:
-        return
+        return []
     needs = artifact.needs
     ledger.add(
         artifact.checkpoint,
@@ -29,10 +30,25 @@ def _audit(layout: Layout, request: AuditRequest, ledger: Ledger, progress: Prog
         message = "The artifact neither holds nor names the encoder that it was trained with."
         ledger.add("encoder", "not_checked", message, "To run it, give that encoder (--encoder).")
     if request.model:
-        confirm_base_model(artifact, _on_disk(request.model), ledger, progress)
-    else:
-        message = f"No base model was given to check against the artifact's {needs.backbone}."
-        ledger.add("base model", "not_checked", message, "Give one (--model).", needs.base_model_sha256)
+        return _check_base_model(artifact, _on_disk(request.model), ledger, progress)
+    message = f"No base model was given to check against the artifact's {needs.backbone}."
+    ledger.add("base model", "not_checked", message, "Give one (--model).", needs.base_model_sha256)
+    return []
+
+
+def _check_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, progress: Progress) -> list[str]:
+    """Whoever gives a model asks whether it is the base, so nothing but a yes is verified."""
+    needs = artifact.needs
+    if expected := needs.base_model_sha256:
+        model = next((form for form in model.forms("language model") if form.tree_hash(progress) == expected), model)
+    if confirm_base_model(artifact, model, ledger, progress):
+        return []
+    if expected:
+        return [
+            f"{model.label} is not the base model that the reader records: its files are not those of {needs.backbone}."
+        ]
+    lack = "the list of its files was not found" if needs.base_model_snapshot_sha256 else "it records no hash of that"
+    return [f"Nothing shows that {model.label} is the reader's base model, {needs.backbone}: {lack}."]
 
 
 def _audit_closed_snapshot(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from engine.audit.inventory import File
-from engine.audit.weights.shards import INDEX
+from engine.audit.weights.kinds import INDEX
 from engine.core import jsonio
 from engine.core.files import read_bytes, read_text
 from engine.core.findings import Ledger, Violation
@@ -16,6 +16,10 @@ MAX_BYTES = 2**28
 
 _JSON = re.compile(
     r"(\w+_)?config(_\w+)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|modules|chat_template|model_index)\.json"
+)
+_LOADED = re.compile(
+    r"((tokenizer|generation|preprocessor|processor|adapter|sentence_bert)_)?config\.json|tokenizer\.model"
+    r"|(tokenizer|special_tokens_map|added_tokens|vocab|modules|chat_template|model_index)\.json"
 )
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
 _MOST_ITEMS, _FIRST_ITEMS = 200, 16
@@ -29,7 +33,12 @@ def is_text(file: File) -> bool:
     return file.base_name in ("vocab.txt", "merges.txt") or file.suffix == ".jinja"
 
 
-def read_json(file: File, ledger: Ledger) -> Any:
+def is_loaded(file: File) -> bool:
+    """Whether loading a model reads it, besides the weights."""
+    return bool(_LOADED.fullmatch(file.base_name) or INDEX.fullmatch(file.base_name)) or is_text(file)
+
+
+def read_json(file: File, hindrances: Ledger) -> Any:
     """Unlike `jsonio`, this accepts Infinity, which transformers writes in some configs."""
     text = read_text(file.path, MAX_BYTES)
     try:
@@ -43,9 +52,10 @@ def read_json(file: File, ledger: Ledger) -> Any:
     jsonio.check_depth(document, "It")
     if not isinstance(document, list if file.base_name == "modules.json" else dict):
         raise Violation("It is JSON, but not of the kind that its name promises.")
-    if text.encode().translate(None, b"\n") != read_bytes(file.path, MAX_BYTES).translate(None, b"\r\n"):
-        message = "It is not plain UTF-8, so transformers will not load it."
-        ledger.add(file.name, "warning", message, "Get it again, or save it as UTF-8 with no byte-order mark.")
+    is_plain = text.encode().translate(None, b"\n") == read_bytes(file.path, MAX_BYTES).translate(None, b"\r\n")
+    if is_loaded(file) and not is_plain:
+        message = f"{file.name} is not plain UTF-8, so transformers will not load it."
+        hindrances.add(file.name, "warning", message, "Get it again, or save it as UTF-8 with no byte-order mark.")
     return document
 
 

@@ -1,15 +1,11 @@
 """Files that would run code if they were loaded: pickles, and a model's own code. They are named and never run."""
 
 import re
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
 from engine.audit.inventory import File
-from engine.core.files import open_regular
-from engine.core.findings import Violation
 from engine.core.wording import excerpt
-from engine.models.tensors import INTERRUPTED
 
 NOT_A_SCAN = (
     "This is not a malware scan. It names the kinds of file that run code when loaded, and does not judge that code."
@@ -24,21 +20,19 @@ _PICKLE_START = re.compile(
 )
 
 
-def is_torch_archive(file: File) -> bool:
+def _is_torch_archive(file: File) -> bool:
     return file.head.startswith(b"PK\x03\x04") and b"data.pkl" in file.head
 
 
 def is_pickle(file: File) -> bool:
     is_object_array = file.head.startswith(b"\x93NUMPY") and b"'|O'" in file.head
     is_named_so = file.suffix in _PICKLE_SUFFIXES or file.base_name.endswith("pytorch_model.bin")
-    return is_torch_archive(file) or bool(_PICKLE_START.match(file.head)) or is_object_array or is_named_so
+    return _is_torch_archive(file) or bool(_PICKLE_START.match(file.head)) or is_object_array or is_named_so
 
 
-def require_whole_archive(file: File) -> None:
-    """A zip keeps its directory at its end, so a cut one has none."""
-    with open_regular(file.path) as opened:
-        if not zipfile.is_zipfile(opened):
-            raise Violation("It is truncated or damaged: the end of its archive is missing.", INTERRUPTED)
+def is_module(file: File) -> bool:
+    """What a config's auto_map can name."""
+    return file.suffix == ".py"
 
 
 def hazard_of(file: File, document: Any) -> tuple[str, str] | None:

@@ -9,6 +9,8 @@ from engine.core.findings import Ledger
 from engine.core.wording import count
 from engine.models.tensors import Tensor, WeightFile
 
+NOT_SCANNED = "It was not scanned: only safetensors and GGUF weights can be."
+
 _MASKS = ("mask", "masked_bias", ".attn.bias")  # buffers that hold minus infinity by design
 
 

@@ -1,6 +1,5 @@
 """The sets that weight files make, by an index or by their numbering, and whether each is whole."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from engine.audit.inventory import File, Inventory, folder_of, join
+from engine.audit.inventory import File, Inventory
+from engine.audit.weights.kinds import INDEX
+from engine.audit.weights.lookup import Lookup
 from engine.core import jsonio
 from engine.core.findings import Ledger, require
 from engine.core.wording import count
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
-
-INDEX = re.compile(r"(?P<stem>.+)\.(?:safetensors|bin)\.index(?P<variant>\.\w+)?\.json", re.IGNORECASE)
 
 _FETCH = "The download was interrupted, or took only some of the files. Get the missing one."
 _MIXED = "The files are probably of different versions. Get all of them again from one revision."
@@ -44,13 +43,18 @@ class WeightSet:
 
 
 def gather(
-    inventory: Inventory, weights: Mapping[str, WeightFile], indexes: Mapping[File, Any], ledger: Ledger
+    inventory: Inventory,
+    weights: Mapping[str, WeightFile],
+    indexes: Mapping[File, Any],
+    ledger: Ledger,
+    hindrances: Ledger,
 ) -> list[WeightSet]:
     """Every readable weight file is in exactly one of the sets."""
-    sets, taken = [], set[str]()
+    sets, taken, lookup = [], set[str](), Lookup(inventory, ledger, hindrances)
     for index, document in indexes.items():
         with ledger.check(index.name):
-            shards = _check_index(index, jsonio.convert(document, _Index, index.name), inventory, weights, ledger)
+            listing = jsonio.convert(document, _Index, index.name)
+            shards = _check_index(index, listing, inventory, weights, lookup, ledger)
             match = INDEX.fullmatch(index.name)
             assert match is not None
             files = [weights[name] for name in shards if name in weights and name not in taken]
@@ -67,14 +71,11 @@ def gather(
                 numbered[match["stem"], match["total"], match["suffix"]].append(name)
             elif name in weights:
                 sets.append(WeightSet(name, [weights[name]]))
-    indexed = {file.folder for file in inventory.files.values() if INDEX.fullmatch(file.base_name)}
     for (stem, _, suffix), names in numbered.items():
         files = [weights[name] for name in sorted(names) if name in weights]
         sets.append(weight_set := WeightSet(stem + suffix, files, len(files) == len(names)))
-        if inventory.is_whole or weight_set.is_gguf:
+        if weight_set.is_gguf or (inventory.is_whole and not lookup.passes_over(weight_set.name, sorted(names))):
             weight_set.is_whole &= _check_numbering(sorted(names), inventory, ledger)
-            if suffix in (".safetensors", ".bin") and folder_of(stem) not in indexed:
-                _note_missing_index(weight_set.name, inventory, ledger)
         else:
             weight_set.is_whole = False
     for weight_set in sets:
@@ -85,7 +86,7 @@ def gather(
 
 
 def _check_index(
-    file: File, index: _Index, inventory: Inventory, weights: Mapping[str, WeightFile], ledger: Ledger
+    file: File, index: _Index, inventory: Inventory, weights: Mapping[str, WeightFile], lookup: Lookup, ledger: Ledger
 ) -> list[str]:
     """The shards that an index names."""
     require(index.weight_map, "It lists no tensors.")
@@ -99,11 +100,9 @@ def _check_index(
         else:
             shards[name] = tensors
     missing = [name for name in shards if name not in inventory]
-    if len(missing) == len(expected) and any(folder_of(name) == file.folder for name in weights):
-        ledger.add(
-            file.name, "warning", "None of its shards is here, though other weights are.", "It may be left over."
-        )
+    if len(missing) == len(expected) and lookup.explains_absence(file, missing):
         return []
+    lookup.follow(file, shards)
     before = len(ledger.findings)
     for name in missing:
         ledger.add(name, "failed", f"This shard is missing, with {count(len(shards[name]), 'tensor')}.", _FETCH)
@@ -135,13 +134,6 @@ def _check_numbering(names: list[str], inventory: Inventory, ledger: Ledger) -> 
     if len(missing) > _MOST_NAMED:
         ledger.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
     return not missing and not any(name in inventory.obstacles for name in parts)
-
-
-def _note_missing_index(name: str, inventory: Inventory, ledger: Ledger) -> None:
-    """Beside a config, a loader looks for one file or for an index, and never for numbered parts."""
-    if join(folder_of(name), "config.json") in inventory and name not in inventory:
-        message = "It is missing, so transformers cannot find the shards, and their tensors were not held against it."
-        ledger.add(f"{name}.index.json", "warning", message, _FETCH)
 
 
 def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:

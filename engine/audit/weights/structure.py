@@ -8,7 +8,7 @@ from typing import Any
 
 from engine.audit.digests import git_lfs
 from engine.audit.inventory import File, Inventory, folder_of, join
-from engine.audit.weights import documents, kinds, runnable, shards
+from engine.audit.weights import documents, kinds, runnable, shards, truncation
 from engine.audit.weights.shards import WeightSet
 from engine.core.files import read_text
 from engine.core.findings import Ledger
@@ -52,6 +52,7 @@ class Structure:
         self.weights: dict[str, WeightFile] = {}
         self.damaged: set[str] = set()
         self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
+        self.hindrances = Ledger()  # warnings of what is not damaged, but would stop a loader
         progress.stage("Reading headers", len(files := inventory.payload()))
         indexes = {}
         for file in files:
@@ -63,10 +64,10 @@ class Structure:
             self.damaged.add(file.name)
             with ledger.check(file.name):
                 self._examine(file)
-                if inventory.is_whole and shards.INDEX.fullmatch(file.base_name):
-                    indexes[file] = documents.read_json(file, ledger)
+                if inventory.is_whole and kinds.INDEX.fullmatch(file.base_name):
+                    indexes[file] = documents.read_json(file, self.hindrances)
                 self.damaged.remove(file.name)
-        self.sets = shards.gather(inventory, self.weights, indexes, ledger)
+        self.sets = shards.gather(inventory, self.weights, indexes, ledger, self.hindrances)
 
     def models(self) -> Iterator[Model]:
         """One at a time, since each holds its vocabulary."""
@@ -89,14 +90,15 @@ class Structure:
         git_lfs.require_content(file)
         read = kinds.reader_of(file)
         if read or kinds.is_weights(file) or documents.is_json(file):
-            kinds.require_download(file, is_binary=bool(read) or runnable.is_pickle(file))
+            kinds.require_download(file)
         if read:
             self.weights[file.name] = weights = read(file.path, file.name)
             self._report(weights)
-        elif hazard := runnable.hazard_of(file, None):
+            return
+        if hazard := runnable.hazard_of(file, None):
             self.hazards[file.name] = hazard
-            if runnable.is_torch_archive(file):
-                runnable.require_whole_archive(file)
+        if kinds.is_weights(file):
+            truncation.require_whole(file)
 
     def _report(self, file: WeightFile) -> None:
         self._ledger.add(
@@ -115,7 +117,7 @@ class Structure:
         parsed: dict[str, Any] = {}
         texts: dict[str, str] = {}
         for file in files:
-            is_json, name = documents.is_json(file) and not shards.INDEX.fullmatch(file.base_name), file.base_name
+            is_json, name = documents.is_json(file) and not kinds.INDEX.fullmatch(file.base_name), file.base_name
             if file.name in self.damaged or file.name in self._inventory.bookkeeping:
                 continue
             if not (is_json or (documents.is_text(file) and file.size)):
@@ -124,7 +126,7 @@ class Structure:
                 if not is_json:
                     texts[name] = read_text(file.path, documents.MAX_BYTES)
                     continue
-                parsed[name] = documents.read_json(file, self._ledger)
+                parsed[name] = documents.read_json(file, self.hindrances)
                 if documents.is_worth_showing(name):
                     self._ledger.documents[file.name] = documents.abridged(parsed[name])
                     if hazard := runnable.hazard_of(file, parsed[name]):

@@ -81,7 +81,7 @@ class AuditPanel(Panel[Audit | Difference]):
     def finish(self, request: object, result: Result) -> None:
         if isinstance(result, Seal):
             summary = result.summary()
-            detail = " ".join([*result.warnings[:2], f"The list’s own SHA-256 is {result.sha256}."])
+            detail = " ".join([*result.warnings[1:3], f"The list’s own SHA-256 is {result.sha256}."])
             self.banner.say(summary.headline, summary.tone, detail)
         else:
             super().finish(request, result)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import struct
 
 import gguf
@@ -32,6 +33,16 @@ def said(output, status):
                 f"{texts.get(finding['subject'], '')}{finding['message']} {finding['next_step']}"
             )
     return texts
+
+
+def first_sentence(cli, *arguments):
+    """Of the verdict in the terminal, with its label."""
+    return re.split(r"(?<=\.) ", cli("audit", *arguments).out.splitlines()[0])[0]
+
+
+def sealed(cli, folder):
+    cli.json("seal", folder, "--out", folder / "SHA256SUMS", "--force")
+    return folder
 
 
 def failures(cli, *arguments):

@@ -154,7 +154,7 @@ def test_a_pasted_digest_pins_a_file_a_folders_weights_or_its_list(cli, model):
     assert list(failures(cli, model, "--expect-sha256", pin)) == ["SHA256SUMS"]
 
 
-def test_a_model_is_unverified_until_some_of_its_weights_have_a_digest(cli, sharded):
+def test_a_model_is_unverified_until_all_of_its_weights_have_a_digest(cli, sharded):
     (sharded / "training_args.bin").write_bytes(b"settings")
 
     def list_only(*names):
@@ -165,9 +165,12 @@ def test_a_model_is_unverified_until_some_of_its_weights_have_a_digest(cli, shar
         assert audit(cli, sharded, verdict="unverified")["incomplete"] is False
         assert "1 of its 10 files matches SHA256SUMS" in cli("audit", sharded).out
     list_only("config.json", "model-00001-of-00003.safetensors")
-    output = audit(cli, sharded, verdict="verified")
+    output = audit(cli, sharded, verdict="unverified")
     assert (output["incomplete"], output["weak"]) == (True, False)
-    assert "Verified, but incomplete: No digest vouches for model-00002" in cli("audit", sharded).out
+    assert "Unverified: SHA256SUMS does not list model-00002" in cli("audit", sharded).out
+    list_only("config.json", *(path.name for path in sharded.glob("model-*")))
+    assert audit(cli, sharded, verdict="verified")["incomplete"] is True
+    assert "Verified, but incomplete: No digest vouches for training_args.bin" in cli("audit", sharded).out
 
 
 def test_weights_behind_a_link_that_was_not_followed_have_no_digest(cli, model, tmp_path):
@@ -207,7 +210,8 @@ def test_a_headline_counts_the_failures_and_a_report_starts_with_the_weights(cli
     flip_byte(model / WEIGHTS, -1)
     (model / "chat_template.jinja").unlink()
     (model / "notes.txt").touch()
-    headline = f"2 checks failed. {WEIGHTS}: Its SHA-256 does not match SHA256SUMS. Also at fault: chat_template.jinja."
+    cause = f"Failed: {WEIGHTS}: Its SHA-256 does not match SHA256SUMS."
+    headline = f"{cause} In all, 2 checks failed. Also at fault: chat_template.jinja."
     assert headline in cli("audit", model, "--report", "report.md").out
     report = (tmp_path / "report.md").read_text(encoding="utf-8")
     assert report.index("2 checks failed") < report.index("notes")

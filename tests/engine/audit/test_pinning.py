@@ -30,7 +30,7 @@ def test_a_file_added_after_a_pinned_seal_fails(cli, model, tmp_path, added, is_
     (model / added).parent.mkdir(exist_ok=True)
     shutil.copyfile(model / WEIGHTS, model / added)
     assert list(failures(cli, model, *flags)) == [added]
-    audit(cli, model, *flags[2:], verdict="verified")
+    audit(cli, model, *flags[2:], verdict="unverified")
 
 
 def test_a_name_like_macos_litter_does_not_hide_weights_from_a_pinned_seal(cli, model):
@@ -58,7 +58,7 @@ def test_the_digest_of_any_file_pins_that_file(cli, sharded, is_sealed):
     digest = sha256(part := sharded / "model-00002-of-00003.safetensors")
     if is_sealed:
         seal(cli, sharded, sharded / "SHA256SUMS")
-    output = audit(cli, sharded, PIN, digest, verdict="verified")
+    output = audit(cli, sharded, PIN, digest, verdict="verified" if is_sealed else "unverified")
     assert (output["pinned"], output["incomplete"]) == (part.name, not is_sealed)
     assert "the digest that you gave" in said(output, "ok")[part.name]
     assert f"is that of {part.name}, and pins that file alone" in cli("audit", sharded, PIN, digest).out

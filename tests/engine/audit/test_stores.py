@@ -82,9 +82,9 @@ def test_a_deleted_link_is_seen_by_the_blob_that_it_leaves(cli, model, tmp_path,
     blob = (snapshot / "tokenizer.json").resolve()
     (snapshot / "tokenizer.json").unlink()
     for path in (snapshot, snapshot.parents[1]):
-        warned = said(audit(cli, path, verdict="verified"), "warning")
-        assert list(warned) == ["tokenizer.json" if with_tree else f"blobs/{blob.name}"]
-        assert ("Whether any file is missing is not known" in cli("audit", path).out) != with_tree
+        warned = said(audit(cli, path, verdict="unverified"), "warning")
+        assert "blob" in warned["tokenizer.json" if with_tree else f"blobs/{blob.name}"]
+        assert ("Whether any other file is missing is not known" in cli("audit", path).out) != with_tree
 
 
 def test_a_name_that_is_not_downloaded_is_said_to_be_neither(cli):
