@@ -21,6 +21,8 @@ from engine.compare.running.resuming import forget_earlier_tries, inputs_of, pro
 from engine.compare.running.tally import Outline, Tally
 from engine.compare.running.team import Team
 from engine.compare.sources.base import LogitSource, as_path
+from engine.compare.sources.dump import DumpSource
+from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
 from engine.compare.sources.setting import Setting
@@ -113,9 +115,20 @@ def _compare(
     inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *material.files)
     device = setting.device_label + f", {team.size} ranks" * (team.size > 1)
     comparison = tally.result(replace(provenance, inputs=inputs, device=device))
-    measured = zip(comparison.candidates, tally.meters.values(), strict=False)
+    candidates = tuple(
+        replace(candidate, is_the_reference=_is_same_file(reference, source))
+        for candidate, source in zip(comparison.candidates, sources[1:], strict=False)
+    )
+    measured = zip(candidates, tally.meters.values(), strict=False)
     cautions = [caution for candidate, meter in measured for caution in _cautions(candidate, meter)]
-    return replace(comparison, warnings=(*comparison.warnings, *cautions))
+    return replace(comparison, candidates=candidates, warnings=(*comparison.warnings, *cautions))
+
+
+def _is_same_file(a: LogitSource, b: LogitSource) -> bool:
+    """A copy with the same bytes is not: an engine that repeats itself exactly writes one."""
+    if isinstance(a, DumpSource) and isinstance(b, DumpSource) and a.place != b.place:
+        return False
+    return isinstance(a, FileSource) and isinstance(b, FileSource) and a.path.samefile(b.path)
 
 
 def _open_sources(request: CompareRequest, material: Material, setting: Setting) -> list[LogitSource]:
@@ -154,8 +167,8 @@ def _cautions(candidate: Candidate, meter: Meter) -> Iterator[str]:
     name = candidate.name
     if shift := statistics.row_shift(candidate.columns):
         yield (
-            f"{name} looks shifted by one row: its top tokens match the reference's "
-            f"{'next' if shift > 0 else 'previous'} row. Check that row i follows i + 1 tokens."
+            f"The rows of {name} seem to belong to the {'next' if shift > 0 else 'previous'} position. "
+            "Check that row i follows i + 1 tokens."
         )
     if meter.width and candidate.accuracy != "lower_bound":
         yield (

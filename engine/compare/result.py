@@ -18,6 +18,7 @@ from engine.compare.analysis.statistics import Pair
 from engine.compare.analysis.token_text import TokenText
 from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
+from engine.compare.kernels.columns import PADDING
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary
 from engine.core.wording import count, percent, size
@@ -174,7 +175,9 @@ class Comparison(Result):
             }
             if candidate.covered_mass is not None:
                 record["covered_mass"] = _measured(candidate.covered_mass[row])
-            if np.isnan(columns.kl[row]):
+            if columns.nonfinite_cause[row] == PADDING:
+                record["padding"] = True
+            elif np.isnan(columns.kl[row]):
                 record["nonfinite_cause"] = columns.why_nonfinite(row)[0]
             yield record
 
@@ -187,6 +190,11 @@ class Comparison(Result):
                 "covered_mass": candidate.mean_covered_mass,
                 "largest_left_out": candidate.largest_left_out,
                 "size_bytes": candidate.size_bytes,
+                "mismatches": [
+                    {"kind": mismatch.kind, "message": mismatch.message(candidate.name)}
+                    for mismatch in candidate.mismatches
+                ],
+                "checked": candidate.checked,
                 "aggregate": candidate.aggregate,
                 "breakdown": self.breakdown(candidate),
                 "drift": candidate.layers and candidate.layers.to_json(),

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from engine.compare.analysis.statistics import LARGEST_EXPONENT, Interval, kl_interval, mean_interval, nearest_rank
+from engine.compare.analysis.intervals import Interval, kl_interval, mean_interval
+from engine.compare.analysis.statistics import LARGEST_EXPONENT, nearest_rank
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
 from engine.core.wording import count, number, percent
@@ -113,7 +114,7 @@ def flip_kinds(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_position(columns: Columns, layout: Layout) -> tuple[Band, ...]:
     """Bands that double in width, since the first few positions behave unlike the rest."""
-    longest = int(layout.prefix_length.max())
+    longest = int(layout.prefix_length.max(where=~columns.is_padding, initial=1))
     ends = [min(2**power, longest) for power in range(2, max(2, (longest - 1).bit_length()) + 1)]
     labels = [f"{low + 1:,}–{high:,}" if high > low + 1 else f"{high:,}" for low, high in pairwise([0, *ends])]
     return _bands(labels, np.searchsorted(ends, layout.prefix_length), columns, layout)

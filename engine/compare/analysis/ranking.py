@@ -41,6 +41,8 @@ def rank(candidates: Sequence["Candidate"], pairs: Sequence[Pair]) -> list[Stand
 
 
 def verdict(candidates: Sequence["Candidate"], standings: Sequence[Standing], pairs: Sequence[Pair]) -> str:
+    """KL is blind to a mismatch, so a candidate that has one is not called closest without saying so."""
+    mismatched = {candidate.name for candidate in candidates if candidate.mismatches}
     ranked = [candidates[standing.index].name for standing in standings if standing.place]
     if len(ranked) < 2:
         return "These candidates cannot be ranked."
@@ -48,12 +50,20 @@ def verdict(candidates: Sequence["Candidate"], standings: Sequence[Standing], pa
     first = [name for name in ranked if {ranked[0], name} not in apart]
     if all(pair.interval is None for pair in pairs):
         return "There are too few sequences to tell which candidate is closest to the reference."
+    flawed = [name for name in first if name in mismatched]
     if len(first) == 1:
-        return f"{first[0]} is closest to the reference."
-    return f"No measurable difference between {', '.join(first[:-1])} and {first[-1]}."
+        return f"{first[0]} is closest to the reference{' in KL, but has a mismatch' if flawed else ''}."
+    caveat = f" in KL, but {listed(flawed)} {'has' if len(flawed) == 1 else 'have'} a mismatch" if flawed else ""
+    return f"No measurable difference between {listed(first)}{caveat}."
+
+
+def listed(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _obstacle(candidate: "Candidate") -> str:
+    if not candidate.aggregate.row_count:
+        return "not ranked: it has only padding"
     if candidate.aggregate.nonfinite_row_count:
         return "not ranked: it has non-finite rows"
     return "not ranked: a lower bound is not a value" if candidate.accuracy == "lower_bound" else ""

@@ -1,26 +1,22 @@
 """Aggregates over a candidate's rows, under hf2q's field names and tie rules."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from engine.compare.analysis.intervals import Interval, kl_difference_interval, kl_interval
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
 from engine.core.wording import number, with_interval
 
-# With fewer sequences than this, their spread says too little about the spread of the mean.
-MIN_SEQUENCES_FOR_INTERVAL = 5
 LARGEST_EXPONENT = 300  # of a perplexity whose square is still a float
 
 _MIN_ROWS_FOR_SHIFT = 6
 
-Interval = tuple[float, float]
-
 
 @dataclass(frozen=True)
 class Aggregate:
-    """Non-finite rows are in `row_count` and in nothing else. With no other rows, the statistics are None."""
+    """Non-finite rows are in `row_count` and in no statistic; padding is in neither. A statistic of no rows is None."""
 
     row_count: int
     max_abs: float | None = None
@@ -35,6 +31,7 @@ class Aggregate:
     p99_kl_reference_to_native: float | None = None
     mean_kl_interval: Interval | None = None
     nonfinite_row_count: int = 0
+    padding_row_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,14 +74,16 @@ class Pair:
 
 def aggregate(columns: Columns, layout: Layout) -> Aggregate:
     rows = np.flatnonzero(np.isfinite(columns.kl))
+    padding = int(columns.is_padding.sum())
+    row_count = len(columns) - padding
     if not len(rows):
-        return Aggregate(len(columns), nonfinite_row_count=len(columns))
+        return Aggregate(row_count, nonfinite_row_count=row_count, padding_row_count=padding)
     ranked = np.sort(columns.kl[rows])
     widest = int(rows[::-1][np.argmax(columns.max_abs[rows][::-1])])  # the last row wins a tie
     matches = int(columns.top1_match[rows].sum())
     has_gap = not np.isnan(columns.max_abs[widest])  # argmax finds a NaN first; log-probs leave no gap to measure
     return Aggregate(
-        row_count=len(columns),
+        row_count=row_count,
         max_abs=float(columns.max_abs[widest]) if has_gap else None,
         max_abs_point_ordinal=layout.ordinal(widest) if has_gap else None,
         max_abs_token_id=int(columns.max_abs_token[widest]) if has_gap else None,
@@ -97,7 +96,8 @@ def aggregate(columns: Columns, layout: Layout) -> Aggregate:
         top1_match_rate=matches / len(rows),
         p99_kl_reference_to_native=nearest_rank(ranked, 990),
         mean_kl_interval=kl_interval(columns.kl[rows], layout.sequence[rows]),
-        nonfinite_row_count=len(columns) - len(rows),
+        nonfinite_row_count=row_count - len(rows),
+        padding_row_count=padding,
     )
 
 
@@ -111,39 +111,15 @@ def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> 
     rows = np.isfinite(difference)
     if not rows.any():
         return Pair(a, b, None, None)
-    return Pair(a, b, float(difference[rows].mean()), mean_interval(difference[rows], layout.sequence[rows]))
+    interval = kl_difference_interval(a_kl[rows], b_kl[rows], layout.sequence[rows])
+    return Pair(a, b, float(difference[rows].mean()), interval)
 
 
 def row_shift(columns: Columns) -> int:
     """1 or -1 if the candidate's top tokens are those of the reference's next or previous row, else 0."""
-    reference, candidate = columns.argmax.T
-    if len(columns) < _MIN_ROWS_FOR_SHIFT:
+    reference, candidate = columns.argmax[~columns.is_padding].T
+    if len(reference) < _MIN_ROWS_FOR_SHIFT:
         return 0
     shifted = {1: np.mean(candidate[:-1] == reference[1:]), -1: np.mean(candidate[1:] == reference[:-1])}
     shift = max(shifted, key=shifted.__getitem__)
-    return shift if shifted[shift] > max(0.5, 2 * columns.top1_match.mean()) else 0
-
-
-def kl_interval(kl: np.ndarray, sequence: np.ndarray) -> Interval | None:
-    """As `mean_interval`, but on a log scale. KL has a long tail, so a symmetric interval is too often too low."""
-    interval = mean_interval(kl, sequence)
-    if interval is None or kl.min() < 0 or not kl.any():  # a base file's rows can be slightly negative
-        return interval
-    mean = float(kl.mean())
-    factor = math.exp((interval[1] - interval[0]) / 2 / mean)
-    return mean / factor, mean * factor
-
-
-def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
-    """A 95 % interval for the mean. Rows of one sequence are not independent, so it is a jackknife over sequences."""
-    counts = np.bincount(sequence)
-    totals, counts = np.bincount(sequence, values)[counts > 0], counts[counts > 0]
-    if len(counts) < MIN_SEQUENCES_FOR_INTERVAL:
-        return None
-    from scipy.special import stdtrit  # slow to import, and small comparisons never need it
-
-    mean = totals.sum() / counts.sum()
-    without_each = (totals.sum() - totals) / (counts.sum() - counts)
-    standard_error = np.sqrt((len(counts) - 1) * np.mean((without_each - mean) ** 2))
-    margin = stdtrit(len(counts) - 1, 0.975) * standard_error
-    return float(mean - margin), float(mean + margin)
+    return shift if shifted[shift] > max(0.5, 2 * np.mean(reference == candidate)) else 0

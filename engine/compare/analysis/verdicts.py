@@ -1,9 +1,12 @@
 """The sentence and the badge that a comparison opens on."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from engine.compare.analysis import ranking, statistics
 from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.reasons import main_reason
+from engine.compare.conventions.mismatch import LABELS
 from engine.core.results import Summary, Tone
 from engine.core.wording import count, number
 
@@ -12,18 +15,35 @@ if TYPE_CHECKING:
 
 _Badge = tuple[Tone, str]
 
+_MOST_REASONS = 2  # in the verdict on several candidates
 _BY_ACCURACY = {"exact": "Compared", "approximate": "Compared, approximately", "lower_bound": "Lower bound only"}
 
 
 def on_run(comparison: "Comparison") -> Summary:
-    badge = _trouble(comparison) or _sound(comparison, count(len(comparison.candidates), "candidate"))
-    return Summary(*badge, ranking.verdict(comparison.candidates, comparison.standings, comparison.pairs))
+    candidates = comparison.candidates
+    badge = _trouble(comparison) or _sound(comparison, candidates, count(len(candidates), "candidate"))
+    found = [(candidate, reason) for candidate in candidates if (reason := main_reason(comparison, candidate))]
+    found.sort(key=lambda entry: (not _failed(comparison, entry[0]), not entry[0].mismatches))
+    sentences = list(dict.fromkeys(reason for _, reason in found))[:_MOST_REASONS]
+    if untold := [candidate.name for candidate, reason in found if reason not in sentences]:
+        sentences.append(f"See also {ranking.listed(untold)}.")
+    sentences.append(ranking.verdict(candidates, comparison.standings, comparison.pairs))
+    return Summary(*badge, " ".join(sentences))
 
 
 def on_candidate(comparison: "Comparison", candidate: Candidate) -> Summary:
     floor = (("Noise floor", number(comparison.noise_floor.mean_kl)),) if comparison.noise_floor else ()
-    headline = f"{candidate.headline()} {_against_noise(comparison, candidate)}".strip()
+    reason, finding = main_reason(comparison, candidate), candidate.headline()
+    if reason == finding:
+        finding = ""
+    elif reason.startswith(candidate.subject):
+        finding = "It" + finding.removeprefix(candidate.subject)
+    headline = " ".join(filter(None, [reason, finding, _against_noise(comparison, candidate)]))
     return Summary(*_badge(comparison, candidate), headline, candidate.figures() + floor)
+
+
+def _failed(comparison: "Comparison", candidate: Candidate) -> list[str]:
+    return [check.name for check in comparison.checks_of(candidate) if not check.passed]
 
 
 def _against_noise(comparison: "Comparison", candidate: Candidate) -> str:
@@ -33,9 +53,9 @@ def _against_noise(comparison: "Comparison", candidate: Candidate) -> str:
     pair = statistics.pair(candidate.name, candidate.columns.kl, "", comparison.noise_floor.kl, comparison.layout)
     if pair.mean_kl_difference is None:
         return ""
-    if pair.mean_kl_difference <= 0 or (pair.interval and not pair.is_measurable):
+    if pair.mean_kl_difference <= 0:
         return "Its KL is within the noise floor."
-    return "Its KL is above the noise floor" + ("." if pair.interval else ", on too few sequences to be sure.")
+    return "Its KL is above the noise floor" + ("." if pair.is_measurable else ", on too few sequences to be sure.")
 
 
 def _badge(comparison: "Comparison", candidate: Candidate) -> _Badge:
@@ -45,11 +65,15 @@ def _badge(comparison: "Comparison", candidate: Candidate) -> _Badge:
         return trouble
     if candidate.aggregate.nonfinite_row_count:
         return "bad", "Non-finite rows"
-    if failed := [check.name for check in comparison.checks_of(candidate) if not check.passed]:
+    if failed := _failed(comparison, candidate):
         return "bad", f"Gate failed on {', '.join(failed)}"
+    if candidate.mismatches and comparison.gate is None:
+        return "caution", f"Mismatch in {_kinds([candidate])}"
+    if not candidate.aggregate.row_count:
+        return "caution", "Only padding"
     if trouble:
         return "caution", f"{trouble[1]}, but not {'in' if comparison.gate is None else 'for'} {candidate.name}"
-    return _sound(comparison, _BY_ACCURACY[candidate.accuracy])
+    return _sound(comparison, [candidate], _BY_ACCURACY[candidate.accuracy])
 
 
 def _trouble(comparison: "Comparison") -> _Badge | None:
@@ -61,8 +85,18 @@ def _trouble(comparison: "Comparison") -> _Badge | None:
         return "bad", f"Gate failed for {len(failing)} of {everyone}"
     if broken := sum(bool(candidate.aggregate.nonfinite_row_count) for candidate in comparison.candidates):
         return "bad", f"Non-finite rows in {broken} of {everyone}"
+    if gate is None and (mismatched := sum(bool(candidate.mismatches) for candidate in comparison.candidates)):
+        return "caution", f"Mismatch in {mismatched} of {everyone}"
     return None
 
 
-def _sound(comparison: "Comparison", without_gate: str) -> _Badge:
-    return ("good", "Gate passed") if comparison.gate else ("neutral", without_gate)
+def _sound(comparison: "Comparison", candidates: Sequence[Candidate], without_gate: str) -> _Badge:
+    if not comparison.gate:
+        return "neutral", without_gate
+    accepted = _kinds(candidates)
+    return "good", f"Gate passed, accepting a mismatch in {accepted}" if accepted else "Gate passed"
+
+
+def _kinds(candidates: Sequence[Candidate]) -> str:
+    found = (LABELS[mismatch.kind].lower() for candidate in candidates for mismatch in candidate.mismatches)
+    return ", ".join(dict.fromkeys(found))

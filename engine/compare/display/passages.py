@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.compare.analysis.token_text import TokenText
 from engine.compare.inputs.layout import Layout
-from engine.compare.kernels.columns import Columns
+from engine.compare.kernels.columns import PADDING, Columns
 from engine.core.wording import visible
 
 PART_OF_A_CHARACTER = "◌"
@@ -55,9 +55,11 @@ def deepest_kl(columns: Columns) -> float:
     return float(np.percentile(finite, _DEEPEST_PERCENTILE) or finite.max()) if len(finite) else 0.0
 
 
-def shade(kl: float, deepest: float) -> float:
-    """From 0 to 1, in proportion to KL. A row with no finite KL is the darkest."""
-    return 1.0 if np.isnan(kl) else float(np.clip(kl / deepest, 0, 1)) if deepest > 0 else 0.0
+def shade(columns: Columns, row: int, deepest: float) -> float:
+    """From 0 to 1, in proportion to KL. A row with no finite KL is the darkest, unless it is padding."""
+    if np.isnan(kl := columns.kl[row]):
+        return 0.0 if columns.nonfinite_cause[row] == PADDING else 1.0
+    return float(np.clip(kl / deepest, 0, 1)) if deepest > 0 else 0.0
 
 
 def rows_mentioning(words: str, layout: Layout, columns: Columns, text: TokenText) -> np.ndarray:

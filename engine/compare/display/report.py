@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL
+from engine.compare.analysis.intervals import MIN_SEQUENCES_FOR_INTERVAL
 from engine.compare.display import passages
 from engine.compare.display.series import KlSeries, SizePoint
 from engine.compare.drift import report as layers
@@ -29,7 +29,8 @@ _METHOD = (
     "nats, computed in float64; “≥” marks a lower bound from top-k log-probs, and “≈” a value from a 16-bit clipped "
     "file. The logit gap is the largest absolute difference of raw logits; it also reacts to a constant shift and to "
     "tokens of no probability. Percentiles are nearest-rank. Intervals are 95 %: they leave out one sequence at a "
-    f"time, and need {MIN_SEQUENCES_FOR_INTERVAL} sequences. Candidates are compared in pairs on the same rows. A flip "
+    f"time, allow for the long tail of KL, and need {MIN_SEQUENCES_FOR_INTERVAL} sequences. Padding is in no figure. "
+    "Candidates are compared in pairs on the same rows. A flip "
     "is a near-tie if the reference gives the candidate’s token at least half the probability of its own. Δp is the "
     "candidate’s probability of the true next token minus the reference’s. A model’s hash is the tree hash of its "
     "files."
@@ -83,7 +84,8 @@ def _ranking(comparison: Comparison) -> Iterator[Block]:
     from engine.compare.display import report_plots
 
     yield comparison.summary()
-    extent = f"{count(len(comparison.layout), 'row')} in {count(len(comparison.layout.sequence_ids), 'sequence')}"
+    row_count = max(candidate.aggregate.row_count for candidate in comparison.candidates)
+    extent = f"{count(row_count, 'row')} in {count(len(comparison.layout.sequence_ids), 'sequence')}"
     yield Text(f"Reference: {comparison.reference_text}. Measured on {extent}.", muted=True)
     yield ranking_table(comparison)
     yield Text(_READING, muted=True)
@@ -128,7 +130,7 @@ def _worst_rows(comparison: Comparison, candidate: Candidate) -> Iterator[Block]
     rows: list[Row] = [
         (
             f"{layout.ordinal(row):,}",
-            candidate.kl_text(columns.kl[row]),
+            candidate.row_kl_text(row),
             Text(visible(comparison.context(row, 8)), fixed=True),
             *(Text(comparison.top_token(candidate, row, side), fixed=True) for side in (REFERENCE, CANDIDATE)),
         )
@@ -141,10 +143,7 @@ def _worst_rows(comparison: Comparison, candidate: Candidate) -> Iterator[Block]
         pieces = passages.passage(layout, comparison.token_text, range(len(layout))[start : start + _SHADED_ROWS])
         yield Shaded(
             f"The text round the worst row; the deepest shade is a KL of {number(deepest)} or more",
-            [
-                (piece.text, 0 if piece.row is None else passages.shade(columns.kl[piece.row], deepest))
-                for piece in pieces
-            ],
+            [(piece.text, 0 if piece.row is None else passages.shade(columns, piece.row, deepest)) for piece in pieces],
         )
 
 

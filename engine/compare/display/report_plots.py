@@ -34,16 +34,16 @@ def kl_per_row(series: KlSeries, axes: Axes) -> None:
                 rows, series.height[rows], 24 if is_few else 5, marker=marker, color=colour, linewidths=0, label=text
             )
             points.set_rasterized(drawn > _RASTER_POINTS)
-    if drawn < len(series.height):
-        axes.set_title(
-            f"{drawn:,} of {len(series.height):,} rows are drawn, every spike among them", loc="left", size=9
-        )
+    if drawn < (row_count := np.count_nonzero(series.measured | series.nonfinite)):
+        axes.set_title(f"{drawn:,} of {row_count:,} rows are drawn, every spike among them", loc="left", size=9)
     axes.set(xlabel="row", ylabel=series.axis_label, ylim=series.limits)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     _in_decades(axes.yaxis)
     axes.grid(axis="y")
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=1 if is_few else 2.2)
+    if drawn:
+        scale = 1 if is_few else 2.2
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, markerscale=scale)
 
 
 def distribution(series: KlSeries, axes: Axes) -> None:

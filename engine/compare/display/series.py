@@ -31,25 +31,27 @@ class KlSeries:
     height: np.ndarray  # [N], log10 of KL; rows with no finite KL lie along the top
     flipped: np.ndarray  # bool [N]
     nonfinite: np.ndarray  # bool [N]
+    measured: np.ndarray  # bool [N]; the rest is non-finite, or padding, which is not drawn
     limits: tuple[int, int]  # whole decades that hold every height
     axis_label: str
 
     @classmethod
     def of(cls, candidate: Candidate) -> "KlSeries":
         columns = candidate.columns
-        nonfinite = np.isnan(columns.kl)
+        nonfinite, measured = columns.is_nonfinite, np.isfinite(columns.kl)
         height = kl_height(columns.kl)
-        finite = height[~nonfinite] if not nonfinite.all() else np.zeros(1)
+        finite = height[measured] if measured.any() else np.zeros(1)
         limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
         height[nonfinite] = limits[1] - 0.3
+        height[columns.is_padding] = limits[0]
         label = "KL ≥ (nats)" if candidate.accuracy == "lower_bound" else "KL (nats)"
-        return cls(height, ~columns.top1_match & ~nonfinite, nonfinite, limits, label)
+        return cls(height, ~columns.top1_match & measured, nonfinite, measured, limits, label)
 
     def markers(self, limit: int, start: int = 0, stop: int | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """At most `limit` rows of a range to draw: with the same top token, with another, and with no finite KL."""
         rows = self._sample(limit, range(len(self.height))[start:stop])
         flipped, nonfinite = self.flipped[rows], self.nonfinite[rows]
-        return rows[~flipped & ~nonfinite], rows[flipped], rows[nonfinite]
+        return rows[~flipped & self.measured[rows]], rows[flipped], rows[nonfinite]
 
     def _sample(self, limit: int, rows: range) -> np.ndarray:
         """Evenly spaced rows for the shape, and the highest of each stretch, so that no spike is lost."""
@@ -62,11 +64,11 @@ class KlSeries:
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """Counts of finite rows, and the heights at the bins' edges."""
-        return np.histogram(self.height[~self.nonfinite], _BINS, self.limits)
+        return np.histogram(self.height[self.measured], _BINS, self.limits)
 
     def landmarks(self) -> list[tuple[str, float]]:
         """The heights of the median and of the tail, as far as there are rows to tell them and room to name them."""
-        finite, marks = self.height[~self.nonfinite], list[tuple[str, float]]()
+        finite, marks = self.height[self.measured], list[tuple[str, float]]()
         for name, share in (("median", 0.5), ("99 %", 0.99), ("99.9 %", 0.999)):
             if len(finite) * (1 - share) >= 1:
                 height = float(np.quantile(finite, share, method="inverted_cdf"))

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.compare.analysis.breakdown import flip_margins
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.kernels.columns import NONFINITE_CAUSES
+from engine.compare.kernels.columns import NONFINITE_CAUSES, PADDING
 from engine.compare.result import Comparison
 from engine.core.document import Sheet
 
@@ -28,7 +28,7 @@ def sheet(comparison: Comparison) -> Sheet:
 def _rows(comparison: Comparison, candidate: Candidate) -> Iterator[tuple[str | float | None, ...]]:
     layout, text = comparison.layout, comparison.token_text
     spelled: dict[int | None, str] = {token: text.join([token]) for token in text.pieces}
-    causes = {code: name for code, (name, _) in NONFINITE_CAUSES.items()}
+    causes = {code: name for code, (name, _) in NONFINITE_CAUSES.items()} | {PADDING: "padding"}
     for batch in layout.batches(_ROWS_AT_ONCE):
         part = candidate.columns[batch.rows]
         targets = [None if token < 0 else token for token in layout.targets(batch).tolist()]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.compare.analysis.statistics import kl_interval
+from engine.compare.analysis.intervals import kl_interval
 from engine.compare.drift.blocks import Blocks, StandIn, Trace, at_rows, cast, copied, hidden_in, hidden_out
 from engine.compare.drift.mean_error import MeanError
 from engine.compare.drift.profile import Part, Profile

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engine.compare.analysis.statistics import Interval
+from engine.compare.analysis.intervals import Interval
 from engine.core.wording import count, number, percent, with_interval
 
 # Below this share of the whole KL, the parts do not account for it.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 TOP_TOKENS = 10
+ROUNDING_KL = 1e-12  # nats; float64 sums over a vocabulary resolve no less
 REFERENCE, CANDIDATE = 0, 1  # the order of every axis of length 2
 # Why a row has no finite KL, by the code that is saved: its name in JSON, and in words.
 BROKEN_REFERENCE, BROKEN_CANDIDATE, INFINITE_KL = 1, 2, 4
@@ -14,11 +15,12 @@ NONFINITE_CAUSES = {
     BROKEN_REFERENCE | BROKEN_CANDIDATE: ("both", "both sides give NaN, +inf or only −inf"),
     INFINITE_KL: ("infinite_kl", "the candidate gives −inf to a token that the reference allows"),
 }
+PADDING = 8  # saved like those causes, but no fault: the row is left out
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    kl: np.ndarray  # float64 [N], nats; NaN where a side has NaN or +inf, or the KL is infinite
+    kl: np.ndarray  # float64 [N], nats; NaN where a side has NaN or +inf, the KL is infinite, or it is padding
     max_abs: np.ndarray  # float64 [N], over the tokens that are finite on both sides; NaN if there is none to measure
     max_abs_token: np.ndarray  # uint32 [N]
     argmax: np.ndarray  # uint32 [N, 2]
@@ -58,20 +60,51 @@ class Columns:
         match: np.ndarray = self.argmax[:, REFERENCE] == self.argmax[:, CANDIDATE]
         return match
 
+    @property
+    def is_padding(self) -> np.ndarray:
+        padding: np.ndarray = self.nonfinite_cause == PADDING
+        return padding
+
+    @property
+    def is_nonfinite(self) -> np.ndarray:
+        nonfinite: np.ndarray = np.isnan(self.kl) & ~self.is_padding
+        return nonfinite
+
+    def mark_padding(self, rows: np.ndarray) -> None:
+        self.kl[rows] = self.max_abs[rows] = np.nan
+        self.nonfinite_cause[rows] = PADDING
+
+    def uniform_rows(self) -> np.ndarray:
+        """Which rows [N] are one finite constant on each side: the first ids tie for the top, and the KL is 0.
+
+        It needs no logits, so it holds for every kernel and for a saved run.
+        """
+        uniform = np.zeros(len(self), bool)
+        if (top := self.top_tokens.shape[2]) > 1:
+            rows = np.flatnonzero((self.top_tokens[:, REFERENCE, 1] == 1) & (np.abs(self.kl) <= ROUNDING_KL))
+            tokens, logprobs = self.top_tokens[rows], self.top_logprobs[rows, :, :, REFERENCE]
+            ties = (tokens == np.arange(top)) & (logprobs == logprobs[:, :, :1])
+            uniform[rows] = (ties | (tokens < 0)).all(axis=(1, 2))
+        return uniform
+
     def why_nonfinite(self, row: int) -> tuple[str | None, str]:
         """The cause's name and its words."""
         return NONFINITE_CAUSES.get(int(self.nonfinite_cause[row]), (None, ""))
 
     def worst_rows(self, limit: int) -> np.ndarray:
-        """Row numbers by falling KL, non-finite rows first."""
-        keys = -np.nan_to_num(self.kl, nan=np.inf)
+        """Row numbers by falling KL, non-finite rows first and padding last."""
+        keys = self._sort_keys()
         rows = np.flatnonzero(keys <= np.partition(keys, limit)[limit]) if limit < len(keys) else np.arange(len(keys))
         worst: np.ndarray = rows[np.argsort(keys[rows], kind="stable")][:limit]
         return worst
 
     def place_among_worst(self, row: int) -> int:
         """Where a row stands in `worst_rows`, from 0."""
-        if np.isnan(own := self.kl[row]):
-            return int(np.count_nonzero(np.isnan(self.kl[:row])))
-        before, after = self.kl[:row], self.kl[row:]
-        return len(self) - int(np.count_nonzero(before < own) + np.count_nonzero(after <= own))
+        keys = self._sort_keys()
+        return int(np.count_nonzero(keys[:row] <= keys[row]) + np.count_nonzero(keys[row:] < keys[row]))
+
+    def _sort_keys(self) -> np.ndarray:
+        keys = -self.kl
+        missing = np.flatnonzero(np.isnan(keys))
+        keys[missing] = np.where(self.nonfinite_cause[missing] == PADDING, np.inf, -np.inf)
+        return keys

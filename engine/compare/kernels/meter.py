@@ -14,9 +14,12 @@ from engine.compare.kernels.columns import (
     CANDIDATE,
     INFINITE_KL,
     REFERENCE,
+    ROUNDING_KL,
     Columns,
 )
 from engine.compare.kernels.rows import Dense, LogProbs, RowBatch, TopLogProbs, in_memory, log_softmax
+from engine.core.errors import AnchorscopeError
+from engine.core.wording import number
 
 if TYPE_CHECKING:
     from engine.compare.kernels.cpu import RowKernel
@@ -68,11 +71,13 @@ class Meter:
             self._add_in_memory(reference, candidate, targets, into, kernel)
         else:
             self._device_kernel.compare(reference[:, : self.width], candidate[:, : self.width], targets, into)
-            self._note_left_out((reference, candidate), into)
         if len(nonfinite := np.flatnonzero(np.isnan(into.kl))):
             sides = (BROKEN_REFERENCE, reference), (BROKEN_CANDIDATE, candidate)
             broken = sum(code * self._is_broken(side, nonfinite) for code, side in sides)
             into.nonfinite_cause[nonfinite] = np.where(broken, broken, INFINITE_KL)
+            into.mark_padding(nonfinite[_is_blank(reference, nonfinite) & _is_blank(candidate, nonfinite)])
+        if self.width and not isinstance(reference, TopLogProbs) and not isinstance(candidate, TopLogProbs):
+            self._note_left_out((_dense(reference), _dense(candidate)), into)
         self.measured[rows] = True
 
     def extract(self, rows: np.ndarray) -> Measured:
@@ -92,7 +97,7 @@ class Meter:
         """Whether each of those rows has NaN, +inf or only −inf, any of which shows in its maximum."""
         if isinstance(side, TopLogProbs):
             return np.zeros(len(rows), bool)
-        peaks = in_memory((side.values if isinstance(side, LogProbs) else side)[rows, : self.width]).max(axis=1)
+        peaks = in_memory(_dense(side)[rows, : self.width]).max(axis=1)
         with np.errstate(over="ignore", invalid="ignore"):  # as the kernel sees them
             is_sound: np.ndarray = np.isfinite(peaks.astype(np.float32))
         return ~is_sound
@@ -116,10 +121,10 @@ class Meter:
         into: Columns,
         kernel: "RowKernel",
     ) -> None:
-        whole = in_memory(reference), in_memory(candidate)
-        expected, found = (side[:, : self.width] for side in whole)
+        expected, found = (in_memory(side)[:, : self.width] for side in (reference, candidate))
+        if isinstance(candidate, LogProbs) and candidate.probability_file:
+            expected = _without_underflow(expected, found, candidate.probability_file)
         kernel.compare(expected, found, targets, into)
-        self._note_left_out(whole, into)
         clipped = [isinstance(side, LogProbs) and side.clipped for side in (reference, candidate)]
         if any(clipped):
             self.accuracy = "approximate"
@@ -140,15 +145,49 @@ class Meter:
             self._covered_mass()[row] = bounds.record_row(a, b, target, self.columns, row)
 
     def _note_left_out(self, sides: tuple[Dense, Dense], into: Columns) -> None:
+        uniform = into.uniform_rows()
         for index, side in enumerate(sides):
             if self.width and side.shape[1] > self.width:
                 # The kernel has the kept part's log-sum-exp: it is a logit minus that token's log-prob.
-                top = in_memory(side[np.arange(len(into)), into.argmax[:, index].astype(np.int64)])
+                top = in_memory(side[np.arange(len(into)), into.top_tokens[:, index, 0].clip(0).astype(np.int64)])
                 kept = top.astype(np.float64) - into.top_logprobs[:, index, 0, index]
+                rest = in_memory(side[:, self.width :])
                 with np.errstate(invalid="ignore"):
-                    cut = np.logaddexp.reduce(in_memory(side[:, self.width :]), axis=1, dtype=np.float64)
+                    cut = np.logaddexp.reduce(rest, axis=1, dtype=np.float64)
                     shares = np.exp(cut - np.logaddexp(cut, kept))
-                self.largest_left_out = float(np.nanmax([self.largest_left_out, *shares]))
+                shares[~(cut < np.inf)] = 1  # NaN or +inf would spoil the whole row
+                is_padding = into.is_padding | (uniform & (rest.max(axis=1) <= top))
+                self.largest_left_out = float(np.nanmax([self.largest_left_out, *shares[~is_padding]]))
+
+
+def _dense(rows: "Dense | LogProbs") -> Dense:
+    return rows.values if isinstance(rows, LogProbs) else rows
+
+
+def _is_blank(side: RowBatch, rows: np.ndarray) -> np.ndarray:
+    """Whether each of those rows is one constant, or only −inf. An overflow gives NaN or +inf, so those never are."""
+    if isinstance(side, TopLogProbs):
+        return np.zeros(len(rows), bool)
+    values = in_memory(_dense(side)[rows])
+    peaks = values.max(axis=1)
+    blank: np.ndarray = (values.min(axis=1) == peaks) & (peaks < np.inf)
+    return blank
+
+
+def _without_underflow(reference: np.ndarray, candidate: np.ndarray, name: str) -> np.ndarray:
+    """The reference less the tokens whose probability is 0 in the candidate's file, if they could add nothing to KL."""
+    zeros = candidate == -np.inf
+    rows = np.flatnonzero(zeros.any(axis=1) & ~zeros.all(axis=1) & np.isfinite(reference.max(axis=1)))
+    kept = reference.copy()
+    for row in rows[~_is_blank(reference, rows)]:  # beside padding, the infinite KL is the finding
+        if (share := np.exp(log_softmax(reference[row])[zeros[row]]).sum()) > ROUNDING_KL:
+            raise AnchorscopeError(
+                f"{name} holds probabilities, and has 0 for tokens to which the reference gives {number(share)}. "
+                "They may have been cut off or rounded away, so the KL is unknown.",
+                "Save the whole vocabulary's logits or log-probs.",
+            )
+        kept[row, zeros[row]] = -np.inf
+    return kept
 
 
 def _log_probs(rows: RowBatch) -> Iterable[bounds.Side]:

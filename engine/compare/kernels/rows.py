@@ -17,6 +17,7 @@ class LogProbs:
 
     values: np.ndarray  # [N, V]
     clipped: bool = False  # as in a llama.cpp base file: everything far below the top token reads as one floor
+    probability_file: str = ""  # the dump that they are the logarithm of, where −inf may be a tiny number rounded to 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,12 @@ import numpy as np
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
+from engine.compare.analysis.padding import without_padding
 from engine.compare.analysis.token_text import TokenText
 from engine.compare.analysis.trajectories import Continuation, Trajectory
 from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
+from engine.compare.kernels.columns import Columns
 from engine.compare.kernels.meter import Measured, Meter
 from engine.compare.result import Comparison, NoiseFloor
 from engine.core.checkpoint import Checkpoint, Pieces
@@ -134,6 +136,7 @@ class Tally:
         layout = outline.layout if done.all() else outline.layout.only(np.flatnonzero(done))
         reference, last = facts.get(0, Facts()), max(self.meters)
         has_floor = outline.has_noise_floor and self.meters[last].measured[rows].all()
+        floor = NoiseFloor(facts[last].description, self._columns(last, rows, layout).kl) if has_floor else None
         return Comparison(
             title=outline.title,
             provenance=provenance,
@@ -143,7 +146,7 @@ class Tally:
             layout=layout,
             candidates=tuple(self._candidate(side, rows, layout) for side in begun),
             token_text=TokenText(dict(sorted(self.notes.pieces.items()))),
-            noise_floor=NoiseFloor(facts[last].description, self.meters[last].columns.kl[rows]) if has_floor else None,
+            noise_floor=floor,
             reference_model=outline.models[0],
             reference_size_bytes=reference.size_bytes,
         )
@@ -152,9 +155,12 @@ class Tally:
         sides = range(1, len(self.meters) + 1 - self.outline.has_noise_floor)
         return {side: self.meters[side] for side in sides if self.meters[side].measured.any()}
 
+    def _columns(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Columns:
+        return without_padding(self.meters[side].columns[rows], layout, self.outline.provenance)
+
     def _candidate(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Candidate:
         meter, facts = self.meters[side], self.notes.facts[side]
-        columns = meter.columns[rows]
+        columns = self._columns(side, rows, layout)
         return Candidate(
             name=self.outline.names[side],
             description=facts.description,

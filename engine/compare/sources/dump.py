@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from engine.compare.inputs.layout import Batch, Layout, check_row_count
+from engine.compare.kernels.rows import LogProbs
+from engine.compare.sources import probabilities
 from engine.compare.sources.base import as_file, rows_in
 from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.setting import Setting
@@ -17,6 +19,7 @@ from engine.core.wording import short_path
 LARGEST_BATCH_BYTES = 2**23
 _SMALLEST_BATCH_BYTES = 2**20
 _BATCH_ROWS = 64
+_ROWS_TO_TELL = 16  # what a file holds
 
 
 def _split(argument: str) -> tuple[str, str]:
@@ -41,8 +44,9 @@ class DumpSource(FileSource):
             )
         check_row_count(math.prod(array.shape[:-1]), self.name)
         self._rows, self.width = RowReader(array, setting.cleanup, self.reader), array.shape[-1]
-        kind = "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
-        self.description = f"{short_path(self.path)}, a dump of {kind} logits shaped {list(array.shape)}"
+        self.place = array.member, array.offset  # which of the file's arrays it is
+        self._holds_probabilities = False
+        self._describe()
 
     @staticmethod
     def is_mine(path: Path) -> bool:
@@ -61,8 +65,34 @@ class DumpSource(FileSource):
         fewest, most = (rows_in(byte_count, self.width) for byte_count in (_SMALLEST_BATCH_BYTES, LARGEST_BATCH_BYTES))
         return min(max(_BATCH_ROWS, fewest), most)
 
-    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+    def load(self) -> None:
+        """The file's first real rows say what it holds, whichever rows this rank or a resumed run goes on to read."""
+        if len(rows := self._first_telling_rows()):
+            self._holds_probabilities = probabilities.are_probabilities(rows, self.name)
+        if self._holds_probabilities:
+            self._describe()
+            self.setting.warn(f"{self.name} holds probabilities, so their logarithm was taken. There is no logit gap.")
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray | LogProbs:
         rows = self._rows.read(batch.rows)
-        if batch.rows.start == 0 and rows.min() >= 0 and np.allclose(rows.sum(axis=1, dtype=np.float64), 1, atol=0.02):
-            self.setting.warn(f"{self.name} looks like probabilities, which give a wrong KL. Save logits or log-probs.")
+        if self._holds_probabilities:
+            values = probabilities.log_probabilities(rows, batch.rows.start, self.name)
+            return LogProbs(values, probability_file=self.name)
+        probabilities.require_logits(rows, batch.rows.start, self.name)
         return rows
+
+    def _first_telling_rows(self) -> np.ndarray:
+        row_count, step = math.prod(self._rows.array.shape[:-1]), min(self.batch_rows, _ROWS_TO_TELL)
+        for start in range(0, row_count, step):
+            self.progress.check()
+            rows = self._rows.read(slice(start, min(start + step, row_count)))
+            if (telling := probabilities.telling_rows(rows)).any():
+                break
+        found: np.ndarray = rows[telling]
+        return found
+
+    def _describe(self) -> None:
+        array = self._rows.array
+        kind = "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
+        holds = "probabilities" if self._holds_probabilities else "logits"
+        self.description = f"{short_path(self.path)}, a dump of {kind} {holds} shaped {list(array.shape)}"

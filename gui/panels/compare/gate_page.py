@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFileDialog, QGridLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLabel, QLineEdit, QWidget
 
 from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.gate_outcome import Check
+from engine.compare.analysis.reasons import why_failed
+from engine.compare.conventions.mismatch import KINDS, LABELS, Kind
 from engine.compare.gates import BOUNDS, Gate, read_gate
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.palette import MARKS
 from engine.core.wording import number
-from gui.widgets.basics import PAD, STRETCH, TIGHT, button, card, column, label, named, row, scrolling, set_style
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, card, column, label, named, row, scrolling, set_style
 
 _MEANINGS = {
     "max_mean_kl": "Mean KL, at most",
@@ -31,8 +34,10 @@ class GatePage(QWidget):
         super().__init__()
         self._gate = Gate.applied_to(comparison)
         self.fields = {key: named(QLineEdit(placeholderText="No bound"), _MEANINGS[key]) for key in BOUNDS}
+        self.accepts = {kind: QCheckBox(LABELS[kind]) for kind in KINDS}
         self._found = {key: label(role="muted") for key in BOUNDS}
-        self.outcomes = {key: label() for key in BOUNDS}
+        self.outcomes = {key: label() for key in (*BOUNDS, *KINDS)}
+        self._found["max_mean_kl"].setToolTip("Where the mean has a 95 % interval, its upper end must meet the bound.")
         self.note = label(wrap=True)
         grid = QGridLayout()
         grid.setHorizontalSpacing(PAD)
@@ -45,6 +50,8 @@ class GatePage(QWidget):
             field.editingFinished.connect(self._read_fields)
             for place, widget in enumerate((label(_MEANINGS[key]), field, self._found[key], self.outcomes[key])):
                 grid.addWidget(widget, line, place)
+        grid.addWidget(label("Accept a mismatch in"), len(BOUNDS), 0)
+        grid.addLayout(self._tick_boxes(), len(BOUNDS), 1, 1, 3)
         self.save_button = button("Save as TOML…", lambda: self.save_requested.emit(self._gate), "quiet")
         foot = row(self.note, button("Load…", self._choose_file, "quiet"), self.save_button, grow=self.note)
         self.setLayout(column(card(fields := scrolling(column(grid, STRETCH)), foot, grow=fields)))
@@ -53,14 +60,12 @@ class GatePage(QWidget):
 
     def show_checks(self, comparison: Comparison, candidate: Candidate) -> None:
         checks = {check.name: check for check in comparison.checks_of(candidate)}
-        for key, (measure, _) in BOUNDS.items():
-            self._found[key].setText(
-                "not measured" if (value := measure(candidate)) is None else f"is {number(value, 4)}"
-            )
-            check = checks.pop(key, None)
-            self.outcomes[key].setText(f"{MARKS[check.tone]} {check.margin_text}" if check else "")
-            set_style(self.outcomes[key], tone=check.tone if check else "")
-        failed = [f"{MARKS['bad']} {check.outcome()}." for check in checks.values() if not check.passed]
+        for key in BOUNDS:
+            self._found[key].setText(_measured_text(key, candidate))
+            _show_outcome(self.outcomes[key], checks.pop(key, None))
+        for kind in KINDS:
+            _show_outcome(self.outcomes[kind], checks.pop(kind, None), _mismatch_text(kind, candidate))
+        failed = [f"{MARKS['bad']} {why_failed(check, candidate)}" for check in checks.values() if not check.passed]
         self._say(" ".join(failed) or ("" if self._gate else "Type a bound to pass or fail this run."), bool(failed))
         self.save_button.setEnabled(self._gate is not None)
 
@@ -73,6 +78,21 @@ class GatePage(QWidget):
             self._fill_fields()
             self.edited.emit(self._gate)
 
+    def _tick_boxes(self) -> QGridLayout:
+        """Two to a line, so that the whole gate is in sight in a small window."""
+        grid = QGridLayout()
+        grid.setSpacing(GAP)
+        grid.setContentsMargins(0, TIGHT, 0, 0)
+        grid.setColumnStretch(1, 1)
+        grid.setColumnStretch(3, 1)
+        for index, (kind, box) in enumerate(self.accepts.items()):
+            named(box, f"Accept a mismatch in {LABELS[kind].lower()}").setToolTip(f'accept = ["{kind}"]')
+            box.clicked.connect(self._read_fields)
+            line, place = divmod(2 * index, 4)
+            grid.addWidget(box, line, place)
+            grid.addWidget(self.outcomes[kind], line, place + 1)
+        return grid
+
     def _choose_file(self) -> None:
         if chosen := QFileDialog.getOpenFileName(self, "Load a gate")[0]:
             self.load(Path(chosen))
@@ -81,6 +101,8 @@ class GatePage(QWidget):
         for key, field in self.fields.items():
             limit = self._gate.limits.get(key) if self._gate else None
             field.setText("" if limit is None else repr(limit).removesuffix(".0"))
+        for kind, box in self.accepts.items():
+            box.setChecked(self._gate is not None and kind in self._gate.accept)
 
     def _read_fields(self) -> None:
         bounds: dict[str, float] = {}
@@ -91,14 +113,35 @@ class GatePage(QWidget):
                 self._say(f"“{field.text()}” is not a number. Write it like 0.02.", True)
                 return
         try:
-            gate = Gate.of(bounds).keeping_counts_of(self._gate) if bounds else None
+            accept = [kind for kind, box in self.accepts.items() if box.isChecked()]
+            gate = Gate.of({**bounds, "accept": accept}).keeping_counts_of(self._gate) if bounds else None
         except AnchorscopeError as error:
             self._say(str(error), True)
             return
-        if (gate and gate.limits) != (self._gate and self._gate.limits):
+        if (gate and (gate.limits, gate.accept)) != (self._gate and (self._gate.limits, self._gate.accept)):
             self._gate = gate
         self.edited.emit(self._gate)
 
     def _say(self, text: str, is_bad: bool) -> None:
         self.note.setText(text)
         set_style(self.note, tone="bad" if is_bad else "", role="" if is_bad else "muted")
+
+
+def _measured_text(key: str, candidate: Candidate) -> str:
+    measure, _ = BOUNDS[key]
+    if (value := measure(candidate)) is None:
+        return "not measured"
+    if key == "max_mean_kl" and candidate.aggregate.mean_kl_interval:
+        return f"up to {number(value, 3)}"
+    return f"is {number(value, 4)}"
+
+
+def _mismatch_text(kind: Kind, candidate: Candidate) -> str:
+    if any(mismatch.kind == kind for mismatch in candidate.mismatches):
+        return "found"
+    return "none found" if kind in candidate.checked else "not checked"
+
+
+def _show_outcome(outcome: QLabel, check: Check | None, otherwise: str = "") -> None:
+    outcome.setText(f"{MARKS[check.tone]} {check.margin_text}" if check else otherwise)
+    set_style(outcome, tone=check.tone if check else "", role="" if check else "muted")

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame
 
 from engine.compare.analysis.breakdown import flip_kind, flip_margins
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.kernels.columns import CANDIDATE, REFERENCE
+from engine.compare.kernels.columns import CANDIDATE, PADDING, REFERENCE
 from engine.compare.result import Comparison
 from engine.core.palette import MARKS
 from engine.core.wording import number, percent, visible
@@ -65,6 +65,8 @@ class RowDetail(QFrame):
         columns, ordinal = candidate.columns, self._comparison.layout.ordinal(row)
         kl, place = columns.kl[row], columns.place_among_worst(row)
         amount = f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL"
+        if columns.nonfinite_cause[row] == PADDING:
+            amount = "padding"
         self.heading.setText(f"Row {ordinal:,} · {amount}")
         self.place.setText(f"No. {place + 1:,} by KL")
         self.worse.setEnabled(place > 0)
@@ -81,6 +83,8 @@ class RowDetail(QFrame):
     def _outcome(self, candidate: Candidate, row: int) -> tuple[str, str]:
         """A sentence, and its tone."""
         columns = candidate.columns[row : row + 1]
+        if columns.is_padding[0]:
+            return "This row is padding, so it is in no figure.", ""
         if why := columns.why_nonfinite(0)[1]:
             return f"{MARKS['bad']} {why[0].upper()}{why[1:]}.", "bad"
         ours, theirs = (_unbroken(self._comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))

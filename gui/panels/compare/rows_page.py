@@ -20,10 +20,11 @@ _KL_COLUMN = 1
 _TYPING_MS = 200
 _FILTERS: dict[str, Callable[[Columns], np.ndarray]] = {
     "All rows": lambda columns: np.ones(len(columns), bool),
-    "Top token differs": lambda columns: ~columns.top1_match,
+    "Top token differs": lambda columns: ~columns.top1_match & ~columns.is_padding,
     "Confident flips": lambda columns: flip_kinds(columns)[1],
     "Near-tie flips": lambda columns: flip_kinds(columns)[0],
-    "No finite KL": lambda columns: np.isnan(columns.kl),
+    "No finite KL": lambda columns: columns.is_nonfinite,
+    "Padding": lambda columns: columns.is_padding,
 }
 
 
@@ -62,6 +63,7 @@ class RowsPage(QWidget):
         comparison, columns = self._comparison, self._candidate.columns
         shown = _FILTERS[self.kind.currentText()](columns)
         if self.least_kl.hasAcceptableInput():
+            shown &= ~columns.is_padding
             shown &= ~(columns.kl < self.least_kl.validator().locale().toDouble(self.least_kl.text())[0])
         if words := self.search.text():
             shown &= rows_mentioning(words, comparison.layout, columns, comparison.token_text)
@@ -75,7 +77,9 @@ class RowsPage(QWidget):
         columns, matches = candidate.columns, candidate.columns.top1_match
         return [
             Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
-            Column("KL", lambda row: candidate.kl_text(columns.kl[row]), columns.kl, numeric=True, width=92),
+            Column(
+                "KL", candidate.row_kl_text, np.where(columns.is_padding, -np.inf, columns.kl), numeric=True, width=92
+            ),
             Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
             Column(
                 "Context",

@@ -127,7 +127,7 @@ class ShadedText(QTextEdit):
             style, start = QTextCharFormat(), cursor.position()
             style.setForeground(QColor(palette.muted if piece.row is None else palette.text))
             if piece.row is not None:
-                tint.setAlphaF(DEEPEST_SHADE * passages.shade(columns.kl[piece.row], self.deepest))
+                tint.setAlphaF(DEEPEST_SHADE * passages.shade(columns, piece.row, self.deepest))
                 style.setBackground(tint)
                 if columns.argmax[piece.row, REFERENCE] != columns.argmax[piece.row, CANDIDATE]:
                     style.setUnderlineStyle(QTextCharFormat.UnderlineStyle.DotLine)

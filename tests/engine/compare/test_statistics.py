@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from engine.compare.analysis import statistics
+from engine.compare.analysis import intervals, statistics
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.trajectories import Trajectory
 from engine.compare.display.series import KlSeries
+from engine.compare.gates import MIN_ROWS
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
 from engine.compare.kernels.columns import Columns
@@ -36,15 +37,15 @@ def test_nonfinite_rows_are_counted_and_kept_out_of_everything_else():
 def test_the_interval_covers_the_mean_when_rows_of_a_sequence_move_together():
     random = np.random.default_rng(0)
     sequence = np.repeat(np.arange(12), 40)
-    intervals = [
-        statistics.mean_interval(random.normal(size=12)[sequence] + random.normal(size=480), sequence)
+    found = [
+        intervals.mean_interval(random.normal(size=12)[sequence] + random.normal(size=480), sequence)
         for _ in range(1000)
     ]
-    assert np.mean([low <= 0 <= high for low, high in intervals]) == pytest.approx(0.95, abs=0.02)
+    assert np.mean([low <= 0 <= high for low, high in found]) == pytest.approx(0.95, abs=0.02)
 
 
 def test_too_few_sequences_give_no_interval():
-    assert statistics.mean_interval(np.arange(400.0), np.repeat(np.arange(4), 100)) is None
+    assert intervals.mean_interval(np.arange(400.0), np.repeat(np.arange(4), 100)) is None
 
 
 @pytest.mark.parametrize(("other", "index"), [([1, 2, 3], None), ([1, 9, 3], 1), ([9, 2, 3], 0), ([1, 2], 2)])
@@ -70,22 +71,75 @@ def test_a_spike_survives_downsampling_and_zero_has_a_place():
     assert series.limits[0] <= series.height[7] < -11
 
 
+ROWS_EACH, ROW_SPREAD, TRIALS = 250, 1.3, 2000
+
+
+def levels(random, sequences, spread):
+    """Each sequence's own mean KL: log-normal with a mean of 1, and `spread` nats."""
+    return np.exp(random.normal(-(spread**2) / 2, spread, sequences))
+
+
+def rows_about(random, means):
+    """Rows are log-normal, as KL nearly is."""
+    return np.repeat(means, ROWS_EACH) * levels(random, len(means) * ROWS_EACH, ROW_SPREAD)
+
+
 @pytest.mark.parametrize(
-    ("sequences", "spread", "least"), [(5, 0.2, 0.93), (16, 0.2, 0.93), (8, 0.5, 0.91), (8, 1.0, 0.86)]
+    ("sequences", "spread", "near_zero", "too_low", "reach"),
+    [
+        (8, 0.2, 0, 0.05, 1.3),
+        (16, 0.2, 1, 0.05, 1.3),
+        (5, 1.0, 0, 0.05, 12),
+        (8, 1.0, 0, 0.05, 4.5),
+        (16, 1.0, 0, 0.05, 2.5),
+        (5, 1.5, 0, 0.05, 17),
+        (16, 1.5, 0, 0.1, 3.5),
+    ],
 )
-def test_the_interval_of_a_long_tailed_kl_covers_as_the_manual_says(sequences, spread, least):
-    """Rows are log-normal, as KL nearly is, about levels that differ between sequences by `spread` nats."""
-    random = np.random.default_rng(0)
-    sequence = np.repeat(np.arange(sequences), 250)
-    covered = naive = 0
-    for _ in range(trials := 1500):
-        level = random.normal(-(spread**2) / 2, spread, sequences)
-        kl = np.exp(level[sequence] + random.normal(-(1.3**2) / 2, 1.3, len(sequence)))
-        low, high = statistics.kl_interval(kl, sequence)
-        covered += low <= 1 <= high
-        naive += abs(kl.mean() - 1) <= 1.96 * kl.std() / np.sqrt(len(kl))
-    assert least <= covered / trials <= 0.97
-    assert naive / trials < 0.8
+def test_the_upper_end_of_a_long_tailed_kl_is_seldom_too_low_nor_far_too_high(
+    sequences, spread, near_zero, too_low, reach
+):
+    """With -s, it prints the figures of the manual's table."""
+    random, sequence = np.random.default_rng(0), np.repeat(np.arange(sequences), ROWS_EACH)
+    scales = np.where(np.arange(sequences) < near_zero, 1e-9, 1)
+    samples = (rows_about(random, scales * levels(random, sequences, spread)) for _ in range(TRIALS))
+    mean, low, high = np.transpose([(kl.mean(), *intervals.kl_interval(kl, sequence)) for kl in samples])
+    truth = scales.mean()
+    below, covered, ratio = np.mean(high < truth), np.mean((low <= truth) & (truth <= high)), np.median(high / mean)
+    print(f"{sequences} sequences, ×{np.exp(spread):.1f}: below {below:.1%}, covers {covered:.1%}, end ×{ratio:.2f}")
+    assert below <= too_low
+    assert covered >= 0.98 - too_low
+    assert ratio <= reach
+
+
+def test_an_interval_stays_finite_on_negative_rows_on_zeros_and_on_very_unequal_sequences():
+    sequence = np.repeat(np.arange(5), [100_000, 1, 1, 1, 1])
+    assert intervals.kl_interval(np.zeros(len(sequence)), sequence) == (0, 0)
+    for kl in (np.sign(sequence) * 1.0, np.sign(sequence) - 1e-5, np.sign(sequence) - 1.0):
+        low, high = intervals.kl_interval(kl, sequence)
+        assert -np.inf < low < kl.mean() < high < np.inf
+
+
+@pytest.mark.parametrize("sequences", [5, 16])
+def test_a_candidate_with_rare_bad_sequences_is_not_called_closer_than_a_steady_one_of_the_same_mean(sequences):
+    random, layout = np.random.default_rng(0), Layout.without_tokens(sequences, ROWS_EACH)
+    samples = ([rows_about(random, levels(random, sequences, spread)) for spread in (1, 0.2)] for _ in range(TRIALS))
+    alarms = np.mean([statistics.pair("a", a, "b", b, layout).is_measurable for a, b in samples])
+    print(f"{sequences} sequences: told apart {alarms:.1%}")
+    assert alarms <= 0.05
+
+
+def test_twice_the_kl_is_told_apart_on_unlike_sequences():
+    random, layout = np.random.default_rng(0), Layout.without_tokens(16, ROWS_EACH)
+    shared = (levels(random, 16, 1) for _ in range(300))
+    samples = ((rows_about(random, 2 * means), rows_about(random, means)) for means in shared)
+    assert np.mean([statistics.pair("a", a, "b", b, layout).is_measurable for a, b in samples]) > 0.9
+
+
+def test_the_mean_of_the_fewest_rows_that_a_gate_takes_is_seldom_under_half_of_the_truth():
+    rows = levels(np.random.default_rng(0), (20_000, MIN_ROWS), ROW_SPREAD)
+    print(shares := [np.mean(rows[:, :count].mean(axis=1) < 0.5) for count in (MIN_ROWS, 10, 1)])
+    assert shares[0] < 0.025 < 0.1 < shares[1]
 
 
 def test_two_equally_close_candidates_are_told_apart_one_time_in_twenty():

@@ -245,10 +245,6 @@ def test_a_row_after_each_sequences_last_token_cannot_be_cut_off_the_end(compare
     assert "logits[:, :-1]" in message
 
 
-def test_probabilities_in_place_of_logits_are_pointed_out(compare):
-    assert "probabilities" in compare(REFERENCE, torch.tensor(REFERENCE).softmax(-1).numpy())["warnings"][0]
-
-
 def test_a_row_of_nan_has_no_gap_and_no_top_token(cli, compare):
     assert compare(REFERENCE, np.full_like(REFERENCE, np.nan), status=1)["candidates"][0]["rows"][0]["max_abs"] is None
     assert "no finite logit" in cli("compare", "a.npy", "b.npy").out
