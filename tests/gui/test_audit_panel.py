@@ -37,6 +37,14 @@ def test_an_opened_model_shows_its_audit_and_goes_on_to_compare(user, model, tmp
     assert user.window.current_panel.form.reference.path() == path
 
 
+def test_a_model_that_cannot_load_says_why_and_is_not_offered_for_use(user, model):
+    (model / "tokenizer.json").unlink()
+    panel = user.open(model)
+    assert (panel.view.verdict.badge.text(), panel.view.next_step) == ("! Unverified", None)
+    assert panel.result.summary().headline.startswith("tokenizer.json is missing")
+    assert cell(panel.view.findings.table, 0, 1) == "tokenizer.json"
+
+
 def test_a_sealed_folder_verifies_until_a_byte_is_flipped(user, model):
     panel = user.form("Audit", path=model)
     user.click(panel.seal_button)

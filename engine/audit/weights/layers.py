@@ -2,7 +2,7 @@
 
 Layers may differ by design: a hybrid alternates kinds, a mixture of experts may start dense, some share keys and
 values, and the first or the last often has a part more or less. So a layer is held only against those that have all
-of its tensors, and the outcome is a warning.
+of its tensors, and the outcome is a warning. No design has half of a block, so that alone is certain.
 """
 
 import re
@@ -20,22 +20,44 @@ _ATTENTION = re.compile(
     r"(?:^|\.)(?:(?:[qkvo]|qkv|out|c)_proj|c_attn|c_fc|query|key|value|query_key_value|attn_(?:[qkv]|qkv|output)"
     r"|(?:input|post_attention)_layernorm)\.weight$"
 )
+# Keys and values are left out, since a layer may share another's.
+_IN_BLOCK = re.compile(r"(?:(?:gate|up|down|[qo])_proj|ffn_(?:gate|up|down)|attn_(?:q|output)|fc[12]|w[123])\.weight$")
 _MOST_KINDS = 200  # of layer in one stack, since each is held against every other
-_NEXT_STEP = "Unless the model is built so, a loader would fill it with random values. Get or convert it again."
+NEXT_STEP = "Unless the model is built so, a loader would fill it with random values. Get or convert it again."
 
 
 def check(tensors: Iterable[Tensor], ledger: Ledger) -> None:
+    for stack, layers in _stacks(tensors).items():
+        for index, lacking, peers in _gaps(layers):
+            verb = "has" if peers == 1 else "have"
+            message = f"It is missing, though {count(peers, 'other layer')} of its kind {verb} one."
+            if rest := lacking[1:]:
+                message += f" Its layer lacks {count(len(rest), 'more tensor')}."
+            ledger.add(f"{stack}{index}.{lacking[0]}", "warning", message, NEXT_STEP)
+
+
+def lost(tensors: Iterable[Tensor]) -> Iterator[str]:
+    """For each layer that holds only a part of an attention or feed-forward block, a tensor that the block lacks."""
+    for stack, layers in _stacks(tensors).items():
+        for index, lacking, _ in _gaps(layers):
+            begun = set(filter(None, map(_block_of, layers[index])))
+            if name := next((name for name in lacking if _block_of(name) in begun), None):
+                yield f"{stack}{index}.{name}"
+
+
+def _block_of(name: str) -> tuple[str, bool] | None:
+    match = _IN_BLOCK.search(name)
+    return (name[: match.start()], bool(_FEED_FORWARD.search(name))) if match else None
+
+
+def _stacks(tensors: Iterable[Tensor]) -> dict[str, dict[int, frozenset[str]]]:
+    """The names within each layer of each stack."""
     stacks: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for tensor in tensors:
         if place := layer_of(tensor.name):
             stack, index = place
             stacks[stack][index].add(tensor.name[len(stack) :].partition(".")[2])
-    for stack, layers in stacks.items():
-        for index, lacking, peers in _gaps({index: frozenset(names) for index, names in layers.items()}):
-            more = f" Its layer lacks {count(len(lacking) - 1, 'more tensor')}." * (len(lacking) > 1)
-            verb = "has" if peers == 1 else "have"
-            message = f"It is missing, though {count(peers, 'other layer')} of its kind {verb} one."
-            ledger.add(f"{stack}{index}.{lacking[0]}", "warning", message + more, _NEXT_STEP)
+    return {stack: {index: frozenset(names) for index, names in layers.items()} for stack, layers in stacks.items()}
 
 
 def _gaps(layers: dict[int, frozenset[str]]) -> Iterator[tuple[int, list[str], int]]:

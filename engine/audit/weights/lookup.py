@@ -85,7 +85,11 @@ class Lookup:
         is_found = index in self._inventory or any(
             name in self._followed or (name in self._inventory and not INDEX.fullmatch(name)) for name in ways_in
         )
-        if posixpath.basename(whole) in _DEFAULTS and join(folder, "config.json") in self._inventory and not is_found:
-            message = f"{index} is missing, so transformers cannot find the shards and cannot load the model."
-            self._hindrances.add(index, "warning", message, MEND_INDEX)
+        if join(folder, "config.json") in self._inventory and not is_found:
+            # Under any other name they may be meant for another loader.
+            if posixpath.basename(whole) in _DEFAULTS:
+                message = f"{index} is missing, so transformers cannot find the shards and cannot load the model."
+                self._hindrances.add(index, "warning", message, MEND_INDEX)
+            else:
+                self._ledger.add(index, "warning", "It is missing, so transformers cannot find the shards.", MEND_INDEX)
         return False

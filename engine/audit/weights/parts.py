@@ -10,7 +10,7 @@ from posixpath import basename
 
 from engine.audit import hub_cache
 from engine.audit.inventory import Inventory, folder_of, join, places_of
-from engine.audit.weights import kinds, tokenizer
+from engine.audit.weights import kinds, layers, tokenizer
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure
 from engine.core.files import stays_inside
@@ -59,6 +59,7 @@ class Parts:
 
     def check(self, model: Model) -> None:
         folder, config = model.name, model.description.config
+        self._check_tensors(model)
         if model.is_gguf or folder not in self._names:
             return
         if model.weights:
@@ -77,7 +78,11 @@ class Parts:
             self._check_settings(folder, ledger)
         hindrances = [(folder_of(finding.subject), finding) for finding in self._hindrances.findings]
         failed = {finding.subject for finding in ledger.findings if finding.status == "failed"}
-        ledger.findings[:0] = [found for _, found in (*self._lacking, *hindrances) if found.subject not in failed]
+        told = failed | {finding.subject for finding in ledger.findings if finding.status == "warning"}
+        ledger.findings[:0] = [
+            *(found for _, found in self._lacking if found.subject not in told),
+            *(found for _, found in hindrances if found.subject not in failed),
+        ]
         of_models = [(folder, found) for folder, found in hindrances if folder in self._weights.keys() | self._required]
         return [found.sentence for folder, found in (*self._lacking, *of_models) if not self._is_spare(folder)]
 
@@ -86,6 +91,17 @@ class Parts:
         self._lacking.append(
             (folder, Finding(name, "warning", f"{name} is missing, {consequence}.", next_step=next_step))
         )
+
+    def _check_tensors(self, model: Model) -> None:
+        """This holds for a single file too."""
+        folder = folder_of(model.config_file)
+        if model.is_gguf and tokenizer.is_absent_from_gguf(model):
+            message = f"{model.config_file} holds no tokenizer, so llama.cpp cannot load it."
+            next_step = "Convert it again from a folder that has the tokenizer's files."
+            self._lacking.append((folder, Finding(model.config_file, "warning", message, next_step=next_step)))
+        for name in layers.lost(model.weights.tensors) if model.weights and model.source is not None else ():
+            message = f"{name} is missing from {model.source or 'the weights'}, so the model cannot be loaded whole."
+            self._lacking.append((folder, Finding(name, "warning", message, next_step=layers.NEXT_STEP)))
 
     def _check_config(self, folder: str) -> None:
         names = self._names[folder]

@@ -31,6 +31,13 @@ def is_needed(model: Model, names: Collection[str]) -> bool:
     )
 
 
+def is_absent_from_gguf(model: Model) -> bool:
+    """llama.cpp needs a language model's file to name a kind of tokenizer, even if that is "none"."""
+    tensors = model.weights.tensors if model.weights and model.weights.is_whole else []
+    is_language_model = any(tensor.name == "token_embd.weight" for tensor in tensors)
+    return is_language_model and "tokenizer.ggml.model" not in model.description.tokenizer
+
+
 def holds_vocabulary(names: Collection[str]) -> bool:
     return any(_VOCABULARY.fullmatch(name) for name in names if name != _SETTINGS)
 

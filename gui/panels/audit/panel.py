@@ -120,7 +120,7 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def _next_step(self, audit: Audit) -> QPushButton | None:
         """A button that goes on to use what was audited."""
-        if audit.verdict == "failed":
+        if audit.verdict == "failed" or audit.doubts:
             return None
         if audit.artifact_kind.startswith("reader_"):
             artifact = Ingredient("reader artifact", Path(audit.path).expanduser())
@@ -143,7 +143,7 @@ class AuditPanel(Panel[Audit | Difference]):
         steps = [button(FURTHER, partial(self._turn_to_form, audit, self.expected))]
         if audit.contents:
             steps.append(button("Diff…", partial(self._turn_to_form, audit, self.b)))
-            if audit.verdict != "failed" and (folder := Path(audit.path).expanduser()).is_dir():
+            if audit.verdict != "failed" and not audit.doubts and (folder := Path(audit.path).expanduser()).is_dir():
                 steps.append(button("Seal…", partial(self._ask_where_to_seal, folder)))
         return steps
 

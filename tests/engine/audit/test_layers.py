@@ -33,6 +33,22 @@ def test_a_lost_tensor_is_told_from_layers_that_differ_by_design(stack, missing)
     assert [finding.subject.removeprefix("layers.") for finding in ledger.findings] == missing
 
 
+@pytest.mark.parametrize(
+    ("odd", "lost"),
+    [
+        pytest.param(LAYER - {UP}, [UP], id="half a feed-forward block"),
+        pytest.param(LAYER - {"self_attn.o_proj.weight"}, ["self_attn.o_proj.weight"], id="half an attention block"),
+        pytest.param(LAYER - {VALUE}, [], id="shared values"),
+        pytest.param(DENSE, [], id="attention pruned"),
+        pytest.param(ATTENTION, [], id="feed-forward pruned"),
+    ],
+)
+def test_only_half_a_block_is_certainly_a_loss(odd, lost):
+    names = [f"layers.{index}.{name}" for index, layer in enumerate([LAYER, odd, LAYER]) for name in layer]
+    found = layers.lost([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names])
+    assert [name.removeprefix("layers.1.") for name in found] == lost
+
+
 def test_a_model_that_lacks_a_tensor_or_its_index_is_warned_of(cli, model, sharded):
     edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop(f"model.layers.1.{UP}"))
     assert list(said(audit(cli, model, verdict="unverified"), "warning")) == [f"model.layers.1.{UP}"]

@@ -15,6 +15,7 @@ from tests.engine.audit.downloads import (
     WEIGHTS,
     audit,
     edit_json,
+    edit_tensors,
     failures,
     first_sentence,
     hub_cache,
@@ -218,6 +219,20 @@ def test_weights_in_another_format_stand_in_for_the_shards_of_an_index(cli, shar
 def test_the_index_of_a_format_that_was_not_downloaded_is_no_fault(cli, sharded, index):
     write(sharded / index, {"weight_map": {"a": "absent-00001-of-00002.bin"}})
     assert is_sound(cli, sharded)
+
+
+def test_a_gguf_language_model_needs_its_tokenizer(cli, tiny_gguf, tmp_path):
+    (folder := tmp_path / "quants").mkdir()
+    shutil.copy(tiny_gguf, folder)
+    assert is_sound(cli, folder)
+    bare = small_gguf(folder / "bare.gguf", {"token_embd.weight": np.ones((2, 32), np.float32)})
+    assert "bare.gguf holds no tokenizer" in hindrance(cli, folder)
+    audit(cli, bare, verdict="unverified")
+
+
+def test_a_seal_does_not_verify_a_layer_that_lost_a_tensor(cli, model):
+    edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop("model.layers.1.mlp.up_proj.weight"))
+    assert "model.layers.1.mlp.up_proj.weight is missing from the weights" in hindrance(cli, model)
 
 
 def test_a_trainers_state_does_not_stand_in_for_weights(cli, model):
