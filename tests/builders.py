@@ -192,7 +192,8 @@ def write_gguf(folder, path, tensors=None, **settings):
         "chat_template": words.chat_template,
     }
     for key, value in (metadata | settings).items():
-        getattr(writer, f"add_{key}")(value)
+        if value is not None:
+            getattr(writer, f"add_{key}")(value)
     for name, values in (tensors or {}).items():
         writer.add_tensor(name, np.asarray(values, np.float32))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)

@@ -117,3 +117,10 @@ def torchrun(ranks, *arguments):
         port = probe.getsockname()[1]
     options = "--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", port, "--no-python"
     return list(map(str, [PROGRAM.with_name("torchrun"), *options, PROGRAM, *arguments]))
+
+
+def edit_json(path, **changes):
+    """Set some keys of a JSON file. None removes one."""
+    document = read_json(path) | changes
+    kept = {key: value for key, value in document.items() if value is not None or key not in changes}
+    path.write_text(json.dumps(kept), encoding="utf-8")

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engine.audit.diff import files, settings, tensors
+from engine.audit.diff import conversion, files, settings, tensors
 from engine.audit.diff.changes import Setting
 from engine.audit.diff.result import Difference
 from engine.audit.diff.sides import Side, tensors_of, under_folder_names
 from engine.audit.diff.tensors import Stored
+from engine.audit.inventory import join
 from engine.audit.scope import title_of
 from engine.audit.weights.structure import Model
 from engine.core.files import changed_while_read
@@ -20,9 +21,7 @@ from engine.models.description import Description
 from engine.models.tensors import layer_count
 
 _MOST_WARNINGS = 50
-_ACROSS_FORMATS = (
-    "One side is GGUF, so tensors are matched by llama.cpp's names, and only the settings that both state are compared."
-)
+_ACROSS_FORMATS = "One side is GGUF, so tensors and settings are matched by llama.cpp's names for them."
 _MAY_BE_REWRITTEN = " Its converter may have rewritten some tensors, which then show as changed."
 
 
@@ -51,6 +50,11 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
         left, right, differing = _match(ours, theirs, unread, bool(a_files and b_files), warnings)
         a_tensors |= {prefix + name: stored for name, stored in left.items()}
         b_tensors |= {prefix + name: stored for name, stored in right.items()}
+        if ours and theirs and ours.is_gguf != theirs.is_gguf:
+            side, folder = (b, theirs) if ours.is_gguf else (a, ours)
+            tokenizer = side.inventory.files.get(join(folder.name, "tokenizer.json"))
+            if folder.config_file or tokenizer:
+                differing += conversion.compare(ours, theirs, tokenizer.path if tokenizer else None, warnings)
         found += [replace(setting, name=prefix + setting.name) for setting in differing]
     tensor_changes = tensors.compare(a_tensors, b_tensors, progress, request.threads)
     file_changes = files.compare(a_files, b_files, progress, request.threads)

@@ -12,6 +12,7 @@ from engine.core.document import Section, Sheet
 from engine.core.results import ExitStatus, Result, Summary
 from engine.core.wording import count, excerpt, visible
 
+_MOST_NAMED = 3  # settings, in the headline
 _FILE_VERBS = (
     ("changed", "differs", "differ"),
     ("added", "was added", "were added"),
@@ -96,7 +97,9 @@ class Difference(Result):
     def _say_of_the_rest(self, files: list[Change], *, is_all: bool) -> Iterator[str]:
         aspects = list(dict.fromkeys(f"the {setting.aspect}" for setting in self.settings if setting.aspect != "text"))
         if aspects:
-            yield f"{'There are' if is_all else 'There are also'} changes in {_listed(aspects)}."
+            names = list(dict.fromkeys(excerpt(one.name, 40) for one in self.settings if one.aspect != "text"))
+            named = f": {_listed(names)}" if len(names) <= _MOST_NAMED else ""
+            yield f"{'There are' if is_all else 'There are also'} changes in {_listed(aspects)}{named}."
         for status, one, several in _FILE_VERBS:
             names = [excerpt(file.name, 80) for file in files if file.status == status]
             if names and not (aspects and status == "changed"):  # the settings say more than their files' names

@@ -16,14 +16,10 @@ _MOST_ITEMS = 200  # of those that differ in a longer one
 
 
 def compare(a: Description, b: Description, *, is_in_file: bool, across_formats: bool) -> Iterator[Setting]:
-    """Across formats, only what both of them state can be compared."""
+    """Across formats, only what both hold in the same form. `conversion` compares the rest."""
     parts: list[tuple[Aspect, dict[str, Any], dict[str, Any]]]
     if across_formats:
-        a_sizes, b_sizes = ({label: value for label, (_, value) in side.sizes.items()} for side in (a, b))
-        parts = [
-            ("config", *_shared(a_sizes, b_sizes)),
-            ("special tokens", *_shared(a.special_tokens, b.special_tokens)),
-        ]
+        parts = [("special tokens", *_shared(a.special_tokens, b.special_tokens))]
     else:
         parts = [
             ("config", a.config, b.config),
@@ -40,8 +36,9 @@ def compare(a: Description, b: Description, *, is_in_file: bool, across_formats:
             else:
                 before, after = (_text(side[key]) if key in side else None for side in (ours, theirs))
                 yield Setting(aspect, key, before, after, is_in_file, _note_on_lines(before, after))
+    ours_by_id, theirs_by_id = (_without_padding(side.tokens) if across_formats else side.tokens for side in (a, b))
     for name, noun, our_items, their_items in (
-        ("vocabulary", "token", a.tokens, b.tokens),
+        ("vocabulary", "token", ours_by_id, theirs_by_id),
         ("merges", "merge", _items(a.merges), _items(b.merges)),
     ):
         if not across_formats or (our_items and their_items):
@@ -50,6 +47,11 @@ def compare(a: Description, b: Description, *, is_in_file: bool, across_formats:
 
 def of_text(name: str, a: str, b: str) -> Setting:
     return Setting("text", name, a, b, True, _note_on_lines(a, b))
+
+
+def _without_padding(tokens: dict[int, str]) -> dict[int, str]:
+    """llama.cpp's converter gives a name to each row of the embeddings that has no token."""
+    return {token: spelling for token, spelling in tokens.items() if spelling != f"[PAD{token}]"}
 
 
 def _are_equal(a: Any, b: Any) -> bool:

@@ -8,7 +8,7 @@ from engine.audit.diff.tensors import Stored
 from engine.audit.digests import ollama
 from engine.audit.inventory import File, Inventory
 from engine.audit.scope import on_disk, take_inventory
-from engine.audit.weights.shards import INDEX
+from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import Model, Structure
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engine.audit.diff.changes import Change, Distance
-from engine.audit.weights.values import block_of, decode
 from engine.core.files import changed_while_read, open_regular
 from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.models.tensors import Tensor, WeightFile, natural_order
+from engine.models.values import block_of, decode
 
 _PIECE_BYTES = 2**19
 _PIECE_VALUES = 2**16  # a multiple of every block, and few enough for their float64 copies to stay in the cache

@@ -9,14 +9,17 @@ from collections import defaultdict
 
 from engine.audit.weights import layers
 from engine.audit.weights.structure import Model
-from engine.audit.weights.values import is_integer
 from engine.core.findings import Ledger, Status
+from engine.models.conventions import contradictions, gguf_tokenizer
 from engine.models.tensors import Tensor, layer_of
+from engine.models.values import is_integer
 
 _EMBEDDING = re.compile(
     r"(?:^|\.)(?:embed_tokens|wte|word_embeddings|tok_embeddings|token_embd|embed_in|shared)\.weight$"
 )
 _FEED_FORWARD = re.compile(r"(?:^|\.)\d+\.(?:mlp\.up_proj|intermediate\.dense|ffn_up)\.weight$")
+_KEYS = re.compile(r"^model\.layers\.\d+\.self_attn\.k_proj\.weight$")
+_WHOLE_WIDTH_HEADS = ("llama", "mistral", "qwen2")  # others have a head size of their own when none is stated
 _NARROW_EMBEDDINGS = ("embedding_size", "word_embed_proj_dim", "input_embedding_size")
 _MIXED = "The files may be of different models or versions, or one was edited. Get them again from one revision."
 
@@ -28,8 +31,10 @@ class _Checker:
         is_unusual = any(key.startswith(("text_config.", "auto_map.", "quantization")) for key in self._config)
         self._clash: Status = "warning" if is_unusual else "failed"
         self.agreed: list[str] = []
+        self._contradicted = list(contradictions.find(self._config, model.weights.files if model.weights else ()))
 
     def run(self) -> None:
+        self._contradictions()
         embeddings = [tensor for tensor in self._tensors if _EMBEDDING.search(tensor.name) and len(tensor.shape) == 2]
         if not embeddings:
             return
@@ -40,11 +45,22 @@ class _Checker:
         if not self._is_gguf:  # where some architectures join two matrices under this name
             ups = [tensor for tensor in self._tensors if _FEED_FORWARD.search(tensor.name) and len(tensor.shape) == 2]
             rows = {tensor.name: tensor.shape[0] for tensor in ups if not is_integer(tensor.type)}
-            self._size("feed-forward width", rows, "rows", "warning")
+            self._size("feed-forward width", rows, "rows", self._clash)
+            self._key_heads()
         self._layers()
         layers.check(self._tensors, self._ledger)
         self._head(embeddings)
         self._tokens(max(embeddings, key=lambda tensor: tensor.shape[0]))
+
+    def _contradictions(self) -> None:
+        for one in self._contradicted:
+            message = f"Its {one.key} {one.clause}. {one.consequence}"
+            self._ledger.add(self._model.config_file, self._clash, message, one.remedy)
+        if self._is_gguf and gguf_tokenizer.lacks_pre_tokenizer(self._model.description.tokenizer):
+            message = (
+                f"It names no pre-tokenizer ({gguf_tokenizer.PRE_TOKENIZER}), so llama.cpp may split text wrongly."
+            )
+            self._ledger.add(self._model.config_file, "warning", message, "Convert it again with a current llama.cpp.")
 
     def _disagree(self, status: Status, message: str, expected: int, found: int) -> None:
         self._ledger.add(self._model.config_file, status, message, _MIXED, f"{expected:,}", f"{found:,}")
@@ -58,6 +74,17 @@ class _Checker:
         else:
             self._disagree(status, f"Its {key} is {stated:,}, but {name} has {length:,} {unit}.", stated, length)
 
+    def _key_heads(self) -> None:
+        keys = [tensor for tensor in self._tensors if _KEYS.search(tensor.name) and not is_integer(tensor.type)]
+        if not keys or not {"width", "attention heads", "key-value heads"} <= self._sizes.keys():
+            return
+        head_size = self._config.get("head_dim")
+        if head_size is None and self._config.get("model_type") in _WHOLE_WIDTH_HEADS:
+            head_size = self._sizes["width"][1] // max(self._sizes["attention heads"][1], 1)
+        if type(head_size) is int and head_size > 0:
+            heads = {tensor.name: tensor.shape[0] // head_size for tensor in keys if tensor.shape}
+            self._size("key-value heads", heads, f"heads of {head_size:,} rows", self._clash)
+
     def _layers(self) -> None:
         stacks = defaultdict(list)
         for stack, index in filter(None, (layer_of(tensor.name) for tensor in self._tensors)):
@@ -65,6 +92,8 @@ class _Checker:
         if "layers" not in self._sizes or not stacks:
             return
         key, stated = self._sizes["layers"]
+        if any(one.key == key for one in self._contradicted):
+            return
         drafting = self._config.get("num_nextn_predict_layers")
         allowed = (stated, stated + drafting if type(drafting) is int else stated)
         if any(len(set(indexes)) == max(indexes) + 1 in allowed for indexes in stacks.values()):
@@ -84,7 +113,9 @@ class _Checker:
         heads = (tensor for tensor in self._tensors if rows in tensor.shape or "head" in tensor.name)
         if is_untied and all(tensor in embeddings for tensor in heads):
             message = "It does not tie the output head to the embeddings, but the weights hold no head."
-            self._ledger.add(self._model.config_file, "warning", message, "A loader would fill it with random values.")
+            consequence = "transformers would fill it with random values, and llama.cpp would use the embeddings."
+            remedy = "Set tie_word_embeddings to true, or get weights that hold the head."
+            self._ledger.add(self._model.config_file, self._clash, f"{message} {consequence}", remedy)
 
     def _tokens(self, embedding: Tensor) -> None:
         rows, described = embedding.shape[0], self._model.description

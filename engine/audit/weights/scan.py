@@ -4,10 +4,10 @@ from collections import deque
 
 import numpy as np
 
-from engine.audit.weights.values import block_of, decode, is_integer
 from engine.core.findings import Ledger
 from engine.core.wording import count
 from engine.models.tensors import Tensor, WeightFile
+from engine.models.values import block_of, decode, is_integer
 
 NOT_SCANNED = "It was not scanned: only safetensors and GGUF weights can be."
 

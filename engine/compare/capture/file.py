@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Layout
 from engine.core.results import Provenance
 from engine.core.sealed_zip import SealedFormat
 
-CAPTURE = SealedFormat("anchorscope-capture", version=1)
+CAPTURE = SealedFormat("anchorscope-capture", version=2)
 HIDDEN_MEMBER = "hidden.npy"  # [N, H], float32 or the bits of a 16-bit float
 
 
@@ -39,6 +40,7 @@ class Capture:
     head: Head
     spellings: dict[int, str]  # of the layout's tokens
     pieces: dict[int, bytes]
+    conventions: Conventions | None = None  # version 1 has none
 
 
 def read_capture(path: Path) -> Capture:

@@ -10,6 +10,8 @@ import numpy as np
 from engine.compare.capture.file import CAPTURE, HIDDEN_MEMBER, Capture
 from engine.compare.capture.result import Stored
 from engine.compare.capture.row_store import RowStore
+from engine.compare.conventions.check import for_capture
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.material import Material, RowOptions
 from engine.compare.kernels.rows import in_memory
@@ -84,9 +86,10 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
         options = asdict(request.rows) | {"format": request.store_as}
         checkpoint.begin(inputs_of({source: "model"}, provenance, options, setting))
         provenance = replace(provenance, inputs=(replace(source.identity, role="model"), *material.files))
+        conventions = for_capture(source, material, layout) if as_capture else None
         source.load()
         if as_capture:
-            row_bytes, error = _write_capture(request, source, layout, provenance, checkpoint)
+            row_bytes, error = _write_capture(request, source, layout, provenance, conventions, checkpoint)
         else:
             row_bytes, error = _write_base_file(request, source, layout, checkpoint), None
     fixed = request.out.stat().st_size - row_bytes * len(layout)
@@ -104,7 +107,12 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
 
 
 def _write_capture(
-    request: CaptureRequest, source: ModelSource, layout: Layout, provenance: Provenance, checkpoint: Checkpoint
+    request: CaptureRequest,
+    source: ModelSource,
+    layout: Layout,
+    provenance: Provenance,
+    conventions: Conventions | None,
+    checkpoint: Checkpoint,
 ) -> tuple[int, float]:
     """Return the bytes per row and the largest error."""
     from engine.compare.capture.replay import Replay
@@ -116,7 +124,13 @@ def _write_capture(
         (source.vocabulary.spellings, source.vocabulary.pieces(tokens)) if source.vocabulary else ({}, {})
     )
     capture = Capture(
-        source.description, provenance, layout, replay.head, {token: spellings[token] for token in pieces}, pieces
+        source.description,
+        provenance,
+        layout,
+        replay.head,
+        {token: spellings[token] for token in pieces},
+        pieces,
+        conventions,
     )
     with (
         CAPTURE.write(request.out, {"capture": capture}, force=request.force) as writer,

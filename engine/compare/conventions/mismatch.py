@@ -17,9 +17,7 @@ LABELS: dict[Kind, str] = {
 @dataclass(frozen=True)
 class Mismatch:
     kind: Kind
-    claim: (
-        str  # a sentence without its subject, which is the name of the candidate
-    )
+    claim: str  # a sentence without its subject, which is the name of the candidate
     example: str = ""  # whole sentences that show it
     remedy: str = ""
 
@@ -28,3 +26,11 @@ class Mismatch:
 
     def message(self, name: str) -> str:
         return " ".join(filter(None, [self.sentence(name), self.example, self.remedy]))
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What holding one candidate against the reference found, and the kinds that both sides state enough for."""
+
+    mismatches: tuple[Mismatch, ...] = ()
+    checked: tuple[Kind, ...] = ()

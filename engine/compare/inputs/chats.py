@@ -67,7 +67,7 @@ def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Ite
         asked = vocabulary.render_chat(messages[:turn], open_reply=True)
         # The model writes no closing newline.
         answered = vocabulary.render_chat(messages[: turn + 1], open_reply=False).rstrip()
-        start = _shared_length(asked, answered)
+        start = shared_length(asked, answered)
         # A template may put words of its own, such as empty reasoning, before the reply.
         start = max(start, answered.find(message["content"].strip(), start))
         whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
@@ -75,9 +75,9 @@ def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Ite
             yield tokens, scored
             scored = []
         tokens = whole
-        scored += range(max(_shared_length(whole, before), 1), len(whole))
+        scored += range(max(shared_length(whole, before), 1), len(whole))
     yield tokens, scored
 
 
-def _shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
     return next((place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -101,6 +101,14 @@ class Material:
         encoded = [vocabulary.encode(prompt, control=True) for prompt in self.prompts]
         return [tokens if tokens[: len(lead)] == lead else lead + tokens for tokens in encoded]
 
+    def compared_text(self, layout: Layout, vocabulary: Vocabulary) -> str:
+        """The user's own words among the rows and prompts. Token ids have none."""
+        tokens, counts = np.unique(layout.tokens, return_counts=True)
+        pieces = vocabulary.pieces(tokens.tolist())
+        byte_count = sum(len(pieces.get(token, b"")) * n for token, n in zip(tokens.tolist(), counts, strict=True))
+        text = self.text or "\n".join(message["content"] for chat in self.chats for message in chat)
+        return "\n".join([text[:byte_count].encode()[:byte_count].decode(errors="ignore"), *self.prompts])
+
     def _scored(
         self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None
     ) -> Iterator[tuple[Tokens, Tokens]]:

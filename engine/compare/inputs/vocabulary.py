@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import AnchorscopeError, first_line
+from engine.models.conventions import probes
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 Message = dict[str, Any]
 
@@ -84,6 +88,19 @@ class HuggingFaceVocabulary(Vocabulary):
         return render_template(
             self._tokenizer.get_chat_template(), messages, open_reply, self._tokenizer.special_tokens_map
         )
+
+
+class WrittenVocabulary(Vocabulary):
+    """A tokenizer.json by itself, as engines other than transformers run it. It can only tokenize."""
+
+    can_encode = True
+
+    def __init__(self, tokenizer: "Tokenizer") -> None:
+        super().__init__({}, {})
+        self._tokenizer = tokenizer
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return probes.encode(self._tokenizer, text, control)
 
 
 def render_template(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from engine.compare.analysis.trajectories import Continuation
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import RowBatch
@@ -111,6 +112,15 @@ class LogitSource(ABC):
             f"A noise floor runs the reference again in another way, which cannot be done with {self.name}.",
             "Leave it out, or give a second run of the reference as one more candidate.",
         )
+
+    @cached_property
+    def conventions(self) -> Conventions | None:
+        """What it states besides its logits, if it is a model. It is asked for after `prepare`."""
+        return None
+
+    def own_tokenizers(self) -> list[Vocabulary]:
+        """Its tokenizer as each engine that it is made for would run it, if its conventions name one."""
+        return [self.vocabulary] if self.vocabulary else []
 
     @property
     def batch_rows(self) -> int:

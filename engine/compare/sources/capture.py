@@ -1,8 +1,10 @@
 """A capture: a reference stored once, whose logits are replayed through its head."""
 
+from functools import cached_property
 from pathlib import Path
 
 from engine.compare.capture.file import CAPTURE, HIDDEN_MEMBER, read_capture
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import Dense, as_rows
@@ -30,6 +32,10 @@ class CaptureSource(FileSource):
     @staticmethod
     def is_mine(path: Path) -> bool:
         return CAPTURE.recognises(path)
+
+    @cached_property
+    def conventions(self) -> Conventions | None:
+        return self._capture.conventions
 
     def own_layout(self, bos: int | None) -> Layout:
         return self._capture.layout

@@ -1,6 +1,7 @@
 """What a GGUF file says of itself."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import short_path
 from engine.models import gguf_header
+from engine.models.conventions import gguf_tokenizer
 from engine.models.tensors import Tensor, WeightFile, parts_of
 
 
@@ -28,6 +30,7 @@ class GgufFile:
     parts: list[Path]  # more than one if the model is split
     metadata: dict[str, Any]
     tensors: dict[str, Tensor]
+    headers: Sequence[WeightFile] = ()
 
     @classmethod
     def read(cls, path: Path, progress: Progress) -> "GgufFile":
@@ -38,12 +41,12 @@ class GgufFile:
         progress.stage(f"Reading {path.name}")
         headers = [_read_header(part) for part in parts]
         tensors = {tensor.name: tensor for header in headers for tensor in header.tensors}
-        if not tensors or "tokenizer.ggml.tokens" not in headers[0].metadata:
+        if not tensors or not gguf_tokenizer.has_vocabulary(headers[0].metadata):
             raise AnchorscopeError(
                 f"{path.name} is not a whole model: it has no weights or no vocabulary.",
                 "Give a model's GGUF file, or its first part.",
             )
-        return cls(path, parts, headers[0].metadata, tensors)
+        return cls(path, parts, headers[0].metadata, tensors, headers)
 
     @property
     def architecture(self) -> str:

@@ -3,15 +3,22 @@
 This shows what rounding the weights costs. It cannot see llama.cpp's kernels, which also round activations.
 """
 
+from functools import cached_property
 from typing import Any
 
+from engine.compare.conventions import record
+from engine.compare.conventions.record import Conventions
+from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.sources.base import as_file, as_path
 from engine.compare.sources.gguf_file import GgufFile, is_gguf
 from engine.compare.sources.gguf_settings import complete_config
+from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
+from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
-from engine.core.wording import short_path
+from engine.core.wording import short_path, visible
+from engine.models.conventions import gguf_tokenizer
 from engine.models.locate import ModelFiles, ModelPlan
 
 
@@ -41,6 +48,27 @@ class GgufWeightsSource(ModelSource):
             complete_config(self.config, self._file)
         except AnchorscopeError as error:  # transformers knows fewer architectures than llama.cpp
             raise AnchorscopeError(error.cause, f"Run it in llama.cpp instead, as llama.cpp:{self.argument}") from error
+
+    def read_vocabulary(self) -> Vocabulary:
+        is_known = gguf_tokenizer.can_build(self._file.metadata)
+        return GgufVocabulary(self._file) if is_known else super().read_vocabulary()
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return record.of_gguf(self._file.metadata, self._file.headers)
+
+    def own_tokenizers(self) -> list[Vocabulary]:
+        """The file ships for llama.cpp, so transformers' guess at a tokenizer that is not known proves nothing."""
+        if isinstance(self.vocabulary, GgufVocabulary):
+            return [self.vocabulary]
+        build = LlamaBuild(None, self.progress, self.setting.cleanup)
+        if not build.has("llama-tokenize"):
+            name = visible(gguf_tokenizer.pre_tokenizer_of(self._file.metadata))
+            raise AnchorscopeError(
+                f"Only llama.cpp can run the tokenizer of {self._file.path.name}, whose pre-tokenizer is “{name}”.",
+                f"Put llama.cpp on the PATH, or name its folder in {BUILD_VARIABLE}.",
+            )
+        return [LlamaVocabulary(self._file, build)]
 
     def load(self) -> None:
         from transformers import logging, modeling_gguf_pytorch_utils

@@ -11,6 +11,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
@@ -18,12 +19,16 @@ from pathlib import Path
 import numpy as np
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.conventions import record
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources.base import LogitSource, Noise, as_file, as_path
 from engine.compare.sources.gguf_file import GgufFile
+from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
+from engine.compare.sources.llama_overrides import with_overrides
 from engine.compare.sources.llama_programs import LlamaBuild
-from engine.compare.sources.llama_vocabulary import LlamaVocabulary
 from engine.compare.sources.server_client import ServerClient
 from engine.compare.sources.setting import Setting
 from engine.compare.sources.stored_array import RowReader, StoredArray
@@ -31,6 +36,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.output import announce_disk_use
 from engine.core.results import Input
 from engine.core.wording import short_path
+from engine.models.conventions import gguf_tokenizer
 
 PREFIX = "llama.cpp:"
 
@@ -83,6 +89,21 @@ class LlamaCppSource(LogitSource):
         self.vocabulary = LlamaVocabulary(self._file, self._build)
         self.width = self.vocabulary.width
         self.context_limit = self._file.setting("context_length")
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return record.of_gguf(self._as_run.metadata, self._file.headers)
+
+    def own_tokenizers(self) -> list[Vocabulary]:
+        """llama-tokenize takes no overrides, so a pre-tokenizer that the arguments name is run without it."""
+        written, run = (gguf_tokenizer.pre_tokenizer_of(file.metadata) for file in (self._file, self._as_run))
+        if written == run or not gguf_tokenizer.can_build(self._as_run.metadata):
+            return super().own_tokenizers()
+        return [GgufVocabulary(self._as_run)]
+
+    @cached_property
+    def _as_run(self) -> GgufFile:
+        return replace(self._file, metadata=with_overrides(self._file, self._own_arguments))
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)

@@ -3,12 +3,15 @@
 import gc
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.conventions import record
+from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
+from engine.compare.inputs.vocabulary import HuggingFaceVocabulary, Vocabulary, WrittenVocabulary
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.sources.base import LogitSource, Noise, as_file
 from engine.compare.sources.setting import Setting
@@ -18,6 +21,7 @@ from engine.core.progress import Notice
 from engine.core.results import Input
 from engine.core.wording import percent
 from engine.models import quantised
+from engine.models.conventions import probes
 from engine.models.locate import ModelPlan, plan_model
 from engine.models.placement import describe_placement, place
 
@@ -71,10 +75,30 @@ class ModelSource(LogitSource):
         self.config = loading.load_config(self.files)
         self.width = loading.vocabulary_size(self.config, self.files.name)
         self.context_limit = loading.context_limit(self.config)
-        if self.files.has_tokenizer:
-            self.vocabulary = HuggingFaceVocabulary(
-                loading.load_tokenizer(self.files.folder, self.files.name, self.files.gguf)
-            )
+        self.vocabulary = self.read_vocabulary() if self.files.has_tokenizer else None
+
+    def read_vocabulary(self) -> Vocabulary:
+        return HuggingFaceVocabulary(self._tokenizer)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from engine.models.loading import load_tokenizer
+
+        return load_tokenizer(self.files.folder, self.files.name, self.files.gguf)
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return record.of_folder(self.files, self.config, self._tokenizer if self.vocabulary else None)
+
+    def own_tokenizers(self) -> list[Vocabulary]:
+        """transformers may put rules of its own in place of tokenizer.json's, as it does with SmolLM2's digits."""
+        from engine.models.loading import loading
+
+        if "tokenizer.json" not in self.files.files:
+            return super().own_tokenizers()
+        with loading(self.files.name, "a tokenizer"):
+            written = probes.read_tokenizer(self.files.files["tokenizer.json"])
+        return [*super().own_tokenizers(), WrittenVocabulary(written)]
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)

@@ -16,8 +16,8 @@ from safetensors.torch import save_file
 
 from engine.audit.download import verification
 from engine.audit.weights.scan import Scan
-from engine.audit.weights.values import decode
 from engine.models import gguf_header
+from engine.models.values import decode
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, failures, raw_safetensors, said, small_gguf
 from tests.support import flip_byte, read_json
 

@@ -228,8 +228,9 @@ def test_shards_must_agree_with_their_index(cli, sharded):
         ({"vocab_size": 400}, "failed", "vocab_size is 400, but model.embed_tokens.weight has 384 rows"),
         ({"hidden_size": 32.0}, "failed", "hidden_size is 32"),
         ({"num_hidden_layers": 3}, "failed", "num_hidden_layers is 3, but the tensors make 2"),
-        ({"num_hidden_layers": 1}, "warning", "num_hidden_layers is 1"),
-        ({"intermediate_size": 7}, "warning", "intermediate_size is 7"),
+        ({"num_hidden_layers": 1}, "failed", "num_hidden_layers is 1"),
+        ({"intermediate_size": 7}, "failed", "intermediate_size is 7"),
+        ({"num_key_value_heads": 4}, "failed", "k_proj.weight has 2 heads of 16 rows"),
         ({"eos_token_id": [0, 999]}, "warning", "eos_token_id is 999"),
         ({"vocab_size": 400, "auto_map": {"AutoModel": "own.Model"}}, "warning", "vocab_size is 400"),
     ],
@@ -242,12 +243,12 @@ def test_a_config_that_disagrees_with_the_tensors_is_named(cli, model, changes, 
 
 def test_a_larger_tokenizer_a_missing_head_and_a_cut_tokenizer_are_named(cli, model):
     (model / "added_tokens.json").write_text('{"<new>": 384}')
-    edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop("lm_head.weight"))
     warning = said(audit(cli, model, verdict="unverified"), "warning")["config.json"]
     assert "has 385 tokens, but model.embed_tokens.weight has 384 rows" in warning
-    assert "no head" in warning
     cut(model / "tokenizer.json", 99)
     assert list(failures(cli, model)) == ["tokenizer.json"]
+    edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop("lm_head.weight"))
+    assert "no head" in failures(cli, model)["config.json"]
 
 
 SMALL = {

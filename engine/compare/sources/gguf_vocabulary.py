@@ -1,27 +1,33 @@
-"""A GGUF file's vocabulary, tokenized by llama.cpp itself, so that any architecture that it runs will do."""
+"""A GGUF file's vocabulary, which splits text as llama.cpp does."""
 
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
+from engine.models.conventions import gguf_tokenizer, probes
+from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
 
-_NORMAL, _UNUSED, _BYTE = 1, 5, 6  # GGUF's token types
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
-class LlamaVocabulary(Vocabulary):
+class GgufVocabulary(Vocabulary):
+    """It needs no llama.cpp, and can tokenize where `gguf_tokenizer.can_build` says so."""
+
     can_encode = True
 
-    def __init__(self, file: GgufFile, build: LlamaBuild) -> None:
-        self._file, self._build = file, build
+    def __init__(self, file: GgufFile) -> None:
+        self._file = file
         entries = file.value("tokenizer.ggml.tokens")
         self.width = len(entries)
-        self._types = file.value("tokenizer.ggml.token_type", [_NORMAL] * len(entries))
+        self._types = file.value("tokenizer.ggml.token_type", [NORMAL] * len(entries))
         self._is_byte_level = file.value("tokenizer.ggml.model") == "gpt2"
-        super().__init__({token: entry for token, entry in enumerate(entries) if self._types[token] != _UNUSED}, {})
+        super().__init__({token: entry for token, entry in enumerate(entries) if self._types[token] != UNUSED}, {})
 
     @property
     def bos(self) -> int | None:
@@ -30,7 +36,7 @@ class LlamaVocabulary(Vocabulary):
 
     @cached_property
     def leading(self) -> list[int]:
-        return [token for token in self._tokenize("a", [])[:1] if token == self.bos]
+        return [self.bos] if self.bos is not None and gguf_tokenizer.adds_start_token(self._file.metadata) else []
 
     def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
         return {token: self._piece(token) for token in tokens if token in self.spellings}
@@ -42,7 +48,7 @@ class LlamaVocabulary(Vocabulary):
         return text.removeprefix(b" ") if adds_space else text
 
     def encode(self, text: str, *, control: bool) -> list[int]:
-        return self._tokenize(text, ["--no-bos"] if control else ["--no-bos", "--no-parse-special"]) if text else []
+        return probes.encode(self._tokenizer, text, control)
 
     def render_chat(self, messages: Sequence[Message], *, open_reply: bool) -> str:
         if not (template := self._file.value("tokenizer.chat_template")):
@@ -55,9 +61,28 @@ class LlamaVocabulary(Vocabulary):
 
     def _piece(self, token: int) -> bytes:
         spelling, kind = self.spellings[token], self._types[token]
-        if kind == _BYTE or (kind == _NORMAL and self._is_byte_level):
+        if kind == BYTE or (kind == NORMAL and self._is_byte_level):
             return spelled_bytes(spelling)
-        return spelling.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+        return spelling.replace(SPACE, " ").encode()
+
+    @cached_property
+    def _tokenizer(self) -> "Tokenizer":
+        return gguf_tokenizer.build(self._file.metadata)
+
+
+class LlamaVocabulary(GgufVocabulary):
+    """Tokenized by llama.cpp itself, so that any architecture that it runs will do."""
+
+    def __init__(self, file: GgufFile, build: LlamaBuild) -> None:
+        super().__init__(file)
+        self._build = build
+
+    @cached_property
+    def leading(self) -> list[int]:
+        return [token for token in self._tokenize("a", [])[:1] if token == self.bos]
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return self._tokenize(text, ["--no-bos"] if control else ["--no-bos", "--no-parse-special"]) if text else []
 
     def _tokenize(self, text: str, flags: list[str]) -> list[int]:
         (path := self._build.scratch / "text").write_bytes(text.encode())

@@ -1,0 +1,70 @@
+"""What a GGUF file states otherwise than a model folder. They name and hold their settings in different ways."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engine.audit.diff.changes import Aspect, Setting
+from engine.audit.weights.structure import Model
+from engine.core.errors import first_line
+from engine.core.wording import visible
+from engine.models.conventions import gguf_tokenizer, probes, settings, special_tokens
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+_Difference = tuple[Aspect, str, str | None, str | None, str]  # its name, the folder's value, the file's, and a note
+
+
+def compare(a: Model, b: Model, tokenizer_file: Path | None, warnings: list[str]) -> Iterator[Setting]:
+    """One of the two is a GGUF file. `tokenizer_file` is the other's tokenizer.json."""
+    folder, converted = (b, a) if a.is_gguf else (a, b)
+    for aspect, name, ours, theirs, note in _differences(folder, converted, tokenizer_file, warnings):
+        before, after = (theirs, ours) if a.is_gguf else (ours, theirs)
+        yield Setting(aspect, name, before, after, False, note)
+
+
+def _differences(
+    folder: Model, converted: Model, tokenizer_file: Path | None, warnings: list[str]
+) -> Iterator[_Difference]:
+    assert converted.weights is not None
+    metadata = converted.weights.files[0].metadata
+    stated = settings.of_config(folder.description.config), settings.of_gguf(metadata, converted.weights.files)
+    for label, ours, theirs in settings.differences(*stated, across_formats=True):
+        if ours.key or label == "RoPE scaling":  # without transformers, the default of a config's key is not known
+            yield "config", label, ours.text, theirs.text, ""
+    if not gguf_tokenizer.has_vocabulary(metadata):
+        return
+    try:
+        written = probes.read_tokenizer(tokenizer_file) if tokenizer_file else None
+    except Exception as error:  # the tokenizers library raises nothing narrower
+        warnings.append(f"The folder's tokenizer.json could not be run: {first_line(error)}")
+        written = None
+    described = folder.description
+    ids = {spelling: token for token, spelling in described.tokens.items()}
+    bos, eos = (ids.get(described.special_tokens.get(role, "")) for role in ("bos_token", "eos_token"))
+    encode = (lambda adds: written.encode("a", add_special_tokens=adds).ids) if written else None
+    original = special_tokens.of_folder(described.config, described.tokenizer, bos, eos, encode)
+    for one in special_tokens.differences(original, special_tokens.of_gguf(metadata)):
+        yield "special tokens", one.name, _spelled(one.original, folder), _spelled(one.copy, converted), ""
+    if gguf_tokenizer.lacks_pre_tokenizer(metadata):
+        note = "The GGUF file names none, so llama.cpp splits text by rules that are not the model's."
+        yield "tokenizer", gguf_tokenizer.PRE_TOKENIZER, "that of its tokenizer", None, note
+    elif written and gguf_tokenizer.can_build(metadata):
+        yield from _splitting(written, gguf_tokenizer.build(metadata))
+    else:
+        warnings.append("How the two split text was not compared. Compare does that, with llama.cpp if need be.")
+
+
+def _splitting(written: "Tokenizer", built: "Tokenizer") -> Iterator[_Difference]:
+    if apart := probes.parting(*(probes.encode(side, probes.PROBE, False) for side in (written, built))):
+        ours, theirs = (
+            " ".join(f"“{visible(str(side.id_to_token(token)))}”" for token in tokens)
+            for side, tokens in zip((written, built), apart, strict=True)
+        )
+        yield "tokenizer", "splitting of a probe text", ours, theirs, ""
+
+
+def _spelled(tokens: Iterable[int | None], model: Model) -> str:
+    ids = sorted(token for token in tokens if token is not None)
+    return ", ".join(model.description.tokens.get(token, f"id {token}") for token in ids) or settings.OFF

@@ -1,0 +1,168 @@
+"""Holding each candidate's conventions against the reference's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from engine.compare.analysis.token_text import TokenText
+from engine.compare.conventions import templates, tokenization
+from engine.compare.conventions.mismatch import KINDS, Findings, Kind, Mismatch
+from engine.compare.conventions.record import Conventions, Passage
+from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.material import Material
+from engine.compare.sources.base import LogitSource
+from engine.core.errors import AnchorscopeError
+from engine.core.wording import visible
+from engine.models.conventions import settings, special_tokens
+from engine.models.conventions.contradictions import Contradiction
+from engine.models.conventions.settings import Stated
+
+_PADDED = "vocabulary size"  # engines pad it as they like, and the rows show what is cut
+
+
+def check_candidates(sources: Sequence[LogitSource], material: Material, layout: Layout) -> list[Findings]:
+    """`sources` are the reference and its candidates. What is wrong with the reference itself is a warning."""
+    reference, warn = sources[0], sources[0].setting.warn
+    if reference.conventions:
+        for contradiction in reference.conventions.contradictions:
+            warn(f"The reference's {_sentence(contradiction)} {contradiction.consequence}")
+        if reference.conventions.lacks_pre_tokenizer:
+            warn(f"The reference, {reference.name}, names no pre-tokenizer, so llama.cpp may split its text wrongly.")
+    checker = _Checker(reference, material, layout)
+    return [checker.check(candidate) for candidate in sources[1:]]
+
+
+def for_capture(source: LogitSource, material: Material, layout: Layout) -> Conventions | None:
+    """A source's conventions, with its own split of each passage."""
+    checker = _Checker(source, material, layout)
+    if not (source.conventions and source.conventions.tokenizer):
+        return source.conventions
+    passages = checker.own_passages
+    splits = [list(split.values()) for split in checker.splits(source, passages)]
+    return replace(source.conventions, passages=passages, splits=splits)
+
+
+@dataclass
+class _Checker:
+    reference: LogitSource
+    material: Material
+    layout: Layout
+
+    def __post_init__(self) -> None:
+        self._splits: dict[tuple[str, tuple[Passage, ...]], list[tokenization.Split]] = {}
+
+    def check(self, candidate: LogitSource) -> Findings:
+        """The mismatches that say most about what a user would see come first."""
+        ours = self.reference.conventions
+        if ours and candidate.argument == self.reference.argument:  # a variant, which has the reference's own files
+            return Findings((), KINDS)
+        if (theirs := candidate.conventions) is None:
+            return Findings()
+        shared = ours.contradictions if ours else ()
+        contradictions = [_contradiction(one) for one in theirs.contradictions if one not in shared]
+        if ours is None:
+            return Findings(tuple(contradictions))
+        candidate.progress.stage(f"Checking the tokenizer and settings of {candidate.name}")
+        found: list[Mismatch | None] = [*self._special_tokens(ours, theirs, candidate)]
+        checked: tuple[Kind, ...] = ("special_tokens", "config")
+        if ours.tokenizer and theirs.tokenizer:
+            found += [self._tokenization(ours, theirs, candidate)]
+            found += [templates.find_mismatch(ours, theirs, self.material.chats)]
+            checked = KINDS
+        elif ours.tokenizer:
+            remedy = "Copy the reference's tokenizer files into it."
+            found += [Mismatch("tokenization", "has no tokenizer, and the reference has one.", remedy=remedy)]
+            checked = ("tokenization", *checked)
+        found += contradictions
+        differing = settings.differences(ours.settings, theirs.settings, across_formats=ours.engine != theirs.engine)
+        found += [_setting(*difference) for difference in differing if difference[0] != _PADDED]
+        return Findings(tuple(filter(None, found)), checked)
+
+    @cached_property
+    def own_passages(self) -> tuple[Passage, ...]:
+        conventions, vocabulary = self.reference.conventions, self.reference.vocabulary
+        assert conventions is not None and vocabulary is not None
+        return tokenization.passages_for(conventions, vocabulary, self.material.compared_text(self.layout, vocabulary))
+
+    def splits(self, source: LogitSource, passages: tuple[Passage, ...]) -> list[tokenization.Split]:
+        """Quantisations of one model share a tokenizer, which is then run once."""
+        conventions = source.conventions
+        assert conventions is not None
+        if conventions.splits:
+            return [dict(zip(conventions.passages, split, strict=True)) for split in conventions.splits]
+        if (key := (conventions.tokenizer, passages)) not in self._splits:
+            self._splits[key] = [
+                {one: np.array(tokenizer.encode(one.text, control=one.control), np.uint32) for one in passages}
+                for tokenizer in source.own_tokenizers()
+            ]
+        return self._splits[key]
+
+    def _tokenization(self, ours: Conventions, theirs: Conventions, candidate: LogitSource) -> Mismatch | None:
+        if ours.tokenizer == theirs.tokenizer:
+            return None
+        try:
+            passages = ours.passages or theirs.passages or self.own_passages
+            expected, found = (self.splits(side, passages) for side in (self.reference, candidate))
+        except AnchorscopeError as error:
+            claim = "cannot be shown to split text as the reference does."
+            return Mismatch("tokenization", claim, error.cause, error.next_step)
+
+        def label(tokens: Sequence[int]) -> str:
+            return " ".join(map(self._text_of(tokens, candidate).label, tokens)) or "nothing"
+
+        return tokenization.find_mismatch(ours, theirs, expected, found, label)
+
+    def _special_tokens(self, ours: Conventions, theirs: Conventions, candidate: LogitSource) -> Iterator[Mismatch]:
+        def named(tokens: Iterable[int | None]) -> str:
+            ids = sorted(token for token in tokens if token is not None)
+            text = self._text_of(ids, candidate)
+            names = [f"{text.label(token)} (id {token})" if token in text.pieces else f"id {token}" for token in ids]
+            return " and ".join(names) or "no token"
+
+        for one in special_tokens.differences(ours.special, theirs.special):
+            if one.name == "stop tokens":
+                claim = f"stops at {named(one.copy)}, where the reference stops at {named(one.original)}."
+                if one.missing:
+                    example = f"It would go on generating past {named(one.missing)}."
+                else:
+                    example = "An engine that goes by its files would end replies too early, or not at all."
+                key = (
+                    "tokenizer.ggml.eos_token_id" if theirs.engine == "llama.cpp" else "its eos_token and eos_token_id"
+                )
+                yield Mismatch("special_tokens", claim, example, f"Correct {key}.")
+                continue
+            place, role = ("before", "bos") if one.name == "token before a text" else ("after", "eos")
+            claim = f"puts {named(one.copy)} {place} a text, where the reference puts {named(one.original)}."
+            remedy = f"Correct its add_{role}_token or its {role} token."
+            yield Mismatch("special_tokens", claim, "Every prompt would reach it with other tokens.", remedy)
+
+    def _text_of(self, tokens: Sequence[int], candidate: LogitSource) -> TokenText:
+        pieces: dict[int, bytes] = {}
+        for side in (candidate, self.reference):
+            pieces |= side.vocabulary.pieces(tokens) if side.vocabulary else {}
+        return TokenText(pieces)
+
+
+def _sentence(contradiction: Contradiction) -> str:
+    return visible(f"{contradiction.key} {contradiction.clause}.")
+
+
+def _contradiction(contradiction: Contradiction) -> Mismatch:
+    claim = f"has a config that engines read differently: {_sentence(contradiction)}"
+    return Mismatch("config", claim, contradiction.consequence, contradiction.remedy)
+
+
+def _setting(label: str, ours: Stated, theirs: Stated) -> Mismatch:
+    claim = f"has {theirs.text} for its {label}, where the reference has {ours.text}."
+    if isinstance(ours.value, list) and isinstance(theirs.value, list):
+        place = next(
+            (i for i, (a, b) in enumerate(zip(ours.value, theirs.value, strict=False)) if not settings.are_equal(a, b)),
+            None,
+        )
+        if place is not None:
+            a, b = Stated(ours.value[place]).text, Stated(theirs.value[place]).text
+            claim = f"has {b} at place {place} of its {label}, where the reference has {a}."
+    where = f"It is set by {theirs.key}." if theirs.key else f"It leaves out what the reference sets by {ours.key}."
+    return Mismatch("config", visible(claim), visible(where) if ours.key or theirs.key else "")
