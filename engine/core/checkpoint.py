@@ -10,8 +10,10 @@ A piece is written whole or not at all, and one that is damaged counts as unsave
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,6 +37,31 @@ _INPUTS = "inputs"
 _SECONDS_BETWEEN_SAVES = 1, 30  # the least and the most
 _SECONDS_FOR_A_LOOK = 0.5  # `is_in_use` holds the lock for a moment
 _SHARE_AT_RISK = 0.05  # of the time worked so far
+_START_AGAIN = "discard the saved progress (--force in place of --resume)."
+
+
+@dataclass(frozen=True, order=True)
+class Prefix:
+    """The first bytes of a file."""
+
+    byte_count: int
+    sha256: str
+
+
+class LiveInput(ABC):
+    """An input that the job goes on reading from disk. Its name is for messages: only its content must match."""
+
+    name: str
+    fingerprint: str  # what is known of its content before the work starts
+    is_hashed = True  # whether that is a hash of all of it
+
+    @abstractmethod
+    def vouch(self) -> Prefix | None:
+        """Raise if it has changed under the job. Unless it `is_hashed`, give all that has been read."""
+
+    def starts_with(self, prefixes: Sequence[Prefix]) -> bool:
+        """Whether it holds what `vouch` gave in an earlier run."""
+        return not prefixes
 
 
 def folder_for(output: Path) -> Path:
@@ -56,6 +83,17 @@ class Pieces:
 
     def load(self, name: str, schema: type[T]) -> T | None:
         """None if it was never saved, or is damaged."""
+        return self._load_part(name, "value", schema)
+
+    def prefixes(self) -> dict[str, set[Prefix]]:
+        """By input, the bytes that the saved work came from, where `begin` was given no hash of them."""
+        found: dict[str, set[Prefix]] = {}
+        for name in self.names():
+            for role, prefix in (self._load_part(name, "read", dict[str, Prefix]) or {}).items():
+                found.setdefault(role, set()).add(prefix)
+        return found
+
+    def _load_part(self, name: str, part: str, schema: type[T]) -> T | None:
         path = self._path(name)
         try:
             if not (path.is_file() and PIECE.check(path, Ledger(), Progress())):
@@ -63,7 +101,7 @@ class Pieces:
         except AnchorscopeError:
             return None
         with PIECE.read(path) as reader:
-            return reader.restore(reader.index["value"], schema)
+            return reader.restore(reader.index[part], schema) if part in reader.index else None
 
     def _path(self, name: str) -> Path:
         return self.folder / (name + _PIECE_SUFFIX)
@@ -77,23 +115,24 @@ class Checkpoint(Pieces):
         self._run, self._progress = run, progress
         self._begun = self._saved = time.monotonic()
         self._is_listed = False
+        self._given: dict[str, str] = {}
+        self._live: dict[str, LiveInput] = {}
 
     def begin(self, inputs: Mapping[str, object]) -> None:
-        """Record all that the result depends on, by names such as "the text". Saved work must match it."""
-        given = {name: str(value) for name, value in inputs.items()}
-        recorded = self.load(_INPUTS, dict[str, str]) if self.names() else None
-        if recorded is None:
-            self.clear()
-            self._write(_INPUTS, given)
-        elif changed := [name for name in recorded | given if recorded.get(name) != given.get(name)]:
-            before, now = (excerpt(side.get(changed[0], "absent"), 80) for side in (recorded, given))
-            raise AnchorscopeError(
-                f"The unfinished run cannot be resumed, because {' and '.join(changed)} changed: "
-                f"{'it' if len(changed) == 1 else changed[0]} was {before}, and is now {now}.",
-                "Put it back as it was, or discard the saved progress (--force in place of --resume).",
-            )
-        else:
+        """Record all that the result depends on, by names such as "the text". Saved work must match it.
+
+        A refusal explains the first that changed, so causes should come before their effects.
+        """
+        self._live = {name: value for name, value in inputs.items() if isinstance(value, LiveInput)}
+        self._given = {
+            name: value.fingerprint if isinstance(value, LiveInput) else str(value) for name, value in inputs.items()
+        }
+        if self.names():
+            self._require_same_inputs()
+            self._require_same_bytes()
             self._tell()
+        else:
+            self._write(_INPUTS, self._given)
         self._begun = self._saved = time.monotonic()
 
     @property
@@ -104,7 +143,8 @@ class Checkpoint(Pieces):
 
     def save(self, name: str, value: object) -> None:
         """Store plain values, dataclasses and arrays, in place of any piece of that name."""
-        self._write(name, value)
+        read = {role: prefix for role, live in self._live.items() if (prefix := live.vouch())}
+        self._write(name, value, read=read)
         self._saved = time.monotonic()
         self._tell()
 
@@ -113,8 +153,34 @@ class Checkpoint(Pieces):
         for name in self.names():
             self._path(name).unlink(missing_ok=True)
 
-    def _write(self, name: str, value: object) -> None:
-        with PIECE.write(self._path(name), {"value": value}, force=True):
+    def supersedes(self, other: Pieces) -> bool:
+        """Whether the work saved in another folder is known to have had the same inputs as this job."""
+        return other.load(_INPUTS, dict[str, str]) == self._given and not other.prefixes()
+
+    def _require_same_inputs(self) -> None:
+        if (recorded := self.load(_INPUTS, dict[str, str])) is None:
+            raise AnchorscopeError(
+                "The unfinished run cannot be resumed, because the record of its inputs is damaged.",
+                f"To start again, {_START_AGAIN}",
+            )
+        given = self._given
+        if changed := [name for name in given | recorded if recorded.get(name) != given.get(name)]:
+            first, *others = changed
+            before, now = (excerpt(side.get(first, "absent"), 80) for side in (recorded, given))
+            subject = self._live[first].name if first in self._live else "it"
+            also = f" So did {' and '.join(others)}." if others else ""
+            raise _changed(first, f"{subject} was {before}, and is now {now}.{also}")
+
+    def _require_same_bytes(self) -> None:
+        if all(live.is_hashed for live in self._live.values()):
+            return  # without reading every piece
+        saved = self.prefixes()
+        for role, live in self._live.items():
+            if role in saved and not live.starts_with(sorted(saved[role])):
+                raise _changed(role, f"{live.name} does not hold the bytes that the saved rows came from.")
+
+    def _write(self, name: str, value: object, **parts: object) -> None:
+        with PIECE.write(self._path(name), {"value": value, **parts}, force=True):
             pass
 
     def _tell(self) -> None:
@@ -197,6 +263,13 @@ def is_in_use(folder: Path) -> bool:
             return False
     except OSError:  # filelock's Timeout is one
         return True
+
+
+def _changed(what: str, how: str) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"The unfinished run cannot be resumed, because {what} changed: {how}",
+        f"Put it back as it was, or {_START_AGAIN}",
+    )
 
 
 def _files(folder: Path, pattern: str) -> list[Path]:

@@ -3,25 +3,30 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.meter import Meter
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
+from engine.compare.running.live_inputs import live_input
 from engine.compare.running.tally import OUTLINE, Outline, Tally
 from engine.compare.sources.base import LogitSource
 from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import SUFFIX, Pieces, discard, folder_for, is_in_use
 from engine.core.errors import AnchorscopeError
 from engine.core.folders import data_folder
+from engine.core.hashing import hash_bytes, hash_content
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.unfinished import Unfinished, list_unfinished
 
 _FILE_OPTIONS = ("text", "chat", "tokens", "prompts")  # their content is what matters, not their name
 _HARMLESS_OPTIONS = ("timeout",)
+# These read rows and add them up. Like the number of threads, they can change only the last digits.
+_HARMLESS_PACKAGES = ("python", "numpy", "numba")
 
 
 def progress_folder(request: CompareRequest) -> Path:
@@ -56,7 +61,12 @@ def inputs_of(
 ) -> dict[str, object]:
     """All that the rows depend on. `provenance` lists the user's files."""
     inputs: dict[str, object] = {
-        f"the {role}" if place < 2 else f"{role} {place}": f"{source.name} ({source.fingerprint})"
+        f"the version of {package}": version
+        for package, version in provenance.versions.items()
+        if package not in _HARMLESS_PACKAGES
+    }
+    inputs |= {
+        f"the {role}" if place < 2 else f"{role} {place}": live_input(source)
         for place, (source, role) in enumerate(roles.items())
     }
     inputs |= {f"the {entry.role} file": f"sha256:{entry.sha256[:16]}" for entry in provenance.inputs}
@@ -65,8 +75,14 @@ def inputs_of(
         for name, value in options.items()
         if value and name not in _FILE_OPTIONS + _HARMLESS_OPTIONS
     }
-    inputs |= {f"the version of {package}": version for package, version in provenance.versions.items()}
     return inputs | {"the device": setting.device_label.partition(":")[0]}
+
+
+def tokens_of(layout: Layout, prompts: Sequence[Sequence[int]] = ()) -> dict[str, object]:
+    """One more input. The same files give other tokens with another tokenizer library, or a template with the date."""
+    arrays = layout.tokens, layout.offsets, layout.sequence, layout.prefix_length
+    digests = [hash_bytes(array.tobytes()) for array in arrays]
+    return {"the tokens of the rows": f"sha256:{hash_content([digests, prompts])[:16]}"}
 
 
 def read_unfinished(folder: Path, progress: Progress) -> Comparison:

@@ -14,6 +14,7 @@ class FileSource(LogitSource):
     """A subclass sets `offered_as`, `description` and `width`, and gives `is_mine`, `own_layout` and `read`.
 
     The file is hashed for the record. What `read` takes through `reader` is hashed on the way, so it is read only once.
+    A subclass reads all of its rows through `reader`, or nothing.
     """
 
     is_stored = True
@@ -36,10 +37,6 @@ class FileSource(LogitSource):
     @classmethod
     def recognises(cls, argument: str) -> bool:
         return (path := as_file(argument)) is not None and cls.is_mine(path)
-
-    @property
-    def fingerprint(self) -> str:
-        return self.reader.fingerprint
 
     def identify(self, role: str) -> Input:
         return self.reader.identify(role, self.progress)

@@ -3,14 +3,15 @@
 import hashlib
 import os
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from engine.core.checkpoint import Prefix
 from engine.core.files import changed_while_read, open_regular, state_of
 from engine.core.progress import Progress
 from engine.core.results import Input
@@ -37,42 +38,90 @@ class HashedReader:
         self._digest = hashlib.sha256()
         self._hashing: deque[Future[None]] = deque()
         self._position = 0
-        self._state = state_of(os.fstat(self._file.fileno()))
+        self._hashed_bytes = 0  # counted beside the digest, so that Ctrl-C cannot set the two apart
+        self._status = os.fstat(self._file.fileno())
+        self.byte_count = self._status.st_size
+        self.was_read = False
 
     def read(self, offset: int, byte_count: int) -> np.ndarray:
         """What is skipped is hashed too, and what is read again is not. The caller must not change the bytes."""
+        self.was_read = True
         while (gap := offset - self._position) > 0:
             self._take(min(gap, _SKIPPED_BYTES))
-        return self._take(byte_count) if offset == self._position else self._copy(offset, byte_count)
+        if offset == self._position:
+            return self._take(byte_count)
+        if (fresh := offset + byte_count - self._position) > 0:  # so that `hashed` covers all that was given out
+            seen = self._copy(offset, byte_count - fresh)
+            return np.concatenate([seen, self._take(fresh)])
+        return self._copy(offset, byte_count)
 
-    @property
-    def fingerprint(self) -> str:
-        """Not its hash, which would mean reading a large file twice."""
-        byte_count, changed = self._state
-        return f"{byte_count:,} bytes, written {datetime.fromtimestamp(changed / 1e9, UTC):%Y-%m-%d %H:%M:%S.%f} UTC"
+    def hashed(self) -> Prefix:
+        """All that has been read or skipped so far."""
+        self._require_unchanged()
+        return self._prefix()
+
+    def starts_with(self, prefixes: Sequence[Prefix], progress: Progress) -> bool:
+        """They rise in length. The hash goes on from the last, so a resumed run also reads the file only once."""
+        progress.stage(f"Checking {self._path.name}", max(0, prefixes[-1].byte_count - self._position))
+        for prefix in prefixes:
+            self._hash_up_to(prefix.byte_count, progress)
+            is_passed = prefix.byte_count < self._position
+            if (self._hash_again(prefix.byte_count) if is_passed else self._prefix().sha256) != prefix.sha256:
+                return False
+        return True
 
     def identify(self, role: str, progress: Progress) -> Input:
         """Hash what was not read, and name the file."""
-        end, _ = self._state
-        progress.stage(f"Hashing {self._path.name}", end - self._position)
+        progress.stage(f"Hashing {self._path.name}", self.byte_count - self._position)
+        self._hash_up_to(self.byte_count, progress)
+        return Input(role, short_path(self._path), self.hashed().sha256)
+
+    def _hash_up_to(self, end: int, progress: Progress) -> None:
         while (left := end - self._position) > 0:
             progress.advance(len(self._take(min(left, _SKIPPED_BYTES))))
-        digest = self._hasher.submit(self._digest.hexdigest).result()
-        self._require_unchanged()
-        return Input(role, short_path(self._path), digest)
+
+    def _prefix(self) -> Prefix:
+        return self._hasher.submit(lambda: Prefix(self._hashed_bytes, self._digest.hexdigest())).result()
+
+    def _hash(self, data: np.ndarray) -> None:
+        self._digest.update(data.data)
+        self._hashed_bytes += len(data)
+
+    def _hash_again(self, end: int) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, end, _SKIPPED_BYTES):
+            digest.update(read_at(self._file, self._path.name, start, min(_SKIPPED_BYTES, end - start)).data)
+        return digest.hexdigest()
 
     def _require_unchanged(self) -> None:
-        if state_of(os.fstat(self._file.fileno())) != self._state:
+        before, status = self._status, os.fstat(self._file.fileno())
+        if state_of(status) != state_of(before) or self._is_replaced(status):
             raise changed_while_read(self._path.name)
+        if status.st_ctime_ns == before.st_ctime_ns:
+            return
+        # A copy that keeps the time of the last change looks no different from a new mode, so the bytes decide.
+        prefix = self._prefix()
+        if self._hash_again(prefix.byte_count) != prefix.sha256:
+            raise changed_while_read(self._path.name)
+        self._status = status
+
+    def _is_replaced(self, status: os.stat_result) -> bool:
+        """A header or a zip's member is read by opening the path again, which must find this file."""
+        try:
+            return not os.path.samestat(self._path.stat(), status)
+        except FileNotFoundError:
+            return False
 
     def _take(self, byte_count: int) -> np.ndarray:
         if len(self._hashing) == _BATCHES_AHEAD:
             self._hashing.popleft().result()
         data = self._copy(self._position, byte_count)
         self._position += byte_count
-        self._hashing.append(self._hasher.submit(self._digest.update, data.data))
+        self._hashing.append(self._hasher.submit(self._hash, data))
         return data
 
     def _copy(self, offset: int, byte_count: int) -> np.ndarray:
+        status = self._status
+        data = read_at(self._file, self._path.name, offset, byte_count)
         self._require_unchanged()
-        return read_at(self._file, self._path.name, offset, byte_count)
+        return data if self._status is status else self._copy(offset, byte_count)
