@@ -5,15 +5,17 @@ what could not run raises `AnchorscopeError`.
 """
 
 import json
+import numbers
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
+from engine.audit.sparing import inputs_of, spare_inputs
 from engine.compare.analysis.gate_outcome import GateOutcome
 from engine.compare.drift.job import DriftRequest, run_drift
 from engine.compare.gates import Gate, read_gate
@@ -26,7 +28,9 @@ from engine.compare.sources.base import Noise
 from engine.compare.sources.setting import SourceOptions
 from engine.core import jsonio
 from engine.core.checkpoint import is_checkpoint
+from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError, explaining
+from engine.core.files import user_path
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.models.devices import Compute
@@ -35,6 +39,7 @@ from engine.reader.request import DEFAULT_MAX_NEW_TOKENS, AskRequest, ReaderChoi
 from engine.runs import report
 from engine.runs.run_file import load_run as _load_run
 from engine.runs.run_file import save_run as _save_run
+from engine.runs.sharing import shareable
 
 __all__ = [
     "AnchorscopeError",
@@ -66,13 +71,13 @@ def audit(
     against: _Path | None = None,
     scan: bool = False,
 ) -> Audit:
-    request = AuditRequest(Path(path), expect_sha256, key=_optional(key), against=_optional(against), scan=scan)
+    request = AuditRequest(_input(path), expect_sha256, key=_optional(key), against=_optional(against), scan=scan)
     return run_audit(request, Progress())
 
 
 @explaining()
 def diff(a: _Path, b: _Path) -> Result:
-    return run_diff(DiffRequest(Path(a), Path(b)), Progress())
+    return run_diff(DiffRequest(_input(a), _input(b)), Progress())
 
 
 @explaining()
@@ -91,14 +96,16 @@ def compare(
     noise_floor: Noise | None = None,
     device: str = "auto",
 ) -> Comparison:
+    if noise_floor not in (None, *get_args(Noise)):
+        raise AnchorscopeError(f"noise_floor is {noise_floor!r}.", f"Choose from {', '.join(get_args(Noise))}.")
     request = CompareRequest(
-        os.fspath(reference),
-        tuple(os.fspath(candidate) for candidate in candidates),
+        _word(reference),
+        tuple(map(_word, candidates)),
         (variants,) if isinstance(variants, str) else tuple(variants),
-        RowOptions(_optional(text), _optional(chat), _optional(tokens), context, max_rows, decode),
+        _rows(text, chat, tokens, context, max_rows, decode=decode),
         _optional(prompts),
-        SourceOptions(vocab),
-        compute=Compute(device),
+        SourceOptions(None if vocab is None else _count("vocab", vocab)),
+        compute=_compute(device),
         noise_floor=noise_floor,
     )
     return run_comparison(request, Progress())
@@ -117,9 +124,9 @@ def drift(
     max_rows: int | None = None,
     device: str = "auto",
 ) -> Result:
-    rows = RowOptions(_optional(text), _optional(chat), _optional(tokens), context, max_rows)
-    other = None if candidate is None else os.fspath(candidate)
-    return run_drift(DriftRequest(os.fspath(reference), other, variant, rows, compute=Compute(device)), Progress())
+    rows = _rows(text, chat, tokens, context, max_rows)
+    other = None if candidate is None else _word(candidate)
+    return run_drift(DriftRequest(_word(reference), other, variant, rows, compute=_compute(device)), Progress())
 
 
 @explaining()
@@ -137,13 +144,13 @@ def ask(
 ) -> Result:
     """The answer is a hypothesis, never evidence."""
     request = AskRequest(
-        ReaderChoice(_optional(artifact), os.fspath(model or "") or None, os.fspath(encoder or "") or None),
-        corpus=Path(corpus),
+        ReaderChoice(_optional(artifact), _model(model), _model(encoder)),
+        corpus=_input(corpus),
         question=question,
         expected=expected,
         explain=explain,
-        max_new_tokens=max_new_tokens,
-        compute=Compute(device),
+        max_new_tokens=_count("max_new_tokens", max_new_tokens),
+        compute=_compute(device),
     )
     return run_ask(request, Progress())
 
@@ -154,35 +161,88 @@ def gate(run: Result | _Path, file: _Path | None = None, **bounds: float) -> Gat
     comparison = run if isinstance(run, Result) else load_run(run)
     if not isinstance(comparison, Comparison):
         raise AnchorscopeError(f"{comparison.title} is not a comparison.", "Give a run made by `compare`.")
-    if file and bounds:
+    if file is not None and bounds:
         raise AnchorscopeError("A gate file and bounds were both given.", "Give one or the other.")
-    outcome = (read_gate(Path(file)) if file else Gate.of(bounds)).apply(comparison).gate
+    outcome = (Gate.of(bounds) if file is None else read_gate(_input(file))).apply(comparison).gate
     assert outcome is not None
     return outcome
 
 
 def as_json(result: Result) -> dict[str, Any]:
     """What an export as JSON holds, as plain dictionaries and lists."""
-    plain: dict[str, Any] = json.loads(jsonio.dumps(result.to_full_json()))
+    plain: dict[str, Any] = json.loads(jsonio.dumps(shareable(result).to_full_json()))
     return plain
 
 
 @explaining()
 def export(result: Result, path: _Path, *, force: bool = False) -> None:
     """The format follows the suffix."""
-    report.export(result, Path(path), force=force)
+    report.export(result, _output(result, path), force=force)
 
 
 @explaining()
 def load_run(path: _Path) -> Result:
     """Reopen a run file of any kind, after checking its checksum, or the saved rows of an unfinished comparison."""
-    return read_unfinished(Path(path), Progress()) if is_checkpoint(Path(path)) else _load_run(Path(path))
+    saved = _input(path)
+    return read_unfinished(saved, Progress()) if is_checkpoint(saved) else _load_run(saved)
 
 
 @explaining()
 def save_run(result: Result, path: _Path, *, force: bool = False) -> None:
-    _save_run(result, Path(path), force=force)
+    _save_run(shareable(result), _output(result, path), force=force)
+
+
+# What the command's parser checks.
+
+
+def _word(path: _Path) -> str:
+    word = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(word, str) or not word or "\0" in word:
+        found = "A path is empty." if word == "" else f"{path!r} is not a path."
+        raise AnchorscopeError(found, "Give a file, a folder or a name.")
+    return word
+
+
+def _input(path: _Path) -> Path:
+    refuse_credentials(word := _word(path))
+    return user_path(word)
 
 
 def _optional(path: _Path | None) -> Path | None:
-    return None if path is None else Path(path)
+    return None if path is None else _input(path)
+
+
+def _model(name: _Path | None) -> str | None:
+    if not name:
+        return None
+    refuse_credentials(word := _word(name))
+    return word
+
+
+def _output(result: Result, path: _Path) -> Path:
+    spare_inputs(output := user_path(_word(path)), inputs_of(result))
+    return output
+
+
+def _count(name: str, value: object, lowest: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < lowest:
+        raise AnchorscopeError(f"{name} is {value!r}.", f"Give a whole number of {lowest} or more.")
+    return int(value)
+
+
+def _rows(
+    text: _Path | None,
+    chat: _Path | None,
+    tokens: _Path | None,
+    context: int | None,
+    max_rows: int | None,
+    *,
+    decode: bool = False,
+) -> RowOptions:
+    context = None if context is None else _count("context", context, 2)
+    max_rows = None if max_rows is None else _count("max_rows", max_rows)
+    return RowOptions(_optional(text), _optional(chat), _optional(tokens), context, max_rows, bool(decode))
+
+
+def _compute(device: str) -> Compute:
+    return Compute(str(device).lower())

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from engine.cli.commands import COMMANDS
+from engine.cli.parsing import Parser
+from engine.core.credentials import refuse_credentials
+from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus
 from gui import system
 
@@ -25,12 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _open_window(words)
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED
+    except AnchorscopeError as error:
+        sys.stderr.write(f"anchorscope: {error}\n")
+        return ExitStatus.COULD_NOT_RUN
 
 
-def window_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "anchorscope", epilog=f"Commands: {', '.join(COMMANDS)}. See `anchorscope --help`."
-    )
+def window_parser() -> Parser:
+    parser = Parser("anchorscope", epilog=f"Commands: {', '.join(COMMANDS)}. See `anchorscope --help`.")
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
     parser.add_argument(
         "--screenshot", type=Path, metavar="PNG", help="open the paths, save a picture of the window and exit"
@@ -44,10 +48,13 @@ def window_parser() -> argparse.ArgumentParser:
 
 def _open_window(words: list[str]) -> int:
     parser = window_parser()
+    parser.refuse_unknown_flags(words)
     arguments = parser.parse_intermixed_args(words)
+    for path in arguments.paths:
+        refuse_credentials(str(path))
     for word in words[:1]:
         if not Path(word).exists() and (meant := difflib.get_close_matches(word, COMMANDS, 1, 0.7)):
-            parser.error(f"there is no command or file called {word!r}. Did you mean {meant[0]!r}?")
+            raise AnchorscopeError(f"There is no command or file called {word!r}.", f"Did you mean {meant[0]!r}?")
     if not system.has_display():
         if not arguments.screenshot:
             from engine.cli.headless import run_without_display
@@ -55,8 +62,7 @@ def _open_window(words: list[str]) -> int:
             return run_without_display(arguments.paths)
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
     if problem := system.missing_libraries_message():
-        sys.stderr.write(f"anchorscope: {problem}\n")
-        return ExitStatus.COULD_NOT_RUN
+        raise AnchorscopeError(problem)
     from gui.shell.application import run_window
 
     return run_window(arguments.paths, arguments.theme, arguments.device, arguments.screenshot, force=arguments.force)

@@ -14,6 +14,7 @@ from engine.models.diagnostics import Diagnostics
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "examples", "copy the example files", _examples, saves_run=False)
+    parser.set_defaults(checks_own_out=True)  # it writes among other files, and replaces no folder
     parser.add_argument("--out", type=options.path, required=True, metavar="FOLDER", help="where to put them")
     summary = "print versions, devices and the end of the log, for a bug report"
     options.add_command(commands, "diagnostics", summary, _diagnostics, saves_run=False)

@@ -10,20 +10,23 @@ from typing import TypeVar
 from engine.audit.diff.changes import SIGNS
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.diff.result import Difference
+from engine.audit.digests.checksum_list import is_list
+from engine.audit.inventory import File
 from engine.audit.job import run_audit
 from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.seal import SealRequest, run_seal
+from engine.audit.sparing import spare_inputs
 from engine.cli import options
-from engine.cli.printing import MOST_LINES, finish, present, summarise
+from engine.cli.printing import MOST_LINES, finish, present, summarise, write_report
 from engine.cli.terminal import Terminal
 from engine.core.findings import STATUS_WORDS
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.wording import percent, size
 from engine.models.tensors import natural_order
-from engine.runs.report import SUFFIXES, check_format, export
+from engine.runs.report import SUFFIXES, check_format
 
 Request = TypeVar("Request")
 Outcome = TypeVar("Outcome", bound=Result)
@@ -47,7 +50,8 @@ def register(commands: options.Commands) -> None:
     _add_report(parser)
 
     summary = "write a list of a folder's SHA-256 digests"
-    parser = options.add_command(commands, "seal", summary, _seal, saves_run=False, outputs=("out",))
+    parser = options.add_command(commands, "seal", summary, _seal, saves_run=False)
+    parser.set_defaults(checks_own_out=True)
     parser.add_argument("folder", type=options.path, metavar="FOLDER", help="the names in the list start from here")
     parser.add_argument("--out", type=options.path, required=True, metavar="SHA256SUMS", help="the list to write")
 
@@ -80,6 +84,9 @@ def _audit(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _seal(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    out = arguments.out
+    if not (out.is_file() and (is_list(file := File.at(out, out.name)) or not file.size)):  # a list is sealed anew
+        spare_inputs(out, [arguments.folder])
     request = SealRequest(arguments.folder, arguments.out, arguments.force, arguments.threads)
     return present(terminal.run(run_seal, request), terminal)
 
@@ -96,8 +103,7 @@ def _run_and_report(
         check_format(arguments.report)
     result = terminal.run(job, request)
     if arguments.report:
-        export(result, arguments.report, force=arguments.force)
-        terminal.wrote(arguments.report)
+        write_report(result, arguments.report, arguments, terminal)
     return result
 
 

@@ -3,19 +3,19 @@
 import argparse
 import importlib
 import os
-import re
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from engine import __version__
 from engine.cli.commands import groups_for
-from engine.cli.options import check_outputs
+from engine.cli.options import check_inputs, check_outputs
+from engine.cli.parsing import Parser
 from engine.cli.terminal import Terminal, survive_any_encoding
 from engine.compare.running.team import Team
-from engine.core.errors import AnchorscopeError, Cancelled, explain
+from engine.core.errors import Cancelled, explain
 from engine.core.log import log, start_logging
+from engine.core.redaction import HIDDEN, holds_credentials
 from engine.core.results import ExitStatus
 
 _WINDOW_HELP = """\
@@ -28,13 +28,8 @@ exit status:
 """
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise AnchorscopeError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
-
-
 def build_parser(command: str | None = None) -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="anchorscope",
         description="Show what a language-model artifact is and what it does.",
         epilog=_WINDOW_HELP,
@@ -51,11 +46,14 @@ def main(argv: Sequence[str]) -> int:
     survive_any_encoding()
     terminal = Terminal(as_json="--json" in argv, quiet="compare" in argv and not Team.launched().leads)
     start_logging()
-    log.info("anchorscope %s: %s", __version__, _without_credentials(shlex.join(argv)))
     try:
         # These two are accepted anywhere, also before the command.
         words = [word for word in argv if word not in ("--json", "--debug")]
         arguments = build_parser(next(iter(words), None)).parse_args(words)
+        # Only now, since a command that does not parse may hold a key anywhere.
+        logged = shlex.join(HIDDEN if holds_credentials(word) else word for word in argv)
+        log.info("anchorscope %s: %s", __version__, logged)
+        check_inputs(arguments)
         check_outputs(arguments)
         status: int = arguments.run(arguments, terminal)
         sys.stdout.flush()
@@ -73,8 +71,3 @@ def main(argv: Sequence[str]) -> int:
         terminal.fail(str(explain(error)))
         return ExitStatus.COULD_NOT_RUN
     return status
-
-
-def _without_credentials(command: str) -> str:
-    """An address with a password or a query is refused, but it must not reach the log on the way."""
-    return re.sub(r"(?<=://)[^/\s]*@|(?<=\?)\S*=\S*", "…", command)

@@ -1,17 +1,22 @@
 """Options that several commands share."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from engine.audit.recognition import recognise
+import resources
+from engine.audit.sparing import spare_inputs
 from engine.cli.terminal import Terminal
+from engine.core.checkpoint import folder_for
+from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.output import check_output
 from engine.models.devices import Compute
+from engine.runs.report import plots_folder
 
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -19,6 +24,10 @@ else:
     Commands = argparse._SubParsersAction
 
 Handler = Callable[[argparse.Namespace, Terminal], int]
+
+# The arguments that name an input and are not paths.
+_SOURCES = "reference", "candidate", "candidates"
+_MODELS = "model", "encoder", "embedder"
 
 
 class _Help(argparse.HelpFormatter):
@@ -33,10 +42,9 @@ def add_command(
     commands: Commands, name: str, summary: str, run: Handler, *, saves_run: bool = True, outputs: tuple[str, ...] = ()
 ) -> argparse.ArgumentParser:
     """`outputs` names the arguments, besides a run's --out, that are files to write."""
-    parser = commands.add_parser(
-        name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False, formatter_class=_Help
-    )
-    parser.set_defaults(run=run, output_files=(*["out"] * saves_run, *outputs))
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = commands.add_parser(name, help=summary, description=description, formatter_class=_Help)
+    parser.set_defaults(run=run, output_files=("out", *outputs) if saves_run else outputs, checks_own_out=False)
     common = parser.add_argument_group("common options")
     if saves_run:
         common.add_argument("--out", type=path, metavar="RUN", help="save a run file, which reopens without the models")
@@ -51,28 +59,40 @@ def add_command(
     return parser
 
 
+def _inputs_given(arguments: argparse.Namespace) -> list[str | Path]:
+    inputs: list[str | Path] = []
+    for name, given in vars(arguments).items():
+        if name not in ("out", *arguments.output_files):
+            values = given if isinstance(given, list) else [given]
+            inputs += [value for value in values if isinstance(value, Path) or (value and name in _SOURCES + _MODELS)]
+    if "artifact" in arguments and not arguments.artifact:
+        inputs.append(resources.READER)
+    return inputs
+
+
+def check_inputs(arguments: argparse.Namespace) -> None:
+    """A source is checked when it is opened."""
+    for name, given in vars(arguments).items():
+        is_output = name in ("out", *arguments.output_files)  # its name is new, so only an address is suspect
+        if given and (name in _MODELS or isinstance(given, Path)) and (not is_output or ":/" in str(given)):
+            refuse_credentials(str(given))
+
+
 def check_outputs(arguments: argparse.Namespace) -> None:
     """Before any work: each output can be written, and none lands on another or on an input, even with --force."""
-    outputs = [path for name in arguments.output_files if (path := getattr(arguments, name))]
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise AnchorscopeError("Two outputs have the same name.", "Give each its own.")
-    given = [value for name, value in vars(arguments).items() if name not in arguments.output_files]
-    words = [
-        word
-        for value in given
-        for word in (value if isinstance(value, list) else [value])
-        if isinstance(word, str | Path)
-    ]
-    inputs = [Path(word) for word in words if os.path.exists(word)]
-    for output in outputs:
-        for source in inputs:
-            if output.exists() and output.samefile(source):
-                raise AnchorscopeError(f"{output} is an input of this command, and was kept.", "Choose another name.")
-            if output.resolve().is_relative_to(source.resolve()) and (known := recognise(source)) and known.manifest:
-                raise AnchorscopeError(
-                    f"{output} would be an unlisted file in {source}, which would then fail its audit.",
-                    "Write it elsewhere.",
-                )
+    files = [path for name in arguments.output_files if (path := getattr(arguments, name))]
+    folders = [plots_folder(path) for path in files if path.suffix.lower() == ".md"]
+    out = vars(arguments).get("out")
+    progress = [folder_for(out.absolute())] if out and "resume" in arguments and out.absolute().name else []
+    for first, second in permutations([*files, *folders, *progress], 2):
+        if first.resolve().is_relative_to(second.resolve()):
+            raise AnchorscopeError(f"Two outputs have the same name, {second}.", "Give each its own.")
+    written = [*files, *progress]
+    if out and out not in files and not arguments.checks_own_out:
+        written.append(out)  # a folder, which is replaced whole
+    for output in written:
+        spare_inputs(output, _inputs_given(arguments))
+    for output in files:
         if vars(arguments).get("resume") and output.exists() and not arguments.force:
             raise AnchorscopeError(
                 f"{output} already exists and was kept.",
@@ -92,7 +112,7 @@ def compute(arguments: argparse.Namespace) -> Compute:
 def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def at_least(lowest: int) -> Callable[[str], int]:

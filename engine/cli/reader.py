@@ -4,8 +4,9 @@ import argparse
 from dataclasses import fields
 from typing import Any, TypeVar
 
+from engine.audit.sparing import inputs_of, spare_inputs
 from engine.cli import options
-from engine.cli.printing import finish, present, summarise
+from engine.cli.printing import finish, present, summarise, write_run
 from engine.cli.terminal import Terminal
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
@@ -31,7 +32,6 @@ from engine.reader.templates import PAPER_WRAPPERS
 from engine.reader.training import request as training
 from engine.reader.training.job import train
 from engine.reader.training.result import Training
-from engine.runs.run_file import save_run
 
 _DATA = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file"
 _SKIPPED_SHOWN = 5
@@ -113,6 +113,7 @@ def _ask(arguments: argparse.Namespace, terminal: Terminal) -> int:
     )
     answers = terminal.run(ask, request)
     if arguments.handoff:
+        spare_inputs(arguments.handoff, inputs_of(answers))
         write_file(arguments.handoff, patch_file(answers.handoffs), force=arguments.force)
         terminal.wrote(arguments.handoff)
     return finish(answers, arguments, terminal)
@@ -156,8 +157,7 @@ def _train(arguments: argparse.Namespace, terminal: Terminal) -> int:
     result = terminal.run(train, _request(training.TrainRequest, arguments, compute=options.compute(arguments)))
     terminal.wrote(arguments.out)
     if arguments.save_run:
-        save_run(result, arguments.save_run, force=arguments.force)
-        terminal.wrote(arguments.save_run)
+        write_run(result, arguments.save_run, arguments, terminal)
     return present(result, terminal)
 
 

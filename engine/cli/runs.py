@@ -4,10 +4,12 @@ import argparse
 from pathlib import Path
 
 from engine.audit.result import Audit
+from engine.audit.sparing import spare_inputs
 from engine.cli import options
-from engine.cli.printing import finish, present
+from engine.cli.printing import finish, present, write_report
 from engine.cli.terminal import Terminal
 from engine.compare.gates import read_gate
+from engine.compare.hf2q import documents, schema
 from engine.compare.hf2q.jobs import write_quality_gate
 from engine.compare.job import is_hf2q, run_comparison
 from engine.compare.request import CompareRequest
@@ -16,8 +18,9 @@ from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus, Result
 from engine.opening import Ingredient, open_path
-from engine.runs.report import SUFFIXES, check_format, export
+from engine.runs.report import SUFFIXES, check_format
 from engine.runs.run_file import RUN
+from engine.runs.sharing import shareable
 
 _RUN_HELP = "a run file, or anything else that the window opens, such as an hf2q receipt"
 _COMMAND_FOR = {
@@ -88,10 +91,9 @@ def _show(arguments: argparse.Namespace, terminal: Terminal) -> int:
 def _export(arguments: argparse.Namespace, terminal: Terminal) -> int:
     check_format(arguments.file)
     result = _open_sound(arguments.path, terminal)
-    export(result, arguments.file, force=arguments.force)
-    terminal.wrote(arguments.file)
+    write_report(result, arguments.file, arguments, terminal)
     if terminal.as_json:
-        terminal.json({"path": str(arguments.file), "warnings": result.warnings})
+        terminal.json({"path": str(arguments.file), "warnings": shareable(result).warnings})
     return ExitStatus.DONE
 
 
@@ -99,6 +101,11 @@ def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
     gate = read_gate(arguments.gate)
     if arguments.report:
         check_format(arguments.report)
+    if arguments.receipt:  # hf2q's gate is made from the receipts beside its thresholds too
+        files = filter(Path.is_file, arguments.gate.parent.iterdir())
+        receipts = [file for file in files if documents.identify(file) is schema.ComparisonReceipt]
+        for output in filter(None, [arguments.receipt, arguments.report, arguments.out]):
+            spare_inputs(output, receipts)
     comparison = _open_sound(arguments.path, terminal)
     if not isinstance(comparison, Comparison):
         raise AnchorscopeError(
@@ -109,6 +116,5 @@ def _gate(arguments: argparse.Namespace, terminal: Terminal) -> int:
         write_quality_gate(arguments.path, arguments.gate, arguments.receipt, force=arguments.force)
         terminal.wrote(arguments.receipt)
     if arguments.report:
-        export(comparison, arguments.report, force=arguments.force)
-        terminal.wrote(arguments.report)
+        write_report(comparison, arguments.report, arguments, terminal)
     return finish(comparison, arguments, terminal)

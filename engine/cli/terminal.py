@@ -20,6 +20,7 @@ from engine.core import document, jsonio
 from engine.core.log import log_event
 from engine.core.palette import MARKS
 from engine.core.progress import Event, Notice, Progress, Saved, Step
+from engine.core.redaction import without_credentials
 from engine.core.results import Summary, Tone
 from engine.core.wording import duration, visible
 
@@ -174,4 +175,4 @@ class Terminal:
             self.json({"error": {"message": message}, "warnings": []})
 
     def show_traceback(self) -> None:
-        traceback.print_exc()
+        sys.stderr.write(without_credentials(traceback.format_exc()))

@@ -1,13 +1,17 @@
 """Exceptions mean "could not run". What a finished check found is data: see `findings`."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from engine.core.redaction import without_credentials
+
 
 class AnchorscopeError(Exception):
-    """A failure the user can act on: what was found, and what to do next."""
+    """A failure the user can act on: what was found, and what to do next. It never quotes a key or password."""
 
     def __init__(self, cause: str, next_step: str = "") -> None:
+        cause, next_step = without_credentials(cause), without_credentials(next_step)
         super().__init__(cause, next_step)
         self.cause = cause
         self.next_step = next_step
@@ -61,6 +65,9 @@ def explaining() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) or is_out_of_memory(error):
             raise explain(error) from error
+        cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
+        if without_credentials(cause) != cause:  # a library quoted a password, which the caller's traceback would print
+            raise error from None
         raise
 
 

@@ -19,6 +19,11 @@ _LITTER = ".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desk
 _MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 1.0}
 
 
+def user_path(text: str) -> Path:
+    """With `~` as the home folder. Path's own method raises for a name such as ~notes.txt."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def open_regular(path: Path) -> BinaryIO:
     """Open a file for reading. Opening a pipe would block for ever, so anything else is refused."""
     mode = path.stat().st_mode

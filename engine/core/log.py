@@ -7,11 +7,17 @@ from pathlib import Path
 
 from engine.core.folders import data_folder
 from engine.core.progress import Event, Notice, Saved, Step
+from engine.core.redaction import without_credentials
 
 log = logging.getLogger("anchorscope")
 log.addHandler(logging.NullHandler())  # a program that only imports us decides for itself what is logged
 
 _MOST_BYTES = 2**20  # in the file, and as much again in the one before it
+
+
+class RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_credentials(super().format(record))
 
 
 def log_file() -> Path:
@@ -26,7 +32,7 @@ def start_logging() -> None:
     with suppress(OSError):  # nor must a read-only home stop a job
         data_folder().mkdir(parents=True, exist_ok=True)
         handler = RotatingFileHandler(log_file(), "a", _MOST_BYTES, 1, "utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(levelname)s %(message)s"))
+        handler.setFormatter(RedactingFormatter("%(asctime)s [%(process)d] %(levelname)s %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False

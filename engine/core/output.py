@@ -19,7 +19,7 @@ def check_output(path: Path, *, force: bool) -> None:
     """Refuse an output file that cannot be written. Call it before long work, so that none is wasted."""
     if path.is_dir():
         raise AnchorscopeError(f"{path} is a folder.", "Name a file to write.")
-    if path.exists() and not (force and path.is_file()):
+    if (path.exists() and not (force and path.is_file())) or (path.is_symlink() and not force):
         raise _already_exists(path)
     _check_parent(path)
 

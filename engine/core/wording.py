@@ -1,8 +1,11 @@
 """Numbers and users' text, spelled the same way in the terminal, the window and reports."""
 
 import math
+import os
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -76,7 +79,28 @@ def without_flags(message: str) -> str:
 
 def short_path(path: Path | str) -> str:
     """The path with the home folder as `~`, so that a shared result does not carry the user's name."""
-    home = Path.home()
-    if home.name and Path(path).is_relative_to(home):
-        return str("~" / Path(path).relative_to(home))
+    for home in _homes():
+        if Path(path).is_relative_to(home):
+            return str("~" / Path(path).relative_to(home))
     return str(path)
+
+
+def without_home(text: str) -> str:
+    """As `short_path`, for the paths in running text."""
+    return home_shortener()(text)
+
+
+def home_shortener() -> Callable[[str], str]:
+    """`without_home`, for use on many texts."""
+    spellings = []
+    for home in _homes():
+        root, *names = map(re.escape, re.split(r"[\\/]", str(home)))
+        spellings.append(root + r"(?:/|\\+)" + r"[\\/]+".join(names))  # Python's repr doubles a backslash
+    pattern = rf"(?:(?<![\w.~-])|(?<=\\[nrt]))(?:{'|'.join(spellings)})(?![\w-]|\.\w)" if spellings else "(?!)"
+    return partial(re.compile(pattern, re.IGNORECASE if os.name == "nt" else 0).sub, "~")
+
+
+def _homes() -> list[Path]:
+    """The home folder may be a link, and a resolved path names where that leads."""
+    home = Path.home()
+    return [path for path in dict.fromkeys([home, Path(os.path.realpath(home))]) if path.name]

@@ -5,13 +5,13 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 import psutil
 
 from engine import __version__
 from engine.core.log import log_file
-from engine.core.wording import short_path, size
+from engine.core.redaction import HIDDEN, without_credentials, without_value_of
+from engine.core.wording import short_path, size, without_home
 from engine.models.devices import survey_devices
 from engine.models.memory import free_memory
 
@@ -36,19 +36,30 @@ class Diagnostics:
                     versions[name] = metadata.version(name)
         survey = survey_devices()
         memory = f"{size(free_memory())} of {size(psutil.virtual_memory().total)} of memory free"
-        lines: list[str] = []
-        with suppress(OSError):
-            lines = log_file().read_text(encoding="utf-8", errors="replace").splitlines()[-_LOG_LINES:]
-        home = Path.home()
         return cls(
             versions,
             f"{platform.platform()}, {psutil.cpu_count()} cores, {memory}",
             [label for _, label in survey.choices] + [survey.obstacle] * bool(survey.obstacle),
             short_path(log_file()),
-            [line.replace(str(home), "~") if home.name else line for line in lines],
+            _log_tail(),
         )
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
         facts = f"Versions: {versions}", f"System: {self.system}", f"Devices: {'; '.join(self.devices)}"
         return "\n".join([*facts, f"The end of {self.log_file}:", *self.log_tail])
+
+
+def _log_tail() -> list[str]:
+    """Release 0.1.0 logged a command before parsing it, so the value of any flag that it then refused may be a key."""
+    try:
+        text = log_file().read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return []
+    refused = re.findall(r"(?i)unrecognized arguments: (.*)", text)
+    text = re.sub(r"(?i)(unrecognized arguments: |COMMAND: invalid choice: ).*", rf"\1{HIDDEN}", text)
+    refused += re.findall(r"INFO anchorscope \S+ (?:--json |--debug |reader |prior )*(-(?!-json|-debug)\S+)", text)
+    text = "\n".join(text.splitlines()[-_LOG_LINES:])
+    for flag in set(re.findall(r"(?<!\S)--?[A-Za-z][\w-]*", " ".join(refused))):
+        text = without_value_of(flag, text)
+    return without_home(without_credentials(text)).splitlines()

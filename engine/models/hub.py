@@ -5,13 +5,17 @@ used as it is, with no request.
 """
 
 import io
+import logging
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from engine.core.credentials import read_key
 from engine.core.errors import AnchorscopeError, first_line
+from engine.core.log import RedactingFormatter
 from engine.core.progress import Progress
+from engine.core.redaction import HUB_TOKEN_VARIABLES
 
 _PARALLEL_REQUESTS = 8
 
@@ -24,6 +28,9 @@ def _client() -> Any:
 
     # Otherwise the library makes a request of its own and describes this machine in every header.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    for handler in logging.getLogger("huggingface_hub").handlers:  # it prints each request that it tries again
+        if handler.formatter is None:
+            handler.setFormatter(RedactingFormatter())
     return huggingface_hub
 
 
@@ -43,6 +50,8 @@ def cached_snapshot(name: str) -> Path | None:
 
 def look_up(name: str) -> None:
     """Refuse a name that is not a model the user may download."""
+    for variable in HUB_TOKEN_VARIABLES:
+        read_key(variable)
     try:
         _metadata(name, "config.json")
     except _client().errors.GatedRepoError as error:

@@ -8,6 +8,7 @@ from engine.core.output import check_output
 from engine.core.progress import Progress
 from engine.runs.report import export
 from engine.runs.run_file import save_run
+from engine.runs.sharing import shareable
 
 
 def compare_and_save(request: CompareRequest, progress: Progress) -> Comparison:
@@ -16,7 +17,7 @@ def compare_and_save(request: CompareRequest, progress: Progress) -> Comparison:
         check_output(path, force=request.force)
     with comparing(request, progress) as comparison:
         if request.out and leads:
-            save_run(comparison, request.out, force=request.force)
+            save_run(shareable(comparison), request.out, force=request.force)
         elif request.report and leads:  # the only output, so the progress must outlast it
             export(comparison, request.report, force=request.force)
     if request.out and request.report and leads:

@@ -3,6 +3,8 @@
 import csv
 import io
 import math
+import mmap
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,10 +12,21 @@ from typing import Literal
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import open_regular, read_head
 from engine.core.output import atomic_file, write_file, write_files
 from engine.core.results import Result
 from engine.core.wording import visible
 from engine.runs.outline import Outline
+from engine.runs.sharing import shareable
+
+_HEAD_BYTES = 2**14
+# What each format holds at its start, and further on. A table or a picture has nothing to be known by.
+_SIGNS = (
+    (rb"\A<!DOCTYPE html>[^\0]*? \xc2\xb7 Anchorscope</title>", rb"</html>\s*\Z"),
+    (rb"\A%PDF", rb"/Creator \(Anchorscope\)"),
+    (rb"\A# .*\n\n\*Anchorscope \w+ report\*\n", rb"\n## Provenance\n\n(?:\|.*\n)+\Z"),
+    (rb'\A\{\n "', rb'\n "provenance": \{\n  "command": "anchorscope '),
+)
 
 
 def _html(result: Result, path: Path, force: bool) -> None:
@@ -31,7 +44,7 @@ def _pdf(result: Result, path: Path, force: bool) -> None:
 def _markdown(result: Result, path: Path, force: bool) -> None:
     from engine.runs.markdown_report import render
 
-    folder = path.with_name(f"{path.stem}-plots")
+    folder = plots_folder(path)
     page, pictures = render(Outline.of(result), folder.name)
     write_files({folder / name: data for name, data in pictures.items()} | {path: page}, force=force)
 
@@ -87,4 +100,16 @@ def check_format(path: Path) -> None:
 
 def export(result: Result, path: Path, *, force: bool = False) -> None:
     check_format(path)
-    _FORMATS[path.suffix.lower()](result, path, force)
+    _FORMATS[path.suffix.lower()](shareable(result), path, force)
+
+
+def plots_folder(page: Path) -> Path:
+    return page.with_name(f"{page.stem}-plots")
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file is certainly one that `export` wrote."""
+    if not any(re.search(start, read_head(path, _HEAD_BYTES)) for start, _ in _SIGNS):
+        return False
+    with open_regular(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return any(re.search(start, data[:_HEAD_BYTES]) and bool(re.search(later, data)) for start, later in _SIGNS)

@@ -15,6 +15,7 @@ from engine import __version__
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.log import log, start_logging
 from engine.core.output import check_output, write_file
+from engine.core.redaction import without_credentials
 from engine.core.results import ExitStatus
 from engine.models.devices import Compute
 from gui.shell.garbage import collect_between_events
@@ -33,6 +34,9 @@ def run_window(
     try:
         compute = Compute(device or "auto")
         if screenshot:
+            from engine.audit.sparing import spare_inputs
+
+            spare_inputs(screenshot, paths)
             check_output(screenshot, force=force)
         application = QApplication(["anchorscope"])
         font = application.font()
@@ -88,7 +92,7 @@ class _Session:
         self._window.close()
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        traceback.print_exception(kind, error, trace)
+        sys.stderr.write(without_credentials("".join(traceback.format_exception(kind, error, trace))))
         log.error("An error reached the window", exc_info=error)
         self._window.banner.show_error(explain(error))
 

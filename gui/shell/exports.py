@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from engine.core.results import Result
 from engine.runs.report import export
 from engine.runs.run_file import SUFFIX, save_run
+from engine.runs.sharing import shareable
 
-_REPORT = partial(export, force=True)
+
+def _report(result: Result, path: Path) -> None:
+    export(result, path, force=path.exists())  # the dialog has not asked about the plots of a page that is not there
+
+
+def _save_run(result: Result, path: Path) -> None:
+    save_run(shareable(result), path, force=True)
 
 
 @dataclass(frozen=True)
@@ -18,10 +25,10 @@ class Export:
 
     title: str
     suffix: str
-    write: Callable[[Any, Path], None] = _REPORT
+    write: Callable[[Any, Path], None] = _report
 
 
-RUN_FILE = Export("Run file", SUFFIX, partial(save_run, force=True))
+RUN_FILE = Export("Run file", SUFFIX, _save_run)
 REPORTS = (
     Export("HTML report", ".html"),
     Export("PDF report", ".pdf"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
-from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault
+from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault, explain
 from engine.core.progress import Event, Notice, Partial, Progress
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
@@ -54,9 +54,20 @@ def _can_resume(job: Job) -> bool:
 
 
 def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
+    from engine.audit.sparing import inputs_of, spare_inputs
+
     choice, result, path = order
+    spare_inputs(path, inputs_of(result))
     choice.write(result, path)
     return path
+
+
+def _spare_inputs_of(request: Any) -> None:
+    """For a job that writes an output of its own, such as a capture or a reader."""
+    if out := getattr(request, "out", None):
+        from engine.audit.sparing import inputs_named_in, spare_inputs
+
+        spare_inputs(out, inputs_named_in(request.command()))
 
 
 class Panel(QWidget, Generic[R]):
@@ -166,6 +177,11 @@ class Panel(QWidget, Generic[R]):
 
     def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
         if self.refuses_for_now():
+            return
+        try:
+            _spare_inputs_of(request)
+        except (AnchorscopeError, OSError) as error:
+            self.banner.show_error(explain(error))
             return
         self.banner.hide()
         self.job = job = Job(title, work, request, needs_model=needs_model)

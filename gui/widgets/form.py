@@ -11,6 +11,7 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLayout, QLineEdit, QWidget
 
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row, toggle
 
 Number = TypeVar("Number", int, float)
@@ -54,10 +55,10 @@ class Field(QWidget):
         return text
 
     def path(self) -> Path | None:
-        return Path(text).expanduser() if (text := self.text()) else None
+        return self.required_path() if self.text() else None
 
     def required_path(self) -> Path:
-        return Path(self.required()).expanduser()
+        return user_path(self.required())
 
     def number(self, kind: type[Number], default: Number, lowest: Number | None = None) -> Number:
         if (text := self.text()) is None:

@@ -92,10 +92,15 @@ class LlamaBuild:
         log = self.scratch / f"{program}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [path, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                [path, *map(_with_home, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         cleanup.enter_context(self._janitor.minding(process))
         return process, log
+
+
+def _with_home(argument: object) -> str:
+    """No shell has seen the arguments inside a source, and a recorded command spells the home folder as `~`."""
+    return re.sub(r"(?:^|(?<=[,=]))~(?=[/\\])", lambda _: str(Path.home()), str(argument))
 
 
 def _failure(program: str, status: int, log: Path) -> AnchorscopeError:

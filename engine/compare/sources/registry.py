@@ -1,19 +1,24 @@
 """The kinds of source, in the order in which they are offered an argument."""
 
+import re
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from engine.compare.sources.base import LogitSource
+from engine.compare.sources.base import LogitSource, as_file, as_path
 from engine.compare.sources.capture import CaptureSource
 from engine.compare.sources.dump import DumpSource
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
-from engine.compare.sources.llama_cpp import LlamaCppSource
+from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.server import ServerSource
 from engine.compare.sources.setting import Setting
 from engine.compare.sources.variants import check_variant
+from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
+from engine.core.wording import without_home
 
 SOURCES: tuple[type[LogitSource], ...] = (
     ServerSource,
@@ -33,6 +38,7 @@ def describe_kinds() -> str:
 
 def kind_of(argument: str) -> type[LogitSource]:
     """Any word that nothing else recognises may be a Hugging Face name."""
+    refuse_credentials(argument)
     return next((kind for kind in SOURCES if kind.recognises(argument)), ModelSource)
 
 
@@ -41,7 +47,24 @@ def is_source(path: Path) -> bool:
 
 
 def open_source(argument: str, setting: Setting) -> LogitSource:
-    return kind_of(argument)(argument, setting)
+    source = kind_of(argument)(argument, setting)
+    source.name = without_home(source.name)  # it may hold llama.cpp's arguments, and is drawn into plots
+    return source
+
+
+def paths_in(argument: str) -> list[Path]:
+    """Every path that a source may be naming: itself, the FILE of FILE::NAME, and the files given to llama.cpp."""
+    words = [argument, argument.rpartition("::")[0]]
+    if LlamaCppSource.recognises(argument):
+        rest = argument.removeprefix(PREFIX).strip()
+        words.append(rest)
+        for flag in re.finditer(r"\s+-", rest):  # the file's name may itself hold what looks like a flag
+            words.append(rest[: flag.start()])
+            with suppress(ValueError):
+                values = shlex.split(rest[flag.start() :].replace("\\", "/"))
+                words += [*values, *(part for value in values for part in re.split("[=,]|:(?![/])", value))]
+        return [as_path(word) for word in words if as_file(word)]
+    return [as_path(word) for word in words if word]
 
 
 def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:

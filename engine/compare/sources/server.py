@@ -9,8 +9,9 @@ from engine.compare.analysis.trajectories import Continuation
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.rows import TopLogProbs
 from engine.compare.sources.base import LogitSource
-from engine.compare.sources.server_client import API_KEY_VARIABLE, NoSuchEndpoint, ServerClient, ServerVocabulary
+from engine.compare.sources.server_client import NoSuchEndpoint, ServerClient, ServerVocabulary
 from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, Setting
+from engine.core.credentials import credentials_refused
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 
@@ -25,17 +26,14 @@ class ServerSource(LogitSource):
 
     def __init__(self, argument: str, setting: Setting) -> None:
         super().__init__(argument, setting)
+        if any(mark in argument for mark in "@?#"):
+            raise credentials_refused()
         try:
             address = urlsplit(argument)
         except ValueError as error:
             raise AnchorscopeError(
                 f"{argument} is not a valid address.", "Write it like http://localhost:8080."
             ) from error
-        if address.username or address.query:
-            raise AnchorscopeError(
-                "A server's address is recorded in the run, so it may hold no password or query.",
-                f"Put a key in {API_KEY_VARIABLE}.",
-            )
         self.name = address.netloc
         self._client = ServerClient(argument, setting.options.timeout or DEFAULT_TIMEOUT_SECONDS, setting.cleanup)
         self._model: str | None = None
@@ -60,7 +58,8 @@ class ServerSource(LogitSource):
             if self._is_llama_server and (vocabulary := ServerVocabulary(self._client)).encode("a", control=False):
                 self.vocabulary = vocabulary
         self._top_k = self.setting.options.top_k or (LLAMA_SERVER_TOP_K if self._is_llama_server else VLLM_TOP_K)
-        self.description = f"{self._model or 'a model'} at {self._client.url}, by its top {self._top_k} log-probs"
+        model = self._client.without_key(self._model or "a model")
+        self.description = f"{model} at {self._client.url}, by its top {self._top_k} log-probs"
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         if not self._is_llama_server and (prompts or self.setting.decode):

@@ -1,6 +1,5 @@
 """Asking a running server for log-probs. It speaks llama-server's protocol, or vLLM's; both take token ids."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Annotated, Any
@@ -10,12 +9,13 @@ import msgspec
 
 from engine.compare.analysis.trajectories import RIVAL_TOKENS, Continuation
 from engine.compare.inputs.vocabulary import Message, Vocabulary
-from engine.core import jsonio
+from engine.core import jsonio, redaction
+from engine.core.credentials import read_key
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.core.wording import excerpt, size
+from engine.core.redaction import API_KEY_VARIABLE
+from engine.core.wording import excerpt, size, without_home
 
-API_KEY_VARIABLE = "ANCHORSCOPE_API_KEY"
 MAX_REPLY_BYTES = 2**28
 
 _LOCAL_HOSTS = "localhost", "127.0.0.1", "::1"  # which a proxy cannot reach
@@ -67,8 +67,13 @@ class ServerClient:
         self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
         self._session = cleanup.enter_context(requests.Session())
         self._session.trust_env = urlsplit(url).hostname not in _LOCAL_HOSTS
-        if key := api_key or os.environ.get(API_KEY_VARIABLE):
-            self._session.headers["Authorization"] = f"Bearer {key}"
+        self._key = api_key or read_key(API_KEY_VARIABLE)
+        if self._key:
+            self._session.headers["Authorization"] = f"Bearer {self._key}"
+
+    def without_key(self, said: str) -> str:
+        """A server may echo the key that it was sent."""
+        return redaction.without_key(said, self._key) if self._key else said
 
     def call(self, path: str, schema: type[jsonio.T], body: dict[str, Any] | None = None) -> jsonio.T:
         import requests
@@ -96,7 +101,10 @@ class ServerClient:
                 "Check the address, and that the server is running.",
             ) from error
         if reply.status_code != 200:
-            cause = f"{self.url}{path} answered {reply.status_code}: {_reason(content) or reply.reason}"
+            said = without_home(
+                self.without_key(_reason(content).strip() or reply.reason)
+            )  # before either is cut in two
+            cause = f"{self.url}{path} answered {reply.status_code}: {excerpt(said, 300)}"
             next_step = (
                 f"Set {API_KEY_VARIABLE} to its key."
                 if reply.status_code in (401, 403)
@@ -212,4 +220,4 @@ def _reason(body: bytearray) -> str:
         value = body.decode(errors="replace")
     for key in ("error", "message"):
         value = value.get(key, value) if isinstance(value, dict) else value
-    return excerpt(str(value), 300)
+    return str(value)

@@ -1,0 +1,147 @@
+"""Keeping every output off every input, whatever `--force` or a file dialog has allowed.
+
+Files are told apart by what they are and not by their names, so a link of either kind hides nothing.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise, takewhile
+from pathlib import Path
+
+from engine.audit.digests import checksum_list, model_signature
+from engine.audit.inventory import File
+from engine.audit.recognition import recognise, whole_artifact
+from engine.audit.result import Audit
+from engine.audit.scope import place_of
+from engine.compare.sources.base import as_file, as_path
+from engine.compare.sources.registry import paths_in
+from engine.core import checkpoint
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_head
+from engine.core.results import Result
+from engine.models.tensors import parts_of
+from engine.runs.report import is_report, plots_folder
+from engine.runs.run_file import RUN
+
+_CAPTURE_SIGNS = b"anchorscope-capture.json", b"_logits_"
+_INPUT_FLAGS = "--key", "--against", "--model", "--encoder", "--text", "--chat", "--tokens"
+
+_Identity = tuple[int, int]
+
+
+def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
+    """Refuse an output file or folder that would replace, or spoil, any of the inputs.
+
+    A string is an input as the user typed it: a source of logits, or a model's folder or Hugging Face name.
+    """
+    target = _real(output)
+    pictures = sorted(plots_folder(output).glob("plot-*.png")) if output.suffix.lower() == ".md" else []
+    replaced = {identity: path for path in (target, *pictures) if (identity := _identity(path))}
+    for source in _on_disk(inputs):
+        if _identity(source) == _identity(target):
+            raise _kept(f"{output} is an input")
+        if any(_identity(path) in replaced for path in (source, *source.absolute().parents, *_real(source).parents)):
+            raise _kept(f"{output} would replace {source}, which is an input")
+        if not source.is_dir():
+            continue
+        lies_inside = target.is_relative_to(_real(source))
+        if replaced and not (lies_inside and _is_earlier_output(target, source)):
+            for path in _under(source):
+                if _identity(path) in replaced or (path.is_symlink() and _overlaps_any(path, replaced.values())):
+                    raise _kept(f"{output} would replace {path}, which is an input")
+        if lies_inside and (known := recognise(source)) and known.manifest:
+            raise AnchorscopeError(
+                f"{output} would be an unlisted file in {source}, which would then fail its audit.",
+                "Write it elsewhere.",
+            )
+
+
+def inputs_of(result: Result) -> list[str | Path]:
+    """What a result records of its inputs. A relative name is taken from the working folder."""
+    inputs: list[str | Path] = [entry.name for entry in result.provenance.inputs]
+    inputs += inputs_named_in(result.provenance.command)
+    if isinstance(result, Audit) and as_file(result.path):
+        # One file may bring others in: those that it lists, and the lists beside it.
+        names = {*(finding.subject for finding in result.findings), *result.roles}
+        names.update(result.contents.evidence if result.contents else ())
+        root = place_of(as_path(result.path))[0]
+        inputs += [root / name for name in names if as_file(str(root / name))]
+    return inputs
+
+
+def inputs_named_in(command: str) -> list[str]:
+    """For a job with no record of its inputs: an audit, a diff, or one that has not yet run."""
+    try:
+        words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
+    except ValueError:  # a run file may have come from anyone
+        return []
+    arguments = takewhile(lambda word: not word.startswith("--"), words[2:])
+    return [*arguments, *(value for flag, value in pairwise(words) if flag in _INPUT_FLAGS)]
+
+
+def _on_disk(inputs: Iterable[str | Path]) -> Iterator[Path]:
+    """Each input with what it brings along: a model's other parts, an index's folder, a name's place in the cache."""
+    for given in inputs:
+        for path in paths_in(given) if isinstance(given, str) else [given]:
+            paths = [path, *(path.with_name(part) for part in parts_of(path.name))]
+            with suppress(AnchorscopeError, OSError, ValueError):  # the job says what is wrong with it
+                paths.append(whole_artifact(path))
+            yield from filter(_identity, dict.fromkeys(paths))
+
+
+def _is_earlier_output(path: Path, folder: Path) -> bool:
+    """Whether Anchorscope wrote it, and no checksum list or signature has since made it a part of `folder`."""
+    if path.is_dir():
+        if path.name.endswith(checkpoint.SUFFIX) or not any(path.iterdir()):
+            return True
+        is_ours = bool((known := recognise(path)) and known.manifest)
+    else:
+        is_ours = path.is_file() and (RUN.recognises(path) or is_report(path) or _is_capture(path))
+    around = takewhile(lambda parent: parent.is_relative_to(_real(folder)), path.parents)
+    return is_ours and not any(_vouches_for(file, path) for parent in around for file in parent.iterdir())
+
+
+def _is_capture(path: Path) -> bool:
+    return any(sign in read_head(path, 64) for sign in _CAPTURE_SIGNS)
+
+
+def _vouches_for(candidate: Path, path: Path) -> bool:
+    with suppress(AnchorscopeError, OSError):
+        file = File.at(candidate, candidate.name)
+        if checksum_list.is_list(file):
+            name = re.escape(path.relative_to(candidate.parent).as_posix())
+            listed = read_head(candidate, checksum_list.MAX_BYTES).decode(errors="replace")
+            return bool(re.search(rf"(?<![\w.-]){name}(?![\w.-])", listed))
+        return model_signature.is_signature(file)
+    return False
+
+
+def _overlaps_any(link: Path, paths: Iterable[Path]) -> bool:
+    linked = _real(link)
+    return any(path.is_relative_to(linked) or linked.is_relative_to(path) for path in map(_real, paths))
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    """Unlike `files.walk`, it lists sub-folders too and passes over what cannot be read."""
+    for parent, folders, files in os.walk(folder):
+        yield from (Path(parent, name) for name in (*folders, *files))
+
+
+def _real(path: Path) -> Path:
+    """Also where `absent/..` leads, once writing has made that folder. `resolve` would raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def _identity(path: Path) -> _Identity | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _kept(found: str) -> AnchorscopeError:
+    return AnchorscopeError(f"{found}, and was kept.", "Choose another name.")
