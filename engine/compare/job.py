@@ -17,7 +17,7 @@ from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.running.measurer import Measurer
 from engine.compare.running.preparation import agree_on_rows, agree_on_width, prepare_sources
-from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder
+from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder, tokens_of
 from engine.compare.running.tally import Outline, Tally
 from engine.compare.running.team import Team
 from engine.compare.sources.base import LogitSource, as_path
@@ -66,7 +66,7 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
             comparison = _compare(request, title, material, sources, checkpoint, team)
         yield gate.apply(comparison) if gate else comparison
         team.gather(None)  # no rank may remove the saved progress before the run is written
-    forget_earlier_tries(run)
+    forget_earlier_tries(run, checkpoint)
 
 
 def is_hf2q(reference: str) -> bool:
@@ -103,7 +103,7 @@ def _compare(
     given = dict(zip(sources, ["reference", *["candidate"] * len(request.candidates)], strict=False))
     packages = dict.fromkeys(["numba", *(package for source in sources for package in source.packages)])
     provenance = Provenance.record(request.command(), material.files, setting.device_label, packages)
-    checkpoint.begin(inputs_of(given, provenance, request.source_options(), setting))
+    checkpoint.begin(inputs_of(given, provenance, request.source_options(), setting) | tokens_of(layout, prompts))
 
     names = tuple(source.name for source in sources)
     models = tuple(

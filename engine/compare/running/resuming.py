@@ -15,7 +15,7 @@ from engine.compare.running.live_inputs import live_input
 from engine.compare.running.tally import OUTLINE, Outline, Tally
 from engine.compare.sources.base import LogitSource
 from engine.compare.sources.setting import Setting
-from engine.core.checkpoint import SUFFIX, Pieces, discard, folder_for, is_in_use
+from engine.core.checkpoint import SUFFIX, Checkpoint, Pieces, discard, folder_for, is_in_use
 from engine.core.errors import AnchorscopeError
 from engine.core.folders import data_folder
 from engine.core.hashing import hash_bytes, hash_content
@@ -40,10 +40,11 @@ def progress_folder(request: CompareRequest) -> Path:
     return (home / "unfinished" if is_writable else Path(tempfile.gettempdir())) / (uuid.uuid4().hex + SUFFIX)
 
 
-def forget_earlier_tries(finished: Unfinished) -> None:
-    """Their work has now been done."""
+def forget_earlier_tries(finished: Unfinished, checkpoint: Checkpoint) -> None:
+    """Their work has now been done, unless the same command then read other bytes."""
     for run in _earlier_tries(finished.command):
-        discard(run)
+        if checkpoint.supersedes(Pieces(Path(run.folder))):
+            discard(run)
 
 
 def _earlier_tries(command: str) -> list[Unfinished]:
