@@ -150,7 +150,7 @@ def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, t
     assert panel.view.table.selected == 0
 
 
-@pytest.mark.parametrize("logits", [np.full((3, 5), np.nan), np.zeros((1, 2))], ids=["no finite row", "one row"])
+@pytest.mark.parametrize("logits", [np.full((3, 5), np.nan), np.array([[2.0, -1]])], ids=["no finite row", "one row"])
 def test_every_tab_shows_a_run_that_has_little_to_show(user, tmp_path, logits):
     np.save(path := tmp_path / "a.npy", logits)
     api.save_run(api.compare(path, path, path), tmp_path / "run")

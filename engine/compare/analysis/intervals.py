@@ -58,8 +58,9 @@ class _Estimate:
 
 def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
     """For values of either sign, with no long tail."""
-    estimate = _Estimate.of(values, sequence)
-    return estimate and (estimate.mean - estimate.margin, estimate.mean + estimate.margin)
+    if (estimate := _Estimate.of(values, sequence)) is None:
+        return None
+    return estimate.mean - estimate.margin, estimate.mean + estimate.margin
 
 
 def kl_interval(kl: np.ndarray, sequence: np.ndarray) -> Interval | None:

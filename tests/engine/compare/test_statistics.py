@@ -1,3 +1,4 @@
+# ruff: noqa: T201, as the manual quotes what the simulations print
 import numpy as np
 import pytest
 
