@@ -10,12 +10,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import Any
 
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.inventory import File
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.result import Audit
 from engine.audit.scope import place_of
+from engine.audit.seal import SealRequest
 from engine.compare.sources.base import as_file, as_path
 from engine.compare.sources.registry import paths_in
 from engine.core import checkpoint
@@ -27,6 +29,7 @@ from engine.runs.report import is_report, plots_folder
 from engine.runs.run_file import RUN
 
 _CAPTURE_SIGNS = b"anchorscope-capture.json", b"_logits_"
+_PROGRESS_SUFFIXES = ".piece", ".lock", ".part"
 _INPUT_FLAGS = "--key", "--against", "--model", "--encoder", "--text", "--chat", "--tokens"
 
 _Identity = tuple[int, int]
@@ -38,8 +41,7 @@ def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
     A string is an input as the user typed it: a source of logits, or a model's folder or Hugging Face name.
     """
     target = _real(output)
-    pictures = sorted(plots_folder(output).glob("plot-*.png")) if output.suffix.lower() == ".md" else []
-    replaced = {identity: path for path in (target, *pictures) if (identity := _identity(path))}
+    replaced = {identity: path for path in _replaced_by(output) if (identity := _identity(path))}
     for source in _on_disk(inputs):
         if _identity(source) == _identity(target):
             raise _kept(f"{output} is an input")
@@ -59,10 +61,19 @@ def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
             )
 
 
+def spare_inputs_of_job(request: Any) -> None:
+    """For a request with an `out` that the job itself writes, such as a capture or a reader."""
+    out = request.out
+    if not isinstance(request, SealRequest):
+        spare_inputs(out, _named_in(request.command()))
+    elif not (out.is_file() and (checksum_list.is_list(file := File.at(out, out.name)) or not file.size)):
+        spare_inputs(out, [request.folder])  # only an earlier list is sealed anew
+
+
 def inputs_of(result: Result) -> list[str | Path]:
     """What a result records of its inputs. A relative name is taken from the working folder."""
     inputs: list[str | Path] = [entry.name for entry in result.provenance.inputs]
-    inputs += inputs_named_in(result.provenance.command)
+    inputs += _named_in(result.provenance.command)
     if isinstance(result, Audit) and as_file(result.path):
         # One file may bring others in: those that it lists, and the lists beside it.
         names = {*(finding.subject for finding in result.findings), *result.roles}
@@ -72,7 +83,7 @@ def inputs_of(result: Result) -> list[str | Path]:
     return inputs
 
 
-def inputs_named_in(command: str) -> list[str]:
+def _named_in(command: str) -> list[str]:
     """For a job with no record of its inputs: an audit, a diff, or one that has not yet run."""
     try:
         words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
@@ -80,6 +91,13 @@ def inputs_named_in(command: str) -> list[str]:
         return []
     arguments = takewhile(lambda word: not word.startswith("--"), words[2:])
     return [*arguments, *(value for flag, value in pairwise(words) if flag in _INPUT_FLAGS)]
+
+
+def _replaced_by(output: Path) -> list[Path]:
+    if output.name.endswith(checkpoint.SUFFIX) and output.is_dir():  # discarding progress leaves any other file there
+        return [path for path in output.iterdir() if path.suffix in _PROGRESS_SUFFIXES]
+    pictures = plots_folder(output).glob("plot-*.png") if output.suffix.lower() == ".md" else ()
+    return [_real(output), *pictures]
 
 
 def _on_disk(inputs: Iterable[str | Path]) -> Iterator[Path]:

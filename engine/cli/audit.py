@@ -10,14 +10,12 @@ from typing import TypeVar
 from engine.audit.diff.changes import SIGNS
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.diff.result import Difference
-from engine.audit.digests.checksum_list import is_list
-from engine.audit.inventory import File
 from engine.audit.job import run_audit
 from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.seal import SealRequest, run_seal
-from engine.audit.sparing import spare_inputs
+from engine.audit.sparing import spare_inputs_of_job
 from engine.cli import options
 from engine.cli.printing import MOST_LINES, finish, present, summarise, write_report
 from engine.cli.terminal import Terminal
@@ -84,10 +82,8 @@ def _audit(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _seal(arguments: argparse.Namespace, terminal: Terminal) -> int:
-    out = arguments.out
-    if not (out.is_file() and (is_list(file := File.at(out, out.name)) or not file.size)):  # a list is sealed anew
-        spare_inputs(out, [arguments.folder])
     request = SealRequest(arguments.folder, arguments.out, arguments.force, arguments.threads)
+    spare_inputs_of_job(request)
     return present(terminal.run(run_seal, request), terminal)
 
 

@@ -62,14 +62,6 @@ def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
     return path
 
 
-def _spare_inputs_of(request: Any) -> None:
-    """For a job that writes an output of its own, such as a capture or a reader."""
-    if out := getattr(request, "out", None):
-        from engine.audit.sparing import inputs_named_in, spare_inputs
-
-        spare_inputs(out, inputs_named_in(request.command()))
-
-
 class Panel(QWidget, Generic[R]):
     """A subclass gives `form` and `submit`, and usually `build_view`, then calls `assemble`."""
 
@@ -178,11 +170,14 @@ class Panel(QWidget, Generic[R]):
     def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
         if self.refuses_for_now():
             return
-        try:
-            _spare_inputs_of(request)
-        except (AnchorscopeError, OSError) as error:
-            self.banner.show_error(explain(error))
-            return
+        if getattr(request, "out", None):
+            from engine.audit.sparing import spare_inputs_of_job
+
+            try:
+                spare_inputs_of_job(request)
+            except (AnchorscopeError, OSError) as error:
+                self.banner.show_error(explain(error))
+                return
         self.banner.hide()
         self.job = job = Job(title, work, request, needs_model=needs_model)
         job.reported.connect(self._on_reported)

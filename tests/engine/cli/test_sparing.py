@@ -166,3 +166,12 @@ def test_python_spares_the_inputs_that_a_result_knows(files):
 def test_python_adds_no_file_to_a_closed_artifact(artifact):
     with pytest.raises(api.AnchorscopeError, match="fail its audit"):
         api.export(api.audit(artifact), artifact / "report.html")
+
+
+def test_progress_saved_in_an_input_folder_is_no_input(cli, tiny_model, tokens, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "run.unfinished").mkdir()
+    (model / "run.unfinished" / "0.lock").touch()
+    assert cli.json("compare", model, "--variant", "q8_0", "--tokens", tokens, "--out", model / "run", "--resume")[
+        "finished"
+    ]
