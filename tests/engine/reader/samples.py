@@ -40,3 +40,11 @@ def as_musique(row):
 def as_natural_questions(row):
     contexts = [{"title": title, "text": text, "isgold": gold} for title, text, gold in _passages(row)]
     return {"id": row["_id"], "question": row["question"], "answers": [row["answer"]], "ctxs": contexts}
+
+
+def overriding(*words):
+    """A command in which a flag's last value replaces its earlier one, as the program itself would refuse both."""
+    kept = list(words)
+    for flag in {word for word in words if str(word).startswith("--") and words.count(word) > 1}:
+        del kept[(place := kept.index(flag)) : place + 2]
+    return kept

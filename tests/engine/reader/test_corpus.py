@@ -13,6 +13,7 @@ from engine.reader.corpus.collection import read_corpus
 from engine.reader.corpus.cutting import cut_markdown, cut_text
 from engine.reader.corpus.listing import is_corpus
 from engine.reader.corpus.search import Search
+from tests.engine.reader.samples import overriding
 from tests.support import read_json, write_lines
 
 AWKWARD = st.lists(st.sampled_from([*'ab \n\n.#`,;"\t{}[]:é。', "---\n", "text", "```"]), max_size=80).map("".join)
@@ -182,8 +183,8 @@ def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tm
     (empty / "a.txt").write_text(" \n")
     assert "a.txt: It holds no text" in cli.refusal(*search, empty)
     assert "does not exist" in cli.refusal(*search, "nowhere")
-    assert "blank" in cli.refusal(*search, notes, "--question", " ")
-    assert "max_sequence_length" in cli.refusal(*search, notes, "--question", "why " * 600)
+    assert "blank" in cli.refusal(*overriding(*search, notes, "--question", " "))
+    assert "max_sequence_length" in cli.refusal(*overriding(*search, notes, "--question", "why " * 600))
     monkeypatch.setattr(collection, "MAX_PASSAGES", 3)
     assert "more than 3 passages" in cli.refusal(*search, notes)
 

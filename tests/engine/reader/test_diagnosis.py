@@ -12,6 +12,7 @@ from engine.reader.result import Effects
 from engine.reader.scoring import holds
 from engine.runs.run_file import load_run
 from tests.builders import query
+from tests.engine.reader.samples import overriding
 from tests.support import write_lines
 
 EXAMPLE = resources.EXAMPLES / "reader-answer.ascope"
@@ -67,7 +68,7 @@ def test_it_is_said_when_no_passage_seems_relevant(answers):
 
 def test_a_doubt_is_the_first_warning(cli, ask, other_model, monkeypatch):
     monkeypatch.setattr("engine.reader.diagnosis._RELEVANT", 1)
-    first, second, *_ = cli.json(*ask, "--model", other_model)["warnings"]
+    first, second, *_ = cli.json(*overriding(*ask, "--model", other_model))["warnings"]
     assert first.startswith("No passage seems relevant")
     assert "not confirmed" in second
 

@@ -11,6 +11,7 @@ from engine.reader.result import Effects
 from engine.reader.rformer import load_conditioner
 from tests import builders
 from tests.builders import query
+from tests.engine.reader.samples import overriding
 from tests.support import E5, SMOLLM2, write_lines
 
 LEARNED = transformers.GPT2Config(vocab_size=384, n_embd=64, n_layer=2, n_head=4, bos_token_id=0, eos_token_id=0)
@@ -37,7 +38,7 @@ def test_effects_and_kl_are_those_of_separate_passes(cli, ask, artifact, tmp_pat
     monkeypatch.setattr("engine.reader.branches._MOST_WASTE", {"cpu": waste})
     monkeypatch.setattr("engine.reader.branches._MOST_PACKED_TOKENS", 100 * waste)
     folder = builders.language_model(tmp_path / "model", config)
-    [result] = cli.json(*ask, "--model", folder, "--explain", "--device", "cpu")["results"]
+    [result] = cli.json(*overriding(*ask, "--model", folder, "--explain", "--device", "cpu"))["results"]
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
 
     def score(blanked):

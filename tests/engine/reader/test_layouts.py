@@ -18,6 +18,7 @@ from engine.reader.rformer import Conditioner
 from engine.reader.templates import PAPER_WRAPPERS
 from tests import builders
 from tests.builders import file_hashes
+from tests.engine.reader.samples import overriding
 from tests.support import flip_byte, read_json
 
 CHECKPOINT = "RRAGLlama_pytorch_model.bin"
@@ -177,7 +178,7 @@ def test_a_native_artifact_is_verified_and_confirms_its_model_by_the_list_beside
     assert (audit["kind"], audit["warnings"][0][:9]) == ("reader_native_artifact", "notes.txt")
     ask = ("reader", "ask", native, *run, *models)
     assert cli.json(*ask)["base_model"] == "confirmed"
-    assert "not what snapshot.json lists" in cli.refusal(*ask, "--model", other_model)
+    assert "not what snapshot.json lists" in cli.refusal(*overriding(*ask, "--model", other_model))
     assert cli.json("audit", snapshot, status=3)["kind"] == "model_snapshot"
     snapshot.unlink()
     assert cli.json(*ask)["base_model"] == "not confirmed"

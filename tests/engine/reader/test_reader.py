@@ -16,6 +16,7 @@ from engine.reader.features import retrieval_features
 from engine.reader.rformer import tensor_hash
 from tests import builders
 from tests.builders import query, write_manifest
+from tests.engine.reader.samples import overriding
 from tests.support import flip_byte, read_json, write_lines
 
 
@@ -67,10 +68,10 @@ def test_marker_and_control_text_in_a_document_stays_text(cli, ask, queries):
 
 def test_other_weights_run_as_not_confirmed(cli, ask, other_model, artifact):
     assert cli.json(*ask)["base_model"] == "confirmed"
-    output = cli.json(*ask, "--model", other_model)
+    output = cli.json(*overriding(*ask, "--model", other_model))
     assert output["base_model"] == "not confirmed"
     assert any("not confirmed" in warning for warning in output["warnings"])
-    assert "not confirmed" in cli.json("audit", artifact, "--model", other_model)["warnings"][0]
+    assert "not confirmed" in cli.json("audit", artifact, "--model", other_model, status=3)["warnings"][0]
 
 
 def test_an_artifact_may_name_its_models_and_prefixes(cli, artifact, tiny_model, tiny_encoder, queries):
@@ -95,7 +96,7 @@ def test_a_model_that_stops_at_once_is_made_to_answer_and_that_is_said(cli, ask,
     model = transformers.AutoModelForCausalLM.from_pretrained(stopping)
     model.lm_head.weight.data[0] = 2 * model.lm_head.weight.data[first]
     model.save_pretrained(stopping)
-    output = cli.json(*ask, "--model", stopping)
+    output = cli.json(*overriding(*ask, "--model", stopping))
     assert output["results"][0]["min_new_tokens"] == 1
     assert "min_new_tokens=1" in output["warnings"][-1]
 

@@ -79,7 +79,8 @@ def test_saved_training_keeps_resuming(cli, models, tiny_model, tiny_encoder, tm
     with PIECE.write(folder / "inputs.piece", {"value": inputs}, force=True):
         pass
     settings = "--width", 4, "--steps", 4, "--device", "cpu", "--resume"
-    losses = cli.json("reader", "train", folder / "questions.jsonl", *models, *settings, "--out", "reader")["losses"]
+    questions = (folder / "questions.jsonl").rename(tmp_path / "questions.jsonl")
+    losses = cli.json("reader", "train", questions, *models, *settings, "--out", "reader")["losses"]
     assert (len(saved.answer), len(losses["answer"])) == (1, 4)
     assert (losses["warming"], losses["answer"][:1]) == (saved.warming, saved.answer)
 

@@ -26,7 +26,7 @@ from engine.reader.training.material import Material
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
 from engine.runs.run_file import load_run
-from tests.engine.reader.samples import as_musique, as_natural_questions, hotpot_rows
+from tests.engine.reader.samples import as_musique, as_natural_questions, hotpot_rows, overriding
 from tests.support import DATA, read_json, shared, write_lines
 
 STEPS = 8
@@ -89,7 +89,7 @@ def test_the_public_samples_are_read():
 
 
 def test_training_lowers_the_answers_loss_and_writes_a_reader_that_audits_and_answers(cli, fit, questions, tiny_model):
-    output = cli.json(*fit, "reader", "--steps", 80, "--documents", 3, "--save-run", "run")
+    output = cli.json(*overriding(*fit, "reader", "--steps", 80, "--documents", 3, "--save-run", "run"))
     losses = output["losses"]["answer"]
     assert fmean(losses[-8:]) < 0.9 * fmean(losses[:8])
     audit = cli.json("audit", "reader", "--model", tiny_model, "--expect-sha256", output["manifest_sha256"])
@@ -113,7 +113,7 @@ def test_relevance_is_learned_with_standardising_folded_into_the_input_layer():
 
 def test_the_seed_decides_the_weights(cli, fit):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        cli.json(*fit, name, "--seed", seed, "--batch", 2, "--steps", 3)
+        cli.json(*overriding(*fit, name, "--seed", seed, "--batch", 2, "--steps", 3))
     assert weights("a") == weights("b") != weights("c")
 
 
@@ -121,7 +121,7 @@ def test_a_time_budget_ends_with_a_whole_artifact_and_says_how_to_repeat_it(cli,
     write_lines(questions, hotpot_rows(range(40)))
     output = cli.json(*fit, "short", "--minutes", 1e-6)
     assert "16 questions (--max-examples) and 1 step (--steps)" in output["warnings"][-1]
-    cli.json(*fit, "repeated", "--max-examples", 16, "--steps", 1)
+    cli.json(*overriding(*fit, "repeated", "--max-examples", 16, "--steps", 1))
     assert weights("short") == weights("repeated")
 
 
@@ -169,14 +169,14 @@ def test_changed_inputs_refuse_to_resume_by_name(cli, fit, request_, questions, 
     with pytest.raises(Cancelled):
         train(request_, progress := watching(lambda step: progress.cancel()))
     for change, name in ((("--seed", 1), "the seed"), (("--model", other_model), "the base model")):
-        assert f"{name} changed" in cli.refusal(*fit, "stopped", "--resume", *change)
+        assert f"{name} changed" in cli.refusal(*overriding(*fit, "stopped", "--resume", *change))
     write_lines(questions, hotpot_rows(range(1, 13)))
     assert "the data changed" in cli.refusal(*fit, "stopped", "--resume")
 
 
 def test_a_file_with_no_split_keeps_a_fifth_for_evaluation(cli, fit, questions):
     write_lines(questions, map(as_natural_questions, hotpot_rows(range(40))))
-    trained = cli.json(*fit, "reader", "--steps", 0)["questions"]
+    trained = cli.json(*overriding(*fit, "reader", "--steps", 0))["questions"]
     evaluation = cli.json("reader", "evaluate", "reader", questions, "--ranking-only")
     assert 0 < evaluation["questions"] == 40 - trained < 16
 
@@ -194,7 +194,7 @@ def test_questions_with_one_document_borrow_distractors(cli, fit, questions):
         texts = [document.text for document in example.query.documents]
         assert len(set(texts)) == 20
         assert tuple(example.answers[0] in text.split(", ") for text in texts) == example.supporting
-    trained = cli.json(*fit, "reader", "--steps", 0)
+    trained = cli.json(*overriding(*fit, "reader", "--steps", 0))
     for output in (trained, cli.json("reader", "evaluate", "reader", questions, "--ranking-only")):
         assert any("up to 4 documents with distractors borrowed" in warning for warning in output["warnings"])
     assert "Give more questions" in cli.refusal(*fit, "other", "--documents", 40)
@@ -208,7 +208,7 @@ def test_documents_are_cut_to_fit_the_model_unless_their_length_is_given(cli, fi
     write_lines(questions, rows)
     refusal = cli.refusal(*fit, "reader", "--document-chars", 600)
     assert ("longer than 2,048" in refusal, "--resume" in refusal, list(tmp_path.glob("reader*"))) == (True, False, [])
-    output = cli.json(*fit, "reader", "--steps", 1)
+    output = cli.json(*overriding(*fit, "reader", "--steps", 1))
     chars = read_json(tmp_path / "reader/artifact-manifest.json")["max_document_chars"]
     assert 100 < chars < 600
     assert f"cut to {chars} characters" in output["warnings"][0]
@@ -217,7 +217,7 @@ def test_documents_are_cut_to_fit_the_model_unless_their_length_is_given(cli, fi
 
 def test_rows_past_the_last_question_used_are_not_counted_as_skipped(cli, fit, questions):
     write_lines(questions, hotpot_rows(range(4)) + hotpot_rows([4], documents=2))
-    assert "Skipped" not in str(cli.json(*fit, "reader", "--steps", 0, "--max-examples", 2)["warnings"])
+    assert "Skipped" not in str(cli.json(*overriding(*fit, "reader", "--steps", 0, "--max-examples", 2))["warnings"])
 
 
 @pytest.mark.parametrize(("answer", "rose"), [([1.0, 2.0], True), ([2.0, 1.0], False)])
@@ -234,30 +234,35 @@ def test_the_summary_counts_what_taught_answers_and_remarks_on_a_rising_loss(ans
         (("--documents", 5), "the most is 4"),
         (("--minutes", "nan"), "no time budget"),
         (("--width", 6), "multiple of 4"),
-        (("--out", "."), "holds other files"),
+        (("--out", "."), "which is an input"),
+        (("--out", "elsewhere"), "holds other files"),
         (("--save-run", "reader/run"), "unlisted file"),
     ],
 )
 def test_settings_that_cannot_work_are_refused_and_leave_nothing(cli, fit, more, cause, tmp_path):
-    assert cause in cli.refusal(*fit, "reader", *more)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/notes.txt").write_text("Mine.")
+    assert cause in cli.refusal(*overriding(*fit, "reader", *more))
     assert not list(tmp_path.glob("reader*"))
 
 
 def test_an_existing_reader_is_kept(cli, fit):
-    cli.json(*fit, "reader", "--steps", 0)
+    cli.json(*overriding(*fit, "reader", "--steps", 0))
     assert "already exists" in cli.refusal(*fit, "reader")
     before = weights("reader")
-    cli.json(*fit, "reader", "--steps", 1, "--force")
+    cli.json(*overriding(*fit, "reader", "--steps", 1, "--force"))
     assert weights("reader") != before
 
 
 def test_an_fp8_model_is_refused(cli, fit, tiny_model, tmp_path):
     config = shutil.copytree(tiny_model, tmp_path / "fp8") / "config.json"
     config.write_text(json.dumps(read_json(config) | {"quantization_config": {"quant_method": "fp8"}}))
-    assert "no gradient" in cli.refusal(*fit, "reader", "--model", config.parent)
+    assert "no gradient" in cli.refusal(*overriding(*fit, "reader", "--model", config.parent))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_gives_the_cpus_first_loss(cli, fit):
-    cuda, cpu = (cli.json(*fit, device, "--device", device)["losses"]["answer"][0] for device in ("cuda", "cpu"))
+    cuda, cpu = (
+        cli.json(*overriding(*fit, device, "--device", device))["losses"]["answer"][0] for device in ("cuda", "cpu")
+    )
     assert cuda == pytest.approx(cpu, rel=0.05)
