@@ -144,7 +144,7 @@ def _shares(history: History, codebook: Codebook, codes: np.ndarray) -> np.ndarr
     """
     speaks = codes != NO_CODE
     if history.repeats == "sum":
-        return speaks.astype(np.float64)
+        return np.where(speaks, 1.0, 0.0)
     cells = history.runs.task * len(codebook.codes) + codes
     is_exact = np.array([team in codebook.codes for team in history.teams])[history.runs.team]
     speaks &= is_exact | ~np.isin(cells, cells[is_exact])

@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.meter import Meter
 from engine.compare.running import live_inputs
 from engine.compare.sources import base, dump, hashed_reader
 from engine.compare.sources.forward import Forward
 from engine.core.hashing import hash_bytes
+from engine.core.unfinished import list_unfinished
+from tests.builders import PASSAGE
 from tests.support import DATA, flip_byte, kl_column, without_provenance
 
 LOGITS = np.random.default_rng(0).normal(size=(2, 200, 64)).astype(np.float32)
@@ -211,3 +214,20 @@ def test_a_damaged_record_of_the_inputs_refuses_and_deletes_nothing(cli, stop):
     flip_byte(Path("run.unfinished/inputs.piece"), 100)
     assert "the record of its inputs is damaged" in cli.refusal(*COMMAND, *RESUME)
     assert cli.json("show", "run.unfinished", status=1)["candidates"][0]["aggregate"]["row_count"] == 60
+
+
+def test_the_same_files_do_not_resume_if_they_now_give_other_tokens(cli, stop, monkeypatch, tiny_model):
+    command = "compare", tiny_model, "--variant", "q8_0", "--text", PASSAGE, "--context", 40, "--max-rows", 100
+    stop(*command, "--out", "run")
+    of = Layout.of
+    monkeypatch.setattr(Layout, "of", lambda ids, tokens, rows: of(ids, [own[::-1] for own in tokens], rows))
+    assert "because the tokens of the rows changed" in cli.refusal(*command, *RESUME)
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_finished_command_discards_an_earlier_try_only_if_that_read_the_same_bytes(cli, stop, is_changed):
+    stop(*COMMAND)
+    if is_changed:
+        flip_in_disguise("new.npy", 1000)
+    cli.json(*COMMAND)
+    assert len(list_unfinished()) == int(is_changed)
