@@ -156,7 +156,7 @@ def ask(
 
 
 @explaining()
-def gate(run: Result | _Path, file: _Path | None = None, **bounds: float) -> GateOutcome:
+def gate(run: Result | _Path, file: _Path | None = None, **bounds: float | Sequence[str]) -> GateOutcome:
     """Check a comparison, or a saved one, against a gate file or against bounds such as `max_mean_kl=0.02`."""
     comparison = run if isinstance(run, Result) else load_run(run)
     if not isinstance(comparison, Comparison):

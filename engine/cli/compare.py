@@ -7,6 +7,8 @@ from engine.cli import options
 from engine.cli.printing import MOST_LINES, present, summarise
 from engine.cli.terminal import Terminal
 from engine.compare.capture.job import CaptureRequest, StoreAs, run_capture
+from engine.compare.conventions.mismatch import KINDS
+from engine.compare.display import mismatches
 from engine.compare.display.report import ranking_table
 from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.hf2q.jobs import ReceiptOrder
@@ -188,8 +190,13 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
         terminal.line(f"Candidate: {candidate.description}")
         terminal.verdict(comparison.summary(index))
         terminal.table([], comparison.breakdown(candidate).facts())
+        for mismatch in candidate.mismatches:
+            heading = mismatches.heading(comparison, mismatch)
+            terminal.line(f"{heading.text}: {mismatch.message('It')}", heading.tone)
         for check in comparison.checks_of(candidate):
-            terminal.line(check.outcome(), check.tone)
+            if check.name not in KINDS:
+                terminal.line(check.outcome(), check.tone)
+        terminal.line(f"  {mismatches.coverage(candidate)}")
         if candidate.layers:
             terminal.line(f"  {candidate.layers.headline()}")
         for trajectory in candidate.trajectories[:MOST_LINES]:
@@ -202,7 +209,7 @@ def _(comparison: Comparison, terminal: Terminal, with_rows: bool) -> None:
             (
                 (
                     comparison.layout.ordinal(row),
-                    candidate.kl_text(columns.kl[row]),
+                    candidate.row_kl_text(row),
                     number(columns.max_abs[row]),
                     visible(comparison.context(row, 6)),
                     *(comparison.top_token(candidate, row, side) for side in (REFERENCE, CANDIDATE)),

@@ -22,8 +22,10 @@ class _StoreOnce(argparse.Action):
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
     ) -> None:
-        if flag and vars(namespace).setdefault("given_flags", {}).setdefault(self.dest, value) != value:
+        given = vars(namespace).setdefault("given_flags", {})
+        if flag and self.dest in given and given[self.dest] != value:
             raise AnchorscopeError(f"`{flag}` was given twice, with different values.", "Give it once.")
+        given[self.dest] = value
         setattr(namespace, self.dest, value)
 
 

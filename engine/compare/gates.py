@@ -159,6 +159,7 @@ class Gate:
         return replace(
             comparison,
             candidates=candidates,
+            allows_for_tail=True,
             gate=GateOutcome(bool(checks) and all(check.passed for check in checks), checks, self.accept),
             provenance=provenance,
         )
@@ -170,7 +171,6 @@ class Gate:
             "unfinished_runs": int(bool(comparison.planned_row_count)),
             "nonfinite_row_count": totals.nonfinite_row_count,
             "lower_bound_rows": totals.row_count if candidate.accuracy == "lower_bound" else 0,
-            "self_comparisons": int(candidate.is_the_reference),
             "misread_files": sum(
                 f"{name} {_MISREAD}" in warning
                 for name in {comparison.reference_name, candidate.name}

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
+from engine.compare.conventions.check import check_candidates
+from engine.compare.conventions.start_token import StartToken
 from engine.compare.gates import read_gate
 from engine.compare.hf2q.evidence_set import holds_hf2q
 from engine.compare.hf2q.jobs import compare_evidence
@@ -21,8 +23,6 @@ from engine.compare.running.resuming import forget_earlier_tries, inputs_of, pro
 from engine.compare.running.tally import Outline, Tally
 from engine.compare.running.team import Team
 from engine.compare.sources.base import LogitSource, as_path
-from engine.compare.sources.dump import DumpSource
-from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
 from engine.compare.sources.setting import Setting
@@ -109,26 +109,19 @@ def _compare(
     models = tuple(
         ModelName(source.files.name, source.variant) if isinstance(source, ModelSource) else None for source in sources
     )
-    outline = Outline(title, provenance, names, models, layout, prompts, bool(request.noise_floor))
+    findings = check_candidates(sources[: len(sources) - bool(request.noise_floor)], material, layout)
+    if start := StartToken.of(vocabulary, layout):
+        for warning in start.doubling(layout, prompts):
+            setting.warn(warning)
+    outline = Outline(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)
     tally = Tally(outline, [Meter(len(layout), width, setting.warn) for width in widths], setting.warnings)
     Measurer(sources, vocabulary, tally, checkpoint, team, request.layers).run()
     inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *material.files)
     device = setting.device_label + f", {team.size} ranks" * (team.size > 1)
     comparison = tally.result(replace(provenance, inputs=inputs, device=device))
-    candidates = tuple(
-        replace(candidate, is_the_reference=_is_same_file(reference, source))
-        for candidate, source in zip(comparison.candidates, sources[1:], strict=False)
-    )
-    measured = zip(candidates, tally.meters.values(), strict=False)
+    measured = zip(comparison.candidates, tally.meters.values(), strict=False)
     cautions = [caution for candidate, meter in measured for caution in _cautions(candidate, meter)]
-    return replace(comparison, candidates=candidates, warnings=(*comparison.warnings, *cautions))
-
-
-def _is_same_file(a: LogitSource, b: LogitSource) -> bool:
-    """A copy with the same bytes is not: an engine that repeats itself exactly writes one."""
-    if isinstance(a, DumpSource) and isinstance(b, DumpSource) and a.place != b.place:
-        return False
-    return isinstance(a, FileSource) and isinstance(b, FileSource) and a.path.samefile(b.path)
+    return replace(comparison, warnings=(*comparison.warnings, *cautions))
 
 
 def _open_sources(request: CompareRequest, material: Material, setting: Setting) -> list[LogitSource]:

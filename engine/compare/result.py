@@ -16,6 +16,7 @@ from engine.compare.analysis.gate_outcome import Check, GateOutcome
 from engine.compare.analysis.llama_statistics import llama_cpp_summary
 from engine.compare.analysis.statistics import Pair
 from engine.compare.analysis.token_text import TokenText
+from engine.compare.conventions.start_token import StartToken
 from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import PADDING
@@ -65,6 +66,8 @@ class Comparison(Result):
     reference_model: ModelName | None = None
     planned_row_count: int | None = None  # set only for an unfinished run, which has fewer
     reference_size_bytes: int | None = None  # of its weights as stored
+    start_token: StartToken | None = None
+    allows_for_tail: bool = True  # in its intervals. A run of version 1 keeps the narrower ones that it was saved with
 
     @property
     def reference_text(self) -> str:
@@ -76,7 +79,7 @@ class Comparison(Result):
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(
             replace(
-                statistics.pair(a.name, a.columns.kl, b.name, b.columns.kl, self.layout),
+                statistics.pair(a.name, a.columns.kl, b.name, b.columns.kl, self.layout, self.allows_for_tail),
                 is_of_bounds="lower_bound" in (a.accuracy, b.accuracy),
             )
             for a, b in combinations(self.candidates, 2)
@@ -92,7 +95,7 @@ class Comparison(Result):
 
     def breakdown(self, candidate: Candidate) -> Breakdown:
         if candidate not in self._breakdowns:
-            self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout)
+            self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout, self.allows_for_tail)
         return self._breakdowns[candidate]
 
     def with_layers(self, index: int, profile: Profile) -> "Comparison":
@@ -117,7 +120,8 @@ class Comparison(Result):
     def sides(self, candidate: Candidate) -> list[tuple[str, str]]:
         """How each side's logits were made, as (label, words)."""
         floor = [("Noise floor", self.noise_floor.description)] if self.noise_floor else []
-        return [("Reference", self.reference_text), ("Candidate", candidate.description), *floor]
+        start = [("Start token", self.start_token.sentence(self.layout))] if self.start_token else []
+        return [("Reference", self.reference_text), ("Candidate", candidate.description), *floor, *start]
 
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
@@ -216,6 +220,7 @@ class Comparison(Result):
             "pairs": self.pairs,
             "ranking": [{"name": self.candidates[entry.index].name, "place": entry.place} for entry in self.standings],
             "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
+            "start_token": self.start_token,
             "gate": None if self.gate is None else self.gate.to_json(),
             "finished": self.planned_row_count is None,
         } | super().to_json()

@@ -1,6 +1,6 @@
 """The prior: which agent-team graph do past runs favour for a query, and does choosing by query pay?
 
-An agent framework needs only the names in `__all__`, and importing them imports no torch. All else is internal:
+An agent framework needs only the names in `__all__`, and none of them imports torch. All else is internal:
 
     importing/  a table of runs becomes a journal
     journal/    the journal's file and rules, and its runs as columns
@@ -9,7 +9,6 @@ An agent framework needs only the names in `__all__`, and importing them imports
     ranking/    the jobs `fit` and `predict`
     check/      the job `check`: held-out tasks against the best fixed graph
     routing/    `Selector` and `record_run`
-    jobs.py     `fit_prior` and `check_prior`
 """
 
 import importlib
@@ -17,19 +16,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from engine.prior.graphs import Graph, collection_protocol, shape
-    from engine.prior.jobs import check_prior, fit_prior
     from engine.prior.routing.recording import record_run
     from engine.prior.routing.selector import Choice, Selector
 
-__all__ = ["Choice", "Graph", "Selector", "check_prior", "collection_protocol", "fit_prior", "record_run", "shape"]
+__all__ = ["Choice", "Graph", "Selector", "collection_protocol", "record_run", "shape"]
 
-_MODULES = {
-    "Choice": "routing.selector",
-    "Selector": "routing.selector",
-    "record_run": "routing.recording",
-    "check_prior": "jobs",
-    "fit_prior": "jobs",
-}
+_MODULES = {"Choice": "routing.selector", "Selector": "routing.selector", "record_run": "routing.recording"}
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 

@@ -10,7 +10,7 @@ from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.sealed_zip import SealedFormat
 
-RUN = SealedFormat("anchorscope-run", version=1)
+RUN = SealedFormat("anchorscope-run", version=2)
 SUFFIX = ".ascope"
 
 # Named rather than imported, so that reopening one kind of result does not import the others.
@@ -50,6 +50,9 @@ def read_run(path: Path) -> Result:
                 f"{path.name} holds a {kind!r}, which this program does not know.", "Upgrade Anchorscope."
             )
         schema: type[Result] = pkgutil.resolve_name(_KINDS[kind])
-        result = reader.restore(reader.index["result"], schema)
+        fields = reader.index["result"]
+        if reader.index["version"] == 1 and kind == "comparison":
+            fields |= {"allows_for_tail": False}
+        result = reader.restore(fields, schema)
         result.summary()  # fields of the right types can still disagree with each other
         return result

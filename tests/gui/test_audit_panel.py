@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QApplication, QLabel
 
 from engine.core.findings import Finding
 from tests.builders import CHAT_TEMPLATE, write_gguf
-from tests.engine.audit.downloads import WEIGHTS, edit_json, edit_tensors, hub_cache, key_pair, sha256, sign
+from tests.engine.audit.downloads import WEIGHTS, edit_tensors, hub_cache, key_pair, sha256, sign
 from tests.gui.support import cell
-from tests.support import flip_byte
+from tests.support import edit_json, flip_byte
 
 UP = "model.layers.1.mlp.up_proj.weight"
 

@@ -290,3 +290,19 @@ def test_the_arrow_keys_move_through_the_prompts_and_the_layers(user):
     for key in (Qt.Key.Key_End, Qt.Key.Key_Right):
         user.qtbot.keyClick(drift.layers.plot, key)
     assert (drift.table.selected, drift.layers.detail.text()[:5]) == (3, "Head:")
+
+
+def test_a_mismatch_opens_on_its_example_and_fails_the_gate_until_it_is_accepted(user, tiny_model, tmp_path):
+    path = builders.write_gguf(tiny_model, tmp_path / "bad.gguf", chat_template="<b>{{ messages[0].content }}</b>")
+    panel = user.form("Compare", reference=tiny_model, text=PASSAGE, context=64)
+    panel.form.candidate.set(path)
+    user.start(panel)
+    view = panel.view
+    assert view.verdict.headline.text().startswith("bad (weights only) has a chat template that renders other")
+    assert "it renders “<b>When is high tide?</b>”" in view.tabs.page.text.toPlainText()
+    gate = page(view, "Gate")
+    user.qtbot.keyClicks(gate.fields["max_mean_kl"], "0.01\r")
+    assert view.verdict.badge.text() == "✗ Gate failed on chat_template"
+    user.click(gate.accepts["chat_template"], QPoint(6, 8))
+    assert view.comparison.gate.passed
+    assert "Chat template, accepted" in page(view, "Mismatches").text.toPlainText()

@@ -61,14 +61,14 @@ class Breakdown:
     tail_share: float | None  # of all KL, in the worst 1 % of rows
 
     @classmethod
-    def of(cls, columns: Columns, layout: Layout) -> "Breakdown":
+    def of(cls, columns: Columns, layout: Layout, allows_for_tail: bool) -> "Breakdown":
         near, confident = flip_kinds(columns)
         flips = np.isfinite(columns.kl) & ~columns.top1_match
         ranked = np.sort(columns.kl[np.isfinite(columns.kl)])
         has_tail = len(ranked) >= 1 / _TAIL_SHARE and ranked.sum() > 0
         return cls(
-            _by_position(columns, layout),
-            _by_confidence(columns, layout),
+            _by_position(columns, layout, allows_for_tail),
+            _by_confidence(columns, layout, allows_for_tail),
             Flips(int(near.sum()), int(confident.sum()), int((flips & ~near & ~confident).sum())),
             _true_token(columns, layout),
             nearest_rank(ranked, 999) if len(ranked) else None,
@@ -112,28 +112,32 @@ def flip_kinds(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     return flips & (margins <= NEAR_TIE_NATS), flips & (margins > NEAR_TIE_NATS)
 
 
-def _by_position(columns: Columns, layout: Layout) -> tuple[Band, ...]:
+def _by_position(columns: Columns, layout: Layout, allows_for_tail: bool) -> tuple[Band, ...]:
     """Bands that double in width, since the first few positions behave unlike the rest."""
     longest = int(layout.prefix_length.max(where=~columns.is_padding, initial=1))
     ends = [min(2**power, longest) for power in range(2, max(2, (longest - 1).bit_length()) + 1)]
     labels = [f"{low + 1:,}–{high:,}" if high > low + 1 else f"{high:,}" for low, high in pairwise([0, *ends])]
-    return _bands(labels, np.searchsorted(ends, layout.prefix_length), columns, layout)
+    return _bands(labels, np.searchsorted(ends, layout.prefix_length), columns, layout, allows_for_tail)
 
 
-def _by_confidence(columns: Columns, layout: Layout) -> tuple[Band, ...]:
+def _by_confidence(columns: Columns, layout: Layout, allows_for_tail: bool) -> tuple[Band, ...]:
     if not columns.top_tokens.shape[2]:
         return ()
     confidence = 100 * np.exp(columns.top_logprobs[:, REFERENCE, 0, REFERENCE])
     band = np.where(np.isnan(confidence), -1, np.searchsorted(_CONFIDENCE_EDGES[1:-1], confidence, "right"))
-    return _bands([f"{low}–{high} %" for low, high in pairwise(_CONFIDENCE_EDGES)], band, columns, layout)
+    return _bands(
+        [f"{low}–{high} %" for low, high in pairwise(_CONFIDENCE_EDGES)], band, columns, layout, allows_for_tail
+    )
 
 
-def _bands(labels: Sequence[str], band: np.ndarray, columns: Columns, layout: Layout) -> tuple[Band, ...]:
+def _bands(
+    labels: Sequence[str], band: np.ndarray, columns: Columns, layout: Layout, allows_for_tail: bool
+) -> tuple[Band, ...]:
     bands, finite, matches = [], np.isfinite(columns.kl), columns.top1_match
     for index, label in enumerate(labels):
         if len(rows := np.flatnonzero(finite & (band == index))):
             kl = columns.kl[rows]
-            interval, rate = kl_interval(kl, layout.sequence[rows]), float(matches[rows].mean())
+            interval, rate = kl_interval(kl, layout.sequence[rows], allows_for_tail), float(matches[rows].mean())
             bands.append(Band(label, len(rows), float(kl.mean()), interval, rate, int(rows[kl.argmax()])))
     return tuple(bands)
 

@@ -40,7 +40,6 @@ class Candidate:
     largest_left_out: float = 0.0  # the most probability that comparing only the first ids cut from any row
     mismatches: tuple[Mismatch, ...] = ()
     checked: tuple[Kind, ...] = ()  # the kinds of mismatch that both sides state enough to look for
-    is_the_reference: bool = False  # one stored file was given as both sides
 
     def kl_text(self, value: float | None, interval: Interval | None = None) -> str:
         """A bound or an approximation never reads as a value."""

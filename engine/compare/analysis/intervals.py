@@ -63,13 +63,15 @@ def mean_interval(values: np.ndarray, sequence: np.ndarray) -> Interval | None:
     return estimate.mean - estimate.margin, estimate.mean + estimate.margin
 
 
-def kl_interval(kl: np.ndarray, sequence: np.ndarray) -> Interval | None:
+def kl_interval(kl: np.ndarray, sequence: np.ndarray, allows_for_tail: bool = True) -> Interval | None:
     if (estimate := _Estimate.of(kl, sequence)) is None:
         return None
     mean, margin = estimate.mean, estimate.margin
     is_positive = mean > 0 and kl.min() >= 0  # a base file's rows can be slightly negative
     low = mean * math.exp(-margin / mean) if is_positive else mean - margin
-    return low, mean + margin + estimate.tail_allowance
+    if allows_for_tail:
+        return low, mean + margin + estimate.tail_allowance
+    return low, mean * math.exp(margin / mean) if is_positive else mean + margin
 
 
 def kl_difference_interval(a: np.ndarray, b: np.ndarray, sequence: np.ndarray) -> Interval | None:

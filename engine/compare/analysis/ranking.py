@@ -53,8 +53,12 @@ def verdict(candidates: Sequence["Candidate"], standings: Sequence[Standing], pa
     flawed = [name for name in first if name in mismatched]
     if len(first) == 1:
         return f"{first[0]} is closest to the reference{' in KL, but has a mismatch' if flawed else ''}."
-    caveat = f" in KL, but {listed(flawed)} {'has' if len(flawed) == 1 else 'have'} a mismatch" if flawed else ""
-    return f"No measurable difference between {listed(first)}{caveat}."
+    if not flawed:
+        return f"No measurable difference between {listed(first)}."
+    if sound := [name for name in first if name not in flawed]:
+        verb = "have" if sound[1:] else "has"
+        return f"Of the {len(first)} that are closest in KL, only {listed(sound)} {verb} no mismatch."
+    return f"The {len(first)} that are closest in KL each have a mismatch."
 
 
 def listed(names: Sequence[str]) -> str:

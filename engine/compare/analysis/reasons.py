@@ -19,7 +19,6 @@ _QUANTITIES = {
 # These say that the figures cannot be trusted, so they come before any bound on those. The gravest is first.
 _DOUBTS = (
     "unfinished_runs",
-    "self_comparisons",
     "misread_files",
     "nonfinite_row_count",
     "row_shift",
@@ -49,8 +48,6 @@ def why_failed(check: Check, candidate: Candidate) -> str:
     match check.name:
         case "unfinished_runs":
             return "The run is unfinished, so it passes no gate."
-        case "self_comparisons":
-            return f"{subject} is the reference's own file, and a file compared with itself shows nothing."
         case "misread_files":
             return "This run took probabilities for logits, so its KL is wrong until it is compared again."
         case "nonfinite_row_count" | "row_shift":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.analysis.intervals import Interval, kl_difference_interval, kl_interval
+from engine.compare.analysis.intervals import Interval, kl_difference_interval, kl_interval, mean_interval
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
 from engine.core.wording import number, with_interval
@@ -106,12 +106,15 @@ def nearest_rank(ranked: np.ndarray, per_mille: int) -> float:
     return float(ranked[(per_mille * len(ranked) + 999) // 1000 - 1])
 
 
-def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout) -> Pair:
+def pair(a: str, a_kl: np.ndarray, b: str, b_kl: np.ndarray, layout: Layout, allows_for_tail: bool = True) -> Pair:
     difference = a_kl - b_kl
     rows = np.isfinite(difference)
     if not rows.any():
         return Pair(a, b, None, None)
-    interval = kl_difference_interval(a_kl[rows], b_kl[rows], layout.sequence[rows])
+    if allows_for_tail:
+        interval = kl_difference_interval(a_kl[rows], b_kl[rows], layout.sequence[rows])
+    else:
+        interval = mean_interval(difference[rows], layout.sequence[rows])
     return Pair(a, b, float(difference[rows].mean()), interval)
 
 

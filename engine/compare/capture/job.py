@@ -16,7 +16,7 @@ from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.material import Material, RowOptions
 from engine.compare.kernels.rows import in_memory
 from engine.compare.running.preparation import prepare_sources
-from engine.compare.running.resuming import inputs_of
+from engine.compare.running.resuming import inputs_of, tokens_of
 from engine.compare.sources import llama_base_file
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_source
@@ -84,7 +84,7 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
             announce_disk_use(request.out, length, request.out.name, progress, ask_first=ask_first, scratch=length)
         provenance = Provenance.record(request.command(), material.files, setting.device_label, source.packages)
         options = asdict(request.rows) | {"format": request.store_as}
-        checkpoint.begin(inputs_of({source: "model"}, provenance, options, setting))
+        checkpoint.begin(inputs_of({source: "model"}, provenance, options, setting) | tokens_of(layout))
         provenance = replace(provenance, inputs=(replace(source.identity, role="model"), *material.files))
         conventions = for_capture(source, material, layout) if as_capture else None
         source.load()

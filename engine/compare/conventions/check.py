@@ -22,8 +22,8 @@ from engine.models.conventions.settings import Stated
 _PADDED = "vocabulary size"  # engines pad it as they like, and the rows show what is cut
 
 
-def check_candidates(sources: Sequence[LogitSource], material: Material, layout: Layout) -> list[Findings]:
-    """`sources` are the reference and its candidates. What is wrong with the reference itself is a warning."""
+def check_candidates(sources: Sequence[LogitSource], material: Material, layout: Layout) -> dict[int, Findings]:
+    """By place in `sources`, which the reference leads. What is wrong with the reference itself is a warning."""
     reference, warn = sources[0], sources[0].setting.warn
     if reference.conventions:
         for contradiction in reference.conventions.contradictions:
@@ -31,7 +31,7 @@ def check_candidates(sources: Sequence[LogitSource], material: Material, layout:
         if reference.conventions.lacks_pre_tokenizer:
             warn(f"The reference, {reference.name}, names no pre-tokenizer, so llama.cpp may split its text wrongly.")
     checker = _Checker(reference, material, layout)
-    return [checker.check(candidate) for candidate in sources[1:]]
+    return {side: checker.check(candidate) for side, candidate in enumerate(sources[1:], 1)}
 
 
 def for_capture(source: LogitSource, material: Material, layout: Layout) -> Conventions | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.intervals import MIN_SEQUENCES_FOR_INTERVAL
-from engine.compare.display import passages
+from engine.compare.display import mismatches, passages
 from engine.compare.display.series import KlSeries, SizePoint
 from engine.compare.drift import report as layers
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE
@@ -56,23 +56,21 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 
 
 def ranking_table(comparison: Comparison) -> Table:
-    has_gate = comparison.gate is not None
-    rows: list[Row] = []
-    for standing in comparison.standings:
-        candidate = comparison.candidates[standing.index]
-        rows.append(
-            (
-                str(standing.place or "–"),
-                candidate.name,
-                candidate.size_text,
-                candidate.mean_text,
-                percent(candidate.aggregate.top1_match_rate),
-                *[gate_text(comparison, candidate)] * has_gate,
-                standing.against_previous,
-            )
-        )
-    headers = ["Place", "Candidate", "Size", "Mean KL", "Same top token", *["Gate"] * has_gate, "Paired difference"]
-    return Table(headers, rows, (2, 3, 4))
+    standings = comparison.standings
+    ranked = [comparison.candidates[standing.index] for standing in standings]
+    columns: dict[str, Row] = {
+        "Place": [str(standing.place or "–") for standing in standings],
+        "Candidate": [candidate.name for candidate in ranked],
+        "Size": [candidate.size_text for candidate in ranked],
+        "Mean KL": [candidate.mean_text for candidate in ranked],
+        "Same top token": [percent(candidate.aggregate.top1_match_rate) for candidate in ranked],
+    }
+    if any(candidate.mismatches for candidate in ranked):
+        columns["Mismatch"] = [mismatches.kinds_text(candidate) for candidate in ranked]
+    if comparison.gate is not None:
+        columns["Gate"] = [gate_text(comparison, candidate) for candidate in ranked]
+    columns["Paired difference"] = [standing.against_previous for standing in standings]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), (2, 3, 4))
 
 
 def gate_text(comparison: Comparison, candidate: Candidate) -> Text:
@@ -99,7 +97,12 @@ def _candidate(comparison: Comparison, index: int) -> Iterator[Block]:
     candidate = comparison.candidates[index]
     series, breakdown = KlSeries.of(candidate), comparison.breakdown(candidate)
     yield comparison.summary(index)
-    yield Table([], [*comparison.sides(candidate), *breakdown.facts()])
+    if candidate.mismatches:
+        yield Heading("Mismatches")
+        yield mismatches.table(comparison, candidate)
+        yield Heading("Measurement")
+    outside = ("Besides the weights", mismatches.coverage(candidate))
+    yield Table([], [*comparison.sides(candidate), outside, *breakdown.facts()])
     if checks := comparison.checks_of(candidate):
         yield Heading("Gate")
         rows = [(check.name, check.found, check.requirement, Text(check.margin_text, check.tone)) for check in checks]

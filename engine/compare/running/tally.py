@@ -11,6 +11,8 @@ from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.analysis.padding import without_padding
 from engine.compare.analysis.token_text import TokenText
 from engine.compare.analysis.trajectories import Continuation, Trajectory
+from engine.compare.conventions.mismatch import Findings
+from engine.compare.conventions.start_token import StartToken
 from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
@@ -36,6 +38,8 @@ class Outline:
     layout: Layout
     prompts: list[list[int]]
     has_noise_floor: bool
+    findings: dict[int, Findings] = field(default_factory=dict)  # by side
+    start_token: StartToken | None = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +153,7 @@ class Tally:
             noise_floor=floor,
             reference_model=outline.models[0],
             reference_size_bytes=reference.size_bytes,
+            start_token=outline.start_token,
         )
 
     def _begun(self) -> dict[int, Meter]:
@@ -161,6 +166,7 @@ class Tally:
     def _candidate(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Candidate:
         meter, facts = self.meters[side], self.notes.facts[side]
         columns = self._columns(side, rows, layout)
+        findings = self.outline.findings.get(side, Findings())
         return Candidate(
             name=self.outline.names[side],
             description=facts.description,
@@ -173,6 +179,8 @@ class Tally:
             model=self.outline.models[side],
             layers=self.notes.layers.get(side),
             largest_left_out=meter.largest_left_out,
+            mismatches=findings.mismatches,
+            checked=findings.checked,
         )
 
     def _trajectories(self, side: int) -> tuple[Trajectory, ...]:

@@ -44,7 +44,6 @@ class DumpSource(FileSource):
             )
         check_row_count(math.prod(array.shape[:-1]), self.name)
         self._rows, self.width = RowReader(array, setting.cleanup, self.reader), array.shape[-1]
-        self.place = array.member, array.offset  # which of the file's arrays it is
         self._holds_probabilities = False
         self._describe()
 

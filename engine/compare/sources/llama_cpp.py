@@ -53,7 +53,7 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
     ends = [match.start() for match in re.finditer(r"\s+-", rest)]
     end = next((end for end in (len(rest), *ends) if as_file(rest[:end])), min([*ends, len(rest)]))
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--build")
+    parser.add_argument("--build", action="append", default=[])
     try:
         known, others = parser.parse_known_args(
             shlex.split(rest[end:].replace("\\", "/") if os.name == "nt" else rest[end:])
@@ -62,7 +62,9 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
         raise AnchorscopeError(
             f"The arguments in {argument!r} cannot be read: {error}.", "Check their quotes."
         ) from error
-    return as_path(rest[:end]), known.build, others
+    if len(set(known.build)) > 1:
+        raise AnchorscopeError(f"--build was given twice, as {' and as '.join(known.build[:2])}.", "Give it once.")
+    return as_path(rest[:end]), next(iter(known.build), None), others
 
 
 class LlamaCppSource(LogitSource):

@@ -7,6 +7,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtWidgets import QWidget
 
+from engine.compare.display.mismatches import kinds_text
 from engine.compare.display.report import gate_text
 from engine.compare.display.series import SizePoint
 from engine.compare.result import Comparison
@@ -55,13 +56,18 @@ def _columns(comparison: Comparison) -> list[Column]:
     standings = comparison.standings
     ranked = [comparison.candidates[standing.index] for standing in standings]
     gates = [gate_text(comparison, candidate) for candidate in ranked]
-    return [
+    columns = [
         Column("#", lambda n: str(standings[n].place or "–")),
         Column("Candidate", lambda n: visible(ranked[n].name), stretch=True),
         Column("Size", lambda n: ranked[n].size_text, numeric=True),
         Column("Mean KL", lambda n: ranked[n].kl_text(ranked[n].aggregate.mean_kl_reference_to_native), numeric=True),
-        *[Column("Gate", lambda n: gates[n].marked, tone=lambda n: gates[n].tone)] * (comparison.gate is not None),
     ]
+    if comparison.gate is not None:
+        columns.append(Column("Gate", lambda n: gates[n].marked, tone=lambda n: gates[n].tone))
+    elif any(candidate.mismatches for candidate in ranked):  # there is room for only one of the two
+        kinds = [kinds_text(candidate) for candidate in ranked]
+        columns.append(Column("Mismatch", lambda n: kinds[n].marked, tone=lambda n: kinds[n].tone))
+    return columns
 
 
 class SizePlot(PickingPlot):

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from engine.compare.display import mismatches
 from engine.compare.display.series import KlSeries
 from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.gates import Gate
@@ -17,6 +18,7 @@ from gui.panels.compare.distribution_page import DistributionPage
 from gui.panels.compare.divergence_page import DivergencePage
 from gui.panels.compare.gate_page import GatePage
 from gui.panels.compare.layers_view import LayersPlotCard
+from gui.panels.compare.mismatches_page import MismatchesPage
 from gui.panels.compare.plots import KlPlot
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.rows_page import RowsPage
@@ -67,7 +69,8 @@ class ComparisonView(QWidget):
         }.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
         self.verdict.show_summary(comparison.summary(0))
-        self.tabs.turn_to("Candidates" if comparison.pairs else "Text" if comparison.token_text.pieces else "Rows")
+        first_tabs = "Candidates", "Mismatches", "Text" if comparison.token_text.pieces else "Rows"
+        self.tabs.turn_to(next(title for title in first_tabs if title in self.tabs.titles))
         self.select(self.row)
 
     def select(self, row: int) -> None:
@@ -110,11 +113,12 @@ class ComparisonView(QWidget):
 
     def _apply_gate(self, gate: Gate | None) -> None:
         comparison = gate.apply(self.comparison) if gate else Gate.removed_from(self.comparison)
-        self.show_revision(comparison, "Candidates")
+        self.show_revision(comparison, "Candidates", "Mismatches")
         self.revised.emit(comparison)
 
     def _page_makers(self) -> dict[str, Callable[[], QWidget]]:
         makers: dict[str, Callable[[], QWidget]] = {
+            "Mismatches": lambda: MismatchesPage(self.comparison, self.candidate),
             "Text": self._text_page,
             "Rows": lambda: self._picking(RowsPage(self.comparison, self.candidate)),
             "Distribution": lambda: self._picking(DistributionPage(self.comparison, self.candidate, self.plot.series)),
@@ -123,9 +127,13 @@ class ComparisonView(QWidget):
             "Candidates": self._candidates_page,
             "Gate": self._gate_page,
             "Audit": lambda: FindingsView(self.comparison.findings),
-            "Provenance": lambda: provenance_view(self.comparison, self.comparison.sides(self.candidate)),
+            "Provenance": self._provenance_page,
         }
-        absent = {"Candidates": not self.comparison.pairs, "Audit": not self.comparison.findings}
+        absent = {
+            "Mismatches": not any(candidate.mismatches for candidate in self.comparison.candidates),
+            "Candidates": not self.comparison.pairs,
+            "Audit": not self.comparison.findings,
+        }
         return {title: make for title, make in makers.items() if not absent.get(title)}
 
     def _picking(self, page: TextPage | RowsPage | DistributionPage) -> QWidget:
@@ -160,6 +168,10 @@ class ComparisonView(QWidget):
             f"It loads both models again, and uses the first {rows:,} rows.",
             button("Find the layer", lambda: self.layers_requested.emit(self.chooser.currentIndex()), "primary"),
         )
+
+    def _provenance_page(self) -> QWidget:
+        outside = ("Besides the weights", mismatches.coverage(self.candidate))
+        return provenance_view(self.comparison, [*self.comparison.sides(self.candidate), outside])
 
     def _candidates_page(self) -> QWidget:
         page = CandidatesPage(self.comparison)

@@ -11,8 +11,6 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.numpy import load_file, save_file
 
-from tests.support import read_json
-
 WEIGHTS = "model.safetensors"
 COMMIT = "c" * 40
 STATUSES = {"verified": 0, "failed": 1, "unverified": 3}
@@ -65,10 +63,6 @@ def pointer(path):
 
 def cut(path, lost=1):
     path.write_bytes(path.read_bytes()[:-lost])
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(read_json(path) | changes))
 
 
 def edit_tensors(path, edit):

@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 
 from engine.audit.diff.settings import compare, of_text
 from engine.models.description import Description
-from tests.engine.audit.downloads import WEIGHTS, cut, edit_json, edit_tensors, hub_cache, ollama_store, small_gguf
-from tests.support import DATA, read_json
+from tests.engine.audit.downloads import WEIGHTS, cut, edit_tensors, hub_cache, ollama_store, small_gguf
+from tests.support import DATA, edit_json, read_json
 
 UP = "model.layers.1.mlp.up_proj.weight"
 

@@ -21,7 +21,8 @@ from engine.audit.weights import documents
 from engine.compare.hf2q.documents import MAX_DOCUMENT_BYTES
 from engine.core.progress import Progress
 from engine.models import gguf_header, safetensors_header
-from tests.engine.audit.downloads import audit, edit_json, failures, hub_cache, key_pair, raw_safetensors, said, sign
+from tests.engine.audit.downloads import audit, failures, hub_cache, key_pair, raw_safetensors, said, sign
+from tests.support import edit_json
 
 _PAST_A_SAFETENSORS_HEADER = (safetensors_header.MAX_HEADER_BYTES + 1).to_bytes(8, "little") + b'{"'
 _PAST_A_GGUF_HEADER = b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, gguf_header.MAX_HEADER_BYTES)

@@ -14,7 +14,6 @@ from tests.builders import encoder, language_model
 from tests.engine.audit.downloads import (
     WEIGHTS,
     audit,
-    edit_json,
     edit_tensors,
     failures,
     first_sentence,
@@ -25,7 +24,7 @@ from tests.engine.audit.downloads import (
     small_gguf,
 )
 from tests.manual.pages import blocks
-from tests.support import read_json
+from tests.support import edit_json, read_json
 
 INDEX = f"{WEIGHTS}.index.json"
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")

@@ -20,14 +20,13 @@ from tests.engine.audit.downloads import (
     WEIGHTS,
     audit,
     cut,
-    edit_json,
     edit_tensors,
     failures,
     raw_safetensors,
     said,
     small_gguf,
 )
-from tests.support import llama_program, read_json
+from tests.support import edit_json, llama_program, read_json
 
 SHARD = "model-00002-of-00003.safetensors"
 INDEX = f"{WEIGHTS}.index.json"

@@ -101,6 +101,12 @@ def test_the_closest_of_several_is_not_recommended_without_its_mismatch(run_with
     assert run.summary(1).badge == "Mismatch in 1 of 2 candidates, but not in b.npy"
 
 
+def test_among_equals_those_with_no_mismatch_are_named(run_with):
+    run = run_with((STOP,), ())
+    twins = replace(run, candidates=(run.candidates[0], replace(run.candidates[0], name="b.npy", mismatches=())))
+    assert twins.summary().headline.endswith("Of the 2 that are closest in KL, only b.npy has no mismatch.")
+
+
 def test_the_verdict_on_several_leads_with_what_failed_the_gate(run_with):
     run = Gate.of({"max_mean_kl": 1, "accept": ["chat_template"]}).apply(run_with((TEMPLATE,), (STOP,), (START,)))
     assert run.summary().badge == "Gate failed for 2 of 3 candidates"

@@ -218,15 +218,6 @@ def test_too_few_rows_pass_nothing(tmp_path, bounds):
     assert Gate.applied_to(gated).limits == bounds
 
 
-def test_a_file_against_itself_passes_nothing_but_a_copy_or_another_of_its_arrays_does(tmp_path):
-    np.savez(both := tmp_path / "both.npz", a=LOGITS, b=LOGITS)
-    assert api.gate(compared(tmp_path, LOGITS, LOGITS), max_abs=0)
-    assert api.gate(api.compare(f"{both}::a", f"{both}::b"), max_abs=0)
-    (tmp_path / "link.npy").hardlink_to(tmp_path / "a.npy")
-    for sides in ((f"{both}::a", f"{both}::a"), (tmp_path / "a.npy", tmp_path / "link.npy")):
-        assert failures(api.gate(api.compare(*sides), max_abs=0)) == ["self_comparisons"]
-
-
 def test_shifted_rows_lead_the_verdict_and_pass_nothing(tmp_path):
     run = compared(tmp_path, LOGITS, np.roll(LOGITS, 1, axis=0))
     assert run.summary().headline.startswith("b.npy looks shifted by one row")

@@ -7,18 +7,36 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engine import api
 from engine.compare.capture.file import CAPTURE
 from engine.compare.capture.row_store import RowStore
+from engine.compare.gates import Gate
 from engine.compare.inputs.layout import Layout
 from engine.core.checkpoint import PIECE, Pieces
+from tests import builders
 from tests.support import DATA, kl_column, read_json
 
 SAVED = DATA / "saved"
 
 
-def test_a_capture(cli):
-    output = cli.json("compare", SAVED / "capture-v1/tiny.capture", SAVED / "capture-v1/logits.npy", "--rows")
+@pytest.mark.parametrize("folder", ["capture-v1", "capture-v2"])
+def test_a_capture(cli, folder):
+    output = cli.json("compare", SAVED / folder / "tiny.capture", SAVED / folder / "logits.npy", "--rows")
     assert kl_column(output) == pytest.approx([0] * 4, abs=1e-9)
+
+
+def test_a_capture_still_judges_a_candidate(cli, tiny_model, tmp_path):
+    path = builders.write_gguf(tiny_model, tmp_path / "a.gguf", eos_token_id=7, tokenizer_pre="", chat_template="")
+    [candidate] = cli.json("compare", SAVED / "capture-v2/tiny.capture", path)["candidates"]
+    assert {mismatch["kind"] for mismatch in candidate["mismatches"]} == set(candidate["checked"])
+    assert len(candidate["checked"]) == 4
+
+
+def test_a_run_of_version_1_keeps_its_intervals_until_it_is_gated():
+    saved = api.load_run(SAVED / "run-v1/explained.ascope")
+    gated = Gate.of({"max_mean_kl": 1}).apply(saved)
+    assert gated.pairs[0].interval[1] > saved.pairs[0].interval[1]
+    assert gated.candidates[0].aggregate.mean_kl_interval[1] > saved.candidates[0].aggregate.mean_kl_interval[1]
 
 
 def test_the_progress_of_a_capture():

@@ -6,8 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from engine import api
-from engine.prior import Selector, check_prior, fit_prior, shape
+from engine.prior import Selector, shape
 from tests.engine.prior.journals import invented_runs
 from tests.support import DATA, GOLDEN, read_json, write_lines
 
@@ -35,8 +34,10 @@ def lopsided(tmp_path):
 
 @pytest.mark.parametrize("head", ["kernel", "mlp"])
 @pytest.mark.parametrize(("repeats", "favourite"), [(None, "new"), ("mean", "new"), ("sum", "old")])
-def test_the_better_team_wins_however_often_the_other_was_run(lopsided, tmp_path, head, repeats, favourite):
-    fitted = api.as_json(fit_prior(lopsided, tmp_path / "p", repeats=repeats, head=head))
+def test_the_better_team_wins_however_often_the_other_was_run(cli, lopsided, tmp_path, head, repeats, favourite):
+    fitted = cli.json(
+        "prior", "fit", lopsided, "--out", "p", "--head", head, *(["--repeats", repeats] if repeats else [])
+    )
     assert (fitted["settings"]["repeats"], fitted["codes"][0]["name"]) == (repeats or "mean", favourite)
     selector = Selector(tmp_path / "p", top=1)
     chosen = [selector.explain(query)["chosen"]["name"] for query in np.random.default_rng(0).normal(size=(40, 4))]
@@ -89,8 +90,10 @@ def test_failed_graphs_near_a_code_add_nothing_to_it_and_stand_in_where_it_was_n
 
 
 def test_a_check_counts_as_its_folder_was_fitted_unless_it_is_told(cli, lopsided):
-    assert "Repeats were summed" in " ".join(fit_prior(lopsided, "p", repeats="sum").warnings)
-    summed, averaged = (api.as_json(check_prior("p", kernel_only=True, repeats=given)) for given in (None, "mean"))
+    assert "Repeats were summed" in " ".join(
+        cli.json("prior", "fit", lopsided, "--out", "p", "--repeats", "sum")["warnings"]
+    )
+    summed, averaged = (cli.json("prior", "check", "p", "--kernel-only", *told) for told in ([], ["--repeats", "mean"]))
     assert (summed["settings"]["repeats"], summed["verdict"]) == ("sum", "loss")
     assert (averaged["settings"]["repeats"], averaged["verdict"]) == ("mean", "no measurable gain")
     assert "--repeats mean" in averaged["provenance"]["command"]
@@ -117,10 +120,5 @@ def test_a_best_graph_that_ran_on_fewer_tasks_is_named(cli, tmp_path):
     assert any("new, the best fixed graph, ran on 12 tasks, and old on 20" in warning for warning in warnings)
 
 
-def test_python_refuses_another_way_of_counting(lopsided, tmp_path):
-    for job in (
-        lambda: fit_prior(lopsided, tmp_path / "p", repeats="max"),
-        lambda: check_prior(lopsided, repeats="max"),
-    ):
-        with pytest.raises(api.AnchorscopeError, match="Use mean or sum"):
-            job()
+def test_another_way_of_counting_is_refused(cli, lopsided):
+    assert "--repeats" in cli.refusal("prior", "check", lopsided, "--repeats", "max")

@@ -56,7 +56,9 @@ def test_saved_runs_keep_opening(cli, path):
             return len(found) == len(expected) and all(map(holds, found, expected))
         return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
-    assert holds(cli.json("show", path, "--rows"), json.loads(path.with_suffix(".json").read_text()))
+    expected = json.loads(path.with_suffix(".json").read_text())
+    has_failed = (expected.get("gate") or {}).get("passed") is False
+    assert holds(cli.json("show", path, "--rows", status=int(has_failed)), expected)
 
 
 def test_saved_progress_keeps_opening(cli):

@@ -78,6 +78,7 @@ def test_both_ways_agree_on_a_quantised_file(cli, tiny_model, q4_0):
 
 def test_a_missing_build_and_a_bad_argument_are_named(cli, llama_cpp, tiny_model, tiny_gguf, tmp_path):
     assert "Install llama.cpp" in cli.refusal("compare", tiny_model, f"llama.cpp:{tiny_gguf} --build {tmp_path}", *TEXT)
+    assert "given twice" in cli.refusal("compare", tiny_model, f"llama.cpp:{tiny_gguf} --build a --build b", *TEXT)
     assert "--no-such-flag" in cli.refusal("compare", tiny_model, f"llama.cpp:{tiny_gguf} --no-such-flag", *TEXT)
 
 

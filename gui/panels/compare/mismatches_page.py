@@ -1,0 +1,36 @@
+"""Every candidate's mismatches, each with its example and what to do."""
+
+from collections.abc import Iterator
+
+from PySide6.QtWidgets import QWidget
+
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.display import mismatches
+from engine.compare.result import Comparison
+from engine.core.wording import visible
+from gui.widgets.basics import card, column
+from gui.widgets.text_view import Span, TextView
+
+
+class MismatchesPage(QWidget):
+    def __init__(self, comparison: Comparison, first: Candidate) -> None:
+        """`first` is the candidate on show, which leads if it has any."""
+        super().__init__()
+        flawed = [candidate for candidate in comparison.candidates if candidate.mismatches]
+        flawed.sort(key=lambda candidate: candidate.name != first.name)
+        self.text = TextView("Mismatches", [span for candidate in flawed for span in _spans(comparison, candidate)])
+        self.setLayout(column(card(self.text)))
+        self.setFocusProxy(self.text)
+
+
+def _spans(comparison: Comparison, candidate: Candidate) -> Iterator[Span]:
+    for mismatch in candidate.mismatches:
+        heading = mismatches.heading(comparison, mismatch)
+        yield Span(f"{heading.marked}\n", heading.tone or "text", bold=True)
+        yield Span(f"{visible(mismatch.sentence(candidate.name))}\n", bold=True)
+        for text, colour in ((mismatch.example, "text"), (mismatch.remedy, "muted")):
+            if text:
+                yield Span(f"{text}\n", colour)
+        yield Span("\n")
+    if len(comparison.candidates) == 1:
+        yield Span(mismatches.coverage(candidate), "muted")
