@@ -160,9 +160,9 @@ def of_config(config: Mapping[str, Any]) -> Settings:
         _keep_to_format(found, "RoPE scaling", _ROTATED)
     if "experts" in found:  # some converters put an expert's width there
         _keep_to_format(found, "feed-forward width")
-    labels = {name: label for label, (names, _) in _NAMES.items() for name in names}
+    label_of = {name: label for label, (names, _) in _NAMES.items() for name in names}
     unset = {
-        labels.get(name, name): Stated(OFF, one.key, is_portable=False)
+        label_of.get(name, name): Stated(OFF, one.key, is_portable=False)
         for name, one in written.items()
         if one.value is None and not _NO_BEHAVIOUR.search(name)
     }
