@@ -163,8 +163,8 @@ def query(**changes):
     return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes
 
 
-def write_gguf(folder, path, tensors=None, **settings):
-    """A Llama model with a byte-level tokenizer, as a float32 GGUF file, with any more tensors and settings."""
+def write_gguf(folder, path, tensors=None, numbers=None, **settings):
+    """A Llama model with a byte-level tokenizer, as a float32 GGUF file, with any more tensors, keys and settings."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     words, config = transformers.AutoTokenizer.from_pretrained(folder), model.config
     writer = gguf.GGUFWriter(path, "llama")
@@ -194,6 +194,8 @@ def write_gguf(folder, path, tensors=None, **settings):
     for key, value in (metadata | settings).items():
         if value is not None:
             getattr(writer, f"add_{key}")(value)
+    for key, number in (numbers or {}).items():
+        writer.add_uint32(key, number)
     for name, values in (tensors or {}).items():
         writer.add_tensor(name, np.asarray(values, np.float32))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)

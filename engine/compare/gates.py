@@ -194,7 +194,8 @@ class Gate:
 
 def _summed_afresh(candidate: Candidate, comparison: Comparison) -> Candidate:
     """A saved run's figures may be an earlier version's, which counted padding and had a narrower interval."""
-    columns = without_padding(candidate.columns, comparison.layout, comparison.provenance)
+    ran_a_model = bool(comparison.reference_model or candidate.model)
+    columns = without_padding(candidate.columns, comparison.layout, comparison.provenance, ran_a_model=ran_a_model)
     return replace(candidate, columns=columns, aggregate=statistics.aggregate(columns, comparison.layout))
 
 

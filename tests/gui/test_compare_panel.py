@@ -299,10 +299,19 @@ def test_a_mismatch_opens_on_its_example_and_fails_the_gate_until_it_is_accepted
     user.start(panel)
     view = panel.view
     assert view.verdict.headline.text().startswith("bad (weights only) has a chat template that renders other")
-    assert "it renders “<b>When is high tide?</b>”" in view.tabs.page.text.toPlainText()
+    assert "Candidate  “<b>When is high tide?</b>”" in view.tabs.page.text.toPlainText()
     gate = page(view, "Gate")
     user.qtbot.keyClicks(gate.fields["max_mean_kl"], "0.01\r")
     assert view.verdict.badge.text() == "✗ Gate failed on chat_template"
     user.click(gate.accepts["chat_template"], QPoint(6, 8))
     assert view.comparison.gate.passed
     assert "Chat template, accepted" in page(view, "Mismatches").text.toPlainText()
+
+
+def test_several_candidates_open_on_the_one_with_a_mismatch(user, tiny_model, tmp_path):
+    files = [builders.write_gguf(tiny_model, tmp_path / f"{eos}.gguf", eos_token_id=eos) for eos in (0, 7)]
+    api.save_run(api.compare(tiny_model, *files, text=PASSAGE, max_rows=40), tmp_path / "run.ascope")
+    view = user.open(tmp_path / "run.ascope").view
+    assert view.verdict.headline.text().startswith("7 (weights only) stops at")
+    table = page(view, "Candidates").table
+    assert [cell(table, row, 4) for row in (0, 1)] == ["none", "! special tokens"]

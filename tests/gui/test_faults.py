@@ -34,7 +34,7 @@ def test_a_killed_model_process_is_explained_and_the_run_is_tried_again(user, ti
     user.start(user.form("Compare"))  # in the model process too: this one may have another number of threads
     unbroken = panel.result
     assert resumed is not unbroken
-    np.testing.assert_array_equal(resumed.candidates[0].columns.kl, unbroken.candidates[0].columns.kl)
+    assert resumed.candidates[0].columns.kl.tolist() == unbroken.candidates[0].columns.kl.tolist()
     assert user.window.sidebar.unfinished.isHidden()
 
     for choice in ("accept_button", "other_button"):  # Resume, then Discard

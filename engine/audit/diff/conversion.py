@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 _Difference = tuple[Aspect, str, str | None, str | None, str]  # its name, the folder's value, the file's, and a note
+# Without transformers, what any other key of a config is when it is left out is not known.
+_KNOWN_BY_DEFAULT = "RoPE scaling", "RoPE attention factor", "causal attention"
 
 
 def compare(a: Model, b: Model, tokenizer_file: Path | None, warnings: list[str]) -> Iterator[Setting]:
@@ -29,10 +31,13 @@ def _differences(
 ) -> Iterator[_Difference]:
     assert converted.weights is not None
     metadata = converted.weights.files[0].metadata
+    is_llama = folder.description.config.get("model_type") == "llama"
     stated = settings.of_config(folder.description.config), settings.of_gguf(metadata, converted.weights.files)
     for label, ours, theirs in settings.differences(*stated, across_formats=True):
-        if ours.key or label == "RoPE scaling":  # without transformers, the default of a config's key is not known
+        if ours.key or label in _KNOWN_BY_DEFAULT or (label == "rotated dimensions" and is_llama):
             yield "config", label, ours.text, theirs.text, ""
+    for key in settings.lacking_in_gguf(metadata):
+        yield "config", key, "needed", None, "The GGUF file lacks it, so llama.cpp cannot load it."
     if not gguf_tokenizer.has_vocabulary(metadata):
         return
     try:
@@ -57,12 +62,18 @@ def _differences(
 
 
 def _splitting(written: "Tokenizer", built: "Tokenizer") -> Iterator[_Difference]:
-    if apart := probes.parting(*(probes.encode(side, probes.PROBE, False) for side in (written, built))):
-        ours, theirs = (
-            " ".join(f"“{visible(str(side.id_to_token(token)))}”" for token in tokens)
-            for side, tokens in zip((written, built), apart, strict=True)
-        )
-        yield "tokenizer", "splitting of a probe text", ours, theirs, ""
+    added = written.get_added_tokens_decoder()
+    tokens = [token for token in sorted(added) if token < built.get_vocab_size() and added[token].content.strip()]
+    texts = {"splitting of a probe text": probes.PROBE}
+    if probes.encode(written, together := "".join(added[token].content for token in tokens), True) == tokens:
+        texts["splitting of the added tokens"] = together
+    for name, text in texts.items():
+        if apart := probes.parting(*(probes.encode(side, text, True) for side in (written, built))):
+            ours, theirs = (
+                " ".join(f"“{visible(str(side.id_to_token(token)))}”" for token in split)
+                for side, split in zip((written, built), apart, strict=True)
+            )
+            yield "tokenizer", name, ours, theirs, ""
 
 
 def _spelled(tokens: Iterable[int | None], model: Model) -> str:

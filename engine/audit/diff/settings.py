@@ -6,7 +6,7 @@ from typing import Any
 
 from engine.audit.diff.changes import Aspect, Setting
 from engine.core.wording import count, excerpt, visible
-from engine.models.description import Description
+from engine.models.description import CONTROL_TOKENS, Description
 
 _LONGEST_LIST = 32  # that is shown whole
 _LONGEST_GIST = 60
@@ -59,7 +59,8 @@ def _are_equal(a: Any, b: Any) -> bool:
 
 
 def _shared(a: dict[str, Any], b: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    keys = [key for key in a if key in b]
+    """The converter makes control tokens of more than a folder does, so those two lists say nothing."""
+    keys = [key for key in a if key in b and key != CONTROL_TOKENS]
     return {key: a[key] for key in keys}, {key: b[key] for key in keys}
 
 

@@ -101,7 +101,7 @@ class _Checker:
             return
         longest = max(stacks.values(), key=len)
         present = len(set(longest))
-        is_sure = present < stated and 2 * len(longest) > len(self._tensors)
+        is_sure = (present < stated or self._is_gguf) and 2 * len(longest) > len(self._tensors)
         message = f"Its {key} is {stated:,}, but the tensors make {present:,}, numbered up to {max(longest):,}."
         self._disagree(self._clash if is_sure else "warning", message, stated, present)
 

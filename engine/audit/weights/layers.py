@@ -7,7 +7,7 @@ of its tensors, and the outcome is a warning. No design has half of a block, so 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from engine.core.findings import Ledger
 from engine.core.wording import count
@@ -22,6 +22,8 @@ _ATTENTION = re.compile(
 )
 # Keys and values are left out, since a layer may share another's.
 _IN_BLOCK = re.compile(r"(?:(?:gate|up|down|[qo])_proj|ffn_(?:gate|up|down)|attn_(?:q|output)|fc[12]|w[123])\.weight$")
+# A stack whose layers begin with a norm also ends with one.
+_NORMS = {"model.layers.0.input_layernorm.weight": "model.norm.weight", "blk.0.attn_norm.weight": "output_norm.weight"}
 _MOST_KINDS = 200  # of layer in one stack, since each is held against every other
 NEXT_STEP = "Unless the model is built so, a loader would fill it with random values. Get or convert it again."
 
@@ -36,8 +38,11 @@ def check(tensors: Iterable[Tensor], ledger: Ledger) -> None:
             ledger.add(f"{stack}{index}.{lacking[0]}", "warning", message, NEXT_STEP)
 
 
-def lost(tensors: Iterable[Tensor]) -> Iterator[str]:
-    """For each layer that holds only a part of an attention or feed-forward block, a tensor that the block lacks."""
+def lost(tensors: Sequence[Tensor]) -> Iterator[str]:
+    """The final norm if it is absent, and for each layer that holds only a part of a block, a tensor that it lacks."""
+    names = {tensor.name for tensor in tensors}
+    if not any(re.search(r"norm|ln_", name) and not layer_of(name) for name in names):
+        yield from (last for first, last in _NORMS.items() if first in names)
     for stack, layers in _stacks(tensors).items():
         for index, lacking, _ in _gaps(layers):
             begun = set(filter(None, map(_block_of, layers[index])))

@@ -15,6 +15,7 @@ from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure
 from engine.core.files import stays_inside
 from engine.core.findings import Finding, Ledger
+from engine.models.conventions import settings
 from engine.models.tensors import layer_of
 
 _CONFIG, _ADAPTER_CONFIG, _PIPELINE = "config.json", "adapter_config.json", "model_index.json"
@@ -31,6 +32,7 @@ _OTHER_CONFIG = re.compile(r"[\w-]*(?:config|params)\.(?:json|ya?ml|toml)")
 _SETTINGS = ("tokenizer_config.json", "chat_template.jinja", "generation_config.json", "preprocessor_config.json")
 _PIPELINE_PART = re.compile(r"text_encoder\w*|safety_checker")  # whose tokenizer, if any, is another part
 _OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")  # a pipeline can be told to go without
+_REPLACE = "Get the file again from the model's source."
 _FETCH = "The download was interrupted, or took only some of the files. Get the rest from the model's source."
 
 
@@ -69,6 +71,7 @@ class Parts:
         self._check_pipeline(model)
         self._check_modules(model)
         self._check_tokenizer(model)
+        self._check_contents(model)
 
     def report(self, ledger: Ledger) -> list[str]:
         """The result says, in a sentence each, why what is not damaged still cannot be loaded."""
@@ -87,21 +90,33 @@ class Parts:
         return [found.sentence for folder, found in (*self._lacking, *of_models) if not self._is_spare(folder)]
 
     def _lack(self, folder: str, name: str, consequence: str, next_step: str = _FETCH) -> None:
-        name = join(folder, name)
-        self._lacking.append(
-            (folder, Finding(name, "warning", f"{name} is missing, {consequence}.", next_step=next_step))
-        )
+        self._fault(folder, join(folder, name), f"is missing, {consequence}", next_step)
+
+    def _fault(self, folder: str, subject: str, fault: str, next_step: str) -> None:
+        self._lacking.append((folder, Finding(subject, "warning", f"{subject} {fault}.", next_step=next_step)))
 
     def _check_tensors(self, model: Model) -> None:
         """This holds for a single file too."""
         folder = folder_of(model.config_file)
         if model.is_gguf and tokenizer.is_absent_from_gguf(model):
-            message = f"{model.config_file} holds no tokenizer, so llama.cpp cannot load it."
             next_step = "Convert it again from a folder that has the tokenizer's files."
-            self._lacking.append((folder, Finding(model.config_file, "warning", message, next_step=next_step)))
+            self._fault(folder, model.config_file, "holds no tokenizer, so llama.cpp cannot load it", next_step)
+        elif model.is_gguf and model.source is not None and model.weights:
+            for key in settings.lacking_in_gguf(model.weights.files[0].metadata):
+                self._fault(folder, model.config_file, f"lacks {key}, so llama.cpp cannot load it", "Convert it again.")
         for name in layers.lost(model.weights.tensors) if model.weights and model.source is not None else ():
             message = f"{name} is missing from {model.source or 'the weights'}, so the model cannot be loaded whole."
             self._lacking.append((folder, Finding(name, "warning", message, next_step=layers.NEXT_STEP)))
+
+    def _check_contents(self, model: Model) -> None:
+        """Files that parse, but hold nothing to load. Only weights under transformers' names surely need them."""
+        folder, names = model.name, self._names[model.name]
+        if not (model.weights and any(tensor.name == "model.embed_tokens.weight" for tensor in model.weights.tensors)):
+            return
+        if _CONFIG in names and folder not in self._models:
+            self._fault(folder, join(folder, _CONFIG), "names no model type, so the model cannot be loaded", _REPLACE)
+        if "tokenizer.json" in names and not any(key.startswith("model.") for key in model.description.tokenizer):
+            self._fault(folder, join(folder, "tokenizer.json"), "holds no tokenizer, so none can be loaded", _REPLACE)
 
     def _check_config(self, folder: str) -> None:
         names = self._names[folder]

@@ -11,9 +11,12 @@ from engine.core.results import Provenance
 _SHORTEST_PAD_RUN = 8  # real text seldom starts or ends with so many of one token
 
 
-def without_padding(columns: Columns, layout: Layout, provenance: Provenance) -> Columns:
-    """The columns with their padding marked. A text or a chat has no pad tokens, but given token ids may."""
-    rows = columns.uniform_rows()
+def without_padding(columns: Columns, layout: Layout, provenance: Provenance, *, ran_a_model: bool) -> Columns:
+    """The columns with their padding marked.
+
+    Only a file has rows that were filled in. A text or a chat has no pad tokens, but given token ids may.
+    """
+    rows = np.zeros(len(columns), bool) if ran_a_model else columns.uniform_rows()
     if layout.has_tokens and any(entry.role == "tokens" for entry in provenance.inputs):
         rows |= pad_token_rows(layout)
     if not (rows & ~columns.is_padding).any():

@@ -19,6 +19,7 @@ from engine.models.conventions import settings, special_tokens
 from engine.models.conventions.contradictions import Contradiction
 from engine.models.conventions.settings import Stated
 
+_LOOKS_SPECIAL = "<|", "<\uff5c"  # llama.cpp's converter makes a control token of all that start so
 _PADDED = "vocabulary size"  # engines pad it as they like, and the rows show what is cut
 
 
@@ -28,6 +29,8 @@ def check_candidates(sources: Sequence[LogitSource], material: Material, layout:
     if reference.conventions:
         for contradiction in reference.conventions.contradictions:
             warn(f"The reference's {_sentence(contradiction)} {contradiction.consequence}")
+        for fault in reference.conventions.faults:
+            warn(f"The reference {fault}.")
         if reference.conventions.lacks_pre_tokenizer:
             warn(f"The reference, {reference.name}, names no pre-tokenizer, so llama.cpp may split its text wrongly.")
     checker = _Checker(reference, material, layout)
@@ -40,7 +43,7 @@ def for_capture(source: LogitSource, material: Material, layout: Layout) -> Conv
     if not (source.conventions and source.conventions.tokenizer):
         return source.conventions
     passages = checker.own_passages
-    splits = [list(split.values()) for split in checker.splits(source, passages)]
+    splits = list(checker.splits(source, passages).values())
     return replace(source.conventions, passages=passages, splits=splits)
 
 
@@ -51,7 +54,7 @@ class _Checker:
     layout: Layout
 
     def __post_init__(self) -> None:
-        self._splits: dict[tuple[str, tuple[Passage, ...]], list[tokenization.Split]] = {}
+        self._splits: dict[tuple[str, tuple[Passage, ...]], tokenization.Splits] = {}
 
     def check(self, candidate: LogitSource) -> Findings:
         """The mismatches that say most about what a user would see come first."""
@@ -60,12 +63,13 @@ class _Checker:
             return Findings((), KINDS)
         if (theirs := candidate.conventions) is None:
             return Findings()
-        shared = ours.contradictions if ours else ()
-        contradictions = [_contradiction(one) for one in theirs.contradictions if one not in shared]
+        shared = (*ours.contradictions, *ours.faults) if ours else ()
+        contradictions = [Mismatch("config", visible(f"{fault}.")) for fault in theirs.faults if fault not in shared]
+        contradictions += [_contradiction(one) for one in theirs.contradictions if one not in shared]
         if ours is None:
             return Findings(tuple(contradictions))
         candidate.progress.stage(f"Checking the tokenizer and settings of {candidate.name}")
-        found: list[Mismatch | None] = [*self._special_tokens(ours, theirs, candidate)]
+        found = [*self._special_tokens(ours, theirs, candidate), self._hidden_token(ours, theirs, candidate)]
         checked: tuple[Kind, ...] = ("special_tokens", "config")
         if ours.tokenizer and theirs.tokenizer:
             found += [self._tokenization(ours, theirs, candidate)]
@@ -84,19 +88,25 @@ class _Checker:
     def own_passages(self) -> tuple[Passage, ...]:
         conventions, vocabulary = self.reference.conventions, self.reference.vocabulary
         assert conventions is not None and vocabulary is not None
-        return tokenization.passages_for(conventions, vocabulary, self.material.compared_text(self.layout, vocabulary))
+        text = self.material.compared_text(self.layout, vocabulary)
+        return tokenization.passages_for(conventions, vocabulary, self.reference.width or 0, text)
 
-    def splits(self, source: LogitSource, passages: tuple[Passage, ...]) -> list[tokenization.Split]:
+    def splits(self, source: LogitSource, passages: tuple[Passage, ...]) -> tokenization.Splits:
         """Quantisations of one model share a tokenizer, which is then run once."""
         conventions = source.conventions
         assert conventions is not None
         if conventions.splits:
-            return [dict(zip(conventions.passages, split, strict=True)) for split in conventions.splits]
+            return dict(zip(conventions.passages, conventions.splits, strict=True))
         if (key := (conventions.tokenizer, passages)) not in self._splits:
-            self._splits[key] = [
-                {one: np.array(tokenizer.encode(one.text, control=one.control), np.uint32) for one in passages}
-                for tokenizer in source.own_tokenizers()
-            ]
+            tokenizers = source.own_tokenizers()
+            self._splits[key] = {
+                passage: [
+                    np.array(tokenizer.encode(passage.text, control=passage.control), np.uint32)
+                    for tokenizer in tokenizers
+                    if tokenizer.has_control_tokens or not passage.control
+                ]
+                for passage in passages
+            }
         return self._splits[key]
 
     def _tokenization(self, ours: Conventions, theirs: Conventions, candidate: LogitSource) -> Mismatch | None:
@@ -124,25 +134,44 @@ class _Checker:
         for one in special_tokens.differences(ours.special, theirs.special):
             if one.name == "stop tokens":
                 claim = f"stops at {named(one.copy)}, where the reference stops at {named(one.original)}."
+                details = [f"It would end a reply at {named(one.invented)}."] if one.invented else []
                 if one.missing:
-                    example = f"It would go on generating past {named(one.missing)}."
-                else:
-                    example = "An engine that goes by its files would end replies too early, or not at all."
-                key = (
-                    "tokenizer.ggml.eos_token_id" if theirs.engine == "llama.cpp" else "its eos_token and eos_token_id"
-                )
-                yield Mismatch("special_tokens", claim, example, f"Correct {key}.")
+                    details.append(f"It would go on generating past {named(one.missing)}.")
+                elif unnamed := one.original - one.copy:
+                    details.append(f"An engine that goes by its files alone would run past {named(unnamed)}.")
+                yield Mismatch("special_tokens", claim, " ".join(details), _stop_remedy(ours, theirs, one.missing))
                 continue
             place, role = ("before", "bos") if one.name == "token before a text" else ("after", "eos")
             claim = f"puts {named(one.copy)} {place} a text, where the reference puts {named(one.original)}."
             remedy = f"Correct its add_{role}_token or its {role} token."
             yield Mismatch("special_tokens", claim, "Every prompt would reach it with other tokens.", remedy)
 
+    def _hidden_token(self, ours: Conventions, theirs: Conventions, candidate: LogitSource) -> Mismatch | None:
+        """Engines leave control tokens out of a reply, which loses a tag such as <think>."""
+        shown = [token for token, is_hidden in ours.added_tokens.items() if not is_hidden]
+        hidden = [token for token in shown if theirs.added_tokens.get(token) and token not in theirs.special.stops]
+        text, source = self._text_of(hidden, candidate), "".join(ours.templates.values())
+        for token in hidden:
+            if (spelling := text.join([token])) in source and not spelling.startswith(_LOOKS_SPECIAL):
+                claim = f"hides {text.label(token)} in its replies, where the reference shows it."
+                return Mismatch("special_tokens", claim, "It is marked as a control token.", "Mark it as an added one.")
+        return None
+
     def _text_of(self, tokens: Sequence[int], candidate: LogitSource) -> TokenText:
         pieces: dict[int, bytes] = {}
         for side in (candidate, self.reference):
             pieces |= side.vocabulary.pieces(tokens) if side.vocabulary else {}
         return TokenText(pieces)
+
+
+def _stop_remedy(ours: Conventions, theirs: Conventions, missing: frozenset[int]) -> str:
+    if theirs.engine == "transformers":
+        return "Correct eos_token_id in its generation_config.json and config.json, and its tokenizer's eos_token."
+    if theirs.special.eos not in ours.special.named_stops or ours.special.eos not in theirs.special.named_stops:
+        return "Correct tokenizer.ggml.eos_token_id."
+    if missing:
+        return f"Set tokenizer.ggml.eot_token_id to {min(missing)}."
+    return "Correct or remove its eot, eom or fim token id."
 
 
 def _sentence(contradiction: Contradiction) -> str:

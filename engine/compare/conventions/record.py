@@ -11,13 +11,22 @@ import numpy as np
 from engine.core.files import read_bytes, read_text
 from engine.core.hashing import hash_bytes, hash_content
 from engine.models import description, safetensors_header
-from engine.models.conventions import contradictions, gguf_tokenizer, settings, special_tokens
+from engine.models.conventions import contradictions, gguf_tokenizer, probes, settings, special_tokens
 from engine.models.conventions.contradictions import Contradiction
 from engine.models.conventions.settings import Settings
 from engine.models.conventions.special_tokens import SpecialTokens
 from engine.models.locate import ModelFiles
 from engine.models.tensors import WeightFile
 
+# The name of a template in that file which differs from chat_template.jinja. transformers ignores it; others do not.
+SHADOWED = "tokenizer_config.json"
+
+_SPLITS_CONTROL = "split_special_tokens"
+_HARMFUL_OPTIONS = {
+    "truncation": "cuts texts short, by the truncation in its tokenizer.json",
+    "padding": "pads texts, by the padding in its tokenizer.json",
+    _SPLITS_CONTROL: f"reads the control tokens of a chat as text, by its {_SPLITS_CONTROL}",
+}
 _TOKENIZER_FILE = re.compile(r"tokenizer.*|vocab\..*|merges\.txt|.*tokens.*\.json|.*piece.*\.model")
 _NOT_SPLITTING = re.compile(r"_token_id$|add_[be]os_token$")
 _MAX_BYTES = 2**28
@@ -43,28 +52,35 @@ class Conventions:
     template_tokens: dict[str, str]  # what a template gets for `bos_token` and the like
     settings: Settings
     contradictions: tuple[Contradiction, ...] = ()
-    # Only a capture has these, since it cannot tokenize: for each way of reading its tokenizer, each passage's tokens.
+    faults: tuple[str, ...] = ()  # why an engine would refuse it, as a sentence without its subject
+    added_tokens: dict[int, bool] = field(default_factory=dict)  # those matched whole, and whether replies hide each
+    tokenizer_options: dict[str, str] = field(default_factory=dict)  # the harmful ones of a folder, and what each does
+    decoded_probe: str = ""  # what a folder's tokenizer gives back for the probe's tokens
+    # Only a capture has these, since it cannot tokenize: each passage, and its splits.
     passages: tuple[Passage, ...] = ()
     splits: list[list[np.ndarray]] = field(default_factory=list)
 
 
 def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventions:
     """`config` and `tokenizer` are transformers' own, so that what a file leaves out has its real default."""
-    written = description.flatten(_document(files, "config.json"))
+    written = description.flatten(_document(files, "config.json") or {})
     resolved = description.flatten(json.loads(config.to_json_string(use_diff=False)))
-    resolved |= description.flatten(_document(files, "generation_config.json"), "generation_config")
+    generation = _document(files, "generation_config.json")
+    resolved |= description.flatten(generation or {}, "generation_config")
     weights = [
         safetensors_header.read(path, name)
         for name, path in files.files.items()
         if re.fullmatch(r"model[^/]*\.safetensors", name)
     ]
-    found = settings.of_config(resolved), tuple(contradictions.find(resolved | written, weights))
+    is_broken = "generation_config.json" in files.files and generation is None
+    faults = ("has a generation_config.json that is not valid JSON",) if is_broken else ()
+    found = settings.of_config(resolved), tuple(contradictions.find(resolved | written, weights)), faults
     if tokenizer is None:
         special = special_tokens.of_folder(resolved, {}, None, None, None)
         return Conventions("transformers", "", False, special, {}, {}, *found)
     special = special_tokens.of_folder(
         resolved,
-        _document(files, "tokenizer_config.json"),
+        tokenizer_config := _document(files, "tokenizer_config.json") or {},
         tokenizer.bos_token_id,
         tokenizer.eos_token_id,
         lambda adds: tokenizer.encode("a", add_special_tokens=adds),
@@ -78,7 +94,21 @@ def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventi
     templates = template if isinstance(template, dict) else {"default": template}
     tokens = {role: token for role, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
     digest = hash_content([type(tokenizer).__name__, rules])
-    return Conventions("transformers", digest, False, special, templates, tokens, *found)
+    if isinstance(older := tokenizer_config.get("chat_template"), str) and older != templates.get("default"):
+        templates = templates | {SHADOWED: older}
+    stated = (_document(files, "tokenizer.json") or {}) | {_SPLITS_CONTROL: tokenizer_config.get(_SPLITS_CONTROL)}
+    return Conventions(
+        "transformers",
+        digest,
+        False,
+        special,
+        templates,
+        tokens,
+        *found,
+        added_tokens={token: added.special for token, added in tokenizer.added_tokens_decoder.items()},
+        tokenizer_options={key: effect for key, effect in _HARMFUL_OPTIONS.items() if stated.get(key)},
+        decoded_probe=tokenizer.decode(tokenizer.encode(probes.PROBE, add_special_tokens=False)),
+    )
 
 
 def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Conventions:
@@ -102,13 +132,19 @@ def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Convent
         templates,
         {role: spellings[token] for role, token in ids.items() if token is not None and token < len(spellings)},
         settings.of_gguf(metadata, files),
+        faults=tuple(f"lacks {key}, so llama.cpp cannot load it" for key in settings.lacking_in_gguf(metadata)),
+        added_tokens={
+            token: kind == gguf_tokenizer.CONTROL
+            for token, kind in enumerate(metadata.get("tokenizer.ggml.token_type", ()))
+            if kind in (gguf_tokenizer.CONTROL, gguf_tokenizer.USER_DEFINED)
+        },
     )
 
 
-def _document(files: ModelFiles, name: str) -> dict[str, Any]:
-    """transformers also takes Infinity in these, and passes over a generation config that it cannot read."""
+def _document(files: ModelFiles, name: str) -> dict[str, Any] | None:
+    """None if it is absent or broken. Unlike `jsonio`, this takes Infinity, as transformers does."""
     try:
         document = json.loads(read_text(files.files[name], _MAX_BYTES))
     except (KeyError, ValueError):
-        return {}
-    return document if isinstance(document, dict) else {}
+        return None
+    return document if isinstance(document, dict) else None

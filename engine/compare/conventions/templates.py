@@ -1,17 +1,16 @@
 """Whether two chat templates render the same prompts. How they are spelled does not matter."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from engine.compare.conventions import sandbox
-from engine.compare.conventions.mismatch import Mismatch
-from engine.compare.conventions.record import Conventions
-from engine.compare.inputs.chats import shared_length
+from engine.compare.conventions.mismatch import Example, Mismatch
+from engine.compare.conventions.record import SHADOWED, Conventions
 from engine.compare.inputs.vocabulary import Message
 from engine.core.wording import excerpt, visible
 
 _MOST_OWN_CHATS = 50
-_SHARED_SHOWN, _APART_SHOWN = 20, 50  # characters
 _REMEDY = "Give it the reference's chat template."
 
 _SYSTEM = {"role": "system", "content": "Answer briefly."}
@@ -23,17 +22,29 @@ _PLACE = {
     "properties": {"place": {"type": "string", "description": "A port."}},
     "required": ["place"],
 }
-_TOOL = {"type": "function", "function": {"name": "tide", "description": "Find high tide.", "parameters": _PLACE}}
-_CALL = {"id": "call12345", "type": "function", "function": {"name": "tide", "arguments": {"place": "Dover"}}}
-_USE_OF_TOOL = [
-    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-    {"role": "tool", "name": "tide", "tool_call_id": "call12345", "content": "12:00"},
+_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": f"Find the {name}.", "parameters": _PLACE}}
+    for name in ("tide", "wind")
 ]
 _UNTIDY = [
     {"role": "user", "content": ' <b>"Ebb" & flow</b>, à 5 € ?\n'},
     {"role": "assistant", "content": "\nYes. "},
 ]
 _REASONED = {"role": "assistant", "content": "<think>\nThe moon is new.\n</think>\n\nAt noon."}
+_REASONED_APART = _REPLY | {"reasoning_content": "The moon is new.", "thinking": "The moon is new."}
+
+
+def _using_tools(*calls: object) -> list[Message]:
+    """A question, a reply that calls a tool once with each of these arguments, and the tool's answers."""
+    ids = [f"call{number:05}" for number in range(len(calls))]  # Mistral's templates insist on nine characters
+    made = [
+        {"id": name, "type": "function", "function": {"name": "tide", "arguments": arguments}}
+        for name, arguments in zip(ids, calls, strict=True)
+    ]
+    answers = [{"role": "tool", "name": "tide", "tool_call_id": name, "content": "12:00"} for name in ids]
+    return [_QUESTION, {"role": "assistant", "content": "", "tool_calls": made}, *answers]
+
+
 _PROBES: dict[str, dict[str, Any]] = {
     "a single question": {"messages": [_QUESTION]},
     "a chat with a system message": {"messages": [_SYSTEM, _QUESTION]},
@@ -43,8 +54,13 @@ _PROBES: dict[str, dict[str, Any]] = {
     "a reply with reasoning": {"messages": [_QUESTION, _REASONED, _FOLLOW_UP]},
     "a question with thinking on": {"messages": [_QUESTION], "enable_thinking": True},
     "a question with thinking off": {"messages": [_QUESTION], "enable_thinking": False},
-    "a question with a tool on offer": {"messages": [_QUESTION], "tools": [_TOOL]},
-    "a chat with a tool call": {"messages": [_QUESTION, *_USE_OF_TOOL], "tools": [_TOOL]},
+    "a question with low reasoning effort": {"messages": [_QUESTION], "reasoning_effort": "low"},
+    "a reply with its reasoning apart": {"messages": [_QUESTION, _REASONED_APART], "add_generation_prompt": False},
+    "a later system message": {"messages": [_QUESTION, _REPLY, _SYSTEM, _FOLLOW_UP]},
+    "a question with tools on offer": {"messages": [_QUESTION], "tools": _TOOLS},
+    "a chat with a tool call": {"messages": _using_tools({"place": "Dover"}), "tools": _TOOLS},
+    "a chat with two tool calls": {"messages": _using_tools({"place": "Dover"}, {"place": "Hull"}), "tools": _TOOLS},
+    "a tool call with its arguments as text": {"messages": _using_tools('{"place": "Dover"}'), "tools": _TOOLS},
 }
 
 
@@ -52,6 +68,15 @@ def find_mismatch(
     reference: Conventions, candidate: Conventions, chats: Sequence[Sequence[Message]]
 ) -> Mismatch | None:
     """`chats` are the user's own, which are tried after the probes."""
+    found = _compare(reference, candidate, chats)
+    if found or candidate.templates.get(SHADOWED) in (None, reference.templates.get(SHADOWED)):
+        return found
+    found = _compare(reference, replace(candidate, templates={"default": candidate.templates[SHADOWED]}), chats)
+    claim = f"has a second chat template in {SHADOWED}, which some engines read, and it is not the reference's."
+    return replace(found, claim=claim, remedy="Remove that one.") if found else None
+
+
+def _compare(reference: Conventions, candidate: Conventions, chats: Sequence[Sequence[Message]]) -> Mismatch | None:
     if _source_of(reference) == _source_of(candidate):
         return None
     if not reference.templates:
@@ -72,19 +97,19 @@ def find_mismatch(
         if ours.error or (a == b and not theirs.error):
             continue
         if not candidate.templates:
-            example = f"For {name}, the reference renders {_quoted(a, 0)}."
-            return Mismatch("chat_template", "has no chat template, and the reference has one.", example, _REMEDY)
+            claim = "has no chat template, and the reference has one."
+            example = replace(Example.of_texts(f"For {name}", a, ""), candidate="nothing")
+            return Mismatch("chat_template", claim, remedy=_REMEDY, example=example)
         if theirs.error:
-            example = f"For {name}, it says: {visible(excerpt(theirs.error, 200)).rstrip('.')}."
+            detail = f"For {name}, it says: {visible(excerpt(theirs.error, 200)).rstrip('.')}."
             claim = "has a chat template that fails on a chat that the reference's renders."
-            return Mismatch("chat_template", claim, example, _REMEDY)
-        place = shared_length(a, b)
-        example = f"For {name}, it renders {_quoted(b, place)} where the reference renders {_quoted(a, place)}."
+            return Mismatch("chat_template", claim, detail, _REMEDY)
+        example = Example.of_texts(f"For {name}", a, b)
         claim = "has a chat template that renders other prompts than the reference's."
-        return Mismatch("chat_template", claim, example, _REMEDY)
+        return Mismatch("chat_template", claim, remedy=_REMEDY, example=example)
     if all(rendering.error for rendering in expected):
-        example = f"The reference's renders no probe chat, and says: {visible(excerpt(expected[0].error, 200))}"
-        return Mismatch("chat_template", "has another chat template than the reference.", example, _REMEDY)
+        detail = f"The reference's renders no probe chat, and says: {visible(excerpt(expected[0].error, 200))}"
+        return Mismatch("chat_template", "has another chat template than the reference.", detail, _REMEDY)
     return None
 
 
@@ -101,10 +126,3 @@ def _render(side: Conventions, probes: Sequence[Mapping[str, Any]]) -> list[sand
         variables = side.template_tokens | {"add_generation_prompt": True, "tools": None, "documents": None}
         jobs.append((for_tools or side.templates.get("default", ""), variables | dict(probe)))
     return sandbox.render(jobs)
-
-
-def _quoted(text: str, place: int) -> str:
-    """The text round a place, with every space kept."""
-    start, end = max(0, place - _SHARED_SHOWN), place + _APART_SHOWN
-    opening, closing = "…" if start else "", "…" if end < len(text) else ""
-    return f"“{opening}{visible(text[start:end])}{closing}”"

@@ -1,6 +1,6 @@
 """What a comparison's reports say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -65,17 +65,19 @@ def ranking_table(comparison: Comparison) -> Table:
         "Mean KL": [candidate.mean_text for candidate in ranked],
         "Same top token": [percent(candidate.aggregate.top1_match_rate) for candidate in ranked],
     }
-    if any(candidate.mismatches for candidate in ranked):
-        columns["Mismatch"] = [mismatches.kinds_text(candidate) for candidate in ranked]
-    if comparison.gate is not None:
-        columns["Gate"] = [gate_text(comparison, candidate) for candidate in ranked]
+    columns |= outcome_column(comparison, ranked)
     columns["Paired difference"] = [standing.against_previous for standing in standings]
     return Table(list(columns), list(zip(*columns.values(), strict=True)), (2, 3, 4))
 
 
-def gate_text(comparison: Comparison, candidate: Candidate) -> Text:
-    passed = all(check.passed for check in comparison.checks_of(candidate))
-    return Text("passed", "good") if passed else Text("failed", "bad")
+def outcome_column(comparison: Comparison, candidates: Sequence[Candidate]) -> dict[str, list[Text]]:
+    """By its heading: what the gate says of each, or else their mismatches. Empty if there is neither."""
+    if comparison.gate is not None:
+        passed = [all(check.passed for check in comparison.checks_of(candidate)) for candidate in candidates]
+        return {"Gate": [Text("passed", "good") if has_passed else Text("failed", "bad") for has_passed in passed]}
+    if any(candidate.mismatches for candidate in candidates):
+        return {"Mismatch": [mismatches.kinds_text(candidate) for candidate in candidates]}
+    return {}
 
 
 def _ranking(comparison: Comparison) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import AnchorscopeError, first_line
@@ -18,6 +19,7 @@ class Vocabulary:
     """On its own, it holds some tokens' text and cannot tokenize, as in a capture."""
 
     can_encode = False
+    has_control_tokens = True  # whether `encode` can honour them
     is_remote = False  # whether each question is a request to a server
 
     def __init__(self, spellings: dict[int, str], pieces: dict[int, bytes]) -> None:
@@ -101,6 +103,22 @@ class WrittenVocabulary(Vocabulary):
 
     def encode(self, text: str, *, control: bool) -> list[int]:
         return probes.encode(self._tokenizer, text, control)
+
+
+class SentencePieceVocabulary(Vocabulary):
+    """A tokenizer.model by itself, which is what llama.cpp's converter reads. It can only tokenize plain text."""
+
+    can_encode = True
+    has_control_tokens = False
+
+    def __init__(self, path: Path) -> None:
+        from sentencepiece import SentencePieceProcessor
+
+        super().__init__({}, {})
+        self._processor = SentencePieceProcessor(model_file=str(path))
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return list(self._processor.encode(text))
 
 
 def render_template(

@@ -80,8 +80,8 @@ class Columns:
         It needs no logits, so it holds for every kernel and for a saved run.
         """
         uniform = np.zeros(len(self), bool)
-        if (top := self.top_tokens.shape[2]) > 1:
-            rows = np.flatnonzero((self.top_tokens[:, REFERENCE, 1] == 1) & (np.abs(self.kl) <= ROUNDING_KL))
+        if (top := self.top_tokens.shape[2]) > 3:  # two or three logits may really tie
+            rows = np.flatnonzero((self.top_tokens[:, REFERENCE, 3] == 3) & (np.abs(self.kl) <= ROUNDING_KL))
             tokens, logprobs = self.top_tokens[rows], self.top_logprobs[rows, :, :, REFERENCE]
             ties = (tokens == np.arange(top)) & (logprobs == logprobs[:, :, :1])
             uniform[rows] = (ties | (tokens < 0)).all(axis=(1, 2))

@@ -161,7 +161,10 @@ class Tally:
         return {side: self.meters[side] for side in sides if self.meters[side].measured.any()}
 
     def _columns(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Columns:
-        return without_padding(self.meters[side].columns[rows], layout, self.outline.provenance)
+        ran_a_model = bool(self.outline.models[0] or self.outline.models[side])
+        return without_padding(
+            self.meters[side].columns[rows], layout, self.outline.provenance, ran_a_model=ran_a_model
+        )
 
     def _candidate(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Candidate:
         meter, facts = self.meters[side], self.notes.facts[side]

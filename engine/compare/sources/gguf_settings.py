@@ -9,6 +9,7 @@ from engine.compare.sources.gguf_file import GgufFile
 from engine.core.errors import AnchorscopeError
 
 _DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later
+_BIASES = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
 _PLAIN_SCALING = {"type", "factor", "original_context_length", "finetuned"}
 # No key holds the attention scale of the largest Gemmas. llama.cpp knows them by their depth.
 _SCALED_BY_WIDTH = ("gemma2", 46), ("gemma3", 62)
@@ -19,6 +20,9 @@ def complete_config(config: Any, file: GgufFile) -> None:
     config = config.get_text_config()
     if (file.architecture, file.setting("block_count")) in _SCALED_BY_WIDTH:
         config.query_pre_attn_scalar = config.hidden_size // config.num_attention_heads
+    for switch, tensor in _BIASES.items():
+        if tensor in file.tensors and hasattr(config, switch):
+            setattr(config, switch, True)
     rope = getattr(config, "rope_parameters", None) or {}
     rope = rope.get("full_attention", rope)  # layers with a sliding window are not scaled
     if rope.get("rope_type") == "default":

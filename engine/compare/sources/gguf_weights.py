@@ -64,8 +64,10 @@ class GgufWeightsSource(ModelSource):
         build = LlamaBuild(None, self.progress, self.setting.cleanup)
         if not build.has("llama-tokenize"):
             name = visible(gguf_tokenizer.pre_tokenizer_of(self._file.metadata))
+            is_byte_level = self._file.value("tokenizer.ggml.model") == "gpt2"
+            why = f"whose pre-tokenizer is “{name}”" if is_byte_level else "which is rare, or has lost its scores"
             raise AnchorscopeError(
-                f"Only llama.cpp can run the tokenizer of {self._file.path.name}, whose pre-tokenizer is “{name}”.",
+                f"Only llama.cpp can run the tokenizer of {self._file.path.name}, {why}.",
                 f"Put llama.cpp on the PATH, or name its folder in {BUILD_VARIABLE}.",
             )
         return [LlamaVocabulary(self._file, build)]
@@ -76,18 +78,21 @@ class GgufWeightsSource(ModelSource):
         # This module alone takes its progress bar straight from tqdm, past transformers' own switch.
         modeling_gguf_pytorch_utils.tqdm = logging.tqdm
         super().load()
-        self._note_dropped_tensors()
+        self._refuse_dropped_tensors()
 
-    def _note_dropped_tensors(self) -> None:
-        """transformers skips a tensor that its model has no place for, such as a Llama's biases, and says nothing."""
+    def _refuse_dropped_tensors(self) -> None:
+        """transformers skips a tensor that its model has no place for, and the KL would be of another model."""
         model = self.forward.model
         held = sum(tensor.numel() for tensor in model.state_dict().values())  # a tied head counts twice
-        stored = sum(tensor.elements for name, tensor in self._file.tensors.items() if not name.startswith("rope_"))
+        # The last blocks may only draft further tokens, and no engine runs those for the next one.
+        last, drafting = self._file.setting("block_count"), self._file.setting("nextn_predict_layers") or 0
+        unused = ("rope_", *(f"blk.{last - back}." for back in range(1, drafting + 1)))
+        stored = sum(tensor.elements for name, tensor in self._file.tensors.items() if not name.startswith(unused))
         stored += 0 if "output.weight" in self._file.tensors else model.get_output_embeddings().weight.numel()
         if stored > held:
-            self.setting.warn(
-                f"transformers left out {stored - held:,} of the weights in {self._file.path.name}, which may add to "
-                f"its KL. To run them all, give llama.cpp:{self.argument}"
+            raise AnchorscopeError(
+                f"transformers has no place for {stored - held:,} of the weights in {self._file.path.name}.",
+                f"Run it in llama.cpp instead, as llama.cpp:{self.argument}",
             )
 
     @property

@@ -3,6 +3,7 @@
 import gc
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,17 @@ from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
 from engine.compare.conventions import record
 from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.inputs.vocabulary import HuggingFaceVocabulary, Vocabulary, WrittenVocabulary
+from engine.compare.inputs.vocabulary import (
+    HuggingFaceVocabulary,
+    SentencePieceVocabulary,
+    Vocabulary,
+    WrittenVocabulary,
+)
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.sources.base import LogitSource, Noise, as_file
 from engine.compare.sources.setting import Setting
 from engine.compare.sources.variants import FLOAT_VARIANTS, bytes_per_weight, round_weights
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.progress import Notice
 from engine.core.results import Input
 from engine.core.wording import percent
@@ -94,11 +100,14 @@ class ModelSource(LogitSource):
         """transformers may put rules of its own in place of tokenizer.json's, as it does with SmolLM2's digits."""
         from engine.models.loading import loading
 
-        if "tokenizer.json" not in self.files.files:
-            return super().own_tokenizers()
-        with loading(self.files.name, "a tokenizer"):
-            written = probes.read_tokenizer(self.files.files["tokenizer.json"])
-        return [*super().own_tokenizers(), WrittenVocabulary(written)]
+        readings, files = super().own_tokenizers(), self.files.files
+        if "tokenizer.json" in files:
+            with loading(self.files.name, "a tokenizer"):
+                readings.append(WrittenVocabulary(probes.read_tokenizer(files["tokenizer.json"])))
+        if "tokenizer.model" in files:
+            with suppress(RuntimeError, OSError):  # tiktoken's files go by that name too
+                readings.append(SentencePieceVocabulary(files["tokenizer.model"]))
+        return readings
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)
@@ -150,7 +159,15 @@ class ModelSource(LogitSource):
         return f"{text}; {quantised.describe_loaded(model, self.plan.quantization)}" if self.plan.quantization else text
 
     def read(self, layout: Layout, batch: Batch) -> Dense:
-        return as_rows(self.forward.read(layout, batch))
+        try:
+            return as_rows(self.forward.read(layout, batch))
+        except (RuntimeError, IndexError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise AnchorscopeError(
+                f"{self.name} loaded, but could not be run: {first_line(error)}",
+                "Check that its config is the one that belongs to its weights.",
+            ) from error
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         return self.forward.continue_greedily(prompt, token_count)

@@ -32,6 +32,9 @@ def are_probabilities(rows: np.ndarray, name: str) -> bool:
     if is_sparse and (highest == 0).all():
         raise AnchorscopeError(f"{name} looks like top-k log-probs with zeros for the other tokens.", SAVE_LOGITS)
     if (lowest < 0).any():
+        has_one_filler = is_wide and bool(((rows >= 0) | (rows == lowest.min())).all())
+        if has_one_filler and _sum_to_one(np.maximum(rows, 0)).all() and (highest < 1).all():
+            raise AnchorscopeError(f"{name} looks like probabilities, padded with {lowest.min():g}.", SAVE_LOGITS)
         return False
     sums = _sums(rows)
     if (sums <= 1 + _SUM_TOLERANCE_16_BITS).all():

@@ -51,7 +51,15 @@ def find(config: Mapping[str, object], files: Sequence[WeightFile]) -> Iterator[
     for switch, ending in _SWITCHES.items():
         stored = next((name for name in tensors if name.endswith(ending)), None)
         is_read = not str(config.get(f"{prefix}model_type")).startswith("qwen2")  # Qwen2 has those biases regardless
-        if stored and is_read and config.get(prefix + switch) is False:
+        has_matrix = any(name.endswith(ending.replace(".bias", ".weight")) for name in tensors)
+        if has_matrix and not stored and config.get(prefix + switch) is True:
+            yield Contradiction(
+                prefix + switch,
+                f"is true, but the weights hold no {ending}",
+                "transformers makes up such tensors, and other engines refuse the model or go without.",
+                "Set it to false, or get weights that hold them.",
+            )
+        elif stored and is_read and config.get(prefix + switch) is False:
             yield Contradiction(
                 prefix + switch,
                 f"is false, but the weights hold {stored}",

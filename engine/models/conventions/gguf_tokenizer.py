@@ -101,7 +101,9 @@ def stops_by_name(spellings: Iterable[str]) -> frozenset[str]:
 
 def can_build(metadata: Metadata) -> bool:
     model = metadata.get("tokenizer.ggml.model")
-    return model in ("llama", "gemma4") or (model == "gpt2" and pre_tokenizer_of(metadata) in SPLITS)
+    if model == "llama":  # among equal scores llama.cpp goes by place in the text, which no order of merges can do
+        return 2 * len(set(metadata.get("tokenizer.ggml.scores", ()))) > len(metadata["tokenizer.ggml.tokens"])
+    return model == "gemma4" or (model == "gpt2" and pre_tokenizer_of(metadata) in SPLITS)
 
 
 def build(metadata: Metadata) -> "Tokenizer":

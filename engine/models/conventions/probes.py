@@ -13,14 +13,15 @@ PROBE = (
     "It's 1928, isn't it? They'd paid 123456.78 (net), we've 3,000,000 and I'M SURE YOU'LL see; she'll say they're in."
     "\nCall 555-0199 on 2024-02-29 at 07:45:30, for 1 22 333 4444 55555 or 50% of $19.99.\n\n"
     'def tideLevel(x_1, *args):\n    if x_1 >= 0x1F and not args[0]:\n\t\treturn {"a": [1.5e-3, -2]}  # done!!\n'
-    '        total +=   42\n\n\n<a href="https://example.org/a/b?c=d&e">x</a> a->b::c && `pwd` ... -- "quoted".\r\n'
+    '        total += 42\n\n\n<a href="https://example.org/a/b?c=d&e">x</a> a->b::c && `pwd` ... -- "quoted".\r\n'
     "Naïve café, Straße, piñata, việt. Привет, мир! Γειά σου. مرحبا بالعالم. שלום. कमल नगर. ภาษาไทย. "  # noqa: RUF001
     "東京の潮は満ちる。你好，世界！안녕하세요. € ± ∑ — “so” 🌊 👩‍🔬 end"  # noqa: RUF001
 )
-# Outer spaces, combining marks and forms that a normaliser changes. transformers and llama.cpp can differ on these
-# however sound the file, so they are held only against the same engine.
+# Outer spaces, blanks before a digit, combining marks and forms that a normaliser changes. A folder and a GGUF file can
+# differ on these however sound the conversion, so they are held only against the same engine.
 ENGINE_PROBE = (
-    "  नमस्ते दुनिया, สวัสดี: cafe\N{COMBINING ACUTE ACCENT} \N{LATIN SMALL LIGATURE FI}eld\N{NO-BREAK SPACE}too.  "
+    "  x =   42, नमस्ते दुनिया, สวัสดี: "
+    "cafe\N{COMBINING ACUTE ACCENT} \N{LATIN SMALL LIGATURE FI}eld\N{NO-BREAK SPACE}too.  "
 )
 
 _TOKENS_SHOWN = 8

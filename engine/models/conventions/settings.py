@@ -37,6 +37,10 @@ _NAMES: _Names = {
     "expert width": (("moe_intermediate_size",), "expert_feed_forward_length"),
     "expert weight scale": (("routed_scaling_factor",), "expert_weights_scale"),
     "expert weight norm": (("norm_topk_prob",), "expert_weights_norm"),
+    "expert groups": (("n_group",), "expert_group_count"),
+    "expert groups per token": (("topk_group",), "expert_group_used_count"),
+    "activation": (("hidden_act",), "hidden_activation"),
+    "RoPE attention factor": ((), "rope.scaling.attn_factor"),
     "dense layers": (("first_k_dense_replace",), "leading_dense_block_count"),
     "state size": (("state_size", "mamba_d_state"), "ssm.state_size"),
     "RoPE base": (("rope.rope_theta", "rope_theta", "rotary_emb_base"), "rope.freq_base"),
@@ -75,6 +79,11 @@ _SAMPLING = {
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
     "num_beams": 1,
+    "min_new_tokens": OFF,
+    "max_new_tokens": OFF,
+    "forced_bos_token_id": OFF,
+    "forced_eos_token_id": OFF,
+    "begin_suppress_tokens": OFF,
     "suppress_tokens": OFF,
     "bad_words_ids": OFF,
     "stop_strings": OFF,
@@ -90,6 +99,7 @@ _NO_BEHAVIOUR = re.compile(
 )
 # llama.cpp reads a missing key of these architectures so. For the others it has no sliding window to lose.
 _GGUF_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: {"activation": "silu"} for name in ("llama", "qwen2", "qwen3")},
     "gemma2": {"sliding window": 4096, "attention soft cap": 50.0, "logit soft cap": 30.0},
     "gemma3": {"sliding window": OFF, "logit soft cap": OFF},
     "olmo2": {"sliding window": OFF},
@@ -106,7 +116,8 @@ _RESTATED = {
     "use_double_wide_mlp": ("feed-forward width",),
     "model_max_length": ("context length",),
 }
-_OPTION_OF_SCALING = re.compile(r"rope\.(attention_factor|mscale|mscale_all_dim|scaling\.\w*attn_factor)")
+_OPTION_OF_SCALING = re.compile(r"rope\.(attention_factor|mscale|mscale_all_dim|scaling\.yarn_attn_factor)")
+_RMS_NORMED = "llama", "qwen", "gemma", "mistral", "phi3", "deepseek", "granite", "glm", "gpt-oss"
 _DEFAULT_ROPE_BASE = 10_000.0
 _YARN_DEFAULTS = {"YaRN's beta_fast": 32.0, "YaRN's beta_slow": 1.0}
 _TOLERANCE = 1e-5  # a GGUF file holds float32
@@ -134,17 +145,22 @@ def of_config(config: Mapping[str, Any]) -> Settings:
     written = _by_plain_key(config)
     stated = {name: one for name, one in written.items() if one.value is not None}
     left = {name: one for name, one in stated.items() if not _NO_BEHAVIOUR.search(name)}
-    found = {label: Stated(OFF) for label in ("sliding window", "attention soft cap", "logit soft cap")}
-    found |= {"attention clamp": Stated(OFF), "causal attention": Stated(True)}
+    found = {"causal attention": Stated(True)}
+    for label in ("sliding window", "attention soft cap", "logit soft cap", "attention clamp"):
+        found[label] = Stated(OFF, written.get(_NAMES[label][0][0], Stated(None)).key)
     found |= _take(left, {label: names for label, (names, _) in _NAMES.items()})
     if "RoPE base" in found or "RoPE scaling" in found:
         _add_rope(found, left)
     has_sliding_layers = "sliding" in str(left.get("layer_types", Stated("sliding")).value)
     if left.pop("use_sliding_window", Stated(True)).value is False or not has_sliding_layers:
-        found["sliding window"] = Stated(OFF)
+        found["sliding window"] = Stated(OFF, found["sliding window"].key)
     for key, default in _SAMPLING.items():
         found[key] = stated.get(f"generation_config.{key}", Stated(default, is_portable=False))
     _complete(found)
+    if "activation" in found and found["activation"].value == "swish":
+        found["activation"] = Stated("silu", found["activation"].key)
+    if "architectures" in config:  # vLLM and llama.cpp's converter pick their code by it
+        found[f"class of {config.get('model_type')}"] = Stated(str(config["architectures"]).lower(), "architectures")
     if "RoPE base" in found and "head size" in found:
         share = left.pop("rope.partial_rotary_factor", None) or left.get("partial_rotary_factor", Stated(1.0))
         share = left.pop("rotary_pct", share)
@@ -205,6 +221,19 @@ def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Setting
     return found | {name: Stated(one.value, one.key, is_portable=False) for name, one in left.items()}
 
 
+def lacking_in_gguf(metadata: Mapping[str, Any]) -> list[str]:
+    """The keys without which llama.cpp refuses a language model's file."""
+    prefix = f"{metadata.get('general.architecture')}."
+    lacking = [
+        prefix + name for name in ("context_length", "embedding_length", "block_count") if prefix + name not in metadata
+    ]
+    if prefix.startswith(_RMS_NORMED) and (epsilon := prefix + _NAMES["norm epsilon"][1]) not in metadata:
+        lacking.append(epsilon)
+    if metadata.get("tokenizer.ggml.model") == "gpt2" and "tokenizer.ggml.merges" not in metadata:
+        lacking += [] if metadata.get("tokenizer.ggml.pre") == "kimi-k2" else ["tokenizer.ggml.merges"]
+    return lacking
+
+
 def differences(a: Settings, b: Settings, *, across_formats: bool) -> Iterator[tuple[str, Stated, Stated]]:
     """The settings that both have, with different values."""
     scales_alike = a["RoPE scaling"].value == b["RoPE scaling"].value
@@ -247,6 +276,8 @@ def _add_rope(found: Settings, left: Settings) -> None:
 def _complete(found: Settings) -> None:
     """Add what every engine takes for a setting that is left out."""
     found.setdefault("RoPE scaling", Stated(OFF))
+    if found["RoPE scaling"].value != "longrope":  # for which the converter works it out
+        found.setdefault("RoPE attention factor", Stated(1.0))
     if found["RoPE scaling"].value == "yarn":
         found |= {label: Stated(value) for label, value in _YARN_DEFAULTS.items() if label not in found}
     width, heads, window, context = (

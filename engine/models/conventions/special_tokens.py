@@ -27,6 +27,7 @@ class Difference:
     original: frozenset[int | None]
     copy: frozenset[int | None]
     missing: frozenset[int] = frozenset()  # stop tokens that the copy's engine would run past
+    invented: frozenset[int] = frozenset()  # those that only the copy names
 
 
 def of_gguf(metadata: Mapping[str, Any]) -> SpecialTokens:
@@ -40,6 +41,10 @@ def of_gguf(metadata: Mapping[str, Any]) -> SpecialTokens:
     by_name = frozenset(map(spellings.index, gguf_tokenizer.stops_by_name(spellings)))
     # The converter adds an end of turn that the folder never named. That changes nothing if llama.cpp knows it anyway.
     named = _ids([eos]) | (_ids(others) - by_name)
+    # It also stops at these three, which is harmless while they are the control tokens that they should be.
+    types = metadata.get("tokenizer.ggml.token_type") or []
+    fillers = _ids(metadata.get(f"tokenizer.ggml.fim_{role}_token_id") for role in ("pad", "rep", "sep"))
+    named |= {token for token in fillers if types[token : token + 1] == [gguf_tokenizer.NORMAL]}
     before = {bos if gguf_tokenizer.adds_start_token(metadata) else None}
     if model == "gemma4":  # llama.cpp adds what transformers leaves to the chat template, and no file can change that
         before = set()
@@ -78,7 +83,8 @@ def differences(original: SpecialTokens, copy: SpecialTokens) -> Iterator[Differ
     lost_its_end = original.eos in original.stops and original.eos not in copy.named_stops
     if original.named_stops and (missing or invented or lost_its_end):
         stated = copy.named_stops - missing
-        yield Difference("stop tokens", original.named_stops & original.stops or original.named_stops, stated, missing)
+        expected = original.named_stops & original.stops or original.named_stops
+        yield Difference("stop tokens", expected, stated, missing, invented)
     if original.before and (before := copy.before - original.before):
         yield Difference("token before a text", original.before, before)
     if original.after and (after := copy.after - original.after):

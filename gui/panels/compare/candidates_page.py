@@ -7,10 +7,11 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtWidgets import QWidget
 
-from engine.compare.display.mismatches import kinds_text
-from engine.compare.display.report import gate_text
+from engine.compare.analysis import ranking
+from engine.compare.display.report import outcome_column
 from engine.compare.display.series import SizePoint
 from engine.compare.result import Comparison
+from engine.core.document import Text
 from engine.core.palette import Palette
 from engine.core.wording import size, visible
 from gui.panels.compare.plots import DecadeAxis
@@ -31,7 +32,7 @@ class CandidatesPage(QWidget):
         self.table.show_rows(_columns(comparison), len(self._order))
         self.table.picked.connect(lambda place: self.chosen.emit(self._order[place]))
         self.setFocusProxy(self.table)
-        verdict = label(comparison.summary().headline, "strong", wrap=True)
+        verdict = label(ranking.verdict(comparison.candidates, comparison.standings, self._pairs), "strong", wrap=True)
         stored = comparison.reference_size_bytes
         self.reference_size = label(f"Reference: {size(stored)}" if stored else "", "muted")
         heading = row(verdict, self.reference_size, grow=verdict)
@@ -55,19 +56,17 @@ def _columns(comparison: Comparison) -> list[Column]:
     """The intervals are left to the sentences under the table."""
     standings = comparison.standings
     ranked = [comparison.candidates[standing.index] for standing in standings]
-    gates = [gate_text(comparison, candidate) for candidate in ranked]
     columns = [
         Column("#", lambda n: str(standings[n].place or "–")),
         Column("Candidate", lambda n: visible(ranked[n].name), stretch=True),
         Column("Size", lambda n: ranked[n].size_text, numeric=True),
         Column("Mean KL", lambda n: ranked[n].kl_text(ranked[n].aggregate.mean_kl_reference_to_native), numeric=True),
     ]
-    if comparison.gate is not None:
-        columns.append(Column("Gate", lambda n: gates[n].marked, tone=lambda n: gates[n].tone))
-    elif any(candidate.mismatches for candidate in ranked):  # there is room for only one of the two
-        kinds = [kinds_text(candidate) for candidate in ranked]
-        columns.append(Column("Mismatch", lambda n: kinds[n].marked, tone=lambda n: kinds[n].tone))
-    return columns
+    return columns + [_marked(heading, cells) for heading, cells in outcome_column(comparison, ranked).items()]
+
+
+def _marked(heading: str, cells: Sequence[Text]) -> Column:
+    return Column(heading, lambda n: cells[n].marked, tone=lambda n: cells[n].tone)
 
 
 class SizePlot(PickingPlot):
@@ -88,7 +87,7 @@ class SizePlot(PickingPlot):
             self.item.addItem(pg.ScatterPlotItem(x, [point.height], pen=ring, brush=palette.reference, size=10))
             self.write(point.name, point.megabytes, point.high, palette.text)
         least, most = (pick(point.megabytes for point in self._points) for pick in (min, max))
-        room = 0.25 * (most - least) or 0.1 * most
+        room = max(0.25 * (most - least), 0.02 * most)
         self.view.setRange(xRange=(least - room, most + room), yRange=SizePoint.limits(self._points), padding=0.06)
 
     def place_at(self, point: QPointF) -> int:

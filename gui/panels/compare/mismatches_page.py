@@ -24,13 +24,19 @@ class MismatchesPage(QWidget):
 
 
 def _spans(comparison: Comparison, candidate: Candidate) -> Iterator[Span]:
+    subject = "It" if len(comparison.candidates) == 1 else candidate.name
     for mismatch in candidate.mismatches:
         heading = mismatches.heading(comparison, mismatch)
-        yield Span(f"{heading.marked}\n", heading.tone or "text", bold=True)
-        yield Span(f"{visible(mismatch.sentence(candidate.name))}\n", bold=True)
-        for text, colour in ((mismatch.example, "text"), (mismatch.remedy, "muted")):
-            if text:
-                yield Span(f"{text}\n", colour)
+        yield Span(f"{heading.marked}  ", heading.tone or "text", bold=True)
+        yield Span(f"{visible(mismatch.sentence(subject))}\n", bold=True)
+        if mismatch.detail:
+            yield Span(f"{visible(mismatch.detail)}\n")
+        if example := mismatch.example:
+            yield Span(f"{example.where}:\n")
+            for side, text in (("reference", example.reference), ("candidate", example.candidate)):
+                yield from (Span(f"{side.capitalize()}  ", side, fixed=True), Span(f"{text}\n", fixed=True))
+        if mismatch.remedy:
+            yield Span(f"{mismatch.remedy}\n", "muted")
         yield Span("\n")
     if len(comparison.candidates) == 1:
         yield Span(mismatches.coverage(candidate), "muted")

@@ -39,10 +39,12 @@ class ComparisonView(QWidget):
 
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
-        self.comparison, self.candidate = comparison, comparison.candidates[0]
+        first = _first_to_show(comparison)
+        self.comparison, self.candidate = comparison, comparison.candidates[first]
         self.row = int(self.candidate.columns.worst_rows(1)[0])
         self.chooser = named(QComboBox(self), "Candidate")
         self.chooser.addItems([candidate.name for candidate in comparison.candidates])
+        self.chooser.setCurrentIndex(first)
         self.verdict = VerdictCard(comparison.warnings, self.chooser)
         self.chooser.setVisible(len(comparison.candidates) > 1)
         self.plot, self.detail = KlPlot(KlSeries.of(self.candidate)), RowDetail(comparison)
@@ -68,8 +70,8 @@ class ComparisonView(QWidget):
             "Ctrl+F": self._search,
         }.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
-        self.verdict.show_summary(comparison.summary(0))
-        first_tabs = "Candidates", "Mismatches", "Text" if comparison.token_text.pieces else "Rows"
+        self.verdict.show_summary(comparison.summary(first))
+        first_tabs = "Mismatches", "Candidates", "Text" if comparison.token_text.pieces else "Rows"
         self.tabs.turn_to(next(title for title in first_tabs if title in self.tabs.titles))
         self.select(self.row)
 
@@ -183,3 +185,12 @@ class ComparisonView(QWidget):
         page.edited.connect(self._apply_gate)
         page.save_requested.connect(self.gate_save_requested)
         return page
+
+
+def _first_to_show(comparison: Comparison) -> int:
+    """The verdict must open on what is wrong, if anything is."""
+    troubles = [
+        (any(not check.passed for check in comparison.checks_of(candidate)), bool(candidate.mismatches))
+        for candidate in comparison.candidates
+    ]
+    return troubles.index(max(troubles))

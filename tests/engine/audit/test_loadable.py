@@ -331,3 +331,14 @@ def test_shards_that_no_index_uses_are_named(cli, sharded, tmp_path, kept):
 def test_one_whole_file_beside_shards_is_said_to_hide_them(cli, sharded, tiny_model):
     save_file(load_file(tiny_model / WEIGHTS), sharded / WEIGHTS)
     assert "passes over the shards" in said(audit(cli, sharded, verdict="unverified"), "warning")[WEIGHTS]
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.norm.weight"])
+def test_a_hollow_file_or_a_lost_final_norm_is_named(cli, model, name):
+    if name.endswith(".json"):
+        write(model / name, {})
+    else:
+        edit_tensors(model / WEIGHTS, lambda tensors: tensors.pop(name))
+    cli.json("seal", model, "--out", model / "SHA256SUMS")
+    assert name in cli("audit", model).out.split("\n")[0]
+    assert audit(cli, model, verdict="unverified")["incomplete"]

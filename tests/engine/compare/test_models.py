@@ -181,3 +181,9 @@ def test_smollm2_against_q4_0_on_wikitext(cli):
     ]
     # llama.cpp's own Q4_0 of this model is at 0.218 on this text.
     assert totals["mean_kl_reference_to_native"] == pytest.approx(0.218, abs=0.06)
+
+
+def test_a_config_that_loads_and_cannot_run_is_named(cli, tiny_model, tokens, tmp_path):
+    config = transformers.MixtralConfig(**builders.LLAMA, num_local_experts=2, num_experts_per_tok=3)
+    broken = builders.language_model(tmp_path / "broken", config)
+    assert "broken loaded, but could not be run" in cli.refusal("compare", tiny_model, broken, "--tokens", tokens)

@@ -79,7 +79,7 @@ def test_standard_tools_can_read_a_run(cli, evidence):
     ]
     with zipfile.ZipFile("run") as archive:
         index = json.loads(archive.read("anchorscope-run.json"))
-        assert index["version"] == 1
+        assert index["version"] == 2
         assert np.load(archive.open(index["result"]["candidates"][0]["columns"]["kl"])).tolist() == kl
 
 

@@ -49,11 +49,21 @@ def test_a_scaling_that_cannot_be_carried_over_is_refused(cli, tiny_model, tmp_p
     assert "long.gguf scales its positions" in cli.refusal("compare", tiny_model, path, *TEXT)
 
 
-def test_tensors_that_transformers_drops_are_counted(cli, tmp_path):
-    config = transformers.LlamaConfig(**builders.LLAMA, attention_bias=True, tie_word_embeddings=True)
-    model = builders.language_model(tmp_path / "model", config)
-    [warning] = cli.json("compare", model, builders.write_gguf(model, tmp_path / "b.gguf"), *TEXT)["warnings"]
-    assert f"left out {2 * (64 + 32 + 32 + 64)} of the weights in b.gguf" in warning
+def test_biases_are_run_though_no_key_announces_them(cli, tmp_path):
+    def add_biases(model):
+        for name, values in model.named_parameters():
+            if name.endswith(".bias"):
+                values.fill_(0.1)  # the same in every row, so the order of a head's rows does not matter
+
+    config = transformers.LlamaConfig(**builders.LLAMA, attention_bias=True, mlp_bias=True, tie_word_embeddings=True)
+    model = builders.language_model(tmp_path / "model", config, edit=add_biases)
+    output = cli.json("compare", model, builders.write_gguf(model, tmp_path / "b.gguf"), *TEXT)
+    assert (kl_column(output).max(), output["warnings"]) == (pytest.approx(0, abs=1e-8), [])
+
+
+def test_a_file_with_tensors_that_transformers_drops_is_refused(cli, tiny_model, tmp_path):
+    path = builders.write_gguf(tiny_model, tmp_path / "b.gguf", {"blk.1.attn_output.bias": np.ones(64)})
+    assert "no place for 64 of the weights in b.gguf" in cli.refusal("compare", tiny_model, path, *TEXT)
 
 
 def test_the_largest_gemma_gets_its_attention_scale_and_only_its_global_layers_are_scaled(tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+import sentencepiece
 import transformers
 from safetensors.numpy import load_file, save_file
 from tokenizers import processors
@@ -13,6 +14,7 @@ from tokenizers import processors
 from engine import api
 from engine.compare.conventions import sandbox
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
+from engine.core.hashing import hash_bytes
 from tests import builders
 from tests.builders import CHAT, CHAT_TEMPLATE, LLAMA, PASSAGE
 from tests.support import edit_json, read_json, write_lines
@@ -54,7 +56,14 @@ def with_start_token(folder):
 def test_sound_copies_and_conversions_have_none_in_either_direction(cli, mismatches, tiny_model, copy, tiny_gguf):
     rope = read_json(copy / "config.json")["rope_parameters"]
     edit_json(copy / "config.json", rope_parameters=None, rope_theta=rope["rope_theta"], head_dim=None)
-    edit_json(copy / "config.json", use_cache=False, pad_token_id=5, saved_by="a fork", attention_dropout=0.1)
+    edit_json(
+        copy / "config.json",
+        use_cache=False,
+        pad_token_id=5,
+        saved_by="a fork",
+        hidden_act="swish",
+        attention_dropout=0.1,
+    )
     (copy / "tokenizer.json").write_text(json.dumps(read_json(copy / "tokenizer.json"), indent=7))
     for pair in ((tiny_model, copy), (tiny_model, tiny_gguf), (tiny_gguf, tiny_model)):
         assert mismatches(*pair) == {}
@@ -70,7 +79,7 @@ GGUF_FAULTS = {
     "no pre": ({"tokenizer_pre": ""}, "tokenization", "names no pre-tokenizer"),
     "other pre": ({"tokenizer_pre": "qwen2"}, "tokenization", "splits text into other tokens"),
     "no template": ({"chat_template": ""}, "chat_template", "has no chat template"),
-    "template": ({"chat_template": OTHER_TEMPLATE}, "chat_template", "renders “[user] When is high tide? ” where"),
+    "template": ({"chat_template": OTHER_TEMPLATE}, "chat_template", "gives “[user] When is high tide? ” where"),
     "context": ({"context_length": 1024}, "config", "has 1,024 for its context length, where the reference has 2,048"),
     "base": ({"rope_freq_base": 10001.0}, "config", "llama.rope.freq_base"),
     "epsilon": ({"layer_norm_rms_eps": 1e-5}, "config", "1e-05 for its norm epsilon"),
@@ -239,7 +248,7 @@ RESPELLED = (
         (CHAT_TEMPLATE.replace("message.content", "message.content | trim"), "signs and outer spaces"),
         (CHAT_TEMPLATE.replace("in messages", "in messages if message.role != 'system'"), "a system message"),
         (CHAT_TEMPLATE.replace("if add_generation_prompt", "if true"), "a finished chat"),
-        ("{% if tools %}{{ tools | tojson }}{% endif %}" + CHAT_TEMPLATE, "a tool on offer"),
+        ("{% if tools %}{{ tools | tojson }}{% endif %}" + CHAT_TEMPLATE, "tools on offer"),
         (CHAT_TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}", "thinking off"),
         ("{% for %}", "fails on a chat"),
         ("{{ ''.__class__.__mro__[1].__subclasses__() }}", "unsafe"),
@@ -275,7 +284,8 @@ YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_pos
         ("config.json", {"max_position_embeddings": 512}, "512 for its context length"),
         ("config.json", {"sliding_window": 1024}, "1,024 for its sliding window, where the reference has none"),
         ("config.json", {"rope_parameters": YARN | {"rope_type": "dynamic"}}, "dynamic for its RoPE scaling"),
-        ("config.json", {"hidden_act": "swish"}, "swish for its hidden_act"),
+        ("config.json", {"architectures": ["GemmaForCausalLM"]}, "It is set by architectures"),
+        ("generation_config.json", {"max_new_tokens": 5}, "5 for its max_new_tokens"),
         ("generation_config.json", {"repetition_penalty": 1.3}, "1.3 for its repetition_penalty"),
     ],
 )
@@ -358,3 +368,100 @@ def test_an_audit_names_a_missing_pre_tokenizer(cli, tiny_model, tmp_path):
     path = builders.write_gguf(tiny_model, tmp_path / "bad.gguf", tokenizer_pre="")
     findings = cli.json("audit", path, status=3)["findings"]
     assert ["tokenizer.ggml.pre" in one["message"] for one in findings if one["status"] == "warning"] == [True]
+
+
+@pytest.mark.parametrize("key", ["context_length", "layer_norm_rms_eps"])
+def test_a_file_that_llama_cpp_would_refuse(cli, mismatches, tiny_model, tmp_path, key):
+    path = builders.write_gguf(tiny_model, tmp_path / "bad.gguf", **{key: None})
+    assert "so llama.cpp cannot load it" in mismatches(tiny_model, path)["config"]
+    assert cli.json("diff", tiny_model, path, status=1)["settings"]
+    assert "cannot load it" in cli("audit", path, "--expect-sha256", hash_bytes(path.read_bytes())).out.split("\n")[0]
+
+
+def test_an_ordinary_token_that_llama_cpp_takes_for_a_filler_stops_it(mismatches, tiny_model, tmp_path):
+    path = builders.write_gguf(tiny_model, tmp_path / "bad.gguf", {}, {"tokenizer.ggml.fim_pad_token_id": 7})
+    assert "It would end a reply at “'” (id 7)" in mismatches(tiny_model, path)["special_tokens"]
+
+
+@pytest.fixture
+def thinker(tmp_path):
+    """A model with two added tokens that replies show, of which its template uses the first."""
+    model = builders.language_model(tmp_path / "thinker", transformers.LlamaConfig(**LLAMA | {"vocab_size": 386}))
+    words = builders.tokenizer()
+    words.add_tokens(["<think>", "<spare>"])
+    words.chat_template = CHAT_TEMPLATE + "<think>"
+    words.save_pretrained(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("types", "kind", "words"),
+    [([4, 4], None, ""), ([3, 4], "special_tokens", "hides “<think>”"), ([4, 1], "tokenization", "gives “<spare>”")],
+)
+def test_the_types_of_added_tokens(mismatches, thinker, tmp_path, types, kind, words):
+    found = mismatches(thinker, builders.write_gguf(thinker, tmp_path / "a.gguf", token_types=[3] + [1] * 383 + types))
+    assert list(found) == [kind] and words in found[kind] if kind else found == {}
+
+
+def test_a_control_token_that_swallows_the_newline_after_it(mismatches, tiny_model, copy):
+    [end] = read_json(copy / "tokenizer.json")["added_tokens"]
+    edit_json(copy / "tokenizer.json", added_tokens=[end | {"rstrip": True}])
+    assert "round a control token" in mismatches(tiny_model, copy)["tokenization"]
+
+
+TRUNCATION = {"direction": "Right", "max_length": 512, "strategy": "LongestFirst", "stride": 0}
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "kind", "words"),
+    [
+        ("tokenizer_config.json", {"split_special_tokens": True}, "tokenization", "control tokens of a chat as text"),
+        ("tokenizer.json", {"truncation": TRUNCATION}, "tokenization", "cuts texts short"),
+        ("tokenizer.json", {"decoder": None}, "tokenization", "turns tokens back into other text"),
+        ("tokenizer_config.json", {"chat_template": OTHER_TEMPLATE}, "chat_template", "a second chat template"),
+    ],
+)
+def test_what_else_a_tokenizers_files_can_get_wrong(mismatches, tiny_model, copy, file, changes, kind, words):
+    edit_json(copy / file, **changes)
+    assert words in mismatches(tiny_model, copy)[kind]
+
+
+def test_a_generation_config_that_transformers_passes_over(mismatches, tiny_model, copy):
+    (copy / "generation_config.json").write_text('{"eos_token_id": 0,')
+    assert "not valid JSON" in mismatches(tiny_model, copy)["config"]
+
+
+@pytest.fixture
+def sentencepiece_model(tmp_path):
+    """A folder whose only tokenizer is a tokenizer.model, and its vocabulary as llama.cpp's converter writes it."""
+    model = builders.language_model(tmp_path / "pieces", transformers.LlamaConfig(**LLAMA | {"eos_token_id": 2}))
+    for name in ("tokenizer.json", "chat_template.jinja"):
+        (model / name).unlink()
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "bos_token": "<s>", "eos_token": "</s>"}
+    (model / "tokenizer_config.json").write_text(json.dumps(settings))
+    with (model / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(PASSAGE.read_text(encoding="utf-8").splitlines()),
+            model_writer=file,
+            vocab_size=384,
+            model_type="bpe",
+            byte_fallback=True,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            minloglevel=2,
+        )
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(model / "tokenizer.model"))
+    vocabulary = {
+        "tokenizer_model": "llama",
+        "token_list": [pieces.id_to_piece(token) for token in range(384)],
+        "token_scores": [pieces.get_score(token) for token in range(384)],
+        "token_types": [2, 3, 3] + [6] * 256 + [1] * 125,
+    }
+    return model, vocabulary | {"token_merges": None, "bos_token_id": 1, "add_bos_token": True, "chat_template": None}
+
+
+def test_a_sentencepiece_conversion_is_sound_until_it_loses_its_scores(mismatches, sentencepiece_model, tmp_path):
+    model, vocabulary = sentencepiece_model
+    assert mismatches(model, builders.write_gguf(model, tmp_path / "sound.gguf", **vocabulary)) == {}
+    flat = builders.write_gguf(model, tmp_path / "flat.gguf", **vocabulary | {"token_scores": [0.0] * 384})
+    assert list(mismatches(model, flat)) == ["tokenization"]
