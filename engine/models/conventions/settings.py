@@ -159,8 +159,9 @@ def of_config(config: Mapping[str, Any]) -> Settings:
     _complete(found)
     if "activation" in found and found["activation"].value == "swish":
         found["activation"] = Stated("silu", found["activation"].key)
-    if "architectures" in config:  # vLLM and llama.cpp's converter pick their code by it
-        found[f"class of {config.get('model_type')}"] = Stated(str(config["architectures"]).lower(), "architectures")
+    if isinstance(classes := config.get("architectures"), list):  # vLLM and llama.cpp's converter pick their code by it
+        spelled = ", ".join(map(str, classes)).replace("LLaMA", "Llama")
+        found[f"{config.get('model_type')} class"] = Stated(spelled, "architectures")
     if "RoPE base" in found and "head size" in found:
         share = left.pop("rope.partial_rotary_factor", None) or left.get("partial_rotary_factor", Stated(1.0))
         share = left.pop("rotary_pct", share)

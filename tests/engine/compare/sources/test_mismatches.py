@@ -15,9 +15,10 @@ from engine import api
 from engine.compare.conventions import sandbox
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
 from engine.core.hashing import hash_bytes
+from engine.models.locate import find_on_disk
 from tests import builders
 from tests.builders import CHAT, CHAT_TEMPLATE, LLAMA, PASSAGE
-from tests.support import edit_json, read_json, write_lines
+from tests.support import SMOLLM2, edit_json, read_json, write_lines
 
 TEXT = ("--text", PASSAGE, "--context", 32, "--max-rows", 180)
 ALL_KINDS = ["tokenization", "special_tokens", "chat_template", "config"]
@@ -465,3 +466,20 @@ def test_a_sentencepiece_conversion_is_sound_until_it_loses_its_scores(mismatche
     assert mismatches(model, builders.write_gguf(model, tmp_path / "sound.gguf", **vocabulary)) == {}
     flat = builders.write_gguf(model, tmp_path / "flat.gguf", **vocabulary | {"token_scores": [0.0] * 384})
     assert list(mismatches(model, flat)) == ["tokenization"]
+
+
+@pytest.mark.hub(SMOLLM2, "language model")
+def test_a_real_tokenizer_and_template_raise_no_false_alarm(mismatches, tmp_path):
+    """SmolLM2's own files round tiny weights. transformers splits its digits otherwise than llama.cpp does."""
+    config = transformers.LlamaConfig(**LLAMA | {"vocab_size": 49152, "bos_token_id": 1, "eos_token_id": 2})
+    model = builders.language_model(tmp_path / "model", config)
+    (model / "chat_template.jinja").unlink()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(find_on_disk(SMOLLM2, "language model").files[name], model)
+    saved_again = shutil.copytree(model, tmp_path / "again")
+    transformers.AutoTokenizer.from_pretrained(model).save_pretrained(saved_again)
+    sound = builders.write_gguf(model, tmp_path / "sound.gguf")
+    for pair in ((model, sound), (sound, model), (model, saved_again), (saved_again, sound)):
+        assert mismatches(*pair) == {}
+    spoilt = builders.write_gguf(model, tmp_path / "spoilt.gguf", tokenizer_pre="", eos_token_id=0)
+    assert list(mismatches(model, spoilt)) == ["special_tokens", "tokenization"]
