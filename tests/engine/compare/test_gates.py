@@ -13,7 +13,7 @@ from engine.compare.kernels.device import DeviceKernel, reduce_with_torch
 from engine.compare.kernels.meter import Meter
 from engine.compare.result import NoiseFloor
 from engine.compare.sources import llama_base_file
-from tests.support import DATA, PROGRAM
+from tests.support import PROGRAM
 
 RANDOM = np.random.default_rng(0)
 LOGITS = (RANDOM.normal(size=(120, 50)) * 2).astype(np.float32)
@@ -198,9 +198,14 @@ def test_a_run_saved_with_a_narrower_interval_is_gated_by_todays(tmp_path):
     assert (gated.gate.passed, gated.candidates[0].aggregate) == (False, candidate.aggregate)
 
 
-def test_the_uniform_row_of_a_released_run_is_no_evidence():
-    outcome = api.gate(DATA / "saved/run-v1/nonfinite/comparison.ascope", max_mean_kl=1)
-    assert outcome.checks[0].value is None
+def test_padding_that_a_released_run_counted_is_no_evidence(tmp_path):
+    real = compared(tmp_path, LOGITS, LOGITS + NOISE).candidates[0].aggregate.mean_kl_reference_to_native
+    run = compared(tmp_path, *(np.vstack([side, np.zeros((900, 50), "f4")]) for side in (LOGITS, LOGITS + NOISE)))
+    columns = run.candidates[0].columns
+    columns.kl[120:] = columns.max_abs[120:] = columns.nonfinite_cause[120:] = 0  # as 0.1.0 saved them
+    api.save_run(run, tmp_path / "run")
+    [check] = api.gate(tmp_path / "run", max_mean_kl=real / 2).checks
+    assert (check.value, check.passed) == (real, False)
 
 
 def test_a_run_that_took_probabilities_for_logits_passes_nothing(tmp_path):
