@@ -1,7 +1,8 @@
-"""A Hugging Face hub on the loopback address that serves folders by file name and cannot list them."""
+"""Servers on the loopback address, such as a Hugging Face hub that serves folders by file name and cannot list them."""
 
+import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from engine.core.hashing import hash_bytes
@@ -19,6 +20,30 @@ def serving(handler):
         server.shutdown()
         thread.join()
         server.server_close()
+
+
+def answering(reply, headers=None):
+    """A server whose `reply(path, body)` gives a status and a value. `headers` collects each request's."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if headers is not None:
+                headers.append(self.headers)
+            length = int(self.headers.get("Content-Length", 0))
+            status, value = reply(self.path, json.loads(self.rfile.read(length) or "null"))
+            data = value if isinstance(value, bytes) else json.dumps(value).encode()
+            with suppress(OSError):
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(data)))
+                self.end_headers()
+                self.wfile.write(data)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    return serving(Handler)
 
 
 def hub_handler(folders, requests):

@@ -18,11 +18,11 @@ from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.result import Audit
 from engine.audit.scope import place_of
 from engine.audit.seal import SealRequest
-from engine.compare.sources.base import as_file, as_path
+from engine.compare.sources.base import as_file
 from engine.compare.sources.registry import paths_in
 from engine.core import checkpoint
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_head
+from engine.core.files import read_head, user_path
 from engine.core.results import Result
 from engine.models.tensors import parts_of
 from engine.runs.report import is_report, plots_folder
@@ -78,7 +78,7 @@ def inputs_of(result: Result) -> list[str | Path]:
         # One file may bring others in: those that it lists, and the lists beside it.
         names = {*(finding.subject for finding in result.findings), *result.roles}
         names.update(result.contents.evidence if result.contents else ())
-        root = place_of(as_path(result.path))[0]
+        root = place_of(user_path(result.path))[0]
         inputs += [root / name for name in names if as_file(str(root / name))]
     return inputs
 

@@ -90,8 +90,9 @@ def check_outputs(arguments: argparse.Namespace) -> None:
     written = [*files, *progress]
     if out and out not in files and not arguments.checks_own_out:
         written.append(out)  # a folder, which is replaced whole
+    inputs = _inputs_given(arguments) if written else []
     for output in written:
-        spare_inputs(output, _inputs_given(arguments))
+        spare_inputs(output, inputs)
     for output in files:
         if vars(arguments).get("resume") and output.exists() and not arguments.force:
             raise AnchorscopeError(

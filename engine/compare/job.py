@@ -22,12 +22,13 @@ from engine.compare.running.preparation import agree_on_rows, agree_on_width, pr
 from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder, tokens_of
 from engine.compare.running.tally import Outline, Tally
 from engine.compare.running.team import Team
-from engine.compare.sources.base import LogitSource, as_path
+from engine.compare.sources.base import LogitSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
 from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, keeping_progress
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.unfinished import Unfinished
@@ -70,7 +71,7 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
 
 
 def is_hf2q(reference: str) -> bool:
-    path = as_path(reference)
+    path = user_path(reference)
     return bool(reference) and os.path.exists(path) and not (path / "config.json").exists() and holds_hf2q(path)
 
 
@@ -80,7 +81,7 @@ def _compare_evidence(request: CompareRequest, progress: Progress) -> Comparison
             f"{request.reference} is hf2q evidence, which brings both sides and its own tokens.",
             "Leave out the candidates, variants and inputs.",
         )
-    path = as_path(request.reference)
+    path = user_path(request.reference)
     receipt = request.receipt if not request.across_ranks or Team.launched().leads else None
     return compare_evidence(path, request.command(), receipt, request.compute.threads, progress)
 

@@ -123,6 +123,9 @@ class Comparison(Result):
         start = [("Start token", self.start_token.sentence(self.layout))] if self.start_token else []
         return [("Reference", self.reference_text), ("Candidate", candidate.description), *floor, *start]
 
+    def failures_of(self, candidate: Candidate) -> list[Check]:
+        return [check for check in self.checks_of(candidate) if not check.passed]
+
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from engine.models.conventions import gguf_tokenizer
+
 # Each size's names in a config.json, and its name in a GGUF file after the architecture's.
 SIZES = {
     "vocabulary size": (("vocab_size",), "vocab_size"),
@@ -20,7 +22,6 @@ CONTROL_TOKENS = "control tokens"
 
 _GGUF_TOKENS, _GGUF_MERGES, _GGUF_TYPES = (f"tokenizer.ggml.{name}" for name in ("tokens", "merges", "token_type"))
 _GGUF_ROLES = {"padding": "pad", "unknown": "unk", "seperator": "sep", "separator": "sep"}
-_GGUF_CONTROL = 3
 _LONGEST_KEY = 256  # a key is repeated in the name of everything under it
 _TOKENIZER_DOCUMENTS = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _NOT_CONFIG = (*_TOKENIZER_DOCUMENTS, "vocab.json", "chat_template.json")
@@ -54,7 +55,7 @@ def of_gguf(metadata: Mapping[str, Any]) -> Description:
         elif not key.startswith("split.") and key not in (_GGUF_TOKENS, _GGUF_MERGES):
             (found.tokenizer if key.startswith("tokenizer.") else found.config)[key] = value
     types = _list(metadata.get(_GGUF_TYPES))
-    _note_control_tokens(found, [token for token, kind in enumerate(types) if kind == _GGUF_CONTROL])
+    _note_control_tokens(found, [token for token, kind in enumerate(types) if kind == gguf_tokenizer.CONTROL])
     return found
 
 

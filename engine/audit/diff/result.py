@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from engine.audit.diff.changes import STATUSES, Change, Setting, Status, ratio, relative_text
 from engine.core.document import Section, Sheet
 from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count, excerpt, visible
+from engine.core.wording import count, excerpt, listed, visible
 
 _MOST_NAMED = 3  # settings, in the headline
 _FILE_VERBS = (
@@ -84,7 +84,7 @@ class Difference(Result):
         parts = [f"{amount:,} {status}" for status, amount in amounts.items() if amount]
         total = count(len(tensors) + self.same_tensors, "tensor")
         is_all = amounts["changed"] == len(tensors) > 2 and not self.same_tensors
-        yield f"All {total} changed." if is_all else f"Of {total}, {_listed(parts)}."
+        yield f"All {total} changed." if is_all else f"Of {total}, {listed(parts)}."
         if broken := [change for change in tensors if change.distance and change.distance.nonfinite_changes]:
             yield f"{excerpt(broken[0].name, 80)} differs in NaN or infinite values."
         elif largest := max(
@@ -98,8 +98,8 @@ class Difference(Result):
         aspects = list(dict.fromkeys(f"the {setting.aspect}" for setting in self.settings if setting.aspect != "text"))
         if aspects:
             names = list(dict.fromkeys(excerpt(one.name, 40) for one in self.settings if one.aspect != "text"))
-            named = f": {_listed(names)}" if len(names) <= _MOST_NAMED else ""
-            yield f"{'There are' if is_all else 'There are also'} changes in {_listed(aspects)}{named}."
+            named = f": {listed(names)}" if len(names) <= _MOST_NAMED else ""
+            yield f"{'There are' if is_all else 'There are also'} changes in {listed(aspects)}{named}."
         for status, one, several in _FILE_VERBS:
             names = [excerpt(file.name, 80) for file in files if file.status == status]
             if names and not (aspects and status == "changed"):  # the settings say more than their files' names
@@ -143,7 +143,3 @@ class Difference(Result):
         ]
         headers = ["name", "kind", "status", "a", "b", "layer", "relative_change", "max_abs", "changed_share", "note"]
         return Sheet(headers, ([row.get(key) for key in headers] for row in rows))
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join([", ".join(parts[:-1]), parts[-1]] if parts[1:] else parts)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from engine.compare.analysis.statistics import Pair
-from engine.core.wording import with_interval
+from engine.core.wording import listed, with_interval
 
 if TYPE_CHECKING:
     from engine.compare.analysis.candidate import Candidate
@@ -59,10 +59,6 @@ def verdict(candidates: Sequence["Candidate"], standings: Sequence[Standing], pa
         verb = "have" if sound[1:] else "has"
         return f"Of the {len(first)} that are closest in KL, only {listed(sound)} {verb} no mismatch."
     return f"The {len(first)} that are closest in KL each have a mismatch."
-
-
-def listed(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _obstacle(candidate: "Candidate") -> str:

@@ -31,7 +31,7 @@ _DOUBTS = (
 def main_reason(comparison: "Comparison", candidate: Candidate) -> str:
     """A mismatch, or else what fails the gate, or else a mismatch that it accepts. Empty if there is none."""
     accept = () if comparison.gate is None else comparison.gate.accept
-    failed = [check for check in comparison.checks_of(candidate) if not check.passed and check.name not in KINDS]
+    failed = [check for check in comparison.failures_of(candidate) if check.name not in KINDS]
     failed.sort(key=lambda check: _DOUBTS.index(check.name) if check.name in _DOUBTS else len(_DOUBTS))
     found = [(mismatch.kind in accept, mismatch.sentence(candidate.name)) for mismatch in candidate.mismatches]
     reasons = [

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from engine.compare.analysis import ranking, statistics
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.reasons import main_reason
-from engine.compare.conventions.mismatch import LABELS
+from engine.compare.conventions.mismatch import kinds_in
 from engine.core.results import Summary, Tone
-from engine.core.wording import count, number
+from engine.core.wording import count, listed, number
 
 if TYPE_CHECKING:
     from engine.compare.result import Comparison
@@ -23,10 +23,10 @@ def on_run(comparison: "Comparison") -> Summary:
     candidates = comparison.candidates
     badge = _trouble(comparison) or _sound(comparison, candidates, count(len(candidates), "candidate"))
     found = [(candidate, reason) for candidate in candidates if (reason := main_reason(comparison, candidate))]
-    found.sort(key=lambda entry: (not _failed(comparison, entry[0]), not entry[0].mismatches))
+    found.sort(key=lambda entry: (not comparison.failures_of(entry[0]), not entry[0].mismatches))
     sentences = list(dict.fromkeys(reason for _, reason in found))[:_MOST_REASONS]
     if untold := [candidate.name for candidate, reason in found if reason not in sentences]:
-        sentences.append(f"See also {ranking.listed(untold)}.")
+        sentences.append(f"See also {listed(untold)}.")
     sentences.append(ranking.verdict(candidates, comparison.standings, comparison.pairs))
     return Summary(*badge, " ".join(sentences))
 
@@ -40,10 +40,6 @@ def on_candidate(comparison: "Comparison", candidate: Candidate) -> Summary:
         finding = "It" + finding.removeprefix(candidate.subject)
     headline = " ".join(filter(None, [reason, finding, _against_noise(comparison, candidate)]))
     return Summary(*_badge(comparison, candidate), headline, candidate.figures() + floor)
-
-
-def _failed(comparison: "Comparison", candidate: Candidate) -> list[str]:
-    return [check.name for check in comparison.checks_of(candidate) if not check.passed]
 
 
 def _against_noise(comparison: "Comparison", candidate: Candidate) -> str:
@@ -65,10 +61,10 @@ def _badge(comparison: "Comparison", candidate: Candidate) -> _Badge:
         return trouble
     if candidate.aggregate.nonfinite_row_count:
         return "bad", "Non-finite rows"
-    if failed := _failed(comparison, candidate):
-        return "bad", f"Gate failed on {', '.join(failed)}"
+    if failed := comparison.failures_of(candidate):
+        return "bad", f"Gate failed on {', '.join(check.name for check in failed)}"
     if candidate.mismatches and comparison.gate is None:
-        return "caution", f"Mismatch in {_kinds([candidate])}"
+        return "caution", f"Mismatch in {kinds_in(candidate.mismatches)}"
     if not candidate.aggregate.row_count:
         return "caution", "Only padding"
     if trouble:
@@ -93,10 +89,5 @@ def _trouble(comparison: "Comparison") -> _Badge | None:
 def _sound(comparison: "Comparison", candidates: Sequence[Candidate], without_gate: str) -> _Badge:
     if not comparison.gate:
         return "neutral", without_gate
-    accepted = _kinds(candidates)
+    accepted = kinds_in(mismatch for candidate in candidates for mismatch in candidate.mismatches)
     return "good", f"Gate passed, accepting a mismatch in {accepted}" if accepted else "Gate passed"
-
-
-def _kinds(candidates: Sequence[Candidate]) -> str:
-    found = (LABELS[mismatch.kind].lower() for candidate in candidates for mismatch in candidate.mismatches)
-    return ", ".join(dict.fromkeys(found))

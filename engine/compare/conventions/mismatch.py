@@ -1,5 +1,6 @@
 """A way in which a candidate, as it would ship, behaves unlike its reference outside its weights."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -62,3 +63,7 @@ class Findings:
 
     mismatches: tuple[Mismatch, ...] = ()
     checked: tuple[Kind, ...] = ()
+
+
+def kinds_in(mismatches: Iterable[Mismatch]) -> str:
+    return ", ".join(dict.fromkeys(LABELS[mismatch.kind].lower() for mismatch in mismatches))

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.ranking import listed
-from engine.compare.conventions.mismatch import KINDS, LABELS, Mismatch
+from engine.compare.conventions.mismatch import KINDS, LABELS, Mismatch, kinds_in
 from engine.compare.result import Comparison
 from engine.core.document import Table, Text
+from engine.core.wording import listed
 
 
 def heading(comparison: Comparison, mismatch: Mismatch) -> Text:
@@ -23,8 +23,8 @@ def table(comparison: Comparison, candidate: Candidate) -> Table:
 
 def kinds_text(candidate: Candidate) -> Text:
     """For a table's cell."""
-    if kinds := dict.fromkeys(LABELS[mismatch.kind].lower() for mismatch in candidate.mismatches):
-        return Text(", ".join(kinds), "caution")
+    if candidate.mismatches:
+        return Text(kinds_in(candidate.mismatches), "caution")
     return Text("none" if candidate.checked else "not checked")
 
 

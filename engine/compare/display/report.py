@@ -73,7 +73,7 @@ def ranking_table(comparison: Comparison) -> Table:
 def outcome_column(comparison: Comparison, candidates: Sequence[Candidate]) -> dict[str, list[Text]]:
     """By its heading: what the gate says of each, or else their mismatches. Empty if there is neither."""
     if comparison.gate is not None:
-        passed = [all(check.passed for check in comparison.checks_of(candidate)) for candidate in candidates]
+        passed = [not comparison.failures_of(candidate) for candidate in candidates]
         return {"Gate": [Text("passed", "good") if has_passed else Text("failed", "bad") for has_passed in passed]}
     if any(candidate.mismatches for candidate in candidates):
         return {"Mismatch": [mismatches.kinds_text(candidate) for candidate in candidates]}

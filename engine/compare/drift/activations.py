@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.compare.sources.base import as_file, as_path
+from engine.compare.sources.base import as_file
 from engine.compare.sources.stored_array import BFLOAT16, RowReader, array_names, find_array, format_of, some_of
 from engine.core.errors import AnchorscopeError
-from engine.core.files import is_litter
+from engine.core.files import is_litter, user_path
 from engine.core.hashing import hash_files, hash_tree
 from engine.core.progress import Progress
 from engine.core.results import Input
@@ -54,12 +54,12 @@ class Activations:
         with suppress(OSError, ValueError):  # what cannot be read, or is no path at all, is left to the other kinds
             if file := as_file(argument):
                 return format_of(file) is not None
-            return bool(_npy_files(folder := as_path(argument))) and not (folder / "config.json").exists()
+            return bool(_npy_files(folder := user_path(argument))) and not (folder / "config.json").exists()
         return False
 
     @classmethod
     def open(cls, argument: str, cleanup: ExitStack) -> "Activations":
-        path = as_path(argument)
+        path = user_path(argument)
         places: dict[str, tuple[Path, str | None]] = (
             {file.stem: (file, None) for file in _npy_files(path)}
             if path.is_dir()

@@ -18,6 +18,7 @@ from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import RowBatch
 from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.results import Input
 from engine.models.locate import ModelPlan
 
@@ -31,12 +32,8 @@ def rows_in(byte_count: int, width: int) -> int:
     return max(1, byte_count // (4 * width))
 
 
-def as_path(argument: str) -> Path:
-    return Path(os.path.expanduser(argument))  # noqa: PTH111, as Path's own method raises for a word such as ~model
-
-
 def as_file(argument: str) -> Path | None:
-    path = as_path(argument)
+    path = user_path(argument)
     return path if os.path.isfile(path) else None  # noqa: PTH113, as Path's own raises for a word that is too long
 
 

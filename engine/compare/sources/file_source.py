@@ -4,9 +4,10 @@ from abc import abstractmethod
 from pathlib import Path
 
 from engine.compare.inputs.layout import Layout
-from engine.compare.sources.base import LogitSource, as_file, as_path
+from engine.compare.sources.base import LogitSource, as_file
 from engine.compare.sources.hashed_reader import HashedReader
 from engine.compare.sources.setting import Setting
+from engine.core.files import user_path
 from engine.core.results import Input
 
 
@@ -22,7 +23,7 @@ class FileSource(LogitSource):
 
     def __init__(self, argument: str, setting: Setting) -> None:
         super().__init__(argument, setting)
-        self.path = as_path(argument)
+        self.path = user_path(argument)
         self.name = self.path.name
         self.reader = HashedReader(self.path, setting.cleanup)
 

@@ -9,13 +9,14 @@ from typing import Any
 from engine.compare.conventions import record
 from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.vocabulary import Vocabulary
-from engine.compare.sources.base import as_file, as_path
+from engine.compare.sources.base import as_file
 from engine.compare.sources.gguf_file import GgufFile, is_gguf
 from engine.compare.sources.gguf_settings import complete_config
 from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
 from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.results import Input
 from engine.core.wording import short_path, visible
 from engine.models.conventions import gguf_tokenizer
@@ -31,7 +32,7 @@ class GgufWeightsSource(ModelSource):
         return (path := as_file(argument)) is not None and is_gguf(path)
 
     def find(self) -> ModelPlan:
-        path = as_path(self.argument)
+        path = user_path(self.argument)
         self._file = GgufFile.read(path, self.progress)
         if len(self._file.parts) > 1:
             raise AnchorscopeError(

@@ -24,7 +24,7 @@ from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import LogProbs
-from engine.compare.sources.base import LogitSource, Noise, as_file, as_path
+from engine.compare.sources.base import LogitSource, Noise, as_file
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
 from engine.compare.sources.llama_overrides import with_overrides
@@ -33,6 +33,7 @@ from engine.compare.sources.server_client import ServerClient
 from engine.compare.sources.setting import Setting
 from engine.compare.sources.stored_array import RowReader, StoredArray
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.output import announce_disk_use
 from engine.core.results import Input
 from engine.core.wording import short_path
@@ -64,7 +65,7 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
         ) from error
     if len(set(known.build)) > 1:
         raise AnchorscopeError(f"--build was given twice, as {' and as '.join(known.build[:2])}.", "Give it once.")
-    return as_path(rest[:end]), next(iter(known.build), None), others
+    return user_path(rest[:end]), next(iter(known.build), None), others
 
 
 class LlamaCppSource(LogitSource):

@@ -12,9 +12,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from engine.compare.sources.base import as_path
 from engine.compare.sources.server_client import ServerClient
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.janitor import Janitor
 from engine.core.progress import Progress
 from engine.core.wording import excerpt
@@ -30,7 +30,7 @@ class LlamaBuild:
 
     def __init__(self, folder: str | None, progress: Progress, cleanup: ExitStack) -> None:
         folder = folder or os.environ.get(BUILD_VARIABLE)
-        self._search = folder and os.pathsep.join(str(as_path(folder) / part) for part in ("", "bin"))
+        self._search = folder and os.pathsep.join(str(user_path(folder) / part) for part in ("", "bin"))
         self._progress, self._cleanup = progress, cleanup
         self._janitor = cleanup.enter_context(Janitor("anchorscope-"))
         self.scratch = self._janitor.folder

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from engine.compare.sources.base import LogitSource, as_file, as_path
+from engine.compare.sources.base import LogitSource, as_file
 from engine.compare.sources.capture import CaptureSource
 from engine.compare.sources.dump import DumpSource
 from engine.compare.sources.gguf_weights import GgufWeightsSource
@@ -18,6 +18,7 @@ from engine.compare.sources.setting import Setting
 from engine.compare.sources.variants import check_variant
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.wording import without_home
 
 SOURCES: tuple[type[LogitSource], ...] = (
@@ -63,8 +64,8 @@ def paths_in(argument: str) -> list[Path]:
             with suppress(ValueError):
                 values = shlex.split(rest[flag.start() :].replace("\\", "/"))
                 words += [*values, *(part for value in values for part in re.split("[=,]|:(?![/])", value))]
-        return [as_path(word) for word in words if as_file(word)]
-    return [as_path(word) for word in words if word]
+        return [user_path(word) for word in words if as_file(word)]
+    return [user_path(word) for word in words if word]
 
 
 def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:

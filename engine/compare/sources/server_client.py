@@ -101,9 +101,8 @@ class ServerClient:
                 "Check the address, and that the server is running.",
             ) from error
         if reply.status_code != 200:
-            said = without_home(
-                self.without_key(_reason(content).strip() or reply.reason)
-            )  # before either is cut in two
+            # First, since the excerpt could cut a key or a path in two.
+            said = without_home(self.without_key(_reason(content).strip() or reply.reason))
             cause = f"{self.url}{path} answered {reply.status_code}: {excerpt(said, 300)}"
             next_step = (
                 f"Set {API_KEY_VARIABLE} to its key."

@@ -190,7 +190,6 @@ class ComparisonView(QWidget):
 def _first_to_show(comparison: Comparison) -> int:
     """The verdict must open on what is wrong, if anything is."""
     troubles = [
-        (any(not check.passed for check in comparison.checks_of(candidate)), bool(candidate.mismatches))
-        for candidate in comparison.candidates
+        (bool(comparison.failures_of(candidate)), bool(candidate.mismatches)) for candidate in comparison.candidates
     ]
     return troubles.index(max(troubles))

@@ -1,9 +1,7 @@
 """No key or password reaches an output or the log, however it was typed. Every key here is made up."""
 
-import json
 import traceback
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -13,7 +11,7 @@ from engine import api
 from engine.core.redaction import API_KEY_VARIABLE, holds_credentials, without_credentials
 from engine.runs.run_file import save_run
 from gui import launch
-from tests.mock_hub import serving
+from tests.mock_hub import answering
 from tests.support import run_program, write_lines
 
 KEY = "Zq7madeUp"
@@ -72,27 +70,19 @@ def told(cli, tmp_path, data_home):
 
 def echoing(status, sent):
     """A server that repeats the key it was sent: as its model's name, or with another status as its error."""
+    headers = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            sent.append(key := self.headers["Authorization"].removeprefix("Bearer "))
-            replies = {
-                "/v1/models": {"data": [{"id": f"model for {key}"}]},
-                "/completion": {"completion_probabilities": [{"top_logprobs": [{"id": 1, "logprob": -0.5}]}]},
-            }
-            reply = replies.get(self.path) if status == 200 else {"error": {"message": f"{'x' * 294} {key} is wrong"}}
-            self.send_response(status if reply else 404)
-            self.send_header("Content-Length", str(len(data := json.dumps(reply).encode())))
-            self.end_headers()
-            self.wfile.write(data)
+    def reply(path, body):
+        sent.append(key := headers[-1]["Authorization"].removeprefix("Bearer "))
+        if status != 200:
+            return status, {"error": {"message": f"{'x' * 294} {key} is wrong"}}
+        replies = {
+            "/v1/models": {"data": [{"id": f"model for {key}"}]},
+            "/completion": {"completion_probabilities": [{"top_logprobs": [{"id": 1, "logprob": -0.5}]}]},
+        }
+        return (200 if path in replies else 404), replies.get(path)
 
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    return serving(Handler)
+    return answering(reply, headers)
 
 
 @pytest.mark.parametrize("source", ADDRESSES + IN_LLAMA_CPP)

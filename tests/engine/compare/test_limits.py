@@ -22,8 +22,8 @@ from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
 from tests import builders
 from tests.builders import CHAT, PASSAGE
-from tests.engine.compare.sources.test_servers import answering
 from tests.engine.compare.test_ordinary_files import READERS
+from tests.mock_hub import answering
 from tests.support import write_lines
 
 

@@ -21,7 +21,7 @@ from engine.core.unfinished import list_unfinished
 from engine.runs import comparing
 from tests import builders
 from tests.builders import LLAMA, PASSAGE
-from tests.engine.compare.sources.test_servers import answering
+from tests.mock_hub import answering
 from tests.support import flip_byte, kl_column, without_provenance, write_lines
 
 TEXT = "--text", PASSAGE, "--context", 40, "--max-rows", 300

@@ -1,8 +1,5 @@
-import json
 import shutil
 import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -14,30 +11,8 @@ from engine.compare.kernels.bounds import lower_bound
 from engine.compare.sources.server_client import API_KEY_VARIABLE
 from tests import builders
 from tests.builders import PASSAGE, logits_of
-from tests.mock_hub import serving
+from tests.mock_hub import answering
 from tests.support import exact_kl, kl_column, read_json, shared, write_lines
-
-
-def answering(reply):
-    """A server whose `reply(path, body)` gives a status and a value."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            length = int(self.headers.get("Content-Length", 0))
-            status, value = reply(self.path, json.loads(self.rfile.read(length) or "null"))
-            data = value if isinstance(value, bytes) else json.dumps(value).encode()
-            with suppress(OSError):
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(data)))
-                self.end_headers()
-                self.wfile.write(data)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    return serving(Handler)
 
 
 @given(st.integers(0, 999), st.integers(0, 40), st.sampled_from([0.3, 3, 30]))
