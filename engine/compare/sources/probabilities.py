@@ -47,6 +47,8 @@ def are_probabilities(rows: np.ndarray, name: str) -> bool:
         )
     if is_wide and (highest == 1).all():
         raise AnchorscopeError(f"{name} looks like probabilities that were not divided by their sum.", SAVE_LOGITS)
+    if is_wide and (highest <= 1).all():
+        raise AnchorscopeError(f"{name} looks like a sigmoid's outputs: every number is from 0 to 1.", SAVE_LOGITS)
     return False
 
 

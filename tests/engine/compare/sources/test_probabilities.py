@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from engine import api
 from engine.compare.inputs.layout import Batch
@@ -75,6 +75,7 @@ def test_a_resumed_run_or_another_rank_that_starts_in_the_middle_reads_them_alik
         (PEAKED.astype("f2"), "rounded to 0"),
         (PEAKED.astype("f2").astype("f4"), "rounded to 0"),
         (Q / Q.max(axis=1, keepdims=True), "not divided by their sum"),
+        (expit(B), "a sigmoid's outputs"),
         (np.where(IS_TOP, Q / (Q * IS_TOP).sum(axis=1, keepdims=True), -100), "padded with -100"),
         (np.where(IS_TOP, np.log(Q), 0), "top-k log-probs"),
         (np.vstack([Q[:33], B[33:]]), "row 33 holds other numbers"),
