@@ -84,6 +84,11 @@ class ModelFiles:
     def has_tokenizer(self) -> bool:
         return bool(self.gguf) or any(name in self.files for name in _VOCABULARIES)
 
+    @property
+    def weights(self) -> list[str]:
+        """The safetensors files that loading reads. A folder may hold others, such as the shards of an earlier save."""
+        return _weight_names(self.files.get(_WEIGHT_INDEX), self.files.__contains__)
+
     def state(self) -> object:
         """A value that changes whenever one of the files does."""
         return self.folder, tuple((name, _state_of(path)) for name, path in self.files.items())
@@ -248,8 +253,7 @@ def _quantization(config: Path, name: str) -> Quantization | None:
 def _count_parameters(model: ModelFiles, quantization: Quantization | None) -> int:
     """Read from the weight files' headers, which also finds a cut or missing file before anything is loaded."""
     total = 0
-    weights = _weight_names(model.files.get(_WEIGHT_INDEX), model.files.__contains__)
-    _require_weights(model, weights)
+    _require_weights(model, weights := model.weights)
     for filename in weights:
         try:
             tensors = safetensors_header.read(model.files[filename], filename).tensors

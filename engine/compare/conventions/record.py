@@ -67,11 +67,7 @@ def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventi
     resolved = description.flatten(json.loads(config.to_json_string(use_diff=False)))
     generation = _document(files, "generation_config.json")
     resolved |= description.flatten(generation or {}, "generation_config")
-    weights = [
-        safetensors_header.read(path, name)
-        for name, path in files.files.items()
-        if re.fullmatch(r"model[^/]*\.safetensors", name)
-    ]
+    weights = [safetensors_header.read(files.files[name], name) for name in files.weights]
     is_broken = "generation_config.json" in files.files and generation is None
     faults = ("has a generation_config.json that is not valid JSON",) if is_broken else ()
     found = settings.of_config(resolved), tuple(contradictions.find(resolved | written, weights)), faults

@@ -1,7 +1,6 @@
 """A Hugging Face model, as it is stored or as one of its variants."""
 
 import gc
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -149,10 +148,9 @@ class ModelSource(LogitSource):
     def _stored_bytes(self) -> int:
         """Of its weight files, whether or not they have been downloaded yet."""
         files = vars(self).get("files") or self.plan.on_disk
-        if files and files.gguf:
-            return files.files[files.gguf].stat().st_size
-        sizes = {name: path.stat().st_size for name, path in files.files.items()} if files else self.plan.downloads
-        return sum(size for name, size in sizes.items() if re.fullmatch(r"model[^/]*\.safetensors", name))
+        if not files:
+            return sum(size for name, size in self.plan.downloads.items() if name.endswith(".safetensors"))
+        return sum(files.files[name].stat().st_size for name in ([files.gguf] if files.gguf else files.weights))
 
     def describe(self, model: Any) -> str:
         text = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"

@@ -187,3 +187,10 @@ def test_a_config_that_loads_and_cannot_run_is_named(cli, tiny_model, tokens, tm
     config = transformers.MixtralConfig(**builders.LLAMA, num_local_experts=2, num_experts_per_tok=3)
     broken = builders.language_model(tmp_path / "broken", config)
     assert "broken loaded, but could not be run" in cli.refusal("compare", tiny_model, broken, "--tokens", tokens)
+
+
+def test_a_shard_that_loading_passes_over_is_neither_read_nor_counted(cli, tiny_model, tokens, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "model-00001-of-00002.safetensors").write_bytes(b"left by an earlier save")
+    [candidate] = cli.json("compare", tiny_model, model, "--tokens", tokens)["candidates"]
+    assert (candidate["mismatches"], candidate["size_bytes"]) == ([], (model / "model.safetensors").stat().st_size)
