@@ -247,6 +247,17 @@ class Panel(QWidget, Generic[R]):
         job.failed.connect(self.banner.show_error)
         self._runner.submit(job)
 
+    def may_write(self, path: Path) -> bool:
+        """Whether it spares the inputs of the shown result. If not, the banner says why."""
+        from engine.audit.sparing import inputs_of, spare_inputs
+
+        try:
+            spare_inputs(path, inputs_of(self.shown_result) if self.shown_result else ())
+        except AnchorscopeError as error:
+            self.banner.show_error(error)
+            return False
+        return True
+
     def _turn_to(self, page: int) -> None:
         self._pages.setCurrentIndex(page)
         shown = self.shown_result

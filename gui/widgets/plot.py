@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import pyqtgraph as pg
 from PySide6.QtCore import QBuffer, QEvent, QPointF, QRectF, Qt
@@ -16,6 +16,13 @@ from engine.core.wording import number
 from gui.widgets.basics import GAP, TIGHT, WIDE, ask_where, colours, column
 
 _PNG_SCALE = 2
+
+
+@runtime_checkable
+class _HasInputs(Protocol):
+    """A widget around a plot, which knows the files that it was made from."""
+
+    def may_write(self, path: Path) -> bool: ...
 
 
 class WholeAxis(pg.AxisItem):  # type: ignore[misc]
@@ -101,6 +108,11 @@ class Plot(QWidget):
 
     def save(self, path: str) -> None:
         """The plot as it is shown, as SVG if the name ends so, and otherwise as PNG."""
+        owner = self.parentWidget()
+        while owner and not isinstance(owner, _HasInputs):
+            owner = owner.parentWidget()
+        if isinstance(owner, _HasInputs) and not owner.may_write(Path(path)):
+            return
         buffer, size = QBuffer(), self.canvas.size()
         is_vector = path.lower().endswith(".svg")
         surface = QSvgGenerator() if is_vector else QImage(size * _PNG_SCALE, QImage.Format.Format_RGB32)

@@ -3,7 +3,9 @@
 import shutil
 
 import resources
+from engine import api
 from gui.shell.exports import REPORTS, RUN_FILE
+from gui.widgets.plot import Plot
 from tests.support import run_program
 
 
@@ -16,6 +18,18 @@ def test_an_export_spares_the_inputs_of_its_result(user, tiny_model, tmp_path):
         user.wait(panel.banner.isVisible)
         assert "is an input" in panel.banner.text()
     assert (model / "config.json").read_bytes() == (tiny_model / "config.json").read_bytes()
+
+
+def test_a_saved_plot_spares_the_inputs_of_its_result(user, tiny_model, tokens, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "logo.png").write_bytes(b"the model's own")
+    api.save_run(api.compare(tiny_model, model, tokens=tokens), tmp_path / "run.ascope")
+    panel = user.open(tmp_path / "run.ascope")
+    plot = panel.findChild(Plot)
+    plot.save(str(model / "logo.png"))
+    assert ("is an input" in panel.banner.text(), (model / "logo.png").read_bytes()) == (True, b"the model's own")
+    plot.save(str(tmp_path / "plot.png"))
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_storing_the_reference_spares_it_and_its_text(user, tiny_model, tokens):
