@@ -302,7 +302,7 @@ def test_a_mismatch_opens_on_its_example_and_fails_the_gate_until_it_is_accepted
     assert "Candidate  “<b>When is high tide?</b>”" in view.tabs.page.text.toPlainText()
     gate = page(view, "Gate")
     user.qtbot.keyClicks(gate.fields["max_mean_kl"], "0.01\r")
-    assert view.verdict.badge.text() == "✗ Gate failed on chat_template"
+    assert view.verdict.badge.text() == "✗ Gate failed on chat template"
     user.click(gate.accepts["chat_template"], QPoint(6, 8))
     assert view.comparison.gate.passed
     assert "Chat template, accepted" in page(view, "Mismatches").text.toPlainText()

@@ -3,9 +3,21 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from engine.compare.conventions.mismatch import KINDS, Kind
+from engine.compare.conventions.mismatch import KINDS, LABELS, Kind
 from engine.core.results import Tone
 from engine.core.wording import number
+
+# The checks that any gate adds. They say that the figures cannot be trusted, and the gravest is first.
+DOUBTS = {
+    "unfinished_runs": "an unfinished run",
+    "misread_files": "misread files",
+    "nonfinite_row_count": "non-finite rows",
+    "row_shift": "shifted rows",
+    "lower_bound_rows": "rows with only a lower bound",
+    "max_left_out": "probability left out",
+    "min_rows": "the number of rows",
+}
+_WORDS = DOUBTS | {str(kind): label.lower() for kind, label in LABELS.items()}
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,11 @@ class Check:
     passed: bool
     mean: float | None = None  # set where `value` is the upper end of this mean's 95 % interval
     accepted: bool = False  # a kind of mismatch that was found, and that the gate lets pass
+
+    @property
+    def label(self) -> str:
+        """In words, except that a bound keeps the key that the user wrote."""
+        return _WORDS.get(self.name, self.name)
 
     @property
     def tone(self) -> Tone:

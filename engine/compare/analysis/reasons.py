@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.gate_outcome import Check
+from engine.compare.analysis.gate_outcome import DOUBTS, Check
 from engine.compare.conventions.mismatch import KINDS
 from engine.core.wording import count, number, percent
 
@@ -16,23 +16,13 @@ _QUANTITIES = {
     "max_row_kl": "a largest KL",
     "max_abs": "a logit gap",
 }
-# These say that the figures cannot be trusted, so they come before any bound on those. The gravest is first.
-_DOUBTS = (
-    "unfinished_runs",
-    "misread_files",
-    "nonfinite_row_count",
-    "row_shift",
-    "lower_bound_rows",
-    "max_left_out",
-    "min_rows",
-)
 
 
 def main_reason(comparison: "Comparison", candidate: Candidate) -> str:
     """A mismatch, or else what fails the gate, or else a mismatch that it accepts. Empty if there is none."""
     accept = () if comparison.gate is None else comparison.gate.accept
     failed = [check for check in comparison.failures_of(candidate) if check.name not in KINDS]
-    failed.sort(key=lambda check: _DOUBTS.index(check.name) if check.name in _DOUBTS else len(_DOUBTS))
+    failed.sort(key=lambda check: list(DOUBTS).index(check.name) if check.name in DOUBTS else len(DOUBTS))
     found = [(mismatch.kind in accept, mismatch.sentence(candidate.name)) for mismatch in candidate.mismatches]
     reasons = [
         *(sentence for is_accepted, sentence in found if not is_accepted),

@@ -62,7 +62,7 @@ def _badge(comparison: "Comparison", candidate: Candidate) -> _Badge:
     if candidate.aggregate.nonfinite_row_count:
         return "bad", "Non-finite rows"
     if failed := comparison.failures_of(candidate):
-        return "bad", f"Gate failed on {', '.join(check.name for check in failed)}"
+        return "bad", f"Gate failed on {', '.join(check.label for check in failed)}"
     if candidate.mismatches and comparison.gate is None:
         return "caution", f"Mismatch in {kinds_in(candidate.mismatches)}"
     if not candidate.aggregate.row_count:

@@ -107,7 +107,7 @@ def _candidate(comparison: Comparison, index: int) -> Iterator[Block]:
     yield Table([], [*comparison.sides(candidate), outside, *breakdown.facts()])
     if checks := comparison.checks_of(candidate):
         yield Heading("Gate")
-        rows = [(check.name, check.found, check.requirement, Text(check.margin_text, check.tone)) for check in checks]
+        rows = [(check.label, check.found, check.requirement, Text(check.margin_text, check.tone)) for check in checks]
         yield Table(["Check", "Found", "Must be", "Outcome"], rows, (1, 2))
     yield Plot("KL per row", partial(report_plots.kl_per_row, series), 2.7)
     yield from _worst_rows(comparison, candidate)
