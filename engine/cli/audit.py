@@ -1,36 +1,25 @@
 """`anchorscope audit`, `seal` and `diff`."""
 
 import argparse
-from collections import defaultdict
-from collections.abc import Callable, Sized
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Callable
 from typing import TypeVar
 
-from engine.audit.diff.changes import SIGNS
 from engine.audit.diff.job import DiffRequest, run_diff
-from engine.audit.diff.result import Difference
 from engine.audit.job import run_audit
-from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.request import AuditRequest
-from engine.audit.result import Audit
 from engine.audit.seal import SealRequest, run_seal
 from engine.audit.sparing import spare_inputs_of_job
-from engine.cli import options
-from engine.cli.printing import MOST_LINES, finish, present, summarise, write_report
+from engine.cli import options, summary_audit
+from engine.cli.printing import finish, present, write_report
 from engine.cli.terminal import Terminal
-from engine.core.findings import STATUS_WORDS
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.wording import percent, size
-from engine.models.tensors import natural_order
 from engine.runs.report import SUFFIXES, check_format
 
 Request = TypeVar("Request")
 Outcome = TypeVar("Outcome", bound=Result)
 
 _PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
-_MOST_NAMED = 8
 
 
 def register(commands: options.Commands) -> None:
@@ -77,7 +66,7 @@ def _audit(arguments: argparse.Namespace, terminal: Terminal) -> int:
     audit = _run_and_report(run_audit, request, arguments, terminal)
     status = finish(audit, arguments, terminal)
     if arguments.tensors and not terminal.as_json:
-        _print_contents(audit, terminal)
+        summary_audit.print_contents(audit, terminal)
     return status
 
 
@@ -101,72 +90,3 @@ def _run_and_report(
     if arguments.report:
         write_report(result, arguments.report, arguments, terminal)
     return result
-
-
-@summarise.register
-def _(audit: Audit, terminal: Terminal, with_rows: bool) -> None:
-    terminal.verdict(audit.summary())
-    alike = defaultdict(list)  # the subjects of what is said of several, such as that there is no digest
-    for finding in audit.readable_findings:
-        if finding.status != "ok":
-            alike[replace(finding, subject=finding.subject * (finding.status != "not_checked"))].append(finding.subject)
-    for finding, subjects in islice(alike.items(), MOST_LINES):
-        tone, word = STATUS_WORDS[finding.status]
-        named = ", ".join(subjects[:_MOST_NAMED])
-        named += f" and {len(subjects) - _MOST_NAMED:,} more" * (len(subjects) > _MOST_NAMED)
-        terminal.line(f"{word}  {replace(finding, subject=named).sentence}", tone)
-        for label, value in (("expected", finding.expected), ("found", finding.found), ("next", finding.next_step)):
-            if value:
-                terminal.line(f"    {label:<9}{value}")
-    _say_the_rest(alike, terminal)
-    if with_rows:
-        _print_contents(audit, terminal)
-
-
-@summarise.register
-def _(difference: Difference, terminal: Terminal, with_rows: bool) -> None:
-    terminal.verdict(difference.summary())
-    most = None if with_rows else MOST_LINES
-    if changes := sorted(difference.changes, key=lambda change: -change.rank):
-        terminal.line()
-        terminal.table(
-            ["", "Tensor or file", "Relative change", "Largest", "Values changed", "A → B"],
-            (
-                [
-                    SIGNS[change.status],
-                    change.name,
-                    change.relative_text,
-                    change.distance.largest_text if change.distance else "",
-                    percent(change.distance.changed_share) if change.distance else "",
-                    change.forms + ", NaN or infinity" * bool(change.distance and change.distance.nonfinite_changes),
-                ]
-                for change in changes[:most]
-            ),
-        )
-        _say_the_rest(() if with_rows else changes, terminal)
-    if settings := difference.settings:
-        terminal.line()
-        rows = ([SIGNS[setting.status], setting.aspect, setting.name, setting.gist] for setting in settings[:most])
-        terminal.table(["", "Part", "Setting", "A → B"], rows)
-        _say_the_rest(() if with_rows else settings, terminal)
-
-
-def _say_the_rest(items: Sized, terminal: Terminal) -> None:
-    if len(items) > MOST_LINES:
-        terminal.line(f"… and {len(items) - MOST_LINES:,} more; --json lists them all.")
-
-
-def _print_contents(audit: Audit, terminal: Terminal) -> None:
-    if not (contents := audit.contents):
-        return
-    if tensors := sorted(contents.tensors, key=lambda tensor: natural_order(tensor.name)):
-        terminal.line()
-        rows = (
-            [tensor.name, tensor.type, tensor.shape_text, size(tensor.byte_count), audit.shortened(tensor.file)]
-            for tensor in tensors
-        )
-        terminal.table(["Tensor", "Type", "Shape", "Size", "File"], rows)
-        terminal.line()
-        terminal.table(TYPE_HEADERS, by_type(tensors))
-    for name, template in contents.chat_templates.items():
-        terminal.line(f"\n{name}:\n{template}")

@@ -2,13 +2,11 @@
 
 import argparse
 
-from engine.cli import options
+from engine.cli import options, summary_drift  # noqa: F401
 from engine.cli.compare import add_row_options, row_options
-from engine.cli.printing import finish, summarise
+from engine.cli.printing import finish
 from engine.cli.terminal import Terminal
-from engine.compare.drift import report
 from engine.compare.drift.job import DriftRequest, run_drift
-from engine.compare.drift.result import Drift
 
 
 def register(commands: options.Commands) -> None:
@@ -39,12 +37,3 @@ def _drift(arguments: argparse.Namespace, terminal: Terminal) -> int:
         options.compute(arguments),
     )
     return finish(terminal.run(run_drift, request), arguments, terminal)
-
-
-@summarise.register
-def _(drift: Drift, terminal: Terminal, with_rows: bool) -> None:
-    terminal.line(f"Reference: {drift.reference_description}")
-    terminal.line(f"Candidate: {drift.candidate_description}")
-    terminal.verdict(drift.summary())
-    terminal.line()
-    terminal.show(report.table(drift.profile))

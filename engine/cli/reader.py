@@ -5,21 +5,16 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from engine.audit.sparing import inputs_of, spare_inputs
-from engine.cli import options
-from engine.cli.printing import finish, present, summarise, write_run
+from engine.cli import options, summary_reader  # noqa: F401
+from engine.cli.printing import finish, present, write_run
 from engine.cli.terminal import Terminal
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
-from engine.core.shell import command_line
-from engine.core.wording import count, excerpt
 from engine.reader.corpus.collection import KINDS
 from engine.reader.evaluation import request as evaluation
 from engine.reader.evaluation.job import evaluate
-from engine.reader.evaluation.report import explanation_words, pair_table
-from engine.reader.evaluation.result import Evaluation
 from engine.reader.handoff import patch_file
 from engine.reader.job import ask
-from engine.reader.report import document_table
 from engine.reader.request import (
     DEFAULT_DOCUMENT_PREFIX,
     DEFAULT_MAX_NEW_TOKENS,
@@ -27,14 +22,11 @@ from engine.reader.request import (
     AskRequest,
     ReaderChoice,
 )
-from engine.reader.result import Answers
 from engine.reader.templates import PAPER_WRAPPERS
 from engine.reader.training import request as training
 from engine.reader.training.job import train
-from engine.reader.training.result import Training
 
 _DATA = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file"
-_SKIPPED_SHOWN = 5
 
 T = TypeVar("T", ReaderChoice, AskRequest, training.TrainRequest, evaluation.EvaluateRequest)
 
@@ -178,58 +170,3 @@ def _evaluate(arguments: argparse.Namespace, terminal: Terminal) -> int:
     reader = _request(ReaderChoice, arguments)
     request = _request(evaluation.EvaluateRequest, arguments, reader=reader, compute=options.compute(arguments))
     return finish(terminal.run(evaluate, request), arguments, terminal)
-
-
-@summarise.register
-def _(answers: Answers, terminal: Terminal, with_rows: bool) -> None:
-    for index, reading in enumerate(answers.readings):
-        terminal.line(("" if answers.search else f"{reading.query.id}: ") + reading.query.question.strip())
-        terminal.verdict(answers.summary(index))
-        terminal.line()
-        terminal.show(document_table(reading))
-        terminal.line()
-        for place in reading.rests_on:
-            document = reading.query.documents[place]
-            terminal.line(f"Rests on {document.source}: {excerpt(document.text, 600)}")
-        if not reading.effects:
-            terminal.line("Relevance does not say where the answer came from; --explain measures that.")
-        if reading.plain:
-            terminal.line(f"Plain RAG says: {excerpt(reading.plain.answer, 600)}")
-        if diagnosis := reading.diagnosis:
-            terminal.line(diagnosis.message, diagnosis.tone)
-            if diagnosis.try_documents:
-                flags = command_line(document=diagnosis.try_documents).removeprefix("anchorscope ")
-                terminal.line(f"To test that, ask again with {flags}")
-        if index + 1 < len(answers.readings):
-            terminal.line()
-    if search := answers.search:
-        terminal.line(f"Searched {search.describe()}")
-        if skipped := search.skipped[: None if with_rows else _SKIPPED_SHOWN]:
-            terminal.table(["skipped", "reason"], ((file.path, file.reason) for file in skipped))
-        if more := len(search.skipped) - len(skipped):
-            terminal.line(f"… and {more:,} more, which --json lists.")
-
-
-@summarise.register
-def _(training: Training, terminal: Terminal, with_rows: bool) -> None:
-    terminal.verdict(training.summary())
-    terminal.table([], training.facts())
-
-
-@summarise.register
-def _(evaluation: Evaluation, terminal: Terminal, with_rows: bool) -> None:
-    terminal.verdict(evaluation.summary())
-    if not evaluation.arms:
-        return
-    terminal.line()
-    terminal.show(pair_table(evaluation))
-    terminal.line()
-    if words := explanation_words(evaluation):
-        terminal.line(words)
-    differing = [trial for trial in evaluation.trials if trial.arms_differ]
-    listed = "; `show --rows` lists them from a saved run" if differing and not with_rows else ""
-    terminal.line(f"The arms differ in correctness on {count(len(differing), 'question')}{listed}.")
-    for trial in differing if with_rows else ():
-        terminal.line(f"{trial.query.id}: {trial.query.question} ({trial.answers[0]})")
-        for arm, attempt in trial.attempts.items():
-            terminal.line(f"{arm}: {attempt.answer}", "good" if attempt.correct else "bad")

@@ -4,15 +4,12 @@ import codecs
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_text
 
 T = TypeVar("T")
 
@@ -100,41 +97,6 @@ def _tidied(value: Any) -> Any:
     if isinstance(value, list):
         return [_tidied(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-
-
-def read_records(path: Path, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:
-    yield from parse_records(read_text(path), path.name, on_torn_line)
-
-
-def parse_records(text: str, name: str, on_torn_line: Callable[[str], None] | None = None) -> Iterator[tuple[str, Any]]:
-    """Each record of a user's JSON Lines file, with the words that locate it.
-
-    One JSON array of records, or one record spread over several lines, reads the same. With `on_torn_line`, a last
-    line that is unparsable and has no newline is passed to it instead of being an error.
-    """
-    try:
-        whole = parse(text, name)
-    except AnchorscopeError:
-        pass
-    else:
-        if isinstance(whole, list) and all(isinstance(item, dict | list) for item in whole):
-            yield from ((f"{name} item {index}", item) for index, item in enumerate(whole, 1))
-        else:
-            yield f"{name} line 1", whole
-        return
-    lines = text.split("\n")
-    for index, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        where = f"{name} line {index}"
-        try:
-            value = parse(line, where)
-        except AnchorscopeError:
-            if on_torn_line is None or index < len(lines):
-                raise
-            on_torn_line(where)
-        else:
-            yield where, value
 
 
 def dumps(value: Any, indent: int | None = None) -> str:

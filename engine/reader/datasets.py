@@ -18,6 +18,7 @@ from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
+from engine.core.records import read_records
 from engine.core.wording import size
 from engine.reader.corpus.listing import JSON
 from engine.reader.queries import Document, Query
@@ -130,7 +131,7 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
             raise AnchorscopeError(
                 f"{path.name} unpacks to more than {size(MAX_TEXT_BYTES)}.", "Split it into several files."
             )
-        yield from jsonio.read_records(plain)
+        yield from read_records(plain)
 
 
 @contextmanager

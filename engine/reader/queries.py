@@ -11,6 +11,7 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
+from engine.core.records import read_records
 from engine.reader.scoring import holds
 
 
@@ -76,7 +77,7 @@ def is_queries_file(path: Path) -> bool:
 def read_queries(path: Path) -> list[Query]:
     queries = [
         _to_query(jsonio.convert_record(value, _Line, where), str(number), where)
-        for number, (where, value) in enumerate(jsonio.read_records(path), 1)
+        for number, (where, value) in enumerate(read_records(path), 1)
     ]
     if not queries:
         raise AnchorscopeError(

@@ -9,6 +9,7 @@ import msgspec
 from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.records import read_records
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 
@@ -28,7 +29,7 @@ class _Chat(msgspec.Struct):
 
 def read_chats(path: Path) -> list[list[Message]]:
     chats = []
-    for where, value in jsonio.read_records(path):
+    for where, value in read_records(path):
         chat = jsonio.convert(_with_lower_keys(value), _Chat, where)
         messages = [_tidied(_with_lower_keys(message), where) for message in chat.messages]
         if not any(message["role"] == "assistant" for message in messages[1:]):

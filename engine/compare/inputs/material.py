@@ -15,6 +15,7 @@ from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
+from engine.core.records import read_records
 from engine.core.results import Input
 
 DEFAULT_CONTEXT = 512
@@ -145,8 +146,7 @@ class Material:
 def _read_token_sequences(path: Path) -> list[np.ndarray]:
     try:
         return [
-            np.array(jsonio.convert_record(value, _TokenIds, where), np.uint32)
-            for where, value in jsonio.read_records(path)
+            np.array(jsonio.convert_record(value, _TokenIds, where), np.uint32) for where, value in read_records(path)
         ]
     except AnchorscopeError as error:
         raise AnchorscopeError(error.cause, "Save one JSON array of ids a line, such as [1, 504, 17].") from error

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import MAX_TEXT_BYTES, decode_text, read_bytes
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
+from engine.core.records import parse_records
 from engine.prior.errors import prior_error
 from engine.prior.journal.builder import Journal, JournalBuilder, Record
 
@@ -24,7 +24,7 @@ def read_journal(path: Path, progress: Progress) -> Journal:
 
     sha256, text = _read(path)
     check_length(text, path.name)
-    for where, value in jsonio.parse_records(text, path.name, on_torn_line):
+    for where, value in parse_records(text, path.name, on_torn_line):
         builder.add(Record.parse(value, where), where, int(where.rpartition(" ")[2]))
         progress.check()
     if not builder.rows:

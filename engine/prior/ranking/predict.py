@@ -9,6 +9,7 @@ import numpy as np
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
+from engine.core.records import read_records
 from engine.core.results import Input
 from engine.core.shell import command_line
 from engine.core.wording import excerpt, short_path
@@ -92,9 +93,7 @@ def _read_queries(request: PredictRequest, prior: Prior, embedding: Embedding) -
     """Each query's label, with its vector or its text."""
     lines = [] if request.text is None else [("The query", _QueryLine(text=request.text))]
     if request.queries:
-        lines += [
-            (where, jsonio.convert(value, _QueryLine, where)) for where, value in jsonio.read_records(request.queries)
-        ]
+        lines += [(where, jsonio.convert(value, _QueryLine, where)) for where, value in read_records(request.queries)]
         if not lines:
             raise AnchorscopeError(
                 f"{request.queries.name} holds no queries.", "Write one object a line, with query or text."

@@ -7,6 +7,7 @@ from itertools import chain, islice, repeat
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
+from engine.core.records import parse_records
 from engine.core.separated import MOST_COLUMNS, find_header, split_rows
 
 MAX_BAD_LINES = 10_000
@@ -44,7 +45,7 @@ def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
     """Each with its line, or its place in an array. From the first line that is not JSON, each line stands alone."""
     line = 0
     try:
-        for where, value in jsonio.parse_records(text, name):
+        for where, value in parse_records(text, name):
             yield (line := int(where.rpartition(" ")[2])), value
     except AnchorscopeError:
         rest = islice(enumerate(text.split("\n"), 1), line, None)

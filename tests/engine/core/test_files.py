@@ -18,6 +18,7 @@ from engine.core.hashing import hash_bytes, hash_content, hash_files, hash_tree,
 from engine.core.output import atomic_file, write_folder
 from engine.core.parallel import in_parallel
 from engine.core.progress import Progress
+from engine.core.records import read_records
 from engine.core.shell import command_line
 
 TEXT = "Le café ouvre à sept heures.\nLes pêcheurs arrivent les premiers.\n"
@@ -83,7 +84,7 @@ def test_lines_and_arrays_of_records_read_the_same(tmp_path, records):
     path = tmp_path / "records"
     for text in ("\n\n".join(map(json.dumps, records)), json.dumps(records, indent=2)):
         path.write_text(text)
-        assert [value for _, value in jsonio.read_records(path)] == records
+        assert [value for _, value in read_records(path)] == records
 
 
 def test_hashes_match_the_reference_readers_vectors():
@@ -223,7 +224,7 @@ def test_json_may_nest_to_its_limit_and_no_deeper(opening, closing):
 def test_any_bytes_are_records_or_a_named_error(tmp_path, data):
     (tmp_path / "mine.jsonl").write_bytes(data)
     try:
-        places = [where for where, _ in jsonio.read_records(tmp_path / "mine.jsonl")]
+        places = [where for where, _ in read_records(tmp_path / "mine.jsonl")]
     except AnchorscopeError as error:
         places = [error.cause]
     assert all(place.startswith("mine.jsonl") for place in places)
