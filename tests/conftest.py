@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--record-release", action="store_true", help="record what this version offers to programs")
+    parser.addoption("--record-schemas", action="store_true", help="record the schemas of new versions of formats")
 
 
 def pytest_runtest_setup(item):

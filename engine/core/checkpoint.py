@@ -1,6 +1,7 @@
-"""The saved progress of a long job: a folder of sealed pieces, which is removed when the job has ended well.
+"""The saved progress of a long job is a folder of sealed pieces, which is removed when the job has ended well.
 
-A piece is written whole or not at all, and one that is damaged counts as unsaved. A job uses it so:
+A piece is written whole or not at all, and one that is damaged counts as unsaved. Its name, up to any hyphen, tells
+migrations its kind. A job saves its progress so:
 
     run = Unfinished.of(folder_for(request.out), "training", title, request)
     with keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint:
@@ -21,6 +22,7 @@ import filelock
 
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
+from engine.core.migrations import PROGRESS_MIGRATIONS
 from engine.core.output import remove_drafts
 from engine.core.progress import Notice, Progress, Saved
 from engine.core.sealed_zip import SealedFormat
@@ -29,7 +31,7 @@ from engine.core.wording import excerpt, short_path
 
 T = TypeVar("T")
 
-PIECE = SealedFormat("anchorscope-progress", version=1)
+PIECE = SealedFormat("anchorscope-progress", version=2, migrations=PROGRESS_MIGRATIONS)
 SUFFIX = ".unfinished"
 
 _PIECE_SUFFIX = ".piece"
@@ -42,14 +44,14 @@ _START_AGAIN = "discard the saved progress (--force in place of --resume)."
 
 @dataclass(frozen=True, order=True)
 class Prefix:
-    """The first bytes of a file."""
+    """A prefix identifies the first bytes of a file."""
 
     byte_count: int
     sha256: str
 
 
 class LiveInput(ABC):
-    """An input that the job goes on reading from disk. Its name is for messages: only its content must match."""
+    """The job goes on reading this input from disk. Its name is for messages: only its content must match."""
 
     name: str
     fingerprint: str  # what is known of its content before the work starts
@@ -60,7 +62,7 @@ class LiveInput(ABC):
         """Raise if it has changed under the job. Unless it `is_hashed`, give all that has been read."""
 
     def starts_with(self, prefixes: Sequence[Prefix]) -> bool:
-        """Whether it holds what `vouch` gave in an earlier run."""
+        """Tell whether it holds what `vouch` gave in an earlier run."""
         return not prefixes
 
 
@@ -73,7 +75,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 class Pieces:
-    """Reads a checkpoint's folder, and writes nothing."""
+    """This reads a checkpoint's folder, and writes nothing."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -82,11 +84,11 @@ class Pieces:
         return sorted(path.stem for path in _files(self.folder, f"{prefix}*{_PIECE_SUFFIX}") if path.stem != _INPUTS)
 
     def load(self, name: str, schema: type[T]) -> T | None:
-        """None if it was never saved, or is damaged."""
+        """Return the piece, or None if it was never saved or is damaged."""
         return self._load_part(name, "value", schema)
 
     def prefixes(self) -> dict[str, set[Prefix]]:
-        """By input, the bytes that the saved work came from, where `begin` was given no hash of them."""
+        """Return, by input, the bytes that the saved work came from, where `begin` was given no hash of them."""
         found: dict[str, set[Prefix]] = {}
         for name in self.names():
             for role, prefix in (self._load_part(name, "read", dict[str, Prefix]) or {}).items():
@@ -100,7 +102,7 @@ class Pieces:
                 return None
         except AnchorscopeError:
             return None
-        with PIECE.read(path) as reader:
+        with PIECE.read(path, kind=name.partition("-")[0]) as reader:
             return reader.restore(reader.index[part], schema) if part in reader.index else None
 
     def _path(self, name: str) -> Path:
@@ -137,7 +139,7 @@ class Checkpoint(Pieces):
 
     @property
     def is_due(self) -> bool:
-        """Whether it is time to save. Saves grow rarer as a job goes on, so that a long one makes few pieces."""
+        """Tell whether it is time to save. Saves grow rarer as a job goes on, so that a long one makes few pieces."""
         least, most = _SECONDS_BETWEEN_SAVES
         return time.monotonic() - self._saved >= min(max(least, (self._saved - self._begun) * _SHARE_AT_RISK), most)
 
@@ -154,7 +156,7 @@ class Checkpoint(Pieces):
             self._path(name).unlink(missing_ok=True)
 
     def supersedes(self, other: Pieces) -> bool:
-        """Whether the work saved in another folder is known to have had the same inputs as this job."""
+        """Tell whether the work saved in another folder is known to have had the same inputs as this job."""
         return other.load(_INPUTS, dict[str, str]) == self._given and not other.prefixes()
 
     def _require_same_inputs(self) -> None:

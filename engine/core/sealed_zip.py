@@ -1,6 +1,7 @@
-"""The container of run files and captures: an uncompressed zip of one JSON index and `.npy` arrays, with no pickle.
+"""The container of run files, captures and saved progress.
 
-The zip's comment ends the file with the SHA-256 of every byte before those 64 digits.
+It is an uncompressed zip of one JSON index and `.npy` arrays, with no pickle. The zip's comment ends the file with the
+SHA-256 of every byte before those 64 digits.
 """
 
 import hashlib
@@ -11,9 +12,9 @@ import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,6 +24,7 @@ from engine.core.errors import AnchorscopeError, first_line, too_new
 from engine.core.files import open_regular, read_head
 from engine.core.findings import Ledger
 from engine.core.hashing import hash_file
+from engine.core.migrations import EMPTY_ARRAY, Migration
 from engine.core.output import atomic_file
 from engine.core.progress import Progress
 
@@ -43,13 +45,13 @@ class Writer:
         self.arrays: dict[str, np.ndarray] = {}
 
     def flatten(self, value: object) -> Any:
-        """`value` as plain JSON values, in which each array is the name of the member that will hold it."""
+        """Turn `value` into plain JSON values, in which each array is the name of the member that will hold it."""
 
         def set_aside(array: np.ndarray) -> str:
             self.arrays[name := f"arrays/{len(self.arrays)}.npy"] = array
             return name
 
-        return msgspec.to_builtins(value, enc_hook=set_aside, str_keys=True)
+        return msgspec.to_builtins(_with_every_field(value), enc_hook=set_aside, str_keys=True)
 
     def member(self, name: str) -> IO[bytes]:
         return self._archive.open(name, "w", force_zip64=True)
@@ -61,9 +63,11 @@ class Reader:
     index: dict[str, Any]
 
     def restore(self, value: Any, schema: type[T]) -> T:
-        """The inverse of `Writer.flatten`."""
+        """Undo `Writer.flatten`. Every saved key must have its field, and every field its saved key."""
 
         def load_array(_: type, name: str) -> np.ndarray:
+            if name == EMPTY_ARRAY:
+                return np.empty(0)
             with self.archive.open(name) as member:
                 # numpy would first allocate whatever the header claims.
                 np.lib.format.read_magic(member)
@@ -73,13 +77,47 @@ class Reader:
                 member.seek(0)
                 return np.lib.format.read_array(member, allow_pickle=False)
 
-        return msgspec.convert(value, schema, dec_hook=load_array, str_keys=True)
+        restored = msgspec.convert(value, schema, dec_hook=load_array, str_keys=True)
+        _require_same_fields(value, restored, "$")
+        return restored
+
+
+def _with_every_field(value: Any) -> Any:
+    """msgspec would leave out each field that took its default when msgspec made the dataclass."""
+    if isinstance(value, (str, int)):
+        return value
+    if is_dataclass(value):
+        return {field.name: _with_every_field(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: _with_every_field(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_every_field(item) for item in value]
+    return value
+
+
+def _require_same_fields(saved: Any, restored: Any, path: str) -> None:
+    """msgspec ignores a key that a dataclass lacks, and gives a default to a field that the file lacks."""
+    if restored is saved:
+        return
+    if is_dataclass(restored):
+        names = [field.name for field in fields(restored)]
+        if odd := saved.keys() ^ names:
+            name = min(odd)
+            raise ValueError(f"the field `{name}` is {'unknown' if name in saved else 'missing'} at `{path}`")
+        for name in names:
+            _require_same_fields(saved[name], getattr(restored, name), f"{path}.{name}")
+    elif isinstance(restored, dict):
+        _require_same_fields(list(saved.values()), list(restored.values()), path)
+    elif isinstance(restored, list | tuple) and {dict, list} & set(map(type, saved)):  # plain lists can be very long
+        for saved_item, item in zip(saved, restored, strict=True):
+            _require_same_fields(saved_item, item, f"{path}[...]")
 
 
 @dataclass(frozen=True)
 class SealedFormat:
     name: str
     version: int
+    migrations: tuple[Migration, ...]
 
     @property
     def _index_name(self) -> str:
@@ -128,8 +166,11 @@ class SealedFormat:
         )
 
     @contextmanager
-    def read(self, path: Path) -> Iterator[Reader]:
-        """Open a file whose checksum has been checked. What the block fails to decode is reported as damage."""
+    def read(self, path: Path, **known: str) -> Iterator[Reader]:
+        """Open a file whose checksum has been checked, and migrate its index, with what else is `known` of it.
+
+        What the block fails to decode is reported as damage.
+        """
         try:
             with open_regular(path) as file, zipfile.ZipFile(file) as archive:
                 for member in archive.infolist():
@@ -137,9 +178,12 @@ class SealedFormat:
                         raise ValueError("it has compressed members")
                     if not 0 <= member.header_offset <= path.stat().st_size - member.compress_size:
                         raise ValueError(f"{member.filename} lies outside it")
-                index = msgspec.convert(json.loads(archive.read(self._index_name)), dict[str, Any])
-                if (version := msgspec.convert(index["version"], int)) > self.version:
+                index = msgspec.convert(json.loads(archive.read(self._index_name)), dict[str, Any]) | known
+                version = msgspec.convert(index["version"], Annotated[int, msgspec.Meta(ge=1)])
+                if version > self.version:
                     raise too_new(path.name, version)
+                for migrate in self.migrations[version - 1 :]:
+                    migrate(index)
                 yield Reader(archive, index)
         except _UNDECODABLE as error:
             raise AnchorscopeError(f"{path.name} cannot be decoded: {first_line(error)}", _MAKE_AGAIN) from error

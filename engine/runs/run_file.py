@@ -1,30 +1,20 @@
-"""The run file: one result, which reopens without its models or inputs."""
+"""A run file holds one result, which reopens without its models or inputs."""
 
-import pkgutil
 from pathlib import Path
 
+from engine.core.catalogue import job_for
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.findings import Ledger
+from engine.core.migrations import RUN_MIGRATIONS
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.sealed_zip import SealedFormat
 
-RUN = SealedFormat("anchorscope-run", version=2)
+RUN = SealedFormat("anchorscope-run", version=3, migrations=RUN_MIGRATIONS)
 SUFFIX = ".ascope"
-
-# Named rather than imported, so that reopening one kind of result does not import the others.
-_KINDS = {
-    "audit": "engine.audit.result:Audit",
-    "diff": "engine.audit.diff.result:Difference",
-    "comparison": "engine.compare.result:Comparison",
-    "drift": "engine.compare.drift.result:Drift",
-    "answers": "engine.reader.result:Answers",
-    "training": "engine.reader.training.result:Training",
-    "evaluation": "engine.reader.evaluation.result:Evaluation",
-    "ranking": "engine.prior.ranking.result:Ranking",
-    "check": "engine.prior.check.result:Check",
-}
+# These results only describe a file that their job wrote, so they have no recorded schema and do not reopen.
+KINDS_WITHOUT_RUN_FILES = ("seal", "stored", "import")
 
 
 def save_run(result: Result, path: Path, *, force: bool = False) -> None:
@@ -45,14 +35,12 @@ def load_run(path: Path, progress: Progress | None = None) -> Result:
 def read_run(path: Path) -> Result:
     """Decode a file whose checksum has been checked."""
     with RUN.read(path) as reader:
-        if (kind := str(reader.index["kind"])) not in _KINDS:
+        kind = str(reader.index["kind"])
+        job = job_for(kind)
+        if job is None or kind in KINDS_WITHOUT_RUN_FILES:
             raise AnchorscopeError(
                 f"{path.name} holds a {kind!r}, which this program does not know.", "Upgrade Anchorscope."
             )
-        schema: type[Result] = pkgutil.resolve_name(_KINDS[kind])
-        fields = reader.index["result"]
-        if reader.index["version"] == 1 and kind == "comparison":
-            fields |= {"allows_for_tail": False}
-        result = reader.restore(fields, schema)
+        result: Result = reader.restore(reader.index["result"], job.result_type)
         result.summary()  # fields of the right types can still disagree with each other
         return result

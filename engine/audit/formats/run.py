@@ -1,4 +1,4 @@
-"""Our own sealed files: saved runs and captures."""
+"""These formats audit our own sealed files, which are saved runs and captures."""
 
 from collections.abc import Callable
 from pathlib import Path

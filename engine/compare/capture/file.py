@@ -1,4 +1,4 @@
-"""The capture file: each row's last hidden state, and the head that turns it into the model's logits again."""
+"""A capture holds each row's last hidden state, and the head that turns it into the model's logits again."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +7,11 @@ import numpy as np
 
 from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Layout
+from engine.core.migrations import CAPTURE_MIGRATIONS
 from engine.core.results import Provenance
 from engine.core.sealed_zip import SealedFormat
 
-CAPTURE = SealedFormat("anchorscope-capture", version=2)
+CAPTURE = SealedFormat("anchorscope-capture", version=2, migrations=CAPTURE_MIGRATIONS)
 HIDDEN_MEMBER = "hidden.npy"  # [N, H], float32 or the bits of a 16-bit float
 
 
@@ -22,7 +23,7 @@ class Packed:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """logits = soft_cap · tanh((weight · hidden + bias) · multiplier / divisor / soft_cap); 0 is no cap."""
+    """The logits are soft_cap · tanh((weight · hidden + bias) · multiplier / divisor / soft_cap). 0 is no cap."""
 
     weight: Packed  # [V, H]
     bias: Packed | None
@@ -40,7 +41,7 @@ class Capture:
     head: Head
     spellings: dict[int, str]  # of the layout's tokens
     pieces: dict[int, bytes]
-    conventions: Conventions | None = None  # version 1 has none
+    conventions: Conventions | None  # a capture of version 1 has none
 
 
 def read_capture(path: Path) -> Capture:

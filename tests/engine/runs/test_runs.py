@@ -72,6 +72,11 @@ def test_a_saved_prior_folder_keeps_opening(cli):
     assert output["results"][0]["prior"][0] == pytest.approx(0.62012553, abs=1e-5)
 
 
+def test_a_run_that_is_made_from_an_old_prior_folder_reopens(cli):
+    command = "prior", "predict", DATA / "saved/prior-v1", "--queries", GOLDEN / "queries.jsonl"
+    assert cli.json(*command, "--out", "run") == cli.json("show", "run")
+
+
 def test_standard_tools_can_read_a_run(cli, evidence):
     kl = [
         row["kl_reference_to_native"]
@@ -79,7 +84,7 @@ def test_standard_tools_can_read_a_run(cli, evidence):
     ]
     with zipfile.ZipFile("run") as archive:
         index = json.loads(archive.read("anchorscope-run.json"))
-        assert index["version"] == 2
+        assert index["version"] == run_file.RUN.version
         assert np.load(archive.open(index["result"]["candidates"][0]["columns"]["kl"])).tolist() == kl
 
 

@@ -1,0 +1,111 @@
+"""The migrations of run files, captures and saved progress.
+
+Each function changes the JSON index of a file in place, from one version to the next. It spells out its values and
+uses no class of the program, because the classes go on changing while the old files stay as they are.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+Index = dict[str, Any]
+Migration = Callable[[Index], None]
+
+EMPTY_ARRAY = ""  # the name of an array that a migration adds, which has no member in the file
+
+
+def _objects(value: Any, path: str) -> list[dict[str, Any]]:
+    """Find the objects at a path of keys, through any lists and nulls. The key `*` stands for every key."""
+    if isinstance(value, list):
+        return [found for item in value for found in _objects(item, path)]
+    if not isinstance(value, dict):
+        return []
+    if not path:
+        return [value]
+    key, _, rest = path.partition(".")
+    return _objects(list(value.values()) if key == "*" else value.get(key), rest)
+
+
+def _add(value: Any, path: str, **fields: object) -> None:
+    for found in _objects(value, path):
+        for key, default in fields.items():
+            found.setdefault(key, copy(default))
+
+
+def _remove(value: Any, path: str, key: str) -> None:
+    for found in _objects(value, path):
+        found.pop(key, None)
+
+
+def _run_1_to_2(index: Index) -> None:
+    kind, result = index["kind"], index["result"]
+    _remove(result, "findings", "is_weak")  # these two were saved only before release 0.1.0
+    _remove(result, "contents", "was_scanned")
+    match kind:
+        case "audit":
+            _add(result, "", doubts=[])
+            _add(result, "contents", left_out_by="", lesser_gaps=[])
+        case "comparison":
+            _add(result, "", start_token=None, allows_for_tail=False)
+            _add(result, "candidates", mismatches=[], checked=[])
+            _add(result, "candidates.aggregate", padding_row_count=0)
+            _add(result, "gate", accept=[])
+            _add(result, "gate.checks", mean=None, accepted=False)
+        case "ranking":
+            _add(result, "prior.fit", embedder_prompt=None)
+            _add(result, "prior.fit.settings", repeats="sum")
+        case "check":
+            _add(result, "settings", repeats="sum")
+            _add(result, "history", repeats="sum")
+
+
+def _run_2_to_3(index: Index) -> None:
+    """Version 3 has no new fields, but it always holds them all.
+
+    A file of version 1 or 2 lacks the fields that are newer than the run or the prior folder that it was made from.
+    """
+    _run_1_to_2(index)
+    kind, result = index["kind"], index["result"]
+    match kind:
+        case "audit":
+            _add(result, "", contents=None)
+            _add(result, "contents", has_only_bare_weights=False, pinned="", is_closed=False, may_lack_files=False)
+        case "comparison":
+            _add(result, "", noise_floor=None, reference_model=None, planned_row_count=None, reference_size_bytes=None)
+            _add(result, "candidates", accuracy="exact", covered_mass=None, largest_left_out=0.0)
+            _add(result, "candidates", size_bytes=None, model=None, layers=None)
+            _add(result, "candidates.columns", nonfinite_cause=EMPTY_ARRAY)
+            _add(result, "candidates.trajectories", reference_margin=None, candidate_margin=None)
+            _add(result, "candidates.layers.*", worst_row=None)
+        case "drift":
+            _add(result, "profile.*", worst_row=None)
+        case "answers":
+            _add(result, "", search=None, documents_were_chosen=False)
+            _add(result, "readings", effects=None, plain=None, diagnosis=None)
+        case "training":
+            _add(result, "", batch=1)
+        case "ranking":
+            _add(result, "", head=None)
+            _add(result, "prior", runs=None, networks=None)
+            _add(result, "prior.fit", embedder_sha256=None, cost_unit="tokens", teams=[], team_names=[], epochs={})
+            _add(result, "prior.fit.settings", head="kernel", seed=0)
+        case "check":
+            _add(result, "", queries=None, dependence=None)
+
+
+def _capture_1_to_2(index: Index) -> None:
+    _add(index, "capture", conventions=None)
+
+
+def _progress_1_to_2(index: Index) -> None:
+    match index["kind"]:
+        case "outline":
+            _add(index, "value", findings={}, start_token=None)
+        case "stretch":
+            _add(index, "value.rows.*.columns", nonfinite_cause=EMPTY_ARRAY)  # as saved before release 0.1.0
+
+
+# In each, the first leads from version 1 to 2, the second from 2 to 3, and so on.
+RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3)
+CAPTURE_MIGRATIONS = (_capture_1_to_2,)
+PROGRESS_MIGRATIONS = (_progress_1_to_2,)
