@@ -1,12 +1,10 @@
-"""Reading users' files within limits, and walking folders without leaving them."""
+"""Reads users' files within limits, and walks folders without leaving them."""
 
-import math
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
-
-import charset_normalizer
 
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import size
@@ -15,12 +13,19 @@ MAX_TEXT_BYTES = 2**30
 
 _SNIFF_BYTES = 2**18
 _LITTER = ".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"
-# Nearly any bytes are valid Windows-1252. Another code page read as it is messier than this, by the library's measure.
-_MOST_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 1.0}
+# Offered Windows-1250, -1251 or -1253 too, chardet takes short Western text for them. Windows-1256 and -1258 share most
+# accents with Windows-1252, and draw off the Cyrillic and Greek that would otherwise pass for Western text.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16"),
+    *("cp1252", "cp1254", "cp1256", "cp1258", "cp932", "cp949", "big5", "gb18030"),
+)
+_LEAST_CONFIDENCE = 0.1  # a guess at text in a code page that is not offered stays below it
+# chardet calls ASCII binary if 1% of it is control characters, such as a terminal's colour codes.
+_CONTROLS_AS_SPACES = bytes.maketrans(bytes([*range(1, 9), *range(14, 32), 127]), b" " * 27)
 
 
 def user_path(text: str) -> Path:
-    """With `~` as the home folder. Path's own method raises for a name such as ~notes.txt."""
+    """Make a path, with `~` as the home folder. Path's own method raises for a name such as ~notes.txt."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
@@ -34,7 +39,7 @@ def open_regular(path: Path) -> BinaryIO:
 
 
 def state_of(status: os.stat_result) -> tuple[int, int]:
-    """A value that changes when a file is written to."""
+    """Return a value that changes when a file is written to."""
     return status.st_size, status.st_mtime_ns
 
 
@@ -50,7 +55,7 @@ def read_head(path: Path, byte_count: int) -> bytes:
 
 
 def sniff(head: bytes) -> str:
-    """The ASCII in the start of a file, however it is encoded, cut or damaged. It tells kinds apart, and no more."""
+    """Keep the ASCII in the start of a file, however it is encoded, cut or damaged. It only tells kinds apart."""
     return head.replace(b"\0", b"").decode("ascii", "ignore")
 
 
@@ -59,13 +64,13 @@ def sniff_text(path: Path, byte_count: int = _SNIFF_BYTES) -> str:
 
 
 def mentions_keys(path: Path, *keys: str) -> int:
-    """How many of these keys stand near the start of a JSON file."""
+    """Count how many of these keys stand near the start of a JSON file."""
     head = sniff_text(path) if path.is_file() else ""
     return sum(f'"{key}"' in head for key in keys) if head.lstrip().startswith(("{", "[")) else 0
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """The whole of a file that holds between 1 and `limit` bytes."""
+    """Read the whole of a file that holds between 1 and `limit` bytes."""
     with open_regular(path) as file:
         found = os.fstat(file.fileno()).st_size
         if found > limit:
@@ -83,23 +88,24 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """A user's text, whatever encoding and line endings it was saved with."""
-    # Without cp_isolation, accented Windows-1252 is silently read as some other code page. The library's own ranking
-    # is not used, because it prefers Windows-1252 to valid UTF-8 that holds a few symbols such as € or ₂.
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=list(_MOST_CHAOS), threshold=math.inf, preemptive_behaviour=False
+    """Decode a user's text, whatever encoding and line endings it was saved with."""
+    import chardet  # it is slow to import, and many commands read no text
+
+    sample = data.translate(_CONTROLS_AS_SPACES)
+    found = chardet.detect(sample, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
+    with suppress(UnicodeError):
+        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
+            # Western text with few accents gets little confidence too, and is far the commonest.
+            is_credible = found["confidence"] >= _LEAST_CONFIDENCE or text == data.decode("cp1252")
+            if is_credible:
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise AnchorscopeError(
+        f"{name} is not text in UTF-8, or in any encoding that was recognised.", "Check the file, or save it as UTF-8."
     )
-    match = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
-    if match is None or match.chaos >= _MOST_CHAOS[match.encoding] or "\0" in (text := str(match)):
-        raise AnchorscopeError(
-            f"{name} is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark.",
-            "Check the file, or save it as UTF-8.",
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def walk(folder: Path) -> dict[str, Path]:
-    """Everything under `folder` but real sub-folders, by relative `/` path, ordered by path component.
+    """List everything under `folder` but real sub-folders, by relative `/` path, ordered by path component.
 
     Links are listed and never followed.
     """
@@ -115,12 +121,12 @@ def walk(folder: Path) -> dict[str, Path]:
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a path named by an artifact stays inside its folder on every operating system."""
+    """Tell whether a path named by an artifact stays inside its folder on every operating system."""
     readings = (PurePosixPath(name), PureWindowsPath(name))
     return bool(name) and "\0" not in name and not any(path.anchor or ".." in path.parts for path in readings)
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file is one that a file manager leaves in a folder that it has shown."""
+    """Tell whether a file is one that a file manager leaves in a folder that it has shown."""
     base = PurePosixPath(name).name
     return base.lower() in _LITTER or base.startswith("._")

@@ -1,4 +1,4 @@
-"""JSON in and out. NaN, infinities, overflowing numbers and lone surrogates are errors."""
+"""Parses and writes JSON. NaN, infinities, overflowing numbers and lone surrogates are errors."""
 
 import codecs
 import json
@@ -84,7 +84,7 @@ def convert(value: Any, schema: type[T], where: str) -> T:
 
 
 def convert_record(value: Any, schema: type[T], where: str) -> T:
-    """As `convert`, for a record that another program exported: 950.0 is a whole number, and null is no value."""
+    """Convert a record that another program exported, in which 950.0 is a whole number, and null is no value."""
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError:
@@ -100,6 +100,6 @@ def _tidied(value: Any) -> Any:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    """Strict JSON of plain values and dataclasses. It is ASCII, so it survives any console."""
+    """Write plain values and dataclasses as strict JSON. It is ASCII, so it survives any console."""
     separators = (",", ": " if indent else ":")
     return json.dumps(msgspec.to_builtins(value), allow_nan=False, indent=indent, separators=separators)

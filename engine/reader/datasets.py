@@ -1,4 +1,4 @@
-"""Questions with known answers, in the layouts of HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
+"""Reads questions with answers, in the layouts of HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
 
 import gzip
 import re
@@ -42,7 +42,7 @@ class Example:
 
     @property
     def key(self) -> str:
-        """Identifies the question without giving away its words."""
+        """The key identifies the question without giving away its words."""
         return hash_bytes(" ".join(self.query.question.casefold().split()).encode())[:12]
 
     def with_documents(self, order: list[int]) -> "Example":
@@ -86,7 +86,7 @@ class _NaturalRow(_Row):
 
 
 def is_training_data(path: Path) -> bool:
-    """A cheap look: is this a file of questions with answers, or a folder that directly holds one?"""
+    """Tell cheaply whether this is a file of questions with answers, or a folder that directly holds one."""
     if path.is_dir():
         return bool(_data_files(path))
     try:
@@ -97,7 +97,7 @@ def is_training_data(path: Path) -> bool:
 
 
 def data_files(path: Path, use: Use) -> list[Path]:
-    """The file itself. Of a folder, the files that are named for this use, or all if none is."""
+    """Return the file itself, or those of a folder's files that are named for this use, or all if none is."""
     path.stat()  # a missing path gets its own message
     if not path.is_dir():
         return [path]
@@ -107,7 +107,7 @@ def data_files(path: Path, use: Use) -> list[Path]:
 
 
 def read_examples(files: list[Path], progress: Progress) -> list[Example]:
-    """One of each file in turn, so that the first few questions stand for all the files."""
+    """Take one of each file in turn, so that the first few questions stand for all the files."""
     by_file: list[list[Example]] = []
     for path in files:
         progress.stage(f"Reading {path.name}")
@@ -136,7 +136,7 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
 
 @contextmanager
 def _unpacked(path: Path, most_bytes: int) -> Iterator[Path]:
-    """The file itself or, if it is gzipped, a copy of its first `most_bytes` under the same name."""
+    """Yield the file itself or, if it is gzipped, a copy of its first `most_bytes` under the same name."""
     if not (path.is_file() and read_head(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC):
         yield path
         return

@@ -1,4 +1,4 @@
-"""Questions with their retrieved documents, from JSON Lines."""
+"""Reads questions with their retrieved documents, from JSON Lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +31,7 @@ class Document:
 
     @property
     def source(self) -> str:
-        """Where a passage came from, or else the document's id."""
+        """Say where a passage came from, or else the document's id."""
         place = self.metadata
         return f"{place['file']}, line {place['line']}" if "file" in place and "line" in place else self.id
 

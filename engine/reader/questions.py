@@ -1,4 +1,4 @@
-"""Which questions a request asks, and whether the reader can take them."""
+"""Selects the questions that a request asks, and checks that the reader can take them."""
 
 from dataclasses import replace
 from pathlib import Path

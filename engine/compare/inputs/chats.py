@@ -1,4 +1,4 @@
-"""Chats, put through a chat template and scored on the assistant's tokens only."""
+"""Reads chats, puts them through a chat template, and scores only the assistant's tokens."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -45,7 +45,7 @@ def _with_lower_keys(value: Any) -> Any:
 
 
 def _tidied(message: Message, where: str) -> Message:
-    """The message with a plain role and text. Other keys, such as tool calls, are the template's business."""
+    """Return the message with a plain role and text. Other keys, such as tool calls, are the template's business."""
     parsed = jsonio.convert(message, _Message, f"{where}: a message")
     if (role := parsed.role.strip().lower()) not in _ROLES:  # a misspelt reply would silently go unscored
         raise AnchorscopeError(f"{where} has the role {parsed.role!r}.", f"Use one of {', '.join(_ROLES)}.")
@@ -56,7 +56,7 @@ def _tidied(message: Message, where: str) -> Message:
 
 
 def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
-    """A chat's tokens, with the prefix length before each of the assistant's, its closing token included.
+    """Yield a chat's tokens, with the prefix length before each of the assistant's, its closing token included.
 
     Some templates rewrite earlier replies, for instance to drop their reasoning. Such a reply is a sequence of its own.
     """

@@ -1,4 +1,4 @@
-"""Reading a cell as a number, a vector or a graph. A number that could mean two things is never guessed."""
+"""Reads a cell as a number, a vector or a graph. A number that could mean two things is never guessed."""
 
 import re
 from collections import Counter
@@ -36,7 +36,7 @@ _NUMBER = {
 
 @dataclass(frozen=True)
 class Numbers:
-    """How one column spells its numbers."""
+    """Describes how one column spells its numbers."""
 
     marks: frozenset[str]  # the decimal marks that its unambiguous cells use
     whole: bool  # it holds counts, so 1,234 and 1.234 are both thousands
@@ -113,7 +113,7 @@ def read_team(cell: Any, agents: int | None, what: str) -> Team:
 
 
 def read_name(cell: Any) -> str:
-    """An id or a name, in which 7.0 is 7."""
+    """Read an id or a name, in which 7.0 is 7."""
     if isinstance(cell, str):
         return cell.strip()
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else jsonio.dumps(cell)
@@ -133,7 +133,7 @@ def _bare(cell: str) -> str:
 
 
 def _readings(text: str) -> dict[str, float]:
-    """Its value under each decimal mark with which it is a number."""
+    """Return its value under each decimal mark with which it is a number."""
     if len(text) > 100 or not re.match(r"[+-]?[.,]?\d", text):
         return {}
     return {

@@ -1,4 +1,4 @@
-"""What only a whole column can show: ids that number the rows, a name used twice, or scores on another scale."""
+"""Finds what only a whole column can show: ids that number the rows, a name used twice, or scores on another scale."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -48,7 +48,7 @@ def namesake_cautions(table: Table, mapping: Mapping, given: Mapping) -> list[st
 
 
 def unknown_scale(table: Table, mapping: Mapping) -> AnchorscopeError | None:
-    """Else the few scores that happen to fit would be imported, and mean something else."""
+    """Detect scores on another scale, of which the few that happen to fit would be imported and misread."""
     name = mapping.columns["utility"]
     column = [row.cells[name] for row in table.rows if name in row.cells]
     numbers, scores = cells.Numbers.of(column, table.separator), []

@@ -1,10 +1,10 @@
-"""Telling a table of runs from a journal, or from a table of documents, by its first lines."""
+"""Tells a table of runs from a journal, or from a table of documents, by its first lines."""
 
 import re
 from pathlib import Path
 
 from engine.core.files import mentions_keys, sniff_text
-from engine.core.separated import MOST_COLUMNS, find_header, split_rows
+from engine.core.records import MOST_COLUMNS, find_header, table_records
 from engine.prior.importing.roles import guess, plain, roles_named
 from engine.prior.importing.table import HEAD_BYTES, WORKBOOKS, is_json
 
@@ -14,25 +14,26 @@ _SCORE_LIKE = re.compile(r"score|correct|success|accura|reward|utility|passed|so
 
 
 def is_run_table(path: Path) -> bool:
-    """Whether a file is one to import by mapping its columns. It looks only at the name and the first lines."""
+    """Tell whether a file is one to import by mapping its columns. It looks only at the name and the first lines."""
     return names_run_columns(path) or (
         path.is_file() and path.suffix.lower() in _SUFFIXES and not is_json(sniff_text(path, HEAD_BYTES))
     )
 
 
 def needs_importing(path: Path) -> bool:
-    """Of a file that was given as past runs. A spreadsheet saves tab-separated rows as .txt."""
+    """Tell whether a file of past runs is a table. A spreadsheet saves tab-separated rows as .txt."""
     return is_run_table(path) or (
         path.suffix.lower() == ".txt" and path.is_file() and not is_json(sniff_text(path, HEAD_BYTES))
     )
 
 
 def resembles_runs(path: Path) -> bool:
-    """Whether a separated table has more signs of runs than a table of documents would, judged by its first lines."""
+    """Tell by its first lines whether a separated table has more signs of runs than a table of documents would."""
     if not is_run_table(path) or is_json(head := sniff_text(path, HEAD_BYTES)):
         return False
-    separator, header_line, names = find_header(head, roles_named)
-    rows = [cells for line, _, cells in split_rows(head, separator) if line > header_line and isinstance(cells, list)]
+    header = find_header(head, roles_named)
+    names = header.names
+    rows = [record.value for record in table_records(head, path.name, header) if not record.error]
     columns = dict(zip(names, zip(*(row for row in rows if len(row) == len(names)), strict=True), strict=False))
     named = {guess(role, names) for role in ("task_id", "text")} - {None}
     tasks = [column for name, column in columns.items() if (name in named if named else _holds_sentences(column))]
@@ -49,7 +50,7 @@ def _holds_sentences(column: tuple[str, ...]) -> bool:
 
 
 def names_run_columns(path: Path) -> bool:
-    """Whether its columns are named like a task, a configuration and a score, and it is not a journal already."""
+    """Tell whether a file that is no journal has columns named like a task, a configuration and a score."""
     if not path.is_file():
         return False
     if is_json(head := sniff_text(path, HEAD_BYTES)):
@@ -61,6 +62,6 @@ def names_run_columns(path: Path) -> bool:
         if "documents" in names:  # the reader's queries
             return False
     else:
-        names = find_header(head, roles_named)[2]
+        names = find_header(head, roles_named).names
     roles = roles_named(names)
     return "utility" in roles and bool(roles & {"topology", "label"}) and bool(roles & {"task_id", "text"})

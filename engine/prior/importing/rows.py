@@ -1,4 +1,4 @@
-"""From a row of a table to a record of a journal, under a completed mapping."""
+"""Turns a row of a table into a record of a journal, under a completed mapping."""
 
 import unicodedata
 from typing import Any
@@ -119,7 +119,7 @@ class RowReader:
         return row.cells.get(self._columns[role]) if role in self._columns else None
 
     def _required(self, row: Row, role: str) -> tuple[Any, str]:
-        """A cell, and the words that locate it."""
+        """Return a cell, and the words that locate it."""
         what = f"{row.where}: {self._columns[role]}"
         if (cell := self._cell(row, role)) is None:
             raise AnchorscopeError(f"{what} is empty.")

@@ -1,18 +1,15 @@
-"""Reading CSV or JSON as rows of named cells. A row that cannot be read does not end the reading."""
+"""Reads CSV or JSON as rows of named cells. A row that cannot be read does not end the reading."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, first_line
+from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
 from engine.core.progress import Progress
-from engine.core.separated import MOST_COLUMNS, find_header, split_rows
+from engine.core.records import MOST_COLUMNS, find_header, json_records, table_records
 from engine.prior.importing.roles import roles_named
 from engine.prior.journal.file import check_length
 
@@ -70,33 +67,15 @@ def is_json(text: str) -> bool:
 def _read_json(text: str, name: str, progress: Progress) -> Table:
     rows, unreadable = [], []
     columns: dict[str, Any] = {}
-    for line, where, value in _json_values(text, name):
+    for line, where, value, error in json_records(text, name):
         progress.check()
-        if isinstance(value, dict):
-            if filled := dict(_fields(value)):
-                rows.append(Row(line, where, filled))
-                columns |= filled
-                _check_width(len(columns), name)
-        else:
-            cause = value.cause if isinstance(value, AnchorscopeError) else f"{where} is not an object."
-            unreadable.append(BadRow(line, cause))
+        if not isinstance(value, dict):
+            unreadable.append(BadRow(line, error.cause if error else f"{where} is not an object."))
+        elif filled := dict(_fields(value)):
+            rows.append(Row(line, where, filled))
+            columns |= filled
+            _check_width(len(columns), name)
     return Table(name, tuple(columns), rows, unreadable)
-
-
-def _json_values(text: str, name: str) -> Iterator[tuple[int, str, Any]]:
-    """Unlike a journal's, a table's bad line does not end the reading: its value is the error."""
-    with suppress(AnchorscopeError):
-        whole = jsonio.parse(text, name)
-        items = enumerate(whole if isinstance(whole, list) else [whole], 1)
-        yield from ((number, f"{name} item {number}", item) for number, item in items)
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            where = f"{name} line {number}"
-            try:
-                yield number, where, jsonio.parse(line, where)
-            except AnchorscopeError as error:
-                yield number, where, error
 
 
 def _fields(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
@@ -109,21 +88,18 @@ def _fields(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterato
 
 
 def _read_separated(text: str, name: str, progress: Progress) -> Table:
-    separator, header_line, header = find_header(text, roles_named)
-    _check_width(len(header), name)
-    columns, rows, unreadable = _distinct(header), [], []
-    for line, last_line, cells in split_rows(text, separator):
+    header = find_header(text, roles_named)
+    _check_width(len(header.names), name)
+    columns, rows, unreadable = _distinct(header.names), [], []
+    for line, where, cells, error in table_records(text, name, header):
         progress.check()
-        where = f"{name} line {line}" if line == last_line else f"{name} lines {line} to {last_line}"
-        if line <= header_line:
-            continue
-        if isinstance(cells, csv.Error):
-            unreadable.append(BadRow(line, f"{where}: a quote is out of place: {first_line(cells)}"))
+        if error:
+            unreadable.append(BadRow(line, error.cause))
         elif any(cell.strip() for cell in cells[len(columns) :]):
             unreadable.append(BadRow(line, f"{where}: there are {len(cells)} cells under {len(columns)} columns."))
         elif filled := {column: cell for column, cell in zip(columns, cells, strict=False) if cell.strip()}:
             rows.append(Row(line, where, filled))
-    return Table(name, columns, rows, unreadable, separator)
+    return Table(name, columns, rows, unreadable, header.separator)
 
 
 def _check_width(column_count: int, name: str) -> None:

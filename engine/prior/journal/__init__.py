@@ -1,1 +1,1 @@
-"""Past runs: the file that holds them, its rules, and the runs as columns."""
+"""Reads the journal of past runs, holds it to its rules, and keeps the runs as columns."""

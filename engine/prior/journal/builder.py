@@ -1,4 +1,4 @@
-"""The records of a journal, one for each run of one task under one graph, and the rules between them."""
+"""Defines a journal's records, one for each run of one task under one graph, and the rules between them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -36,7 +36,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
         return jsonio.convert_record(value, cls, where)
 
     def line(self) -> bytes:
-        """In ASCII, so that a torn write cannot split a character."""
+        """The line is ASCII, so that a torn write cannot split a character."""
         return jsonio.dumps(self).encode() + b"\n"
 
 
@@ -75,7 +75,7 @@ class Journal:
         return replace(self, history=self.history.counting(repeats))
 
     def directions(self) -> np.ndarray:
-        """Each task's mean query over its runs, scaled to length 1 afterwards: float32 [T, d]. Texts are embedded."""
+        """Return each task's mean query, scaled to length 1, as float32 [T, d]. Texts must be embedded first."""
         tasks, weights = self.history.runs.task, self.history.weights
         query_task = np.zeros(len(self.queries), np.intp)
         query_task[self.query] = tasks
@@ -199,7 +199,7 @@ class JournalBuilder:
         return cost, cost_unit
 
     def _query_of(self, record: Record, where: str) -> np.ndarray | str | None:
-        """None where it is the task's latest."""
+        """Return the record's query, or None where it is the task's latest."""
         latest = self._queries[self._latest_query[record.task_id]] if record.task_id in self._latest_query else None
         if record.query is not None:
             if self._width not in (None, len(record.query)):

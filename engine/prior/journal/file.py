@@ -1,4 +1,4 @@
-"""Reading a journal, which may be growing meanwhile."""
+"""Reads a journal, which may be growing meanwhile."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.files import MAX_TEXT_BYTES, decode_text, read_bytes
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
-from engine.core.records import parse_records
+from engine.core.records import json_records
 from engine.prior.errors import prior_error
 from engine.prior.journal.builder import Journal, JournalBuilder, Record
 
@@ -17,15 +17,16 @@ MOST_LINES = 5_000_000  # of a journal or a table, and as many JSON objects
 def read_journal(path: Path, progress: Progress) -> Journal:
     """Its bytes are read once, because runs may be appended meanwhile, and its hash must be of what was read."""
     progress.stage(f"Reading {path.name}")
-    builder = JournalBuilder()
-
-    def on_torn_line(where: str) -> None:
-        builder.warnings.append(f"{where} is incomplete, probably an interrupted write, and was skipped.")
-
     sha256, text = _read(path)
     check_length(text, path.name)
-    for where, value in parse_records(text, path.name, on_torn_line):
-        builder.add(Record.parse(value, where), where, int(where.rpartition(" ")[2]))
+    builder, unended_line = JournalBuilder(), text.count("\n") + 1
+    for line, where, value, error in json_records(text, path.name):
+        if not error:
+            builder.add(Record.parse(value, where), where, line)
+        elif line == unended_line:
+            builder.warnings.append(f"{where} is incomplete, probably an interrupted write, and was skipped.")
+        else:
+            raise error
         progress.check()
     if not builder.rows:
         raise prior_error("NoRecords", f"{path.name} holds no records", "Give JSON Lines with one run a line.")
@@ -41,7 +42,7 @@ def check_length(text: str, name: str) -> None:
 
 
 def _read(path: Path) -> tuple[str, str]:
-    """The hash and the text. A write torn inside a character, or padded with zeros by a crash, spoils only its line."""
+    """Return the hash and the text. A write torn inside a character, or padded with zeros, spoils only its line."""
     data = read_bytes(path, MAX_TEXT_BYTES)
     last = data[(end := data.rfind(b"\n") + 1) :]
     is_torn = end and last.startswith((b"{", b"\0\0")) and not last.rstrip().endswith((b"}", b"]"))

@@ -1,4 +1,4 @@
-"""Past runs as columns: what a journal says, apart from its queries."""
+"""Holds past runs as columns, which is what a journal says, apart from its queries."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -74,7 +74,7 @@ class History:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """How much each run counts: [R]. Where repeats are averaged, those of one task and team add up to 1."""
+        """Give each run's weight, as [R]. Where repeats are averaged, those of one task and team add up to 1."""
         if self.repeats == "sum":
             return np.ones(len(self.runs))
         weights: np.ndarray = 1 / np.bincount(self._pair_of_run)[self._pair_of_run]
@@ -82,7 +82,7 @@ class History:
 
     @cached_property
     def counted(self) -> "History":
-        """With one run for each that counts: averaged repeats become one, in the place of the first."""
+        """Keep one run for each that counts: averaged repeats become one, in the place of the first."""
         if self.repeats == "sum" or len(self.pairs) == len(self.runs):
             return self
         firsts = np.sort(np.unique(self._pair_of_run, return_index=True)[1])
@@ -93,25 +93,25 @@ class History:
 
     @property
     def successes(self) -> np.ndarray:
-        """Each team's: [teams]. Averaged repeats count as the share of them that succeeded."""
+        """Count each team's successes. Averaged repeats count as the share of them that succeeded."""
         totals = np.bincount(self.runs.team, self.weights * self.runs.succeeded, len(self.teams))
         return totals.round(9)  # so that three thirds tie with one
 
     @cached_property
     def relative_cost(self) -> np.ndarray:
-        """Each run's cost over the mean of its task's counted runs, failed ones included."""
+        """Divide each run's cost by the mean of its task's counted runs, failed ones included."""
         counted = self.counted.runs
         relative: np.ndarray = self.runs.cost / mean_by(counted.task, counted.cost, self.task_count)[self.runs.task]
         return relative
 
     def rewards(self, cost_weight: float, scale: float = 1.0) -> np.ndarray:
-        """Each run's reward, divided by `scale`."""
+        """Return each run's reward, divided by `scale`."""
         reward: np.ndarray = self.runs.utility / scale - cost_weight / scale * self.relative_cost
         return reward
 
     @property
     def pairs(self) -> np.ndarray:
-        """Each (task, team) that was run, once: [P, 2]."""
+        """List each (task, team) that was run once, as [P, 2]."""
         return self._pairing[0]
 
     @property
@@ -131,18 +131,18 @@ class History:
         return np.bincount(self.pairs[:, 1], minlength=len(self.teams))
 
     def pair_means(self, values: np.ndarray) -> np.ndarray:
-        """From a value for each run to the mean for each of `pairs`."""
+        """Average a value for each run over each of `pairs`."""
         return mean_by(self._pair_of_run, values, len(self.pairs))
 
     def ran(self, teams: np.ndarray) -> np.ndarray:
-        """Whether each task ran each of these teams: bool [T, len]."""
+        """Tell whether each task ran each of these teams, as bool [T, len]."""
         ran = np.zeros((self.task_count, len(teams)), bool)
         for place, team in enumerate(teams):
             ran[self.runs.task[self.runs.team == team], place] = True
         return ran
 
     def of_tasks(self, kept: np.ndarray) -> "History":
-        """The runs of the tasks in a mask. Tasks are numbered afresh, and teams keep their numbers."""
+        """Keep the runs of the tasks in a mask. Tasks are numbered afresh, and teams keep their numbers."""
         runs, tasks = self.runs.where(kept[self.runs.task]), np.flatnonzero(kept)
         return replace(
             self,
@@ -153,14 +153,14 @@ class History:
 
 
 def mean_by(group: np.ndarray, values: np.ndarray, group_count: int) -> np.ndarray:
-    """The mean of each group, and NaN for an empty one."""
+    """Return the mean of each group, and NaN for an empty one."""
     sizes = np.bincount(group, minlength=group_count)
     means: np.ndarray = np.bincount(group, values, group_count) / np.where(sizes, sizes, np.nan)
     return means
 
 
 def distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct pairs of two columns of numbers from 0, in order, and which of them each row is."""
+    """Return the distinct pairs of two columns of numbers from 0, in order, and which of them each row is."""
     base = int(second.max(initial=0)) + 1
     keys, which = np.unique(first.astype(np.int64) * base + second, return_inverse=True)
     return np.column_stack(np.divmod(keys, base)), which

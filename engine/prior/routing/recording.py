@@ -1,4 +1,4 @@
-"""Appending a run to a journal, safely from any number of threads and processes."""
+"""Appends a run to a journal, safely from any number of threads and processes."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -90,14 +90,14 @@ def _checked(given: dict[str, Any]) -> Record:
 
 
 def _plain(value: Any) -> Any:
-    """numpy's and torch's arrays and numbers."""
+    """Turn numpy's and torch's arrays and numbers into Python's."""
     if not hasattr(value, "tolist"):
         raise AnchorscopeError(f"The run holds a {type(value).__name__}, and can hold only text, numbers and lists.")
     return value.tolist()
 
 
 def _line_before(file: BinaryIO, end: int) -> bytes:
-    """From the last newline before `end`, up to `end`."""
+    """Read from the last newline before `end`, up to `end`."""
     start = end
     while start:
         block_end, start = start, max(0, start - _BLOCK_BYTES)
@@ -110,7 +110,7 @@ def _line_before(file: BinaryIO, end: int) -> bytes:
 
 
 def _parse(line: bytes) -> Any:
-    """None for a line that is not JSON."""
+    """Return None for a line that is not JSON."""
     with suppress(AnchorscopeError):
         return jsonio.parse(decode_text(line, "The journal"), "The journal")
     return None
@@ -144,7 +144,7 @@ def _end_last_line(file: BinaryIO, path: Path) -> None:
 
 
 def _check_agreement(file: BinaryIO, record: Record) -> None:
-    """With the first line and the last, which takes the same time however long the journal is."""
+    """Check the record against the first line and the last, which takes the same time however long the journal is."""
     builder, last = JournalBuilder(), _line_before(file, max(0, file.seek(0, os.SEEK_END) - 1))
     for value in map(_parse, (_first_line(file), last)):
         check_version(value, "The journal")

@@ -1,1 +1,1 @@
-"""Users’ own documents: reading them, cutting them into passages, and finding the closest to a question."""
+"""Reads users' own documents, cuts them into passages, and finds the closest to a question."""

@@ -1,4 +1,4 @@
-"""A folder or file of documents as passages, each of which knows where it came from. It imports no torch."""
+"""Reads a folder or file of documents as passages, each of which knows where it came from. It imports no torch."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from engine.core.files import read_text
 from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
 from engine.core.wording import count, size
+from engine.reader.corpus.articles import json_articles, table_articles
 from engine.reader.corpus.cutting import Piece, cut_markdown, cut_text
 from engine.reader.corpus.listing import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
-from engine.reader.corpus.records import csv_records, json_records
 from engine.reader.corpus.search import Skipped
 from engine.reader.queries import Document
 
@@ -48,7 +48,8 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
                 raise AnchorscopeError("It holds no text.")
             hashes[entry.name] = hash_file(entry.path, Progress())
             passages += own
-            skipped += [Skipped(entry.name, _without(bad_lines), partly=True)] if bad_lines else []
+            if bad_lines:
+                skipped.append(Skipped(entry.name, _describe_bad_lines(bad_lines), partly=True))
         except (AnchorscopeError, OSError) as error:
             skipped.append(Skipped(entry.name, explain(error).cause))
         if len(passages) > MAX_PASSAGES:
@@ -63,10 +64,10 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
     return Corpus(folder, _with_unique_ids(passages), len(hashes), tuple(skipped), hash_tree(hashes))
 
 
-def _without(lines: list[int]) -> str:
+def _describe_bad_lines(lines: list[int]) -> str:
     if len(lines) == 1:
         return f"Line {lines[0]} is not a JSON record. The rest was read."
-    more = f" and {len(lines) - _LINES_LISTED:,} more" * (len(lines) > _LINES_LISTED)
+    more = f" and {len(lines) - _LINES_LISTED:,} more" if len(lines) > _LINES_LISTED else ""
     return f"Lines {', '.join(map(str, lines[:_LINES_LISTED]))}{more} are not JSON records. The rest was read."
 
 
@@ -80,7 +81,7 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
     if (byte_count := file.stat().st_size) > MAX_FILE_BYTES:
         raise AnchorscopeError(f"It holds {size(byte_count)}; the limit is {size(MAX_FILE_BYTES)}.")
     text = read_text(file)
-    if max(text.count("\n"), text.count("{") * (suffix in JSON)) > MAX_FILE_LINES:
+    if text.count("\n") > MAX_FILE_LINES or (suffix in JSON and text.count("{") > MAX_FILE_LINES):
         raise AnchorscopeError(f"It holds more than {MAX_FILE_LINES:,} lines or JSON objects. Split it.")
 
     def passage(own_id: str, piece: Piece, line: int) -> Document:
@@ -90,13 +91,14 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
         for number, piece in enumerate((cut_markdown if suffix in MARKDOWN else cut_text)(text, stem, limit), 1):
             yield passage(f"{entry.name}#{number}", piece, piece.line)
         return
-    records, blanks = json_records(text, file.name, bad_lines) if suffix in JSON else csv_records(text), 0
-    for place, record in enumerate(records, 1):
-        if (blanks := blanks + (not record.text)) > _MOST_BLANK_RECORDS:
+    articles = json_articles(text, file.name, bad_lines) if suffix in JSON else table_articles(text, file.name)
+    blanks = 0
+    for place, article in enumerate(articles, 1):
+        if not article.text and (blanks := blanks + 1) > _MOST_BLANK_RECORDS:
             raise AnchorscopeError(f"More than {_MOST_BLANK_RECORDS:,} of its records hold no text.")
-        own_id, is_whole = record.id or f"{entry.name}#{place}", len(record.text) <= limit
-        for number, piece in enumerate(cut_text(record.text, record.title or stem, limit), 1):
-            yield passage(own_id if is_whole else f"{own_id}.{number}", piece, record.line)
+        own_id, is_whole = article.id or f"{entry.name}#{place}", len(article.text) <= limit
+        for number, piece in enumerate(cut_text(article.text, article.title or stem, limit), 1):
+            yield passage(own_id if is_whole else f"{own_id}.{number}", piece, article.line)
 
 
 def _with_unique_ids(passages: list[Document]) -> tuple[Document, ...]:

@@ -1,4 +1,4 @@
-"""Cutting text into passages that a reader sees whole, at the most natural break that fits."""
+"""Cuts text into passages that a reader sees whole, at the most natural break that fits."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Piece:
 
 
 def cut_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator[Piece]:
-    """Pieces of at most `limit` characters. Together they hold all of `text` but the white space between them."""
+    """Cut pieces of at most `limit` characters. Together they hold all of `text` but the white space between them."""
     end = counted = 0
     line = first_line
     while found := _NOT_SPACE.search(text, end):

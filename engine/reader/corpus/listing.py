@@ -1,4 +1,4 @@
-"""The files of a corpus, and which of them are documents."""
+"""Lists the files of a corpus, and tells which of them are documents."""
 
 import os
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class Entry:
 
 
 def is_corpus(path: Path) -> bool:
-    """A cheap look: is this a document, or a folder that has one and is not a model's?"""
+    """Tell cheaply whether this is a document, or a folder that has one and is not a model's."""
     if not path.is_dir():
         return path.is_file() and _is_document(path)
     if (path / "config.json").exists() and any(path.glob("*.safetensors")):
@@ -57,7 +57,7 @@ def _walk(folder: Path, progress: Progress) -> Iterator[Entry]:
     failures: list[OSError] = []
     for parent, folders, files in os.walk(folder, onerror=failures.append):
         progress.check()
-        reasons = {name: _why_not(Path(parent, name)) for name in folders + files if not is_litter(name)}
+        reasons = {name: _reason_to_skip(Path(parent, name)) for name in folders + files if not is_litter(name)}
         if len(Path(parent).relative_to(folder).parts) == MAX_DEPTH:
             reasons |= dict.fromkeys(folders, f"It lies more than {MAX_DEPTH} folders deep.")
         folders[:] = sorted(name for name in folders if reasons.get(name) == "")
@@ -67,9 +67,11 @@ def _walk(folder: Path, progress: Progress) -> Iterator[Entry]:
         yield _entry(Path(failure.filename), folder, explain(failure).cause)
 
 
-def _why_not(path: Path) -> str:
+def _reason_to_skip(path: Path) -> str:
+    if path.name.startswith("."):
+        return "It is hidden."
     is_link = os.path.islink(path)  # noqa: PTH114  pathlib's raises in a folder that can be listed but not entered
-    return "It is hidden." if path.name.startswith(".") else "It is a link." if is_link else ""
+    return "It is a link." if is_link else ""
 
 
 def _entry(path: Path, folder: Path, reason: str = "") -> Entry:

@@ -1,4 +1,4 @@
-"""Finding the passages closest to a question, or those that the user named."""
+"""Finds the passages closest to a question, or those that the user named."""
 
 import unicodedata
 from collections import defaultdict
@@ -21,7 +21,7 @@ _RUNNERS_UP = 6
 def retrieve(
     corpus: Corpus, question: str, wanted: int, request: AskRequest, encoder: FeatureEncoder, progress: Progress
 ) -> tuple[Query, np.ndarray, Search]:
-    """The `wanted` closest passages, or those that the request names, and their vectors after the question's."""
+    """Return the `wanted` closest passages or those that the request names, and their vectors after the question's."""
     passages = corpus.passages
     progress.stage(f"Embedding {count(len(passages), 'passage')}", len(passages))
     vectors, embedded = encoder.embed_once([encoder.document_text(passage) for passage in passages], progress)

@@ -1,4 +1,4 @@
-"""What a result keeps of the corpus that it was answered from."""
+"""Holds what a result keeps of the corpus that it was answered from."""
 
 from dataclasses import dataclass
 
@@ -32,5 +32,7 @@ class Search:
     def warnings(self) -> list[str]:
         partly = sum(file.partly for file in self.skipped)
         whole = len(self.skipped) - partly
-        parts = [count(whole, "file")] * (whole > 0) + [f"part of {count(partly, 'file')}"] * (partly > 0)
+        parts = [count(whole, "file")] if whole else []
+        if partly:
+            parts.append(f"part of {count(partly, 'file')}")
         return [f"Skipped {' and '.join(parts)}."] if parts else []

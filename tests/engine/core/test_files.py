@@ -41,7 +41,7 @@ def test_valid_utf8_is_never_taken_for_something_else(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"", "empty"), ("東京は日本の首都です".encode("shift_jis"), "not text"), (bytes(range(256)) * 4, "not text")],
+    [(b"", "empty"), ("two\nlines".encode("utf-16-le"), "not text"), (bytes(range(256)) * 4, "not text")],
 )
 def test_what_is_not_text_is_refused(tmp_path, data, cause):
     (path := tmp_path / "a.txt").write_bytes(data)
