@@ -1,17 +1,17 @@
 """Reads a folder or file of documents as passages, each of which knows where it came from. It imports no torch."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import read_text
 from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
+from engine.core.records import MOST_COLUMNS, find_header, json_records, table_records
 from engine.core.wording import count, size
-from engine.reader.corpus.articles import json_articles, table_articles
 from engine.reader.corpus.cutting import Piece, cut_markdown, cut_text
 from engine.reader.corpus.listing import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
 from engine.reader.corpus.search import Skipped
@@ -20,10 +20,14 @@ from engine.reader.queries import Document
 MAX_FILE_BYTES = 2**26
 MAX_FILE_LINES = 1_000_000  # and as many JSON objects, which take far more time and memory than their bytes do
 MAX_PASSAGES = 200_000
+MAX_BAD_LINES = 10_000
 KINDS = "text, Markdown, JSON Lines or CSV"
 
 _LINES_LISTED = 10
 _MOST_BLANK_RECORDS = 100_000
+_TEXT_KEYS = ("text", "content", "contents", "body", "passage", "page_content", "paragraph_text", "document")
+_TITLE_KEYS = ("title", "heading", "subject")
+_ID_KEYS = ("id", "_id", "doc_id", "docid")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,14 @@ class Corpus:
     file_count: int
     skipped: tuple[Skipped, ...]
     sha256: str  # the tree hash of the files that were read
+
+
+@dataclass(frozen=True)
+class _Article:
+    id: str  # may be empty, as may the title
+    title: str
+    text: str
+    line: int  # for a JSON array, the item's number
 
 
 def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
@@ -91,7 +103,7 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
         for number, piece in enumerate((cut_markdown if suffix in MARKDOWN else cut_text)(text, stem, limit), 1):
             yield passage(f"{entry.name}#{number}", piece, piece.line)
         return
-    articles = json_articles(text, file.name, bad_lines) if suffix in JSON else table_articles(text, file.name)
+    articles = _json_articles(text, file.name, bad_lines) if suffix in JSON else _table_articles(text, file.name)
     blanks = 0
     for place, article in enumerate(articles, 1):
         if not article.text and (blanks := blanks + 1) > _MOST_BLANK_RECORDS:
@@ -99,6 +111,67 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
         own_id, is_whole = article.id or f"{entry.name}#{place}", len(article.text) <= limit
         for number, piece in enumerate(cut_text(article.text, article.title or stem, limit), 1):
             yield passage(own_id if is_whole else f"{own_id}.{number}", piece, article.line)
+
+
+def _json_articles(text: str, name: str, bad_lines: list[int]) -> Iterator[_Article]:
+    """Where some records are sound, the lines of the others are added to `bad_lines`."""
+    is_sound, is_damaged, bad_items = False, False, 0
+    for line, _, value, error in json_records(text, name):
+        is_damaged |= error is not None
+        if is_damaged and not isinstance(value, dict):  # a text or a list may be a fragment of a broken record
+            value = None
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict | str):
+                is_sound = True
+                yield _article(item if isinstance(item, dict) else {"text": item}, line)
+            elif (bad_items := bad_items + 1) > MAX_BAD_LINES:
+                raise AnchorscopeError(f"More than {MAX_BAD_LINES:,} of its lines or items are not JSON records.")
+            elif line not in bad_lines[-1:]:
+                bad_lines.append(line)
+    if bad_lines and not is_sound:
+        raise AnchorscopeError(f"{name} holds neither JSON objects nor texts.", 'Write {"text": "…"}.')
+
+
+def _table_articles(text: str, name: str) -> Iterator[_Article]:
+    header = find_header(text, _meanings, enough_alone=frozenset({"text"}))
+    _check_width(header.names)
+    for line, _, cells, error in table_records(text, name, header, strict=False):
+        if error:
+            raise error
+        if len(header.names) == 1:  # in a single column, a separator is text
+            cells = [header.separator.join(cells)]
+        _check_width(cells)
+        columns = (cell.strip() or f"column {place}" for place, cell in enumerate(chain(header.names, repeat("")), 1))
+        yield _article(dict(zip(columns, cells, strict=False)), line)
+
+
+def _check_width(cells: list[str]) -> None:
+    if len(cells) > MOST_COLUMNS:
+        raise AnchorscopeError(f"It has more than {MOST_COLUMNS:,} columns.")
+
+
+def _meanings(names: Iterable[str]) -> set[str]:
+    keys = set(map(_key, names))
+    return {
+        meaning for meaning, own in (("id", _ID_KEYS), ("title", _TITLE_KEYS), ("text", _TEXT_KEYS)) if keys & {*own}
+    }
+
+
+def _article(fields: Mapping[str, object], line: int) -> _Article:
+    """With no text field, the text is every other field under its name."""
+    plain = {name: str(value).strip() for name, value in fields.items() if isinstance(value, str | int | float)}
+    by_key = {_key(name): value for name, value in plain.items()}
+    own_id, title, text = (
+        next((by_key[key] for key in keys if key in by_key), "") for keys in (_ID_KEYS, _TITLE_KEYS, _TEXT_KEYS)
+    )
+    if "text" not in _meanings(fields):
+        others = ((name, value) for name, value in plain.items() if _key(name) not in _ID_KEYS + _TITLE_KEYS)
+        text = "\n".join(f"{name}: {value}" for name, value in others if value)
+    return _Article(own_id, title, text or title, line)
+
+
+def _key(name: str) -> str:
+    return name.strip().lower()
 
 
 def _with_unique_ids(passages: list[Document]) -> tuple[Document, ...]:
