@@ -82,12 +82,16 @@ class Reader:
         return restored
 
 
+def _fields_to_search(value: Any) -> list[str]:
+    """Name the fields that may hold dataclasses. Plain tuples are passed over, as some have an item for each row."""
+    return [field.name for field in fields(value) if field.type not in (tuple[int, ...], tuple[str, ...])]
+
+
 def _with_every_field(value: Any) -> Any:
     """msgspec would leave out each field that took its default when msgspec made the dataclass."""
-    if isinstance(value, (str, int)):
-        return value
     if is_dataclass(value):
-        return {field.name: _with_every_field(getattr(value, field.name)) for field in fields(value)}
+        every = {field.name: getattr(value, field.name) for field in fields(value)}
+        return every | {name: _with_every_field(every[name]) for name in _fields_to_search(value)}
     if isinstance(value, dict):
         return {key: _with_every_field(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -100,15 +104,14 @@ def _require_same_fields(saved: Any, restored: Any, path: str) -> None:
     if restored is saved:
         return
     if is_dataclass(restored):
-        names = [field.name for field in fields(restored)]
-        if odd := saved.keys() ^ names:
+        if odd := saved.keys() ^ {field.name for field in fields(restored)}:
             name = min(odd)
             raise ValueError(f"the field `{name}` is {'unknown' if name in saved else 'missing'} at `{path}`")
-        for name in names:
+        for name in _fields_to_search(restored):
             _require_same_fields(saved[name], getattr(restored, name), f"{path}.{name}")
     elif isinstance(restored, dict):
         _require_same_fields(list(saved.values()), list(restored.values()), path)
-    elif isinstance(restored, list | tuple) and {dict, list} & set(map(type, saved)):  # plain lists can be very long
+    elif isinstance(restored, list | tuple):
         for saved_item, item in zip(saved, restored, strict=True):
             _require_same_fields(saved_item, item, f"{path}[...]")
 
