@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from engine.audit.result import Audit
 from engine.core import jsonio
-from engine.core.document import Block, Heading, Section, Table, Text
+from engine.core.document import Block, Facts, Heading, Section, Table, Text
 from engine.core.findings import STATUS_WORDS, Finding
 from engine.core.wording import count, excerpt, size, visible
 from engine.models.description import flatten
@@ -27,13 +27,13 @@ def sections(audit: Audit) -> Iterator[Section]:
     yield Section("Findings", table(["Status", "Subject", "Finding"], audit.readable_findings, _finding_row))
     if audit.links:
         rows = [[visible(link.source), audit.roles.get(link.target, link.target), link.status] for link in audit.links]
-        yield Section("Links between documents", [Table(["Document", "Names the", "Link"], rows)])
+        yield Section("Links between documents", table(["Document", "Names the", "Link"], rows, list))
     if digests := [finding for finding in audit.readable_findings if finding.is_digest and finding.status == "ok"]:
         yield Section("Digests that match", table(["Subject", "Digest"], digests, _digest_row))
     if not (contents := audit.contents):
         return
     if contents.tensors:
-        totals = Table(TYPE_HEADERS, by_type(contents.tensors), numeric=(1, 2, 3))
+        totals = Table.of(TYPE_HEADERS, by_type(contents.tensors), numeric=(1, 2, 3))
         headers = ["Tensor", "Count", "Type", "Shape", "Size of each"]
         yield Section("Tensors", [totals, *table(headers, _alike(contents.tensors), _tensor_row, numeric=(1, 3, 4))])
     blocks: list[Block] = []
@@ -50,7 +50,9 @@ def table(
 ) -> list[Block]:
     """A table of the first items, which says so if there are more."""
     rest = Text(f"… and {count(len(items) - MOST_ROWS, 'more row')}, which an export as JSON holds.", muted=True)
-    return [Table(headers, [row_of(item) for item in items[:MOST_ROWS]], numeric), *[rest] * (len(items) > MOST_ROWS)]
+    rows = [row_of(item) for item in items[:MOST_ROWS]]
+    shown = Table.of(headers, rows, numeric) if headers else Facts([(label, value) for label, value in rows])
+    return [shown, rest] if len(items) > MOST_ROWS else [shown]
 
 
 def by_type(tensors: Sequence[Tensor]) -> list[list[str]]:

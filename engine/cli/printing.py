@@ -1,17 +1,16 @@
 """The steps that end most commands: saving a result and printing it."""
 
 import argparse
-from functools import singledispatch
 from pathlib import Path
 
 from engine.audit.sparing import inputs_of, spare_inputs
+from engine.cli.summary_bridge import print_unconverted
 from engine.cli.terminal import Terminal
+from engine.core.presenter import presenter_for
 from engine.core.results import Result
 from engine.runs.report import export
 from engine.runs.run_file import save_run
 from engine.runs.sharing import shareable
-
-MOST_LINES = 40  # of any one list
 
 
 def finish(result: Result, arguments: argparse.Namespace, terminal: Terminal) -> int:
@@ -38,13 +37,9 @@ def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> i
     if terminal.as_json:
         terminal.json(result.to_full_json() if with_rows and result.kind == "comparison" else result.to_json())
     else:
-        summarise(result, terminal, with_rows)
-        for warning in () if result.lists_its_warnings else result.warnings:
+        presenter = presenter_for(result)
+        if not print_unconverted(result, terminal, with_rows):  # BRIDGE
+            terminal.sections(presenter.sections(), in_full=with_rows)
+        for warning in presenter.warnings:
             terminal.line(warning, "caution")
     return result.exit_status
-
-
-@singledispatch
-def summarise(result: Result, terminal: Terminal, with_rows: bool) -> None:
-    """Print a result for a person. Each command group registers its own kinds."""
-    terminal.verdict(result.summary())

@@ -9,7 +9,7 @@ from engine.audit.diff.changes import SIGNS
 from engine.audit.diff.result import Difference
 from engine.audit.report import TYPE_HEADERS, by_type
 from engine.audit.result import Audit
-from engine.cli.printing import MOST_LINES, summarise
+from engine.cli.summary_bridge import MOST_LINES, summarise
 from engine.cli.terminal import Terminal
 from engine.core.findings import STATUS_WORDS
 from engine.core.wording import percent, size

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from engine.cli.printing import MOST_LINES, summarise
+from engine.cli.summary_bridge import MOST_LINES, summarise
 from engine.cli.terminal import Terminal
 from engine.core.document import Table
 from engine.core.findings import STATUS_WORDS
@@ -25,8 +25,7 @@ _HOW_TO_ROUTE = {
 
 
 def _print_table(table: Table, terminal: Terminal, most: int = MOST_LINES) -> None:
-    terminal.show(replace(table, rows=table.rows[:most]))
-    _print_rest(len(table.rows) - most, terminal)
+    terminal.show(replace(table, most_printed=most, rest_in="--json"))
     terminal.line()
 
 

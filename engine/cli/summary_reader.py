@@ -1,6 +1,6 @@
 """What the terminal prints of the results of `reader`."""
 
-from engine.cli.printing import summarise
+from engine.cli.summary_bridge import summarise
 from engine.cli.terminal import Terminal
 from engine.core.shell import command_line
 from engine.core.wording import count, excerpt

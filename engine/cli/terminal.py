@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from rich import progress as bars
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from engine.core import document, jsonio
@@ -34,6 +34,7 @@ _IN_ASCII = {
     "✓": "+",
     "✗": "x",
     "•": "*",
+    "◆": "*",
     "·": "-",
     "…": "...",
     "“": '"',
@@ -89,6 +90,23 @@ def _plain(text: object, style: str = "") -> Text:
     return Text(visible(str(text), keep="\n"), style)
 
 
+def _styled(text: document.Text) -> Text:
+    """Only the mark takes the tone's colour, since a terminal's yellow can be hard to read."""
+    styled = _plain(text.marked, "dim" if text.muted else "")
+    if text.tone:
+        styled.stylize(_COLOURS[text.tone], 0, len(text.marked) - len(text.text))
+    return styled
+
+
+def _stands_apart(previous: document.StaticBlock, block: document.StaticBlock) -> bool:
+    """Say whether a blank line comes between two blocks."""
+    if isinstance(previous, document.Heading):
+        return False
+    if isinstance(previous, document.Grid) and previous.headers:
+        return not (isinstance(block, document.Text) and block.muted)  # a note belongs to its table
+    return isinstance(block, Summary | document.Heading) or (isinstance(block, document.Grid) and bool(block.headers))
+
+
 class _Output(Console):
     def on_broken_pipe(self) -> None:
         """A reader such as `head` has had enough. That must not change the exit status, as rich would have it."""
@@ -142,23 +160,60 @@ class Terminal:
         sys.stdout.write(jsonio.dumps(value) + "\n")
 
     def line(self, text: str = "", tone: Tone | None = None) -> None:
-        mark = Text(f"{MARKS[tone]} ", _COLOURS[tone]) if tone else Text()
-        self._out.print(mark + _plain(text), soft_wrap=True)
+        self._print(document.Text(text, tone))
+
+    def sections(self, sections: Iterable[document.Section], *, in_full: bool) -> None:
+        """Print a presenter's sections. `in_full` adds their details and lifts the limits on their tables."""
+        previous = None
+        for section in sorted(sections, key=lambda section: section.printed_last):
+            if section.detail and not in_full:
+                continue
+            blocks = list(document.for_terminal(section.blocks, in_full=in_full))
+            if blocks and section.title:
+                blocks.insert(0, document.Heading(section.title))
+            for place, block in enumerate(blocks):
+                if previous is not None and (place == 0 or _stands_apart(previous, block)):
+                    self.line()
+                self._print(block)
+                previous = block
 
     def verdict(self, summary: Summary) -> None:
-        badge = Text(f"{MARKS[summary.tone]} {summary.badge}: ", f"bold {_COLOURS[summary.tone]}")
+        badge = Text(f"{MARKS[summary.tone]} ", f"bold {_COLOURS[summary.tone]}")
+        badge.append(visible(f"{summary.badge}: "))
         self._out.print(badge + _plain(summary.headline, "bold"), soft_wrap=True)
-        self.table([], summary.figures)
+        self.show(document.Facts(summary.figures))
 
-    def table(self, headers: list[str], rows: Iterable[Iterable[object]]) -> None:
-        table = Table(*headers, box=None, show_header=bool(headers), header_style="dim", padding=(0, 0, 0, 2))
-        for row in rows:
-            table.add_row(*map(_plain, row))
-        self._out.print(table)
+    def show(self, block: document.Block) -> None:
+        for part in document.for_terminal([block], in_full=False):
+            self._print(part)
 
-    def show(self, table: document.Table) -> None:
-        """A report's table."""
-        self.table(list(table.headers), ([document.Text.of(cell).marked for cell in row] for row in table.rows))
+    def table(self, headers: list[str], rows: Iterable[Iterable[object]]) -> None:  # BRIDGE
+        if cells := [[document.Text(str(cell)) for cell in row] for row in rows]:
+            self._print(document.Grid(headers, cells))
+
+    def _print(self, block: document.StaticBlock) -> None:
+        match block:
+            case Summary():
+                self.verdict(block)
+            case document.Heading():
+                self._out.print(_plain(block.text, "bold"), soft_wrap=True)
+            case document.Text():
+                self._out.print(_styled(block), soft_wrap=True)
+            case document.Grid() if block.headers:
+                columns = (
+                    Column(_plain(header), justify="right" if place in block.numeric else "left", overflow="fold")
+                    for place, header in enumerate(block.headers)
+                )
+                table = Table(*columns, box=None, header_style="dim", padding=(0, 0, 0, 2))
+                for row in block.rows:
+                    table.add_row(*map(_styled, row))
+                self._out.print(table)
+            case document.Grid():  # facts are not wrapped, so that a log can be searched for them
+                labels = [_styled(label) for label, _ in block.rows]
+                width = max(label.cell_len for label in labels)
+                for label, (_, value) in zip(labels, block.rows, strict=True):
+                    label.align("left", width)
+                    self._out.print(Text.assemble("  ", label, "  ", _styled(value)), soft_wrap=True)
 
     def note(self, text: str) -> None:
         if not self._quiet:

@@ -7,7 +7,7 @@ Start at `job`, which turns a `request` into a `result` that `gates` can pass or
     running/    the loop over the rows, its saved progress, and ranks
     kernels/    the arithmetic on one batch
     analysis/   statistics of all the rows
-    display/    plots, shaded text and reports
+    display/    the verdicts, tables, charts and shaded text that `presenter` puts together
 
 `capture/`, `drift/` and `hf2q/` are jobs of their own, built from the same parts.
 """

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from engine.compare.analysis import ranking, statistics, verdicts
+from engine.compare.analysis import ranking, statistics
 from engine.compare.analysis.breakdown import Breakdown
 from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.analysis.gate_outcome import Check, GateOutcome
@@ -21,11 +21,7 @@ from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import PADDING
 from engine.core.findings import Finding
-from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count, percent, size
-
-if TYPE_CHECKING:
-    from engine.core.document import Section, Sheet
+from engine.core.results import ExitStatus, Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +65,6 @@ class Comparison(Result):
     start_token: StartToken | None = None
     allows_for_tail: bool = True  # in its intervals. A run of version 1 keeps the narrower ones that it was saved with
 
-    @property
-    def reference_text(self) -> str:
-        """Its description, with the size that the candidates' sizes are to be held against."""
-        stored = f" ({size(self.reference_size_bytes)} as stored)" if self.reference_size_bytes else ""
-        return self.reference_description + stored
-
     @cached_property
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(
@@ -102,7 +92,8 @@ class Comparison(Result):
         candidates = list(self.candidates)
         candidates[index] = replace(candidates[index], layers=profile)
         command = self.provenance.command
-        command += f" --layers {profile.row_count}" * (" --layers " not in command)
+        if " --layers " not in command:
+            command += f" --layers {profile.row_count}"
         return replace(self, candidates=tuple(candidates), provenance=replace(self.provenance, command=command))
 
     @property
@@ -111,45 +102,11 @@ class Comparison(Result):
         has_failed = nonfinite or self.planned_row_count or (self.gate is not None and not self.gate.passed)
         return ExitStatus.FOUND_FAILURE if has_failed else ExitStatus.DONE
 
-    def summary(self, index: int | None = None) -> Summary:
-        """The verdict on one candidate, or with no index on the whole run."""
-        if index is None and len(self.candidates) > 1:
-            return verdicts.on_run(self)
-        return verdicts.on_candidate(self, self.candidates[index or 0])
-
-    def sides(self, candidate: Candidate) -> list[tuple[str, str]]:
-        """How each side's logits were made, as (label, words)."""
-        floor = [("Noise floor", self.noise_floor.description)] if self.noise_floor else []
-        start = [("Start token", self.start_token.sentence(self.layout))] if self.start_token else []
-        return [("Reference", self.reference_text), ("Candidate", candidate.description), *floor, *start]
-
     def failures_of(self, candidate: Candidate) -> list[Check]:
         return [check for check in self.checks_of(candidate) if not check.passed]
 
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
-
-    def context(self, row: int, token_count: int) -> str:
-        """The text that leads up to a row, or its place if the tokens are not known."""
-        prefix = self.layout.prefix(row)
-        if not len(prefix):
-            return f"{self.layout.stable_id(row)}, after {count(int(self.layout.prefix_length[row]), 'token')}"
-        text = self.token_text.join(prefix[-token_count:])
-        return "…" * (len(prefix) > token_count) + (text if text.strip(" ") else f"“{text}”")
-
-    def choice(self, candidate: Candidate, row: int, side: int) -> str:
-        """One side's top token at a row."""
-        columns = candidate.columns
-        has_none = (columns.top_tokens[row, side, :1] < 0).any()
-        if not has_none and columns.why_nonfinite(row)[0] in (("reference", "candidate")[side], "both"):
-            return "not finite"
-        return "no finite logit" if has_none else self.token_text.label(int(columns.argmax[row, side]))
-
-    def top_token(self, candidate: Candidate, row: int, side: int) -> str:
-        """One side's choice at a row, with its probability if that was recorded."""
-        label = self.choice(candidate, row, side)
-        logprobs = candidate.columns.top_logprobs[row, side, :1, side]
-        return "  ".join([label, *(percent(float(np.exp(value))) for value in logprobs if not np.isnan(value))])
 
     def likeliest(self, candidate: Candidate, row: int) -> list[TokenShare]:
         """Both sides' top tokens at a row, by falling probability on whichever side gives more."""
@@ -230,16 +187,6 @@ class Comparison(Result):
 
     def to_full_json(self) -> dict[str, Any]:
         return self.to_json(with_rows=True)
-
-    def sections(self) -> Iterator["Section"]:
-        from engine.compare.display.report import sections
-
-        return sections(self)
-
-    def sheet(self) -> "Sheet":
-        from engine.compare.display.sheet import sheet
-
-        return sheet(self)
 
 
 def _measured(value: float) -> float | None:

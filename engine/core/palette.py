@@ -1,8 +1,11 @@
 """The colours of the window and of reports. Data is blue against orange, which colour-blind readers can tell apart."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from engine.core.results import Tone
+
+Colour = Literal["text", "muted", "accent", "reference", "candidate", "good", "bad", "caution"]
 
 # No colour stands alone: each tone also has a mark.
 MARKS: dict[Tone, str] = {"good": "✓", "bad": "✗", "caution": "!", "neutral": "•"}
@@ -24,6 +27,10 @@ class Palette:
     good: str
     bad: str
     caution: str
+
+    def colour(self, role: Colour) -> str:
+        value: str = getattr(self, role)
+        return value
 
     def of(self, tone: Tone) -> str:
         return {"good": self.good, "bad": self.bad, "caution": self.caution, "neutral": self.accent}[tone]

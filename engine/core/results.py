@@ -1,22 +1,19 @@
 """What every result carries: a verdict to read first, and the facts needed to repeat it."""
 
 import platform
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import IntEnum
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from engine import __version__
+from engine.core.catalogue import job_for
 from engine.core.hashing import hash_file
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-
-if TYPE_CHECKING:
-    from engine.core.document import Section, Sheet
 
 Tone = Literal["good", "bad", "caution", "neutral"]
 
@@ -67,24 +64,32 @@ class Provenance:
         return cls(command, datetime.now(UTC).isoformat(timespec="seconds"), device, versions, tuple(inputs))
 
     def facts(self) -> list[tuple[str, str]]:
-        """Everything but the inputs, as (label, value)."""
+        """Give all of it as (label, value)."""
         versions = ", ".join(f"{package} {version}" for package, version in self.versions.items())
-        return [("Command", self.command), ("Made", self.created), ("Device", self.device), ("Versions", versions)]
+        facts = [("Command", self.command), ("Made", self.created), ("Device", self.device), ("Versions", versions)]
+        for entry in self.inputs:
+            digest = f"\nsha256:{entry.sha256}" if entry.sha256 else ""
+            facts.append((entry.role.capitalize(), entry.name + digest))
+        return facts
 
 
 @dataclass(frozen=True, eq=False)
-class Result(ABC):
+class Result:
     """The outcome of a job. Its fields are plain values, dataclasses and arrays, which is what a run file stores."""
 
     kind: ClassVar[str]
-    lists_its_warnings: ClassVar[bool] = False  # among its findings, so that they need not be shown apart
 
     title: str
     provenance: Provenance
     warnings: tuple[str, ...]
 
-    @abstractmethod
-    def summary(self) -> Summary: ...
+    def summary(self) -> Summary:
+        """Give the verdict of this kind's presenter."""
+        job = job_for(self.kind)
+        if job is None:
+            raise LookupError(f"The catalogue has no job whose result is a {self.kind}.")
+        verdict: Summary = job.presenter_type(self).verdict()
+        return verdict
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -93,16 +98,6 @@ class Result(ABC):
     def to_full_json(self) -> dict[str, Any]:
         """What an export as JSON holds, which may be more than is worth printing."""
         return self.to_json()
-
-    def sections(self) -> Iterable["Section"]:
-        """The body of its readable reports. The title, the warnings and the provenance are put round it."""
-        from engine.core.document import Section
-
-        return [Section("", [self.summary()])]
-
-    def sheet(self) -> "Sheet | None":
-        """What it exports as CSV, if it has rows."""
-        return None
 
     @property
     def exit_status(self) -> ExitStatus:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import astuple
 from typing import Any
 
-from engine.core.document import Block, Heading, Section, Shaded, Sheet, Table, Text
+from engine.core.document import Block, Facts, Heading, Section, Shaded, Sheet, Table, Text
 from engine.core.wording import excerpt, number, percent
 from engine.reader.artifact import FEATURE_NAMES
 from engine.reader.result import Answers, Plain, Reading
@@ -42,7 +42,7 @@ def document_table(reading: Reading) -> Table:
         for index, document in enumerate(reading.query.documents)
     ]
     headers += [name.capitalize() for name in FEATURE_NAMES]
-    return Table(headers, rows, range(2, len(headers)))
+    return Table.of(headers, rows, range(2, len(headers)))
 
 
 def _kl_shades(tokens: list[str], plain: Plain) -> list[tuple[str, float]]:
@@ -55,7 +55,7 @@ def sections(answers: Answers) -> Iterator[Section]:
         question = reading.query.question.strip()
         yield Section("" if question == answers.title else question, [answers.summary(index), *_evidence(reading)])
     if search := answers.search:
-        skipped = Table(["Skipped", "Reason"], [(file.path, file.reason) for file in search.skipped])
+        skipped = Table.of(["Skipped", "Reason"], [(file.path, file.reason) for file in search.skipped])
         yield Section("Corpus", [Text(search.describe()), *([skipped] if search.skipped else [])])
 
 
@@ -92,9 +92,7 @@ def _evidence(reading: Reading) -> Iterator[Block]:
         yield Text(document.text.strip())
     if plain := reading.plain:
         yield Heading("Beside plain RAG")
-        yield Table(
-            [], [("R²AG", reading.anchor), ("Plain", plain.answer), ("Mean KL", f"{number(plain.mean_kl)} nats")]
-        )
+        yield Facts([("R²AG", reading.anchor), ("Plain", plain.answer), ("Mean KL", f"{number(plain.mean_kl)} nats")])
         yield Shaded(_KL_LEGEND, _kl_shades(reading.spelled_tokens, plain))
     yield Heading("Prompt")
     yield Text(reading.prompt.text, fixed=True)

@@ -5,7 +5,7 @@ import base64
 import jinja2
 
 import resources
-from engine.core.document import Plot, Text
+from engine.core.chart import Chart
 from engine.core.palette import DEEPEST_SHADE, LIGHT, MARKS
 from engine.core.wording import visible
 from engine.runs.outline import Outline
@@ -21,7 +21,7 @@ def render(outline: Outline) -> bytes:
         lstrip_blocks=True,
         finalize=lambda value: visible(value, keep="\n") if type(value) is str else value,
     )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "svg": _svg, "styled": Text.of}
+    environment.filters |= {"kind": lambda block: type(block).__name__, "svg": _svg}
     return (
         environment.get_template("report.html")
         .render(outline=outline, colours=LIGHT, marks=MARKS, deepest=DEEPEST_SHADE)
@@ -29,5 +29,5 @@ def render(outline: Outline) -> bytes:
     )
 
 
-def _svg(plot: Plot) -> str:
-    return base64.b64encode(picture([plot], "svg")).decode()
+def _svg(chart: Chart) -> str:
+    return base64.b64encode(picture([chart], "svg")).decode()

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from engine.core.document import Block, Heading, Plot, Table, Text
+from engine.core.bridge import Plot
+from engine.core.chart import Chart
+from engine.core.document import Grid, Heading, StaticBlock, Text
 from engine.core.palette import MARKS
 from engine.core.results import Summary
 from engine.core.wording import visible
@@ -23,40 +25,41 @@ def render(outline: Outline, folder_name: str) -> tuple[bytes, dict[str, bytes]]
     """The page, and its pictures by their names in the folder."""
     pictures: dict[str, bytes] = {}
     paragraphs = [f"# {_escaped(outline.title)}", f"*{outline.kind}*", *map(_inline, outline.warnings)]
-    for section in outline.sections:
-        paragraphs += [f"## {_escaped(section.title)}"] if section.title else []
-        for block in section.blocks:
-            if isinstance(block, Plot):
+    for title, blocks in outline.sections:
+        if title:
+            paragraphs.append(f"## {_escaped(title)}")
+        for block in blocks:
+            if isinstance(block, Chart | Plot):
                 pictures[name := f"plot-{len(pictures) + 1}.png"] = picture([block], "png")
-                caption = _escaped(block.caption)
+                caption = _escaped(block.title)
                 paragraphs += [f"### {caption}", f"![{caption}]({quote(folder_name)}/{name})"]
             else:
                 paragraphs += _paragraphs(block)
     return ("\n\n".join(paragraphs) + "\n").encode(), pictures
 
 
-def _paragraphs(block: Block) -> Iterator[str]:
+def _paragraphs(block: StaticBlock) -> Iterator[str]:
     """Shaded text has no form in Markdown."""
     match block:
         case Summary():
             yield f"**{MARKS[block.tone]} {_escaped(block.badge)}:** {_escaped(block.headline)}"
             if block.figures:
                 labels, values = zip(*block.figures, strict=True)
-                yield _table(Table(labels, [values], range(len(labels))))
+                yield _table(Grid(labels, [[Text(value) for value in values]], range(len(labels))))
         case Heading():
             yield f"### {_escaped(block.text)}"
         case Text():
             yield _inline(block)
-        case Table() if block.rows:
+        case Grid():
             yield _table(block)
 
 
-def _table(table: Table) -> str:
+def _table(table: Grid) -> str:
     headers = table.headers or [""] * len(table.rows[0])
     lines = [
         list(map(_escaped, headers)),
         ["--:" if index in table.numeric else ":--" for index in range(len(headers))],
-        *([_inline(Text.of(cell)) for cell in row] for row in table.rows),
+        *([_inline(cell) for cell in row] for row in table.rows),
     ]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
@@ -68,7 +71,7 @@ def _inline(text: Text) -> str:
 def _code(line: str) -> str:
     if "`" in line or "|" in line or not line.strip():  # renderers disagree on these inside a code span in a table
         return _escaped(line)
-    padding = " " * (line[0] == line[-1] == " ")  # one space is stripped from both ends
+    padding = " " if line[0] == line[-1] == " " else ""  # one space is stripped from both ends
     return f"`{padding}{visible(line)}{padding}`"
 
 

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from engine.core.document import Plot, Section, Table, Text
+from engine.core.bridge import Plot
+from engine.core.chart import Chart
+from engine.core.document import Facts, Section, StaticBlock, Text, for_report
+from engine.core.presenter import presenter_for
 from engine.core.results import Result
 
 
@@ -11,24 +14,20 @@ class Outline:
     kind: str
     title: str
     warnings: list[Text]
-    sections: list[Section]
+    sections: list[tuple[str, list[StaticBlock]]]  # each with its title
 
     @classmethod
     def of(cls, result: Result) -> "Outline":
-        provenance = result.provenance
-        facts = [(label, Text(value, fixed=True)) for label, value in provenance.facts()]
-        facts += [
-            (entry.role.capitalize(), Text(entry.name + (entry.sha256 and f"\nsha256:{entry.sha256}"), fixed=True))
-            for entry in provenance.inputs
-        ]
-        warnings = () if result.lists_its_warnings else result.warnings
+        presenter = presenter_for(result)
+        provenance = Facts([(label, Text(value, fixed=True)) for label, value in result.provenance.facts()])
+        sections = [*presenter.sections(), Section("Provenance", [provenance])]
         return cls(
             f"Anchorscope {result.kind} report",
             result.title,
-            [Text(warning, "caution") for warning in warnings],
-            [*result.sections(), Section("Provenance", [Table([], facts)])],
+            [Text(warning, "caution") for warning in presenter.warnings],
+            [(section.title, blocks) for section in sections if (blocks := list(for_report(section.blocks)))],
         )
 
     @property
-    def plots(self) -> list[Plot]:
-        return [block for section in self.sections for block in section.blocks if isinstance(block, Plot)]
+    def charts(self) -> list[Chart | Plot]:
+        return [block for _, blocks in self.sections for block in blocks if isinstance(block, Chart | Plot)]

@@ -16,7 +16,9 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
-from engine.core.document import Block, Heading, Plot, Shaded, Table, Text
+from engine.core.bridge import Plot
+from engine.core.chart import Chart
+from engine.core.document import Grid, Heading, Shaded, StaticBlock, Text
 from engine.core.palette import DEEPEST_SHADE, LIGHT, MARKS
 from engine.core.results import Summary
 from engine.core.wording import excerpt, visible
@@ -40,13 +42,14 @@ def render(outline: Outline) -> bytes:
         _paragraph(outline.title, 16, _BOLD, spaceAfter=6),
         *(flowable for warning in outline.warnings for flowable in _flowables(warning)),
     ]
-    for section in outline.sections:
+    for title, blocks in outline.sections:
         story += [
             platypus.CondPageBreak(140),
             platypus.HRFlowable("100%", 0.6, color=LIGHT.border, spaceBefore=14, spaceAfter=10),
         ]
-        story += [_paragraph(section.title, 12, _BOLD, spaceAfter=4)] if section.title else []
-        story += [flowable for block in section.blocks for flowable in _flowables(block)]
+        if title:
+            story.append(_paragraph(title, 12, _BOLD, spaceAfter=4))
+        story += [flowable for block in blocks for flowable in _flowables(block)]
 
     def foot(canvas: Any, document: Any) -> None:
         canvas.setFont(_PLAIN, 7)
@@ -62,7 +65,7 @@ def render(outline: Outline) -> bytes:
     return buffer.getvalue()
 
 
-def _flowables(block: Block) -> Iterator[platypus.Flowable]:
+def _flowables(block: StaticBlock) -> Iterator[platypus.Flowable]:
     match block:
         case Summary():
             yield _paragraph(f"{MARKS[block.tone]} {block.badge}", 8.5, _BOLD, LIGHT.of(block.tone))
@@ -78,14 +81,14 @@ def _flowables(block: Block) -> Iterator[platypus.Flowable]:
             yield from _heading(block.text)
         case Text():
             yield _styled(block, 8.5, spaceAfter=3)
-        case Plot():
+        case Chart() | Plot():
             height = _WIDTH * block.height / WIDTH_INCHES
-            yield from _heading(block.caption, height)
+            yield from _heading(block.title, height)
             yield platypus.Image(io.BytesIO(picture([block], "png")), _WIDTH, height)
         case Shaded():
             yield from _heading(block.caption)
             yield platypus.Paragraph("".join(_shaded(*piece) for piece in block.pieces), _style(8, _FIXED, LIGHT.text))
-        case Table() if block.rows:
+        case Grid():
             yield (
                 platypus.KeepTogether(_table(block))
                 if len(block.rows) <= _UNSPLIT_ROWS and not block.headers
@@ -98,8 +101,8 @@ def _heading(text: str, room: float = 50) -> Iterator[platypus.Flowable]:
     yield _paragraph(text, 9, _BOLD, spaceBefore=12, spaceAfter=4)
 
 
-def _table(table: Table) -> platypus.Table:
-    rows = [[Text.of(cell) for cell in row] for row in table.rows]
+def _table(table: Grid) -> platypus.Table:
+    rows = list(table.rows)
     if table.headers:
         rows.insert(0, [Text(header, muted=True) for header in table.headers])
     wanted = [max(map(_cell_width, column)) for column in zip(*rows, strict=True)]

@@ -1,20 +1,31 @@
-"""Drawing a report's plots, on white and with no display."""
+"""Drawing a report's charts, on white and with no display."""
 
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from engine.core.document import Plot
+from engine.core.bridge import Plot
+from engine.core.chart import FAINT, Arrows, Axis, Bars, Chart, Image, Intervals, Labels, Line, Mark, Points, Rule
 from engine.core.palette import LIGHT
+from engine.core.wording import visible
 
 WIDTH_INCHES = 9.6
 
 _DOTS_PER_INCH = 200
 _CAPTION_INCHES = 0.4
+_MOST_POINTS = 3000
+_FEW_POINTS = 200
+_RASTER_POINTS = 1000  # more markers than this are drawn as pixels, which keeps a report small
+_LARGE_AREA, _SMALL_AREA = 28, 6  # of a marker, in square points
+_MARKERS = {"circle": "o", "diamond": "D", "square": "s", "cross": "X", "star": "*"}
 _STYLE = {
     "font.size": 9,
     "text.parse_math": False,  # a dollar sign in a name is text
@@ -33,19 +44,119 @@ _STYLE = {
 }
 
 
-def picture(plots: Sequence[Plot], kind: Literal["png", "svg"], *, captioned: bool = False) -> bytes:
-    """The plots, one under another."""
-    heights = [plot.height + _CAPTION_INCHES * captioned for plot in plots]
+def picture(charts: Sequence[Chart | Plot], kind: Literal["png", "svg"], *, captioned: bool = False) -> bytes:
+    """Draw the charts, one under another."""
+    heights = [chart.height + (_CAPTION_INCHES if captioned else 0) for chart in charts]
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((WIDTH_INCHES, sum(heights)), layout="constrained")
-        for plot, part in zip(
-            plots, figure.subfigures(len(plots), squeeze=False, height_ratios=heights).flat, strict=True
-        ):
+        parts = figure.subfigures(len(charts), squeeze=False, height_ratios=heights).flat
+        for chart, part in zip(charts, parts, strict=True):
             if captioned:
-                part.suptitle(plot.caption, x=0.005, ha="left", weight="bold", size=10)
-            plot.draw(part.subplots())
+                part.suptitle(visible(chart.title), x=0.005, ha="left", weight="bold", size=10)
+            if isinstance(chart, Plot):  # BRIDGE
+                chart.draw(part.subplots())
+                continue
+            _draw(chart, part.subplots())
         unsaid = ["Creator", "Date", "Format", "Type"] if kind == "svg" else ["Software"]
         figure.savefig(buffer, format=kind, dpi=_DOTS_PER_INCH, metadata=dict.fromkeys(unsaid))
     return buffer.getvalue()
+
+
+def _draw(chart: Chart, axes: Axes) -> None:
+    sample = chart.sample(_MOST_POINTS)
+    drawn, total = sum(map(len, sample.values())), sum(len(points.by_x[0]) for points in sample)
+    artists = {
+        mark: _draw_points(mark, sample[mark], drawn, axes) if isinstance(mark, Points) else _draw_mark(mark, axes)
+        for mark in chart.marks
+    }
+    if drawn < total:
+        axes.set_title(f"{drawn:,} of {total:,} points are drawn, every spike among them", loc="left", size=9)
+    x_range, y_range = chart.ranges
+    axes.set(xlim=x_range, ylim=y_range)
+    _lay_out(chart.x, axes.xaxis)
+    _lay_out(chart.y, axes.yaxis)
+    if chart.equal_scales:
+        axes.set_aspect("equal")
+    axes.spines["bottom"].set_visible(not chart.x.hidden)
+    axes.spines["left"].set_visible(not chart.y.hidden)
+    if legend := chart.legend:
+        axes.legend(
+            [artists[mark] for mark in legend],
+            [visible(mark.label) for mark in legend],
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=len(legend),
+            borderaxespad=0,
+            markerscale=1 if drawn < _FEW_POINTS else 2,
+        )
+
+
+def _lay_out(axis: Axis, drawn: matplotlib.axis.Axis) -> None:
+    drawn.set_label_text(visible(axis.label))
+    if axis.ticks is not None:
+        drawn.set_ticks([place for place, _ in axis.ticks], [visible(name, keep="\n") for _, name in axis.ticks])
+    else:
+        is_whole = axis.scale != "linear"
+        drawn.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1))
+        drawn.set_major_formatter(FuncFormatter(lambda value, _: axis.tick_text(value + 0.0)))
+    drawn.set_inverted(axis.inverted)
+    drawn.grid(axis.grid)
+    drawn.set_visible(not axis.hidden)
+
+
+def _draw_points(points: Points, places: np.ndarray, drawn: int, axes: Axes) -> Any:
+    x, y, size = (values[places] for values in points.by_x)
+    colour = LIGHT.colour(points.colour)
+    return axes.scatter(
+        x,
+        y,
+        size**2 * (_LARGE_AREA if drawn < _FEW_POINTS else _SMALL_AREA),
+        marker=_MARKERS[points.shape],
+        facecolors="none" if points.hollow else colour,
+        edgecolors=colour,
+        linewidths=0.9 if points.hollow else 0,
+        rasterized=drawn > _RASTER_POINTS,
+        zorder=2,
+    )
+
+
+def _draw_mark(mark: Mark, axes: Axes) -> Any:
+    """Draw any mark but points, and give what stands for it in the legend."""
+    colour = LIGHT.colour(mark.colour)
+    match mark:
+        case Bars():
+            fill: dict[str, Any] = {"color": colour}
+            if mark.hatched:
+                fill = {"fill": False, "edgecolor": colour, "hatch": "////", "linewidth": 0.6}
+            draw_bars = axes.barh if mark.horizontal else axes.bar
+            return draw_bars(mark.places, mark.lengths, mark.width, mark.starts, **fill)
+        case Line():
+            return axes.plot(
+                mark.x, mark.y, color=colour, linewidth=0.8 * mark.width, alpha=FAINT if mark.faint else 1
+            )[0]
+        case Intervals():
+            draw_lines = axes.hlines if mark.horizontal else axes.vlines
+            return draw_lines(mark.places, mark.lows, mark.highs, color=colour, linewidth=mark.width)
+        case Rule() if mark.horizontal:
+            place = axes.get_yaxis_transform()
+            axes.text(1, mark.at, visible(mark.text), transform=place, ha="right", va="bottom", size=8)
+            return axes.axhline(mark.at, color=colour, linestyle=":", linewidth=1)
+        case Rule():
+            place = axes.get_xaxis_transform()
+            axes.text(mark.at, 1, visible(mark.text), transform=place, ha="center", va="bottom", size=8)
+            return axes.axvline(mark.at, color=colour, linestyle=":", linewidth=1)
+        case Labels():
+            offset, ha, va = ((0, 3), "center", "bottom") if mark.side == "above" else ((7, 0), "left", "center")
+            for x, y, text in zip(np.asarray(mark.x), np.asarray(mark.y), mark.texts, strict=True):
+                axes.annotate(visible(text), (x, y), offset, textcoords="offset points", ha=ha, va=va, color=colour)
+        case Arrows():
+            style = {"arrowstyle": "-|>", "color": colour, "lw": 0.7, "shrinkA": 4, "shrinkB": 4, "mutation_scale": 8}
+            for tail, head in zip(np.asarray(mark.tails), np.asarray(mark.heads), strict=True):
+                axes.annotate("", tuple(head), tuple(tail), arrowprops=style)
+        case Image():
+            shades = LinearSegmentedColormap.from_list("", [LIGHT.surface, colour])
+            image = axes.imshow(mark.values, shades, aspect="auto", interpolation="nearest", vmin=0)
+            axes.figure.colorbar(image, ax=axes, pad=0.01, aspect=10)
+    return None

@@ -14,6 +14,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import open_regular, read_head
 from engine.core.output import atomic_file, write_file, write_files
+from engine.core.presenter import presenter_for
 from engine.core.results import Result
 from engine.core.wording import visible
 from engine.runs.outline import Outline
@@ -50,7 +51,7 @@ def _markdown(result: Result, path: Path, force: bool) -> None:
 
 
 def _csv(result: Result, path: Path, force: bool) -> None:
-    if (sheet := result.sheet()) is None:
+    if (sheet := presenter_for(result).sheet()) is None:
         raise AnchorscopeError(f"This {result.kind} has no rows to export.", "Choose another format.")
     with atomic_file(path, force=force) as file:
         writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline=""))
@@ -62,7 +63,8 @@ def _csv(result: Result, path: Path, force: bool) -> None:
 def _cell(value: str | float | None) -> str | float | None:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + visible(value)
+        is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{visible(value)}" if is_formula else visible(value)
     return value if value is None or math.isfinite(value) else None
 
 
@@ -73,9 +75,9 @@ def _json(result: Result, path: Path, force: bool) -> None:
 def _plots(kind: Literal["png", "svg"], result: Result, path: Path, force: bool) -> None:
     from engine.runs.plots import picture
 
-    if not (plots := Outline.of(result).plots):
+    if not (charts := Outline.of(result).charts):
         raise AnchorscopeError(f"This {result.kind} has no plots.", "Choose another format.")
-    write_file(path, picture(plots, kind, captioned=True), force=force)
+    write_file(path, picture(charts, kind, captioned=True), force=force)
 
 
 _FORMATS: dict[str, Callable[[Result, Path, bool], None]] = {

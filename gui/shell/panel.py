@@ -11,6 +11,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault, explain
+from engine.core.presenter import presenter_for
 from engine.core.progress import Event, Notice, Partial, Progress
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
@@ -31,15 +32,12 @@ from gui.widgets.basics import (
     ask_where,
     button,
     column,
-    holding,
     label,
     row,
     scrolling,
     tooltip,
 )
-from gui.widgets.evidence import provenance_view
 from gui.widgets.form import Form
-from gui.widgets.verdict import VerdictCard
 
 if TYPE_CHECKING:
     from engine.opening import Ingredient
@@ -116,10 +114,10 @@ class Panel(QWidget, Generic[R]):
         """Read the form and `start` its job. It may raise `AnchorscopeError` for a field that will not do."""
 
     def build_view(self, result: R) -> QWidget:
-        """By default, the verdict and the provenance."""
-        verdict, evidence = VerdictCard(result.warnings), provenance_view(result)
-        verdict.show_summary(result.summary())
-        return holding(column(verdict, evidence, grow=evidence))
+        """By default, show all that the result's presenter describes."""
+        from gui.widgets.blocks import ResultView  # which imports pyqtgraph
+
+        return ResultView(presenter_for(result))
 
     def take(self, ingredient: "Ingredient") -> None:
         """Put an opened file into the form."""
@@ -306,7 +304,8 @@ class Panel(QWidget, Generic[R]):
                 error.cause, "Go ahead", partial(self.start, job.title, job.work, agreed, needs_model=job.needs_model)
             )
         else:
-            self.banner.say(error.cause, "bad", " ".join([error.next_step, *[_SAVED] * _can_resume(job)]).strip())
+            advice = f"{error.next_step} {_SAVED}" if _can_resume(job) else error.next_step
+            self.banner.say(error.cause, "bad", advice.strip())
             if isinstance(error, Fault) or _can_resume(job):
                 self.banner.offer("Try again", self._again(job))
 

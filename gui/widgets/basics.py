@@ -118,7 +118,7 @@ def toggle(text: str) -> QPushButton:
     """A button that stays down. It gains a tick, so that colour is not the only sign."""
     widget = button(text)
     widget.setCheckable(True)
-    widget.toggled.connect(lambda checked: widget.setText("✓ " * checked + text))
+    widget.toggled.connect(lambda checked: widget.setText(f"✓ {text}" if checked else text))
     return widget
 
 

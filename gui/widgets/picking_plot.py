@@ -1,3 +1,4 @@
+# BRIDGE: for the views that have no presenter yet.
 """A plot of things in a row, one of which is selected, by the mouse or by the keyboard."""
 
 import pyqtgraph as pg

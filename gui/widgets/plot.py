@@ -1,3 +1,4 @@
+# BRIDGE: for the views that have no presenter yet.
 """The base of every pyqtgraph plot: it follows the theme, and reports clicks in data coordinates."""
 
 from functools import partial

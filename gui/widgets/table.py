@@ -1,63 +1,86 @@
 """A table over columns of any length. Rows are known by their number in the data, however they are sorted."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QRect, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QPalette, QResizeEvent
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QLineF,
+    QModelIndex,
+    QPersistentModelIndex,
+    QPointF,
+    QRect,
+    QRectF,
+    QSize,
+    Qt,
+    Signal,
+)
+from PySide6.QtGui import QColor, QPainter, QPalette, QPen, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
-from engine.core.results import Tone
-from gui.widgets.basics import GAP, PAD, colours, on_keys, tooltip
+from engine.core import document
+from engine.core.document import CellBar, CellInterval, Keys, Rows, Text
+from engine.core.wording import percent, visible
+from gui.widgets.basics import GAP, PAD, TIGHT, colours, on_keys, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 Painter = Callable[[QPainter, QRect, int], None]
 
 _BAR_OPACITY = 0.38
+_DOT_RADIUS = 3
+_LEAST_STRETCH = 190  # pixels that a secondary column must leave to one that stretches
 _CELL_PADDING = 5  # pixels on each side, as in window.qss
 _ROWS_MEASURED = 60
 _WIDEST_CHARACTERS = 30
 _LONGEST_TOOLTIP = 800
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
-    title: str
-    text: Callable[[int], str]
-    keys: np.ndarray | None = None  # makes it sortable
-    numeric: bool = False
-    stretch: bool = False
-    width: int | None = None  # in pixels; by default it fits the first rows
-    tone: Callable[[int], Tone | None] | None = None
-    paint: Painter | None = None  # draws beside or instead of the text
-    elide_start: bool = False
+def _paint_bar(bar: CellBar, painter: QPainter, cell: QRect, row: int) -> None:
+    metrics, share = painter.fontMetrics(), float(np.nan_to_num(bar.share(row)))
+    height = min(cell.height() - GAP // 2, metrics.height() + GAP // 2)
+    area = QRectF(cell.left() + GAP / 2, cell.top() + (cell.height() - height) / 2, cell.width() - GAP, height)
+    if bar.beside:  # it grows leftwards from just before a percentage, so that it is plain whose it is
+        area.setRight(area.right() - metrics.horizontalAdvance(percent(0.888)) - GAP - TIGHT)
+        area.setLeft(area.right() - area.width() * share)
+    else:
+        area.setWidth(area.width() * share)
+    painter.setOpacity(_BAR_OPACITY)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(colours().colour(bar.colour)))
+    painter.drawRoundedRect(area, 3, 3)
 
 
-def bar(share: Callable[[int], float], colour: str) -> Painter:
-    """A bar behind the cell's text, filling `share(row)` of its width. `colour` is a palette field."""
+def _paint_interval(intervals: CellInterval, painter: QPainter, cell: QRect, row: int) -> None:
+    values = [0.0, *(value for entry in intervals.values for value in entry)]
+    low, span = min(values), (max(values) - min(values)) or 1
+    palette, height = colours(), cell.top() + cell.height() / 2
+    zero, middle, *ends = (
+        cell.left() + GAP + (cell.width() - 2 * GAP) * (value - low) / span for value in (0, *intervals.values[row])
+    )
+    painter.setPen(QColor(palette.muted))
+    painter.drawLine(QLineF(zero, cell.top(), zero, cell.bottom() + 1))
+    colour = QColor(palette.of(tone) if (tone := intervals.tone(row)) else palette.muted)
+    painter.setPen(QPen(colour, 2))
+    painter.setBrush(colour)
+    if ends:
+        painter.drawLine(QLineF(ends[0], height, ends[1], height))
+    painter.drawEllipse(QPointF(middle, height), _DOT_RADIUS, _DOT_RADIUS)
 
-    def paint(painter: QPainter, cell: QRect, row: int) -> None:
-        height = min(cell.height() - GAP // 2, painter.fontMetrics().height() + GAP // 2)
-        area = QRectF(
-            cell.left() + GAP / 2,
-            cell.top() + (cell.height() - height) / 2,
-            (cell.width() - GAP) * np.nan_to_num(share(row)),
-            height,
-        )
-        painter.setOpacity(_BAR_OPACITY)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(getattr(colours(), colour)))
-        painter.drawRoundedRect(area, 3, 3)
 
-    return paint
+def _sort_keys(keys: "Keys") -> np.ndarray:
+    """Texts become their ranks, because an array of them would give each row the room of the longest."""
+    if isinstance(keys, np.ndarray) or not (keys and isinstance(keys[0], str)):
+        return np.asarray(keys)
+    ranks = np.empty(len(keys), np.int64)
+    ranks[sorted(range(len(keys)), key=keys.__getitem__)] = np.arange(len(keys))
+    return ranks
 
 
 class _Model(QAbstractTableModel):
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
-        self.columns: Sequence[Column] = ()
+        self.columns: Sequence[document.Column] = ()
         self.order = np.arange(0)
         self.sorted: tuple[int, bool] | None = None  # the column, and whether it falls
 
@@ -70,11 +93,13 @@ class _Model(QAbstractTableModel):
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         column, row = self.columns[index.column()], int(self.order[index.row()])
         if role == Qt.ItemDataRole.DisplayRole:
-            return column.text(row)
+            return _one_line(column, row)
         if role == Qt.ItemDataRole.ToolTipRole and not column.numeric:
-            return tooltip(column.text(row)[:_LONGEST_TOOLTIP])
-        if role == Qt.ItemDataRole.ForegroundRole and column.tone and (tone := column.tone(row)):
-            return QColor(colours().of(tone))
+            return tooltip(visible(Text.of(column.cell(row)).marked[:_LONGEST_TOOLTIP], keep="\n"))
+        if role == Qt.ItemDataRole.ForegroundRole:
+            text = Text.of(column.cell(row))
+            if text.tone or text.muted:
+                return QColor(colours().of(text.tone) if text.tone else colours().muted)
         return _alignment(column) if role == Qt.ItemDataRole.TextAlignmentRole else None
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
@@ -92,6 +117,7 @@ class _Delegate(QStyledItemDelegate):
     def __init__(self, model: _Model) -> None:
         super().__init__(model)
         self._model = model
+        self.painters: dict[str, Painter] = {}  # by the column's title
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
@@ -108,14 +134,19 @@ class _Delegate(QStyledItemDelegate):
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         super().paint(painter, option, index)
-        if (column := self._model.columns[index.column()]).paint:
-            painter.save()
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            column.paint(painter, option.rect, int(self._model.order[index.row()]))
-            painter.restore()
+        column, row = self._model.columns[index.column()], int(self._model.order[index.row()])
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        if isinstance(column.drawing, CellBar):
+            _paint_bar(column.drawing, painter, option.rect, row)
+        elif isinstance(column.drawing, CellInterval):
+            _paint_interval(column.drawing, painter, option.rect, row)
+        elif (paint := self.painters.get(column.title)) or (paint := getattr(column, "paint", None)):
+            paint(painter, option.rect, row)
+        painter.restore()
 
 
-class Table(QTableView):
+class TableView(QTableView):
     """Sorting uses index arrays, because Qt's proxy model takes seconds for 50,000 rows."""
 
     picked = Signal(int)
@@ -127,7 +158,9 @@ class Table(QTableView):
         self._model = _Model(self)
         self._selected: int | None = None
         self.setModel(self._model)
-        self.setItemDelegate(_Delegate(self._model))
+        self._delegate = _Delegate(self._model)
+        self._widths: dict[int, int] = {}  # of the columns that do not stretch
+        self.setItemDelegate(self._delegate)
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)  # Select All freezes on a million rows
         self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
@@ -143,11 +176,27 @@ class Table(QTableView):
     def selected(self) -> int | None:
         return self._selected
 
-    def show_rows(self, columns: Sequence[Column], rows: int | np.ndarray) -> None:
+    def show_table(self, table: document.Table) -> None:
+        """Show a presenter's table. The user's sorting and the selection carry over."""
+        titles = [column.title for column in table.columns]
+        if table.falling_by and table.falling_by in titles and not self._model.sorted:
+            self._model.sorted = titles.index(table.falling_by), True
+        self.show_rows(table.columns, table.rows)
+
+    def paint_column(self, title: str, paint: Painter) -> None:
+        """Draw in the cells of a column what a presenter cannot describe, such as a graph."""
+        self._delegate.painters[title] = paint
+
+    def fit_height(self, most_rows: int) -> None:
+        """Be as tall as the rows, up to that many."""
+        rows = min(len(self._model.order), most_rows) * self.verticalHeader().defaultSectionSize()
+        self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows)
+
+    def show_rows(self, columns: Sequence[document.Column], rows: "int | Rows") -> None:
         """Show that many rows, or the given row numbers. The sorting and the selection carry over."""
         self._model.beginResetModel()
         self._model.columns = columns
-        self._model.order = np.arange(rows) if isinstance(rows, int) else rows
+        self._model.order = np.arange(rows) if isinstance(rows, int) else np.asarray(rows, np.int64)
         self._model.endResetModel()
         self._fit_columns()
         if self._model.sorted:
@@ -158,10 +207,11 @@ class Table(QTableView):
     def sort_by(self, section: int, *, falling: bool) -> None:
         keys = self._model.columns[section].keys
         if keys is not None:
+            values = _sort_keys(keys() if callable(keys) else keys)
             self._model.sorted = section, falling
             rows = np.sort(self._model.order)[:: -1 if falling else 1]  # either way, ties keep the data's order
             self._model.beginResetModel()
-            self._model.order = rows[np.argsort(keys[rows], kind="stable")][:: -1 if falling else 1]
+            self._model.order = rows[np.argsort(values[rows], kind="stable")][:: -1 if falling else 1]
             self._model.endResetModel()
             self._restore_selection()
 
@@ -177,6 +227,7 @@ class Table(QTableView):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
+        self._hide_what_does_not_fit()
         if event.size().height() != event.oldSize().height() and self._selected is not None:
             self.scrollTo(self.currentIndex())
 
@@ -187,16 +238,30 @@ class Table(QTableView):
     def _fit_columns(self) -> None:
         header, metrics = self.horizontalHeader(), self.fontMetrics()
         sample = [*self._model.order[:_ROWS_MEASURED].tolist(), *self._model.order[-1:].tolist()]
+        self._widths = {}
         for section, column in enumerate(self._model.columns):
+            header.showSection(section)
             header.setSectionResizeMode(
                 section, QHeaderView.ResizeMode.Stretch if column.stretch else QHeaderView.ResizeMode.Interactive
             )
             if not column.stretch:
                 title = metrics.horizontalAdvance(column.title) + (PAD if column.keys is not None else 0)
                 widest = max(
-                    [title, *(metrics.horizontalAdvance(column.text(row)[:_WIDEST_CHARACTERS]) for row in sample)]
+                    [title, *(metrics.horizontalAdvance(_one_line(column, row)[:_WIDEST_CHARACTERS]) for row in sample)]
                 )
-                header.resizeSection(section, column.width or widest + PAD + GAP)
+                self._widths[section] = column.width or widest + PAD + GAP
+                header.resizeSection(section, self._widths[section])
+        self._hide_what_does_not_fit()
+
+    def _hide_what_does_not_fit(self) -> None:
+        """Secondary columns are shown from the left, as far as there is room."""
+        columns = self._model.columns
+        widths = [self._widths.get(section, _LEAST_STRETCH) for section in range(len(columns))]
+        room = self.width() - sum(width for width, column in zip(widths, columns, strict=True) if not column.secondary)
+        for section, column in enumerate(columns):
+            if column.secondary:
+                room -= widths[section]
+                self.setColumnHidden(section, room < 0)
 
     def _sort_again(self, section: int) -> None:
         """Numbers first fall and text first rises. Sorting by the same column again reverses it."""
@@ -219,7 +284,33 @@ class Table(QTableView):
                 self.picked.emit(row)
 
 
-def _alignment(column: Column) -> Qt.AlignmentFlag:
+def _one_line(column: document.Column, row: int) -> str:
+    return visible(Text.of(column.cell(row)).marked.replace("\n", " "))
+
+
+def _alignment(column: document.Column) -> Qt.AlignmentFlag:
     return (
         Qt.AlignmentFlag.AlignRight if column.numeric else Qt.AlignmentFlag.AlignLeft
     ) | Qt.AlignmentFlag.AlignVCenter
+
+
+# BRIDGE: all that follows is for the views that have no presenter yet.
+Table = TableView
+bar = CellBar
+
+
+class Column(document.Column):
+    def __init__(
+        self,
+        title: str,
+        text: Callable[[int], str],
+        keys: Any = None,
+        tone: Any = None,
+        paint: Any = None,
+        **hints: Any,
+    ) -> None:
+        drawing = paint if isinstance(paint, CellBar | CellInterval) else None
+        super().__init__(
+            title, lambda row: Text(text(row), tone and tone(row), mark=""), keys, drawing=drawing, **hints
+        )
+        self.text, self.paint = text, paint

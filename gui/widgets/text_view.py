@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from PySide6.QtCore import QEvent
+from PySide6.QtCore import QEvent, QSizeF, Qt
 from PySide6.QtGui import QColor, QFont, QTextCharFormat, QTextCursor, QTextOption
 from PySide6.QtWidgets import QTextEdit
 
+from engine.core.palette import DEEPEST_SHADE
 from gui.widgets.basics import colours, fixed_font
 
 
@@ -17,6 +18,7 @@ class Span:
     bold: bool = False
     fixed: bool = False
     marked: bool = False
+    shade: float = 0  # of a tint behind it, up to 1
 
 
 def facts(pairs: Iterable[tuple[str, str | None]], *, fixed: bool = True) -> list[Span]:
@@ -50,10 +52,22 @@ class TextView(QTextEdit):
                 style.setFontWeight(QFont.Weight.DemiBold)
             if span.marked:
                 style.setBackground(QColor(palette.selection))
+            elif span.shade:
+                tint = QColor(palette.candidate)
+                tint.setAlphaF(DEEPEST_SHADE * span.shade)
+                style.setBackground(tint)
             style.setForeground(QColor(getattr(palette, span.colour)))
             cursor.insertText(span.text, style)
         cursor.endEditBlock()
         self.moveCursor(QTextCursor.MoveOperation.Start)
+
+    def fit_height(self) -> None:
+        """Be as tall as the text, at whatever width."""
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.document().documentLayout().documentSizeChanged.connect(self._take_height)
+
+    def _take_height(self, size: QSizeF) -> None:
+        self.setFixedHeight(round(size.height()) + 2 * self.frameWidth())
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

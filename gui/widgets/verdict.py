@@ -36,7 +36,7 @@ class VerdictCard(QFrame):
         set_style(self.badge, tone=summary.tone)
         shown = "\n".join(summary.headline.split("\n")[:_MOST_LINES])[:_MOST_CHARACTERS]
         is_cut = shown != summary.headline
-        self.headline.setText(shown + "…" * is_cut)
+        self.headline.setText(f"{shown}…" if is_cut else shown)
         self.headline.setToolTip(tooltip(summary.headline) if is_cut else "")
         while len(self._figures) < len(summary.figures):
             self._figures.append(pair := (label(role="figure"), label(role="caption")))

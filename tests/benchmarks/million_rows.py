@@ -11,7 +11,7 @@ from engine import api
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.statistics import aggregate
 from engine.compare.analysis.token_text import TokenText
-from engine.compare.display.series import KlSeries
+from engine.compare.display.charts import kl_per_row
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
 from engine.compare.result import Comparison
@@ -96,7 +96,9 @@ def run(scratch):
         detail = f"{many * 1000:.0f} against {few * 1000:.0f} ms"
         yield Figure(f"{name} with {tab} shown, times 10,000 rows", many / few, at_most=2, detail=detail)
 
-    drawn = np.concatenate(KlSeries.of(large.candidates[0]).markers(3000))
+    drawn = np.concatenate(
+        [points.by_x[0][places] for points, places in kl_per_row(large.candidates[0]).sample(3000).items()]
+    )
     yield Figure("Share of spikes drawn", np.isin(spikes, drawn).mean(), at_least=1)
     api.export(large, scratch / "report.html")
     yield Figure("The HTML report, MB", (scratch / "report.html").stat().st_size / 1e6, at_most=5)

@@ -34,8 +34,8 @@ def selected_text(text):
 def test_the_plot_the_text_the_table_and_the_detail_point_at_the_same_row(user):
     view = user.open(EXAMPLE).view
     run, text = view.comparison, page(view, "Text").text
-    lowest = int(view.plot.series.height.argmin())
-    click_plot(user, view.plot, lowest, view.plot.series.height[lowest])
+    lowest = int(view.plot.chart.targets.y.argmin())
+    click_plot(user, view.plot, lowest, view.plot.chart.targets.y[lowest])
     assert view.detail.heading.text().startswith(f"Row {lowest} ")
     assert selected_text(text) == run.token_text.join([run.layout.target(lowest)])
 
@@ -80,7 +80,7 @@ def test_a_band_leads_to_its_worst_row(user):
     view = user.open(EXAMPLE).view
     distribution = page(view, "Distribution")
     distribution.chooser.setCurrentText("KL by position")
-    click_plot(user, distribution.plots.currentWidget(), 0, 0.01)
+    click_plot(user, distribution.plot, 0, 0.01)
     assert view.row == np.where(view.comparison.layout.prefix_length <= 4, view.candidate.columns.kl, 0).argmax()
 
 
@@ -132,9 +132,9 @@ def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, t
     ranking = page(view, "Candidates")
     assert [cell(ranking.table, place, 1) for place in (0, 1)] == ["q8_0", "damaged"]
     assert ranking.reference_size.text() == f"Reference: {cell(ranking.table, 1, 2)}"
-    ranking.table.select(0)
+    ranking.table.selectRow(0)
     assert view.verdict.headline.text().startswith("q8_0")
-    ranking.table.select(1)
+    ranking.table.selectRow(1)
     layers = page(view, "Layers")
     user.qtbot.wait(20)
     user.click(layers.findChild(QPushButton))
@@ -214,7 +214,7 @@ def test_an_axis_keeps_its_scale_when_the_theme_changes(user):
     distribution.chooser.setCurrentText("KL by position")
     user.qtbot.wait(20)
     user.window.set_theme("dark")
-    assert distribution.plots.currentWidget().item.getAxis("left").autoSIPrefixScale == 1
+    assert distribution.plot.item.getAxis("left").autoSIPrefixScale == 1
 
 
 def test_fields_are_shown_and_read_only_while_a_source_can_use_them(user, tmp_path):
@@ -273,7 +273,7 @@ def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone
     tab_to(view.tabs.page.plot)
     user.press("Home")  # the smallest
     assert view.verdict.headline.text().startswith("q4_0 picks")
-    tab_to(turn_to("Distribution").plots.currentWidget())
+    tab_to(turn_to("Distribution").plot)
     user.press("End")
     assert view.candidate.columns.place_among_worst(view.row) < 20
     type_into(turn_to("Gate").fields["max_mean_kl"], 0.01)
@@ -314,4 +314,4 @@ def test_several_candidates_open_on_the_one_with_a_mismatch(user, tiny_model, tm
     view = user.open(tmp_path / "run.ascope").view
     assert view.verdict.headline.text().startswith("7 (weights only) stops at")
     table = page(view, "Candidates").table
-    assert [cell(table, row, 4) for row in (0, 1)] == ["none", "! special tokens"]
+    assert [cell(table, row, 6) for row in (0, 1)] == ["none", "! special tokens"]

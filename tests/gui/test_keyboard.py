@@ -8,9 +8,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLineEdit, QPushButton, QTabBar
 
 import resources
+from engine.core.document import Column
 from gui.shell.catalogue import PANELS
 from gui.shell.jobs import Job
-from gui.widgets.table import Column, Table
+from gui.widgets.table import TableView
 from tests import child_jobs
 from tests.gui.support import cell
 
@@ -55,7 +56,7 @@ def test_a_key_cancels_the_running_job(user):
 
 def test_a_table_sorts_by_keys_and_a_letter_reads_no_rows(user):
     values, asked = np.array([2, 3, 1] + [0] * 100_000), set()
-    table = Table("Numbers")
+    table = TableView("Numbers")
     table.setParent(user.window)
     columns = [
         Column("Note", lambda row: asked.add(row) or "-"),

@@ -5,7 +5,7 @@ import shutil
 import resources
 from engine import api
 from gui.shell.exports import REPORTS, RUN_FILE
-from gui.widgets.plot import Plot
+from gui.widgets.chart import ChartView
 from tests.support import run_program
 
 
@@ -25,7 +25,7 @@ def test_a_saved_plot_spares_the_inputs_of_its_result(user, tiny_model, tokens, 
     (model / "logo.png").write_bytes(b"the model's own")
     api.save_run(api.compare(tiny_model, model, tokens=tokens), tmp_path / "run.ascope")
     panel = user.open(tmp_path / "run.ascope")
-    plot = panel.findChild(Plot)
+    plot = panel.findChild(ChartView)
     plot.save(str(model / "logo.png"))
     assert ("is an input" in panel.banner.text(), (model / "logo.png").read_bytes()) == (True, b"the model's own")
     plot.save(str(tmp_path / "plot.png"))

@@ -1,9 +1,9 @@
 import numpy as np
 from PySide6.QtGui import QImage
 
+from engine.core.document import Column, Table
 from gui.shell.theme import apply_theme
 from gui.widgets.filtered_table import FilteredTable
-from gui.widgets.table import Column
 
 TEXT = "It agrees with the tensors: vocabulary size 49,152; width 576; feed-forward width 1,536; and 30 layers of them."
 
@@ -15,7 +15,7 @@ def ink(table):
 
 def test_a_wrapped_row_shows_no_more_of_its_text_when_it_is_made_taller(qtbot):
     apply_theme("light")
-    listing = FilteredTable("finding", [Column("Finding", lambda _: TEXT, stretch=True)], 1, str, wraps=True)
+    listing = FilteredTable(Table([Column("Finding", lambda _: TEXT, stretch=True)], 1), wraps=True)
     qtbot.addWidget(listing)
     listing.show()
     for width in range(250, 450, 4):

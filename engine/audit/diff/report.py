@@ -8,7 +8,8 @@ from engine.audit.diff.changes import Change, Setting
 from engine.audit.diff.result import Difference
 from engine.audit.diff.series import AXIS_LABEL, LayerSeries
 from engine.audit.report import MOST_ROWS, table
-from engine.core.document import Block, Heading, Plot, Section, Table, Text
+from engine.core.bridge import Plot
+from engine.core.document import Block, Facts, Heading, Section, Text
 from engine.core.palette import LIGHT
 from engine.core.wording import percent, visible
 
@@ -19,7 +20,7 @@ _MOST_POINTS = 4000
 
 
 def sections(difference: Difference) -> Iterator[Section]:
-    sides = Table([], [[letter, Text(path, fixed=True)] for letter, path in zip("AB", difference.paths, strict=True)])
+    sides = Facts([(letter, Text(path, fixed=True)) for letter, path in zip("AB", difference.paths, strict=True)])
     yield Section("", [difference.summary(), sides])
     if difference.settings:
         blocks: list[Block] = [*table(["Part", "Setting", "A → B"], difference.settings, _setting_row)]

@@ -11,7 +11,6 @@ from engine.compare.analysis.intervals import Interval, kl_interval, mean_interv
 from engine.compare.analysis.statistics import LARGEST_EXPONENT, nearest_rank
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
-from engine.core.wording import count, number, percent
 
 # A flip is a near-tie if the reference gives the candidate's token at least half the probability of its own.
 NEAR_TIE_NATS = math.log(2)
@@ -75,21 +74,6 @@ class Breakdown:
             float(ranked[-int(len(ranked) * _TAIL_SHARE) :].sum() / ranked.sum()) if has_tail else None,
         )
 
-    def facts(self) -> list[tuple[str, str]]:
-        flips = self.flips
-        facts = [("Worst 1 % of rows", f"{percent(self.tail_share)} of all KL")] if self.tail_share else []
-        kinds = [count(flips.near_ties, "near-tie"), f"{flips.confident:,} confident"]
-        facts += [("Top-token flips", f"{flips.unknown:,}, margins unknown" if flips.unknown else ", ".join(kinds))]
-        if true := self.true_token:
-            spread = " ({:.4f}–{:.4f})".format(*ends) if (ends := true.perplexity_ratio_interval) else ""
-            facts += [
-                ("Perplexity", f"{number(true.reference_perplexity, 4)} → {number(true.candidate_perplexity, 4)}"),
-                ("Perplexity ratio", f"{true.perplexity_ratio:.4f}{spread}"),
-                ("True token: mean Δp", f"{number(100 * true.mean_probability_change)} %"),
-                ("True token: RMS Δp", f"{number(100 * true.rms_probability_change)} %"),
-            ]
-        return facts
-
 
 def flip_margins(columns: Columns) -> np.ndarray:
     """In nats, how far the reference puts its own top token above the candidate's. NaN where that was not recorded."""
@@ -100,10 +84,6 @@ def flip_margins(columns: Columns) -> np.ndarray:
             columns.top_logprobs[:, REFERENCE, 0, REFERENCE] - columns.top_logprobs[:, CANDIDATE, 0, REFERENCE]
         )
     return margins
-
-
-def flip_kind(margin: float) -> str:
-    return "A near-tie" if margin <= NEAR_TIE_NATS else "A confident flip"
 
 
 def flip_kinds(columns: Columns) -> tuple[np.ndarray, np.ndarray]:

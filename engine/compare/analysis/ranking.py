@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.statistics import Pair
-from engine.core.wording import listed, with_interval
-
-if TYPE_CHECKING:
-    from engine.compare.analysis.candidate import Candidate
+from engine.core.wording import with_interval
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Standing:
     against_previous: str
 
 
-def rank(candidates: Sequence["Candidate"], pairs: Sequence[Pair]) -> list[Standing]:
+def rank(candidates: Sequence[Candidate], pairs: Sequence[Pair]) -> list[Standing]:
     """A candidate takes a new place only if it is measurably farther than the first of the place before."""
     pair_of = {frozenset((pair.a, pair.b)): pair for pair in pairs}
     obstacles = {index: _obstacle(candidate) for index, candidate in enumerate(candidates)}
@@ -40,28 +37,7 @@ def rank(candidates: Sequence["Candidate"], pairs: Sequence[Pair]) -> list[Stand
     return standings + [Standing(index, None, obstacle) for index, obstacle in obstacles.items() if obstacle]
 
 
-def verdict(candidates: Sequence["Candidate"], standings: Sequence[Standing], pairs: Sequence[Pair]) -> str:
-    """KL is blind to a mismatch, so a candidate that has one is not called closest without saying so."""
-    mismatched = {candidate.name for candidate in candidates if candidate.mismatches}
-    ranked = [candidates[standing.index].name for standing in standings if standing.place]
-    if len(ranked) < 2:
-        return "These candidates cannot be ranked."
-    apart = [{pair.a, pair.b} for pair in pairs if pair.is_measurable]
-    first = [name for name in ranked if {ranked[0], name} not in apart]
-    if all(pair.interval is None for pair in pairs):
-        return "There are too few sequences to tell which candidate is closest to the reference."
-    flawed = [name for name in first if name in mismatched]
-    if len(first) == 1:
-        return f"{first[0]} is closest to the reference{' in KL, but has a mismatch' if flawed else ''}."
-    if not flawed:
-        return f"No measurable difference between {listed(first)}."
-    if sound := [name for name in first if name not in flawed]:
-        verb = "have" if sound[1:] else "has"
-        return f"Of the {len(first)} that are closest in KL, only {listed(sound)} {verb} no mismatch."
-    return f"The {len(first)} that are closest in KL each have a mismatch."
-
-
-def _obstacle(candidate: "Candidate") -> str:
+def _obstacle(candidate: Candidate) -> str:
     if not candidate.aggregate.row_count:
         return "not ranked: it has only padding"
     if candidate.aggregate.nonfinite_row_count:

@@ -7,7 +7,6 @@ import numpy as np
 from engine.compare.analysis.intervals import Interval, kl_difference_interval, kl_interval, mean_interval
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
-from engine.core.wording import number, with_interval
 
 LARGEST_EXPONENT = 300  # of a perplexity whose square is still a float
 
@@ -54,22 +53,6 @@ class Pair:
         assert self.mean_kl_difference is not None and self.interval is not None
         least, most = sorted(map(abs, self.interval))
         return abs(self.mean_kl_difference), (least, most)
-
-    def sentence(self) -> str:
-        difference = self.mean_kl_difference
-        if self.is_of_bounds:
-            return f"{self.a} and {self.b} cannot be ranked, because a lower bound is not a value."
-        if difference is None:
-            return f"{self.a} and {self.b} share no finite row."
-        if self.interval is None:
-            return (
-                f"{self.a} and {self.b} differ by {number(abs(difference))} in mean KL, "
-                "on too few sequences to tell if that is real."
-            )
-        if not self.is_measurable:
-            return f"No measurable difference between {self.a} and {self.b}."
-        closer, farther = (self.a, self.b) if difference < 0 else (self.b, self.a)
-        return f"{closer} is closer to the reference than {farther}, by {with_interval(*self.gap)} in mean KL."
 
 
 def aggregate(columns: Columns, layout: Layout) -> Aggregate:

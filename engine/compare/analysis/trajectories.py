@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.compare.analysis.breakdown import flip_kind
-from engine.compare.analysis.token_text import TokenText
 from engine.compare.inputs.token_hashes import trajectory_hash
-from engine.core.wording import number
 
 # As in hf2q, an end-of-text token does not stop a continuation, so both sides have the same length.
 TRAJECTORY_TOKENS = 32
@@ -76,30 +73,6 @@ class Trajectory:
     @property
     def matching_prefix(self) -> int:
         return self.length if self.first_divergence_index is None else self.first_divergence_index
-
-    def outcome(self) -> str:
-        if self.exact_match:
-            return f"identical for all {self.length} tokens"
-        if not self.matching_prefix:
-            return "diverges at the first token"
-        return f"diverges after {self.matching_prefix} of {self.length} tokens"
-
-    def margin_text(self, text: TokenText) -> str:
-        """How close the call was at the first divergence, if that is known."""
-        if self.reference_margin is None:
-            return ""
-        ours, theirs = (
-            text.label(side[self.matching_prefix]) for side in (self.reference_tokens, self.candidate_tokens)
-        )
-        kind = flip_kind(self.reference_margin)
-        reverse = "" if self.candidate_margin is None else f", and the candidate {number(self.candidate_margin)} behind"
-        return f"{kind}: the reference puts {ours} {number(self.reference_margin)} nats ahead of {theirs}{reverse}."
-
-    def parts(self, text: TokenText) -> tuple[str, str, str]:
-        """The text that both sides generate, then the rest of the reference's and of the candidate's."""
-        split = self.matching_prefix
-        shared, *rests = self.reference_tokens[:split], self.reference_tokens[split:], self.candidate_tokens[split:]
-        return text.join(shared), text.join(rests[0]), text.join(rests[1])
 
     def to_json(self) -> dict[str, Any]:
         """As hf2q records it, with the margins where they are known."""

@@ -1,1 +1,1 @@
-"""A comparison made ready to be seen, the same way for the window and for reports."""
+"""The parts of a comparison's description, which its presenter puts together."""

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.compare.analysis.intervals import Interval
-from engine.core.wording import count, number, percent, with_interval
 
-# Below this share of the whole KL, the parts do not account for it.
-_EXPLAINED_SHARE = 0.25
-_NOISE_KL = 1e-9
-# One part is the cause, rather than the largest of many, if it does this many times the damage of all the others.
-_DOMINANCE = 3
 # One bad row among thousands hardly moves the mean, so a row this many tolerances away is a departure too.
 _ROW_TOLERANCES = 10
 
@@ -35,13 +29,8 @@ class Part:
     worst_row: WorstRow | None = None  # of a dump
 
     @property
-    def label(self) -> str:
-        return self.name if self.index is None else f"block {self.index}"
-
-    @property
-    def kl_text(self) -> str:
-        interval = self.isolated_kl_interval if self.isolated_kl else None
-        return "not finite" if self.nonfinite else with_interval(self.isolated_kl, interval)
+    def damage(self) -> float:
+        return float("inf") if self.nonfinite else self.isolated_kl or 0.0
 
 
 @dataclass(frozen=True)
@@ -60,8 +49,8 @@ class Profile:
     @property
     def worst_layer(self) -> int | None:
         """None if no block does any damage, or if there is no KL to tell by."""
-        worst = max(self.layers, key=_damage)
-        return worst.index if self.tolerance is None and _damage(worst) > 0 else None
+        worst = max(self.layers, key=lambda part: part.damage)
+        return worst.index if self.tolerance is None and worst.damage > 0 else None
 
     @property
     def first_departure(self) -> Part | None:
@@ -77,55 +66,8 @@ class Profile:
     def suspect(self) -> Part:
         """The part to look at first."""
         if self.tolerance is None:
-            return max(self.parts, key=_damage)
+            return max(self.parts, key=lambda part: part.damage)
         return self.first_departure or max(self.parts, key=lambda part: part.relative_error or 0)
-
-    def headline(self) -> str:
-        suspect = self.suspect
-        subject = suspect.label.capitalize() if suspect.index is not None else f"The {suspect.label}"
-        if suspect.nonfinite:
-            return f"{subject} {'give' if suspect is self.embeddings else 'gives'} NaN or infinite values."
-        if self.tolerance is not None:
-            error = number(suspect.relative_error)
-            if self.first_departure:
-                named = f" ({suspect.name})" * (suspect.index is not None)
-                worst = suspect.worst_row
-                row = f", and {number(worst.relative_error)} at row {worst.row:,}" if worst else ""
-                return f"The first to depart is {_the(suspect)}{named}: a mean relative error of {error}{row}."
-            return (
-                f"No layer departs by more than {number(self.tolerance)}. The farthest is {_the(suspect)}, at {error}."
-            )
-        if self._is_unexplained:
-            return (
-                f"The parts on their own do not account for the KL of {number(self.whole_kl)}. "
-                "Look at what they share: position encoding, attention masks, the config."
-            )
-        if not _damage(suspect):
-            return "No part of the candidate differs from the reference's."
-        kl, others = number(suspect.isolated_kl), [_damage(part) for part in self.parts if part is not suspect]
-        if _damage(suspect) >= _DOMINANCE * sum(others):
-            return f"The damage is in {_the(suspect)}: on its own it gives a KL of {kl}."
-        share = percent(_damage(suspect) / (_damage(suspect) + sum(others)))
-        return f"The damage is spread out. The most is in {_the(suspect)}: a KL of {kl}, {share} of all parts' sum."
-
-    def figures(self) -> tuple[tuple[str, str], ...]:
-        extent = (("Depth", count(len(self.layers), "block")), ("Rows", f"{self.row_count:,}"))
-        if self.tolerance is not None:
-            return (("Tolerance", number(self.tolerance)), *extent)
-        worst = max(self.layers, key=_damage)
-        return (
-            (
-                "Worst block alone, nats" if self.worst_layer is None else f"Worst block ({worst.index}) alone, nats",
-                number(worst.isolated_kl),
-            ),
-            *(
-                (f"{part.name.capitalize()} alone", number(part.isolated_kl))
-                for part in (self.embeddings, self.head)
-                if part
-            ),
-            ("Whole candidate", number(self.whole_kl)),
-            *extent,
-        )
 
     def to_json(self) -> dict[str, Any]:
         departure = self.first_departure
@@ -139,16 +81,3 @@ class Profile:
             "whole_kl": self.whole_kl,
             "row_count": self.row_count,
         }
-
-    @property
-    def _is_unexplained(self) -> bool:
-        whole = self.whole_kl or 0
-        return whole > _NOISE_KL and sum(map(_damage, self.parts)) < _EXPLAINED_SHARE * whole
-
-
-def _damage(part: Part) -> float:
-    return float("inf") if part.nonfinite else part.isolated_kl or 0.0
-
-
-def _the(part: Part) -> str:
-    return part.label if part.index is not None else f"the {part.label}"

@@ -1,11 +1,13 @@
 """A check as a report. The terminal prints the same tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from engine.core.document import Plot, Section, Sheet, Table, Text
+from engine.core.bridge import Plot
+from engine.core.document import Section, Sheet, Table, Text
 from engine.core.findings import STATUS_WORDS
 from engine.core.palette import LIGHT
 from engine.core.wording import count, excerpt, number, visible
@@ -48,7 +50,7 @@ def policies_table(check: Check) -> Table:
         if (score := scores.get(policy))
     ]
     headers = ["policy", "reward", "utility", visible(check.history.cost_unit), "against best fixed", ""]
-    return Table(headers, rows, (1, 2, 3, 4))
+    return Table.of(headers, rows, (1, 2, 3, 4))
 
 
 def configurations_table(check: Check) -> Table:
@@ -64,7 +66,7 @@ def configurations_table(check: Check) -> Table:
         for entry in check.configurations
     ]
     headers = ["configuration", "runs", "mean reward", "mean utility", f"mean {visible(check.history.cost_unit)}", ""]
-    return Table(headers, rows, (1, 2, 3, 4))
+    return Table.of(headers, rows, (1, 2, 3, 4))
 
 
 def next_runs_table(check: Check) -> Table:
@@ -77,7 +79,7 @@ def next_runs_table(check: Check) -> Table:
         ]
         for task, runs in groupby(check.next_runs, lambda run: run.task)
     ]
-    return Table(["task", "text", "run it under"], rows)
+    return Table.of(["task", "text", "run it under"], rows)
 
 
 def check_sections(check: Check) -> Iterator[Section]:
@@ -87,12 +89,10 @@ def check_sections(check: Check) -> Iterator[Section]:
         yield Section("Does the query matter?", [plot, policies_table(check), Text(method(check), muted=True)])
     table = configurations_table(check)
     points = [(entry.name, entry.mean_cost, entry.mean_utility) for entry in check.configurations]
-    rest = len(table.rows) - _MOST_CONFIGURATIONS
     yield Section(
         "Configurations",
         [
-            Table(table.headers, table.rows[:_MOST_CONFIGURATIONS], table.numeric),
-            *[Text(f"The export as JSON also holds the other {rest:,}.", muted=True)] * (rest > 0),
+            replace(table, most_reported=_MOST_CONFIGURATIONS, rest_in="an export as JSON"),
             Plot("Utility against cost", partial(draw_utility_against_cost, points, check.history.cost_unit)),
         ],
     )
@@ -106,7 +106,7 @@ def check_sections(check: Check) -> Iterator[Section]:
         ]
         for finding in check.findings()
     ]
-    yield Section("Diagnostics", [Table(["status", "subject", "finding"], findings)])
+    yield Section("Diagnostics", [Table.of(["status", "subject", "finding"], findings)])
 
 
 def check_sheet(check: Check) -> Sheet:

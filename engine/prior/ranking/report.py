@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from engine.core.document import Block, Heading, Plot, Section, Sheet, Table, Text
+from engine.core.bridge import Plot
+from engine.core.document import Block, Heading, Section, Sheet, Table, Text
 from engine.core.palette import LIGHT
 from engine.core.wording import count, excerpt, number, percent, visible
 from engine.prior.graphs import Graph
@@ -39,7 +40,9 @@ def codes_table(ranking: Ranking, answer: Answer) -> Table:
             "score": lambda code: f"{'✓ ' * (code == answer.chosen)}{scores[code]:z.3f}",
         }
     codes = answer.top_codes(ranking.top if ranking.queries else None)
-    return Table(list(columns), [[text(code) for text in columns.values()] for code in codes], range(2, len(columns)))
+    return Table.of(
+        list(columns), [[text(code) for text in columns.values()] for code in codes], range(2, len(columns))
+    )
 
 
 def ranking_sections(ranking: Ranking) -> Iterator[Section]:
@@ -116,7 +119,9 @@ def _anchors_table(prior: Prior, answer: Answer) -> Table:
         ]
         for task in kernel.heaviest(_MOST_ANCHORS)
     ]
-    return Table(["task", "weight", "cosine", f"adds to {short_name(prior.code_name(answer.chosen))}"], rows, (1, 2, 3))
+    return Table.of(
+        ["task", "weight", "cosine", f"adds to {short_name(prior.code_name(answer.chosen))}"], rows, (1, 2, 3)
+    )
 
 
 def _code_blocks(prior: Prior) -> Iterator[Block]:
@@ -131,7 +136,7 @@ def _code_blocks(prior: Prior) -> Iterator[Block]:
         [str(code), visible(facts.name), f"{facts.runs:,}", f"{facts.mean_utility:.3f}", number(facts.mean_tokens)]
         for code, facts in enumerate(fit.codes)
     ]
-    yield Table(["code", "graph", "runs", "mean utility", f"mean {visible(fit.cost_unit)}"], rows, (2, 3, 4))
+    yield Table.of(["code", "graph", "runs", "mean utility", f"mean {visible(fit.cost_unit)}"], rows, (2, 3, 4))
     points = [(facts.name, facts.mean_tokens, facts.mean_utility) for facts in fit.codes]
     yield Plot("Utility against cost", partial(draw_utility_against_cost, points, fit.cost_unit))
 

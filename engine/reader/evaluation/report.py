@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from engine.core.document import Block, Plot, Section, Table, Text
+from engine.core.bridge import Plot
+from engine.core.document import Block, Section, Table, Text
 from engine.core.palette import LIGHT
 from engine.core.wording import count, excerpt, percent
 from engine.reader.evaluation.result import ARMS, PAIRS, Attempt, Evaluation, points
@@ -26,7 +27,7 @@ def pair_table(evaluation: Evaluation) -> Table:
         (f"{ARMS[pair.a]} − {ARMS[pair.b]}", PAIRS[pair.a, pair.b], _gap(pair.accuracy), _gap(pair.f1))
         for pair in evaluation.pairs
     ]
-    return Table(["Difference", "Owed to", "Accuracy", "F1"], rows)
+    return Table.of(["Difference", "Owed to", "Accuracy", "F1"], rows)
 
 
 def explanation_words(evaluation: Evaluation) -> str:
@@ -54,7 +55,7 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
             for trial in differing[:_MOST_QUESTIONS]
         ]
         shown = Text(f"{len(rows):,} of the {len(differing):,}. The CSV export has every question.", muted=True)
-        table = Table(["Question", "Known", *ARMS.values()], rows)
+        table = Table.of(["Question", "Known", *ARMS.values()], rows)
         yield Section("Questions where the arms differ in correctness", [shown, table])
 
 

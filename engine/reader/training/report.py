@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from engine.core.document import Plot, Section, Table
+from engine.core.bridge import Plot
+from engine.core.document import Facts, Section
 from engine.core.palette import LIGHT
 from engine.reader.training.result import Training, smoothed
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def sections(training: Training) -> Iterator[Section]:
     losses = training.losses
-    yield Section("", [training.summary(), Table([], training.facts())])
+    yield Section("", [training.summary(), Facts(training.facts())])
     curves = (
         ("The answer’s cross-entropy: each step, and a running mean", losses.answer, 0, LIGHT.candidate),
         (

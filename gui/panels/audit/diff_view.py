@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 from engine.audit.diff.changes import SIGNS, TONES, Change, Setting, Status
 from engine.audit.diff.result import Difference
 from engine.audit.diff.series import LayerSeries
+from engine.core.document import Table
 from engine.core.wording import number, percent, visible
 from gui.panels.audit.layer_plot import LayerPlot
 from gui.widgets.basics import PAD, STRETCH, card, column, label, row, split
@@ -68,10 +69,8 @@ class ChangesView(QWidget):
         else:
             columns.append(Column("A → B", lambda row: changes[row].forms))
         self.listing = FilteredTable(
-            changes[0].kind,
-            columns,
-            len(changes),
-            lambda row: f"{changes[row].name} {changes[row].status} {changes[row].forms}",
+            Table(columns, len(changes), noun=changes[0].kind),
+            words=lambda row: f"{changes[row].name} {changes[row].status} {changes[row].forms}",
         )
         self.detail = TextView("Selected change")
         self.listing.table.picked.connect(self._show_detail)
@@ -106,7 +105,8 @@ class SettingsView(QWidget):
             Column("A → B", lambda row: visible(settings[row].gist), stretch=True),
         ]
         self.listing = FilteredTable(
-            "setting", columns, len(settings), lambda row: f"{settings[row].aspect} {settings[row].name}"
+            Table(columns, len(settings), noun="setting"),
+            words=lambda row: f"{settings[row].aspect} {settings[row].name}",
         )
         self.detail = TextView("Selected setting")
         self.listing.table.picked.connect(self._show_detail)

@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from engine.audit.report import by_type
+from engine.core.document import Table
 from engine.core.wording import size, visible
 from engine.models.tensors import Tensor, natural_order
 from gui.widgets.basics import card, column, split
@@ -40,7 +41,8 @@ class TensorsView(QWidget):
             ),
         ]
         self.listing = FilteredTable(
-            "tensor", columns, len(rows), lambda row: f"{rows[row].name} {rows[row].type} {rows[row].file}"
+            Table(columns, len(rows), noun="tensor"),
+            words=lambda row: f"{rows[row].name} {rows[row].type} {rows[row].file}",
         )
         self.detail = TextView("Selected tensor")
         totals = "\n".join(f"{amount} of {name}: {room}" for name, amount, _, room in by_type(rows))

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLabel, QLine
 
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.gate_outcome import Check
-from engine.compare.analysis.reasons import why_failed
 from engine.compare.conventions.mismatch import KINDS, LABELS, Kind
+from engine.compare.display.verdicts import why_failed
 from engine.compare.gates import BOUNDS, Gate, read_gate
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError, explain

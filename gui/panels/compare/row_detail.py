@@ -7,14 +7,16 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QFrame
 
-from engine.compare.analysis.breakdown import flip_kind, flip_margins
+from engine.compare.analysis.breakdown import flip_margins
 from engine.compare.analysis.candidate import Candidate
+from engine.compare.display import phrases
 from engine.compare.kernels.columns import CANDIDATE, PADDING, REFERENCE
 from engine.compare.result import Comparison
-from engine.core.palette import MARKS
+from engine.core.document import CellBar, Column
+from engine.core.palette import MARKS, Colour
 from engine.core.wording import number, percent, visible
 from gui.widgets.basics import GAP, TIGHT, button, column, label, row, set_style
-from gui.widgets.table import Column, Table, bar
+from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 
 _UNRECORDED = "A receipt records each side’s top token id, but no probabilities."
@@ -38,8 +40,8 @@ class RowDetail(QFrame):
         self.context = TextView("Context")
         self.context.setFixedHeight(3 * self.fontMetrics().height() + GAP)
         self.context.document().setDocumentMargin(0)
-        self.tokens = Table("Likeliest tokens")
-        self.tokens.setSelectionMode(Table.SelectionMode.NoSelection)
+        self.tokens = TableView("Likeliest tokens")
+        self.tokens.setSelectionMode(TableView.SelectionMode.NoSelection)
         self._no_tokens = label(role="muted", wrap=True)
         self._no_tokens.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.place = label(role="caption")
@@ -64,7 +66,7 @@ class RowDetail(QFrame):
     def show_row(self, candidate: Candidate, row: int) -> None:
         columns, ordinal = candidate.columns, self._comparison.layout.ordinal(row)
         kl, place = columns.kl[row], columns.place_among_worst(row)
-        amount = f"KL {candidate.kl_text(kl)} nats" if math.isfinite(kl) else "no finite KL"
+        amount = f"KL {phrases.kl_text(candidate, kl)} nats" if math.isfinite(kl) else "no finite KL"
         if columns.nonfinite_cause[row] == PADDING:
             amount = "padding"
         self.heading.setText(f"Row {ordinal:,} · {amount}")
@@ -74,7 +76,7 @@ class RowDetail(QFrame):
         outcome, tone = self._outcome(candidate, row)
         self.outcome.setText(outcome)
         set_style(self.outcome, tone=tone)
-        context = visible(self._comparison.context(row, _CONTEXT_TOKENS))
+        context = visible(phrases.context(self._comparison, row, _CONTEXT_TOKENS))
         context = context if len(context) <= _CONTEXT_CHARACTERS else "…" + context[-_CONTEXT_CHARACTERS:]
         self.context.show_spans([Span(context, fixed=True), Span("▮", "accent", fixed=True)])
         self.context.moveCursor(QTextCursor.MoveOperation.End)
@@ -87,10 +89,12 @@ class RowDetail(QFrame):
             return "This row is padding, so it is in no figure.", ""
         if why := columns.why_nonfinite(0)[1]:
             return f"{MARKS['bad']} {why[0].upper()}{why[1:]}.", "bad"
-        ours, theirs = (_unbroken(self._comparison.choice(candidate, row, side)) for side in (REFERENCE, CANDIDATE))
+        ours, theirs = (
+            _unbroken(phrases.choice(self._comparison, candidate, row, side)) for side in (REFERENCE, CANDIDATE)
+        )
         if columns.top1_match[0]:
             return f"Both pick {ours}.", ""
-        kind = "" if math.isnan(margin := flip_margins(columns)[0]) else f" {flip_kind(margin)}."
+        kind = "" if math.isnan(margin := flip_margins(columns)[0]) else f" {phrases.flip_kind(margin)}."
         return f"◆ The reference picks {ours}, the candidate {theirs}.{kind}", "caution"
 
     def _show_tokens(self, candidate: Candidate, row: int) -> None:
@@ -98,13 +102,10 @@ class RowDetail(QFrame):
         kl = columns.kl[row]
         shares, target = comparison.likeliest(candidate, row), comparison.layout.target(row)
         terms = np.array([share.kl_term for share in shares])
+        names = [f"{text.label(one.token)} ✓" if one.token == target else text.label(one.token) for one in shares]
         self.tokens.show_rows(
             [
-                Column(
-                    "Token",
-                    lambda n: text.label(shares[n].token) + " ✓" * (shares[n].token == target),
-                    stretch=True,
-                ),
+                Column("Token", names.__getitem__, stretch=True),
                 _share_column("Ref.", "reference", np.array([share.reference for share in shares])),
                 _share_column("Cand.", "candidate", np.array([share.candidate for share in shares])),
                 Column("Adds to KL", lambda n: _signed(terms[n]), terms, numeric=True, width=88),
@@ -118,7 +119,7 @@ class RowDetail(QFrame):
         if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
             most = _unbroken(text.label(shares[terms.argmax()].token))
             rest = kl - terms.sum()
-            others = f"; the rest add {_signed(rest)}" * bool(abs(rest) > _ROUNDING_NATS)
+            others = f"; the rest add {_signed(rest)}" if abs(rest) > _ROUNDING_NATS else ""
             facts.append(f"Of those listed, {most} adds most to the KL{others}.")
         if candidate.covered_mass is not None:
             facts.append(
@@ -137,9 +138,13 @@ def _unbroken(label: str) -> str:
     return label.replace(" ", "\N{NO-BREAK SPACE}")
 
 
-def _share_column(title: str, side: str, shares: np.ndarray) -> Column:
-    return Column(title, lambda n: percent(shares[n]), shares, numeric=True, width=66, paint=bar(shares.item, side))
+def _share_column(title: str, side: Colour, shares: np.ndarray) -> Column:
+    return Column(
+        title, lambda n: percent(shares[n]), shares, numeric=True, width=66, drawing=CellBar(shares.item, side)
+    )
 
 
 def _signed(nats: float) -> str:
-    return "∞" if nats == math.inf else "+" * bool(nats > 0) + number(nats, 2)
+    if nats == math.inf:
+        return "∞"
+    return f"+{number(nats, 2)}" if nats > 0 else number(nats, 2)

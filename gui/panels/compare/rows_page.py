@@ -1,6 +1,7 @@
 """Every row in a table that sorts, filters and searches."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from PySide6.QtCore import QTimer, Signal
@@ -9,14 +10,14 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from engine.compare.analysis.breakdown import flip_kinds
 from engine.compare.analysis.candidate import Candidate
+from engine.compare.display import tables
 from engine.compare.display.passages import rows_mentioning
-from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
+from engine.compare.kernels.columns import Columns
 from engine.compare.result import Comparison
-from engine.core.wording import count, number, visible
+from engine.core.wording import count
 from gui.widgets.basics import card, column, label, named, row
-from gui.widgets.table import Column, Table
+from gui.widgets.table import TableView
 
-_KL_COLUMN = 1
 _TYPING_MS = 200
 _FILTERS: dict[str, Callable[[Columns], np.ndarray]] = {
     "All rows": lambda columns: np.ones(len(columns), bool),
@@ -34,7 +35,8 @@ class RowsPage(QWidget):
     def __init__(self, comparison: Comparison, candidate: Candidate) -> None:
         super().__init__()
         self._comparison, self._candidate = comparison, candidate
-        self.table, self.extent = Table("Rows"), label(role="caption")
+        self._rows = tables.rows(comparison, candidate)
+        self.table, self.extent = TableView("Rows"), label(role="caption")
         self.kind = named(QComboBox(), "Filter")
         self.kind.addItems(list(_FILTERS))
         self.least_kl = named(QLineEdit(placeholderText="KL from", clearButtonEnabled=True), "Least KL")
@@ -54,7 +56,6 @@ class RowsPage(QWidget):
         self.setLayout(column(card(controls, self.table, grow=self.table)))
         self.setFocusProxy(self.table)
         self._filter()
-        self.table.sort_by(_KL_COLUMN, falling=True)
 
     def select(self, row: int) -> None:
         self.table.select(row)
@@ -68,31 +69,6 @@ class RowsPage(QWidget):
         if words := self.search.text():
             shown &= rows_mentioning(words, comparison.layout, columns, comparison.token_text)
         rows = np.flatnonzero(shown)
-        self.table.show_rows(self._columns(), rows)
+        self.table.show_table(replace(self._rows, rows=rows))
         total = count(len(columns), "row")
         self.extent.setText(total if len(rows) == len(columns) else f"{len(rows):,} of {total}")
-
-    def _columns(self) -> list[Column]:
-        comparison, candidate = self._comparison, self._candidate
-        columns, matches = candidate.columns, candidate.columns.top1_match
-        return [
-            Column("Row", lambda row: f"{comparison.layout.ordinal(row):,}", np.arange(len(columns)), numeric=True),
-            Column(
-                "KL", candidate.row_kl_text, np.where(columns.is_padding, -np.inf, columns.kl), numeric=True, width=92
-            ),
-            Column("Logit gap", lambda row: number(columns.max_abs[row]), columns.max_abs, numeric=True),
-            Column(
-                "Context",
-                lambda row: visible(comparison.context(row, 12)),
-                stretch=True,
-                elide_start=comparison.layout.has_tokens,
-            ),
-            Column("Reference", lambda row: comparison.choice(candidate, row, REFERENCE), width=104),
-            Column(
-                "Candidate",
-                lambda row: "same" if matches[row] else f"◆ {comparison.choice(candidate, row, CANDIDATE)}",
-                matches,
-                width=116,
-                tone=lambda row: None if matches[row] else "caution",
-            ),
-        ]

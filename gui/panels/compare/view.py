@@ -8,22 +8,21 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from engine.compare.display import mismatches
-from engine.compare.display.series import KlSeries
+from engine.compare.display.charts import kl_per_row
 from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.gates import Gate
+from engine.compare.presenter import ComparisonPresenter
 from engine.compare.result import Comparison
-from gui.panels.compare.candidates_page import CandidatesPage
-from gui.panels.compare.distribution_page import DistributionPage
-from gui.panels.compare.divergence_page import DivergencePage
+from engine.core.document import Block, Facts, Text
 from gui.panels.compare.gate_page import GatePage
-from gui.panels.compare.layers_view import LayersPlotCard
-from gui.panels.compare.mismatches_page import MismatchesPage
-from gui.panels.compare.plots import KlPlot
+from gui.panels.compare.layers_view import LayersCard
+from gui.panels.compare.pages import CandidatesPage, DistributionPage, DivergencePage, MismatchesPage
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.rows_page import RowsPage
 from gui.panels.compare.text_page import TextPage
-from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, label, named, row, split
+from gui.widgets.basics import ElidedLabel, button, column, empty_state, named, split
+from gui.widgets.blocks import BlocksView, charts_in
+from gui.widgets.chart import ChartCard
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
 from gui.widgets.verdict import VerdictCard
@@ -47,12 +46,14 @@ class ComparisonView(QWidget):
         self.chooser.setCurrentIndex(first)
         self.verdict = VerdictCard(comparison.warnings, self.chooser)
         self.chooser.setVisible(len(comparison.candidates) > 1)
-        self.plot, self.detail = KlPlot(KlSeries.of(self.candidate)), RowDetail(comparison)
+        fit = button("Fit", role="quiet")
+        self._kl_card = ChartCard(
+            [kl_per_row(self.candidate)], ElidedLabel("Click a row; + and − zoom", "caption"), fit
+        )
+        self.plot, self.detail = self._kl_card.plot, RowDetail(comparison)
+        fit.clicked.connect(self.plot.fit)
         self.tabs = LazyTabs(self._page_makers())
-        hint = ElidedLabel("Click a row; + and − zoom", "caption")
-        legend = label("● same top token ", "reference"), label("◆ top token differs ", "candidate")
-        heading = row(label(" KL per row  ", "strong"), *legend, hint, button("Fit", self.plot.fit, "quiet"), grow=hint)
-        left = split(Qt.Orientation.Vertical, (card(heading, self.plot, grow=self.plot), 41), (self.tabs, 59))
+        left = split(Qt.Orientation.Vertical, (self._kl_card, 41), (self.tabs, 59))
         panes = split(Qt.Orientation.Horizontal, (left, 66), (self.detail, 34))
         self.setLayout(column(self.verdict, panes, grow=panes))
         self.plot.picked.connect(self.select)
@@ -70,10 +71,14 @@ class ComparisonView(QWidget):
             "Ctrl+F": self._search,
         }.items():
             QShortcut(QKeySequence(keys), self).activated.connect(action)
-        self.verdict.show_summary(comparison.summary(first))
+        self.verdict.show_summary(self.presenter.verdict(first))
         first_tabs = "Mismatches", "Candidates", "Text" if comparison.token_text.pieces else "Rows"
         self.tabs.turn_to(next(title for title in first_tabs if title in self.tabs.titles))
         self.select(self.row)
+
+    @property
+    def presenter(self) -> ComparisonPresenter:
+        return ComparisonPresenter(self.comparison)
 
     def select(self, row: int) -> None:
         self.row = row
@@ -90,13 +95,13 @@ class ComparisonView(QWidget):
     def show_revision(self, comparison: Comparison, *stale_tabs: str) -> None:
         """Show the same rows with more, or under another gate."""
         self.comparison, self.candidate = comparison, comparison.candidates[self.chooser.currentIndex()]
-        self.verdict.show_summary(comparison.summary(self.chooser.currentIndex()))
+        self.verdict.show_summary(self.presenter.verdict(self.chooser.currentIndex()))
         self.tabs.drop("Provenance", *stale_tabs)
 
     def _show_candidate(self, index: int) -> None:
         self.candidate = self.comparison.candidates[index]
-        self.verdict.show_summary(self.comparison.summary(index))
-        self.plot.show_series(KlSeries.of(self.candidate))
+        self.verdict.show_summary(self.presenter.verdict(index))
+        self._kl_card.show_charts([kl_per_row(self.candidate)])
         self.tabs.drop(*(title for title in self.tabs.titles if title not in _WHOLE_RUN_TABS))
         self.select(self.row)
 
@@ -119,24 +124,32 @@ class ComparisonView(QWidget):
         self.revised.emit(comparison)
 
     def _page_makers(self) -> dict[str, Callable[[], QWidget]]:
-        makers: dict[str, Callable[[], QWidget]] = {
-            "Mismatches": lambda: MismatchesPage(self.comparison, self.candidate),
-            "Text": self._text_page,
-            "Rows": lambda: self._picking(RowsPage(self.comparison, self.candidate)),
-            "Distribution": lambda: self._picking(DistributionPage(self.comparison, self.candidate, self.plot.series)),
-            "Divergence": self._divergence_page,
-            "Layers": self._layers_page,
-            "Candidates": self._candidates_page,
-            "Gate": self._gate_page,
-            "Audit": lambda: FindingsView(self.comparison.findings),
-            "Provenance": self._provenance_page,
-        }
-        absent = {
-            "Mismatches": not any(candidate.mismatches for candidate in self.comparison.candidates),
-            "Candidates": not self.comparison.pairs,
-            "Audit": not self.comparison.findings,
-        }
-        return {title: make for title, make in makers.items() if not absent.get(title)}
+        makers: dict[str, Callable[[], QWidget]] = {}
+        if any(candidate.mismatches for candidate in self.comparison.candidates):
+            makers["Mismatches"] = lambda: MismatchesPage(self.comparison, self.candidate)
+        makers["Text"] = self._text_page
+        makers["Rows"] = lambda: self._picking(RowsPage(self.comparison, self.candidate))
+        for title in self.presenter.topics(self.candidate):
+            makers[title] = partial(self._topic_page, title)
+        if self.comparison.pairs:
+            makers["Candidates"] = self._candidates_page
+        makers["Gate"] = self._gate_page
+        if self.comparison.findings:
+            makers["Audit"] = lambda: FindingsView(self.comparison.findings)
+        makers["Provenance"] = lambda: provenance_view(self.comparison, self.presenter.sides(self.candidate))
+        return makers
+
+    def _topic_page(self, title: str) -> QWidget:
+        blocks = list(self.presenter.topics(self.candidate)[title]())
+        match title:
+            case "Distribution":
+                facts = Facts(list(self.presenter.breakdown(self.candidate)))
+                return self._picking(DistributionPage([facts, *blocks]))
+            case "Divergence":
+                return self._divergence_page(blocks)
+            case "Layers":
+                return self._layers_page(blocks)
+        return BlocksView(title, blocks)
 
     def _picking(self, page: TextPage | RowsPage | DistributionPage) -> QWidget:
         page.picked.connect(self._on_picked)
@@ -151,14 +164,14 @@ class ComparisonView(QWidget):
             return empty_state("These logits came without their tokens. Give token ids to see the rows as text.")
         return self._picking(TextPage(self.comparison, self.candidate))
 
-    def _divergence_page(self) -> QWidget:
+    def _divergence_page(self, blocks: list[Block]) -> QWidget:
         if not self.candidate.trajectories:
             return empty_state("No prompts were continued. Add prompts to see where greedy text first diverges.")
-        return DivergencePage(self.candidate.trajectories, self.comparison.token_text)
+        return DivergencePage(charts_in(blocks), self.candidate.trajectories, self.comparison.token_text)
 
-    def _layers_page(self) -> QWidget:
+    def _layers_page(self, blocks: list[Block]) -> QWidget:
         if profile := self.candidate.layers:
-            return LayersPlotCard(profile, profile.headline())
+            return LayersCard(profile, blocks, " ".join(block.text for block in blocks if isinstance(block, Text)))
         if not (self.comparison.reference_model and self.candidate.model):
             return empty_state(
                 "This run does not name two models whose layers can be swapped. "
@@ -171,12 +184,8 @@ class ComparisonView(QWidget):
             button("Find the layer", lambda: self.layers_requested.emit(self.chooser.currentIndex()), "primary"),
         )
 
-    def _provenance_page(self) -> QWidget:
-        outside = ("Besides the weights", mismatches.coverage(self.candidate))
-        return provenance_view(self.comparison, [*self.comparison.sides(self.candidate), outside])
-
     def _candidates_page(self) -> QWidget:
-        page = CandidatesPage(self.comparison)
+        page = CandidatesPage(self.presenter)
         page.chosen.connect(self.chooser.setCurrentIndex)
         return page
 

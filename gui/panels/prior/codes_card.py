@@ -8,12 +8,14 @@ from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QApplication, QFrame
 
 from engine.core import jsonio
+from engine.core.document import CellBar
+from engine.core.palette import Colour
 from engine.core.wording import count, number, percent, visible
 from engine.prior.graphs import Graph
 from engine.prior.method.prior import Answer, Prior
 from gui.panels.prior.graph_drawing import GraphView, paint_graph
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, ElidedLabel, button, column, label, row
-from gui.widgets.table import Column, Painter, Table, bar
+from gui.widgets.table import Column, Table
 
 _DRAWN_ROW_HEIGHT = 46
 _DRAWING_MARGIN = 6
@@ -91,18 +93,11 @@ class CodesCard(QFrame):
         self.noted.emit(f"Copied {self.name.text()} as {form}")
 
 
-def bar_beside(share: Callable[[int], float], colour: str) -> Painter:
-    """A bar that grows leftwards from just before the cell's percentage, so that it is plain whose it is."""
-
-    def paint(painter: QPainter, cell: QRect, row: int) -> None:
-        room = painter.fontMetrics().horizontalAdvance(percent(0.888)) + GAP + TIGHT
-        unfilled = round((cell.width() - room - GAP) * (1 - share(row)))
-        bar(lambda _: 1, colour)(painter, cell.adjusted(unfilled, 0, -room, 0), row)
-
-    return paint
+def bar_beside(share: Callable[[int], float], colour: Colour) -> CellBar:
+    return CellBar(share, colour, beside=True)
 
 
-def _shares(title: str, prior: np.ndarray, fullest: float, colour: str, width: int) -> Column:
+def _shares(title: str, prior: np.ndarray, fullest: float, colour: Colour, width: int) -> Column:
     """The bars are drawn against the `fullest` share, because against 100 % they would be slivers."""
     shares = prior.astype(np.float64)
     paint = bar_beside((shares / fullest).item, colour)

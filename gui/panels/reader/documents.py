@@ -10,6 +10,7 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QMenu, QWidget
 
 from engine.core.files import stays_inside
+from engine.core.palette import Colour
 from engine.core.wording import excerpt, percent, visible
 from engine.reader.artifact import FEATURE_NAMES
 from engine.reader.corpus.listing import is_corpus
@@ -165,6 +166,6 @@ def _figures(title: str, values: Sequence[float], spell: Callable[[float], str])
     return Column(title, lambda place: spell(values[place]) if place < len(values) else "n/a", numeric=True)
 
 
-def _bars(values: Sequence[float], full: float, colour: str) -> Column:
+def _bars(values: Sequence[float], full: float, colour: Colour) -> Column:
     paint = bar(lambda place: max(values[place], 0) / full if place < len(values) else 0, colour)
     return Column("", lambda place: "", width=_BAR_WIDTH, paint=paint)

@@ -26,6 +26,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import safetensors_header
+from engine.runs.outline import Outline
 from tests.engine.audit.downloads import (
     COMMIT,
     WEIGHTS,
@@ -153,7 +154,7 @@ def test_a_damaged_file_gives_a_result_that_can_be_shown_or_a_clear_error(sound,
                 result = job(request, Progress())
                 jsonio.dumps(result.to_full_json())
                 result.summary().headline.encode()
-                list(result.sections())
+                Outline.of(result)
                 results += 1
     assert results > CASES / 2
 

@@ -12,6 +12,7 @@ from engine.compare.analysis.token_text import TokenText
 from engine.compare.display import passages
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
+from engine.compare.presenter import ComparisonPresenter
 from engine.core.wording import size
 from tests import builders
 from tests.builders import PASSAGE
@@ -112,7 +113,7 @@ def test_a_noise_floor_is_the_reference_against_itself(cli, tiny_model, dumps):
         narrow["candidates"][1]["aggregate"]["mean_kl_reference_to_native"]
     )
     run = api.load_run("run")
-    assert [run.summary(index).headline.rpartition(". ")[2] for index in (0, 1)] == [
+    assert [ComparisonPresenter(run).verdict(index).headline.rpartition(". ")[2] for index in (0, 1)] == [
         "Its KL is above the noise floor.",
         "Its KL is within the noise floor.",
     ]

@@ -9,6 +9,7 @@ import pytest
 from engine import api
 from engine.compare.conventions.mismatch import KINDS, Mismatch
 from engine.compare.gates import Gate
+from engine.compare.presenter import ComparisonPresenter
 
 STOP = Mismatch("special_tokens", "would never stop generating.", "It stops at 0, not 2.")
 START = Mismatch("special_tokens", "adds no start token.")
@@ -98,7 +99,7 @@ def test_the_closest_of_several_is_not_recommended_without_its_mismatch(run_with
     assert run.summary().headline == (
         "a.npy would never stop generating. a.npy is closest to the reference in KL, but has a mismatch."
     )
-    assert run.summary(1).badge == "Mismatch in 1 of 2 candidates, but not in b.npy"
+    assert ComparisonPresenter(run).verdict(1).badge == "Mismatch in 1 of 2 candidates, but not in b.npy"
 
 
 def test_among_equals_those_with_no_mismatch_are_named(run_with):

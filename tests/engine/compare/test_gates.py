@@ -11,6 +11,7 @@ from engine import api
 from engine.compare.gates import MIN_ROWS, Gate
 from engine.compare.kernels.device import DeviceKernel, reduce_with_torch
 from engine.compare.kernels.meter import Meter
+from engine.compare.presenter import ComparisonPresenter
 from engine.compare.result import NoiseFloor
 from engine.compare.sources import llama_base_file
 from tests.support import PROGRAM
@@ -101,7 +102,7 @@ def test_a_run_fails_as_a_whole_and_its_command_leads_to_its_verdict(cli, gate, 
     assert cli.json(*shlex.split(output["provenance"]["command"])[1:], status=1)["gate"] == output["gate"]
     run = api.load_run("again")
     assert (run.summary().tone, run.summary().badge) == ("bad", "Gate failed for 1 of 2 candidates")
-    assert (run.summary(0).tone, run.summary(0).badge) == (
+    assert (ComparisonPresenter(run).verdict(0).tone, ComparisonPresenter(run).verdict(0).badge) == (
         "caution",
         "Gate failed for 1 of 2 candidates, but not for a.npy",
     )

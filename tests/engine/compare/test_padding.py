@@ -4,6 +4,7 @@ import pytest
 from engine import api
 from engine.compare.analysis.padding import pad_token_rows
 from engine.compare.inputs.layout import Layout
+from engine.compare.presenter import ComparisonPresenter
 from tests.support import write_lines
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +43,7 @@ def test_padded_dumps_give_the_figures_of_their_real_rows(compare, fills, kind):
     sides = [side.astype(kind) for side in (REFERENCE, NEAR, FAR)]
     run = compare(*map(padded, sides, [*fills, fills[1]]))
     assert figures(run) == figures(compare(*sides))
-    assert ("Padding left out", "384 rows") in run.summary(0).figures
+    assert ("Padding left out", "384 rows") in ComparisonPresenter(run).verdict(0).figures
     assert run.exit_status == 0
 
 
@@ -78,7 +79,10 @@ def test_what_an_overflow_gives_is_never_taken_for_padding(compare, fill):
 @pytest.mark.parametrize("fill", [0, -np.inf])
 def test_nothing_but_padding_passes_nothing(compare, tmp_path, fill):
     run = compare(*[np.full_like(REFERENCE, fill)] * 3)
-    assert (run.summary(0).tone, run.summary(0).badge) == ("caution", "Only padding")
+    assert (ComparisonPresenter(run).verdict(0).tone, ComparisonPresenter(run).verdict(0).badge) == (
+        "caution",
+        "Only padding",
+    )
     assert run.summary().headline == "These candidates cannot be ranked."
     assert not any(check.passed for check in api.gate(run, max_mean_kl=9, min_top1_rate=0, max_abs=9).checks)
     api.export(run, tmp_path / "report.html")

@@ -5,7 +5,7 @@ import pytest
 from engine.compare.analysis import intervals, statistics
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.display.series import KlSeries
+from engine.compare.display.charts import kl_per_row
 from engine.compare.gates import MIN_ROWS
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
@@ -65,11 +65,11 @@ def test_a_spike_survives_downsampling_and_zero_has_a_place():
     kl = np.full(100_000, 1e-3)
     kl[[7, 54_321]] = 0, 5
     columns, layout = table(kl)
-    series = KlSeries.of(Candidate("c", "", columns, statistics.aggregate(columns, layout), ()))
-    drawn = np.concatenate(series.markers(1000))
+    chart = kl_per_row(Candidate("c", "", columns, statistics.aggregate(columns, layout), ()))
+    drawn = np.concatenate([points.by_x[0][places] for points, places in chart.sample(1000).items()])
     assert len(drawn) <= 1000
     assert 54_321 in drawn
-    assert series.limits[0] <= series.height[7] < -11
+    assert chart.y.low <= chart.targets.y[7] < -11
 
 
 ROWS_EACH, ROW_SPREAD, TRIALS = 250, 1.3, 2000

@@ -13,8 +13,10 @@ from markdown_it import MarkdownIt
 
 import resources
 from engine import api
+from engine.compare.display.phrases import kl_text
 from engine.compare.gates import Gate
-from engine.core.document import Section, Table, Text
+from engine.compare.presenter import ComparisonPresenter
+from engine.core.document import Table, Text, for_report
 from engine.runs import pdf_report
 from engine.runs.outline import Outline
 from tests.builders import PASSAGE
@@ -73,10 +75,10 @@ def test_each_readable_report_holds_the_verdict_plots_worst_rows_and_provenance(
     text, worst = text_of(path), run.candidates[0].columns.worst_rows(1)[0]
     for expected in (
         "q8_0 is closest to the reference.",
-        run.summary(0).headline,
-        run.summary(0).badge,
+        ComparisonPresenter(run).verdict(0).headline,
+        ComparisonPresenter(run).verdict(0).badge,
         run.checks_of(run.candidates[0])[0].margin_text,
-        f"{worst} {run.candidates[0].kl_text(run.candidates[0].columns.kl[worst])}",
+        f"{worst} {kl_text(run.candidates[0], run.candidates[0].columns.kl[worst])}",
         *(value for _, value in run.provenance.facts()),
         *(entry.sha256 for entry in run.provenance.inputs),
     ):
@@ -146,15 +148,15 @@ def test_users_text_stays_text_in_a_pdf(tmp_path):
 @pytest.mark.parametrize("lines_above", range(44, 54))
 def test_a_short_row_of_a_pdf_stays_on_one_page(lines_above):
     row = "\n".join(["first", *["middle"] * 10, "last"])
-    blocks = [Text("above")] * lines_above + [Table(["Heading"], [(row,)])]
-    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [Section("", blocks)])))).pages
+    blocks = [Text("above")] * lines_above + [Table.of(["Heading"], [(row,)])]
+    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [("", list(for_report(blocks)))])))).pages
     [page] = [text for page in pages if "first" in (text := page.extract_text())]
     assert "last" in page
 
 
 def test_a_row_taller_than_a_page_of_a_pdf_is_split_and_whole():
-    table = Table(["Heading"], [("\n".join(["line"] * 200),)])
-    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [Section("", [table])])))).pages
+    table = Table.of(["Heading"], [("\n".join(["line"] * 200),)])
+    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [("", list(for_report([table])))])))).pages
     assert sum(page.extract_text().count("line") for page in pages) == 200
 
 

@@ -1,0 +1,85 @@
+"""A presenter describes a result once. The terminal, the window and reports all render that description."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from engine.core.catalogue import job_for
+from engine.core.document import Column, Section, Sheet, Table, Text
+from engine.core.findings import STATUS_ORDER, STATUS_WORDS, Finding
+from engine.core.results import Result, Summary
+from engine.core.wording import visible
+
+R = TypeVar("R", bound=Result)
+
+
+class Presenter(ABC, Generic[R]):
+    """Each kind of result has a subclass, which the catalogue names."""
+
+    lists_warnings: ClassVar[bool] = False  # among its findings, so that they need not be shown apart
+
+    def __init__(self, result: R) -> None:
+        self.result = result
+
+    @abstractmethod
+    def verdict(self) -> Summary: ...
+
+    def sections(self) -> Iterable[Section]:
+        """Describe the whole result. Each renderer adds the title, the warnings and the provenance as it needs them."""
+        return [Section("", [self.verdict()])]
+
+    def sheet(self) -> Sheet | None:
+        """Give the rows that are exported as CSV, if there are any."""
+        return None
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """The warnings that are shown apart from the sections."""
+        return () if self.lists_warnings else self.result.warnings
+
+
+def presenter_for(result: Result) -> Presenter[Any]:
+    job = job_for(result.kind)
+    if job is None or not job.presenter:  # BRIDGE
+        return _Unconverted(result)
+    presenter: Presenter[Any] = job.presenter_type(result)
+    return presenter
+
+
+def failures_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: STATUS_ORDER.index(finding.status))
+
+
+def status_text(finding: Finding) -> Text:
+    tone, word = STATUS_WORDS[finding.status]
+    return Text(word, tone)
+
+
+def findings_table(findings: Iterable[Finding]) -> Table:
+    """Its rows are numbered in the order of `failures_first`."""
+    rows = failures_first(findings)
+    subjects = [finding.subject for finding in rows]
+    columns = [
+        Column("Status", lambda row: status_text(rows[row]), range(len(rows))),
+        Column("Subject", lambda row: visible(subjects[row]), subjects, elide_start=True),
+        Column("Finding", lambda row: visible(rows[row].message), stretch=True),
+    ]
+    return Table(columns, len(rows), noun="finding", rest_in="an export as JSON")
+
+
+class _Unconverted(Presenter[Any]):  # BRIDGE
+    """It stands in for the presenter of a result that still describes itself."""
+
+    def verdict(self) -> Summary:
+        summary: Summary = self.result.summary()
+        return summary
+
+    def sections(self) -> Iterable[Section]:
+        return self.result.sections() if hasattr(self.result, "sections") else super().sections()
+
+    def sheet(self) -> Sheet | None:
+        return self.result.sheet() if hasattr(self.result, "sheet") else None
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return () if getattr(self.result, "lists_its_warnings", False) else self.result.warnings

@@ -1,0 +1,144 @@
+"""The tabs of a comparison that lay out what its presenter gives, with little behaviour of their own."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.token_text import TokenText
+from engine.compare.analysis.trajectories import Trajectory
+from engine.compare.display import phrases, tables, verdicts
+from engine.compare.presenter import ComparisonPresenter
+from engine.compare.result import Comparison
+from engine.core.chart import Chart
+from engine.core.document import Block, unwrapped
+from engine.core.wording import size, visible
+from gui.widgets.basics import ElidedLabel, card, column, label, named, row, split
+from gui.widgets.blocks import BlocksView, charts_in
+from gui.widgets.chart import ChartCard
+from gui.widgets.table import TableView
+from gui.widgets.text_view import Span, TextView
+
+_PROMPT_TOKENS = 12
+
+
+class CandidatesPage(QWidget):
+    """Several candidates, ranked by paired differences, with size against KL. Picking one shows it."""
+
+    chosen = Signal(int)
+
+    def __init__(self, presenter: ComparisonPresenter) -> None:
+        super().__init__()
+        self._comparison = comparison = presenter.result
+        self.table, self.difference = TableView("Candidates"), label(role="muted", wrap=True)
+        self.table.show_table(tables.ranking(comparison))
+        self.table.picked.connect(self.chosen)
+        self.setFocusProxy(self.table)
+        verdict = label(verdicts.closest(comparison), "strong", wrap=True)
+        stored = comparison.reference_size_bytes
+        self.reference_size = label(f"Reference: {size(stored)}" if stored else "", "muted")
+        heading = row(verdict, self.reference_size, grow=verdict)
+        panes: list[tuple[QWidget, int]] = [(card(heading, self.table, self.difference, grow=self.table), 60)]
+        self.plot = None
+        if charts := charts_in(presenter.ranking()):
+            panes.append((chart_card := ChartCard(charts, titled=False), 40))
+            self.plot = chart_card.plot
+            self.plot.picked.connect(self.chosen)
+        self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
+
+    def show_candidate(self, index: int) -> None:
+        comparison = self._comparison
+        self.table.select(index)
+        ranked = [comparison.candidates[standing.index].name for standing in comparison.standings]
+        place = ranked.index(name := comparison.candidates[index].name)
+        neighbours = [{name, other} for other in ranked[max(0, place - 1) : place + 2]]
+        pairs = [pair for pair in comparison.pairs if {pair.a, pair.b} in neighbours]
+        self.difference.setText("\n".join(map(phrases.pair_sentence, pairs)))
+        if self.plot:
+            self.plot.select(index)
+
+
+class DistributionPage(QWidget):
+    """How a candidate's KL is spread: the charts one at a time, and the other blocks beside them."""
+
+    picked = Signal(int)
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        super().__init__()
+        shown = list(unwrapped(blocks))
+        hint = ElidedLabel("Pick a bar to see one of its rows", "caption")
+        hint.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        charts = ChartCard(charts_in(shown), hint)
+        self.chooser, self.plot = charts.chooser, charts.plot
+        self.plot.picked.connect(self.picked)
+        facts = BlocksView("Tail, flips and perplexity", [block for block in shown if not isinstance(block, Chart)])
+        self.setLayout(column(split(Qt.Orientation.Horizontal, (charts, 68), (facts, 32))))
+
+
+class DivergencePage(QWidget):
+    """Where each prompt's greedy continuations first diverge, and the two side by side."""
+
+    def __init__(self, charts: Sequence[Chart], trajectories: Sequence[Trajectory], text: TokenText) -> None:
+        super().__init__()
+        self._text, self._trajectories = text, trajectories
+        chart_card = ChartCard(charts, titled=False)
+        self.plot, self.margin = chart_card.plot, label(wrap=True)
+        self.sides = TextView("The reference’s continuation"), TextView("The candidate’s continuation")
+        self.chooser = named(
+            QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon), "Prompt"
+        )
+        self.chooser.addItems([f"{visible(item.stable_id)}: {phrases.divergence_text(item)}" for item in trajectories])
+        self.chooser.currentIndexChanged.connect(self._show)
+        self.plot.picked.connect(self.chooser.setCurrentIndex)
+        texts = card(self.chooser, self.margin, sides := row(*self.sides), grow=sides)
+        self.setLayout(column(split(Qt.Orientation.Horizontal, (chart_card, 38), (texts, 62))))
+        self._show(0)
+
+    def _show(self, index: int) -> None:
+        trajectory, text = self._trajectories[index], self._text
+        self.plot.select(index)
+        unrecorded = "A receipt records the hashes of both continuations, but not their tokens."
+        self.margin.setText(phrases.margin_text(trajectory, text) if trajectory.reference_tokens else unrecorded)
+        self.margin.setVisible(bool(self.margin.text()))
+        lead = phrases.ending(trajectory.prompt, text, _PROMPT_TOKENS)
+        same, continued = trajectory.matching_prefix, (trajectory.reference_tokens, trajectory.candidate_tokens)
+        for view, name, tokens in zip(self.sides, ("reference", "candidate"), continued, strict=True):
+            parts = (visible(text.join(part)) for part in (tokens[:same], tokens[same : same + 1], tokens[same + 1 :]))
+            shared, first, rest = parts
+            spans = [Span(visible(lead), "muted"), Span(shared), Span(first, name, True, marked=True), Span(rest, name)]
+            view.show_spans([Span(f"{name.capitalize()}\n", name, bold=True), *spans] if tokens else [])
+
+
+class MismatchesPage(QWidget):
+    """Every candidate's mismatches, each with its example and what to do."""
+
+    def __init__(self, comparison: Comparison, first: Candidate) -> None:
+        """`first` is the candidate on show, which leads if it has any."""
+        super().__init__()
+        flawed = [candidate for candidate in comparison.candidates if candidate.mismatches]
+        flawed.sort(key=lambda candidate: candidate.name != first.name)
+        self.text = TextView(
+            "Mismatches", [span for candidate in flawed for span in _mismatch_spans(comparison, candidate)]
+        )
+        self.setLayout(column(card(self.text)))
+        self.setFocusProxy(self.text)
+
+
+def _mismatch_spans(comparison: Comparison, candidate: Candidate) -> Iterator[Span]:
+    subject = "It" if len(comparison.candidates) == 1 else candidate.name
+    for mismatch in candidate.mismatches:
+        heading = phrases.mismatch_heading(comparison, mismatch)
+        yield Span(f"{heading.marked}  ", heading.tone or "text", bold=True)
+        yield Span(f"{visible(mismatch.sentence(subject))}\n", bold=True)
+        if mismatch.detail:
+            yield Span(f"{visible(mismatch.detail)}\n")
+        if example := mismatch.example:
+            yield Span(f"{example.where}:\n")
+            for side, text in (("reference", example.reference), ("candidate", example.candidate)):
+                yield from (Span(f"{side.capitalize()}  ", side, fixed=True), Span(f"{text}\n", fixed=True))
+        if mismatch.remedy:
+            yield Span(f"{mismatch.remedy}\n", "muted")
+        yield Span("\n")
+    if len(comparison.candidates) == 1:
+        yield Span(phrases.coverage(candidate), "muted")
