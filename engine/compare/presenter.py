@@ -141,7 +141,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield self.verdict(index)
         mismatches = [(phrases.mismatch_heading(comparison, one), one.message("It")) for one in candidate.mismatches]
         yield Facts(mismatches, "Mismatches")
-        yield Facts([*self.sides(candidate), *self.breakdown(candidate)], "Measurement")
+        yield Facts([*self.sides(candidate), *self.breakdown(candidate)], "Measurement" if mismatches else "")
         yield Detail([tables.gate_checks(comparison, candidate)])
         for check in comparison.checks_of(candidate):  # a log of CI gets sentences, which name the gate's own keys
             if check.name not in KINDS:

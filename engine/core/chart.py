@@ -65,7 +65,7 @@ class Axis:
         if self.scale == "log":
             low, high = math.floor(least - 0.05) - 0.1, math.ceil(most + 0.1) + 0.1
         else:
-            room = self.margin * ((most - least) or abs(most)) or 1
+            room = self.margin * (most - least) if most > least else 0.1 * abs(most) or 1
             low, high = least - room, most + room
         return low if self.low is None else self.low, high if self.high is None else self.high
 

@@ -23,6 +23,7 @@ from gui.widgets.verdict import VerdictCard
 _PIXELS_PER_INCH = 100  # of a chart's height in a report
 _MOST_ROWS_AT_ONCE = 12  # of a table among other blocks
 _LONGEST_TAB = 30
+_LONGEST_FIGURE = 40  # characters; a longer value is prose, which is not set in bold
 
 
 def charts_in(blocks: Iterable[Block]) -> list[Chart]:
@@ -98,7 +99,7 @@ def _spans(block: Block) -> Iterator[Span]:
                 yield from _spans(Heading(block.title))
             for name, value in block.pairs:
                 yield from _spans(name if isinstance(name, Text) else Text(name, muted=True))
-                yield from (_span(Text.of(value), bold=True), Span("\n"))
+                yield from (_span(text := Text.of(value), bold=len(text.text) <= _LONGEST_FIGURE), Span("\n"))
         case Shaded():
             yield from _spans(Text(block.caption, muted=True))
             yield from (Span(visible(text, keep="\n"), fixed=True, shade=shade) for text, shade in block.pieces)

@@ -119,7 +119,7 @@ class ChartView(QWidget):
         for suffix in (".png", ".svg"):
             self.addAction(f"Save as {suffix[1:].upper()}…").triggered.connect(partial(self._choose_file, suffix))
         self._scatters: dict[Mark, pg.ScatterPlotItem] = {}
-        self._centred_texts: list[pg.TextItem] = []
+        self._centred_texts: list[tuple[pg.TextItem, str]] = []
         self.fit()
         self._draw()
         self.canvas.scene().sigMouseClicked.connect(self._on_scene_clicked)
@@ -280,6 +280,11 @@ class ChartView(QWidget):
         for depth, item in enumerate([self._band, self._cursor, *items, self._ring]):
             item.setZValue(depth)
             self.item.addItem(item, ignoreBounds=True)
+        if any(isinstance(mark, Image) for mark in chart.marks):  # which would hide a band behind it
+            self._band.setZValue(self._ring.zValue())
+            self._band.setBrush(pg.mkBrush(None))
+            for edge in self._band.lines:
+                edge.setPen(self._pen(palette.text, 1.5))
         self._place_points()
         self._keep_texts_inside()
         self._show_selection()
@@ -340,7 +345,8 @@ class ChartView(QWidget):
         items = []
         for x, y, text in zip(np.asarray(labels.x), np.asarray(labels.y), labels.texts, strict=True):
             if labels.side == "above":
-                self._centred_texts.append(item := pg.TextItem(visible(text), colour, anchor=(0.5, 1)))
+                item = pg.TextItem(visible(text), colour, anchor=(0.5, 1))
+                self._centred_texts.append((item, visible(text)))
             else:
                 item = pg.TextItem(f"  {visible(text)}", colour, anchor=(0, 0.5))
             item.setPos(x, y)
@@ -367,7 +373,9 @@ class ChartView(QWidget):
     def _keep_texts_inside(self) -> None:
         """A text that is centred on a place near an edge slides inwards, where it would be cut off."""
         (low, high), room = self.view.viewRange()[0], self.view.width()
-        for item in self._centred_texts:
+        for item, text in self._centred_texts:
+            metrics = QFontMetrics(item.textItem.font())
+            item.setText(metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, int(room) - GAP))
             width, place = item.textItem.boundingRect().width(), (item.pos().x() - low) / (high - low) * room
             left = max(0, min(place - width / 2, room - width))
             item.setAnchor(((place - left) / width, 1))

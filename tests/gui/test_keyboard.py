@@ -60,7 +60,7 @@ def test_a_table_sorts_by_keys_and_a_letter_reads_no_rows(user):
     table.setParent(user.window)
     columns = [
         Column("Note", lambda row: asked.add(row) or "-"),
-        Column("N", lambda row: str(values[row]), values, True),
+        Column("N", lambda row: str(values[row]), values, numeric=True),
     ]
     table.show_rows(columns, len(values))
     table.show()

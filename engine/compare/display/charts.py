@@ -160,7 +160,7 @@ def size_against_kl(candidates: Sequence[Candidate]) -> Chart | None:
     marks: list[Mark] = [Intervals(megabytes, lows, highs), Points(megabytes, means, size=1.2)]
     for places in spots.values():
         first, *others = sorted(places, key=indices.__getitem__)
-        name = excerpt(candidates[int(indices[first])].name, 20)
+        name = excerpt(candidates[int(indices[first])].name, 40)
         marks.append(Labels([megabytes[first]], [highs[first]], [f"{name} +{len(others)}" if others else name]))
     return Chart(
         "Size against KL",

@@ -135,7 +135,7 @@ def _chart(profile: Profile, title: str, quantity: str, values: list[float | Non
     broken = [place for place in places if parts[place].nonfinite]
     marks: list[Mark] = [
         Bars(np.delete(places, suspect), np.delete(heights, suspect), width=0.7),
-        Bars([suspect], [heights[suspect]], width=0.7, colour="candidate"),
+        Bars([suspect], [heights[suspect]], width=0.7, colour="candidate", label=_why_suspect(profile)),
         Labels(broken, heights[broken], ["✗" for _ in broken], colour="bad"),
     ]
     if heights[suspect] and suspect not in broken:
@@ -150,6 +150,12 @@ def _chart(profile: Profile, title: str, quantity: str, values: list[float | Non
         height=2.0,
         targets=Targets(places),
     )
+
+
+def _why_suspect(profile: Profile) -> str:
+    if profile.tolerance is None:
+        return "most damage" if profile.suspect.damage else ""
+    return "first departure" if profile.first_departure else "farthest"
 
 
 def _ticks(profile: Profile) -> Iterator[tuple[int, str]]:

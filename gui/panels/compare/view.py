@@ -16,9 +16,8 @@ from engine.compare.result import Comparison
 from engine.core.document import Block, Facts, Text
 from gui.panels.compare.gate_page import GatePage
 from gui.panels.compare.layers_view import LayersCard
-from gui.panels.compare.pages import CandidatesPage, DistributionPage, DivergencePage, MismatchesPage
+from gui.panels.compare.pages import CandidatesPage, DistributionPage, DivergencePage, MismatchesPage, RowsPage
 from gui.panels.compare.row_detail import RowDetail
-from gui.panels.compare.rows_page import RowsPage
 from gui.panels.compare.text_page import TextPage
 from gui.widgets.basics import ElidedLabel, button, column, empty_state, named, split
 from gui.widgets.blocks import BlocksView, charts_in
