@@ -30,7 +30,7 @@ def test_an_opened_model_shows_its_audit_and_goes_on_to_compare(user, model, tmp
     view.tabs.setCurrentIndex(1)
     listing = view.tensors.listing
     user.qtbot.keyClicks(listing.filter, "1. UP")
-    assert listing.tally.text() == "1 of 21 tensors"
+    assert listing.extent.text() == "1 of 21 tensors"
     assert [cell(listing.table, 0, column) for column in (1, 2, 3)] == ["F32", "96 × 64", "24.6 kB"]
     assert user.window.size().toTuple() == (1280, 720)
     user.click(view.next_step)
@@ -115,7 +115,7 @@ def test_a_hundred_thousand_findings_can_be_sorted_and_filtered(user, evidence):
     listing.table.sort_by(1, falling=True)
     assert cell(listing.table, 0, 1) == "part/099999"
     listing.filter.setText("/0421")
-    assert (listing.tally.text(), cell(listing.table, 0, 1)) == ("100 of 100,000 findings", "part/042199")
+    assert (listing.extent.text(), cell(listing.table, 0, 1)) == ("100 of 100,000 findings", "part/042199")
 
 
 def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, model):

@@ -2,6 +2,8 @@ import base64
 import csv
 import io
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -178,3 +180,11 @@ def test_a_drift_and_rows_without_tokens_or_finite_kl_have_reports_too(cli, tmp_
     for name, expected in (("nan", "nan.npy"), ("drift", "model.layers.1")):
         cli.json("export", name, path := tmp_path / f"{name}{suffix}")
         assert expected in (path.read_text() if suffix == ".csv" else text_of(path))
+
+
+def test_printing_a_result_loads_no_library_that_draws():
+    code = "import sys; from engine.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    ran = subprocess.run([sys.executable, "-c", code, "show", EXAMPLE, "--rows"], capture_output=True, check=True)
+    modules = ran.stdout.splitlines()[-1].decode().split()
+    assert "engine.compare.presenter" in modules
+    assert not {"matplotlib", "pyqtgraph", "PySide6", "torch", "transformers"}.intersection(modules)
