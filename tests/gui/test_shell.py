@@ -109,11 +109,11 @@ def test_garbage_is_collected_after_a_change_of_theme_and_not_during_it(user, mo
 
     plot, made, freed_early = user.open(COMPARISON).view.plot, [], []
 
-    def draw(palette):
+    def draw():
         made.extend(weakref.ref(Cycle()) for _ in range(10 * gc.get_threshold()[0]))
         freed_early.extend(cycle for cycle in made if cycle() is None)
 
-    monkeypatch.setattr(plot, "draw", draw)
+    monkeypatch.setattr(plot, "_draw", draw)
     user.window.set_theme("dark")
     assert made
     assert not freed_early
