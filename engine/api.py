@@ -5,37 +5,28 @@ what could not run raises `AnchorscopeError`.
 """
 
 import json
-import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast
 
-from engine.audit.diff.job import DiffRequest, run_diff
-from engine.audit.job import run_audit
-from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.sparing import inputs_of, spare_inputs
 from engine.compare.analysis.gate_outcome import GateOutcome
-from engine.compare.drift.job import DriftRequest, run_drift
-from engine.compare.gates import Gate, read_gate
-from engine.compare.inputs.material import RowOptions
-from engine.compare.job import run_comparison
-from engine.compare.request import CompareRequest
+from engine.compare.gates import Gate
 from engine.compare.result import Comparison
 from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.base import Noise
-from engine.compare.sources.setting import SourceOptions
 from engine.core import jsonio
+from engine.core.catalogue import job_named, job_to_run
 from engine.core.checkpoint import is_checkpoint
-from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError, explaining
-from engine.core.files import user_path
+from engine.core.options import Option
 from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.models.devices import Compute
-from engine.reader.job import ask as run_ask
-from engine.reader.request import DEFAULT_MAX_NEW_TOKENS, AskRequest, ReaderChoice
+from engine.hf2q.gate_file import read_gate
+from engine.reader.request import DEFAULT_MAX_NEW_TOKENS
 from engine.runs import report
 from engine.runs.run_file import load_run as _load_run
 from engine.runs.run_file import save_run as _save_run
@@ -60,6 +51,8 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
+_INPUT = Option("Path", "a file to read").of_field("path", Path, MISSING)
+_OUTPUT = replace(_INPUT, role="output file")
 
 
 @explaining()
@@ -71,13 +64,12 @@ def audit(
     against: _Path | None = None,
     scan: bool = False,
 ) -> Audit:
-    request = AuditRequest(_input(path), expect_sha256, key=_optional(key), against=_optional(against), scan=scan)
-    return run_audit(request, Progress())
+    return cast(Audit, _run("audit", locals()))
 
 
 @explaining()
 def diff(a: _Path, b: _Path) -> Result:
-    return run_diff(DiffRequest(_input(a), _input(b)), Progress())
+    return _run("diff", locals())
 
 
 @explaining()
@@ -96,19 +88,7 @@ def compare(
     noise_floor: Noise | None = None,
     device: str = "auto",
 ) -> Comparison:
-    if noise_floor not in (None, *get_args(Noise)):
-        raise AnchorscopeError(f"noise_floor is {noise_floor!r}.", f"Choose from {', '.join(get_args(Noise))}.")
-    request = CompareRequest(
-        _word(reference),
-        tuple(map(_word, candidates)),
-        (variants,) if isinstance(variants, str) else tuple(variants),
-        _rows(text, chat, tokens, context, max_rows, decode=decode),
-        _optional(prompts),
-        SourceOptions(None if vocab is None else _count("vocab", vocab)),
-        compute=_compute(device),
-        noise_floor=noise_floor,
-    )
-    return run_comparison(request, Progress())
+    return cast(Comparison, _run("compare", locals()))
 
 
 @explaining()
@@ -124,9 +104,7 @@ def drift(
     max_rows: int | None = None,
     device: str = "auto",
 ) -> Result:
-    rows = _rows(text, chat, tokens, context, max_rows)
-    other = None if candidate is None else _word(candidate)
-    return run_drift(DriftRequest(_word(reference), other, variant, rows, compute=_compute(device)), Progress())
+    return _run("drift", locals())
 
 
 @explaining()
@@ -143,16 +121,7 @@ def ask(
     device: str = "auto",
 ) -> Result:
     """The answer is a hypothesis, never evidence."""
-    request = AskRequest(
-        ReaderChoice(_optional(artifact), _model(model), _model(encoder)),
-        corpus=_input(corpus),
-        question=question,
-        expected=expected,
-        explain=explain,
-        max_new_tokens=_count("max_new_tokens", max_new_tokens),
-        compute=_compute(device),
-    )
-    return run_ask(request, Progress())
+    return _run("reader ask", locals())
 
 
 @explaining()
@@ -192,57 +161,18 @@ def save_run(result: Result, path: _Path, *, force: bool = False) -> None:
     _save_run(shareable(result), _output(result, path), force=force)
 
 
-# What the command's parser checks.
-
-
-def _word(path: _Path) -> str:
-    word = os.fspath(path) if isinstance(path, str | os.PathLike) else None
-    if not isinstance(word, str) or not word or "\0" in word:
-        found = "A path is empty." if word == "" else f"{path!r} is not a path."
-        raise AnchorscopeError(found, "Give a file, a folder or a name.")
-    return word
+def _run(command: str, arguments: Mapping[str, Any]) -> Result:
+    job, request = job_to_run(job_named(command).request_type.of(arguments))
+    result: Result = job.run(request, Progress())
+    return result
 
 
 def _input(path: _Path) -> Path:
-    refuse_credentials(word := _word(path))
-    return user_path(word)
-
-
-def _optional(path: _Path | None) -> Path | None:
-    return None if path is None else _input(path)
-
-
-def _model(name: _Path | None) -> str | None:
-    if not name:
-        return None
-    refuse_credentials(word := _word(name))
-    return word
+    accepted: Path = _INPUT.accept(path, "python")
+    return accepted
 
 
 def _output(result: Result, path: _Path) -> Path:
-    spare_inputs(output := user_path(_word(path)), inputs_of(result))
+    output: Path = _OUTPUT.accept(path, "python")
+    spare_inputs(output, inputs_of(result))
     return output
-
-
-def _count(name: str, value: object, lowest: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < lowest:
-        raise AnchorscopeError(f"{name} is {value!r}.", f"Give a whole number of {lowest} or more.")
-    return int(value)
-
-
-def _rows(
-    text: _Path | None,
-    chat: _Path | None,
-    tokens: _Path | None,
-    context: int | None,
-    max_rows: int | None,
-    *,
-    decode: bool = False,
-) -> RowOptions:
-    context = None if context is None else _count("context", context, 2)
-    max_rows = None if max_rows is None else _count("max_rows", max_rows)
-    return RowOptions(_optional(text), _optional(chat), _optional(tokens), context, max_rows, bool(decode))
-
-
-def _compute(device: str) -> Compute:
-    return Compute(str(device).lower())

@@ -8,16 +8,15 @@ from engine.audit.job import audit_as
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
-from engine.compare.hf2q import documents, schema
-from engine.compare.hf2q.evidence_set import TARGET_FILE
-from engine.compare.job import run_comparison
-from engine.compare.request import CompareRequest
 from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.registry import is_source
 from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
+from engine.hf2q import documents, schema
+from engine.hf2q.evidence_set import TARGET_FILE
+from engine.hf2q.job import EvidenceRequest, compare_evidence
 from engine.models import safetensors_header
 from engine.models.tensors import layer_of
 from engine.prior.importing.recognition import is_run_table, resembles_runs
@@ -65,7 +64,7 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     if audit.artifact_kind == "prior":
         return predict(PredictRequest(path), progress)
     if path.is_file() and comparable_paths(audit):
-        return run_comparison(CompareRequest(str(path)), progress)
+        return compare_evidence(EvidenceRequest(str(path)), progress)
     return audit
 
 

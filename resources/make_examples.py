@@ -12,8 +12,7 @@ from random import Random
 from shutil import copy, copytree
 
 import resources
-from engine.compare.inputs.material import RowOptions
-from engine.compare.job import run_comparison
+from engine.compare.inputs.material import FedRows
 from engine.compare.request import CompareRequest
 from engine.core import jsonio
 from engine.core.progress import Progress
@@ -23,6 +22,7 @@ from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
 from engine.reader.job import ask
 from engine.reader.request import AskRequest
+from engine.runs.comparing import run_comparison
 from engine.runs.run_file import save_run
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -80,7 +80,7 @@ def _save(result: Result, name: str, *warnings: str) -> None:
 def _comparison() -> None:
     text, prompts = (Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt"))
     request = CompareRequest(
-        _MODEL, variants=("q4_0",), rows=RowOptions(text, context=96), prompts=prompts, noise_floor="batch", layers=190
+        _MODEL, variants=("q4_0",), rows=FedRows(text, context=96), prompts=prompts, noise_floor="batch", layers=190
     )
     _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
 

@@ -2,20 +2,29 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from engine.core.shell import command_line
+from engine.core.options import Option, Request
+from engine.models.devices import Threads
+
+PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
 
 
 @dataclass(frozen=True)
-class AuditRequest:
-    path: Path
-    expect_sha256: str | None = None  # of the file, or of a folder's manifest or any file of a download
-    model: str | None = None  # the base model of a reader artifact
-    key: Path | None = None  # the public key that must have signed it
-    against: Path | None = None  # a checksum list or a signature that is kept elsewhere
-    scan: bool = False  # whether to look for NaN and infinite weights
-    threads: int | None = None
+class AuditRequest(Request):
+    name = "audit"
+    purpose = "check a model download or another artifact, offline"
+    details_flag = "--tensors"
 
-    def command(self) -> str:
-        options = {name: getattr(self, name) for name in ("expect_sha256", "model", "key", "against", "scan")}
-        return command_line("audit", self.path, **options)
+    path: Annotated[Path, Option("Artifact", PATH_HELP, role="path", positional=True)]
+    expect_sha256: Annotated[
+        str | None, Option("Expected SHA-256", "the hash of the file, or of any file in the folder", "HEX")
+    ] = None
+    model: Annotated[
+        str | None,
+        Option("Base model", "a reader artifact’s base model, as a folder or a downloaded name", role="model"),
+    ] = None
+    key: Annotated[Path | None, Option("Public key", "the signer’s public key", "PEM")] = None
+    against: Annotated[Path | None, Option("List or signature", "digests kept elsewhere")] = None
+    scan: Annotated[bool, Option("Scan for NaN and infinity", "also look for NaN and infinite weights")] = False
+    threads: Threads = None

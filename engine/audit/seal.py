@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from engine.audit.digests import checksum_list, model_signature, sources
 from engine.audit.download.contents import some
@@ -17,21 +17,30 @@ from engine.audit.weights.structure import Structure
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import Ledger
 from engine.core.hashing import hash_bytes, hash_files
+from engine.core.options import Force, Option, Request
 from engine.core.output import check_output, write_file
 from engine.core.progress import Progress
 from engine.core.results import Provenance, Result, Summary
-from engine.core.shell import command_line
 from engine.core.wording import count, short_path, size, visible
+from engine.models.devices import Threads
 
 USUAL_NAME = "SHA256SUMS"
 
 
 @dataclass(frozen=True)
-class SealRequest:
-    folder: Path
-    out: Path
-    force: bool = False
-    threads: int | None = None
+class SealRequest(Request):
+    name = "seal"
+    purpose = "write a list of a folder's SHA-256 digests"
+    saves_run = False
+
+    folder: Annotated[Path, Option("Folder", "the names in the list start from here", role="folder", positional=True)]
+    out: Annotated[Path, Option("Checksum list", "the list to write", USUAL_NAME, role="output file")]
+    force: Force = False
+    threads: Threads = None
+
+    def inputs(self) -> list[str | Path]:
+        """An earlier list may be sealed anew, though it lies among the inputs."""
+        return [] if self.out.is_file() and _may_replace(File.at(self.out, self.out.name)) else super().inputs()
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +91,13 @@ def run_seal(request: SealRequest, progress: Progress) -> Seal:
     is_on_top = own_name is not None and "/" not in own_name
     return Seal(
         title=title_of(folder),
-        provenance=Provenance.record(command_line("seal", request.folder, out=out), ()),
+        provenance=Provenance.record(request.command(), ()),
         warnings=tuple(warnings),
         path=short_path(out),
         sha256=hash_bytes(data),
         files=digests,
         byte_count=sum(file.size for file in files.values()),
-        check_command=command_line("audit", request.folder, against=None if is_on_top else out),
+        check_command=AuditRequest(request.folder, against=None if is_on_top else out).command(),
     )
 
 

@@ -10,19 +10,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise, takewhile
 from pathlib import Path
-from typing import Any
 
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.inventory import File
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.result import Audit
 from engine.audit.scope import place_of
-from engine.audit.seal import SealRequest
 from engine.compare.sources.base import as_file
 from engine.compare.sources.registry import paths_in
 from engine.core import checkpoint
+from engine.core.catalogue import JOBS
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_head, user_path
+from engine.core.files import read_head, read_text, user_path
+from engine.core.options import Request
 from engine.core.results import Result
 from engine.models.tensors import parts_of
 from engine.runs.report import is_report, plots_folder
@@ -30,7 +30,6 @@ from engine.runs.run_file import RUN
 
 _CAPTURE_SIGNS = b"anchorscope-capture.json", b"_logits_"
 _PROGRESS_SUFFIXES = ".piece", ".lock", ".part"
-_INPUT_FLAGS = "--key", "--against", "--model", "--encoder", "--text", "--chat", "--tokens"
 
 _Identity = tuple[int, int]
 
@@ -61,13 +60,10 @@ def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
             )
 
 
-def spare_inputs_of_job(request: Any) -> None:
-    """For a request with an `out` that the job itself writes, such as a capture or a reader."""
-    out = request.out
-    if not isinstance(request, SealRequest):
-        spare_inputs(out, _named_in(request.command()))
-    elif not (out.is_file() and (checksum_list.is_list(file := File.at(out, out.name)) or not file.size)):
-        spare_inputs(out, [request.folder])  # only an earlier list is sealed anew
+def spare_inputs_of_job(request: Request) -> None:
+    """Refuse a request that names an output which would spoil one of its inputs."""
+    for _, output in request.outputs():
+        spare_inputs(output, request.inputs())
 
 
 def inputs_of(result: Result) -> list[str | Path]:
@@ -84,13 +80,15 @@ def inputs_of(result: Result) -> list[str | Path]:
 
 
 def _named_in(command: str) -> list[str]:
-    """For a job with no record of its inputs: an audit, a diff, or one that has not yet run."""
+    """The inputs in a recorded command. An audit and a diff have no other record of theirs."""
     try:
         words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
     except ValueError:  # a run file may have come from anyone
         return []
+    jobs = [job for job in JOBS if job.command in (" ".join(words[1:2]), " ".join(words[1:3]))]
+    flags = {option.flag for job in jobs for option in job.request_type.options() if option.is_input}
     arguments = takewhile(lambda word: not word.startswith("--"), words[2:])
-    return [*arguments, *(value for flag, value in pairwise(words) if flag in _INPUT_FLAGS)]
+    return [*arguments, *(value for flag, value in pairwise(words) if flag in flags)]
 
 
 def _replaced_by(output: Path) -> list[Path]:
@@ -131,7 +129,7 @@ def _vouches_for(candidate: Path, path: Path) -> bool:
         file = File.at(candidate, candidate.name)
         if checksum_list.is_list(file):
             name = re.escape(path.relative_to(candidate.parent).as_posix())
-            listed = read_head(candidate, checksum_list.MAX_BYTES).decode(errors="replace")
+            listed = read_text(candidate, checksum_list.MAX_BYTES)
             return bool(re.search(rf"(?<![\w.-]){name}(?![\w.-])", listed))
         return model_signature.is_signature(file)
     return False

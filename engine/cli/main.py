@@ -1,22 +1,26 @@
 """Parsing the command line, and the one road from an error to an exit status."""
 
 import argparse
-import importlib
 import os
+import pkgutil
 import shlex
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from engine import __version__
-from engine.cli.commands import groups_for
-from engine.cli.options import check_inputs, check_outputs
+from engine.cli.commands import COMMANDS, TOOLS
 from engine.cli.parsing import Parser
+from engine.cli.running import Saving, check_outputs, run_job
 from engine.cli.terminal import Terminal, survive_any_encoding
 from engine.compare.running.team import Team
-from engine.core.errors import Cancelled, explain
+from engine.core.catalogue import JOBS
+from engine.core.errors import AnchorscopeError, Cancelled, explain
 from engine.core.log import log, start_logging
+from engine.core.options import BadOption, Option, Request, options_of
 from engine.core.redaction import HIDDEN, holds_credentials
 from engine.core.results import ExitStatus
+from engine.models.devices import Compute
 
 _WINDOW_HELP = """\
 the window:
@@ -26,9 +30,23 @@ exit status:
   0 done, verified or passed   1 found a failure   2 could not run
   3 nothing to check against   130 interrupted
 """
+_GROUPS: dict[str, dict[str, Any]] = {
+    "reader": {"help": "run, train and evaluate the R²AG reader"},
+    "prior": {
+        "help": "choose agent-team graphs from past runs",
+        "description": "Import a table of past runs, and check whether choosing a graph by the query pays. "
+        "If so, fit and predict.",
+    },
+}
+# These two are accepted anywhere, also before the command.
+_GLOBAL = (
+    Option("JSON", "print one JSON object instead of a summary").of_field("json", bool, False),
+    Option("Debug", "print a traceback with an error").of_field("debug", bool, False),
+)
 
 
 def build_parser(command: str | None = None) -> argparse.ArgumentParser:
+    """Given the first word of a command, it knows only that one, and so imports no other's code."""
     parser = Parser(
         prog="anchorscope",
         description="Show what a language-model artifact is and what it does.",
@@ -36,26 +54,72 @@ def build_parser(command: str | None = None) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"anchorscope {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in groups_for(command):
-        importlib.import_module(f"engine.cli.{group}").register(commands)
+    groups = {"": parser.add_subparsers(title="commands", metavar="COMMAND", required=True)}
+    for name, requests in _requests([command] if command in COMMANDS else COMMANDS).items():
+        group, _, word = name.rpartition(" ")
+        if group not in groups:
+            inner = groups[""].add_parser(group, **_GROUPS.get(group, {}))
+            groups[group] = inner.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        _add_command(groups[group], word, requests)
     return parser
+
+
+def _requests(first_words: Sequence[str]) -> dict[str, list[type[Request]]]:
+    requests: dict[str, list[type[Request]]] = {}
+    for job in JOBS:
+        if job.command.split()[0] in first_words:
+            requests.setdefault(job.command, []).append(job.request_type)
+    return requests | {name: [_tool(name)] for name in TOOLS if name in first_words}
+
+
+def _tool(name: str) -> Any:
+    return pkgutil.resolve_name(f"engine.cli.tools:{name.capitalize()}")
+
+
+def _add_command(commands: Any, word: str, requests: Sequence[type[Request]]) -> None:
+    """Jobs that share a command share its parser, which the first one describes."""
+    first = requests[0]
+    description = f"{first.purpose[0].upper()}{first.purpose[1:]}."
+    parser = commands.add_parser(word, help=first.purpose, description=description, epilog=first.epilog)
+    parser.set_defaults(command=first.name)
+    common = [option for option in Saving.options() if first.saves_run or option.name == "force"]
+    common += options_of(Compute)
+    own = {option.name: option for request in reversed(requests) for option in request.options()}
+    ordered = dict.fromkeys(option.name for request in requests for option in request.options())
+    taken = {option.name for option in common}
+    parser.add_options([own[name] for name in ordered if name not in taken], first.exclusive, first.needs_one)
+    if first.saves_run:
+        parser.add_argument(first.details_flag, dest="details", action="store_true", help="print all of the result")
+    parser.add_common([*common, *_GLOBAL])
+
+
+def _run(values: dict[str, Any], terminal: Terminal, leads: bool) -> int:
+    command = values["command"]
+    try:
+        for option in options_of(Compute):  # every command takes these, even one that has no use for them
+            option.accept(values.get(option.name, option.default), "command")
+        if command not in TOOLS:
+            return run_job(command, values, terminal, leads=leads)
+        request = _tool(command).of(values, "command")
+        check_outputs(request, saving := Saving.beside(request, values))
+        status: int = request.run(saving, terminal)
+        return status
+    except BadOption as error:
+        raise AnchorscopeError(error.cause, f"{error.next_step} See `anchorscope {command} --help`.") from None
 
 
 def main(argv: Sequence[str]) -> int:
     survive_any_encoding()
-    terminal = Terminal(as_json="--json" in argv, quiet="compare" in argv and not Team.launched().leads)
+    leads = "compare" not in argv or Team.launched().leads  # under torchrun, only the first rank prints and writes
+    terminal = Terminal(as_json="--json" in argv, quiet=not leads)
     start_logging()
     try:
-        # These two are accepted anywhere, also before the command.
         words = [word for word in argv if word not in ("--json", "--debug")]
         arguments = build_parser(next(iter(words), None)).parse_args(words)
         # Only now, since a command that does not parse may hold a key anywhere.
         logged = shlex.join(HIDDEN if holds_credentials(word) else word for word in argv)
         log.info("anchorscope %s: %s", __version__, logged)
-        check_inputs(arguments)
-        check_outputs(arguments)
-        status: int = arguments.run(arguments, terminal)
+        status = _run(vars(arguments), terminal, leads)
         sys.stdout.flush()
     except (KeyboardInterrupt, Cancelled):
         log.info("Interrupted")

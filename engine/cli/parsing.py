@@ -2,12 +2,14 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise, takewhile
 from typing import Any, NoReturn
 
 from engine.core.credentials import WHERE_KEYS_GO
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option
 from engine.core.redaction import names_a_key
 
 # Only a flag's name, without a value that was typed straight after it.
@@ -29,6 +31,30 @@ class _StoreOnce(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
+    words = option.help
+    if option.bare:
+        words += f" (alone: {option.bare})"
+    if option.default_words:
+        words += f" (default: {option.default_words})"
+    add = partial(parser.add_argument, default=argparse.SUPPRESS, help=words.replace("%", "%%"))
+    if option.positional:
+        add(option.name, metavar=option.metavar, nargs="*" if option.repeats else None if option.is_required else "?")
+    elif option.kind is bool:
+        add(option.flag, dest=option.name, action="store_true")
+    else:
+        add(
+            option.flag,
+            dest=option.name,
+            action="append" if option.repeats else None,  # type: ignore[arg-type]
+            nargs="?" if option.bare else None,
+            const=option.bare,
+            choices=option.choices,
+            required=option.is_required,
+            metavar=option.metavar,
+        )
+
+
 class Parser(argparse.ArgumentParser):
     """Its errors are `AnchorscopeError`s, which never repeat the value of an unknown flag: it may be a key."""
 
@@ -36,6 +62,19 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*arguments, **options)
         self.allow_abbrev = False
         self.register("action", None, _StoreOnce)
+
+    def add_options(self, options: Iterable[Option], exclusive: Sequence[str] = (), needs_one: bool = False) -> None:
+        """Only what is given is parsed, as text. The request checks it and supplies the defaults."""
+        rivals = self.add_mutually_exclusive_group(required=needs_one) if exclusive else self
+        for option in options:
+            _add_option(rivals if option.name in exclusive else self, option)
+
+    def add_common(self, options: Sequence[Option]) -> None:
+        """These are listed apart, and are left out of the usage line."""
+        self.usage = self.format_usage().removeprefix("usage: ").replace(" [-h]", "", 1).rstrip().replace("%", "%%")
+        group = self.add_argument_group("common options")
+        for option in options:
+            _add_option(group, option)
 
     def error(self, message: str) -> NoReturn:
         raise AnchorscopeError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")

@@ -17,7 +17,7 @@ def summarise(result: Result, terminal: Terminal, with_rows: bool) -> None:
 
 def print_unconverted(result: Result, terminal: Terminal, with_rows: bool) -> bool:
     job = job_for(result.kind)
-    if job is None or job.presenter:
+    if job.is_converted:
         return False
     import_module(f"engine.cli.summary_{job.panel.lower()}")
     summarise(result, terminal, with_rows)

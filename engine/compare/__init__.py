@@ -9,5 +9,5 @@ Start at `job`, which turns a `request` into a `result` that `gates` can pass or
     analysis/   statistics of all the rows
     display/    the verdicts, tables, charts and shaded text that `presenter` puts together
 
-`capture/`, `drift/` and `hf2q/` are jobs of their own, built from the same parts.
+`capture/` and `drift/` are jobs of their own, built from the same parts.
 """

@@ -1,9 +1,8 @@
-"""Pass or fail: bounds on a comparison, from TOML or from hf2q's thresholds. Every bound is inclusive."""
+"""A gate holds the bounds that a comparison must keep to pass. Every bound is inclusive."""
 
 import json
 import operator
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,20 +14,17 @@ from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.gate_outcome import Check, GateOutcome
 from engine.compare.analysis.padding import without_padding
 from engine.compare.conventions.mismatch import KINDS, Kind
-from engine.compare.hf2q import documents, schema
 from engine.compare.kernels.columns import ROUNDING_KL
 from engine.compare.kernels.meter import BASE_FILE_RESOLUTION
 from engine.compare.result import Comparison
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import read_text
+from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 from engine.core.shell import command_line
 
 # KL has a long tail, so the mean of fewer rows is too often less than half of the truth.
 MIN_ROWS = 30
 
-_MAX_GATE_BYTES = 2**20
 # Probability that is cut from a row and then renormalised away can hide a KL of at least its own size.
 _MOST_LEFT_OUT = 0.001
 _LEFT_OUT_PER_BOUND = 0.1  # of the finest bound on KL
@@ -55,7 +51,7 @@ BOUNDS: dict[str, tuple[_Measure, _Relation]] = {
     "min_top1_rate": (lambda candidate: candidate.aggregate.top1_match_rate, operator.ge),
     "min_first_divergence": (_shortest_match, operator.ge),
 }
-_KEYS = f"A gate sets any of {', '.join(BOUNDS)}, and may list the kinds of mismatch to accept."
+GATE_KEYS = f"A gate sets any of {', '.join(BOUNDS)}, and may list the kinds of mismatch to accept."
 # The counts that hf2q's thresholds ask for, which a TOML file cannot.
 _COUNTS: dict[str, tuple[_Measure, _Relation]] = {
     "row_count": (lambda candidate: len(candidate.columns), operator.eq),
@@ -75,13 +71,13 @@ class Gate:
         given: dict[str, object] = {}
         for written, value in bounds.items():
             if (key := written.lower()) not in (*BOUNDS, "accept"):
-                raise AnchorscopeError(f"{name} has the unknown key {written!r}.", _KEYS)
+                raise AnchorscopeError(f"{name} has the unknown key {written!r}.", GATE_KEYS)
             if key in given:
                 raise AnchorscopeError(f"{name} sets {key} twice.", "Keep one.")
             given[key] = value
         accept = _read_kinds(given.pop("accept", ()), name)
         if not given:
-            raise AnchorscopeError(f"{name} sets no bound, so any KL would pass it.", _KEYS)
+            raise AnchorscopeError(f"{name} sets no bound, so any KL would pass it.", GATE_KEYS)
         limits = {}
         for key, value in given.items():
             limits[key] = jsonio.convert(value, float, f"{name} sets {key}")
@@ -90,18 +86,6 @@ class Gate:
                     f"{name} sets {key} to {value}.", "Give a finite bound of 0 or more; a rate is at most 1."
                 )
         return cls(limits, source, accept)
-
-    @classmethod
-    def from_thresholds(cls, bounds: schema.Bounds, source: Input | None = None) -> "Gate":
-        limits = {
-            "row_count": bounds.expected_row_count,
-            "trajectory_count": bounds.required_trajectory_count,
-            "max_abs": bounds.max_abs,
-            "max_row_kl": bounds.max_row_kl_reference_to_native,
-            "min_top1_rate": 1.0 if bounds.require_top1_match else 0.0,
-            "min_first_divergence": bounds.min_first_divergence_index,
-        }
-        return cls(limits, source)
 
     @classmethod
     def applied_to(cls, comparison: Comparison) -> "Gate | None":
@@ -207,17 +191,3 @@ def _read_kinds(value: object, name: str) -> tuple[Kind, ...]:
         if kind not in KINDS:
             raise AnchorscopeError(f"{name} accepts the unknown kind of mismatch {kind!r}.", advice)
     return tuple(kind for kind in KINDS if kind in value)
-
-
-def read_gate(path: Path) -> Gate:
-    text = read_text(path, _MAX_GATE_BYTES)
-    source = Input.from_file("gate", path)
-    if text.lstrip().startswith("{"):
-        return Gate.from_thresholds(documents.read_sound(path, schema.Thresholds).thresholds, source)
-    try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:  # a number of thousands of digits is no TOMLDecodeError
-        raise AnchorscopeError(
-            f"{path.name} is neither TOML nor hf2q's thresholds: {first_line(error)}", _KEYS
-        ) from error
-    return Gate.of(table, path.name, source)

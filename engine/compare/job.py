@@ -1,6 +1,5 @@
 """The comparison job."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,9 +9,6 @@ from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.conventions.check import check_candidates
 from engine.compare.conventions.start_token import StartToken
-from engine.compare.gates import read_gate
-from engine.compare.hf2q.evidence_set import holds_hf2q
-from engine.compare.hf2q.jobs import compare_evidence
 from engine.compare.inputs.material import Material
 from engine.compare.kernels.meter import BASE_FILE_RESOLUTION, Meter
 from engine.compare.request import CompareRequest
@@ -28,26 +24,15 @@ from engine.compare.sources.registry import open_candidates, open_source
 from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, keeping_progress
 from engine.core.errors import AnchorscopeError
-from engine.core.files import user_path
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.unfinished import Unfinished
 from engine.core.wording import number
 
 
-def run_comparison(request: CompareRequest, progress: Progress) -> Comparison:
-    with comparing(request, progress) as comparison:
-        return comparison
-
-
 @contextmanager
 def comparing(request: CompareRequest, progress: Progress) -> Iterator[Comparison]:
-    """The saved progress is kept until the block, which may write the run, has ended well."""
-    gate = read_gate(request.gate) if request.gate else None
-    if is_hf2q(request.reference):
-        comparison = _compare_evidence(request, progress)
-        yield gate.apply(comparison) if gate else comparison
-        return
+    """Measure the rows. The saved progress is kept until the block, which gates and writes the run, has ended well."""
     material = Material.read(request.rows, request.prompts)
     team = Team.launched() if request.across_ranks else Team()
     with ExitStack() as held:
@@ -65,25 +50,9 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
                 keeping_progress(run, progress, resume=request.resume, force=request.force, rank=team.rank)
             )
             comparison = _compare(request, title, material, sources, checkpoint, team)
-        yield gate.apply(comparison) if gate else comparison
+        yield comparison
         team.gather(None)  # no rank may remove the saved progress before the run is written
     forget_earlier_tries(run, checkpoint)
-
-
-def is_hf2q(reference: str) -> bool:
-    path = user_path(reference)
-    return bool(reference) and os.path.exists(path) and not (path / "config.json").exists() and holds_hf2q(path)
-
-
-def _compare_evidence(request: CompareRequest, progress: Progress) -> Comparison:
-    if request.candidates or any(request.source_options().values()):
-        raise AnchorscopeError(
-            f"{request.reference} is hf2q evidence, which brings both sides and its own tokens.",
-            "Leave out the candidates, variants and inputs.",
-        )
-    path = user_path(request.reference)
-    receipt = request.receipt if not request.across_ranks or Team.launched().leads else None
-    return compare_evidence(path, request.command(), receipt, request.compute.threads, progress)
 
 
 def _compare(
@@ -104,7 +73,7 @@ def _compare(
     given = dict(zip(sources, ["reference", *["candidate"] * len(request.candidates)], strict=False))
     packages = dict.fromkeys(["numba", *(package for source in sources for package in source.packages)])
     provenance = Provenance.record(request.command(), material.files, setting.device_label, packages)
-    checkpoint.begin(inputs_of(given, provenance, request.source_options(), setting) | tokens_of(layout, prompts))
+    checkpoint.begin(inputs_of(given, provenance, request, setting) | tokens_of(layout, prompts))
 
     names = tuple(source.name for source in sources)
     models = tuple(
@@ -129,8 +98,6 @@ def _open_sources(request: CompareRequest, material: Material, setting: Setting)
     """The reference, the candidates and the variants, each under a name of its own, then any noise floor."""
     reference = open_source(request.reference, setting)
     candidates = open_candidates(reference, request.candidates, request.variants)
-    if request.receipt:
-        raise AnchorscopeError("hf2q's receipt can be written only for hf2q's evidence.", "Save a run (--out) instead.")
     seen: Counter[str] = Counter()
     for source in candidates:
         seen[source.name] += 1

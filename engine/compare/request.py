@@ -1,44 +1,77 @@
 """What to compare, and on what."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
-from engine.compare.hf2q.jobs import ReceiptOrder
-from engine.compare.inputs.material import RowOptions
+from engine.compare.inputs.material import ROW_FILES, FedRows
 from engine.compare.sources.base import Noise
+from engine.compare.sources.llama_cpp import PREFIX
+from engine.compare.sources.registry import describe_kinds
 from engine.compare.sources.setting import SourceOptions
-from engine.core.shell import command_line
+from engine.compare.sources.variants import VARIANTS
+from engine.core.options import Force, Option, ReportFile, Request, Resume
 from engine.models.devices import Compute
+
+DEFAULT_LAYER_ROWS = 256  # Each row costs about half as many passes as there are blocks.
+
+GateFile = Annotated[Path | None, Option("Gate", "bounds in TOML, or hf2q’s thresholds")]
+
+_NOISES = {"batch": "Another batch shape", "bf16": "The reference in bf16", "fp16": "The reference in fp16"}
 
 
 @dataclass(frozen=True)
-class CompareRequest:
-    reference: str  # any source, a folder of hf2q evidence, or an hf2q receipt
-    candidates: tuple[str, ...] = ()
-    variants: tuple[str, ...] = ()
-    rows: RowOptions = field(default_factory=RowOptions)
-    prompts: Path | None = None
+class CompareRequest(Request):
+    name = "compare"
+    purpose = "measure how far a candidate's logits are from a reference's"
+    epilog = (
+        f"{describe_kinds()} A plain GGUF file gives its weights only. For llama.cpp's own kernels and settings, "
+        f"give '{PREFIX}FILE.gguf [--build FOLDER] [ARGUMENTS]'. A folder of hf2q evidence, or an hf2q receipt, "
+        "brings both sides."
+    )
+    exclusive = ROW_FILES
+
+    reference: Annotated[
+        str,
+        Option("Reference", "a source, such as HuggingFaceTB/SmolLM2-135M-Instruct", role="source", positional=True),
+    ]
+    candidates: Annotated[
+        tuple[str, ...],
+        Option("Candidate", "a source with the same tokenizer", "CANDIDATE", role="source", positional=True),
+    ] = ()
+    variants: Annotated[
+        tuple[str, ...],
+        Option("Variants", f"a candidate made from the reference: {', '.join(VARIANTS)}", "NAME", flag="--variant"),
+    ] = ()
+    rows: FedRows = field(default_factory=FedRows)
+    prompts: Annotated[Path | None, Option("Prompts", "prompts to continue, one a line")] = None
     sources: SourceOptions = field(default_factory=SourceOptions)
-    gate: Path | None = None
-    receipt: ReceiptOrder | None = None
+    noise_floor: Annotated[
+        Noise | None,
+        Option(
+            "Noise floor",
+            "also compare the reference with itself, in another batch shape or precision",
+            choices=_NOISES,
+            bare="batch",
+        ),
+    ] = None
+    layers: Annotated[
+        int | None,
+        Option(
+            "Rows for layers",
+            "also find which layers do the damage, on the first rows",
+            "ROWS",
+            at_least=1,
+            bare=DEFAULT_LAYER_ROWS,
+        ),
+    ] = None
+    gate: GateFile = None
     compute: Compute = field(default_factory=Compute)
-    noise_floor: Noise | None = None
-    layers: int | None = None  # also measure each candidate's layers, on this many rows
-    out: Path | None = None  # the run file, beside which progress is saved
-    report: Path | None = None
-    force: bool = False
-    resume: bool = False
+    # This job writes both itself, because its progress is saved beside the run file and must outlast the writing.
+    out: Annotated[Path | None, Option("Run file", "where to save the run", role="output file", recorded="never")] = (
+        None
+    )
+    report: ReportFile = None
+    force: Force = False
+    resume: Resume = False
     across_ranks: bool = False  # share the work with the other processes that torchrun started
-
-    def source_options(self) -> dict[str, object]:
-        """The options that hf2q's evidence, which brings everything itself, cannot honour."""
-        extras = {"noise_floor": self.noise_floor, "layers": self.layers}
-        return (
-            {"variant": self.variants} | asdict(self.rows) | {"prompts": self.prompts} | asdict(self.sources) | extras
-        )
-
-    def command(self) -> str:
-        options = self.source_options() | {"gate": self.gate} | self.compute.options()
-        if order := self.receipt:
-            options |= {"receipt": order.path, "commit": order.commit, "completion_sha256": order.completion_sha256}
-        return command_line("compare", self.reference, *self.candidates, **options)

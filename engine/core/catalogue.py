@@ -1,7 +1,11 @@
-"""The catalogue of jobs. It names their code without importing it, so that a start loads only the job that it needs."""
+"""The catalogue of jobs. It names their code without importing it, so that a start loads only the job that it needs.
 
+The command line, `engine.api`, the window, run files and resuming all find a job here.
+"""
+
+import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
@@ -12,15 +16,13 @@ class Job:
 
     command: str  # the words that start it on the command line
     kind: str  # of its result; run files and the list of unfinished runs hold this word
-    panel: str  # the panel of the window that shows its result
-    package: str  # under `engine`; the rest is named as `module:name` within it
-    function: str
-    result: str
-    presenter: str = ""
+    panel: str  # the panel of the window that offers it and shows its result
+    function: str  # as `module:name`, under `engine`
+    presenter: str  # the module that holds the presenter of its result, under `engine`
 
     @property
     def run(self) -> Callable[[Any, Any], Any]:
-        run: Callable[[Any, Any], Any] = self._load(self.function)
+        run: Callable[[Any, Any], Any] = pkgutil.resolve_name(f"engine.{self.function}")
         return run
 
     @property
@@ -28,50 +30,56 @@ class Job:
         return get_type_hints(self.run)["request"]
 
     @property
-    def result_type(self) -> Any:
-        return self._load(self.result)
+    def presenter_type(self) -> Any:
+        members = vars(importlib.import_module(f"engine.{self.presenter}")).values()
+        presenters = (member for member in members if isinstance(member, type) and hasattr(member, "result_type"))
+        return next(presenter for presenter in presenters if presenter.result_type.kind == self.kind)
 
     @property
-    def presenter_type(self) -> Any:
-        return self._load(self.presenter)
+    def result_type(self) -> Any:
+        if not self.is_converted:  # BRIDGE
+            return get_type_hints(self.run)["return"]
+        return self.presenter_type.result_type
 
-    def _load(self, name: str) -> Any:
-        return pkgutil.resolve_name(f"engine.{self.package}.{name}")
+    @property
+    def is_converted(self) -> bool:  # BRIDGE
+        try:
+            return bool(self.presenter_type)
+        except (ModuleNotFoundError, StopIteration):
+            return False
 
 
 JOBS = (
-    Job("audit", "audit", "Audit", "audit", "job:run_audit", "result:Audit"),
-    Job("seal", "seal", "Audit", "audit", "seal:run_seal", "seal:Seal"),
-    Job("diff", "diff", "Audit", "audit.diff", "job:run_diff", "result:Difference"),
-    Job(
-        "compare",
-        "comparison",
-        "Compare",
-        "compare",
-        "job:run_comparison",
-        "result:Comparison",
-        "presenter:ComparisonPresenter",
-    ),
-    Job(
-        "capture",
-        "stored",
-        "Compare",
-        "compare.capture",
-        "job:run_capture",
-        "result:Stored",
-        "presenter:StoredPresenter",
-    ),
-    Job("drift", "drift", "Compare", "compare.drift", "job:run_drift", "result:Drift", "presenter:DriftPresenter"),
-    Job("reader ask", "answers", "Reader", "reader", "job:ask", "result:Answers"),
-    Job("reader train", "training", "Reader", "reader.training", "job:train", "result:Training"),
-    Job("reader evaluate", "evaluation", "Reader", "reader.evaluation", "job:evaluate", "result:Evaluation"),
-    Job("prior import", "import", "Prior", "prior.importing", "job:import_runs", "job:Import"),
-    Job("prior check", "check", "Prior", "prior.check", "job:check", "result:Check"),
-    Job("prior fit", "ranking", "Prior", "prior.ranking", "fit:fit", "result:Ranking"),
-    Job("prior predict", "ranking", "Prior", "prior.ranking", "predict:predict", "result:Ranking"),
+    Job("audit", "audit", "Audit", "audit.job:run_audit", "audit.presenter"),
+    Job("seal", "seal", "Audit", "audit.seal:run_seal", "audit.seal"),
+    Job("diff", "diff", "Audit", "audit.diff.job:run_diff", "audit.diff.presenter"),
+    Job("compare", "comparison", "Compare", "runs.comparing:run_comparison", "compare.presenter"),
+    Job("compare", "comparison", "Compare", "hf2q.job:compare_evidence", "compare.presenter"),
+    Job("capture", "stored", "Compare", "compare.capture.job:run_capture", "compare.capture.presenter"),
+    Job("drift", "drift", "Compare", "compare.drift.job:run_drift", "compare.drift.presenter"),
+    Job("reader ask", "answers", "Reader", "reader.job:ask", "reader.presenter"),
+    Job("reader train", "training", "Reader", "reader.training.job:train", "reader.training.presenter"),
+    Job("reader evaluate", "evaluation", "Reader", "reader.evaluation.job:evaluate", "reader.evaluation.presenter"),
+    Job("prior import", "import", "Prior", "prior.importing.job:import_runs", "prior.importing.presenter"),
+    Job("prior check", "check", "Prior", "prior.check.job:check", "prior.check.presenter"),
+    Job("prior fit", "ranking", "Prior", "prior.ranking.fit:fit", "prior.ranking.presenter"),
+    Job("prior predict", "ranking", "Prior", "prior.ranking.predict:predict", "prior.ranking.presenter"),
 )
 
 
-def job_for(kind: str) -> Job | None:
-    """The first job that gives this kind of result."""
-    return next((job for job in JOBS if job.kind == kind), None)
+def job_for(kind: str) -> Job:
+    """Find the first job that gives this kind of result."""
+    return next(job for job in JOBS if job.kind == kind)
+
+
+def job_named(command: str) -> Job:
+    return next(job for job in JOBS if job.command == command)
+
+
+def job_to_run(request: Any, values: Mapping[str, Any] | None = None) -> tuple[Job, Any]:
+    """Pair a request with its job, unless another job of the same command takes over with a request of its own."""
+    first, *others = (job for job in JOBS if job.command == request.name)
+    for job in others:
+        if own := job.request_type.in_place_of(request, values or {}):
+            return job, own
+    return first, request

@@ -13,15 +13,11 @@ MAX_TEXT_BYTES = 2**30
 
 _SNIFF_BYTES = 2**18
 _LITTER = ".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"
-# Offered Windows-1250, -1251 or -1253 too, chardet takes short Western text for them. Windows-1256 and -1258 share most
-# accents with Windows-1252, and draw off the Cyrillic and Greek that would otherwise pass for Western text.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16"),
-    *("cp1252", "cp1254", "cp1256", "cp1258", "cp932", "cp949", "big5", "gb18030"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "big5", "gb18030"),
 )
-_LEAST_CONFIDENCE = 0.1  # a guess at text in a code page that is not offered stays below it
-# chardet calls ASCII binary if 1% of it is control characters, such as a terminal's colour codes.
-_CONTROLS_AS_SPACES = bytes.maketrans(bytes([*range(1, 9), *range(14, 32), 127]), b" " * 27)
+_LEAST_CONFIDENCE = 0.1  # below it a guess is a toss-up, which would read a lone “café” as Cyrillic
 
 
 def user_path(text: str) -> Path:
@@ -91,14 +87,12 @@ def decode_text(data: bytes, name: str) -> str:
     """Decode a user's text, whatever encoding and line endings it was saved with."""
     import chardet  # it is slow to import, and many commands read no text
 
-    sample = data.translate(_CONTROLS_AS_SPACES)
-    found = chardet.detect(sample, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None)
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    # It names no encoding for text with many control codes, such as a terminal's colours.
+    encoding = (found["encoding"] or "utf-8") if found["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
     with suppress(UnicodeError):
-        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
-            # Western text with few accents gets little confidence too, and is far the commonest.
-            is_credible = found["confidence"] >= _LEAST_CONFIDENCE or text == data.decode("cp1252")
-            if is_credible:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
+        if "\0" not in (text := data.decode(encoding)):
+            return text.replace("\r\n", "\n").replace("\r", "\n")
     raise AnchorscopeError(
         f"{name} is not text in UTF-8, or in any encoding that was recognised.", "Check the file, or save it as UTF-8."
     )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from engine.core.catalogue import job_for
 from engine.core.document import Column, Section, Sheet, Table, Text
@@ -17,6 +17,13 @@ class Presenter(ABC, Generic[R]):
     """Each kind of result has a subclass, which the catalogue names."""
 
     lists_warnings: ClassVar[bool] = False  # among its findings, so that they need not be shown apart
+    result_type: ClassVar[type[Result]]
+
+    def __init_subclass__(cls) -> None:
+        """Note the result that it is declared for, as in `Presenter[Audit]`. That is how a run file finds its class."""
+        super().__init_subclass__()
+        if bases := vars(cls).get("__orig_bases__"):
+            cls.result_type = get_args(bases[0])[0]
 
     def __init__(self, result: R) -> None:
         self.result = result
@@ -40,7 +47,7 @@ class Presenter(ABC, Generic[R]):
 
 def presenter_for(result: Result) -> Presenter[Any]:
     job = job_for(result.kind)
-    if job is None or not job.presenter:  # BRIDGE
+    if not job.is_converted:  # BRIDGE
         return _Unconverted(result)
     presenter: Presenter[Any] = job.presenter_type(result)
     return presenter

@@ -85,10 +85,7 @@ class Result:
 
     def summary(self) -> Summary:
         """Give the verdict of this kind's presenter."""
-        job = job_for(self.kind)
-        if job is None:
-            raise LookupError(f"The catalogue has no job whose result is a {self.kind}.")
-        verdict: Summary = job.presenter_type(self).verdict()
+        verdict: Summary = job_for(self.kind).presenter_type(self).verdict()
         return verdict
 
     def to_json(self) -> dict[str, Any]:

@@ -5,37 +5,49 @@ import platform
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
+from typing import Annotated
 
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option
 from engine.models.memory import free_memory
 
 _NVIDIA_SMI_TIMEOUT_SECONDS = 10
+
+
+# None of these changes a result beyond its last digits. A job checks the kind of device that it gets itself.
+_machine = partial(Option, checked_on_resume=False)
+_THREADS = _machine("Threads", "the CPU threads to use", unset="all cores", at_least=1)
+Threads = Annotated[int | None, replace(_THREADS, recorded="never")]  # for a job that runs no model
 
 
 @dataclass(frozen=True)
 class Compute:
     """How a job may use the machine."""
 
-    device: str = "auto"
-    threads: int | None = None
+    device: Annotated[str, _machine("Device", "where models run", "auto|cpu|cuda[:N]|mps")] = "auto"
+    threads: Annotated[int | None, _THREADS] = None
     ask_first: bool = False  # raise ConsentNeeded instead of downloading, or loading what may not fit
-    max_memory: int | None = None  # bytes of main memory to plan within
+    max_memory: Annotated[  # in bytes
+        int | None,
+        _machine(
+            "Memory",
+            "the main memory to plan within",
+            "GB",
+            unset="what is free",
+            positive=True,
+            at_most=10**9,
+            scale=1e9,
+        ),
+    ] = None
     sharers: int = 1  # how many processes of this job run on this machine
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "device", self.device.lower())
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", self.device):
             raise AnchorscopeError(f"There is no device called {self.device!r}.", "Use auto, cpu, cuda, cuda:N or mps.")
-
-    def options(self) -> dict[str, object]:
-        """These settings as command-line options."""
-        device = None if self.device == "auto" else self.device
-        return {
-            "device": device,
-            "threads": self.threads,
-            "max_memory": self.max_memory and f"{self.max_memory / 1e9:g}",
-        }
 
 
 @dataclass(frozen=True)

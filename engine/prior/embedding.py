@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path
@@ -20,6 +22,10 @@ from engine.prior.journal.builder import Journal
 from engine.prior.method.prior import Prior
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+JournalEncoder = Annotated[
+    str | None,
+    Option("Encoder", "embeds the texts", role="model", unset=f"the journal’s embedder, or else {DEFAULT_ENCODER}"),
+]
 
 _DEFAULT_ENCODER_WIDTH = 384
 _SAME_VECTOR_STEPS = 1000  # from 0 to 1; far coarser than the rounding that differs between batches

@@ -19,7 +19,7 @@ from engine.reader.diagnosis import diagnose, doubt
 from engine.reader.handoff import AgentState
 from engine.reader.queries import Query
 from engine.reader.questions import check_queries, corpus_question, select_queries
-from engine.reader.request import AskRequest, check_new_tokens, check_seed
+from engine.reader.request import AskRequest
 from engine.reader.result import Answers, Reading
 from engine.reader.scoring import holds
 from engine.reader.setup import Setup, open_artifact, set_up
@@ -39,7 +39,10 @@ class _Ready:
 
 
 def ask(request: AskRequest, progress: Progress) -> Answers:
-    source = _check_request(request)
+    if request.expected is not None and not holds(request.expected, request.expected):
+        raise AnchorscopeError("The expected answer has no letter or digit.", "Give its words, or leave it out.")
+    source = request.queries or request.corpus
+    assert source is not None
     ledger = Ledger()
     artifact = open_artifact(request.reader, ledger, progress)
     state = handoff.read_state(request.state) if request.state else None
@@ -63,7 +66,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         if (words := doubt(reading))
     ]
     warnings = [*doubts, *setup.warnings(ledger), *(note for _, notes in answered for note in notes)]
-    if request.for_handoff and not all(document.corpus_revision for query in queries for document in query.documents):
+    if request.handoff and not all(document.corpus_revision for query in queries for document in query.documents):
         warnings.append("Documents with no corpus_revision are identified in the hand-off by a hash of their content.")
     inputs = [ready.source, *([Input.from_file("state", request.state)] if request.state else [])]
     return Answers(
@@ -78,17 +81,6 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         search=ready.search,
         documents_were_chosen=bool(request.documents),
     )
-
-
-def _check_request(request: AskRequest) -> Path:
-    """Return its source of documents."""
-    check_new_tokens(request.max_new_tokens)
-    check_seed(request.seed)
-    if request.expected is not None and not holds(request.expected, request.expected):
-        raise AnchorscopeError("The expected answer has no letter or digit.", "Give its words, or leave it out.")
-    if (source := request.queries or request.corpus) is None or (request.queries and request.corpus):
-        raise AnchorscopeError("The reader needs one source of documents.", "Give either a corpus or queries.")
-    return source
 
 
 def _from_corpus(

@@ -59,5 +59,5 @@ def check_queries(queries: list[Query], request: AskRequest, documents: int, sta
                 f"Query {query.id} has {count(found, 'document')}; this artifact reads exactly {documents}.",
                 f"Retrieve that many, or choose up to {documents} of them.",
             )
-        if (request.for_handoff or state) and (obstacle := handoff.obstacle(query)):
+        if (request.handoff or state) and (obstacle := handoff.obstacle(query)):
             raise AnchorscopeError(f"No hand-off can be made. {obstacle}", "Correct the documents.")

@@ -1,85 +1,113 @@
 """Which reader to use, and what to ask it."""
 
-import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
-from engine.core.errors import AnchorscopeError
-from engine.core.shell import command_line
+import resources
+from engine.core.options import Option, Request
 from engine.models.devices import Compute
+from engine.reader.corpus.collection import KINDS
+from engine.reader.handoff import patch_file
+from engine.reader.templates import PAPER_WRAPPERS
 
 DEFAULT_MAX_NEW_TOKENS = 96
 DEFAULT_QUERY_PREFIX = "query: "
 DEFAULT_DOCUMENT_PREFIX = "passage: "
+DATA_HELP = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file, or a folder of *{}* files"
+
+Seed = Annotated[
+    int, Option("Seed", "fixes every random choice", at_least=0, at_most=2**64 - 1, checked_on_resume="the seed")
+]
+AnswerLimit = Annotated[int, Option("Answer limit", "the most tokens of an answer", at_least=1)]
+# A resumed run may be given more time. Training checks how many questions the limit left it.
+Minutes = Annotated[
+    float | None,
+    Option("Minutes", "stop after this long, and keep what was done", "M", positive=True, checked_on_resume=False),
+]
+MostQuestions = Annotated[
+    int | None,
+    Option("Most questions", "use only the first questions", unset="all", at_least=1, checked_on_resume=False),
+]
+
+_named_model = partial(Option, role="model", unset="the one that the reader names")
 
 
 @dataclass(frozen=True)
 class ReaderChoice:
-    artifact: Path | None = None  # the shipped reader
-    model: str | None = None  # these four default to what the artifact names
-    encoder: str | None = None
-    query_prefix: str | None = None
-    document_prefix: str | None = None
-    wrapper: str | None = None  # round the prompt of a checkpoint from the paper's code
-    expect_sha256: str | None = None
-    encoder_sha256: str | None = None
-
-    def words(self) -> list[Path]:
-        return [self.artifact] if self.artifact else []
-
-    def options(self) -> dict[str, object]:
-        """These settings as command-line options."""
-        return {name: value for name, value in asdict(self).items() if name != "artifact"}
+    artifact: Annotated[
+        Path | None, Option("Reader", "a reader’s folder", role="folder", positional=True, unset="the shipped one")
+    ] = None
+    model: Annotated[str | None, _named_model("Base model", "its base model, as a folder or name")] = None
+    encoder: Annotated[str | None, _named_model("Encoder", "the sentence encoder")] = None
+    query_prefix: Annotated[
+        str | None, Option("Query prefix", "what the encoder reads before a question", unset=repr(DEFAULT_QUERY_PREFIX))
+    ] = None
+    document_prefix: Annotated[
+        str | None, Option("Document prefix", "the same before a document", unset=repr(DEFAULT_DOCUMENT_PREFIX))
+    ] = None
+    wrapper: Annotated[
+        str | None,
+        Option(
+            "Prompt wrapper", "for a checkpoint of the paper’s code", choices={name: name for name in PAPER_WRAPPERS}
+        ),
+    ] = None
+    expect_sha256: Annotated[str | None, Option("Manifest SHA-256", "pins the artifact’s manifest", "HEX")] = None
+    encoder_sha256: Annotated[str | None, Option("Encoder SHA-256", "pins the encoder’s tree hash", "HEX")] = None
 
 
 @dataclass(frozen=True)
-class AskRequest:
+class ReaderRequest(Request):
+    """A request that runs a trained reader."""
+
     reader: ReaderChoice = field(default_factory=ReaderChoice)
-    queries: Path | None = None  # one of these two
-    corpus: Path | None = None
-    question: str | None = None  # with queries, it is asked instead, over the same documents
-    query_id: str | None = None  # ask only this query
-    documents: tuple[str, ...] = ()  # read only those with these ids, in this order
-    expected: str | None = None  # the right answer; if another is given, the result says why
-    explain: bool = False  # it includes `plain`
-    plain: bool = False
-    max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS
-    seed: int = 0
-    state: Path | None = None
-    for_handoff: bool = False  # refuse documents that cannot be handed to an agent
+
+    def inputs(self) -> list[str | Path]:
+        return super().inputs() if self.reader.artifact else [*super().inputs(), resources.READER]
+
+
+@dataclass(frozen=True)
+class AskRequest(ReaderRequest):
+    name = "reader ask"
+    purpose = "answer a question from your documents"
+    exclusive = "corpus", "queries"
+    needs_one = True
+
+    queries: Annotated[Path | None, Option("Queries", "JSON Lines of questions with their documents")] = None
+    corpus: Annotated[Path | None, Option("Documents", f"a folder or file of {KINDS}", role="path")] = None
+    query_id: Annotated[str | None, Option("Query id", "ask only this one of the queries", "ID", flag="--id")] = None
+    question: Annotated[str | None, Option("Question", "what to ask; with queries, over the same documents")] = None
+    documents: Annotated[
+        tuple[str, ...],
+        Option(
+            "Only these",
+            "read only these, in this order: a file of the corpus, or an id such as wifi.txt#1",
+            "ID",
+            flag="--document",
+        ),
+    ] = ()
+    expected: Annotated[
+        str | None, Option("Expected", "the right answer; if another is given, it fails and says why")
+    ] = None
+    explain: Annotated[
+        bool,
+        Option(
+            "Show what the answer rests on, and plain RAG’s answer",
+            "measure each document’s effect; it includes --plain",
+        ),
+    ] = False
+    plain: Annotated[bool, Option("Show plain RAG’s answer", "also answer without the markers, and give the KL")] = (
+        False
+    )
+    max_new_tokens: AnswerLimit = DEFAULT_MAX_NEW_TOKENS
+    seed: Seed = 0
+    state: Annotated[Path | None, Option("Agent state", "an agent’s state, whose budgets apply")] = None
+    handoff: Annotated[
+        Path | None,
+        Option("Hand-off", "write the patch for an agent, one a line", role="output file", recorded="never"),
+    ] = None
     compute: Compute = field(default_factory=Compute)
 
-    def command(self) -> str:
-        return command_line(
-            "reader",
-            "ask",
-            *self.reader.words(),
-            **self.reader.options(),
-            queries=self.queries,
-            corpus=self.corpus,
-            id=self.query_id,
-            question=self.question,
-            document=self.documents,
-            expected=self.expected,
-            explain=self.explain,
-            plain=self.plain and not self.explain,
-            max_new_tokens=None if self.max_new_tokens == DEFAULT_MAX_NEW_TOKENS else self.max_new_tokens,
-            seed=self.seed or None,
-            state=self.state,
-            **self.compute.options(),
-        )
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**64:
-        raise AnchorscopeError(f"The seed {seed} is out of range.", "Use a whole number from 0 to 2**64 - 1.")
-
-
-def check_new_tokens(max_new_tokens: int) -> None:
-    if max_new_tokens < 1:
-        raise AnchorscopeError(f"{max_new_tokens} new tokens cannot hold an answer.", "Allow 1 or more.")
-
-
-def check_minutes(minutes: float | None) -> None:
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise AnchorscopeError(f"{minutes:g} minutes is no time budget.", "Give a number above 0.")
+    def files_of(self, result: Any) -> dict[Path, bytes]:
+        return {self.handoff: patch_file(result.handoffs)} if self.handoff else {}

@@ -87,8 +87,6 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
     if choice.expect_sha256 and artifact.manifest_sha256 != parse_hex(choice.expect_sha256, "The expected SHA-256"):
         raise AnchorscopeError(f"{layout.manifest} changed while it was being audited.", "Audit the artifact again.")
     read_record(artifact)  # a newer one may say something of how to run it
-    if choice.wrapper not in (None, *PAPER_WRAPPERS):
-        raise AnchorscopeError(f"There is no wrapper called {choice.wrapper!r}.", f"Use {' or '.join(PAPER_WRAPPERS)}.")
     if not artifact.is_from_paper_code:
         if "" in (choice.query_prefix, choice.document_prefix):
             raise AnchorscopeError(

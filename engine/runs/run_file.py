@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from engine.core.catalogue import job_for
+from engine.core.catalogue import JOBS, job_for
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.findings import Ledger
@@ -36,11 +36,10 @@ def read_run(path: Path) -> Result:
     """Decode a file whose checksum has been checked."""
     with RUN.read(path) as reader:
         kind = str(reader.index["kind"])
-        job = job_for(kind)
-        if job is None or kind in KINDS_WITHOUT_RUN_FILES:
+        if kind in KINDS_WITHOUT_RUN_FILES or all(job.kind != kind for job in JOBS):
             raise AnchorscopeError(
                 f"{path.name} holds a {kind!r}, which this program does not know.", "Upgrade Anchorscope."
             )
-        result: Result = reader.restore(reader.index["result"], job.result_type)
+        result: Result = reader.restore(reader.index["result"], job_for(kind).result_type)
         result.summary()  # fields of the right types can still disagree with each other
         return result

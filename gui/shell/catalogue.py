@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import resources
+from engine.core.catalogue import job_for
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,6 @@ class PanelEntry:
     action: str
     again: str  # the button that leads from a result back to the form
     widget: str  # module:class
-    result_kinds: tuple[str, ...]
     ingredients: tuple[str, ...] = ()  # the roles that its form takes
     examples: tuple[Example, ...] = ()
 
@@ -33,7 +33,6 @@ PANELS = (
         action="Audit an artifact",
         again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",
-        result_kinds=("audit", "diff"),
         examples=(Example("Synthetic hf2q evidence", resources.EXAMPLE_EVIDENCE),),
     ),
     PanelEntry(
@@ -43,7 +42,6 @@ PANELS = (
         action="Compare models",
         again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
-        result_kinds=("comparison", "drift", "stored"),
         ingredients=("source",),
         examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
     ),
@@ -54,7 +52,6 @@ PANELS = (
         action="Ask a question",
         again="Reader set-up",
         widget="gui.panels.reader.panel:ReaderPanel",
-        result_kinds=("answers", "training", "evaluation"),
         ingredients=("reader artifact", "queries", "corpus"),
         examples=(Example("A question over six notes", resources.EXAMPLES / "reader-answer.ascope"),),
     ),
@@ -65,7 +62,6 @@ PANELS = (
         action="Check past runs",
         again="Other runs",
         widget="gui.panels.prior.panel:PriorPanel",
-        result_kinds=("ranking", "check"),
         ingredients=("journal",),
         examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
     ),
@@ -73,4 +69,4 @@ PANELS = (
 
 
 def entry_for(result_kind: str) -> PanelEntry:
-    return next(entry for entry in PANELS if result_kind in entry.result_kinds)
+    return next(entry for entry in PANELS if entry.name == job_for(result_kind).panel)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
 
+from engine.core import catalogue
 from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault, explain
 from engine.core.presenter import presenter_for
 from engine.core.progress import Event, Notice, Partial, Progress
@@ -73,6 +74,7 @@ class Panel(QWidget, Generic[R]):
     job_ended = Signal()
     page_changed = Signal()
 
+    commands: tuple[str, ...] = ()  # that it has forms for. Its other jobs of the catalogue get a plain form and view
     exports: tuple[Export, ...] = REPORTS
     keeps_results = False  # whether its results are slow enough to make that closing the window should not lose them
     form: Form
@@ -97,7 +99,9 @@ class Panel(QWidget, Generic[R]):
             menu.addAction(f"{choice.title}…", partial(self.choose_file, choice))
 
     def assemble(self, *under_form: QWidget) -> None:
-        self._form_page = scrolling(column(self.form, *under_form, STRETCH))
+        others = [job for job in catalogue.JOBS if job.panel == self.entry.name and job.command not in self.commands]
+        self.plain_forms = {job.command: self._plain_form(job) for job in others}
+        self._form_page = scrolling(column(self.form, *under_form, *self.plain_forms.values(), STRETCH))
         self._form_page.verticalScrollBar().rangeChanged.connect(
             self._scroll_to_revealed, Qt.ConnectionType.QueuedConnection
         )
@@ -199,7 +203,7 @@ class Panel(QWidget, Generic[R]):
         """Show a result, or drop the one shown."""
         if result is not self.result:
             old, self.result = self.view, result
-            self.view = None if result is None else self.build_view(result)
+            self.view = None if result is None else self._view_of(result)
             if not self.job:
                 self.banner.hide()  # what it said was about something else
             if old:
@@ -255,6 +259,26 @@ class Panel(QWidget, Generic[R]):
             self.banner.show_error(error)
             return False
         return True
+
+    def _plain_form(self, job: catalogue.Job) -> Form:
+        kind = job.request_type
+
+        def start() -> None:
+            with self.showing_errors():
+                self.start(
+                    kind.name.capitalize(), job.run, form.request(kind, compute=self.compute()), needs_model=True
+                )
+
+        form = Form([kind], f"{kind.purpose[0].upper()}{kind.purpose[1:]}.", kind.name.split()[-1].capitalize(), start)
+        for option in kind.options():
+            if option.is_required:
+                form.add(option.name)
+        form.add_the_rest()
+        return form
+
+    def _view_of(self, result: R) -> QWidget:
+        is_own = catalogue.job_for(result.kind).command in self.commands
+        return self.build_view(result) if is_own else Panel.build_view(self, result)
 
     def _turn_to(self, page: int) -> None:
         self._pages.setCurrentIndex(page)

@@ -15,17 +15,16 @@ from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
 from gui.shell.jobs import Job
 from gui.shell.memory import KeptRuns
-from gui.shell.resuming import discard_run, list_stopped
+from gui.shell.resuming import Window, discard_run, list_stopped
 from gui.shell.sidebar import RECENT_SHOWN
 
 if TYPE_CHECKING:
     from gui.shell.recent_page import RecentItem, RecentPage
-    from gui.shell.window import MainWindow
 
 
 class Recent(QObject):
-    def __init__(self, window: "MainWindow") -> None:
-        super().__init__(window)
+    def __init__(self, window: Window) -> None:
+        super().__init__(window.runner)
         self._window, self._memory = window, window.memory
         self._asked_from: QWidget | None = None  # the list that gets the keyboard back after a question
         window.banner.shown.connect(self._on_banner_shown)

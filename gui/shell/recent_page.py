@@ -9,11 +9,11 @@ import numpy as np
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QWidget
 
+from engine.core.document import Column, Table
 from engine.core.unfinished import Unfinished
 from engine.core.wording import count, short_path, size, visible
 from gui.widgets.basics import GAP, PAD, ElidedLabel, button, card, column, empty_state, label, named, on_keys, row
-from gui.widgets.filtered_table import ranks
-from gui.widgets.table import Column, Table
+from gui.widgets.table import TableView
 
 _NOTHING = "Comparisons, answers and checks are kept here until you delete them. There are none yet."
 
@@ -55,7 +55,7 @@ class RecentPage(QWidget):
         self.totals, self.place = ElidedLabel(role="muted"), ElidedLabel(role="muted")
         self.place.setContentsMargins(GAP, 0, 0, 0)
         self.filter = named(QLineEdit(placeholderText="Filter by name or date", clearButtonEnabled=True), "Filter")
-        self.table = Table("Recent items")
+        self.table = TableView("Recent items")
         self.delete_matches_button = button("", self._remove_matches)
         self.remove_button, self.open_button = button("", self._remove), button("Open", self._open, "primary")
         actions = row(self.place, self.delete_matches_button, self.remove_button, self.open_button, grow=self.place)
@@ -84,8 +84,8 @@ class RecentPage(QWidget):
         self._items, self._words = items, [f"{item.name} {item.kind} {item.date}".casefold() for item in items]
         sizes = np.array([item.byte_count for item in items])
         self._columns = [
-            Column("Name", lambda n: visible(items[n].name), ranks([item.name for item in items]), stretch=True),
-            Column("Kind", lambda n: items[n].kind, ranks([item.kind for item in items])),
+            Column("Name", lambda n: visible(items[n].name), [item.name for item in items], stretch=True),
+            Column("Kind", lambda n: items[n].kind, [item.kind for item in items]),
             Column("Saved", lambda n: items[n].date, np.array([item.modified for item in items]), numeric=True),
             Column("Size", lambda n: size(sizes[n]) if sizes[n] else "", sizes, numeric=True),
         ]
@@ -112,7 +112,7 @@ class RecentPage(QWidget):
         """Show the items that match the filter, and select the one that is `place` rows from the top."""
         wanted = self.filter.text().casefold().split()
         self._shown = [number for number, words in enumerate(self._words) if all(word in words for word in wanted)]
-        self.table.show_rows(self._columns, np.array(self._shown, np.int64))
+        self.table.show_table(Table(self._columns, self._shown))
         self.table.selectRow(min(place, len(self._shown) - 1))
         matches = len(self._kept_matches)
         self.delete_matches_button.setText(f"Delete these {matches:,} kept runs…")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from PySide6.QtCore import QObject
 
@@ -12,18 +12,40 @@ from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished, list_unfinished
 from engine.core.wording import excerpt
-from gui.shell.catalogue import entry_for
-from gui.shell.jobs import Job
+from gui.shell.catalogue import PanelEntry, entry_for
+from gui.shell.jobs import Job, JobRunner
+from gui.shell.memory import Memory
+from gui.shell.sidebar import Sidebar
+from gui.shell.status_bar import StatusBar
+from gui.widgets.banner import Banner
 
 if TYPE_CHECKING:
-    from gui.shell.window import MainWindow
+    from gui.shell.panel import Panel
 
 _COMMAND_SHOWN = 240  # characters
 
 
+class Window(Protocol):
+    """What the lists of unfinished and of recent runs need of the main window."""
+
+    memory: Memory
+    runner: JobRunner
+    banner: Banner
+    sidebar: Sidebar
+    status: StatusBar
+    unfinished: "UnfinishedRuns"
+    is_closing: bool
+
+    def open(self, path: Path) -> None: ...
+    def panel(self, entry: PanelEntry) -> "Panel[Any]": ...
+    def show_form(self, entry: PanelEntry) -> None: ...
+    def show_opened(self, path: Path, outcome: Result) -> None: ...
+    def close_opened(self, path: Path, kind: str) -> None: ...
+
+
 class UnfinishedRuns(QObject):
-    def __init__(self, window: "MainWindow") -> None:
-        super().__init__(window)
+    def __init__(self, window: Window) -> None:
+        super().__init__(window.runner)
         self._window = window
 
     def refresh(self, *, announce: bool = False) -> None:
@@ -43,7 +65,7 @@ class UnfinishedRuns(QObject):
 
     def _announce(self, runs: Sequence[Unfinished]) -> None:
         if runs and (banner := self._window.banner).isHidden():
-            others = f" So {'is one other' if len(runs) == 2 else f'are {len(runs) - 1} others'}." * (len(runs) > 1)
+            others = {1: "", 2: " So is one other."}.get(len(runs), f" So are {len(runs) - 1} others.")
             banner.say(f"“{runs[0].title}” is unfinished, and its progress is saved.{others}", "caution")
             banner.offer("Show it", partial(self.show, runs[0]))
 

@@ -1,57 +1,109 @@
-"""The fields of a job's form. Each reads its own value, and names itself when that value will not do."""
+"""A job's form. Its fields come from the options that the request declares, and the form only lays them out."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFrame, QGridLayout, QLayout, QLineEdit, QWidget
 
-from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row, toggle
+from engine.core.options import BadOption, Option, Request, options_of
+from engine.models.devices import Compute
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row, toggle, tooltip
 
-Number = TypeVar("Number", int, float)
+R = TypeVar("R", bound=Request)
+
+_FILE_ROLES = "file", "path", "source"
+_FOLDER_ROLES = "folder", "path", "model", "source", "output folder"
 
 
-class Field(QWidget):
-    """A line of text. `files` and `folders` add buttons that browse for one; a file dropped on it fills it."""
+class Control(QWidget):
+    """The widget of one option."""
 
+    changed = Signal()
     entered = Signal()
 
-    def __init__(
-        self,
-        name: str,
-        placeholder: str = "",
-        *,
-        files: bool = False,
-        folders: bool = False,
-    ) -> None:
-        super().__init__(acceptDrops=files or folders)
-        self.name = name
-        self.edit = named(QLineEdit(placeholderText=placeholder), name)
-        self.edit.setAcceptDrops(False)
-        self.edit.returnPressed.connect(self.entered)
-        self.setFocusProxy(self.edit)
-        buttons = [button("File…", self._choose_file)] if files else []
-        buttons += [button("Folder…", self._choose_folder)] if folders else []
-        self.line = row(self.edit, *buttons, grow=self.edit, spacing=TIGHT)
+    def __init__(self, option: Option, widget: QWidget, *others: QWidget) -> None:
+        super().__init__()
+        self.option = option
+        self.setToolTip(tooltip(_capitalised(option.help) + "."))
+        self.setFocusProxy(named(widget, option.label))
+        self.line = row(widget, *others, grow=widget, spacing=TIGHT)
         self.setLayout(self.line)
+
+    def value(self) -> object:
+        """What the user gave, which the request has yet to check. It is None if the default stands."""
+        raise NotImplementedError
+
+    def set(self, value: Any) -> None:
+        raise NotImplementedError
+
+
+class Switch(Control):
+    def __init__(self, option: Option) -> None:
+        self.box = QCheckBox(option.label)
+        super().__init__(option, self.box)
+        self.box.toggled.connect(self.changed)
+
+    def value(self) -> bool | None:
+        return self.box.isChecked() or None
+
+    def set(self, value: bool) -> None:
+        self.box.setChecked(value)
+
+
+class Choice(Control):
+    def __init__(self, option: Option) -> None:
+        self.box = QComboBox()
+        super().__init__(option, self.box)
+        if option.default is None:
+            self.box.addItem(_capitalised(option.unset or "none"), None)
+        for value, words in (option.choices or {}).items():
+            self.box.addItem(words, value)
+        self.set(option.default)
+        self.box.currentIndexChanged.connect(self.changed)
+
+    def value(self) -> object:
+        return None if self.box.currentData() == self.option.default else self.box.currentData()
+
+    def set(self, value: str | None) -> None:
+        self.box.setCurrentIndex(max(0, self.box.findData(value)))
+
+
+class Field(Control):
+    """A line of text. One for a path has buttons that browse, and a file that is dropped on it fills it."""
+
+    def __init__(self, option: Option, hint: str = "") -> None:
+        self.edit = QLineEdit(placeholderText=hint or _hint(option))
+        self.edit.setAcceptDrops(False)
+        super().__init__(option, self.edit)
+        if option.role in _FILE_ROLES:
+            self.line.addWidget(button("File…", self._choose_file))
+        if option.role in _FOLDER_ROLES:
+            self.line.addWidget(button("Folder…", self._choose_folder))
+        self.setAcceptDrops(option.role in _FILE_ROLES + _FOLDER_ROLES)
+        self.edit.returnPressed.connect(self.entered)
+        self.edit.textChanged.connect(self.changed)
+
+    def value(self) -> object:
+        text = self.text()
+        return [part.strip() for part in text.split(",")] if text and self.option.repeats else text
 
     def set(self, value: object) -> None:
         self.edit.setText(str(value))
 
     def text(self) -> str | None:
-        """What was typed, less the spaces and quotes that come with a pasted path."""
-        return self.edit.text().strip().strip('"') or None
+        """What was typed, less the spaces and quotes that come with a pasted path or hash."""
+        text = self.edit.text().strip()
+        return (text if self.option.metavar == "TEXT" else text.strip('"')) or None
 
     def required(self) -> str:
         if (text := self.text()) is None:
             self.edit.setFocus()
-            raise AnchorscopeError(f"“{self.name}” is empty.", "Fill it in, then start again.")
+            raise self.option.refusal("form", "is empty", "Fill it in, then start again.")
         return text
 
     def path(self) -> Path | None:
@@ -60,21 +112,6 @@ class Field(QWidget):
     def required_path(self) -> Path:
         return user_path(self.required())
 
-    def number(self, kind: type[Number], default: Number, lowest: Number | None = None) -> Number:
-        if (text := self.text()) is None:
-            return default
-        try:
-            value = kind(text)
-            if lowest is None or value >= lowest:
-                return value
-        except ValueError:
-            pass
-        self.edit.setFocus()
-        wanted = "a whole number" if kind is int else "a number"
-        raise AnchorscopeError(
-            f"“{self.name}” is {text!r}.", f"Give {wanted}{'' if lowest is None else f' of {lowest} or more'}."
-        )
-
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
 
@@ -82,52 +119,120 @@ class Field(QWidget):
         self.set(event.mimeData().urls()[0].toLocalFile())
 
     def _choose_file(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, self.name, self.text() or "")[0]:
+        if chosen := QFileDialog.getOpenFileName(self, self.option.label, self.text() or "")[0]:
             self.set(chosen)
 
     def _choose_folder(self) -> None:
-        if chosen := QFileDialog.getExistingDirectory(self, self.name, self.text() or ""):
+        if chosen := QFileDialog.getExistingDirectory(self, self.option.label, self.text() or ""):
             self.set(chosen)
 
 
-class Form(QFrame):
-    """A card of labelled fields in two columns, with one start button. Enter in any field also starts."""
+def read_request(kind: type[R], controls: Iterable[Control], given: Mapping[str, object]) -> R:
+    """Make a request of the controls' values, with `given` in place of any. A bad value gets the keyboard's focus."""
+    by_name = {control.option.name: control for control in controls}
+    values = {name: control.value() for name, control in by_name.items()} | dict(given)
+    try:
+        return kind.of({name: value for name, value in values.items() if value is not None}, "form")
+    except BadOption as error:
+        if error.name in by_name:
+            by_name[error.name].setFocus()
+        raise
 
-    def __init__(self, introduction: str, action: str, on_start: Callable[[], object], *other_actions: QWidget) -> None:
+
+class Form(QFrame):
+    """A card of labelled fields in two columns, with one start button. Enter in any field also starts.
+
+    It has the options of all of `requests`. Lay some out with `add`, then call `add_the_rest`.
+    """
+
+    def __init__(
+        self,
+        requests: Sequence[type[Request]],
+        introduction: str,
+        action: str,
+        on_start: Callable[[], object],
+        *other_actions: QWidget,
+    ) -> None:
         super().__init__()
         self.setProperty("role", "card")
-        self.start_button = button(action, on_start, "primary")
-        self._actions = (*other_actions, self.start_button)
+        self.options: dict[str, Option] = {}
+        for option in (option for request in requests for option in request.options()):
+            self.options.setdefault(option.name, option)
+        self.controls: dict[str, Control] = {}
+        self.start_button, self.more = button(action, on_start, "primary"), toggle("More settings")
+        self._actions = (self.more, *other_actions, self.start_button)
         self._grid = QGridLayout()
-        self._labels: dict[Field, QWidget] = {}
+        self._labels: dict[Control, QWidget] = {}
+        self._folded: list[Control] = []
+        self._inapplicable: set[Control] = set()
         self._grid.setHorizontalSpacing(PAD)
         self._grid.setVerticalSpacing(GAP)
         for field_column in (1, 3):
             self._grid.setColumnStretch(field_column, 1)
         words = label(introduction, "muted", wrap=True)
         self.setLayout(column(words, self._grid, row(STRETCH, *self._actions), spacing=GAP + TIGHT, margin=PAD))
+        self.more.hide()
+        self.more.toggled.connect(self._show_folded)
 
-    def add(self, first: Field, beside: Field | None = None) -> None:
+    def __getitem__(self, name: str) -> Field:
+        field = self.controls[name]
+        assert isinstance(field, Field)
+        return field
+
+    def request(self, kind: type[R], **given: object) -> R:
+        applicable = (control for control in self.controls.values() if control not in self._inapplicable)
+        return read_request(kind, applicable, given)
+
+    def add(self, *fields: str | Control, folded: bool = False) -> None:
+        """Add a line of one or two fields, each an option's name or a special control.
+
+        Folded fields are hidden until they are asked for, or filled.
+        """
         line = self._grid.rowCount()
-        for place, field in enumerate(filter(None, (first, beside))):
-            self._labels[field] = label(field.name)
-            self._grid.addWidget(self._labels[field], line, 2 * place)
-            self._grid.addWidget(field, line, 2 * place + 1, 1, 1 if beside else 3)
-            field.entered.connect(self.start_button.click)
-        if self.focusProxy() is None:
-            self.setFocusProxy(first)
+        for place, field in enumerate(fields):
+            control = _control_for(self.options[field]) if isinstance(field, str) else field
+            self.controls[control.option.name] = control
+            self._labels[control] = label("" if isinstance(control, Switch) else control.option.label)
+            self._grid.addWidget(self._labels[control], line, 2 * place)
+            self._grid.addWidget(control, line, 2 * place + 1, 1, 3 if len(fields) == 1 else 1)
+            control.entered.connect(self.start_button.click)
+            if self.focusProxy() is None:
+                self.setFocusProxy(control)
+            if folded:
+                self._folded.append(control)
+                self._show(control, self.more.isChecked())
+                self.more.show()
+                control.changed.connect(self._unfold)
         self._put_actions_last()
 
-    def show_field(self, field: Field, visible: bool) -> None:
-        """Show or hide a field with its label."""
-        self._labels[field].setVisible(visible)
-        field.setVisible(visible)
+    def add_the_rest(self, *left_out: str) -> None:
+        """Fold away every other option, so that a new one reaches the window with no change to its form."""
+        elsewhere = {*left_out, *self.controls, *(option.name for option in options_of(Compute))}
+        names = [name for name, option in self.options.items() if name not in elsewhere and option.recorded != "never"]
+        for start in range(0, len(names), 2):
+            self.add(*names[start : start + 2], folded=True)
 
     def add_row(self, name: str, layout: QLayout) -> None:
         line = self._grid.rowCount()
         self._grid.addWidget(label(name), line, 0)
         self._grid.addLayout(layout, line, 1, 1, 3)
         self._put_actions_last()
+
+    def set_applies(self, control: Control, applies: bool) -> None:
+        """A field that does not apply is hidden, and is left out of the request."""
+        self._inapplicable = self._inapplicable - {control} if applies else self._inapplicable | {control}
+        self._show(control, applies)
+
+    def _show(self, control: Control, visible: bool) -> None:
+        self._labels[control].setVisible(visible)
+        control.setVisible(visible)
+
+    def _show_folded(self, visible: bool) -> None:
+        for control in self._folded:
+            self._show(control, visible)
+
+    def _unfold(self) -> None:
+        self.more.setChecked(True)
 
     def showEvent(self, event: QShowEvent) -> None:
         """The fields of all the forms on a page start at one edge, which stays put when a hidden field is shown."""
@@ -147,20 +252,17 @@ class Form(QFrame):
             QWidget.setTabOrder(earlier, later)
 
 
-class FoldingForm(Form):
-    """Its rarer fields are hidden until they are asked for, or filled."""
+def _control_for(option: Option) -> Control:
+    if option.kind is bool:
+        return Switch(option)
+    return Choice(option) if option.choices else Field(option)
 
-    def __init__(self, introduction: str, action: str, on_start: Callable[[], object], *other_actions: QWidget) -> None:
-        more = toggle("More settings")
-        super().__init__(introduction, action, on_start, more, *other_actions)
-        self.more = more
 
-    def add_folded(self, *fields: Field) -> None:
-        self.add(*fields)
-        for field in fields:
-            self.show_field(field, False)
-            self.more.toggled.connect(partial(self.show_field, field))
-            field.edit.textChanged.connect(self._unfold)
+def _hint(option: Option) -> str:
+    if option.unset:
+        return _capitalised(option.unset)
+    return option.default_words or (_capitalised(option.help) if option.is_required else f"Optional: {option.help}")
 
-    def _unfold(self) -> None:
-        self.more.setChecked(True)
+
+def _capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from engine.compare.job import run_comparison
 from engine.compare.request import CompareRequest
 from engine.core.progress import Progress
+from engine.runs.comparing import run_comparison
 from tests.benchmarks.kernel import logit_pair
 from tests.benchmarks.measure import Figure, best_seconds, program_cost
 

@@ -11,6 +11,7 @@ from gui.shell.catalogue import PANELS
 from gui.shell.garbage import collect_between_events
 from gui.shell.memory import Memory
 from gui.shell.window import MainWindow
+from gui.widgets.form import Form
 
 PATIENCE_MS = 120_000
 
@@ -33,7 +34,9 @@ class User:
         self.window.show_form(next(entry for entry in PANELS if entry.name == name))
         panel = self.window.current_panel
         for field, value in fields.items():
-            getattr(panel if hasattr(panel, field) else panel.form, field).set(value)
+            forms = [panel.form, *panel.findChildren(Form)]
+            field = "candidates" if field == "candidate" else field
+            next(form.controls[field] for form in forms if field in form.controls).set(value)
         return panel
 
     def click(self, widget, position=None):

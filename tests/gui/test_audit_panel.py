@@ -2,7 +2,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from PySide6.QtCore import QPointF, Qt
+from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QAccessible
 from PySide6.QtWidgets import QApplication, QLabel
 
@@ -63,8 +63,8 @@ def test_an_audit_can_be_taken_further_with_a_key_and_a_scan(user, model, tmp_pa
     sign(model, private)
     panel = user.open(model)
     user.click(panel.view.other_steps[0])
-    panel.key.set(public)
-    user.click(panel.scan)
+    panel.form["key"].set(public)
+    user.click(panel.form.controls["scan"].box, QPoint(6, 8))
     user.start(panel)
     assert panel.view.verdict.badge.text() == "✓ Verified and signed"
     assert panel.result.provenance.command.endswith("signer.pub --scan")
@@ -79,8 +79,8 @@ def test_a_diff_points_plot_table_and_detail_at_one_tensor_and_goes_on_to_compar
     edit_json(model / "tokenizer_config.json", eos_token="<s>")
     panel = user.open(tiny_model)
     user.click(panel.view.other_steps[1])
-    panel.b.set(model)
-    user.qtbot.keyClick(panel.b.edit, Qt.Key.Key_Return)
+    panel.diff_form["b"].set(model)
+    user.qtbot.keyClick(panel.diff_form["b"].edit, Qt.Key.Key_Return)
     user.wait()
     view, plot = panel.view, panel.view.plot
     table = view.tensors.listing.table
@@ -101,7 +101,7 @@ def test_a_diff_names_an_empty_field_and_says_when_nothing_differs(user, model, 
     panel = user.form("Audit", a=model)
     user.click(panel.diff_form.start_button)
     assert "“Model B” is empty" in panel.banner.text()
-    panel.b.set(tiny_model)
+    panel.diff_form["b"].set(tiny_model)
     user.click(panel.diff_form.start_button)
     user.wait()
     assert panel.view.verdict.headline.text() == "Nothing differs in the 21 tensors and 5 files compared."
@@ -129,7 +129,7 @@ def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, mod
     user.save_as(panel, model / "SHA256SUMS")
     assert "SHA256SUMS lists 6 files" in panel.banner.text()
     user.click(panel.view.other_steps[0])
-    assert (panel.path.path(), panel.a.path()) == (model, model)
+    assert (panel.form["path"].path(), panel.diff_form["a"].path()) == (model, model)
 
 
 def tab_to(user, widget):
@@ -153,11 +153,11 @@ def test_an_audit_and_a_diff_from_the_keyboard_alone(user, model, tiny_model):
     edit_tensors(model / WEIGHTS, lambda tensors: [tensors[name].fill(1) for name in (UP, "lm_head.weight")])
     user.press("Ctrl+1")
     panel = user.window.current_panel
-    tab_to(user, panel.path.edit)
+    tab_to(user, panel.form["path"].edit)
     type_in(user, model)
-    assert tab_to(user, panel.expected.edit) == ["File…", "Folder…", "Expected SHA-256"]
+    assert tab_to(user, panel.form["expect_sha256"].edit) == ["File…", "Folder…", "Expected SHA-256"]
     type_in(user, digest)
-    tab_to(user, panel.scan)
+    tab_to(user, panel.form.controls["scan"].box)
     user.press("Space", "Tab", "Tab", "Return")
     user.wait()
     view = panel.view

@@ -192,7 +192,7 @@ def test_a_reference_is_captured_and_then_compared_with_a_dropped_dump(user, tin
     panel.store_button.menu().actions()[0].trigger()
     user.save_as(panel, tmp_path / "tiny")
     assert "smaller than its 16-bit logits" in panel.banner.text()
-    assert (panel.form.reference.path(), panel.form.tokens.path()) == (tmp_path / "tiny.capture", None)
+    assert (panel.form.reference.path(), panel.form["tokens"].path()) == (tmp_path / "tiny.capture", None)
     np.save(tmp_path / "engine.npy", logits_of(tiny_model, sequences))
     user.start(user.open(tmp_path / "engine.npy"))
     assert panel.view.verdict.headline.text().startswith("engine.npy ")
@@ -203,10 +203,10 @@ def test_a_gguf_file_is_offered_both_ways(user):
     field = user.form("Compare").form.candidate
     assert not field.route.isVisible()
     field.set("my model.gguf")
-    assert (field.route.isVisible(), field.source()) == (True, "my model.gguf")
+    assert (field.route.isVisible(), field.value()) == (True, "my model.gguf")
     field.route.setCurrentIndex(1)
     user.qtbot.keyClicks(field.arguments, "-ub 16")
-    assert field.source() == "llama.cpp:my model.gguf -ub 16"
+    assert field.value() == "llama.cpp:my model.gguf -ub 16"
 
 
 def test_an_axis_keeps_its_scale_when_the_theme_changes(user):
@@ -220,7 +220,7 @@ def test_an_axis_keeps_its_scale_when_the_theme_changes(user):
 def test_fields_are_shown_and_read_only_while_a_source_can_use_them(user, tmp_path):
     form = user.form("Compare", reference="some/model", top_k=7, timeout=2.5, tolerance=0.1).form
     np.save(tmp_path / "layers.npy", np.ones((2, 3, 4)))
-    fields = form.top_k, form.timeout, form.tolerance
+    fields = form["top_k"], form["timeout"], form["tolerance"]
     for candidate, shown, options, tolerance in (
         ("other/model", [False] * 3, SourceOptions(), None),
         ("http://localhost:8080", [True, True, False], SourceOptions(top_k=7, timeout=2.5), None),
@@ -229,7 +229,7 @@ def test_fields_are_shown_and_read_only_while_a_source_can_use_them(user, tmp_pa
         form.candidate.set(candidate)
         assert [field.isVisible() for field in fields] == shown
         assert (form.comparison(Compute()).sources, form.drift(Compute()).tolerance) == (options, tolerance)
-    form.tolerance.set("nan")
+    form["tolerance"].set("nan")
     with pytest.raises(AnchorscopeError, match="above 0"):
         form.drift(Compute())
 
@@ -261,8 +261,8 @@ def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone
     for name in ("q8_0", "q4_0"):
         tab_to(form.variants[name])
         user.press("Space")
-    type_into(form.text.edit, PASSAGE)
-    type_into(form.context.edit, 64)
+    type_into(form["text"].edit, PASSAGE)
+    type_into(form["context"].edit, 64)
     user.press("Return")
     user.wait()
 

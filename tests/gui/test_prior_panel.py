@@ -58,7 +58,7 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
     ]
     (table := tmp_path / "my runs.csv").write_text("\n".join(["Id,Vector,Team,Mark,Tokens", *rows, "t0,,star,1,<b>"]))
     panel, importer = user.form("Prior"), user.window.current_panel.importer
-    type_into(user, panel.encoder, tiny_encoder)
+    type_into(user, panel.form["encoder"], tiny_encoder)
     type_into(user, panel.records, table)
     enter(user)
     assert ("hold the utility" in importer.state.text(), importer.import_button.isEnabled()) == (True, False)
@@ -66,7 +66,7 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
     for _ in range(4):  # from none to Mark
         user.press("Down")
         user.wait()
-    type_into(user, importer.agents, 4)
+    type_into(user, importer.fields["agents"], 4)
     user.wait()
     assert cells(importer.runs.table, 2) == [str(run["utility"]) for run in runs]
     assert cells(importer.bad_rows, 0) == ["line 92: Tokens is '<b>', which is not a number."]
@@ -76,10 +76,10 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
 
     tab_to(user, panel.form.more)
     user.press("Return")
-    type_into(user, panel.gamma, "x")
+    type_into(user, panel.form["gamma"], "x")
     enter(user)
     assert "“Sharpness γ” is 'x'" in panel.banner.text()
-    type_into(user, panel.gamma, 3)
+    type_into(user, panel.form["gamma"], 3)
     enter(user)
     assert (panel.result.settings.gamma, panel.result.winner) == (3, "kernel")
     assert cells(panel.view.policies.table, 0)[:3] == ["Kernel head", "MLP head", "Selector"]
@@ -221,7 +221,7 @@ def test_repeated_runs_are_averaged_unless_the_form_says_to_sum_them(user, tmp_p
     user.start(panel)
     assert panel.result.settings.repeats == "mean"
     user.form("Prior")
-    tab_to(user, panel.repeats)
+    tab_to(user, panel.form.controls["repeats"].box)
     user.press("Down")
     user.click(panel.fit_button)
     user.wait()

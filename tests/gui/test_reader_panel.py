@@ -22,7 +22,7 @@ def panel(user):
 
 def fill(form, **fields):
     for name, value in fields.items():
-        getattr(form, name).set(value)
+        form.controls[name].set(value)
 
 
 def cells(table, column):
@@ -99,7 +99,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     write_lines(data / "dev.jsonl", hotpot_rows(range(10, 13)))
     user.window.resize(1280, 600)
     user.open(data)
-    fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, former_width=8, epochs=6)
+    fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, width=8, epochs=6)
     user.click(panel.form.start_button)
     user.wait(lambda: bool(panel.curves.answer.losses))
     user.wait(lambda: panel.curves.visibleRegion().boundingRect() == panel.curves.rect() or not panel.job)

@@ -52,8 +52,8 @@ def test_files_with_no_result_go_into_the_right_form(user, queries, tmp_path):
     save_file({"scores": logits}, second := tmp_path / "logits.safetensors")
     assert user.open(first).form.reference.path() == first
     assert user.open(second).form.candidate.path() == second
-    assert user.open(queries).asking.documents.path() == queries
-    assert user.open(resources.EXAMPLE_NOTES).asking.documents.path() == resources.EXAMPLE_NOTES
+    assert user.open(queries).asking["corpus"].path() == queries
+    assert user.open(resources.EXAMPLE_NOTES).asking["corpus"].path() == resources.EXAMPLE_NOTES
     (tmp_path / "runs.csv").write_text("task,method,correct\n1,chain,1\n")
     assert user.open(tmp_path / "runs.csv").importer.isVisible()
     assert user.open(GOLDEN / "records.jsonl").records.path() == GOLDEN / "records.jsonl"

@@ -74,7 +74,7 @@ def soak(folder, seed, cycles, report=lambda text: None):
         window.show_form(entry)
         panel = window.current_panel
         panel.form.reference.set(model)
-        panel.form.tokens.set(tokens)
+        panel.form["tokens"].set(tokens)
         panel.form.variants["q4_0"].setChecked(True)
         started = time.monotonic()
         panel.form.start_button.click()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from engine.audit.diff import conversion, files, settings, tensors
 from engine.audit.diff.changes import Setting
@@ -10,14 +11,16 @@ from engine.audit.diff.result import Difference
 from engine.audit.diff.sides import Side, tensors_of, under_folder_names
 from engine.audit.diff.tensors import Stored
 from engine.audit.inventory import join
+from engine.audit.request import PATH_HELP
 from engine.audit.scope import title_of
 from engine.audit.weights.structure import Model
 from engine.core.files import changed_while_read
+from engine.core.options import Option, Request
 from engine.core.progress import Progress
 from engine.core.results import Provenance
-from engine.core.shell import command_line
 from engine.core.wording import short_path
 from engine.models.description import Description
+from engine.models.devices import Threads
 from engine.models.tensors import layer_count
 
 _MOST_WARNINGS = 50
@@ -26,10 +29,13 @@ _MAY_BE_REWRITTEN = " Its converter may have rewritten some tensors, which then 
 
 
 @dataclass(frozen=True)
-class DiffRequest:
-    a: Path
-    b: Path
-    threads: int | None = None
+class DiffRequest(Request):
+    name = "diff"
+    purpose = "show what differs between two models, by tensor and by setting"
+
+    a: Annotated[Path, Option("Model A", f"the original: {PATH_HELP}", role="path", positional=True)]
+    b: Annotated[Path, Option("Model B", "the one to hold against it", role="path", positional=True)]
+    threads: Threads = None
 
 
 def run_diff(request: DiffRequest, progress: Progress) -> Difference:
@@ -67,7 +73,7 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
     ]
     return Difference(
         title=f"{title_of(a.path)} vs {title_of(b.path)}",
-        provenance=Provenance.record(command_line("diff", request.a, request.b), ()),
+        provenance=Provenance.record(request.command(), ()),
         warnings=tuple(dict.fromkeys(warnings)),
         paths=(short_path(a.path), short_path(b.path)),
         changes=(*tensor_changes, *file_changes),

@@ -2,10 +2,10 @@
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
-from engine.compare.hf2q.chain import Chain
-from engine.compare.hf2q.evidence_set import EvidenceSet, holds_hf2q
 from engine.core.findings import Ledger
 from engine.core.progress import Progress
+from engine.hf2q.chain import Chain
+from engine.hf2q.evidence_set import EvidenceSet, holds_hf2q
 
 
 def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:

@@ -1,9 +1,9 @@
 """The capture job: run a reference once and store it, as an exact capture or as a llama.cpp base file."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Annotated, Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from engine.compare.capture.row_store import RowStore
 from engine.compare.conventions.check import for_capture
 from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import Material, RowOptions
+from engine.compare.inputs.material import ROW_FILES, FedRows, Material
 from engine.compare.kernels.rows import in_memory
 from engine.compare.running.preparation import prepare_sources
 from engine.compare.running.resuming import inputs_of, tokens_of
@@ -23,10 +23,10 @@ from engine.compare.sources.registry import open_source
 from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Force, Option, Request, Resume
 from engine.core.output import announce_disk_use, atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import Provenance
-from engine.core.shell import command_line
 from engine.core.unfinished import Unfinished
 from engine.core.wording import count, short_path
 from engine.models.devices import Compute
@@ -35,22 +35,28 @@ StoreAs = Literal["capture", "llama.cpp"]
 
 
 @dataclass(frozen=True)
-class CaptureRequest:
-    model: str
-    out: Path
-    rows: RowOptions
-    store_as: StoreAs = "capture"
-    force: bool = False
-    compute: Compute = field(default_factory=Compute)
-    resume: bool = False
+class CaptureRequest(Request):
+    name = "capture"
+    purpose = "run a reference once and store it, to compare with later"
+    saves_run = False
+    exclusive = ROW_FILES
 
-    def command(self) -> str:
-        options = (
-            asdict(self.rows)
-            | {"format": None if self.store_as == "capture" else self.store_as}
-            | self.compute.options()
-        )
-        return command_line("capture", self.model, **options, out=self.out)
+    model: Annotated[str, Option("Reference", "a model folder or name, or a GGUF file", role="model", positional=True)]
+    rows: FedRows
+    _: KW_ONLY
+    store_as: Annotated[
+        StoreAs,
+        Option(
+            "Format",
+            "an exact capture, or a base file for llama-perplexity",
+            flag="--format",
+            checked_on_resume="--format",
+        ),
+    ] = "capture"
+    compute: Compute = field(default_factory=Compute)
+    out: Annotated[Path, Option("Save as", "where to write it", role="output file")]
+    force: Force = False
+    resume: Resume = False
 
 
 def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
@@ -83,8 +89,7 @@ def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
             ask_first = request.compute.ask_first
             announce_disk_use(request.out, length, request.out.name, progress, ask_first=ask_first, scratch=length)
         provenance = Provenance.record(request.command(), material.files, setting.device_label, source.packages)
-        options = asdict(request.rows) | {"format": request.store_as}
-        checkpoint.begin(inputs_of({source: "model"}, provenance, options, setting) | tokens_of(layout))
+        checkpoint.begin(inputs_of({source: "model"}, provenance, request, setting) | tokens_of(layout))
         provenance = replace(provenance, inputs=(replace(source.identity, role="model"), *material.files))
         conventions = for_capture(source, material, layout) if as_capture else None
         source.load()

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from engine.compare.analysis.candidate import ModelName
 from engine.compare.drift.activations import Activations
@@ -10,7 +11,8 @@ from engine.compare.drift.dump_pairs import against_dump
 from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import Material, RowOptions
+from engine.compare.inputs.material import ROW_FILES, Material, RowOptions
+from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison
 from engine.compare.running.preparation import prepare_sources
 from engine.compare.sources.base import LogitSource
@@ -18,27 +20,40 @@ from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import kind_of, open_candidates
 from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option, Request
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
-from engine.core.shell import command_line
 from engine.core.wording import count
 from engine.models.devices import Compute
 
-DEFAULT_LAYER_ROWS = 256  # of a comparison. Each row costs about half as many passes as there are blocks.
-
 
 @dataclass(frozen=True)
-class DriftRequest:
-    reference: str  # a model, or a dump of activations
-    candidate: str | None = None
-    variant: str | None = None
-    rows: RowOptions = field(default_factory=RowOptions)
-    tolerance: float | None = None  # for dumps: the relative error beyond which a layer departs
-    compute: Compute = field(default_factory=Compute)
+class DriftRequest(Request):
+    name = "drift"
+    purpose = "find which layer of a candidate does the damage"
+    epilog = (
+        "A side is a model folder or name, a GGUF file, or a dump of activations: an .npz or .safetensors file, or a "
+        "folder of .npy files, with one numbered array for each block."
+    )
+    exclusive = ROW_FILES
 
-    def command(self) -> str:
-        options = {"variant": self.variant} | asdict(self.rows) | {"tolerance": self.tolerance} | self.compute.options()
-        return command_line("drift", self.reference, *filter(None, [self.candidate]), **options)
+    reference: Annotated[str, Option("Reference", "a model, or a dump of activations", role="source", positional=True)]
+    candidate: Annotated[str | None, Option("Candidate", "the same", role="source", positional=True)] = None
+    variant: Annotated[str | None, Option("Variant", "a candidate made from the reference, such as q4_0", "NAME")] = (
+        None
+    )
+    rows: RowOptions = field(default_factory=RowOptions)
+    tolerance: Annotated[
+        float | None,
+        Option(
+            "Tolerance",
+            "the relative error beyond which a dumped layer departs",
+            "E",
+            unset="set by the type of the dumped activations",
+            positive=True,
+        ),
+    ] = None
+    compute: Compute = field(default_factory=Compute)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +76,6 @@ class LayersRequest:
 def run_drift(request: DriftRequest, progress: Progress) -> Drift:
     if bool(request.candidate) == bool(request.variant):
         raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
-    if request.rows.decode:
-        raise AnchorscopeError("Drift runs whole sequences only.", "Leave out feeding token by token (--decode).")
     material = Material.read(request.rows)
     arguments = [request.reference, *filter(None, [request.candidate])]
     with ExitStack() as cleanup:

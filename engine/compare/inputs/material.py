@@ -15,12 +15,15 @@ from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
+from engine.core.options import Option
 from engine.core.records import read_records
 from engine.core.results import Input
 
 DEFAULT_CONTEXT = 512
 MAX_TOKENIZED_CHARACTERS = 2**25
 MAX_PROMPTS_BYTES = 2**24
+
+ROW_FILES = "text", "chat", "tokens"  # a job takes at most one
 
 _UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
 
@@ -31,12 +34,24 @@ _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspe
 class RowOptions:
     """Which rows a job is about."""
 
-    text: Path | None = None
-    chat: Path | None = None
-    tokens: Path | None = None
-    context: int | None = None
-    max_rows: int | None = None
-    decode: bool = False  # feed the tokens one at a time through each model's cache
+    text: Annotated[Path | None, Option("Text", "a text file to score")] = None
+    chat: Annotated[Path | None, Option("or chats", "JSON Lines of messages")] = None
+    tokens: Annotated[Path | None, Option("or token ids", "JSON Lines, one array of ids a line")] = None
+    context: Annotated[
+        int | None, Option("Context", "the length of a text’s sequences", unset=f"{DEFAULT_CONTEXT} tokens", at_least=2)
+    ] = None
+    max_rows: Annotated[int | None, Option("Row limit", "stop after this many rows", unset="no limit", at_least=1)] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class FedRows(RowOptions):
+    """For a job that can also feed a model as generation does."""
+
+    decode: Annotated[bool, Option("Feed token by token", "feed tokens one at a time through each model’s cache")] = (
+        False
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +68,6 @@ class Material:
     @classmethod
     def read(cls, options: RowOptions, prompts: Path | None = None) -> "Material":
         given = {"text": options.text, "chat": options.chat, "tokens": options.tokens}
-        if sum(map(bool, given.values())) > 1:
-            raise AnchorscopeError("More than one of a text, chats and token ids was given.", "Give one of them.")
         return cls(
             options,
             read_text(options.text) if options.text else None,
@@ -122,8 +135,6 @@ class Material:
 
     def _cut_text(self, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
         """Consecutive sequences of `context` tokens, the last perhaps shorter, each with BOS if the model uses one."""
-        if context < 2:
-            raise AnchorscopeError(f"A context of {context} gives no rows.", "Use 2 or more.")
         vocabulary = _required(vocabulary, "text")
         step = context - len(lead := vocabulary.leading)
         tokens = self._tokenize(vocabulary, enough and (enough // (context - 1) + 1) * step)

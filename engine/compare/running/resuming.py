@@ -19,12 +19,11 @@ from engine.core.checkpoint import SUFFIX, Checkpoint, Pieces, discard, folder_f
 from engine.core.errors import AnchorscopeError
 from engine.core.folders import data_folder
 from engine.core.hashing import hash_bytes, hash_content
+from engine.core.options import Request
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.unfinished import Unfinished, list_unfinished
 
-_FILE_OPTIONS = ("text", "chat", "tokens", "prompts")  # their content is what matters, not their name
-_HARMLESS_OPTIONS = ("timeout",)
 # These read rows and add them up. Like the number of threads, they can change only the last digits.
 _HARMLESS_PACKAGES = ("python", "numpy", "numba")
 
@@ -58,7 +57,7 @@ def _earlier_tries(command: str) -> list[Unfinished]:
 
 
 def inputs_of(
-    roles: Mapping[LogitSource, str], provenance: Provenance, options: Mapping[str, object], setting: Setting
+    roles: Mapping[LogitSource, str], provenance: Provenance, request: Request, setting: Setting
 ) -> dict[str, object]:
     """All that the rows depend on. `provenance` lists the user's files."""
     inputs: dict[str, object] = {
@@ -71,11 +70,7 @@ def inputs_of(
         for place, (source, role) in enumerate(roles.items())
     }
     inputs |= {f"the {entry.role} file": f"sha256:{entry.sha256[:16]}" for entry in provenance.inputs}
-    inputs |= {
-        f"--{name.replace('_', '-')}": ", ".join(value) if isinstance(value, tuple) else value
-        for name, value in options.items()
-        if value and name not in _FILE_OPTIONS + _HARMLESS_OPTIONS
-    }
+    inputs |= request.settings_to_resume()
     return inputs | {"the device": setting.device_label.partition(":")[0]}
 
 

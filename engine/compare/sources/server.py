@@ -10,13 +10,10 @@ from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.rows import TopLogProbs
 from engine.compare.sources.base import LogitSource
 from engine.compare.sources.server_client import NoSuchEndpoint, ServerClient, ServerVocabulary
-from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, Setting
+from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, LLAMA_SERVER_TOP_K, VLLM_TOP_K, Setting
 from engine.core.credentials import credentials_refused
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
-
-LLAMA_SERVER_TOP_K = 100
-VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
 
 _BATCH_ROWS = 16  # each is a request, and progress moves between batches
 

@@ -3,18 +3,42 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated
 
+from engine.core.options import Option
 from engine.core.progress import Progress
 from engine.models.devices import Compute, Device, choose_device
 
 DEFAULT_TIMEOUT_SECONDS = 120.0
+LLAMA_SERVER_TOP_K = 100
+VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
 
 
 @dataclass(frozen=True)
 class SourceOptions:
-    vocab: int | None = None  # compare only this many ids; also the width of a headerless dump
-    top_k: int | None = None  # how many log-probs to ask a server for
-    timeout: float | None = None  # seconds to wait for each reply of a server
+    vocab: Annotated[int | None, Option("Vocabulary size", "ids to compare; a .bin dump’s width", at_least=1)] = None
+    top_k: Annotated[
+        int | None,
+        Option(
+            "Top-k",
+            "the log-probs to ask a server for",
+            "K",
+            unset=f"{LLAMA_SERVER_TOP_K}, or {VLLM_TOP_K} of vLLM",
+            at_least=1,
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None,
+        Option(
+            "Time-out",
+            "how long to wait for each reply of a server",
+            "S",
+            unset=f"{DEFAULT_TIMEOUT_SECONDS:g} seconds",
+            positive=True,
+            at_most=10**9,
+            checked_on_resume=False,
+        ),
+    ] = None
 
 
 @dataclass

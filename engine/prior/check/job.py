@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option, Request, options_of
 from engine.core.progress import Progress
 from engine.core.results import Input
-from engine.core.shell import command_line
 from engine.core.wording import count
 from engine.models.devices import Compute
 from engine.prior.check.folds import FOLD_COUNT, NO_PICK, Policy, held_out_picks
@@ -18,7 +18,7 @@ from engine.prior.check.result import Check, Diagnostics
 from engine.prior.check.sampling import find_dependence, number_queries
 from engine.prior.check.scoring import FEWEST_TASKS, paired_queries
 from engine.prior.check.workload import EdgesAndCost, ShortList, homogeneity, read_profiles
-from engine.prior.embedding import Embedding
+from engine.prior.embedding import Embedding, JournalEncoder
 from engine.prior.inputs import load_prior, open_journal
 from engine.prior.journal.history import History
 from engine.prior.method.baseline import best_fixed, contenders, well_run
@@ -32,18 +32,18 @@ _LARGEST_COST_WEIGHT = 1e100  # rewards are squared
 
 
 @dataclass(frozen=True)
-class CheckRequest:
-    records: Path  # a journal, or a fitted folder
-    changes: dict[str, Any] = field(default_factory=dict)  # to the default settings, or to a fitted folder's
-    encoder: str | None = None
-    profiles: Path | None = None
-    kernel_only: bool = False
+class CheckRequest(Request):
+    name = "prior check"
+    purpose = "test whether choosing by query beats the best fixed graph"
+
+    records: Annotated[Path, Option("Past runs", "a journal, or a fitted folder", role="path", positional=True)]
+    # What is not given is the default, or a fitted folder's own setting.
+    changes: Annotated[dict[str, Any], options_of(Settings)] = field(default_factory=dict)
+    encoder: JournalEncoder = None
+    profiles: Annotated[Path | None, Option("Agents’ profiles", "the agents’ profiles, one a line")] = None
+    kernel_only: Annotated[bool, Option("Kernel only", "leave out the MLP head and the selector")] = False
     opened: Ranking | None = None  # check this result's prior instead of reading `records` again
     compute: Compute = field(default_factory=Compute)
-
-    def command(self) -> str:
-        options = {"encoder": self.encoder, "profiles": self.profiles, "kernel_only": self.kernel_only}
-        return command_line("prior", "check", self.records, **self.changes, **options, **self.compute.options())
 
 
 def check(request: CheckRequest, progress: Progress) -> Check:

@@ -1,17 +1,15 @@
 """Importing: each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
 
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Force, Option, Request
 from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import ExitStatus, Input, Provenance, Result, Summary
-from engine.core.shell import command_line
 from engine.core.wording import count, excerpt, short_path
-from engine.prior.graphs import MAX_AGENTS
 from engine.prior.importing import cells
 from engine.prior.importing.columns import namesake_cautions, settle_task_ids, unknown_scale
 from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, Mapping, flag
@@ -24,14 +22,24 @@ _ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
 
 
 @dataclass(frozen=True)
-class ImportRequest:
-    table: Path
-    out: Path | None = None  # without it, nothing is written
-    mapping: Mapping = field(default_factory=Mapping)
-    force: bool = False
+class ImportRequest(Request):
+    name = "prior import"
+    purpose = "make a journal from a table of runs"
+    epilog = "Each COLUMN is guessed from the table's names unless it is given. '' means none."
+    saves_run = False
 
-    def command(self) -> str:
-        return command_line("prior", "import", self.table, out=self.out, **self.mapping.options())
+    table: Annotated[Path, Option("Table", "CSV, JSON Lines or a JSON array, with one run a row", positional=True)]
+    out: Annotated[
+        Path | None,
+        Option(
+            "Save the journal as",
+            "where to write it; without this, it only shows the mapping",
+            "JOURNAL",
+            role="output file",
+        ),
+    ] = None
+    mapping: Mapping = field(default_factory=Mapping)
+    force: Force = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +84,6 @@ class Import(Result):
 
 def import_runs(request: ImportRequest, progress: Progress) -> Import:
     if request.out:
-        if request.out.exists() and request.out.samefile(request.table):
-            raise AnchorscopeError(f"{request.out} is the table itself, and was kept.", "Choose another name.")
         check_output(request.out, force=request.force)
     imported, records = _convert(request, progress)
     if imported.obstacle:
@@ -95,10 +101,6 @@ def preview(request: ImportRequest, progress: Progress) -> Import:
 
 
 def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[Record]]:
-    if not 0 < request.mapping.utility_max < math.inf:
-        raise AnchorscopeError(f"The perfect score is {request.mapping.utility_max}.", "Give a number above 0.")
-    if (agents := request.mapping.agents) is not None and not 2 <= agents <= MAX_AGENTS:
-        raise AnchorscopeError(f"A team cannot have {count(agents, 'agent')}.", f"Give from 2 to {MAX_AGENTS}.")
     table = read_table(request.table, progress)
     sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
     mapping = request.mapping.completed(table.columns, (name for name, cell in sample if cells.is_vector(cell)))

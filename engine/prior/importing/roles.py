@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option
+from engine.prior.graphs import MAX_AGENTS
 from engine.prior.journal.history import TOKENS
 
 PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
@@ -65,19 +68,23 @@ _UNITS = {
 }
 
 
+_COLUMNS = tuple(Option(role.title, role.meaning, "COLUMN").of_field(name) for name, role in ROLES.items())
+
+
 @dataclass(frozen=True)
 class Mapping:
-    columns: dict[str, str] = field(default_factory=dict)  # by role. One left out is guessed, and "" is none.
-    cost_unit: str | None = None
-    utility_max: float = 1.0
-    agents: int | None = None  # with it, the name of a known shape is that graph
-    embedder: str | None = None
-
-    def options(self) -> dict[str, object]:
-        """As command-line options."""
-        scale = None if self.utility_max == 1 else self.utility_max
-        others = {"cost_unit": self.cost_unit, "utility_max": scale, "agents": self.agents, "embedder": self.embedder}
-        return {**self.columns, **others}
+    # By role. One that is left out is guessed, and "" is none.
+    columns: Annotated[dict[str, str], _COLUMNS] = field(default_factory=dict)
+    cost_unit: Annotated[
+        str | None, Option("Unit of cost", "tokens, seconds, USD or any other", "UNIT", unset="guessed")
+    ] = None
+    utility_max: Annotated[float, Option("Perfect score", "the score that counts as 1", positive=True)] = 1.0
+    agents: Annotated[
+        int | None, Option("Agents", "to draw names such as chain and star", at_least=2, at_most=MAX_AGENTS)
+    ] = None
+    embedder: Annotated[
+        str | None, Option("Vectors’ encoder", "the encoder that made the table’s vectors", role="model")
+    ] = None
 
     def completed(self, columns: Sequence[str], vector_columns: Iterable[str] = ()) -> "Mapping":
         """With each role's column as the table spells it, and without the roles that have none."""

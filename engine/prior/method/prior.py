@@ -105,7 +105,6 @@ class Prior:
     def head(self, wanted: Head | None = None) -> Head:
         """The head that answers: the one wanted, or else the one it was fitted with."""
         head = wanted or self.settings.head
-        Settings(head=head).check()
         if head == "mlp" and self.networks is None:
             raise prior_error("BadConfig", "This prior has no MLP head", "Fit it with --head mlp or --selector.")
         return head

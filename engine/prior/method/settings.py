@@ -2,38 +2,48 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Literal, get_args
+from functools import partial
+from typing import Annotated, Literal
 
-from engine.core.errors import AnchorscopeError
+from engine.core.options import Option
 from engine.prior.errors import prior_error
-from engine.prior.journal.history import REPEATS, Repeats
+from engine.prior.journal.history import Repeats
 from engine.prior.vectors import as_float32
 
 Head = Literal["kernel", "mlp"]
-HEADS: tuple[Head, ...] = get_args(Head)
+
+_REPEATS = {
+    "mean": "Average the runs of one task and team, so that each team counts once",
+    "sum": "Sum them, so that a team that was run more often weighs more",
+}
+_setting = partial(Option, recorded="always")
 
 
 @dataclass(frozen=True)
 class Settings:
-    gamma: float = 2.0  # how sharply a task's soft target favours its higher rewards
-    cost_weight: float = 0.1  # λ: the utility that a task's mean cost is worth
-    temperature: float = 8.0  # β: larger is more local
-    capacity: int = 16  # the most codes
-    head: Head = "kernel"  # the one that answers, and whose best codes the selector scores
-    seed: int = 0
-    repeats: Repeats = "mean"  # the crate sums, and so favours whichever team was run most often
+    gamma: Annotated[float, _setting("Sharpness γ", "how sharply a task’s soft target favours higher rewards", "G")] = (
+        2.0
+    )
+    cost_weight: Annotated[float, _setting("Cost weight λ", "the utility that a task’s mean cost is worth", "L")] = 0.1
+    temperature: Annotated[float, _setting("Temperature β", "a larger one is more local", "B")] = 8.0
+    capacity: Annotated[int, _setting("Code limit", "the most codes", "K", at_least=1)] = 16
+    head: Annotated[Head, _setting("Head", "the head that answers, and whose best codes the selector scores")] = (
+        "kernel"
+    )
+    seed: Annotated[int, _setting("Seed", "for training the networks", at_least=0, at_most=2**63 - 1)] = 0
+    repeats: Annotated[
+        Repeats,
+        _setting(
+            "Repeated runs", "average the runs of one task and team, or sum them as the crate does", choices=_REPEATS
+        ),
+    ] = "mean"
 
     def check(self) -> None:
+        """Refuse what the crate refuses, with its errors."""
         for field in ("gamma", "cost_weight"):
             if not math.isfinite(getattr(self, field)):
                 raise prior_error("BadConfig", f"{field} is {getattr(self, field)}", "Give a finite number.")
         check_temperature(self.temperature)
-        if self.head not in HEADS:
-            raise AnchorscopeError(f"There is no head called {self.head!r}.", "Use kernel or mlp.")
-        if self.repeats not in REPEATS:
-            raise AnchorscopeError(f"Repeated runs cannot be counted as {self.repeats!r}.", "Use mean or sum.")
-        if not 0 <= self.seed < 2**63:
-            raise AnchorscopeError(f"The seed is {self.seed}.", "Give a whole number from 0 to 2⁶³ − 1.")
 
     def cautions(self) -> list[str]:
         """Values that are allowed, as in the crate, but turn the prior's meaning round."""

@@ -1,14 +1,15 @@
 """Fitting a prior. Only training the networks, and embedding a new text, import torch."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from engine.core.options import Force, Option, Request
 from engine.core.output import check_output_folder
 from engine.core.progress import Progress
-from engine.core.shell import command_line
 from engine.core.wording import short_path
 from engine.models.devices import Compute
-from engine.prior.embedding import Embedding
+from engine.prior.embedding import Embedding, JournalEncoder
 from engine.prior.inputs import open_journal
 from engine.prior.journal.history import History
 from engine.prior.method.baseline import best_fixed, handicap_findings
@@ -22,18 +23,20 @@ from engine.prior.storage.folder import FILE_NAMES, write_prior
 
 
 @dataclass(frozen=True)
-class FitRequest:
-    records: Path
-    out: Path
-    settings: Settings = field(default_factory=Settings)
-    encoder: str | None = None  # defaults to the journal's embedder
-    force: bool = False
-    compute: Compute = field(default_factory=Compute)
-    selector: bool = False  # train the MLP head and the proxy, even though the kernel head answers
+class FitRequest(Request):
+    name = "prior fit"
+    purpose = "fit a prior to a journal of runs"
+    saves_run = False
 
-    def command(self) -> str:
-        options = asdict(self.settings) | {"selector": self.selector, "encoder": self.encoder} | self.compute.options()
-        return command_line("prior", "fit", self.records, out=self.out, **options)
+    records: Annotated[Path, Option("Past runs", "a journal: JSON Lines, with one run a line", positional=True)]
+    out: Annotated[Path, Option("Save the prior in", "a new or empty folder", "FOLDER", role="output folder")]
+    settings: Settings = field(default_factory=Settings)
+    selector: Annotated[
+        bool, Option("Selector", "also train the MLP head and the selector’s proxy, as --head mlp does")
+    ] = False
+    encoder: JournalEncoder = None
+    force: Force = False
+    compute: Compute = field(default_factory=Compute)
 
 
 def fit(request: FitRequest, progress: Progress) -> Ranking:

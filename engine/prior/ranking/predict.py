@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.options import Option, Request
 from engine.core.progress import Progress
 from engine.core.records import read_records
 from engine.core.results import Input
@@ -21,22 +23,27 @@ from engine.prior.method.settings import Head, check_temperature, temperature_ca
 from engine.prior.ranking.result import PriorQuery, Ranking
 from engine.prior.vectors import as_float32
 
+_AS_FITTED = "the one that it was fitted with"
+
 
 @dataclass(frozen=True)
-class PredictRequest:
-    path: Path
-    text: str | None = None
-    queries: Path | None = None
-    temperature: float | None = None  # defaults to the predictor's
-    top: int = DEFAULT_TOP
-    encoder: str | None = None  # defaults to the one it was fitted with
-    head: Head | None = None  # likewise
+class PredictRequest(Request):
+    name = "prior predict"
+    purpose = "rank the graphs for a query"
+    exclusive = "text", "queries"
+    needs_one = True
+
+    path: Annotated[Path, Option("Prior", "a fitted folder or a predictor file", role="path", positional=True)]
+    text: Annotated[str | None, Option("Query", "one query")] = None
+    queries: Annotated[Path | None, Option("Queries", "JSON Lines with query (numbers) or text")] = None
+    temperature: Annotated[float | None, Option("Temperature β", "of the kernel head", "B", unset=_AS_FITTED)] = None
+    encoder: Annotated[str | None, Option("Encoder", "embeds the texts", role="model", unset=_AS_FITTED)] = None
+    head: Annotated[Head | None, Option("Head", "the head that answers", unset=_AS_FITTED)] = None
+    top: Annotated[
+        int, Option("Codes", "to list, and for the selector to score", "M", at_least=0, recorded="always")
+    ] = DEFAULT_TOP
     opened: Ranking | None = None  # query this result's prior instead of reading `path` again
     compute: Compute = field(default_factory=Compute)
-
-    def command(self) -> str:
-        options = {name: getattr(self, name) for name in ("text", "queries", "temperature", "encoder", "head", "top")}
-        return command_line("prior", "predict", self.path, **options, **self.compute.options())
 
 
 class _QueryLine(msgspec.Struct):

@@ -19,7 +19,6 @@ from engine.reader.evaluation.result import Attempt, Evaluation, Trial
 from engine.reader.features import choose_documents, features_of, reordered
 from engine.reader.layouts.recognition import layout_of
 from engine.reader.quiet import Quiet
-from engine.reader.request import check_minutes, check_new_tokens, check_seed
 from engine.reader.scoring import is_correct, word_f1
 from engine.reader.selection import select_questions
 from engine.reader.setup import Setup, open_artifact, set_up
@@ -30,9 +29,6 @@ _QUESTIONS_AT_ONCE = 8
 
 def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     """The partial result is each `Trial` as it ends."""
-    check_new_tokens(request.max_new_tokens)
-    check_seed(request.seed)
-    check_minutes(request.minutes)
     if request.explain and request.ranking_only:
         raise AnchorscopeError("There is no answer to explain when only the ranking is scored.", "Choose one of them.")
     if request.data.is_dir() and layout_of(request.data) and not is_training_data(request.data):

@@ -20,17 +20,16 @@ from engine.reader.encoder import FeatureEncoder
 from engine.reader.fetching import PACKAGES, Models, fetch_models
 from engine.reader.layouts.reference import CHECKPOINT_NAME, MANIFEST_NAME, RECORD_NAME, TOKENIZER_FOLDER
 from engine.reader.prompt import PromptBuilder
-from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, check_minutes, check_seed
+from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX
 from engine.reader.templates import MARKER, REFERENCE
 from engine.reader.training.material import Material, compute_material, select_examples
 from engine.reader.training.record import Record
-from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, HEADS, TrainRequest
+from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, TrainRequest
 from engine.reader.training.result import Training
 
 _OWN_NAMES = (MANIFEST_NAME, CHECKPOINT_NAME, RECORD_NAME, TOKENIZER_FOLDER.rstrip("/"))
 _MATERIAL = "material"
 _FEATURE_SHARE = 0.4  # of a time budget
-_MAX_WIDTH = 4096
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,6 @@ class _Data:
 
 
 def train(request: TrainRequest, progress: Progress) -> Training:
-    _check_settings(request)
     check_output_folder(request.out, _OWN_NAMES, force=request.force)
     files = data_files(request.data, "training")
     hashes = hash_files({path.name: path for path in files}, "Hashing the data", progress)
@@ -80,9 +78,7 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
             "the number of documents": data.documents,
             "the number of questions": len(data.examples),
             "the characters of each document": request.document_chars or "as many as fit",
-            "the width": request.width,
-            "the batch": request.batch,
-            "the seed": request.seed,
+            **request.settings_to_resume(),
             "the number of steps": f"{request.epochs} epochs" if request.steps is None else request.steps,
             "the kind of device": models.device.name.partition(":")[0],
         }
@@ -166,12 +162,3 @@ def _nothing_left_if_refused(checkpoint: Checkpoint, trained: str) -> Iterator[N
         if not isinstance(error, Fault) and trained not in checkpoint.names():
             checkpoint.clear()
         raise
-
-
-def _check_settings(request: TrainRequest) -> None:
-    check_seed(request.seed)
-    check_minutes(request.minutes)
-    if not 0 < request.width <= _MAX_WIDTH or request.width % HEADS:
-        raise AnchorscopeError(
-            f"The R²-Former cannot be {request.width} wide.", f"Give a multiple of {HEADS}, up to {_MAX_WIDTH}."
-        )

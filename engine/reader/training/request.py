@@ -1,54 +1,65 @@
 """What to train a reader on, and how."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from engine.core.shell import command_line
+from engine.core.errors import AnchorscopeError
+from engine.core.options import Force, Option, Request, Resume, RunFile
 from engine.models.devices import Compute
+from engine.reader.request import DATA_HELP, Minutes, MostQuestions, Seed
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DEFAULT_ENCODER = "intfloat/e5-small-v2"
-DEFAULT_WIDTH = 256
 DEFAULT_DOCUMENT_CHARS = 600
-DEFAULT_EPOCHS = 2
 HEADS = 4
+
+_MAX_WIDTH = 4096
+_model = partial(Option, role="model", recorded="always")
+_resolved = partial(Option, checked_on_resume=False)  # the job checks what these came to
 
 
 @dataclass(frozen=True)
-class TrainRequest:
-    data: Path
-    out: Path
-    model: str = DEFAULT_MODEL
-    encoder: str = DEFAULT_ENCODER
-    documents: int | None = None  # as many as most questions have
-    max_examples: int | None = None
-    minutes: float | None = None  # from when the language model has loaded
-    steps: int | None = None  # of the joint loss, in place of `epochs`
-    epochs: int = DEFAULT_EPOCHS
-    batch: int = 1  # questions a step
-    width: int = DEFAULT_WIDTH
-    document_chars: int | None = None  # the default, or fewer if the model's context needs it
-    seed: int = 0
-    resume: bool = False
-    force: bool = False
+class TrainRequest(Request):
+    name = "reader train"
+    purpose = "train a reader on questions with answers"
+    saves_run = False
+
+    data: Annotated[Path, Option("Questions", DATA_HELP.format("train"), role="path", positional=True)]
+    model: Annotated[str, _model("Base model", "the frozen model")] = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    encoder: Annotated[str, _model("Encoder", "the sentence encoder")] = "intfloat/e5-small-v2"
+    _: KW_ONLY
+    out: Annotated[Path, Option("Save as", "a new folder for the reader", "FOLDER", role="output folder")]
+    documents: Annotated[
+        int | None,
+        _resolved("Documents", "read the closest of each question’s documents", "K", unset="all", at_least=2),
+    ] = None
+    document_chars: Annotated[
+        int | None,
+        _resolved(
+            "Characters", "the most of each document", unset=f"{DEFAULT_DOCUMENT_CHARS}, or what fits", at_least=1
+        ),
+    ] = None
+    width: Annotated[int, Option("Width", "of the R²-Former", "D", at_least=1, checked_on_resume="the width")] = 256
+    max_examples: MostQuestions = None
+    minutes: Minutes = None  # from when the language model has loaded
+    steps: Annotated[
+        int | None,
+        _resolved(
+            "Steps", "in place of epochs; 0 trains relevance alone", unset="as many as the epochs take", at_least=0
+        ),
+    ] = None
+    epochs: Annotated[int, _resolved("Epochs", "passes over the questions", at_least=1)] = 2
+    batch: Annotated[int, Option("Batch", "the questions of a step", at_least=1, checked_on_resume="the batch")] = 1
+    seed: Seed = 0
+    save_run: RunFile = None
+    resume: Resume = False
+    force: Force = False
     compute: Compute = field(default_factory=Compute)
 
-    def command(self) -> str:
-        return command_line(
-            "reader",
-            "train",
-            self.data,
-            model=self.model,
-            encoder=self.encoder,
-            out=self.out,
-            documents=self.documents,
-            document_chars=self.document_chars,
-            width=None if self.width == DEFAULT_WIDTH else self.width,
-            max_examples=self.max_examples,
-            minutes=self.minutes and f"{self.minutes:g}",
-            steps=self.steps,
-            epochs=None if self.epochs == DEFAULT_EPOCHS else self.epochs,
-            batch=None if self.batch == 1 else self.batch,
-            seed=self.seed or None,
-            **self.compute.options(),
-        )
+    def __post_init__(self) -> None:
+        if self.width > _MAX_WIDTH or self.width % HEADS:
+            raise AnchorscopeError(
+                f"The R²-Former cannot be {self.width} wide.", f"Give a multiple of {HEADS}, up to {_MAX_WIDTH}."
+            )
+        if self.save_run and self.save_run.resolve().is_relative_to(self.out.resolve()):
+            raise AnchorscopeError(f"{self.save_run} would be an unlisted file in the artifact.", "Write it elsewhere.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QMenu, QPushButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.diff.result import Difference
@@ -16,11 +16,11 @@ from engine.audit.seal import USUAL_NAME, Seal, SealRequest, run_seal
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import Ingredient, comparable_paths
-from gui.panels.audit.view import FIELDS, FURTHER, AuditView
+from gui.panels.audit.view import FURTHER, AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
-from gui.widgets.basics import STRETCH, button, row
+from gui.widgets.basics import button
 from gui.widgets.form import Field, Form
 
 _AUDIT = (
@@ -32,43 +32,24 @@ _MOST_MENU_ENTRIES = 30
 
 
 class AuditPanel(Panel[Audit | Difference]):
+    commands = "audit", "seal", "diff"
+
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
-        self.path = Field(
-            "Artifact", "A model’s folder or file, a downloaded name, or any other artifact", files=True, folders=True
-        )
-        self.expected = Field(FIELDS["--expect-sha256"], "Optional: of the file, or of any file in the folder")
-        self.against = Field(FIELDS["--against"], "Optional: one kept elsewhere", files=True)
-        self.key = Field(FIELDS["--key"], "Optional: the signer’s, as PEM", files=True)
-        self.model = Field(
-            FIELDS["--model"], "Optional, for a reader artifact: a folder or a downloaded name", folders=True
-        )
-        self.scan = QCheckBox("Scan for NaN and infinity")
         self.seal_button = button("Seal the folder…", self._choose_seal)
         self.seal_button.setToolTip("Write a list of its files’ SHA-256 digests, to check them against later.")
-        self.form = Form(_AUDIT, "Audit", self.on_start, self.seal_button)
-        self.form.add(self.path)
-        self.form.add(self.expected)
-        self.form.add(self.against, self.key)
-        self.form.add(self.model)
-        self.form.add_row("Weights", row(self.scan, STRETCH))
-        self.a = Field("Model A", "The original: a folder, a file or a downloaded name", files=True, folders=True)
-        self.b = Field("Model B", "The one to hold against it", files=True, folders=True)
-        self.diff_form = Form(_DIFF, "Diff", self._start_diff)
-        self.diff_form.add(self.a)
-        self.diff_form.add(self.b)
+        self.form = Form([AuditRequest], _AUDIT, "Audit", self.on_start, self.seal_button)
+        for line in (["path"], ["expect_sha256"], ["against", "key"], ["model"], ["scan"]):
+            self.form.add(*line)
+        self.diff_form = Form([DiffRequest], _DIFF, "Diff", self._start_diff)
+        self.diff_form.add("a")
+        self.diff_form.add("b")
+        for form in (self.form, self.diff_form):
+            form.add_the_rest()
         self.assemble(self.diff_form)
 
     def submit(self) -> None:
-        request = AuditRequest(
-            self.path.required_path(),
-            self.expected.text(),
-            self.model.text(),
-            self.key.path(),
-            self.against.path(),
-            self.scan.isChecked(),
-        )
-        self.start("Auditing", run_audit, request, needs_model=False)
+        self.start("Auditing", run_audit, self.form.request(AuditRequest), needs_model=False)
 
     def build_view(self, result: Audit | Difference) -> QWidget:
         if isinstance(result, Audit):
@@ -93,12 +74,11 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def _start_diff(self) -> None:
         with self.showing_errors():
-            request = DiffRequest(self.a.required_path(), self.b.required_path())
-            self.start("Comparing the files", run_diff, request, needs_model=False)
+            self.start("Comparing the files", run_diff, self.diff_form.request(DiffRequest), needs_model=False)
 
     def _choose_seal(self) -> None:
         with self.showing_errors():
-            self._ask_where_to_seal(self.path.required_path())
+            self._ask_where_to_seal(self.form["path"].required_path())
 
     def _ask_where_to_seal(self, folder: Path) -> None:
         dialog = QFileDialog(self, "Save the checksum list", str(folder))
@@ -140,17 +120,17 @@ class AuditPanel(Panel[Audit | Difference]):
         return _menu_button("Plot the comparison", plots) if plots else None
 
     def _other_steps(self, audit: Audit) -> list[QPushButton]:
-        steps = [button(FURTHER, partial(self._turn_to_form, audit, self.expected))]
+        steps = [button(FURTHER, partial(self._turn_to_form, audit, self.form["expect_sha256"]))]
         if audit.contents:
-            steps.append(button("Diff…", partial(self._turn_to_form, audit, self.b)))
+            steps.append(button("Diff…", partial(self._turn_to_form, audit, self.diff_form["b"])))
             if audit.verdict != "failed" and not audit.doubts and (folder := Path(audit.path).expanduser()).is_dir():
                 steps.append(button("Seal…", partial(self._ask_where_to_seal, folder)))
         return steps
 
     def _turn_to_form(self, audit: Audit, next_field: Field) -> None:
-        self.path.set(audit.path)
+        self.form["path"].set(audit.path)
         if audit.contents:
-            self.a.set(audit.path)
+            self.diff_form["a"].set(audit.path)
         self.show_form()
         next_field.setFocus()
 

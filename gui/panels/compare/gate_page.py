@@ -9,11 +9,12 @@ from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.gate_outcome import Check
 from engine.compare.conventions.mismatch import KINDS, LABELS, Kind
 from engine.compare.display.verdicts import why_failed
-from engine.compare.gates import BOUNDS, Gate, read_gate
+from engine.compare.gates import BOUNDS, Gate
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.palette import MARKS
 from engine.core.wording import number
+from engine.hf2q.gate_file import read_gate
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, card, column, label, named, row, scrolling, set_style
 
 _MEANINGS = {

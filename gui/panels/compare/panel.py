@@ -12,9 +12,9 @@ from engine.compare.drift.job import LayersRequest, measure_layers, run_drift
 from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
 from engine.compare.gates import Gate
-from engine.compare.job import run_comparison
 from engine.compare.result import Comparison
 from engine.compare.running.fresh_rows import FreshRows
+from engine.core.catalogue import job_to_run
 from engine.core.output import write_file
 from engine.core.results import Result
 from engine.models.devices import Compute
@@ -36,6 +36,7 @@ _STORES: dict[StoreAs, tuple[str, str]] = {
 
 
 class ComparePanel(Panel[Comparison | Drift]):
+    commands = "compare", "capture", "drift"
     exports = (*REPORTS, *PLOTS)
     keeps_results = True
     form: CompareForm
@@ -57,7 +58,8 @@ class ComparePanel(Panel[Comparison | Drift]):
         self.assemble(self._live_card)
 
     def submit(self) -> None:
-        self.start("Comparing", run_comparison, self.form.comparison(self.compute()), needs_model=True)
+        job, request = job_to_run(self.form.comparison(self.compute()))
+        self.start("Comparing", job.run, request, needs_model=True)
 
     def build_view(self, result: Comparison | Drift) -> QWidget:
         if isinstance(result, Drift):
@@ -102,16 +104,10 @@ class ComparePanel(Panel[Comparison | Drift]):
             self.start("Storing the reference", run_capture, request, needs_model=True)
 
     def _use_as_reference(self, stored: Stored) -> None:
-        summary, form = stored.summary(), self.form
+        summary = stored.summary()
         detail = " ".join([*stored.warnings, "It is now the reference, and brings its own tokens."])
         self.banner.say(summary.headline, summary.tone, detail)
-        form.reference.set(stored.path)
-        # A stored reference cannot honour these, and would be refused for them.
-        for field in (form.text, form.chat, form.tokens, form.context, form.prompts):
-            field.set("")
-        for box in form.variants.values():
-            box.setChecked(False)
-        form.noise_floor.setCurrentIndex(0)
+        self.form.use_stored(stored.path)
 
     def _find_layer(self) -> None:
         with self.showing_errors():

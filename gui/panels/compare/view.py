@@ -9,9 +9,9 @@ from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QWidget
 
 from engine.compare.display.charts import kl_per_row
-from engine.compare.drift.job import DEFAULT_LAYER_ROWS
 from engine.compare.gates import Gate
 from engine.compare.presenter import ComparisonPresenter
+from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison
 from engine.core.document import Block, Facts, Text
 from gui.panels.compare.gate_page import GatePage

@@ -1,7 +1,6 @@
 """Mapping a table's columns, with a preview of the journal that this would give."""
 
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.palette import MARKS
 from engine.core.wording import count, excerpt, visible
 from engine.prior.importing.job import Import, ImportRequest, preview
-from engine.prior.importing.roles import ROLES, Mapping, flag
+from engine.prior.importing.roles import ROLES
 from gui.panels.prior.runs_card import RunsCard
 from gui.shell.jobs import Job, JobRunner
 from gui.widgets.basics import (
@@ -29,11 +28,12 @@ from gui.widgets.basics import (
     set_style,
     tooltip,
 )
-from gui.widgets.form import Field
+from gui.widgets.form import Field, read_request
 from gui.widgets.table import Column, Table
 
 _FIELDS_IN_A_ROW = 3
 _PREVIEW_HEIGHT = 300
+_HINTS = {"agents": "To draw chain, star…", "embedder": "If known"}  # their help is too long for these narrow fields
 
 
 def beside(path: Path, ending: str) -> Path:
@@ -52,11 +52,14 @@ class Importer(QWidget):
         self._job: Job | None = None
         self._chosen: dict[str, str] = {}  # the roles that the user set; the rest are guessed
         self.previewed: Import | None = None
-        self.table = Field("Table", "CSV, JSON Lines or a JSON array, with one run a row", files=True)
+        self.fields = {
+            option.name: Field(option, _HINTS.get(option.name, ""))
+            for option in ImportRequest.options()
+            if option.name not in (*ROLES, "force")
+        }
+        self.table, self.out = self.fields["table"], self.fields["out"]
+        self._settings = [field for field in self.fields.values() if field not in (self.table, self.out)]
         self.choosers = {role: self._chooser(role) for role in ROLES}
-        self.cost_unit, self.utility_max = Field("Unit of cost", "tokens, seconds, USD…"), Field("Perfect score", "1")
-        self.agents, self.embedder = Field("Agents", "To draw chain, star…"), Field("Vectors’ encoder", "If known")
-        self.out = Field("Save the journal as")
         self.state, self._advice = label(role="strong", wrap=True), label(role="muted", wrap=True)
         self.back_button, self.import_button = button("Back", self.closed.emit), button("Import", self._ask, "primary")
         self.bad_rows = Table("Bad rows")
@@ -69,10 +72,10 @@ class Importer(QWidget):
         self.setLayout(column(self._arrange(), self._room, grow=self._room))
         self.setFocusProxy(self.table)
         self.table.edit.textChanged.connect(self._on_table_changed)
-        for field in (self.table, self.cost_unit, self.utility_max, self.agents, self.embedder, self.out):
+        for field in self.fields.values():
             field.entered.connect(self.import_button.click)
-        for field in (self.cost_unit, self.utility_max, self.agents):
-            field.edit.textChanged.connect(self._refresh)
+        for field in self._settings:
+            field.changed.connect(self._refresh)
         self._show(None)
 
     def _chooser(self, role: str) -> QComboBox:
@@ -90,28 +93,20 @@ class Importer(QWidget):
         grid = QGridLayout()
         grid.setHorizontalSpacing(GAP)
         grid.setVerticalSpacing(GAP)
-        grid.addWidget(label(self.table.name), 0, 0)
+        grid.addWidget(label(self.table.option.label), 0, 0)
         grid.addWidget(self.table, 0, 1, 1, 2 * _FIELDS_IN_A_ROW - 1)
-        fields = (self.cost_unit, self.utility_max, self.agents, self.embedder)
         controls: list[tuple[str, QWidget]] = [(ROLES[role].title, box) for role, box in self.choosers.items()]
-        for index, (title, control) in enumerate(controls + [(field.name, field) for field in fields]):
+        for index, (title, control) in enumerate(controls + [(field.option.label, field) for field in self._settings]):
             line, place = divmod(index, _FIELDS_IN_A_ROW)
             grid.addWidget(caption := label(title), 1 + line, 2 * place)
             caption.setIndent(GAP * bool(place))
             grid.addWidget(control, 1 + line, 2 * place + 1)
             grid.setColumnStretch(2 * place + 1, 1)
-        saving = row(label(self.out.name), self.out, self.back_button, self.import_button, grow=self.out)
+        saving = row(label(self.out.option.label), self.out, self.back_button, self.import_button, grow=self.out)
         return card(grid, column(self.state, self._advice, spacing=TIGHT // 2, margin=TIGHT), saving, margin=PAD)
 
     def _request(self, out: Path | None) -> ImportRequest:
-        mapping = Mapping(
-            dict(self._chosen),
-            self.cost_unit.text(),
-            self.utility_max.number(float, 1.0),
-            self.agents.number(int, 0, lowest=2) or None,
-            self.embedder.text(),
-        )
-        return ImportRequest(self.table.required_path(), out, mapping)
+        return read_request(ImportRequest, self.fields.values(), {**self._chosen, "out": out})
 
     def _ask(self) -> None:
         try:
@@ -156,7 +151,7 @@ class Importer(QWidget):
     def _say_error(self, error: AnchorscopeError) -> None:
         self.state.setText(f"{MARKS['bad']} {error.cause}")
         set_style(self.state, tone="bad")
-        self._advice.setText(self._in_fields(error.next_step))
+        self._advice.setText(ImportRequest.in_labels(error.next_step))
         self._advice.show()
 
     def _show(self, found: Import | None) -> None:
@@ -176,19 +171,12 @@ class Importer(QWidget):
             self._advice.show()
             return
         summary = found.summary()
-        self.cost_unit.edit.setPlaceholderText(found.mapping.cost_unit or "")
-        self.state.setText(f"{MARKS[summary.tone]} {self._in_fields(summary.headline)}")
+        self.fields["cost_unit"].edit.setPlaceholderText(found.mapping.cost_unit or "")
+        self.state.setText(f"{MARKS[summary.tone]} {ImportRequest.in_labels(summary.headline)}")
         set_style(self.state, tone=summary.tone)
         advice = found.obstacle.next_step if found.obstacle else " ".join(found.warnings)
-        self._advice.setText(self._in_fields(advice))
+        self._advice.setText(ImportRequest.in_labels(advice))
         self._advice.setVisible(bool(self._advice.text()))
-
-    def _in_fields(self, message: str) -> str:
-        """The engine names flags, and here each has a field."""
-        titles = {role: meaning.title for role, meaning in ROLES.items()}
-        titles |= {name: getattr(self, name).name for name in ("cost_unit", "utility_max", "agents")}
-        by_flag = {flag(name): f"“{title}”" for name, title in titles.items()}
-        return re.sub(r"--[a-z]+(-[a-z]+)*", lambda found: by_flag.get(found[0], found[0]), message)
 
     def _show_rows(self, found: Import | None) -> None:
         if self.runs:
@@ -206,7 +194,9 @@ class Importer(QWidget):
         self.bad_rows.show_rows(
             [
                 Column(
-                    heading, lambda row: visible(self._in_fields(bad[row].message.removeprefix(prefix))), stretch=True
+                    heading,
+                    lambda row: visible(ImportRequest.in_labels(bad[row].message.removeprefix(prefix))),
+                    stretch=True,
                 )
             ],
             len(bad),

@@ -1,7 +1,6 @@
 """The Prior panel's form: importing a table, fitting and checking a journal, and querying an open prior."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +13,8 @@ from engine.opening import Ingredient
 from engine.prior.check.folds import Policy
 from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.result import LEARNERS, Check
-from engine.prior.embedding import DEFAULT_ENCODER
 from engine.prior.importing.job import Import, ImportRequest, import_runs
 from engine.prior.importing.recognition import needs_importing
-from engine.prior.journal.history import Repeats
 from engine.prior.method.settings import Head, Settings
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
@@ -30,7 +27,7 @@ from gui.shell.exports import Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.widgets.basics import button, named, row
-from gui.widgets.form import Field, FoldingForm
+from gui.widgets.form import Field, Form
 
 
 class _Method(NamedTuple):
@@ -39,16 +36,11 @@ class _Method(NamedTuple):
     trains: bool  # the networks
 
 
-_DEFAULTS = Settings()
 # By the policy of a check that such a fit puts to use.
 _METHODS: dict[Policy, _Method] = {
     "selector": _Method("The kernel head, with the MLP head and the selector beside it", "kernel", True),
     "mlp": _Method("The MLP head, with the kernel head and the selector beside it", "mlp", True),
     "kernel": _Method("The kernel head alone, which needs no training", "kernel", False),
-}
-_REPEATS: dict[Repeats, str] = {
-    "mean": "Average the runs of one task and team, so that each team counts once",
-    "sum": "Sum them, so that a team that was run more often weighs more",
 }
 _INTRODUCTION = (
     "Start from a table or a journal of past runs. Check says whether choosing a graph by the query beats always using "
@@ -57,32 +49,23 @@ _INTRODUCTION = (
 
 
 class PriorPanel(Panel[Ranking | Check]):
-    form: FoldingForm
+    commands = "prior import", "prior check", "prior fit", "prior predict"
 
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
-        self.records = Field("Past runs", "A table to import, such as a CSV file, or a journal", files=True)
-        self.out = Field("Save the prior in", "A new or empty folder; by default, one beside the journal", folders=True)
-        self.encoder = Field("Encoder", f"For texts: the journal’s embedder, or else {DEFAULT_ENCODER}", folders=True)
         self.heads = named(QComboBox(), "Answer with")
         self.heads.addItems([method.title for method in _METHODS.values()])
-        self.repeats = named(QComboBox(), "Repeated runs")
-        self.repeats.addItems(list(_REPEATS.values()))
-        self.gamma = Field("Sharpness γ", str(_DEFAULTS.gamma))
-        self.cost_weight = Field("Cost weight λ", str(_DEFAULTS.cost_weight))
-        self.temperature = Field("Temperature β", str(_DEFAULTS.temperature))
-        self.capacity = Field("Code limit", str(_DEFAULTS.capacity))
-        self.seed = Field("Seed", str(_DEFAULTS.seed))
-        self.profiles = Field("Agents’ profiles", "For the check: one a line", files=True)
         self.import_button = button("Import a table…", self.show_importer)
         self.fit_button = button("Fit", self._fit)
-        self.form = FoldingForm(_INTRODUCTION, "Check", self.on_start, self.import_button, self.fit_button)
-        for field in (self.records, self.out, self.encoder):
-            self.form.add(field)
-        self.form.add_row("Answer with", row(self.heads))
-        self.form.add_row("Repeated runs", row(self.repeats))
-        for pair in ((self.gamma, self.cost_weight), (self.temperature, self.capacity), (self.seed, self.profiles)):
-            self.form.add_folded(*pair)
+        buttons = self.import_button, self.fit_button
+        self.form = form = Form([FitRequest, CheckRequest], _INTRODUCTION, "Check", self.on_start, *buttons)
+        self.records = Field(form.options["records"], "A table to import, such as a CSV file, or a journal")
+        form.add(self.records)
+        form.add(Field(form.options["out"], "A new or empty folder; by default, one beside the journal"))
+        form.add("encoder")
+        form.add_row("Answer with", row(self.heads))
+        form.add("repeats")
+        form.add_the_rest("head", "selector", "kernel_only")  # "Answer with" sets these three
         self.importer = Importer(runner)
         self.importer.import_asked.connect(self._import)
         self.importer.closed.connect(self._close_importer)
@@ -90,15 +73,10 @@ class PriorPanel(Panel[Ranking | Check]):
         self.importer.hide()
 
     def submit(self) -> None:
-        if records := self._journal():
-            request = CheckRequest(
-                records,
-                {name: value for name, value in asdict(self._settings()).items() if value != getattr(_DEFAULTS, name)},
-                self.encoder.text(),
-                self.profiles.path(),
-                kernel_only=not self._method.trains,
-                compute=self.compute(),
-            )
+        if self._journal():
+            head = None if self._method.head == Settings.head else self._method.head  # a fitted folder keeps its own
+            kernel_only = not self._method.trains
+            request = self.form.request(CheckRequest, head=head, kernel_only=kernel_only, compute=self.compute())
             self.start("Checking", check, request, needs_model=True)
 
     def build_view(self, result: Ranking | Check) -> QWidget:
@@ -183,17 +161,6 @@ class PriorPanel(Panel[Ranking | Check]):
             self.heads.setCurrentIndex(list(_METHODS).index(policy))
         self._fit()
 
-    def _settings(self) -> Settings:
-        return Settings(
-            self.gamma.number(float, _DEFAULTS.gamma),
-            self.cost_weight.number(float, _DEFAULTS.cost_weight),
-            self.temperature.number(float, _DEFAULTS.temperature),
-            self.capacity.number(int, _DEFAULTS.capacity, lowest=1),
-            self._method.head,
-            self.seed.number(int, _DEFAULTS.seed, lowest=0),
-            list(_REPEATS)[self.repeats.currentIndex()],
-        )
-
     def _journal(self) -> Path | None:
         """A table goes to the importer first."""
         if needs_importing(records := self.records.required_path()):
@@ -212,15 +179,8 @@ class PriorPanel(Panel[Ranking | Check]):
     def _fit(self) -> None:
         with self.showing_errors():
             if records := self._journal():
-                out = self.out.path() or beside(records, "-prior")
-                request = FitRequest(
-                    records,
-                    out,
-                    self._settings(),
-                    self.encoder.text(),
-                    compute=self.compute(),
-                    selector=self._method.trains,
-                )
+                out, (_, head, trains) = self.form["out"].path() or beside(records, "-prior"), self._method
+                request = self.form.request(FitRequest, out=out, head=head, selector=trains, compute=self.compute())
                 self.start("Fitting", fit, request, needs_model=True)
 
     def _check_prior(self) -> None:
@@ -237,7 +197,7 @@ class PriorPanel(Panel[Ranking | Check]):
                 queries=query if isinstance(query, Path) else None,
                 temperature=temperature,
                 top=opened.top,
-                encoder=None if opened.prior.fit and opened.prior.fit.embedder else self.encoder.text(),
+                encoder=None if opened.prior.fit and opened.prior.fit.embedder else self.form["encoder"].text(),
                 head=opened.head,
                 opened=opened,
                 compute=self.compute(),

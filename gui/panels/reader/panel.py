@@ -47,6 +47,7 @@ def _write_handoff(answers: Answers, path: Path) -> None:
 
 
 class ReaderPanel(Panel[Answers | Training | Evaluation]):
+    commands = "reader ask", "reader train", "reader evaluate"
     exports = (*REPORTS, Export("Agent hand-off", ".jsonl", _write_handoff))
     keeps_results = True
 
@@ -78,11 +79,11 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
 
     def submit(self) -> None:
         if self.form is self.asking:
-            self._run("Asking", ask, self.asking.request())
+            self._run("Asking", ask, self.asking.read())
         elif self.form is self.training:
-            self._run("Training", train, self.training.request())
+            self._run("Training", train, self.training.read())
         else:
-            self._run("Evaluating", evaluate, self.evaluating.request())
+            self._run("Evaluating", evaluate, self.evaluating.read())
 
     def build_view(self, result: Answers | Training | Evaluation) -> QWidget:
         if isinstance(result, Evaluation):
@@ -105,16 +106,16 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
     def take(self, ingredient: Ingredient) -> None:
         if ingredient.role == "reader artifact":
             for form in (self.asking, self.evaluating):
-                form.artifact.set(ingredient.path)
+                form["artifact"].set(ingredient.path)
             self.choose(self.evaluating if self.form is self.evaluating else self.asking)
         elif ingredient.role == "corpus" and is_training_data(ingredient.path):
-            for data in (self.training.data, self.evaluating.data):
+            for data in (self.training["data"], self.evaluating["data"]):
                 data.set(ingredient.path)
             self.choose(self.evaluating if self.form is self.evaluating else self.training)
         else:
-            self.asking.documents.set(ingredient.path)
+            self.asking["corpus"].set(ingredient.path)
             self.choose(self.asking)
-            self.asking.question.setFocus()
+            self.asking["question"].setFocus()
 
     def resume(self, run: Unfinished) -> None:
         self.choose(self.training)
@@ -168,7 +169,7 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             self.view.start_asking()
 
     def _ask_with(self, training: Training) -> None:
-        self.asking.artifact.set(training.folder)
+        self.asking["artifact"].set(training.folder)
         self.choose(self.asking)
 
     def _audit(self, training: Training) -> None:
@@ -176,6 +177,6 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             window.open(Path(training.folder).expanduser())
 
     def _evaluate(self, training: Training) -> None:
-        self.evaluating.artifact.set(training.folder)
-        self.evaluating.data.set(training.data)
+        self.evaluating["artifact"].set(training.folder)
+        self.evaluating["data"].set(training.data)
         self.choose(self.evaluating)

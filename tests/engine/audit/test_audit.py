@@ -155,4 +155,4 @@ def test_auditing_a_model_imports_neither_hf2q_nor_the_prior(tiny_model):
     code = "import sys; from engine.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     ran = subprocess.run([sys.executable, "-c", code, "audit", tiny_model], capture_output=True, check=True)
     loaded = set(ran.stdout.splitlines()[-1].decode().split())
-    assert loaded & {"engine.audit.job", "engine.compare.hf2q.chain", "engine.prior"} == {"engine.audit.job"}
+    assert loaded & {"engine.audit.job", "engine.hf2q.chain", "engine.prior"} == {"engine.audit.job"}

@@ -20,11 +20,11 @@ import resources
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
-from engine.compare.hf2q import canonical, schema
-from engine.compare.hf2q.jobs import ReceiptOrder, compare_evidence
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
+from engine.hf2q import canonical, schema
+from engine.hf2q.job import EvidenceRequest, compare_evidence
 from engine.models import safetensors_header
 from engine.runs.outline import Outline
 from tests.engine.audit.downloads import (
@@ -107,7 +107,10 @@ def sound(tmp_path_factory):
     tensors = {name: np.ones((2, 2), np.float32) for name in ("token_embd.weight", "blk.0.attn_q.weight")}
     ollama_store(root / "store", small_gguf(root / "quants/a.gguf", tensors, metadata))
     evidence = shutil.copytree(resources.EXAMPLE_EVIDENCE, root / "evidence")
-    compare_evidence(evidence, "", ReceiptOrder(evidence / "receipt.json", "a" * 40, "b" * 64), 1, Progress())
+    request = EvidenceRequest(
+        str(evidence), receipt=evidence / "receipt.json", commit="a" * 40, completion_sha256="b" * 64
+    )
+    compare_evidence(request, Progress())
     return root
 
 

@@ -18,8 +18,8 @@ from engine.audit.digests import checksum_list, model_signature
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
 from engine.audit.weights import documents
-from engine.compare.hf2q.documents import MAX_DOCUMENT_BYTES
 from engine.core.progress import Progress
+from engine.hf2q.documents import MAX_DOCUMENT_BYTES
 from engine.models import gguf_header, safetensors_header
 from tests.engine.audit.downloads import audit, failures, hub_cache, key_pair, raw_safetensors, said, sign
 from tests.support import edit_json

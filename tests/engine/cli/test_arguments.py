@@ -28,13 +28,13 @@ def test_the_command_and_the_launcher_name_the_flag(cli, capsys):
 def test_the_same_value_and_repeatable_flags_may_come_twice():
     words = "a --max-rows 5 --max-rows 5 --rows --rows --variant q4_0 --variant q8_0"
     arguments = parsers()["anchorscope compare"].parse_args(words.split())
-    assert (arguments.max_rows, arguments.variant) == (5, ["q4_0", "q8_0"])
+    assert (arguments.max_rows, arguments.variants) == ("5", ["q4_0", "q8_0"])
 
 
 def test_a_value_may_start_with_a_dash():
     words = ["p", "--text", "--force is what?", "--temperature", "-1"]
     arguments = parsers()["anchorscope prior predict"].parse_args(words)
-    assert (arguments.text, arguments.temperature) == ("--force is what?", -1)
+    assert (arguments.text, arguments.temperature) == ("--force is what?", "-1")
 
 
 @pytest.fixture

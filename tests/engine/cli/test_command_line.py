@@ -8,17 +8,17 @@ import sys
 import pytest
 
 import resources
-from engine.cli.commands import COMMANDS, GROUPS
+from engine.cli.commands import COMMANDS
 from engine.cli.main import build_parser
 from engine.cli.terminal import Terminal
 from tests.builders import PASSAGE
 from tests.support import GOLDEN, PROGRAM, run_program
 
 
-@pytest.mark.parametrize("group", [None, *(group for group in GROUPS if group != "runs")])
-def test_each_group_registers_the_commands_that_it_is_listed_with(group):
-    [commands] = build_parser(group and GROUPS[group][0])._subparsers._group_actions
-    assert set(commands.choices) == set(GROUPS.get(group, COMMANDS))
+@pytest.mark.parametrize("command", [None, *COMMANDS])
+def test_a_start_builds_only_the_parser_of_its_command(command):
+    [commands] = build_parser(command)._subparsers._group_actions
+    assert list(commands.choices) == ([command] if command else list(COMMANDS))
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,6 @@ def files(cli, tmp_path, monkeypatch):
         "compare|d.npz::ref|llama.cpp:m-00001-of-00002.gguf|--out|m-00002-of-00002.gguf",
         "compare|a|b|--text|card-plots/plot-1.png|--report|card.md",
         "compare|a|b|--text|run.unfinished/t.piece|--out|run",
-        "compare|a|b|--receipt|b/config.json",
         f"compare|someone/tiny|b|--out|cache/models--someone--tiny/blobs/{'b' * 40}",
         f"audit|someone/tiny|--report|cache/models--someone--tiny/snapshots/{'c' * 40}/config.json",
         "capture|a|--out|a/model.safetensors",
@@ -175,3 +174,9 @@ def test_progress_saved_in_an_input_folder_is_no_input(cli, tiny_model, tokens, 
     assert cli.json("compare", model, "--variant", "q8_0", "--tokens", tokens, "--out", model / "run", "--resume")[
         "finished"
     ]
+
+
+def test_a_receipt_never_replaces_its_evidence(cli, evidence):
+    before = (target := evidence / "native-target.bin").read_bytes()
+    assert "is an input" in cli.refusal("compare", evidence, "--receipt", target, "--force")
+    assert target.read_bytes() == before

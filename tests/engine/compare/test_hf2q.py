@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
-from engine.compare.hf2q import canonical, documents, schema
 from engine.core.progress import Progress
+from engine.hf2q import canonical, documents, schema
 from tests.support import DATA, flip_byte, read_json, shared
 
 EXPECTED = read_json(DATA / "synthetic-evidence-expected.json")

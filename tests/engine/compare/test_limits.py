@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.compare.drift.activations import Activations
-from engine.compare.gates import read_gate
 from engine.compare.inputs import material
 from engine.compare.inputs.material import Material, RowOptions
 from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
 from engine.compare.sources import llama_base_file, llama_cpp, server_client
 from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
+from engine.hf2q.gate_file import read_gate
 from tests import builders
 from tests.builders import CHAT, PASSAGE
 from tests.engine.compare.test_ordinary_files import READERS

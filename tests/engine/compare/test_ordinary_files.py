@@ -7,9 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from engine.compare.gates import read_gate
 from engine.compare.inputs.material import Material, RowOptions
 from engine.core.errors import AnchorscopeError
+from engine.hf2q.gate_file import read_gate
 from tests.builders import CHAT
 
 TOKENS = [[1, 2, 3], [40, 50]]

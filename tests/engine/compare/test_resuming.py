@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.job import run_comparison
 from engine.compare.kernels.meter import Meter
 from engine.compare.request import CompareRequest
 from engine.compare.sources import base
@@ -19,6 +18,7 @@ from engine.core import checkpoint
 from engine.core.progress import Partial, Progress
 from engine.core.unfinished import list_unfinished
 from engine.runs import comparing
+from engine.runs.comparing import run_comparison
 from tests import builders
 from tests.builders import LLAMA, PASSAGE
 from tests.mock_hub import answering

@@ -83,18 +83,13 @@ def test_one_character_at_the_end_of_a_large_file_is_utf8(last):
         ("東京は日本の首都です", "shift_jis"),
         ("北京是中国的首都。", "gb18030"),
         ("서울은 대한민국의 수도입니다.", "cp949"),
+        ("Москва — столица России.", "cp1251"),
+        ("Αθήνα είναι η πρωτεύουσα της Ελλάδας.", "cp1253"),
+        ("Właściciel pliku może zmienić uprawnienia, jeśli ma dostęp do źródła.", "cp1250"),
     ],
 )
 def test_prose_in_another_code_page_is_read(text, encoding):
     assert decode_text(text.encode(encoding), "a") == text
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"), [("Москва — столица России.", "cp1251"), ("Αθήνα είναι η πρωτεύουσα της Ελλάδας.", "cp1253")]
-)
-def test_prose_in_a_code_page_that_is_not_offered_is_refused(text, encoding):
-    with pytest.raises(AnchorscopeError, match="save it as UTF-8"):
-        decode_text(text.encode(encoding), "a")
 
 
 @pytest.mark.parametrize("word", ["café", "José", "naïve", "£3", "€5", "à", "Ñ", "Größe"])
@@ -110,3 +105,8 @@ def test_binary_is_refused(seed):
     for data in (noise, gzip.compress(noise), b"%PDF-1.7\n" + noise):
         with pytest.raises(AnchorscopeError, match="a is not text"):
             decode_text(data, "a")
+
+
+@pytest.mark.parametrize("start", ["%PDF-", "GIF89a", "MZ", "ID3"])
+def test_text_may_start_like_a_binary_file(start):
+    assert decode_text(f"{start} is a signature.".encode(), "a") == f"{start} is a signature."

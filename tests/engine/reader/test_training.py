@@ -49,7 +49,7 @@ def fit(questions, models):
 @pytest.fixture
 def request_(questions, tiny_model, tiny_encoder, tmp_path):
     models = str(tiny_model), str(tiny_encoder)
-    return TrainRequest(questions, tmp_path / "stopped", *models, width=8, steps=STEPS, compute=Compute("cpu"))
+    return TrainRequest(questions, *models, out=tmp_path / "stopped", width=8, steps=STEPS, compute=Compute("cpu"))
 
 
 def weights(folder):

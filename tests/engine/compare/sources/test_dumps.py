@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from engine import api
-from engine.compare.job import run_comparison
 from engine.compare.kernels.meter import Meter
 from engine.compare.request import CompareRequest
 from engine.compare.sources import dump
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress, Step
+from engine.runs.comparing import run_comparison
 from tests import builders
 from tests.builders import LLAMA, logits_of
 from tests.support import exact_kl, kl_column

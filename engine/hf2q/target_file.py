@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.compare.hf2q import schema
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.sources.base import BATCH_BYTES, rows_in
 from engine.core.files import changed_while_read, open_regular, read_head
 from engine.core.findings import Violation, require, require_equal
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
+from engine.hf2q import schema
 from engine.models.tensors import INTERRUPTED
 
 MAGIC = b"hf2q-exact-teacher-targets-v1\0"

@@ -9,13 +9,13 @@ import numpy as np
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import NATIVE, Candidate
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Trajectory
-from engine.compare.hf2q import canonical, schema
-from engine.compare.hf2q.plan_rules import require_same
-from engine.compare.hf2q.target_file import FRAME, MAGIC
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
 from engine.compare.result import Comparison
 from engine.core.findings import require, require_equal
+from engine.hf2q import canonical, schema
+from engine.hf2q.plan_rules import require_same
+from engine.hf2q.target_file import FRAME, MAGIC
 
 _AGGREGATE_TOLERANCE = 1e-12
 _KL_TOLERANCE = 1e-9  # exp and ln differ in the last bit between platforms

@@ -1,24 +1,31 @@
 """Comparisons from hf2q's evidence, and the receipts and gates that hf2q would write for them."""
 
+import os
 import subprocess
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Any, Self
 
 import engine
-from engine.compare.gates import Gate
-from engine.compare.hf2q import acceptance, canonical, documents, receipts, schema
-from engine.compare.hf2q.chain import Chain
-from engine.compare.hf2q.documents import Document
-from engine.compare.hf2q.evidence_set import EvidenceSet
-from engine.compare.hf2q.recompute import Sides, compare_sides, describe
+from engine.compare.request import CompareRequest, GateFile
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.findings import Ledger, require
 from engine.core.hashing import parse_hex
+from engine.core.options import Force, Option, Request
 from engine.core.output import check_output, write_file
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
+from engine.hf2q import acceptance, canonical, documents, receipts, schema
+from engine.hf2q.chain import Chain
+from engine.hf2q.documents import Document
+from engine.hf2q.evidence_set import EvidenceSet, holds_hf2q
+from engine.hf2q.gate_file import gate_of, read_gate
+from engine.hf2q.recompute import Sides, compare_sides, describe
+from engine.models.devices import Compute
 
 _NOT_RECOMPUTED = (
     "These are the receipt's own numbers. Its self-hash and aggregate hold, "
@@ -27,21 +34,53 @@ _NOT_RECOMPUTED = (
 
 
 @dataclass(frozen=True)
-class ReceiptOrder:
-    """Where to write hf2q's comparison receipt, and the two hashes it needs if the evidence does not give them."""
+class EvidenceRequest(Request):
+    """hf2q's evidence brings both sides and its own tokens, so `compare` comes here when it is given some."""
 
-    path: Path
-    commit: str | None = None
-    completion_sha256: str | None = None
-    force: bool = False
+    name = "compare"
+
+    reference: Annotated[str, Option("Evidence", "a folder or a receipt", role="source", positional=True)]
+    gate: GateFile = None
+    compute: Compute = field(default_factory=Compute)
+    receipt: Annotated[
+        Path | None, Option("Receipt", "for hf2q’s evidence, write hf2q’s own receipt", role="output file")
+    ] = None
+    commit: Annotated[
+        str | None, Option("Commit", "of the comparing program, for the receipt", "HEX", unset="this checkout’s")
+    ] = None
+    completion_sha256: Annotated[
+        str | None, Option("Completion hash", "of the native run, for the receipt", "HEX", unset="the summary’s")
+    ] = None
+    force: Force = False
+
+    @classmethod
+    def in_place_of(cls, first: CompareRequest, values: Mapping[str, Any]) -> Self | None:
+        if (values.get("commit") or values.get("completion_sha256")) and not values.get("receipt"):
+            raise AnchorscopeError("--commit and --completion-sha256 only go into a receipt.", "Add --receipt FILE.")
+        if not is_evidence(first.reference):
+            if values.get("receipt"):
+                raise AnchorscopeError(
+                    "hf2q's receipt can be written only for hf2q's evidence.", "Save a run (--out) instead."
+                )
+            return None
+        if replace(first, gate=None).command() != cls(first.reference, compute=first.compute).command():
+            raise AnchorscopeError(
+                f"{first.reference} is hf2q evidence, which brings both sides and its own tokens.",
+                "Leave out the candidates, variants and inputs.",
+            )
+        return cls.of({**values, "reference": first.reference, "gate": first.gate, "compute": first.compute}, "command")
 
 
-def compare_evidence(
-    path: Path, command: str, order: ReceiptOrder | None, threads: int | None, progress: Progress
-) -> Comparison:
+def is_evidence(reference: str) -> bool:
+    path = user_path(reference)
+    return os.path.exists(path) and not (path / "config.json").exists() and holds_hf2q(path)
+
+
+def compare_evidence(request: EvidenceRequest, progress: Progress) -> Comparison:
     """Audit a folder and compare its target files, or show what a receipt or gate records."""
-    if order:
-        check_output(order.path, force=order.force)
+    path, gate = user_path(request.reference), read_gate(request.gate) if request.gate else None
+    if request.receipt:
+        check_output(request.receipt, force=request.force)
     ledger = Ledger()
     files = EvidenceSet.read(path, ledger, progress)
     chain = Chain(files, progress).check()
@@ -52,23 +91,31 @@ def compare_evidence(
         if item.file_sha256
     }
     inputs |= {name: Input(ledger.roles[name], name, file.sha256) for name, file in files.targets.items() if file}
-    provenance = Provenance.record(command, inputs.values(), packages=["numpy", "numba"])
-    if path.is_dir() or order:
+    provenance = Provenance.record(request.command(), inputs.values(), packages=["numpy", "numba"])
+    if request.receipt:
         sides = _only_sides(chain, files, path)
-        identity = order and (_commit(order), _completion_hash(order, files, sides))
-        comparison = compare_sides(sides, progress, threads, in_token_order=order is not None)
-        if order and identity:
-            receipt = receipts.make_receipt(comparison, sides.native, sides.evidence, *identity)
-            write_file(order.path, canonical.file_bytes(receipt), force=order.force)
+        commit, completion = _commit(request), _completion_hash(request, files, sides)
+        comparison = compare_sides(sides, progress, request.compute.threads, in_token_order=True)
+        receipt = receipts.make_receipt(comparison, sides.native, sides.evidence, commit, completion)
+        write_file(request.receipt, canonical.file_bytes(receipt), force=request.force)
+    elif path.is_dir():
+        sides = _only_sides(chain, files, path)
+        comparison = compare_sides(sides, progress, request.compute.threads, in_token_order=False)
     else:
         comparison = _recorded(files, path, provenance)
-    return replace(
+    comparison = replace(
         comparison,
         title=path.resolve().name,
         provenance=provenance,
         warnings=(*comparison.warnings, *ledger.warnings()),
         findings=tuple(ledger.findings),
     )
+    return gate.apply(comparison) if gate else comparison
+
+
+def receipts_beside(thresholds: Path) -> list[Path]:
+    files = filter(Path.is_file, sorted(thresholds.parent.iterdir()))
+    return [file for file in files if documents.identify(file) is schema.ComparisonReceipt]
 
 
 def write_quality_gate(receipt_path: Path, thresholds_path: Path, out: Path, *, force: bool) -> None:
@@ -77,9 +124,8 @@ def write_quality_gate(receipt_path: Path, thresholds_path: Path, out: Path, *, 
     thresholds = documents.read_sound(thresholds_path, schema.Thresholds)
     ledger = Ledger()
     files = EvidenceSet(ledger)
-    for neighbour in sorted(thresholds_path.parent.iterdir()):
-        if neighbour.is_file() and documents.identify(neighbour) is schema.ComparisonReceipt:
-            files.add_file(neighbour, neighbour.name, Progress())
+    for neighbour in receipts_beside(thresholds_path):
+        files.add_file(neighbour, neighbour.name, Progress())
     present = {document.file_sha256 for document in files.documents}
     named = thresholds.characterization
     require(
@@ -111,11 +157,7 @@ def _recorded(files: EvidenceSet, path: Path, provenance: Provenance) -> Compari
         layout=receipts.recorded_layout(receipt),
         candidates=(receipts.recorded_candidate(receipt),),
     )
-    return (
-        Gate.from_thresholds(value.thresholds).apply(comparison)
-        if isinstance(value, schema.QualityGate)
-        else comparison
-    )
+    return gate_of(value.thresholds).apply(comparison) if isinstance(value, schema.QualityGate) else comparison
 
 
 def _only_sides(chain: Chain, files: EvidenceSet, path: Path) -> Sides:
@@ -138,14 +180,14 @@ def _only_sides(chain: Chain, files: EvidenceSet, path: Path) -> Sides:
     )
 
 
-def _completion_hash(order: ReceiptOrder, files: EvidenceSet, sides: Sides) -> str:
+def _completion_hash(request: EvidenceRequest, files: EvidenceSet, sides: Sides) -> str:
     known: set[str] = {
         summary.value.completion_receipt_sha256
         for summary in files.sound(schema.NativeSummary)
         if summary.value.structural_target_receipt == sides.native
     }
-    if order.completion_sha256:
-        known.add(parse_hex(order.completion_sha256, "--completion-sha256"))
+    if request.completion_sha256:
+        known.add(parse_hex(request.completion_sha256, "--completion-sha256"))
     if len(known) > 1:
         raise AnchorscopeError("--completion-sha256 differs from the native summary's.", "Leave the flag out.")
     if not known:
@@ -156,10 +198,10 @@ def _completion_hash(order: ReceiptOrder, files: EvidenceSet, sides: Sides) -> s
     return known.pop()
 
 
-def _commit(order: ReceiptOrder) -> str:
+def _commit(request: EvidenceRequest) -> str:
     """The commit of the comparing program: the one given, or else that of this checkout."""
-    if order.commit:
-        return parse_hex(order.commit, "--commit", digits=40)
+    if request.commit:
+        return parse_hex(request.commit, "--commit", digits=40)
     git = ["git", "--git-dir", str(Path(engine.__file__).parents[1] / ".git"), "rev-parse", "HEAD"]
     try:
         return subprocess.run(git, capture_output=True, encoding="utf-8", check=True).stdout.strip()

@@ -3,10 +3,10 @@
 import math
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
-from engine.compare.gates import Gate
-from engine.compare.hf2q import canonical, receipts, schema
-from engine.compare.hf2q.plan_rules import require_same
 from engine.core.findings import require, require_equal
+from engine.hf2q import canonical, receipts, schema
+from engine.hf2q.gate_file import gate_of
+from engine.hf2q.plan_rules import require_same
 
 
 def matching_prefix(receipt: schema.ComparisonReceipt) -> int:
@@ -63,7 +63,7 @@ def check_derivation(
 
 
 def evaluate(bounds: schema.Bounds, receipt: schema.ComparisonReceipt) -> schema.Evaluation:
-    checks = Gate.from_thresholds(bounds).check(receipts.recorded_candidate(receipt))
+    checks = gate_of(bounds).check(receipts.recorded_candidate(receipt))
     passed = {check.name: check.passed for check in checks}
     return schema.Evaluation(
         row_count=len(receipt.rows),

@@ -6,9 +6,9 @@ from itertools import groupby, pairwise
 import msgspec
 import numpy as np
 
-from engine.compare.hf2q import schema, target_file
 from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
 from engine.core.findings import require, require_equal
+from engine.hf2q import schema, target_file
 
 _MAX_TOP_LOGITS = 1_000_000
 

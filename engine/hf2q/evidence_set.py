@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from engine.compare.hf2q import acceptance, documents, plan_rules, receipts, schema, target_file
-from engine.compare.hf2q.documents import KINDS, Document
-from engine.compare.hf2q.target_file import TargetFile
 from engine.core import jsonio
 from engine.core.files import is_litter, read_text, walk
 from engine.core.findings import Ledger, require
 from engine.core.progress import Progress
 from engine.core.wording import count
+from engine.hf2q import acceptance, documents, plan_rules, receipts, schema, target_file
+from engine.hf2q.documents import KINDS, Document
+from engine.hf2q.target_file import TargetFile
 
 TARGET_FILE = "target file"
 

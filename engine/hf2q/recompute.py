@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import NATIVE, Candidate
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.hf2q import schema
-from engine.compare.hf2q.plan_rules import points_by_example
-from engine.compare.hf2q.target_file import TargetFile
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.meter import Meter
 from engine.compare.result import Comparison
 from engine.compare.running.loop import compare_sources
 from engine.core.progress import Progress
 from engine.core.results import Provenance
+from engine.hf2q import schema
+from engine.hf2q.plan_rules import points_by_example
+from engine.hf2q.target_file import TargetFile
 
 
 @dataclass(frozen=True)

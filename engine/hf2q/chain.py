@@ -4,15 +4,15 @@ from typing import Any
 
 import msgspec
 
-from engine.compare.hf2q import acceptance, canonical, plan_rules, receipts, schema
-from engine.compare.hf2q.documents import KINDS, Document
-from engine.compare.hf2q.evidence_set import EvidenceSet
-from engine.compare.hf2q.links import Linker
-from engine.compare.hf2q.recompute import Sides, compare_sides
-from engine.compare.hf2q.target_file import TargetFile
 from engine.core.findings import require_equal
 from engine.core.progress import Progress
 from engine.core.wording import count
+from engine.hf2q import acceptance, canonical, plan_rules, receipts, schema
+from engine.hf2q.documents import KINDS, Document
+from engine.hf2q.evidence_set import EvidenceSet
+from engine.hf2q.links import Linker
+from engine.hf2q.recompute import Sides, compare_sides
+from engine.hf2q.target_file import TargetFile
 
 
 class Chain:

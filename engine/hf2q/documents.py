@@ -6,12 +6,12 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from engine.compare.hf2q import canonical, schema
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_bytes, sniff_text
 from engine.core.findings import UNDO_CONVERSION, Ledger, Violation, require
 from engine.core.hashing import hash_bytes
+from engine.hf2q import canonical, schema
 
 MAX_DOCUMENT_BYTES = 2**24
 
