@@ -11,8 +11,8 @@ from dataclasses import MISSING, replace
 from pathlib import Path
 from typing import Any, cast
 
+from engine.audit.protection import inputs_of, protect_inputs
 from engine.audit.result import Audit
-from engine.audit.sparing import inputs_of, spare_inputs
 from engine.compare.analysis.gate_outcome import GateOutcome
 from engine.compare.gates import Gate
 from engine.compare.result import Comparison
@@ -174,5 +174,5 @@ def _input(path: _Path) -> Path:
 
 def _output(result: Result, path: _Path) -> Path:
     output: Path = _OUTPUT.accept(path, "python")
-    spare_inputs(output, inputs_of(result))
+    protect_inputs(output, inputs_of(result))
     return output

@@ -28,7 +28,7 @@ from engine.runs.run_file import load_run
 
 
 @dataclass(frozen=True)
-class Ingredient:
+class FormInput:
     """Something that has no result of its own, but belongs in the form of a job."""
 
     role: Literal["source", "reader artifact", "queries", "corpus", "journal"]
@@ -36,7 +36,7 @@ class Ingredient:
     starts_afresh: bool = False  # it replaces what the form holds, instead of being added to it
 
 
-def open_path(path: Path, progress: Progress) -> Result | Ingredient:
+def open_path(path: Path, progress: Progress) -> Result | FormInput:
     """Whatever is recognised is audited first, and anything that fails is shown as its audit."""
     if is_checkpoint(path):
         return read_unfinished(path, progress)
@@ -45,22 +45,22 @@ def open_path(path: Path, progress: Progress) -> Result | Ingredient:
     if known and known.kind == "run":
         return load_run(path, progress)
     if (known is None and is_source(path)) or (known and known.kind == "safetensors" and _holds_logits(path)):
-        return Ingredient("source", path)
+        return FormInput("source", path)
     if known is None and is_queries_file(path):
-        return Ingredient("queries", path)
+        return FormInput("queries", path)
     if known is None and resembles_runs(path):
-        return Ingredient("journal", path)
+        return FormInput("journal", path)
     if known is None and (is_training_data(path) or is_corpus(path)):
-        return Ingredient("corpus", path)
+        return FormInput("corpus", path)
     if known is None and is_run_table(path):
-        return Ingredient("journal", path)
+        return FormInput("journal", path)
     audit = audit_as(known, AuditRequest(path), progress)
     if audit.verdict == "failed":
         return audit
     if audit.artifact_kind in ("journal", "run_table"):
-        return Ingredient("journal", path)
+        return FormInput("journal", path)
     if audit.artifact_kind == "capture":
-        return Ingredient("source", path)
+        return FormInput("source", path)
     if audit.artifact_kind == "prior":
         return predict(PredictRequest(path), progress)
     if path.is_file() and comparable_paths(audit):

@@ -12,7 +12,7 @@ from random import Random
 from shutil import copy, copytree
 
 import resources
-from engine.compare.inputs.material import FedRows
+from engine.compare.inputs.dataset import FedRows
 from engine.compare.request import CompareRequest
 from engine.core import jsonio
 from engine.core.progress import Progress

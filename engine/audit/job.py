@@ -11,7 +11,7 @@ from engine.audit.scope import title_of
 from engine.audit.weights.scan import NOT_SCANNED
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import STATUS_ORDER, Ledger
+from engine.core.findings import STATUS_ORDER, AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Provenance
@@ -29,22 +29,22 @@ def run_audit(request: AuditRequest, progress: Progress) -> Audit:
 def audit_as(known: Format | None, request: AuditRequest, progress: Progress) -> Audit:
     """Audit a whole artifact as what it was recognised to be. Anything else can be audited if it has a digest."""
     path, request = request.path, _checked(request, known)
-    ledger, contents, doubts = Ledger(), None, list[str]()
+    audit_log, contents, doubts = AuditLog(), None, list[str]()
     is_vouched_for = bool(request.against or request.key)
     if known and known.audit:
-        _pin_manifest(known, request, ledger, progress)
-        doubts += known.audit(request, ledger, progress) or ()
+        _pin_manifest(known, request, audit_log, progress)
+        doubts += known.audit(request, audit_log, progress) or ()
         if is_vouched_for or not (path.is_dir() and known.manifest):  # a manifest leaves no room for a list beside it
-            audit_digests(replace(request, expect_sha256=None) if path.is_dir() else request, ledger, progress)
+            audit_digests(replace(request, expect_sha256=None) if path.is_dir() else request, audit_log, progress)
         if path.is_dir():
-            doubts += unchecked_weights(path, ledger, progress)
+            doubts += unchecked_weights(path, audit_log, progress)
         if request.scan:
-            ledger.add(path.name, "not_checked", NOT_SCANNED)
+            audit_log.add(path.name, "not_checked", NOT_SCANNED)
     elif known or path.is_file() or (path.is_dir() and is_vouched_for):
-        contents, doubts = audit_download(request, ledger, progress)
+        contents, doubts = audit_download(request, audit_log, progress)
     if not (known or (contents and (contents.evidence or is_vouched_for))):
         raise unrecognised(path)
-    warnings = ledger.warnings()
+    warnings = audit_log.warnings()
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more warnings are among the findings."]
     return Audit(
@@ -53,12 +53,12 @@ def audit_as(known: Format | None, request: AuditRequest, progress: Progress) ->
         warnings=tuple(warnings),
         path=short_path(path),
         artifact_kind=known.kind if known else "folder" if path.is_dir() else "file",
-        findings=tuple(sorted(ledger.findings, key=lambda finding: STATUS_ORDER.index(finding.status))),
-        links=tuple(ledger.links),
-        roles=ledger.roles,
+        findings=tuple(sorted(audit_log.findings, key=lambda finding: STATUS_ORDER.index(finding.status))),
+        links=tuple(audit_log.links),
+        roles=audit_log.roles,
         documents={
             name: value
-            for name, value in ledger.documents.items()
+            for name, value in audit_log.documents.items()
             if len(jsonio.dumps(value)) <= _MAX_SHOWN_DOCUMENT_BYTES
         },
         contents=contents,
@@ -79,11 +79,11 @@ def _checked(request: AuditRequest, known: Format | None) -> AuditRequest:
     return replace(request, expect_sha256=parse_hex(request.expect_sha256, "The expected SHA-256"))
 
 
-def _pin_manifest(known: Format, request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _pin_manifest(known: Format, request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     if not request.path.is_dir():
         return
     if known.manifest:
-        ledger.pin(request.path / known.manifest, request.expect_sha256, progress)
+        audit_log.pin(request.path / known.manifest, request.expect_sha256, progress)
     elif request.expect_sha256:
         raise AnchorscopeError(
             f"{request.path} has no manifest for an expected SHA-256 to pin.", "Give the file that the hash is of."

@@ -15,7 +15,7 @@ from engine.audit.scope import on_disk, take_inventory, title_of
 from engine.audit.weights.parts import Parts
 from engine.audit.weights.structure import Structure
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import hash_bytes, hash_files
 from engine.core.options import Force, Option, Request
 from engine.core.output import check_output, write_file
@@ -103,12 +103,12 @@ def run_seal(request: SealRequest, progress: Progress) -> Seal:
 
 def _faults(inventory: Inventory, progress: Progress) -> list[str]:
     """What a later audit would hold against the folder, though its digests match."""
-    structure = Structure(inventory, ledger := Ledger(), progress)
+    structure = Structure(inventory, audit_log := AuditLog(), progress)
     parts = Parts(inventory, structure)
     for model in structure.models():
         parts.check(model)
-    hindrances = parts.report(ledger)
-    return [*(finding.sentence for finding in ledger.findings if finding.status == "failed"), *hindrances]
+    hindrances = parts.report(audit_log)
+    return [*(finding.sentence for finding in audit_log.findings if finding.status == "failed"), *hindrances]
 
 
 def _changes(folder: Path, out: Path, digests: Mapping[str, str], progress: Progress) -> list[str]:

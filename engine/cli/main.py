@@ -13,7 +13,7 @@ from engine.cli.commands import COMMANDS, TOOLS
 from engine.cli.parsing import Parser
 from engine.cli.running import Saving, check_outputs, run_job
 from engine.cli.terminal import Terminal, survive_any_encoding
-from engine.compare.running.team import Team
+from engine.compare.running.ranks import ProcessGroup
 from engine.core.catalogue import JOBS
 from engine.core.errors import AnchorscopeError, Cancelled, explain
 from engine.core.log import log, start_logging
@@ -110,7 +110,9 @@ def _run(values: dict[str, Any], terminal: Terminal, leads: bool) -> int:
 
 def main(argv: Sequence[str]) -> int:
     survive_any_encoding()
-    leads = "compare" not in argv or Team.launched().leads  # under torchrun, only the first rank prints and writes
+    leads = (
+        "compare" not in argv or ProcessGroup.launched().leads
+    )  # under torchrun, only the first rank prints and writes
     terminal = Terminal(as_json="--json" in argv, quiet=not leads)
     start_logging()
     try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-from engine.audit.sparing import inputs_of, spare_inputs
+from engine.audit.protection import inputs_of, protect_inputs
 from engine.cli.summary_bridge import print_unconverted
 from engine.cli.terminal import Terminal
 from engine.core.catalogue import job_named, job_to_run
@@ -36,7 +36,7 @@ class Saving(Request):
     def write(self, result: Result, terminal: Terminal) -> None:
         """A result knows inputs that no argument names, such as a reader's base model, so they are spared again."""
         for option, path in self.outputs():
-            spare_inputs(path, inputs_of(result))
+            protect_inputs(path, inputs_of(result))
             if option.role == "run file":
                 save_run(shareable(result), path, force=self.force)
             else:
@@ -56,7 +56,7 @@ def run_job(command: str, values: Mapping[str, Any], terminal: Terminal, *, lead
         return ExitStatus.DONE
     result = terminal.run(job.run, request)
     for path, data in request.files_of(result).items():
-        spare_inputs(path, inputs_of(result))
+        protect_inputs(path, inputs_of(result))
         write_file(path, data, force=saving.force)
     for option, path in request.outputs():
         if option.role == "run file":
@@ -92,7 +92,7 @@ def check_outputs(request: Request, saving: Saving) -> None:
         if first.resolve().is_relative_to(second.resolve()):
             raise AnchorscopeError(f"Two outputs have the same name, {second}.", "Give each its own.")
     for output in [*(path for _, path in outputs), *progress]:
-        spare_inputs(output, request.inputs())
+        protect_inputs(output, request.inputs())
     for output in files:
         if resume and output.exists() and not saving.force:
             raise AnchorscopeError(

@@ -21,7 +21,7 @@ from engine.core.results import ExitStatus, Result
 from engine.hf2q.gate_file import read_gate
 from engine.hf2q.job import EvidenceRequest, compare_evidence, is_evidence, receipts_beside, write_quality_gate
 from engine.models import diagnostics
-from engine.opening import Ingredient, open_path
+from engine.opening import FormInput, open_path
 from engine.runs.report import SUFFIXES
 from engine.runs.run_file import RUN
 from engine.runs.sharing import shareable
@@ -141,7 +141,7 @@ def _open(path: Path, terminal: Terminal) -> Result:
                 f"Go on with it by adding --resume, or look at its saved rows in {saved}.",
             )
     opened = terminal.run(open_path, path)
-    if isinstance(opened, Ingredient):
+    if isinstance(opened, FormInput):
         raise AnchorscopeError(f"{path} holds no result yet.", f"Give it to `anchorscope {_COMMAND_FOR[opened.role]}`.")
     return opened
 

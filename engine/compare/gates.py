@@ -15,7 +15,7 @@ from engine.compare.analysis.gate_outcome import Check, GateOutcome
 from engine.compare.analysis.padding import without_padding
 from engine.compare.conventions.mismatch import KINDS, Kind
 from engine.compare.kernels.columns import ROUNDING_KL
-from engine.compare.kernels.meter import BASE_FILE_RESOLUTION
+from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION
 from engine.compare.result import Comparison
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError

@@ -9,19 +9,19 @@ from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.conventions.check import check_candidates
 from engine.compare.conventions.start_token import StartToken
-from engine.compare.inputs.material import Material
-from engine.compare.kernels.meter import BASE_FILE_RESOLUTION, Meter
+from engine.compare.inputs.dataset import Dataset
+from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION, RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.running.measurer import Measurer
 from engine.compare.running.preparation import agree_on_rows, agree_on_width, prepare_sources
+from engine.compare.running.ranks import ProcessGroup
 from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder, tokens_of
-from engine.compare.running.tally import Outline, Tally
-from engine.compare.running.team import Team
+from engine.compare.running.state import ComparisonState, Outline
 from engine.compare.sources.base import LogitSource
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
-from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, keeping_progress
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
@@ -33,13 +33,13 @@ from engine.core.wording import number
 @contextmanager
 def comparing(request: CompareRequest, progress: Progress) -> Iterator[Comparison]:
     """Measure the rows. The saved progress is kept until the block, which gates and writes the run, has ended well."""
-    material = Material.read(request.rows, request.prompts)
-    team = Team.launched() if request.across_ranks else Team()
+    material = Dataset.read(request.rows, request.prompts)
+    team = ProcessGroup.launched() if request.across_ranks else ProcessGroup()
     with ExitStack() as held:
         compute = held.enter_context(team.joined(request.compute))
         with ExitStack() as cleanup:
             has_variants = bool(request.variants) or request.noise_floor not in (None, "batch")
-            setting = Setting(compute, progress, cleanup, request.sources, request.rows.decode, has_variants)
+            setting = SourceContext(compute, progress, cleanup, request.sources, request.rows.decode, has_variants)
             sources = _open_sources(request, material, setting)
             names = [source.name for source in sources[: len(sources) - bool(request.noise_floor)]]
             title = f"{', '.join(names[1:])} vs {names[0]}"
@@ -58,10 +58,10 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
 def _compare(
     request: CompareRequest,
     title: str,
-    material: Material,
+    material: Dataset,
     sources: Sequence[LogitSource],
     checkpoint: Checkpoint,
-    team: Team,
+    team: ProcessGroup,
 ) -> Comparison:
     reference, setting = sources[0], sources[0].setting
     vocabulary = prepare_sources(sources, setting)
@@ -84,7 +84,9 @@ def _compare(
         for warning in start.doubling(layout, prompts):
             setting.warn(warning)
     outline = Outline(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)
-    tally = Tally(outline, [Meter(len(layout), width, setting.warn) for width in widths], setting.warnings)
+    tally = ComparisonState(
+        outline, [RowMetrics(len(layout), width, setting.warn) for width in widths], setting.warnings
+    )
     Measurer(sources, vocabulary, tally, checkpoint, team, request.layers).run()
     inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *material.files)
     device = setting.device_label + f", {team.size} ranks" * (team.size > 1)
@@ -94,7 +96,7 @@ def _compare(
     return replace(comparison, warnings=(*comparison.warnings, *cautions))
 
 
-def _open_sources(request: CompareRequest, material: Material, setting: Setting) -> list[LogitSource]:
+def _open_sources(request: CompareRequest, material: Dataset, setting: SourceContext) -> list[LogitSource]:
     """The reference, the candidates and the variants, each under a name of its own, then any noise floor."""
     reference = open_source(request.reference, setting)
     candidates = open_candidates(reference, request.candidates, request.variants)
@@ -109,7 +111,7 @@ def _open_sources(request: CompareRequest, material: Material, setting: Setting)
     return [*sources, reference.twin(request.noise_floor)] if request.noise_floor else sources
 
 
-def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], setting: Setting) -> None:
+def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], setting: SourceContext) -> None:
     stored = [source.name for source in sources if source.is_stored]
     if request.prompts and stored:
         raise AnchorscopeError(
@@ -124,7 +126,7 @@ def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource]
             setting.warn(f"{source.name} gives only logits, so no layers were measured with it.")
 
 
-def _cautions(candidate: Candidate, meter: Meter) -> Iterator[str]:
+def _cautions(candidate: Candidate, meter: RowMetrics) -> Iterator[str]:
     name = candidate.name
     if shift := statistics.row_shift(candidate.columns):
         yield (

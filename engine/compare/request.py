@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from engine.compare.inputs.material import ROW_FILES, FedRows
+from engine.compare.inputs.dataset import ROW_FILES, FedRows
 from engine.compare.sources.base import Noise
+from engine.compare.sources.context import SourceOptions
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.registry import describe_kinds
-from engine.compare.sources.setting import SourceOptions
 from engine.compare.sources.variants import VARIANTS
 from engine.core.options import Force, Option, ReportFile, Request, Resume
 from engine.models.devices import Compute

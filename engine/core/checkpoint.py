@@ -21,7 +21,7 @@ from typing import TypeVar
 import filelock
 
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.migrations import PROGRESS_MIGRATIONS
 from engine.core.output import remove_drafts
 from engine.core.progress import Notice, Progress, Saved
@@ -98,7 +98,7 @@ class Pieces:
     def _load_part(self, name: str, part: str, schema: type[T]) -> T | None:
         path = self._path(name)
         try:
-            if not (path.is_file() and PIECE.check(path, Ledger(), Progress())):
+            if not (path.is_file() and PIECE.check(path, AuditLog(), Progress())):
                 return None
         except AnchorscopeError:
             return None
@@ -188,7 +188,7 @@ class Checkpoint(Pieces):
     def _tell(self) -> None:
         if not self._is_listed:
             self._is_listed = True
-            self._run.enlist()
+            self._run.add_to_list()
             self._progress.tell(Saved(self.folder))
 
 
@@ -254,7 +254,7 @@ def discard(run: Unfinished) -> None:
                 path.unlink()
     with suppress(OSError):
         folder.rmdir()
-    run.delist()
+    run.remove_from_list()
 
 
 def is_in_use(folder: Path) -> bool:

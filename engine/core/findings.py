@@ -1,4 +1,4 @@
-"""What an audit found, and the ledger in which each format records it."""
+"""What an audit found, and the log in which each format records it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -72,7 +72,7 @@ def require_equal(field: str, expected: object, found: object) -> None:
         raise Violation(f"{field} is not what it must be.", expected=repr(expected), found=repr(found))
 
 
-class Ledger:
+class AuditLog:
     """Collects the findings of one audit, with the documents and links that explain them."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ import numpy as np
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line, too_new
 from engine.core.files import open_regular, read_head
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import hash_file
 from engine.core.migrations import EMPTY_ARRAY, Migration
 from engine.core.output import atomic_file
@@ -155,7 +155,7 @@ class SealedFormat:
             self._index_name.encode() in read_head(path, 64) or self._recorded_checksum(path) is not None
         )
 
-    def check(self, path: Path, ledger: Ledger, progress: Progress) -> bool:
+    def check(self, path: Path, audit_log: AuditLog, progress: Progress) -> bool:
         recorded = self._recorded_checksum(path)
         if recorded is None:
             raise AnchorscopeError(
@@ -164,7 +164,7 @@ class SealedFormat:
         byte_count = path.stat().st_size - _DIGITS
         progress.stage(f"Checking {path.name}", byte_count)
         found = hash_file(path, progress, byte_count)
-        return ledger.digest(
+        return audit_log.digest(
             path.name, "Its checksum", recorded, found, f"It was damaged after it was saved. {_MAKE_AGAIN}"
         )
 

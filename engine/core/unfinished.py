@@ -36,11 +36,11 @@ class Unfinished:
         fields = msgspec.to_builtins(request, enc_hook=os.fspath)
         return cls(str(folder.absolute()), kind, title, request.command(), str(Path.cwd()), fields)
 
-    def enlist(self) -> None:
+    def add_to_list(self) -> None:
         with suppress(AnchorscopeError, OSError):  # --resume needs no list, so a read-only home must not stop a job
             write_file(self._note, msgspec.json.encode(self), force=True)
 
-    def delist(self) -> None:
+    def remove_from_list(self) -> None:
         with suppress(OSError):
             self._note.unlink()
 

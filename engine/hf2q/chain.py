@@ -16,11 +16,11 @@ from engine.hf2q.target_file import TargetFile
 
 
 class Chain:
-    """Checks an evidence set's links into its ledger. Afterwards `sides` holds each comparison that can be made."""
+    """Checks an evidence set's links into its audit log. Afterwards `sides` holds each comparison that can be made."""
 
     def __init__(self, files: EvidenceSet, progress: Progress) -> None:
-        self._files, self._ledger, self._progress = files, files.ledger, progress
-        self._linker = Linker(files.ledger)
+        self._files, self._audit_log, self._progress = files, files.audit_log, progress
+        self._linker = Linker(files.audit_log)
         self._native: dict[str, tuple[schema.TargetReceipt, TargetFile]] = {}  # by the target receipt's self-hash
         self.sides: list[Sides] = []
 
@@ -34,7 +34,7 @@ class Chain:
             (schema.QualityGate, self._check_gate),
         ):
             for document in self._files.sound(document_type):
-                with self._ledger.check(document.name):
+                with self._audit_log.check(document.name):
                     check(document.name, document.value)
         self._linker.finish()
         self._note_uncovered()
@@ -45,12 +45,12 @@ class Chain:
         file = self._target(name, "native target file", receipt.target_artifact)
         if plan:
             plan_rules.check_receipt_follows(receipt, plan)
-            self._ledger.add(name, "ok", "Its rows and trajectories are those of the plan.")
+            self._audit_log.add(name, "ok", "Its rows and trajectories are those of the plan.")
         for document in self._files.sound(schema.ReferenceInput):
             if document.value.prediction_plan == plan:
                 require_equal("vocabulary_size", document.value.vocabulary_size, receipt.vocabulary_size)
                 if document.value.target_limits != receipt.limits:
-                    self._ledger.add(name, "warning", "Its limits are not those of the reference input.")
+                    self._audit_log.add(name, "warning", "Its limits are not those of the reference input.")
         if file:
             inexact = file.check_records(receipt, self._progress)
             note = (
@@ -58,7 +58,9 @@ class Chain:
                 if inexact
                 else ""
             )
-            self._ledger.add(name, "ok", f"Every row's hash, top logits and log-sum-exp reproduce from the file.{note}")
+            self._audit_log.add(
+                name, "ok", f"Every row's hash, top logits and log-sum-exp reproduce from the file.{note}"
+            )
         if plan and file:
             self._check_first_tokens(name, receipt.greedy_trajectories, plan, file)
             self._native[receipt.receipt_sha256] = receipt, file
@@ -69,7 +71,7 @@ class Chain:
         if not document:
             return
         plan_rules.check_evidence_follows(evidence, document)
-        self._ledger.add(name, "ok", "Its trajectories are those of the plan.")
+        self._audit_log.add(name, "ok", "Its trajectories are those of the plan.")
         if file:
             file.check_follows(document)
             self._check_first_tokens(name, evidence.greedy_trajectories, document.prediction_plan, file)
@@ -82,7 +84,7 @@ class Chain:
         if summary.threshold_profile_sha256:
             self._document(name, schema.Thresholds, summary.threshold_profile_sha256)
         message = "Its commit and completion hash are outside every self-hash."
-        self._ledger.add(name, "not_checked", message, "Only a comparison receipt repeats the completion hash.")
+        self._audit_log.add(name, "not_checked", message, "Only a comparison receipt repeats the completion hash.")
 
     def _check_receipt(self, name: str, receipt: schema.ComparisonReceipt) -> None:
         document = self._document(name, schema.ReferenceInput, receipt.reference_input_sha256)
@@ -106,9 +108,9 @@ class Chain:
         for sides in self.sides:
             if sides.evidence == evidence and sides.native_file is native_file:
                 receipts.check_reproduces(receipt, compare_sides(sides, self._progress))
-                self._ledger.add(name, "ok", "Every row and trajectory reproduces from the two target files.")
+                self._audit_log.add(name, "ok", "Every row and trajectory reproduces from the two target files.")
                 return
-        self._ledger.add(
+        self._audit_log.add(
             name,
             "not_checked",
             "Its numbers were not recomputed from logits. A self-hash shows it is intact, not who made it.",
@@ -123,7 +125,7 @@ class Chain:
         )
         if calibration and validation:
             acceptance.check_derivation(thresholds, calibration, validation)
-            self._ledger.add(name, "ok", "The thresholds reproduce exactly from the two receipts.")
+            self._audit_log.add(name, "ok", "The thresholds reproduce exactly from the two receipts.")
 
     def _check_gate(self, name: str, gate: schema.QualityGate) -> None:
         comparison = gate.comparison
@@ -142,7 +144,7 @@ class Chain:
                 )
         if thresholds:
             acceptance.check_gate_follows(gate, thresholds)
-            self._ledger.add(name, "ok", "Its thresholds and named receipts are those of the thresholds file.")
+            self._audit_log.add(name, "ok", "Its thresholds and named receipts are those of the thresholds file.")
         if holdout:
             plan_rules.require_same("The embedded receipt", holdout, comparison)
         if plan:
@@ -154,7 +156,7 @@ class Chain:
         last_row = {point.stable_id: point.point_ordinal for point in plan.prediction_points}
         for item in trajectories:
             if item.token_ids[0] != file.argmax[last_row[item.stable_id]]:
-                self._ledger.add(
+                self._audit_log.add(
                     name, "warning", f"Trajectory {item.stable_id} does not start with its row's top token."
                 )
 
@@ -163,9 +165,9 @@ class Chain:
         digests = {name: file.sha256 for name, file in self._files.targets.items() if file}
         digests |= {document.name: document.file_sha256 for document in self._files.sound(schema.Thresholds)}
         for name, digest in digests.items():
-            if not self._linker.is_named(digest) and not any(link.target == name for link in self._ledger.links):
+            if not self._linker.is_named(digest) and not any(link.target == name for link in self._audit_log.links):
                 message = "No sound document here records its hash, so a changed value could go unseen."
-                self._ledger.add(
+                self._audit_log.add(
                     name, "not_checked", message, "Audit it in one folder with the document that names it."
                 )
 
@@ -178,7 +180,7 @@ class Chain:
         digests = {name: _digest_of(document) for name, document in documents.items()}
 
         def is_meant(name: str) -> bool:
-            return not any(link.target == name and link.status == "confirmed" for link in self._ledger.links)
+            return not any(link.target == name and link.status == "confirmed" for link in self._audit_log.links)
 
         name = self._linker.follow(source, KINDS[document_type].title, expected, digests, is_meant)
         return documents[name].value if name else None

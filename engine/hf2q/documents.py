@@ -9,7 +9,7 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_bytes, sniff_text
-from engine.core.findings import UNDO_CONVERSION, Ledger, Violation, require
+from engine.core.findings import UNDO_CONVERSION, AuditLog, Violation, require
 from engine.core.hashing import hash_bytes
 from engine.hf2q import canonical, schema
 
@@ -92,11 +92,11 @@ def identify(path: Path) -> type[msgspec.Struct] | None:
     return None
 
 
-def read(path: Path, name: str, document_type: type[msgspec.Struct], ledger: Ledger) -> Document:
+def read(path: Path, name: str, document_type: type[msgspec.Struct], audit_log: AuditLog) -> Document:
     """Parse a file and check its self-hash, recording what is found."""
-    with ledger.check(name):
+    with audit_log.check(name):
         data = read_bytes(path, MAX_DOCUMENT_BYTES)
-        ledger.documents[name] = parsed = jsonio.parse_strict(data, path.name)
+        audit_log.documents[name] = parsed = jsonio.parse_strict(data, path.name)
         _require_known_version(parsed, document_type)
         value = jsonio.convert(parsed, document_type, path.name)
         rewritten = canonical.file_bytes(value)
@@ -104,13 +104,13 @@ def read(path: Path, name: str, document_type: type[msgspec.Struct], ledger: Led
         if isinstance(value, schema.ComparisonReceipt):
             if is_converted and canonical.self_hash(value) == value.comparison_receipt_sha256:
                 raise Violation(*_CONVERTED)
-            intact = ledger.digest(
+            intact = audit_log.digest(
                 name, "The self-hash", value.comparison_receipt_sha256, _raw_self_hash(data), _EDITED
             )
         else:
-            intact = not KINDS[document_type].self_hashed or check_self_hash(value, name, "The self-hash", ledger)
+            intact = not KINDS[document_type].self_hashed or check_self_hash(value, name, "The self-hash", audit_log)
             if intact and document_type is not schema.NativeSummary and data != rewritten:
-                ledger.add(name, "warning", *(_CONVERTED if is_converted else _REFORMATTED))
+                audit_log.add(name, "warning", *(_CONVERTED if is_converted else _REFORMATTED))
         if intact:
             return Document(name, document_type, value, hash_bytes(data))
     return Document(name, document_type, None)
@@ -121,14 +121,14 @@ def read_sound(path: Path, document_type: type[T]) -> T:
     title = KINDS[document_type].title
     if identify(path) is not document_type:
         raise AnchorscopeError(f"{path.name} is not hf2q's {title}.", "Check that it is the right file.")
-    ledger = Ledger()
-    value: T = read(path, path.name, document_type, ledger).value
-    ledger.require_sound(f"The {title}")
+    audit_log = AuditLog()
+    value: T = read(path, path.name, document_type, audit_log).value
+    audit_log.require_sound(f"The {title}")
     return value
 
 
-def check_self_hash(value: msgspec.Struct, name: str, what: str, ledger: Ledger) -> bool:
-    return ledger.digest(name, what, canonical.recorded_hash(value), canonical.self_hash(value), _EDITED)
+def check_self_hash(value: msgspec.Struct, name: str, what: str, audit_log: AuditLog) -> bool:
+    return audit_log.digest(name, what, canonical.recorded_hash(value), canonical.self_hash(value), _EDITED)
 
 
 def _require_known_version(parsed: Any, document_type: type[msgspec.Struct]) -> None:

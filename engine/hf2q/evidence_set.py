@@ -9,7 +9,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.files import is_litter, read_text, walk
-from engine.core.findings import Ledger, require
+from engine.core.findings import AuditLog, require
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.hf2q import acceptance, documents, plan_rules, receipts, schema, target_file
@@ -40,17 +40,17 @@ def holds_hf2q(path: Path) -> bool:
 
 @dataclass
 class EvidenceSet:
-    ledger: Ledger
+    audit_log: AuditLog
     documents: list[Document] = field(default_factory=list)
     targets: dict[str, TargetFile | None] = field(default_factory=dict)  # None if damaged
 
     @classmethod
-    def read(cls, path: Path, ledger: Ledger, progress: Progress) -> "EvidenceSet":
+    def read(cls, path: Path, audit_log: AuditLog, progress: Progress) -> "EvidenceSet":
         """Read a folder, or one file alone."""
-        found = cls(ledger)
+        found = cls(audit_log)
         for name, file in (walk(path) if path.is_dir() else {path.name: path.resolve()}).items():
             progress.check()
-            with ledger.check(name):
+            with audit_log.check(name):
                 found.add_file(file, name, progress)
         return found
 
@@ -63,16 +63,16 @@ class EvidenceSet:
     def add_file(self, path: Path, name: str, progress: Progress) -> None:
         if path.is_symlink() or not path.is_file():
             message = "It is a link or a special file, which hf2q refuses; it was not read."
-            self.ledger.add(name, "failed", message, "Copy the real file in its place.")
+            self.audit_log.add(name, "failed", message, "Copy the real file in its place.")
         elif target_file.is_target_file(path):
-            self.ledger.roles[name] = TARGET_FILE
+            self.audit_log.roles[name] = TARGET_FILE
             self.targets[name] = None  # stays so if the scan raises
             self.targets[name] = scanned = target_file.scan(path, progress)
             shape = f"{count(len(scanned.argmax), 'row')} of {scanned.width:,} finite logits"
-            self.ledger.add(name, "ok", f"Its frames are sound: {shape}.")
+            self.audit_log.add(name, "ok", f"Its frames are sound: {shape}.")
         elif document_type := documents.identify(path):
-            self.ledger.roles[name] = KINDS[document_type].title
-            self.add(documents.read(path, name, document_type, self.ledger))
+            self.audit_log.roles[name] = KINDS[document_type].title
+            self.add(documents.read(path, name, document_type, self.audit_log))
         else:
             self._note_stranger(path, name)
 
@@ -82,13 +82,13 @@ class EvidenceSet:
         kept = Document(name, document.schema, None)
         if value is not None and self._embedded_hashes_match(document):
             rule, passed = _RULES[document.schema]
-            with self.ledger.check(name, passed):
+            with self.audit_log.check(name, passed):
                 rule(value)
                 kept = document
         self.documents.append(kept)
         if isinstance(kept.value, schema.ComparisonReceipt):
             for oddity in receipts.oddities(value):
-                self.ledger.add(name, "warning", oddity)
+                self.audit_log.add(name, "warning", oddity)
         elif isinstance(kept.value, schema.ReferenceInput):
             self.documents.append(Document(name, schema.Plan, value.prediction_plan))
         elif isinstance(value, schema.NativeSummary):
@@ -103,7 +103,7 @@ class EvidenceSet:
         return True
 
     def _is_intact(self, part: msgspec.Struct, name: str) -> bool:
-        return documents.check_self_hash(part, name, f"The self-hash of its {KINDS[type(part)].title}", self.ledger)
+        return documents.check_self_hash(part, name, f"The self-hash of its {KINDS[type(part)].title}", self.audit_log)
 
     def _note_stranger(self, path: Path, name: str) -> None:
         """Other files may lie beside the evidence, but an empty or broken one may be what is left of some."""
@@ -111,4 +111,4 @@ class EvidenceSet:
         require(byte_count or suffix not in (".json", ".bin"), "It is empty.")
         if suffix == ".json" and byte_count <= documents.MAX_DOCUMENT_BYTES and not is_litter(name):
             jsonio.parse(read_text(path), path.name)
-        self.ledger.add(name, "not_checked", "It is an extra file, which none of hf2q's digests covers.")
+        self.audit_log.add(name, "not_checked", "It is an extra file, which none of hf2q's digests covers.")

@@ -12,7 +12,7 @@ from engine.compare.request import CompareRequest, GateFile
 from engine.compare.result import Comparison
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from engine.core.findings import Ledger, require
+from engine.core.findings import AuditLog, require
 from engine.core.hashing import parse_hex
 from engine.core.options import Force, Option, Request
 from engine.core.output import check_output, write_file
@@ -81,16 +81,16 @@ def compare_evidence(request: EvidenceRequest, progress: Progress) -> Comparison
     path, gate = user_path(request.reference), read_gate(request.gate) if request.gate else None
     if request.receipt:
         check_output(request.receipt, force=request.force)
-    ledger = Ledger()
-    files = EvidenceSet.read(path, ledger, progress)
+    audit_log = AuditLog()
+    files = EvidenceSet.read(path, audit_log, progress)
     chain = Chain(files, progress).check()
-    ledger.require_sound(path.resolve().name)
+    audit_log.require_sound(path.resolve().name)
     inputs = {
-        item.name: Input(ledger.roles[item.name], item.name, item.file_sha256)
+        item.name: Input(audit_log.roles[item.name], item.name, item.file_sha256)
         for item in files.documents
         if item.file_sha256
     }
-    inputs |= {name: Input(ledger.roles[name], name, file.sha256) for name, file in files.targets.items() if file}
+    inputs |= {name: Input(audit_log.roles[name], name, file.sha256) for name, file in files.targets.items() if file}
     provenance = Provenance.record(request.command(), inputs.values(), packages=["numpy", "numba"])
     if request.receipt:
         sides = _only_sides(chain, files, path)
@@ -107,8 +107,8 @@ def compare_evidence(request: EvidenceRequest, progress: Progress) -> Comparison
         comparison,
         title=path.resolve().name,
         provenance=provenance,
-        warnings=(*comparison.warnings, *ledger.warnings()),
-        findings=tuple(ledger.findings),
+        warnings=(*comparison.warnings, *audit_log.warnings()),
+        findings=tuple(audit_log.findings),
     )
     return gate.apply(comparison) if gate else comparison
 
@@ -122,8 +122,8 @@ def write_quality_gate(receipt_path: Path, thresholds_path: Path, out: Path, *, 
     """Write hf2q's gate for a passing receipt. The two receipts that the thresholds name must lie beside them."""
     receipt = documents.read_sound(receipt_path, schema.ComparisonReceipt)
     thresholds = documents.read_sound(thresholds_path, schema.Thresholds)
-    ledger = Ledger()
-    files = EvidenceSet(ledger)
+    audit_log = AuditLog()
+    files = EvidenceSet(audit_log)
     for neighbour in receipts_beside(thresholds_path):
         files.add_file(neighbour, neighbour.name, Progress())
     present = {document.file_sha256 for document in files.documents}
@@ -136,7 +136,7 @@ def write_quality_gate(receipt_path: Path, thresholds_path: Path, out: Path, *, 
     gate = acceptance.make_gate(thresholds, Input.from_file("gate", thresholds_path).sha256, receipt)
     files.add(Document(out.name, schema.QualityGate, gate))
     Chain(files, Progress()).check()
-    ledger.require_sound("The new gate")
+    audit_log.require_sound("The new gate")
     write_file(out, canonical.file_bytes(gate), force=force)
 
 
@@ -145,7 +145,7 @@ def _recorded(files: EvidenceSet, path: Path, provenance: Provenance) -> Compari
     receipt = value.comparison if isinstance(value, schema.QualityGate) else value
     if not isinstance(receipt, schema.ComparisonReceipt):
         raise AnchorscopeError(
-            f"{path.name} is hf2q's {files.ledger.roles[path.name]}, which holds no comparison.",
+            f"{path.name} is hf2q's {files.audit_log.roles[path.name]}, which holds no comparison.",
             "Give the whole folder, or a comparison receipt.",
         )
     comparison = Comparison(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from engine.core.findings import Ledger, Link
+from engine.core.findings import AuditLog, Link
 
 _MISMATCHED = "One of the two files was changed or comes from another run. Get both again from their source."
 
@@ -20,8 +20,8 @@ class _Unresolved:
 class Linker:
     """A link that finds no file is judged last: it is broken if some file must be the one meant, and absent if not."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, audit_log: AuditLog) -> None:
+        self._audit_log = audit_log
         self._unresolved: list[_Unresolved] = []
         self._named_digests: set[str] = set()
 
@@ -42,7 +42,7 @@ class Linker:
         for name, digest in digests.items():
             if digest == expected:
                 if name != source:
-                    self._ledger.digest(name, f"The hash that {source} records for it", expected, digest)
+                    self._audit_log.digest(name, f"The hash that {source} records for it", expected, digest)
                     self._link(Link(source, name, "confirmed"))
                 return name
         is_meant = is_meant or (lambda name: not self.is_named(digests[name]))
@@ -59,16 +59,16 @@ class Linker:
                 self._absent(link)
                 continue
             # With both target files damaged, each link takes a different one.
-            taken = {known.target for known in self._ledger.links if known.source == link.source}
+            taken = {known.target for known in self._audit_log.links if known.source == link.source}
             name = min(suspects, key=lambda suspect: suspect in taken)
             if (found := link.digests[name]) is not None:  # a damaged file has its own finding
-                self._ledger.digest(
+                self._audit_log.digest(
                     name, f"The hash that {link.source} records for it", link.expected, found, _MISMATCHED
                 )
             self._link(Link(link.source, name, "broken"))
 
     def _absent(self, link: _Unresolved) -> None:
-        self._ledger.add(
+        self._audit_log.add(
             link.source,
             "not_checked",
             f"The {link.role} that it names is missing, so that link was not checked.",
@@ -76,9 +76,9 @@ class Linker:
             link.expected,
         )
         placeholder = f"(no {link.role})"
-        self._ledger.roles[placeholder] = link.role
+        self._audit_log.roles[placeholder] = link.role
         self._link(Link(link.source, placeholder, "absent"))
 
     def _link(self, link: Link) -> None:
-        if link not in self._ledger.links:
-            self._ledger.links.append(link)
+        if link not in self._audit_log.links:
+            self._audit_log.links.append(link)

@@ -6,7 +6,7 @@ from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import NATIVE, Candidate
 from engine.compare.analysis.trajectories import Trajectory
 from engine.compare.inputs.layout import Layout
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.result import Comparison
 from engine.compare.running.loop import compare_sources
 from engine.core.progress import Progress
@@ -41,7 +41,7 @@ def compare_sides(
     tokens = {example.stable_id: example.token_ids for example in sides.input.examples}
     prefix_lengths = [[point.prefix_token_count for point in points] for points in points_by_example(plan)]
     layout = Layout.of(list(tokens), list(tokens.values()), prefix_lengths)
-    meter = Meter(len(layout), in_token_order=in_token_order)
+    meter = RowMetrics(len(layout), in_token_order=in_token_order)
     compare_sources(sides.external_file, [(sides.native_file, meter)], layout, progress, threads)
     columns = meter.columns
     trajectories = tuple(

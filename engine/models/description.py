@@ -6,17 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.models.conventions import gguf_tokenizer
+from engine.models.conventions.settings import SIZES
 
-# Each size's names in a config.json, and its name in a GGUF file after the architecture's.
-SIZES = {
-    "vocabulary size": (("vocab_size",), "vocab_size"),
-    "width": (("hidden_size", "n_embd", "d_model", "dim"), "embedding_length"),
-    "layers": (("num_hidden_layers", "n_layer", "n_layers", "num_layers"), "block_count"),
-    "feed-forward width": (("intermediate_size",), "feed_forward_length"),
-    "attention heads": (("num_attention_heads", "n_head", "n_heads"), "attention.head_count"),
-    "key-value heads": (("num_key_value_heads",), "attention.head_count_kv"),
-    "context length": (("max_position_embeddings", "n_positions"), "context_length"),
-}
 CHAT_TEMPLATE = "chat_template"
 CONTROL_TOKENS = "control tokens"
 

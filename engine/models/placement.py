@@ -1,13 +1,17 @@
 """Where a model's weights go: on one device if they fit, and otherwise wherever accelerate finds room."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from engine.core.errors import ConsentNeeded
 from engine.core.folders import data_folder
-from engine.core.janitor import Janitor
-from engine.core.wording import count
+from engine.core.progress import Notice, Progress
+from engine.core.scratch import ScratchFolder
+from engine.core.wording import count, size
 from engine.models.devices import Compute, Device
+from engine.models.locate import ModelPlan
 from engine.models.memory import free_memory
 
 # Activations, the cache and a batch of logits come on top of the weights.
@@ -36,7 +40,7 @@ def place(weight_bytes: int, device: Device, compute: Compute, cleanup: ExitStac
     free: dict[int | str, int] = {**dict(gpus.items()), "cpu": main}
     # Not in the system's temporary folder, which may itself be in memory.
     data_folder().mkdir(parents=True, exist_ok=True)
-    folder = str(cleanup.enter_context(Janitor("offload-", data_folder())).folder)
+    folder = str(cleanup.enter_context(ScratchFolder("offload-", data_folder())).folder)
     room = {where: int(max(0, byte_count - _WORKING_MEMORY_BYTES) * share) for where, byte_count in free.items()}
     return {"device_map": "auto", "max_memory": room, "offload_folder": folder}
 
@@ -58,3 +62,27 @@ def _free_on_gpus(device: Device, compute: Compute) -> dict[int, int]:
     torch.cuda.empty_cache()
     indexes = [int(device.name.partition(":")[2])] if ":" in compute.device else range(torch.cuda.device_count())
     return {index: torch.cuda.mem_get_info(index)[0] for index in indexes}
+
+
+def announce(
+    plans: Sequence[ModelPlan], weight_bytes: int, device: Device, compute: Compute, progress: Progress
+) -> None:
+    """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
+    downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
+    needed = memory_needed(weight_bytes)
+    fits = needed <= device.free_bytes
+    listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
+    text = (
+        f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
+        f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free"
+        f"{' within --max-memory' * bool(compute.max_memory)}, "
+        f"so it {'should' if fits else 'may not'} fit."
+    )
+    quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]
+    text = " ".join(
+        [text, *filter(None, (quantization.forecast(label, device.name) for label, quantization in quantised))]
+    )
+    fetches = any(quantization.may_fetch_kernels(device.name) for _, quantization in quantised)
+    if compute.ask_first and (downloads or fetches or not fits):
+        raise ConsentNeeded(text)
+    progress.report(Notice(text))

@@ -13,11 +13,10 @@ from engine.core.options import Option
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path
-from engine.models.costs import announce
 from engine.models.devices import Compute, choose_device
-from engine.models.encoder_prompts import EncoderPrompts
+from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
-from engine.models.vector_cache import VectorCache
+from engine.models.placement import announce
 from engine.prior.journal.builder import Journal
 from engine.prior.method.prior import Prior
 

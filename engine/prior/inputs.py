@@ -4,7 +4,7 @@ from pathlib import Path
 
 from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.shell import command_line
@@ -22,8 +22,8 @@ def load_prior(path: Path, opened: Ranking | None, progress: Progress) -> tuple[
     """An audited prior, or the one that is already open, with the inputs to record and its audit's warnings."""
     if opened:
         return opened.prior, [item for item in opened.provenance.inputs if item.role in ("predictor", "records")], []
-    prior = open_prior(path, ledger := Ledger(), progress)
-    return prior, [Input.from_file("predictor", path / PREDICTOR if path.is_dir() else path)], ledger.warnings()
+    prior = open_prior(path, audit_log := AuditLog(), progress)
+    return prior, [Input.from_file("predictor", path / PREDICTOR if path.is_dir() else path)], audit_log.warnings()
 
 
 def open_journal(path: Path, progress: Progress) -> tuple[Journal, Input]:

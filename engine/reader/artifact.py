@@ -99,7 +99,7 @@ def is_present(path: Path) -> bool:
 
 
 def read_manifest(path: Path) -> tuple[Any, str]:
-    """A document that a hash may bind, with that hash. Call it within `Ledger.check`."""
+    """A document that a hash may bind, with that hash. Call it within `AuditLog.check`."""
     require(not path.is_symlink(), f"{path.name} is a link; it was not read.")
     require(path.exists(), f"{path.name} is missing.")
     data = read_bytes(path, _MAX_MANIFEST_BYTES)

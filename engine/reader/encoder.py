@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
-from engine.models.encoder_prompts import EncoderPrompts
+from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles
-from engine.models.vector_cache import VectorCache
 from engine.reader.artifact import Artifact, Needs
 from engine.reader.queries import Document, Query
 from engine.reader.quiet import Quiet
@@ -90,7 +89,7 @@ class FeatureEncoder:
 
 
 def check_encoder(
-    choice: ReaderChoice, artifact: Artifact, files: ModelFiles, device: str, ledger: Ledger, progress: Progress
+    choice: ReaderChoice, artifact: Artifact, files: ModelFiles, device: str, audit_log: AuditLog, progress: Progress
 ) -> FeatureEncoder:
     needs = artifact.needs
     encoder = FeatureEncoder(
@@ -103,23 +102,23 @@ def check_encoder(
     what = f"The tree hash of {files.name}"
     if choice.encoder_sha256:
         pin = parse_hex(choice.encoder_sha256, "The encoder's SHA-256")
-        ledger.digest(
+        audit_log.digest(
             "encoder", what, pin, encoder.sha256, "Use the pinned encoder. Even an extra file changes the hash."
         )
-        ledger.require_sound("The encoder")
+        audit_log.require_sound("The encoder")
     if trained_with := needs.encoder_sha256:
-        ledger.digest(
+        audit_log.digest(
             "encoder", what, trained_with, encoder.sha256, "Another encoder shifts the features.", mismatch="warning"
         )
     elif not choice.encoder_sha256:
-        ledger.add("encoder", "not_checked", "The artifact does not record which encoder it was trained with.")
+        audit_log.add("encoder", "not_checked", "The artifact does not record which encoder it was trained with.")
     for name in ("query_prefix", "document_prefix"):
         if getattr(needs, name) not in (None, getattr(encoder, name)):
-            ledger.add(name, "warning", f"The artifact was trained with {getattr(needs, name)!r}.")
-    return replace(encoder, prompt=_prompt_for(encoder, needs, ledger))
+            audit_log.add(name, "warning", f"The artifact was trained with {getattr(needs, name)!r}.")
+    return replace(encoder, prompt=_prompt_for(encoder, needs, audit_log))
 
 
-def _prompt_for(encoder: FeatureEncoder, needs: Needs, ledger: Ledger) -> str:
+def _prompt_for(encoder: FeatureEncoder, needs: Needs, audit_log: AuditLog) -> str:
     """Prefixes take the place of the encoder's default prompt, unless the artifact learnt its features with both."""
     default = encoder.declared.default
     if not (encoder.query_prefix or encoder.document_prefix):
@@ -128,7 +127,7 @@ def _prompt_for(encoder: FeatureEncoder, needs: Needs, ledger: Ledger) -> str:
     is_as_trained = trained_with == (encoder.sha256, encoder.query_prefix, encoder.document_prefix)
     if default and needs.has_stacked_prompt and is_as_trained:
         message = f"The artifact was trained with the encoder's prompt {default!r} before its prefixes, and is run so."
-        ledger.add("encoder", "warning", message, "Train it again to have the prefixes alone.")
+        audit_log.add("encoder", "warning", message, "Train it again to have the prefixes alone.")
         return default
     return ""
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from engine.core.progress import Progress
-from engine.models.costs import announce
 from engine.models.devices import Compute, Device, choose_device
 from engine.models.locate import ModelFiles, ModelPlan
+from engine.models.placement import announce
 
 PACKAGES = ("torch", "transformers", "sentence-transformers")
 

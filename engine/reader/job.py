@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import excerpt, short_path
@@ -43,12 +43,12 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         raise AnchorscopeError("The expected answer has no letter or digit.", "Give its words, or leave it out.")
     source = request.queries or request.corpus
     assert source is not None
-    ledger = Ledger()
-    artifact = open_artifact(request.reader, ledger, progress)
+    audit_log = AuditLog()
+    artifact = open_artifact(request.reader, audit_log, progress)
     state = handoff.read_state(request.state) if request.state else None
     limits = request.max_new_tokens, artifact.needs.max_new_tokens, state.budget.max_output_tokens if state else None
     request_within_limits = replace(request, max_new_tokens=min(filter(None, limits)))
-    ready = (_from_corpus if request.corpus else _from_queries)(source, request, artifact, state, ledger, progress)
+    ready = (_from_corpus if request.corpus else _from_queries)(source, request, artifact, state, audit_log, progress)
     setup, queries = ready.setup, ready.queries
     check_queries(queries, request, setup.documents, state)
     for query in queries:
@@ -57,7 +57,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
 
     retriever = {"retriever_id": "dense-cosine" if ready.search else "fixed-list", "implementation": source.name}
     patches = tuple(
-        handoff.make_patch(reading, state, setup.fingerprint(), retriever, ledger.warnings() + notes)
+        handoff.make_patch(reading, state, setup.fingerprint(), retriever, audit_log.warnings() + notes)
         for reading, notes in (() if any(map(handoff.obstacle, queries)) else answered)
     )
     doubts = [
@@ -65,7 +65,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         for reading, _ in answered
         if (words := doubt(reading))
     ]
-    warnings = [*doubts, *setup.warnings(ledger), *(note for _, notes in answered for note in notes)]
+    warnings = [*doubts, *setup.warnings(audit_log), *(note for _, notes in answered for note in notes)]
     if request.handoff and not all(document.corpus_revision for query in queries for document in query.documents):
         warnings.append("Documents with no corpus_revision are identified in the hand-off by a hash of their content.")
     inputs = [ready.source, *([Input.from_file("state", request.state)] if request.state else [])]
@@ -76,7 +76,7 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         readings=tuple(reading for reading, _ in answered),
         base_model_confirmed=setup.base_model_confirmed,
         fingerprint=setup.fingerprint(),
-        findings=tuple(ledger.findings),
+        findings=tuple(audit_log.findings),
         handoffs=patches,
         search=ready.search,
         documents_were_chosen=bool(request.documents),
@@ -84,22 +84,32 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
 
 
 def _from_corpus(
-    path: Path, request: AskRequest, artifact: Artifact, state: AgentState | None, ledger: Ledger, progress: Progress
+    path: Path,
+    request: AskRequest,
+    artifact: Artifact,
+    state: AgentState | None,
+    audit_log: AuditLog,
+    progress: Progress,
 ) -> _Ready:
     question = corpus_question(request, state)
     corpus = read_corpus(path, min(artifact.needs.max_document_chars or _LONGEST_PASSAGE, _LONGEST_PASSAGE), progress)
-    setup = set_up(request.reader, artifact, request.compute, ledger, progress)
+    setup = set_up(request.reader, artifact, request.compute, audit_log, progress)
     query, vectors, search = retrieve(corpus, question, setup.documents, request, setup.encoder, progress)
     return _Ready(setup, [query], Input("corpus", short_path(path), corpus.sha256), search, vectors)
 
 
 def _from_queries(
-    path: Path, request: AskRequest, artifact: Artifact, state: AgentState | None, ledger: Ledger, progress: Progress
+    path: Path,
+    request: AskRequest,
+    artifact: Artifact,
+    state: AgentState | None,
+    audit_log: AuditLog,
+    progress: Progress,
 ) -> _Ready:
     queries, source = select_queries(path, request, state), Input.from_file("queries", path)
     if artifact.sizes:  # before the models are loaded, where that is possible
         check_queries(queries, request, artifact.sizes.documents, state)
-    return _Ready(set_up(request.reader, artifact, request.compute, ledger, progress), queries, source)
+    return _Ready(set_up(request.reader, artifact, request.compute, audit_log, progress), queries, source)
 
 
 def _answer(query: Query, ready: _Ready, request: AskRequest, progress: Progress) -> tuple[Reading, list[str]]:

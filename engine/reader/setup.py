@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import resources
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
@@ -50,8 +50,8 @@ class Setup:
     def provenance(self, command: str, more_inputs: list[Input]) -> Provenance:
         return Provenance.record(command, [*self.inputs, *more_inputs], self.device.label, PACKAGES)
 
-    def warnings(self, ledger: Ledger) -> list[str]:
-        return [*filter(None, [self.device.note]), *ledger.warnings(), *self.encoder.cache.warnings]
+    def warnings(self, audit_log: AuditLog) -> list[str]:
+        return [*filter(None, [self.device.note]), *audit_log.warnings(), *self.encoder.cache.warnings]
 
     def overflow(self, prompt: Prompt, max_new_tokens: int, agent_budget: int | None = None) -> str:
         """The limit that the prompt breaks, in words, or nothing."""
@@ -65,7 +65,7 @@ class Setup:
         return next((f"has {len(prompt.tokens):,} tokens, and {name} is {limit:,}" for name, limit in broken), "")
 
 
-def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> Artifact:
+def open_artifact(choice: ReaderChoice, audit_log: AuditLog, progress: Progress) -> Artifact:
     """Audit it, and refuse settings that it cannot take. It imports no torch."""
     path = choice.artifact or resources.READER
     path.stat()  # a missing path gets its own message
@@ -80,9 +80,9 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
             f"{path} is not a reader artifact.",
             f"Give the folder that holds {reference.MANIFEST_NAME}, or none for the shipped reader.",
         )
-    ledger.pin(folder / layout.manifest, choice.expect_sha256, progress)
-    artifact = layout.audit(folder, ledger, progress)
-    ledger.require_sound("The reader artifact")
+    audit_log.pin(folder / layout.manifest, choice.expect_sha256, progress)
+    artifact = layout.audit(folder, audit_log, progress)
+    audit_log.require_sound("The reader artifact")
     assert artifact is not None
     if choice.expect_sha256 and artifact.manifest_sha256 != parse_hex(choice.expect_sha256, "The expected SHA-256"):
         raise AnchorscopeError(f"{layout.manifest} changed while it was being audited.", "Audit the artifact again.")
@@ -97,20 +97,22 @@ def open_artifact(choice: ReaderChoice, ledger: Ledger, progress: Progress) -> A
     return artifact
 
 
-def set_up(choice: ReaderChoice, artifact: Artifact, compute: Compute, ledger: Ledger, progress: Progress) -> Setup:
+def set_up(
+    choice: ReaderChoice, artifact: Artifact, compute: Compute, audit_log: AuditLog, progress: Progress
+) -> Setup:
     model_name, encoder_name = _model_names(choice, artifact)
     plans = plan_model(model_name, "language model", progress), plan_model(encoder_name, "encoder", progress)
     models = fetch_models(*plans, compute, progress)
     for files in (models.model, models.encoder):
         if snapshots.is_closed(files.folder):
-            snapshots.audit_closed(files.folder, snapshot := Ledger(), progress)
+            snapshots.audit_closed(files.folder, snapshot := AuditLog(), progress)
             snapshot.require_sound(files.name)
-            ledger.add(files.label, "ok", f"Its files are those of its {snapshots.MANIFEST_NAME}.")
-    encoder = check_encoder(choice, artifact, models.encoder, models.device.name, ledger, progress)
-    confirmed = confirm_base_model(artifact, models.model, ledger, progress)
-    ledger.require_sound("The base model")
+            audit_log.add(files.label, "ok", f"Its files are those of its {snapshots.MANIFEST_NAME}.")
+    encoder = check_encoder(choice, artifact, models.encoder, models.device.name, audit_log, progress)
+    confirmed = confirm_base_model(artifact, models.model, audit_log, progress)
+    audit_log.require_sound("The base model")
     if artifact.needs.without_model:
-        ledger.add("base model", "warning", f"{artifact.needs.without_model} {models.model.label} is used for it.")
+        audit_log.add("base model", "warning", f"{artifact.needs.without_model} {models.model.label} is used for it.")
     from engine.reader.generation import load_reader
 
     template = PAPER_WRAPPERS[choice.wrapper or "instruction"] if artifact.is_from_paper_code else REFERENCE

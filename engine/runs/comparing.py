@@ -3,7 +3,7 @@
 from engine.compare.job import comparing
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
-from engine.compare.running.team import Team
+from engine.compare.running.ranks import ProcessGroup
 from engine.core.output import check_output
 from engine.core.progress import Progress
 from engine.hf2q.gate_file import read_gate
@@ -14,7 +14,7 @@ from engine.runs.sharing import shareable
 
 def run_comparison(request: CompareRequest, progress: Progress) -> Comparison:
     gate = read_gate(request.gate) if request.gate else None
-    leads = not request.across_ranks or Team.launched().leads
+    leads = not request.across_ranks or ProcessGroup.launched().leads
     out, report = (request.out, request.report) if leads else (None, None)
     for path in filter(None, [out, report]):
         check_output(path, force=request.force)

@@ -5,7 +5,7 @@ from pathlib import Path
 from engine.core.catalogue import JOBS, job_for
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.migrations import RUN_MIGRATIONS
 from engine.core.progress import Progress
 from engine.core.results import Result
@@ -27,8 +27,8 @@ def load_run(path: Path, progress: Progress | None = None) -> Result:
     if not RUN.recognises(path):
         found = "is not a run file" if read_head(path, 1) else "is empty"
         raise AnchorscopeError(f"{path.name} {found}.", "Give a file saved with --out or Save run.")
-    RUN.check(path, ledger := Ledger(), progress or Progress())
-    ledger.require_sound("The run file")
+    RUN.check(path, audit_log := AuditLog(), progress or Progress())
+    audit_log.require_sound("The run file")
     return read_run(path)
 
 

@@ -1,5 +1,6 @@
 """Starting and ending the Qt application."""
 
+import gc
 import signal
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 
-from PySide6.QtCore import QBuffer, QEventLoop, QTimer
+from PySide6.QtCore import QBuffer, QEventLoop, QObject, QTimer
 from PySide6.QtWidgets import QApplication
 
 from engine import __version__
@@ -18,12 +19,32 @@ from engine.core.output import check_output, write_file
 from engine.core.redaction import without_credentials
 from engine.core.results import ExitStatus
 from engine.models.devices import Compute
-from gui.shell.garbage import collect_between_events
-from gui.shell.memory import Memory
+from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
+
+_TICK_MS = 250
+
 
 _SETTLE_MS = 150
 _SMALLEST_POINT_SIZE = 10
+
+
+def collect_between_events(owner: QObject) -> None:
+    """For as long as `owner` lives. The timer also lets Python run signal handlers while Qt waits for events."""
+    gc.disable()
+    timer = QTimer(owner, interval=_TICK_MS)
+    timer.timeout.connect(_collect_what_is_due)
+    timer.start()
+
+
+def _collect_what_is_due() -> None:
+    due = [
+        generation
+        for generation, (seen, limit) in enumerate(zip(gc.get_count(), gc.get_threshold(), strict=True))
+        if seen > limit
+    ]
+    if due:
+        gc.collect(due[-1])
 
 
 def run_window(
@@ -34,18 +55,18 @@ def run_window(
     try:
         compute = Compute(device or "auto")
         if screenshot:
-            from engine.audit.sparing import spare_inputs
+            from engine.audit.protection import protect_inputs
 
-            spare_inputs(screenshot, paths)
+            protect_inputs(screenshot, paths)
             check_output(screenshot, force=force)
         application = QApplication(["anchorscope"])
         font = application.font()
         font.setPointSizeF(max(font.pointSizeF(), _SMALLEST_POINT_SIZE))
         application.setFont(font)
         if screenshot is None:
-            return _Session(MainWindow(Memory(), theme, compute.device)).run(paths)
+            return _Session(MainWindow(UserData(), theme, compute.device)).run(paths)
         with tempfile.TemporaryDirectory() as scratch:  # a picture neither shows nor changes the user's recent items
-            return _Session(MainWindow(Memory(Path(scratch)), theme, compute.device)).picture(
+            return _Session(MainWindow(UserData(Path(scratch)), theme, compute.device)).picture(
                 paths, screenshot, force=force
             )
     except (AnchorscopeError, OSError) as error:

@@ -21,7 +21,7 @@ class PanelEntry:
     action: str
     again: str  # the button that leads from a result back to the form
     widget: str  # module:class
-    ingredients: tuple[str, ...] = ()  # the roles that its form takes
+    input_roles: tuple[str, ...] = ()  # the roles that its form takes
     examples: tuple[Example, ...] = ()
 
 
@@ -42,7 +42,7 @@ PANELS = (
         action="Compare models",
         again="New comparison",
         widget="gui.panels.compare.panel:ComparePanel",
-        ingredients=("source",),
+        input_roles=("source",),
         examples=(Example("SmolLM2 against q4_0", resources.EXAMPLES / "smollm2-q4_0.ascope"),),
     ),
     PanelEntry(
@@ -52,7 +52,7 @@ PANELS = (
         action="Ask a question",
         again="Reader set-up",
         widget="gui.panels.reader.panel:ReaderPanel",
-        ingredients=("reader artifact", "queries", "corpus"),
+        input_roles=("reader artifact", "queries", "corpus"),
         examples=(Example("A question over six notes", resources.EXAMPLES / "reader-answer.ascope"),),
     ),
     PanelEntry(
@@ -62,7 +62,7 @@ PANELS = (
         action="Check past runs",
         again="Other runs",
         widget="gui.panels.prior.panel:PriorPanel",
-        ingredients=("journal",),
+        input_roles=("journal",),
         examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
     ),
 )

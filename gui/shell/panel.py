@@ -23,7 +23,7 @@ from engine.runs.run_file import SUFFIX
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import REPORTS, RUN_FILE, Export
 from gui.shell.jobs import Job, JobRunner, Work
-from gui.shell.memory import file_stem
+from gui.shell.user_data import file_stem
 from gui.widgets.banner import Banner
 from gui.widgets.basics import (
     GAP,
@@ -41,7 +41,7 @@ from gui.widgets.basics import (
 from gui.widgets.form import Form
 
 if TYPE_CHECKING:
-    from engine.opening import Ingredient
+    from engine.opening import FormInput
 
 R = TypeVar("R", bound=Result)
 
@@ -53,10 +53,10 @@ def _can_resume(job: Job) -> bool:
 
 
 def _write(order: tuple[Export, Result, Path], progress: Progress) -> Path:
-    from engine.audit.sparing import inputs_of, spare_inputs
+    from engine.audit.protection import inputs_of, protect_inputs
 
     choice, result, path = order
-    spare_inputs(path, inputs_of(result))
+    protect_inputs(path, inputs_of(result))
     choice.write(result, path)
     return path
 
@@ -68,7 +68,7 @@ class Panel(QWidget, Generic[R]):
     revised = Signal(object, object)  # a result, and what takes its place
     keep_requested = Signal(object)
     compare_requested = Signal(object)  # hf2q evidence to plot
-    ingredient_offered = Signal(object)
+    form_input_offered = Signal(object)
     saved = Signal(object)
     noted = Signal(str)
     job_ended = Signal()
@@ -123,7 +123,7 @@ class Panel(QWidget, Generic[R]):
 
         return ResultView(presenter_for(result))
 
-    def take(self, ingredient: "Ingredient") -> None:
+    def take(self, form_input: "FormInput") -> None:
         """Put an opened file into the form."""
 
     def show_partial(self, value: object) -> None:
@@ -173,10 +173,10 @@ class Panel(QWidget, Generic[R]):
         if self.refuses_for_now():
             return
         if getattr(request, "out", None):
-            from engine.audit.sparing import spare_inputs_of_job
+            from engine.audit.protection import protect_inputs_of
 
             try:
-                spare_inputs_of_job(request)
+                protect_inputs_of(request)
             except (AnchorscopeError, OSError) as error:
                 self.banner.show_error(explain(error))
                 return
@@ -251,10 +251,10 @@ class Panel(QWidget, Generic[R]):
 
     def may_write(self, path: Path) -> bool:
         """Whether it spares the inputs of the shown result. If not, the banner says why."""
-        from engine.audit.sparing import inputs_of, spare_inputs
+        from engine.audit.protection import inputs_of, protect_inputs
 
         try:
-            spare_inputs(path, inputs_of(self.shown_result) if self.shown_result else ())
+            protect_inputs(path, inputs_of(self.shown_result) if self.shown_result else ())
         except AnchorscopeError as error:
             self.banner.show_error(error)
             return False

@@ -14,9 +14,9 @@ from engine.audit.hub_cache import title_of
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
 from gui.shell.jobs import Job
-from gui.shell.memory import KeptRuns
 from gui.shell.resuming import Window, discard_run, list_stopped
 from gui.shell.sidebar import RECENT_SHOWN
+from gui.shell.user_data import KeptRuns
 
 if TYPE_CHECKING:
     from gui.shell.recent_page import RecentItem, RecentPage
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Recent(QObject):
     def __init__(self, window: Window) -> None:
         super().__init__(window.runner)
-        self._window, self._memory = window, window.memory
+        self._window, self._user_data = window, window.user_data
         self._asked_from: QWidget | None = None  # the list that gets the keyboard back after a question
         window.banner.shown.connect(self._on_banner_shown)
 
@@ -43,28 +43,28 @@ class Recent(QObject):
         return "page" in vars(self) and self.page.isVisible()
 
     def refresh(self) -> None:
-        self._window.sidebar.show_recent(self._memory.latest(RECENT_SHOWN))
+        self._window.sidebar.show_recent(self._user_data.latest(RECENT_SHOWN))
         if self.is_shown and not self._window.is_closing:
-            job = Job("Listing the kept runs", partial(_list_items, self._memory.kept), self._memory.opened)
+            job = Job("Listing the kept runs", partial(_list_items, self._user_data.kept), self._user_data.opened)
             job.succeeded.connect(self.page.show_items)
             self._window.runner.submit(job)
 
     def remember(self, path: Path) -> None:
         if not path.is_relative_to(resources.EXAMPLES):
-            self._memory.remember(path)
+            self._user_data.remember(path)
             self.refresh()
 
     def forget_own_files(self) -> None:
-        self._memory.forget(*(path for path in self._memory.opened if path not in self._memory.kept))
+        self._user_data.forget(*(path for path in self._user_data.opened if path not in self._user_data.kept))
         self.refresh()
 
     def remove_path(self, path: Path) -> None:
-        self._remove(self._window.sidebar.recent, [_describe(path, self._memory.kept)])
+        self._remove(self._window.sidebar.recent, [_describe(path, self._user_data.kept)])
 
     def _remove(self, asked_from: QWidget, items: "Sequence[RecentItem]") -> None:
         """One item, or several kept runs."""
         if items[0].is_users_own:
-            self._memory.forget(items[0].path)
+            self._user_data.forget(items[0].path)
             self._window.status.note.setText(f"{items[0].name} was taken off the list. The file itself is untouched.")
             self.refresh()
             return
@@ -82,7 +82,7 @@ class Recent(QObject):
             self._asked_from = None
 
     def _delete(self, items: "Sequence[RecentItem]") -> None:
-        job = Job(f"Deleting {count(len(items), 'run')}", partial(_delete_items, self._memory.kept), items)
+        job = Job(f"Deleting {count(len(items), 'run')}", partial(_delete_items, self._user_data.kept), items)
         job.failed.connect(self._window.banner.show_error)
         for ending in (job.succeeded, job.failed, job.cancelled):
             ending.connect(self.refresh)

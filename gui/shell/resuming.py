@@ -14,9 +14,9 @@ from engine.core.unfinished import Unfinished, list_unfinished
 from engine.core.wording import excerpt
 from gui.shell.catalogue import PanelEntry, entry_for
 from gui.shell.jobs import Job, JobRunner
-from gui.shell.memory import Memory
 from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
+from gui.shell.user_data import UserData
 from gui.widgets.banner import Banner
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _COMMAND_SHOWN = 240  # characters
 class Window(Protocol):
     """What the lists of unfinished and of recent runs need of the main window."""
 
-    memory: Memory
+    user_data: UserData
     runner: JobRunner
     banner: Banner
     sidebar: Sidebar

@@ -33,21 +33,21 @@ from engine.models.diagnostics import Diagnostics
 from gui.shell.catalogue import PANELS, PanelEntry, entry_for
 from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
-from gui.shell.memory import OPENED_COUNT, Memory
 from gui.shell.recent import Recent
 from gui.shell.resuming import UnfinishedRuns, listed_at
 from gui.shell.sidebar import Sidebar
 from gui.shell.status_bar import StatusBar
 from gui.shell.theme import THEMES, apply_theme
+from gui.shell.user_data import OPENED_COUNT, UserData
 from gui.widgets.banner import Banner
 from gui.widgets.basics import GAP, PAD, column, holding, row
 
 if TYPE_CHECKING:
-    from engine.opening import Ingredient
+    from engine.opening import FormInput
     from gui.shell.panel import Panel
 
 
-def _open(path: Path, progress: Progress) -> "tuple[Path, Result | Ingredient]":
+def _open(path: Path, progress: Progress) -> "tuple[Path, Result | FormInput]":
     from engine.opening import open_path  # most of the engine; not needed to start
 
     return path, open_path(path, progress)
@@ -62,8 +62,8 @@ def _compare(path: Path, progress: Progress) -> tuple[Path, Result]:
 class MainWindow(QMainWindow):
     open_failed = Signal(object)
 
-    def __init__(self, memory: Memory, theme: str | None = None, device: str = "auto") -> None:
-        self.memory, self.theme = memory, theme or memory.theme
+    def __init__(self, user_data: UserData, theme: str | None = None, device: str = "auto") -> None:
+        self.user_data, self.theme = user_data, theme or user_data.theme
         apply_theme(self.theme)
         super().__init__()
         self.setWindowTitle("Anchorscope")
@@ -115,7 +115,7 @@ class MainWindow(QMainWindow):
             panel.keep_requested.connect(self._keep)
             panel.job_ended.connect(self.unfinished.refresh)
             panel.compare_requested.connect(self._plot_evidence)
-            panel.ingredient_offered.connect(self._take)
+            panel.form_input_offered.connect(self._take)
             panel.saved.connect(self.recent.remember)
             panel.noted.connect(self.status.note.setText)
             panel.page_changed.connect(self._point_sidebar)
@@ -189,7 +189,7 @@ class MainWindow(QMainWindow):
         self._opened[key] = outcome
 
     def set_theme(self, name: str) -> None:
-        self.theme = self.memory.theme = name
+        self.theme = self.user_data.theme = name
         apply_theme(name)
 
     def changeEvent(self, event: QEvent) -> None:
@@ -241,12 +241,12 @@ class MainWindow(QMainWindow):
             self.sidebar.point_at(-1 if self.recent.is_shown else 0, None)
         self.menus.offer_for(panel)
 
-    def _take(self, ingredient: "Ingredient") -> None:
-        entry = next(entry for entry in PANELS if ingredient.role in entry.ingredients)
+    def _take(self, form_input: "FormInput") -> None:
+        entry = next(entry for entry in PANELS if form_input.role in entry.input_roles)
         self.show_form(entry)
-        self.panel(entry).take(ingredient)
+        self.panel(entry).take(form_input)
 
-    def _on_opened(self, opened: "tuple[Path, Result | Ingredient]") -> None:
+    def _on_opened(self, opened: "tuple[Path, Result | FormInput]") -> None:
         path, outcome = opened
         self.recent.remember(path)
         if isinstance(outcome, Result):
@@ -269,7 +269,7 @@ class MainWindow(QMainWindow):
         self._opened = {key: other for key, other in self._opened.items() if other is not old}
 
     def _keep(self, result: Result) -> None:
-        job = Job("Keeping a copy", self.memory.keep, result, must_finish=True)
+        job = Job("Keeping a copy", self.user_data.keep, result, must_finish=True)
         job.succeeded.connect(self.recent.remember)
         job.failed.connect(self._on_keep_failed)
         self.runner.submit(job)
@@ -365,13 +365,13 @@ class Menus:
 
     def _list_recent(self) -> None:
         self.recent.clear()
-        window, memory = self._window, self._window.memory
-        for path in memory.latest(OPENED_COUNT):
-            name = path.stem if path in memory.kept else short_path(path)
+        window, user_data = self._window, self._window.user_data
+        for path in user_data.latest(OPENED_COUNT):
+            name = path.stem if path in user_data.kept else short_path(path)
             _add(self.recent, name.replace("&", "&&"), partial(window.open, path))
         self.recent.addSeparator()
         clear = _add(self.recent, "Clear the list, except for kept runs", window.recent.forget_own_files)
-        clear.setEnabled(any(path not in memory.kept for path in memory.opened))
+        clear.setEnabled(any(path not in user_data.kept for path in user_data.opened))
 
     def _unload_models(self) -> None:
         freed = self._window.runner.unload_models()
@@ -384,5 +384,5 @@ class Menus:
         )
 
     def _about(self) -> None:
-        detail = f"Settings and copies of results are kept in {short_path(self._window.memory.folder)}."
+        detail = f"Settings and copies of results are kept in {short_path(self._window.user_data.folder)}."
         self._window.banner.say(f"Anchorscope {__version__}", detail=detail)

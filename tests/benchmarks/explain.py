@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.devices import Compute
 from engine.reader.corpus.cutting import cut_text
@@ -20,8 +20,8 @@ ANSWER_TOKENS = 6
 
 
 def run(scratch):
-    choice, ledger, progress = ReaderChoice(), Ledger(), Progress()
-    setup = set_up(choice, open_artifact(choice, ledger, progress), Compute("cpu"), ledger, progress)
+    choice, audit_log, progress = ReaderChoice(), AuditLog(), Progress()
+    setup = set_up(choice, open_artifact(choice, audit_log, progress), Compute("cpu"), audit_log, progress)
     reader = setup.reader
     pieces = list(cut_text(" ".join(real_text()[:20_000].split()), "A note", setup.artifact.needs.max_document_chars))
     for count in (setup.documents, 10):

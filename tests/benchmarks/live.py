@@ -5,7 +5,7 @@ import time
 import torch
 import transformers
 
-from engine.compare.inputs.material import FedRows
+from engine.compare.inputs.dataset import FedRows
 from engine.compare.request import CompareRequest
 from engine.core.progress import Progress, Step
 from engine.models.devices import Compute

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.prior import Selector, collection_protocol
 from engine.prior.method.settings import Settings
@@ -35,7 +35,7 @@ def write_journal(path, tasks):
 
 
 def opened(folder):
-    return open_prior(folder, Ledger(), Progress())
+    return open_prior(folder, AuditLog(), Progress())
 
 
 def eager_selector(prior, head):

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from engine.compare.capture.job import CaptureRequest, run_capture
-from engine.compare.inputs.material import FedRows
+from engine.compare.inputs.dataset import FedRows
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.server_client import API_KEY_VARIABLE

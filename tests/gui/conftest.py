@@ -7,9 +7,9 @@ from PySide6.QtGui import QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog
 
+from gui.shell.application import collect_between_events
 from gui.shell.catalogue import PANELS
-from gui.shell.garbage import collect_between_events
-from gui.shell.memory import Memory
+from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
 from gui.widgets.form import Form
 
@@ -75,7 +75,7 @@ def garbage_as_in_the_application(qapp):
 
 @pytest.fixture
 def user(qtbot, tmp_path):
-    window = MainWindow(Memory(tmp_path / "memory"), "light")
+    window = MainWindow(UserData(tmp_path / "user_data"), "light")
     qtbot.addWidget(window, before_close_func=lambda _: (window.runner.cancel_all(), driver.wait()))
     window.show()
     driver = User(qtbot, window)

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QPushButton, QTabBa
 
 import resources
 from engine import api
-from engine.compare.sources.setting import SourceOptions
+from engine.compare.sources.context import SourceOptions
 from engine.core.errors import AnchorscopeError
 from engine.models.devices import Compute
 from engine.runs.run_file import load_run
@@ -140,7 +140,7 @@ def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, t
     user.click(layers.findChild(QPushButton))
     user.wait()
     assert page(view, "Layers").detail.text().startswith("Block 1")
-    assert api.load_run(user.window.memory.recent[0]).candidates[0].layers.worst_layer == 1
+    assert api.load_run(user.window.user_data.recent[0]).candidates[0].layers.worst_layer == 1
 
     panel = user.form("Compare", reference=tiny_model, candidate=damaged, text=PASSAGE, max_rows=50)
     user.click(panel.drift_button)
@@ -178,7 +178,7 @@ def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
     panel.view.chooser.setCurrentIndex(1)
     assert panel.view.verdict.headline.text().startswith("q4_0 picks")
     assert any(getattr(event, "value", None) for event in partial_results)
-    assert load_run(user.window.memory.recent[0]).title == panel.result.title
+    assert load_run(user.window.user_data.recent[0]).title == panel.result.title
 
     shown = panel.result
     user.start(user.form("Compare", reference="someone/nothing"))

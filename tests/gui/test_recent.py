@@ -13,7 +13,7 @@ from engine.core.errors import Cancelled
 from engine.core.progress import Progress
 from engine.core.unfinished import Unfinished, list_unfinished
 from engine.runs.run_file import load_run, save_run
-from gui.shell.memory import Memory
+from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
 from tests.engine.core.test_checkpoint import Request
 from tests.gui.conftest import User
@@ -29,7 +29,7 @@ def keep(user, *titles):
     for title in titles:
         panel.keep_requested.emit(replace(ANSWER, title=title))
     user.wait()
-    return list(user.window.memory.kept)[: len(titles)][::-1]
+    return list(user.window.user_data.kept)[: len(titles)][::-1]
 
 
 def show_all(user):
@@ -49,9 +49,9 @@ def choose(user, page, words):
 
 
 def test_a_comparison_outlasts_many_answers_and_opens_from_the_list(user):
-    first = user.window.memory.keep(COMPARISON, Progress())
+    first = user.window.user_data.keep(COMPARISON, Progress())
     keep(user, *(f"Question {number}" for number in range(35)))
-    assert first in user.window.memory.recent
+    assert first in user.window.user_data.recent
     assert user.window.sidebar.recent.count() == 4
     user.click(user.window.sidebar.all_button)
     user.wait()
@@ -68,8 +68,8 @@ def test_runs_that_the_first_release_kept_but_did_not_list_are_listed(qtbot, tmp
     (folder := tmp_path / "runs/20260102-030405060708-0a1b2c").mkdir(parents=True)
     save_run(ANSWER, folder / "Old.ascope")
     (folder / ".Old.ascope.1a2b.part").touch()
-    qtbot.addWidget(window := MainWindow(Memory(tmp_path), "light"))
-    assert window.memory.recent == [folder / "Old.ascope"]
+    qtbot.addWidget(window := MainWindow(UserData(tmp_path), "light"))
+    assert window.user_data.recent == [folder / "Old.ascope"]
     assert window.sidebar.recent.item(0).text() == "Old.ascope"
 
 
@@ -97,7 +97,7 @@ def test_a_kept_run_is_deleted_from_the_sidebar_and_stays_open(user):
     assert path.exists()
     user.click(user.window.banner.accept_button)
     user.wait()
-    assert (path.exists(), user.window.memory.recent, panel.shown_result.title) == (False, [], "a")
+    assert (path.exists(), user.window.user_data.recent, panel.shown_result.title) == (False, [], "a")
 
 
 def test_the_runs_that_match_a_filter_are_deleted_together_but_no_file_of_the_users(user, tmp_path):
@@ -114,7 +114,7 @@ def test_the_runs_that_match_a_filter_are_deleted_together_but_no_file_of_the_us
     assert page.remove_button.text() == "Remove from the list"
     user.press("Del")
     user.wait()
-    assert (own.exists(), names(page), user.window.memory.recent) == (True, [], [paths[1]])
+    assert (own.exists(), names(page), user.window.user_data.recent) == (True, [], [paths[1]])
 
 
 def test_the_users_files_are_spared_even_among_the_kept_runs(user, tmp_path):
@@ -144,17 +144,17 @@ def test_clearing_the_list_forgets_only_the_users_files(user, evidence):
     paths = keep(user, "a")
     (menu := user.window.menus.recent).aboutToShow.emit()
     menu.actions()[-1].trigger()
-    assert (user.window.memory.recent, evidence.exists()) == (paths, True)
+    assert (user.window.user_data.recent, evidence.exists()) == (paths, True)
 
 
 def test_two_windows_list_each_others_runs_and_files(user, qtbot, evidence):
-    other = User(qtbot, MainWindow(Memory(user.window.memory.folder), "light"))
+    other = User(qtbot, MainWindow(UserData(user.window.user_data.folder), "light"))
     qtbot.addWidget(other.window)
     other.window.show()
     [first], [second] = keep(user, "first"), keep(other, "second")
     other.open(evidence)
-    assert user.window.memory.recent == other.window.memory.recent == [evidence, second, first]
-    other.window.memory.kept.delete(first)
+    assert user.window.user_data.recent == other.window.user_data.recent == [evidence, second, first]
+    other.window.user_data.kept.delete(first)
     user.window.activateWindow()
     user.wait(lambda: user.window.sidebar.recent.count() == 2)
     assert sorted(names(show_all(user))) == ["evidence", "second"]

@@ -14,7 +14,7 @@ import resources
 from engine.core.palette import DARK, LIGHT
 from gui.shell.catalogue import PANELS
 from gui.shell.jobs import Job
-from gui.shell.memory import Memory
+from gui.shell.user_data import UserData
 from tests import child_jobs
 from tests.builders import PASSAGE
 from tests.support import DATA, GOLDEN, run_program
@@ -43,7 +43,7 @@ def test_a_dropped_path_opens_and_is_remembered_for_the_next_start(user, evidenc
     )
     user.wait()
     assert user.window.current_panel.result.verdict == "verified"
-    assert Memory(user.window.memory.folder).recent == [evidence]
+    assert UserData(user.window.user_data.folder).recent == [evidence]
     assert user.window.sidebar.recent.item(0).text() == "evidence"
 
 
@@ -91,7 +91,7 @@ def test_the_theme_reaches_the_plots_and_is_remembered(user):
             action for action in user.window.menus.themes.actions() if action.text().lower().startswith(name)
         ).trigger()
         assert plot.grab().toImage().pixelColor(1, 1).name() == palette.surface
-        assert Memory(user.window.memory.folder).theme == name
+        assert UserData(user.window.user_data.folder).theme == name
 
 
 def test_a_cached_model_is_listed_under_recent_by_its_name(user, tmp_path):
@@ -153,8 +153,8 @@ def test_closing_while_a_model_loads_leaves_no_process(user, tiny_model):
 
 
 def test_saved_settings_keep_opening(tmp_path):
-    memory = Memory(shutil.copytree(DATA / "saved" / "settings-v1", tmp_path / "settings"))
-    assert (memory.theme, [path.name for path in memory.recent]) == ("dark", ["café, q4.ascope", "runs.jsonl"])
+    user_data = UserData(shutil.copytree(DATA / "saved" / "settings-v1", tmp_path / "settings"))
+    assert (user_data.theme, [path.name for path in user_data.recent]) == ("dark", ["café, q4.ascope", "runs.jsonl"])
 
 
 def test_a_screenshot_needs_no_display_and_no_torch(tmp_path):

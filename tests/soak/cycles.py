@@ -10,7 +10,7 @@ from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication
 
 from gui.shell.catalogue import PANELS
-from gui.shell.memory import Memory
+from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
 from tests import builders
 from tests.support import write_lines
@@ -54,7 +54,7 @@ def soak(folder, seed, cycles, report=lambda text: None):
     tokens = write_lines(folder / "ids.jsonl", random.integers(384, size=(40, 24)).tolist())
     examples = [example.path for entry in PANELS for example in entry.examples]
     entry = next(entry for entry in PANELS if entry.name == "Compare")
-    window = MainWindow(Memory(folder / "memory"), "light")
+    window = MainWindow(UserData(folder / "user_data"), "light")
     window.show()
 
     def wait(seconds=_PATIENCE_SECONDS):

@@ -32,7 +32,7 @@ _PRELOADED = [
 
 
 @dataclass
-class Tally:
+class ComparisonState:
     runs: int = 0
     stops: int = 0
     resumed_with_progress: int = 0
@@ -79,7 +79,7 @@ def _run(words, log, started):
 
 
 def soak(folder, seed, rounds, report=lambda text: None):
-    random, tally = np.random.default_rng(seed), Tally()
+    random, tally = np.random.default_rng(seed), ComparisonState()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
     log = folder / "log.txt"

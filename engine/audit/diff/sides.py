@@ -11,7 +11,7 @@ from engine.audit.scope import on_disk, take_inventory
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import Model, Structure
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.tensors import layer_count
 
@@ -31,19 +31,19 @@ class Side:
                 raise AnchorscopeError(f"{path} has no one snapshot of its main branch.", "Give a snapshot's folder.")
             path = snapshot
         inventory = take_inventory(path, progress, follows_links_out=True)
-        ledger = Ledger()
+        audit_log = AuditLog()
         for reference in ollama.references(inventory, progress):  # a manifest brings its blobs
             for claim in reference.claims:
                 if claim.name not in inventory:
-                    ledger.add(claim.name, "failed", "It is missing.")
+                    audit_log.add(claim.name, "failed", "It is missing.")
         if not inventory.files:
             causes = [obstacle.sentence for obstacle in inventory.obstacles.values()] or [f"{path} holds no files."]
             raise AnchorscopeError(causes[0], "Give a folder or a file that can be read.")
-        structure = Structure(inventory, ledger, progress)
+        structure = Structure(inventory, audit_log, progress)
         models = {model.name: model for model in structure.models()}
         troubles = [
             *inventory.obstacles.values(),
-            *(finding for finding in ledger.findings if finding.status == "failed"),
+            *(finding for finding in audit_log.findings if finding.status == "failed"),
         ]
         return cls(path, inventory, structure, models, [f"In {letter}, {finding.sentence}" for finding in troubles])
 

@@ -9,7 +9,7 @@ from engine.audit.digests.algorithms import TITLES, WEAK, new_hasher
 from engine.audit.digests.references import Claim, Reference
 from engine.audit.inventory import MAX_FILES, File, Inventory
 from engine.core.files import read_text
-from engine.core.findings import Ledger, Violation
+from engine.core.findings import AuditLog, Violation
 from engine.core.wording import count, excerpt
 
 MAX_BYTES = 2**28
@@ -53,8 +53,8 @@ def is_list(file: File) -> bool:
 def read(file: File, folder: str, inventory: Inventory) -> Reference:
     """The digests of a list whose names start from `folder`."""
     reference = Reference(file.name, exempt=[file.name])
-    ledger, unreadable = reference.ledger, []
-    with ledger.check(file.name):
+    audit_log, unreadable = reference.audit_log, []
+    with audit_log.check(file.name):
         entries = []
         for number, line in _lines(file, reference):
             if len(line) <= _LONGEST_LINE and (entry := _parse(line, file.base_name)):
@@ -64,15 +64,15 @@ def read(file: File, folder: str, inventory: Inventory) -> Reference:
         folder, names = placing.place([entry[0] for entry in entries], folder, inventory, reference)
         for name, entry in zip(names, entries, strict=True):
             if name == file.name:
-                ledger.add(name, "warning", "It lists itself, which no list can do truly; that line was left out.")
+                audit_log.add(name, "warning", "It lists itself, which no list can do truly; that line was left out.")
             elif name is not None:
                 reference.claims.append(Claim(name, *entry[1:]))
-        if not (reference.claims or ledger.has_failures):
+        if not (reference.claims or audit_log.has_failures):
             raise Violation("It holds no checksum that can be read.", _WRITE_LINES)
-    _report_unreadable(unreadable, file.name, ledger)
+    _report_unreadable(unreadable, file.name, audit_log)
     if weak := sorted({TITLES[claim.algorithm] for claim in reference.claims if claim.algorithm in WEAK}):
         message = f"It uses {' and '.join(weak)}, which is weak: a match rules out accidents, but not forgery."
-        ledger.add(file.name, "warning", message, "Ask the publisher for SHA-256 digests.")
+        audit_log.add(file.name, "warning", message, "Ask the publisher for SHA-256 digests.")
     if len(reference.claims) > 1 or "sums" in file.base_name.lower():
         reference.folder = folder
     return reference
@@ -88,18 +88,18 @@ def render(digests: Mapping[str, str]) -> bytes:
     return "".join(lines).encode()
 
 
-def _report_unreadable(lines: list[tuple[int, str]], name: str, ledger: Ledger) -> None:
+def _report_unreadable(lines: list[tuple[int, str]], name: str, audit_log: AuditLog) -> None:
     """A line with part of a digest was meant for a file. Any other is a title or a note."""
     damaged = {number for number, line in lines if re.search("[0-9a-fA-F]{16}", line)}
     for number, line in lines[:_MOST_LINES_REPORTED]:
         if number in damaged:
             message = f"Line {number} is a damaged checksum, so its file was not checked."
-            ledger.add(name, "failed", message, _WRITE_LINES, found=excerpt(line, 200))
+            audit_log.add(name, "failed", message, _WRITE_LINES, found=excerpt(line, 200))
         else:
-            ledger.add(name, "warning", f"Line {number} is not a checksum.", found=excerpt(line, 200))
+            audit_log.add(name, "warning", f"Line {number} is not a checksum.", found=excerpt(line, 200))
     if rest := [number for number, _ in lines[_MOST_LINES_REPORTED:]]:
         message = f"Line {rest[0]} and {count(len(rest) - 1, 'later line')} cannot be read either."
-        ledger.add(name, "warning" if damaged.isdisjoint(rest) else "failed", message, _WRITE_LINES)
+        audit_log.add(name, "warning" if damaged.isdisjoint(rest) else "failed", message, _WRITE_LINES)
 
 
 def _lines(file: File, reference: Reference) -> Iterator[tuple[int, str]]:
@@ -110,7 +110,7 @@ def _lines(file: File, reference: Reference) -> Iterator[tuple[int, str]]:
         raise Violation("It is JSON, where a checksum list has a line for each file.", _WRITE_LINES)
     text, armours = _PGP_ARMOUR.subn(lambda armour: "\n" * armour[0].count("\n"), text)
     if armours:
-        reference.ledger.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
+        reference.audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
     for number, line in enumerate(text.split("\n"), 1):
         if (line := line.lstrip()) and not line.startswith("#"):
             yield number, line

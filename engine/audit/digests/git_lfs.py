@@ -54,7 +54,7 @@ def references(inventory: Inventory, progress: Progress) -> Iterator[Reference]:
                 reference.claims.append(claim)
     except Exception as error:  # dulwich has no one type for a damaged repository
         message = f"The commit that is checked out could not be read, so it gives no digests: {first_line(error)}"
-        reference.ledger.add(".git", "warning", message, "Clone the repository again.")
+        reference.audit_log.add(".git", "warning", message, "Clone the repository again.")
         reference.claims.clear()
     yield reference
 

@@ -109,7 +109,7 @@ def _read_tree(trees: Path, commit: str, reference: Reference) -> _Listing:
     try:
         tree = jsonio.convert(jsonio.parse(read_text(path, _MAX_TREE_BYTES), "It"), _Tree, "It")
     except (AnchorscopeError, OSError) as error:
-        reference.ledger.add(f"trees/{path.name}", "warning", f"The listing was not used. {explain(error).cause}")
+        reference.audit_log.add(f"trees/{path.name}", "warning", f"The listing was not used. {explain(error).cause}")
         return {}
     usable = {name: listed for name, listed in tree.files.items() if stays_inside(name) and ETAG.fullmatch(listed.etag)}
     return usable if tree.format_version == 1 else {}
@@ -131,7 +131,7 @@ def _claim_tree(
             absent.append(listed_name)
     if absent:
         message = f"The repository has {count(len(absent), 'more file')} than this download, which may be by choice."
-        reference.ledger.add(title_of(folder), "not_checked", message, expected=excerpt(", ".join(absent), 600))
+        reference.audit_log.add(title_of(folder), "not_checked", message, expected=excerpt(", ".join(absent), 600))
 
 
 def _note_unfinished(drafts: Path, tree: _Listing, folder: Path, inventory: Inventory, reference: Reference) -> None:
@@ -141,9 +141,9 @@ def _note_unfinished(drafts: Path, tree: _Listing, folder: Path, inventory: Inve
         meant = [inventory.name_of(folder / name) for name, listed in tree.items() if listed.etag in draft.name]
         for name in meant:
             if name and name not in inventory:
-                reference.ledger.add(name, "failed", "It is missing: its download was interrupted.", next_step)
+                reference.audit_log.add(name, "failed", "It is missing: its download was interrupted.", next_step)
         if not meant and inventory.name_of(draft) not in inventory.files:
-            reference.ledger.add(draft.name, "warning", "It is left from a download that did not end.", next_step)
+            reference.audit_log.add(draft.name, "warning", "It is left from a download that did not end.", next_step)
 
 
 def _note_what_may_be_missing(repository: Path, trees: list[_Listing], reference: Reference) -> None:
@@ -151,7 +151,9 @@ def _note_what_may_be_missing(repository: Path, trees: list[_Listing], reference
     if not all(trees):
         reference.may_lack_files = True
         message = "The cache kept no listing of the repository, so whether the download is complete is not known."
-        reference.ledger.add(title_of(repository), "not_checked", message, "Hold its files against the model's page.")
+        reference.audit_log.add(
+            title_of(repository), "not_checked", message, "Hold its files against the model's page."
+        )
     names = {listed.etag: name for tree in trees for name, listed in tree.items()}
     linked = {blob.name for path in (repository / "snapshots").rglob("*") if (blob := linked_blob(path))}
     next_step = "Its link was deleted, or its download did not end. Run the download again, which restores the link."
@@ -159,10 +161,10 @@ def _note_what_may_be_missing(repository: Path, trees: list[_Listing], reference
         if is_blob(blob) and blob.name not in linked:
             if blob.name in names:
                 message = "It is missing, though the cache still holds its blob."
-                reference.ledger.add(names[blob.name], "warning", message, next_step)
+                reference.audit_log.add(names[blob.name], "warning", message, next_step)
             else:
                 message = "No snapshot links to this blob, so a file may be missing."
-                reference.ledger.add(f"blobs/{blob.name}", "warning", message, next_step)
+                reference.audit_log.add(f"blobs/{blob.name}", "warning", message, next_step)
 
 
 def _note_other_snapshots(repository: Path, commits: Collection[str], inventory: Inventory, cache: Reference) -> None:
@@ -170,21 +172,25 @@ def _note_other_snapshots(repository: Path, commits: Collection[str], inventory:
     others = [path for path in (repository / "snapshots").iterdir() if path.is_dir() and path.name not in commits]
     if others and not repository.is_relative_to(inventory.root):
         message = f"The cache holds {count(len(others), 'other snapshot')} of it, with files from other commits."
-        cache.ledger.add(title_of(repository), "not_checked", message, f"To check all, audit {short_path(repository)}.")
+        cache.audit_log.add(
+            title_of(repository), "not_checked", message, f"To check all, audit {short_path(repository)}."
+        )
 
 
 def _local_download(folder: Path, inventory: Inventory) -> Reference:
     reference = Reference("the download's metadata", _REMEDY)
     records = folder / LOCAL_METADATA
     trees: dict[str, _Listing] = {}
-    with reference.ledger.check(LOCAL_METADATA):
+    with reference.audit_log.check(LOCAL_METADATA):
         for record, path in walk(records).items():
             listed_name = record.removesuffix(".metadata")
             if listed_name == record or not (name := inventory.name_of(folder / listed_name)):
                 continue
             commit, etag = _read_record(path)
             if not ETAG.fullmatch(etag):
-                reference.ledger.add(name, "warning", "Its download metadata is damaged, and gives no digest.", _REMEDY)
+                reference.audit_log.add(
+                    name, "warning", "Its download metadata is damaged, and gives no digest.", _REMEDY
+                )
                 continue
             if commit not in trees:
                 trees[commit] = _read_tree(records.parent / "trees", commit, reference)

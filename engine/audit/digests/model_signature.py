@@ -97,20 +97,22 @@ def read_key(path: Path) -> "Key":
 def read(file: File, folder: str, inventory: Inventory, key: "Key | None", lone_file: str = "") -> Reference:
     """The digests of a signature over `folder`. One over a single file is of `lone_file`, if that is given."""
     reference = Reference(file.name, exempt=[file.name], is_signature=True)
-    ledger = reference.ledger
-    with ledger.check(file.name):
+    audit_log = reference.audit_log
+    with audit_log.check(file.name):
         bundle = jsonio.convert(jsonio.parse(read_text(file.path, MAX_BYTES), file.name), _Bundle, file.name)
         envelope = bundle.dsse_envelope
         parsed = envelope and jsonio.parse_strict(envelope.payload, "Its signed statement")
         if not (envelope and isinstance(parsed, dict) and parsed.get("predicateType") == _PREDICATE_TYPE):
-            ledger.add(file.name, "not_checked", "It is a Sigstore bundle, but not a model signature of version 1.0.")
+            audit_log.add(
+                file.name, "not_checked", "It is a Sigstore bundle, but not a model signature of version 1.0."
+            )
             return reference
-        ledger.documents[file.name] = parsed
+        audit_log.documents[file.name] = parsed
         if key is None:
             message = "The signature was not checked, so its digests show that files are intact, but not authentic."
-            ledger.add(file.name, "not_checked", message, "Give the signer's public key (--key).")
+            audit_log.add(file.name, "not_checked", message, "Give the signer's public key (--key).")
         else:
-            with ledger.check(file.name, "The signature is valid for the key that you gave."):
+            with audit_log.check(file.name, "The signature is valid for the key that you gave."):
                 reference.signer = _verify(envelope, key)
         _claim(jsonio.convert(parsed, _Statement, "Its signed statement"), folder, lone_file, inventory, reference)
     return reference

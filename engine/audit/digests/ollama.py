@@ -63,9 +63,9 @@ def references(inventory: Inventory, progress: Progress) -> Iterator[Reference]:
 def _read_manifest(file: File, store: Path, inventory: Inventory) -> Reference:
     model = model_name(inventory.root / file.name)
     reference = Reference(f"the manifest of {model}", f"Delete the blob if it is there, then pull {model} again.")
-    with reference.ledger.check(file.name):
+    with reference.audit_log.check(file.name):
         parsed = jsonio.parse(read_text(file.path, _MAX_MANIFEST_BYTES), file.name)
-        reference.ledger.documents[file.name] = parsed
+        reference.audit_log.documents[file.name] = parsed
         manifest = jsonio.convert(parsed, _Manifest, file.name)
         for layer in (manifest.config, *(manifest.layers or ())):
             name = (store / "blobs" / layer.digest.replace(":", "-")).relative_to(inventory.root).as_posix()

@@ -28,7 +28,7 @@ def of_file(name: str, digest: str) -> Reference:
 
 def of_outside_manifest(name: str, digest: str) -> Reference:
     reference = Reference(_PASTED)
-    reference.ledger.digest(name, "The pinned SHA-256", digest, digest)
+    reference.audit_log.digest(name, "The pinned SHA-256", digest, digest)
     return reference
 
 

@@ -20,11 +20,11 @@ def place(
     if lead:
         own_name = (inventory.root / folder).name
         message = f"Its names start with {lead}/, as if it was made further up, and were read without that."
-        reference.ledger.add(reference.title, "ok" if posixpath.basename(lead) == own_name else "warning", message)
+        reference.audit_log.add(reference.title, "ok" if posixpath.basename(lead) == own_name else "warning", message)
         listed = [_without(lead, name) for name in listed]
     elif start != folder:
         message = f"Its names were read as starting from {start or inventory.root.name}, and not from its own folder."
-        reference.ledger.add(reference.title, "ok", message)
+        reference.audit_log.add(reference.title, "ok", message)
     return start, _in_any_case([reference.name_listed(inventory, start, name) for name in listed], inventory, reference)
 
 
@@ -68,5 +68,5 @@ def _in_any_case(names: list[str | None], inventory: Inventory, reference: Refer
         if len(alike) == 1:
             spellings[name] = alike[0]
             message = f"{reference.title} spells it {name}, in other letter case."
-            reference.ledger.add(alike[0], "warning", message, "Some systems take those for two files.")
+            reference.audit_log.add(alike[0], "warning", message, "Some systems take those for two files.")
     return [spellings.get(name, name) for name in names]

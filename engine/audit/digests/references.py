@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from engine.audit.inventory import Inventory, lies_in
-from engine.core.findings import GET_IT_AGAIN, Ledger
+from engine.core.findings import GET_IT_AGAIN, AuditLog
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,12 +18,12 @@ class Claim:
 
 @dataclass(eq=False)
 class Reference:
-    """One source of digests. `ledger` holds what was found about the source itself."""
+    """One source of digests. `audit_log` holds what was found about the source itself."""
 
     title: str  # as it reads in "matches ..."
     remedy: str = GET_IT_AGAIN
     claims: list[Claim] = field(default_factory=list)
-    ledger: Ledger = field(default_factory=Ledger)
+    audit_log: AuditLog = field(default_factory=AuditLog)
     folder: str | None = None  # the folder that it is meant to list in full, if any
     is_signature: bool = False  # so a file in `folder` that it does not list is a failure
     is_pinned: bool = False  # the user gave its own digest, so it speaks for the whole folder
@@ -40,7 +40,7 @@ class Reference:
         """The name of a listed path. One that leaves the folder is a failure, and is never read."""
         if (name := inventory.locate(folder, listed)) is None:
             message = f"{self.title} lists a path that leaves the folder; it was not read."
-            self.ledger.add(listed, "failed", message, "Do not trust this list.")
+            self.audit_log.add(listed, "failed", message, "Do not trust this list.")
         return name
 
     def excuses(self, name: str, *, is_empty: bool) -> bool:

@@ -80,7 +80,7 @@ class _Manifests:
         self.found[file] = reference = self._narrowed(reference) if self._lone_file else reference
         reference.origin = "outside"
         self._take_in(reference)
-        if self._lone_file and not (reference.claims or reference.ledger.has_failures):
+        if self._lone_file and not (reference.claims or reference.audit_log.has_failures):
             raise AnchorscopeError(f"{file.name} does not list {self._lone_file}.", "Check the file's name.")
 
     def read_beside(self) -> None:
@@ -105,9 +105,9 @@ class _Manifests:
 
     def _narrowed(self, reference: Reference) -> Reference:
         """What a manifest says of the chosen files, and of itself."""
-        reference.ledger.findings = [
+        reference.audit_log.findings = [
             finding
-            for finding in reference.ledger.findings
+            for finding in reference.audit_log.findings
             if finding.subject == reference.title and not finding.message.startswith("Line ")
         ]
         claims = [claim for claim in reference.claims if claim.name in self._inventory]

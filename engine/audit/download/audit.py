@@ -17,41 +17,41 @@ from engine.audit.weights import agreement, kinds, runnable
 from engine.audit.weights.parts import Parts
 from engine.audit.weights.scan import NOT_SCANNED, Scan
 from engine.audit.weights.structure import Structure
-from engine.core.findings import Finding, Ledger
+from engine.core.findings import AuditLog, Finding
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 
 
-def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) -> tuple[Contents, list[str]]:
+def audit_download(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> tuple[Contents, list[str]]:
     """The result also says, in a sentence each, why the download cannot be loaded."""
     inventory = take_inventory(request.path, progress)
     references = sources.gather(request, inventory, progress, is_download=True)
-    structure = Structure(inventory, ledger, progress)
-    ledger.findings += inventory.obstacles.values()
+    structure = Structure(inventory, audit_log, progress)
+    audit_log.findings += inventory.obstacles.values()
     parts = Parts(inventory, structure, {name for reference in references for name in reference.offered})
-    models, templates = _check_models(structure, inventory, parts, disagreements := Ledger())
+    models, templates = _check_models(structure, inventory, parts, disagreements := AuditLog())
     scans = {file.path: Scan(file) for file in structure.weights.values()} if request.scan else {}
     pointers = {name for name in structure.damaged if git_lfs.is_pointer(inventory.files[name])}
-    _report_sources(request, inventory, references, ledger)
-    unread = verify(inventory, references, pointers, scans, ledger, progress, request.threads)
-    ledger.findings += disagreements.findings
+    _report_sources(request, inventory, references, audit_log)
+    unread = verify(inventory, references, pointers, scans, audit_log, progress, request.threads)
+    audit_log.findings += disagreements.findings
     for path, scan in scans.items():
         if path not in unread:
-            scan.report(ledger)
+            scan.report(audit_log)
     files = {file.name: file for file in inventory.payload()}
     weights = {name for name, file in files.items() if kinds.may_be_weights(file)}
     for name in sorted(weights - structure.weights.keys() - structure.damaged) if request.scan else ():
-        ledger.add(name, "not_checked", NOT_SCANNED)
-    covered = coverage.report_unlisted(inventory, references, ledger)
-    hindrances = parts.report(ledger)
+        audit_log.add(name, "not_checked", NOT_SCANNED)
+    covered = coverage.report_unlisted(inventory, references, audit_log)
+    hindrances = parts.report(audit_log)
     for name, (message, next_step) in structure.hazards.items():
-        ledger.add(name, "warning", message, next_step)
-    ledger.add("safety", "not_checked", runnable.NOT_A_SCAN)
+        audit_log.add(name, "warning", message, next_step)
+    audit_log.add("safety", "not_checked", runnable.NOT_A_SCAN)
 
     without_digest, unread_weights = covered.without_digest, set(kinds.unread_weights(inventory))
     bare = (weights & without_digest) | unread_weights
     gaps = sorted(bare | covered.left_out.keys(), key=lambda name: (name not in bare, name))
-    ledger.findings.sort(key=partial(_place_of, weights=weights, gaps=set() if hindrances else set(gaps)))
+    audit_log.findings.sort(key=partial(_place_of, weights=weights, gaps=set() if hindrances else set(gaps)))
     lists = {covered.left_out.get(name, "") for name in gaps}
     training_state = filter(kinds.is_training_state, sorted(without_digest))
     strong = {claim.name for reference in references for claim in reference.claims if claim.algorithm not in WEAK}
@@ -81,42 +81,42 @@ def audit_download(request: AuditRequest, ledger: Ledger, progress: Progress) ->
     return contents, hindrances
 
 
-def audit_digests(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def audit_digests(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     """Hold an artifact of another kind against the expected hash, and the lists and signatures that speak of it."""
     inventory = take_inventory(request.path, progress)
     references = sources.gather(request, inventory, progress, is_download=False)
-    _report_sources(request, inventory, references, ledger)
+    _report_sources(request, inventory, references, audit_log)
     if references:
-        verify(inventory, references, (), {}, ledger, progress, request.threads)
-        coverage.report_unlisted(inventory, references, ledger)
+        verify(inventory, references, (), {}, audit_log, progress, request.threads)
+        coverage.report_unlisted(inventory, references, audit_log)
 
 
-def unchecked_weights(folder: Path, ledger: Ledger, progress: Progress) -> list[str]:
+def unchecked_weights(folder: Path, audit_log: AuditLog, progress: Progress) -> list[str]:
     """Say, in a sentence each, which weights in an artifact of another kind no digest was found to match."""
     inventory = take_inventory(folder, progress)
-    checked = {finding.subject for finding in ledger.findings if finding.is_digest} | ledger.roles.keys()
+    checked = {finding.subject for finding in audit_log.findings if finding.is_digest} | audit_log.roles.keys()
     weights = [file.name for file in inventory.payload() if kinds.may_be_weights(file)]
     names = [name for name in (*weights, *kinds.unread_weights(inventory)) if name not in checked]
     return [f"No digest vouches for {name}, so a changed weight in it would go unseen." for name in names]
 
 
 def _report_sources(
-    request: AuditRequest, inventory: Inventory, references: Sequence[Reference], ledger: Ledger
+    request: AuditRequest, inventory: Inventory, references: Sequence[Reference], audit_log: AuditLog
 ) -> None:
     for reference in references:
-        ledger.findings += reference.ledger.findings
-        ledger.documents |= reference.ledger.documents
+        audit_log.findings += reference.audit_log.findings
+        audit_log.documents |= reference.audit_log.documents
     if request.key:
-        coverage.require_signature(title_of(request.path), inventory, references, ledger)
+        coverage.require_signature(title_of(request.path), inventory, references, audit_log)
 
 
 def _check_models(
-    structure: Structure, inventory: Inventory, parts: Parts, ledger: Ledger
+    structure: Structure, inventory: Inventory, parts: Parts, audit_log: AuditLog
 ) -> tuple[list[str], dict[str, str]]:
     """The result is the paths of the whole models, and every chat template."""
     paths, templates = [], dict[str, str]()
     for model in structure.models():
-        agreement.check(model, ledger)
+        agreement.check(model, audit_log)
         parts.check(model)
         templates |= {join(model.name, name): text for name, text in model.description.chat_templates.items()}
         if model.source is not None:

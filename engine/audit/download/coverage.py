@@ -8,7 +8,7 @@ from engine.audit.digests import model_signature
 from engine.audit.digests.references import Reference
 from engine.audit.inventory import File, Inventory, places_of
 from engine.audit.weights import documents, kinds, runnable
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 
 
 @dataclass
@@ -17,27 +17,27 @@ class Coverage:
     left_out: dict[str, str] = field(default_factory=dict)  # a model's files, by the title of a list that lacks them
 
 
-def require_signature(title: str, inventory: Inventory, references: Sequence[Reference], ledger: Ledger) -> None:
+def require_signature(title: str, inventory: Inventory, references: Sequence[Reference], audit_log: AuditLog) -> None:
     """Whoever gives a key expects a signature, so removing it must not pass."""
     signatures = [reference for reference in references if reference.is_signature]
-    if any(reference.ledger.has_failures for reference in signatures):
+    if any(reference.audit_log.has_failures for reference in signatures):
         return
     if not (signed := {claim.name for reference in signatures for claim in reference.claims}):
         message = f"A key was given, but {title} has no model signature."
-        ledger.add(model_signature.USUAL_NAME, "failed", message, "If it is kept elsewhere, name it (--against).")
+        audit_log.add(model_signature.USUAL_NAME, "failed", message, "If it is kept elsewhere, name it (--against).")
         return
     folders = {reference.folder for reference in signatures}
     for name in (*inventory.files, *inventory.obstacles):
         if name not in signed and name not in inventory.bookkeeping and folders.isdisjoint(places_of(name)):
-            ledger.add(name, "failed", "No signature covers it.", "Audit only what was signed.")
+            audit_log.add(name, "failed", "No signature covers it.", "Audit only what was signed.")
     for file in inventory.payload():
         is_excused = any(signature.excuses(file.name, is_empty=False) for signature in signatures)
         if file.name not in signed and is_excused and kinds.may_be_weights(file):
             message = "The signature was made to leave these weights out, so your key does not vouch for them."
-            ledger.add(file.name, "failed", message, "Remove them, or get a signature that covers them.")
+            audit_log.add(file.name, "failed", message, "Remove them, or get a signature that covers them.")
 
 
-def report_unlisted(inventory: Inventory, references: Sequence[Reference], ledger: Ledger) -> Coverage:
+def report_unlisted(inventory: Inventory, references: Sequence[Reference], audit_log: AuditLog) -> Coverage:
     listed = {reference: {claim.name for claim in reference.claims} for reference in references}
     without_digest = {file.name for file in inventory.payload()}.difference(*listed.values())
     coverage, covering = Coverage(without_digest), defaultdict(list)
@@ -58,19 +58,21 @@ def report_unlisted(inventory: Inventory, references: Sequence[Reference], ledge
         ]
         if signature := next((other for other in silent if other.is_signature), None):
             message = f"It is present, but {signature.title} does not sign it."
-            ledger.add(name, "failed", message, "It was added after signing. Remove it, or get a fresh copy.")
+            audit_log.add(name, "failed", message, "It was added after signing. Remove it, or get a fresh copy.")
         elif (pinned := next((other for other in silent if other.is_pinned), None)) and not (file and file.is_litter):
             message = f"It is present, but the pinned {pinned.title} does not list it."
-            ledger.add(name, "failed", message, "It was added after the list was made. Remove it, or get a fresh copy.")
+            audit_log.add(
+                name, "failed", message, "It was added after the list was made. Remove it, or get a fresh copy."
+            )
         elif file and (lacking := silent if name in without_digest else _kept_elsewhere(file, silent, independent)):
             message = f"It is present, but {lacking[0].title} does not list it."
             next_step = "It may have been added afterwards. Remove it, or if you trust it, seal the folder again."
-            ledger.add(name, "warning", message, next_step)
+            audit_log.add(name, "warning", message, next_step)
             if kinds.may_be_weights(file) or (_changes_a_model(file) and not seals.isdisjoint(lacking)):
                 coverage.left_out[name] = lacking[0].title
         elif name in without_digest:
             next_step = "Give the SHA-256 that the publisher states (--expect-sha256), or a checksum list (--against)."
-            ledger.add(name, "not_checked", "There is no digest, so a changed byte would go unseen.", next_step)
+            audit_log.add(name, "not_checked", "There is no digest, so a changed byte would go unseen.", next_step)
     return coverage
 
 

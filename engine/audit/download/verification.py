@@ -9,7 +9,7 @@ from engine.audit.digests.references import Claim, Reference
 from engine.audit.inventory import File, Inventory
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import changed_while_read
-from engine.core.findings import UNDO_CONVERSION, Finding, Ledger
+from engine.core.findings import UNDO_CONVERSION, AuditLog, Finding
 from engine.core.hashing import Sink, stream, with_other_line_endings
 from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress
@@ -26,7 +26,7 @@ def verify(
     references: Sequence[Reference],
     passed_over: Collection[str],
     scans: Mapping[Path, Sink],
-    ledger: Ledger,
+    audit_log: AuditLog,
     progress: Progress,
     threads: int | None,
 ) -> set[Path]:
@@ -63,15 +63,15 @@ def verify(
         if file.path not in errors and file.has_changed:  # since its header was read
             errors[file.path] = changed_while_read(file.name)
         if error := errors.get(file.path):
-            ledger.add(file.name, "failed", error.cause, error.next_step)
+            audit_log.add(file.name, "failed", error.cause, error.next_step)
     for reference in references:
         if reference.sought:
-            _place(reference, inventory, digests, ledger)
+            _place(reference, inventory, digests, audit_log)
     renamed = {digest: file.name for file in strays for digest in digests[file.path].values()}
-    for file, claim, reference in _on_present_files(inventory, references, renamed, ledger):
+    for file, claim, reference in _on_present_files(inventory, references, renamed, audit_log):
         if file.path not in errors and file.name not in passed_over:
             found = digests.get(file.path, {}).get((claim.algorithm, claim.shard_bytes))
-            ledger.findings.append(_judge(file, claim, reference, found))
+            audit_log.findings.append(_judge(file, claim, reference, found))
     return set(errors)
 
 
@@ -81,17 +81,19 @@ def _strays(inventory: Inventory, references: Sequence[Reference]) -> list[File]
     return [file for file in inventory.payload() if file.name not in known]
 
 
-def _place(pin: Reference, inventory: Inventory, digests: Mapping[Path, dict[Method, str]], ledger: Ledger) -> None:
+def _place(
+    pin: Reference, inventory: Inventory, digests: Mapping[Path, dict[Method, str]], audit_log: AuditLog
+) -> None:
     """Settle which file a pasted digest is of."""
     holders = [file.name for file in inventory.files.values() if digests[file.path][_SHA256] == pin.sought]
     pin.claims = [Claim(name, "sha256", pin.sought) for name in holders] or pin.claims
     if not pin.claims:
         next_step = "Check that the digest is of one of these files, and audit that file to see its own."
-        ledger.add(inventory.root.name, "failed", f"None of its files matches {pin.title}.", next_step, pin.sought)
+        audit_log.add(inventory.root.name, "failed", f"None of its files matches {pin.title}.", next_step, pin.sought)
 
 
 def _on_present_files(
-    inventory: Inventory, references: Sequence[Reference], renamed: Mapping[str, str], ledger: Ledger
+    inventory: Inventory, references: Sequence[Reference], renamed: Mapping[str, str], audit_log: AuditLog
 ) -> Iterator[tuple[File, Claim, Reference]]:
     for reference in references:
         for claim in dict.fromkeys(reference.claims):
@@ -100,15 +102,15 @@ def _on_present_files(
             elif claim.digest in renamed and claim.name not in inventory:
                 message = f"{reference.title} lists it, but the file with its digest is called {renamed[claim.digest]}."
                 next_step = "It is intact, but was renamed or moved. Give it its listed name."
-                ledger.add(claim.name, "failed", message, next_step, claim.name, renamed[claim.digest])
+                audit_log.add(claim.name, "failed", message, next_step, claim.name, renamed[claim.digest])
             elif (obstacle := inventory.obstacle_to(claim.name)) is None:
                 message = f"It is missing, though {reference.title} lists it."
-                ledger.add(
+                audit_log.add(
                     claim.name, "failed", message, f"It was deleted or never arrived. {reference.remedy}", claim.digest
                 )
             elif obstacle.status != "failed":
                 message = f"{reference.title} lists it, but it was not read. {obstacle.message}"
-                ledger.add(claim.name, "failed", message, obstacle.next_step, claim.digest)
+                audit_log.add(claim.name, "failed", message, obstacle.next_step, claim.digest)
 
 
 def _judge(file: File, claim: Claim, reference: Reference, found: str | None) -> Finding:

@@ -2,14 +2,14 @@
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.hf2q.chain import Chain
 from engine.hf2q.evidence_set import EvidenceSet, holds_hf2q
 
 
-def _audit(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
-    Chain(EvidenceSet.read(request.path, ledger, progress), progress).check()
+def _audit(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
+    Chain(EvidenceSet.read(request.path, audit_log, progress), progress).check()
 
 
 FORMATS = (Format("hf2q", holds_hf2q, _audit),)

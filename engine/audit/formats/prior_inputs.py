@@ -4,7 +4,7 @@ from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
 from engine.core import jsonio
 from engine.core.files import mentions_keys, read_text
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.prior.importing.recognition import names_run_columns
@@ -13,32 +13,32 @@ from engine.prior.journal.file import read_journal
 from engine.prior.method.codebook import Codebook
 
 
-def _audit_journal(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _audit_journal(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     name = request.path.name
-    with ledger.check(name):
+    with audit_log.check(name):
         journal = read_journal(request.path, progress)
-        ledger.add(name, "ok", f"It is a well-formed journal: {journal.history.amounts}.")
+        audit_log.add(name, "ok", f"It is a well-formed journal: {journal.history.amounts}.")
         for warning in journal.warnings:
-            ledger.add(name, "warning", warning)
+            audit_log.add(name, "warning", warning)
 
 
-def _audit_table(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _audit_table(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     name = request.path.name
-    with ledger.check(name):
+    with audit_log.check(name):
         table = read_table(request.path, progress)
-        ledger.add(
+        audit_log.add(
             name, "ok", f"It is a table of {count(len(table.rows), 'row')} under {count(len(table.columns), 'column')}."
         )
         for bad in table.unreadable:
-            ledger.add(name, "warning", bad.message)
+            audit_log.add(name, "warning", bad.message)
         message = "It is not a journal, so its values mean nothing until its columns are mapped."
-        ledger.add(name, "not_checked", message, "Open it in the Prior panel, or use `prior import`.")
+        audit_log.add(name, "not_checked", message, "Open it in the Prior panel, or use `prior import`.")
 
 
-def _audit_codebook(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _audit_codebook(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     name = request.path.name
-    with ledger.check(name, "It is a well-formed codebook."):
-        ledger.documents[name] = parsed = jsonio.parse(read_text(request.path), name)
+    with audit_log.check(name, "It is a well-formed codebook."):
+        audit_log.documents[name] = parsed = jsonio.parse(read_text(request.path), name)
         Codebook.parse(parsed, name)
 
 

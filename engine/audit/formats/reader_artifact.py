@@ -5,7 +5,7 @@ from functools import partial
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.locate import ModelFiles, find_on_disk
 from engine.reader.artifact import Artifact
@@ -13,35 +13,35 @@ from engine.reader.layouts import snapshots
 from engine.reader.layouts.recognition import LAYOUTS, Layout, confirm_base_model
 
 
-def _audit(layout: Layout, request: AuditRequest, ledger: Ledger, progress: Progress) -> list[str]:
-    artifact = layout.audit(request.path, ledger, progress)
+def _audit(layout: Layout, request: AuditRequest, audit_log: AuditLog, progress: Progress) -> list[str]:
+    artifact = layout.audit(request.path, audit_log, progress)
     if artifact is None:
         return []
     needs = artifact.needs
-    ledger.add(
+    audit_log.add(
         artifact.checkpoint,
         "not_checked",
         "It is a pickle, so an audit never opens it.",
         "The reader loads tensors from it and nothing else, and checks their shapes and values then.",
     )
     if needs.without_model:
-        ledger.add("base model", "warning", needs.without_model, "To run it, give that model (--model).")
+        audit_log.add("base model", "warning", needs.without_model, "To run it, give that model (--model).")
     if artifact.is_from_paper_code and not needs.encoder:
         message = "The artifact neither holds nor names the encoder that it was trained with."
-        ledger.add("encoder", "not_checked", message, "To run it, give that encoder (--encoder).")
+        audit_log.add("encoder", "not_checked", message, "To run it, give that encoder (--encoder).")
     if request.model:
-        return _check_base_model(artifact, _on_disk(request.model), ledger, progress)
+        return _check_base_model(artifact, _on_disk(request.model), audit_log, progress)
     message = f"No base model was given to check against the artifact's {needs.backbone}."
-    ledger.add("base model", "not_checked", message, "Give one (--model).", needs.base_model_sha256)
+    audit_log.add("base model", "not_checked", message, "Give one (--model).", needs.base_model_sha256)
     return []
 
 
-def _check_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, progress: Progress) -> list[str]:
+def _check_base_model(artifact: Artifact, model: ModelFiles, audit_log: AuditLog, progress: Progress) -> list[str]:
     """Whoever gives a model asks whether it is the base, so nothing but a yes is verified."""
     needs = artifact.needs
     if expected := needs.base_model_sha256:
         model = next((form for form in model.forms("language model") if form.tree_hash(progress) == expected), model)
-    if confirm_base_model(artifact, model, ledger, progress):
+    if confirm_base_model(artifact, model, audit_log, progress):
         return []
     if expected:
         return [
@@ -51,13 +51,13 @@ def _check_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, pro
     return [f"Nothing shows that {model.label} is the reader's base model, {needs.backbone}: {lack}."]
 
 
-def _audit_closed_snapshot(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
-    snapshots.audit_closed(request.path, ledger, progress)
+def _audit_closed_snapshot(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
+    snapshots.audit_closed(request.path, audit_log, progress)
 
 
-def _audit_model_snapshot(request: AuditRequest, ledger: Ledger, progress: Progress) -> None:
+def _audit_model_snapshot(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
     folder = _on_disk(request.model).folder if request.model else None
-    snapshots.audit_model_snapshot(request.path, folder, ledger, progress)
+    snapshots.audit_model_snapshot(request.path, folder, audit_log, progress)
 
 
 def _on_disk(name: str) -> ModelFiles:

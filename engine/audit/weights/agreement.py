@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from engine.audit.weights import layers
 from engine.audit.weights.structure import Model
-from engine.core.findings import Ledger, Status
+from engine.core.findings import AuditLog, Status
 from engine.models.conventions import contradictions, gguf_tokenizer
 from engine.models.tensors import Tensor, layer_of
 from engine.models.values import is_integer
@@ -25,8 +25,8 @@ _MIXED = "The files may be of different models or versions, or one was edited. G
 
 
 class _Checker:
-    def __init__(self, model: Model, tensors: list[Tensor], ledger: Ledger) -> None:
-        self._model, self._tensors, self._is_gguf, self._ledger = model, tensors, model.is_gguf, ledger
+    def __init__(self, model: Model, tensors: list[Tensor], audit_log: AuditLog) -> None:
+        self._model, self._tensors, self._is_gguf, self._audit_log = model, tensors, model.is_gguf, audit_log
         self._config, self._sizes = model.description.config, model.description.sizes
         is_unusual = any(key.startswith(("text_config.", "auto_map.", "quantization")) for key in self._config)
         self._clash: Status = "warning" if is_unusual else "failed"
@@ -48,22 +48,24 @@ class _Checker:
             self._size("feed-forward width", rows, "rows", self._clash)
             self._key_heads()
         self._layers()
-        layers.check(self._tensors, self._ledger)
+        layers.check(self._tensors, self._audit_log)
         self._head(embeddings)
         self._tokens(max(embeddings, key=lambda tensor: tensor.shape[0]))
 
     def _contradictions(self) -> None:
         for one in self._contradicted:
             message = f"Its {one.key} {one.clause}. {one.consequence}"
-            self._ledger.add(self._model.config_file, self._clash, message, one.remedy)
+            self._audit_log.add(self._model.config_file, self._clash, message, one.remedy)
         if self._is_gguf and gguf_tokenizer.lacks_pre_tokenizer(self._model.description.tokenizer):
             message = (
                 f"It names no pre-tokenizer ({gguf_tokenizer.PRE_TOKENIZER}), so llama.cpp may split text wrongly."
             )
-            self._ledger.add(self._model.config_file, "warning", message, "Convert it again with a current llama.cpp.")
+            self._audit_log.add(
+                self._model.config_file, "warning", message, "Convert it again with a current llama.cpp."
+            )
 
     def _disagree(self, status: Status, message: str, expected: int, found: int) -> None:
-        self._ledger.add(self._model.config_file, status, message, _MIXED, f"{expected:,}", f"{found:,}")
+        self._audit_log.add(self._model.config_file, status, message, _MIXED, f"{expected:,}", f"{found:,}")
 
     def _size(self, label: str, found: dict[str, int], unit: str, status: Status) -> None:
         if label not in self._sizes or not found:
@@ -115,7 +117,7 @@ class _Checker:
             message = "It does not tie the output head to the embeddings, but the weights hold no head."
             consequence = "transformers would fill it with random values, and llama.cpp would use the embeddings."
             remedy = "Set tie_word_embeddings to true, or get weights that hold the head."
-            self._ledger.add(self._model.config_file, self._clash, f"{message} {consequence}", remedy)
+            self._audit_log.add(self._model.config_file, self._clash, f"{message} {consequence}", remedy)
 
     def _tokens(self, embedding: Tensor) -> None:
         rows, described = embedding.shape[0], self._model.description
@@ -131,13 +133,13 @@ class _Checker:
                 self._disagree("warning", f"Its {key} is {beyond[0]:,}, past the {rows:,} embeddings.", rows, beyond[0])
 
 
-def check(model: Model, ledger: Ledger) -> None:
+def check(model: Model, audit_log: AuditLog) -> None:
     if model.weights is None or model.source is None:
         return  # an adapter, a part of a pipeline, or a set that is not whole
-    before = len(ledger.findings)
-    (checker := _Checker(model, model.weights.tensors, ledger)).run()
+    before = len(audit_log.findings)
+    (checker := _Checker(model, model.weights.tensors, audit_log)).run()
     if checker.agreed:
-        ledger.add(model.config_file, "ok", f"It agrees with the tensors: {'; '.join(checker.agreed)}.")
-    elif len(ledger.findings) == before and model.weights.tensors:
+        audit_log.add(model.config_file, "ok", f"It agrees with the tensors: {'; '.join(checker.agreed)}.")
+    elif len(audit_log.findings) == before and model.weights.tensors:
         message = "Its sizes were not held against the tensors, whose names are not a language model's usual ones."
-        ledger.add(model.config_file, "not_checked", message)
+        audit_log.add(model.config_file, "not_checked", message)

@@ -9,7 +9,7 @@ from engine.audit.inventory import File
 from engine.audit.weights.kinds import INDEX
 from engine.core import jsonio
 from engine.core.files import read_bytes, read_text
-from engine.core.findings import Ledger, Violation
+from engine.core.findings import AuditLog, Violation
 from engine.core.wording import count
 
 MAX_BYTES = 2**28
@@ -38,7 +38,7 @@ def is_loaded(file: File) -> bool:
     return bool(_LOADED.fullmatch(file.base_name) or INDEX.fullmatch(file.base_name)) or is_text(file)
 
 
-def read_json(file: File, hindrances: Ledger) -> Any:
+def read_json(file: File, hindrances: AuditLog) -> Any:
     """Unlike `jsonio`, this accepts Infinity, which transformers writes in some configs."""
     text = read_text(file.path, MAX_BYTES)
     try:

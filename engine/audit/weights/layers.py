@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.wording import count
 from engine.models.tensors import Tensor, layer_of, natural_order
 
@@ -28,14 +28,14 @@ _MOST_KINDS = 200  # of layer in one stack, since each is held against every oth
 NEXT_STEP = "Unless the model is built so, a loader would fill it with random values. Get or convert it again."
 
 
-def check(tensors: Iterable[Tensor], ledger: Ledger) -> None:
+def check(tensors: Iterable[Tensor], audit_log: AuditLog) -> None:
     for stack, layers in _stacks(tensors).items():
         for index, lacking, peers in _gaps(layers):
             verb = "has" if peers == 1 else "have"
             message = f"It is missing, though {count(peers, 'other layer')} of its kind {verb} one."
             if rest := lacking[1:]:
                 message += f" Its layer lacks {count(len(rest), 'more tensor')}."
-            ledger.add(f"{stack}{index}.{lacking[0]}", "warning", message, NEXT_STEP)
+            audit_log.add(f"{stack}{index}.{lacking[0]}", "warning", message, NEXT_STEP)
 
 
 def lost(tensors: Sequence[Tensor]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from engine.audit.inventory import File, Inventory, folder_of, join
 from engine.audit.weights.kinds import INDEX, is_named_as_weights, is_training_state
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.wording import count
 from engine.models.locate import MEND_INDEX
 
@@ -24,10 +24,10 @@ _ALTERNATIVE = re.compile(r"consolidated.*|.+\.(?:[a-z]+\d+|(?:non_)?ema)(?:-\d+
 
 
 class Lookup:
-    """Damage goes to `ledger`, and what is intact but would stop a loader to `hindrances`."""
+    """Damage goes to `audit_log`, and what is intact but would stop a loader to `hindrances`."""
 
-    def __init__(self, inventory: Inventory, ledger: Ledger, hindrances: Ledger) -> None:
-        self._inventory, self._ledger, self._hindrances = inventory, ledger, hindrances
+    def __init__(self, inventory: Inventory, audit_log: AuditLog, hindrances: AuditLog) -> None:
+        self._inventory, self._audit_log, self._hindrances = inventory, audit_log, hindrances
         self._followed: set[str] = set()  # the indexes that lead to shards
         self._weights = defaultdict(list)  # their base names, by folder
         for name in (*(file.name for file in inventory.payload()), *inventory.obstacles):
@@ -46,14 +46,14 @@ class Lookup:
         stale = f"{index.name} is stale: it names {count(len(shards), 'shard')} that the folder does not hold"
         if whole not in _DEFAULTS or not rivals:
             message = "None of its shards is here, but the folder holds weights in another format or variant."
-            self._ledger.add(index.name, "not_checked", message)
+            self._audit_log.add(index.name, "not_checked", message)
         elif whole in others:
             message = f"{stale}, so a loader that follows it, as vLLM does, cannot load the model."
             self._hindrances.add(index.name, "warning", message, f"Delete it: {whole} needs no index.")
         else:
             is_other_format = posixpath.splitext(rivals[0])[1] != posixpath.splitext(whole)[1]
             next_step = "Get its shards, or delete it so that the other weights are used."
-            self._ledger.add(
+            self._audit_log.add(
                 index.name,
                 "failed",
                 f"{stale}, so transformers cannot load the model.",
@@ -68,7 +68,7 @@ class Lookup:
         whole = index.name.removesuffix(_INDEX_SUFFIX)
         if posixpath.basename(whole) in _DEFAULTS and whole in self._inventory and whole not in shards:
             message = f"transformers loads it, and passes over the shards that {index.base_name} names."
-            self._ledger.add(whole, "warning", message, "If they are of different saves, delete the older.")
+            self._audit_log.add(whole, "warning", message, "If they are of different saves, delete the older.")
 
     def passes_over(self, whole: str, parts: Sequence[str]) -> bool:
         """Of numbered parts that no index names: whether a loader takes other weights in place of them."""
@@ -79,7 +79,7 @@ class Lookup:
             taken = f"the shards that {posixpath.basename(index)} names" if index in self._followed else whole
             for part in parts:
                 message = f"No index names this shard, so a loader takes {taken} and never reads it."
-                self._ledger.add(part, "warning", message, "It is probably left from an earlier save. Delete it.")
+                self._audit_log.add(part, "warning", message, "It is probably left from an earlier save. Delete it.")
             return True
         ways_in = (join(folder, name + suffix) for name in _DEFAULTS for suffix in ("", _INDEX_SUFFIX))
         is_found = index in self._inventory or any(
@@ -91,5 +91,7 @@ class Lookup:
                 message = f"{index} is missing, so transformers cannot find the shards and cannot load the model."
                 self._hindrances.add(index, "warning", message, MEND_INDEX)
             else:
-                self._ledger.add(index, "warning", "It is missing, so transformers cannot find the shards.", MEND_INDEX)
+                self._audit_log.add(
+                    index, "warning", "It is missing, so transformers cannot find the shards.", MEND_INDEX
+                )
         return False

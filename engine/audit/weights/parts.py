@@ -14,7 +14,7 @@ from engine.audit.weights import kinds, layers, tokenizer
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure
 from engine.core.files import stays_inside
-from engine.core.findings import Finding, Ledger
+from engine.core.findings import AuditLog, Finding
 from engine.models.conventions import settings
 from engine.models.tensors import layer_of
 
@@ -73,16 +73,16 @@ class Parts:
         self._check_tokenizer(model)
         self._check_contents(model)
 
-    def report(self, ledger: Ledger) -> list[str]:
+    def report(self, audit_log: AuditLog) -> list[str]:
         """The result says, in a sentence each, why what is not damaged still cannot be loaded."""
         for folder in sorted(self._names):
             self._check_config(folder)
-            self._check_weights(folder, ledger)
-            self._check_settings(folder, ledger)
+            self._check_weights(folder, audit_log)
+            self._check_settings(folder, audit_log)
         hindrances = [(folder_of(finding.subject), finding) for finding in self._hindrances.findings]
-        failed = {finding.subject for finding in ledger.findings if finding.status == "failed"}
-        told = failed | {finding.subject for finding in ledger.findings if finding.status == "warning"}
-        ledger.findings[:0] = [
+        failed = {finding.subject for finding in audit_log.findings if finding.status == "failed"}
+        told = failed | {finding.subject for finding in audit_log.findings if finding.status == "warning"}
+        audit_log.findings[:0] = [
             *(found for _, found in self._lacking if found.subject not in told),
             *(found for _, found in hindrances if found.subject not in failed),
         ]
@@ -138,22 +138,22 @@ class Parts:
             next_step = f"{_FETCH} If the weights are all that you want, audit their file."
             self._lack(folder, _CONFIG, "so the model cannot be loaded", next_step)
 
-    def _check_settings(self, folder: str, ledger: Ledger) -> None:
+    def _check_settings(self, folder: str, audit_log: AuditLog) -> None:
         if folder not in self._models or not any(map(_NEEDS_CONFIG.fullmatch, self._names[folder])):
             return
         for name in (join(folder, setting) for setting in _SETTINGS):
             if name in self._offered and name not in self._inventory:
                 message = "It was not downloaded, so a loader would fall back on defaults that may not be the model's."
-                ledger.add(name, "warning", message, _FETCH)
+                audit_log.add(name, "warning", message, _FETCH)
 
-    def _check_weights(self, folder: str, ledger: Ledger) -> None:
+    def _check_weights(self, folder: str, audit_log: AuditLog) -> None:
         is_adapter = _ADAPTER_CONFIG in self._names[folder]
         if not (is_adapter or folder in self._models) or self._weights_of(folder):
             return
         # A whole cache also holds repositories of which only the tokenizer or the config was ever wanted.
         is_in_cache = any(hub_cache.is_repository(self._inventory.root / place) for place in places_of(folder) if place)
         kind, usual = ("an adapter", "adapter_model.safetensors") if is_adapter else ("a model", USUAL_WEIGHTS)
-        ledger.add(
+        audit_log.add(
             join(folder, usual),
             "warning" if self._weights and (is_in_cache or self._is_spare(folder)) else "failed",
             f"It is missing: the folder has {kind}'s config, but no weights in any format.",

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.wording import count
 from engine.models.tensors import Tensor, WeightFile
 from engine.models.values import block_of, decode, is_integer
@@ -35,11 +35,11 @@ class Scan:
                 break
             self._ahead.popleft()
 
-    def report(self, ledger: Ledger) -> None:
+    def report(self, audit_log: AuditLog) -> None:
         name = self._file.name
         for tensor, (nans, infinities) in self.nonfinite.items():
             amounts = [count(nans, "NaN")] * bool(nans) + [count(infinities, "infinite value")] * bool(infinities)
-            ledger.add(
+            audit_log.add(
                 tensor.name,
                 "warning" if not nans and tensor.name.endswith(_MASKS) else "failed",
                 f"It holds {' and '.join(amounts)} among {tensor.elements:,}, in {name}.",
@@ -47,10 +47,10 @@ class Scan:
             )
         if self._scanned and not self.nonfinite:
             values = count(sum(tensor.elements for tensor in self._scanned), "value")
-            ledger.add(name, "ok", f"None of its {values} is NaN or infinite.")
+            audit_log.add(name, "ok", f"None of its {values} is NaN or infinite.")
         if self._undecodable:
             message = f"Its tensors of {', '.join(sorted(self._undecodable))} cannot be decoded, and were not scanned."
-            ledger.add(name, "not_checked", message)
+            audit_log.add(name, "not_checked", message)
 
     def _count(self, tensor: Tensor, piece: memoryview) -> None:
         if self._unfinished_block:

@@ -11,7 +11,7 @@ from engine.audit.inventory import File, Inventory
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.lookup import Lookup
 from engine.core import jsonio
-from engine.core.findings import Ledger, require
+from engine.core.findings import AuditLog, require
 from engine.core.wording import count
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
@@ -46,15 +46,15 @@ def gather(
     inventory: Inventory,
     weights: Mapping[str, WeightFile],
     indexes: Mapping[File, Any],
-    ledger: Ledger,
-    hindrances: Ledger,
+    audit_log: AuditLog,
+    hindrances: AuditLog,
 ) -> list[WeightSet]:
     """Every readable weight file is in exactly one of the sets."""
-    sets, taken, lookup = [], set[str](), Lookup(inventory, ledger, hindrances)
+    sets, taken, lookup = [], set[str](), Lookup(inventory, audit_log, hindrances)
     for index, document in indexes.items():
-        with ledger.check(index.name):
+        with audit_log.check(index.name):
             listing = jsonio.convert(document, _Index, index.name)
-            shards = _check_index(index, listing, inventory, weights, lookup, ledger)
+            shards = _check_index(index, listing, inventory, weights, lookup, audit_log)
             match = INDEX.fullmatch(index.name)
             assert match is not None
             files = [weights[name] for name in shards if name in weights and name not in taken]
@@ -75,18 +75,23 @@ def gather(
         files = [weights[name] for name in sorted(names) if name in weights]
         sets.append(weight_set := WeightSet(stem + suffix, files, len(files) == len(names)))
         if weight_set.is_gguf or (inventory.is_whole and not lookup.passes_over(weight_set.name, sorted(names))):
-            weight_set.is_whole &= _check_numbering(sorted(names), inventory, ledger)
+            weight_set.is_whole &= _check_numbering(sorted(names), inventory, audit_log)
         else:
             weight_set.is_whole = False
     for weight_set in sets:
         if weight_set.is_whole and weight_set.is_gguf:
-            _check_split(weight_set, ledger)
-        _check_repeats(weight_set, ledger)
+            _check_split(weight_set, audit_log)
+        _check_repeats(weight_set, audit_log)
     return [weight_set for weight_set in sets if weight_set.files]
 
 
 def _check_index(
-    file: File, index: _Index, inventory: Inventory, weights: Mapping[str, WeightFile], lookup: Lookup, ledger: Ledger
+    file: File,
+    index: _Index,
+    inventory: Inventory,
+    weights: Mapping[str, WeightFile],
+    lookup: Lookup,
+    audit_log: AuditLog,
 ) -> list[str]:
     """The shards that an index names."""
     require(index.weight_map, "It lists no tensors.")
@@ -96,47 +101,49 @@ def _check_index(
     shards = {}
     for shard, tensors in sorted(expected.items()):
         if (name := inventory.locate(file.folder, shard)) is None:
-            ledger.add(shard, "failed", f"{file.name} names a path that leaves the folder.", "Do not use this model.")
+            audit_log.add(
+                shard, "failed", f"{file.name} names a path that leaves the folder.", "Do not use this model."
+            )
         else:
             shards[name] = tensors
     missing = [name for name in shards if name not in inventory]
     if len(missing) == len(expected) and lookup.explains_absence(file, missing):
         return []
     lookup.follow(file, shards)
-    before = len(ledger.findings)
+    before = len(audit_log.findings)
     for name in missing:
-        ledger.add(name, "failed", f"This shard is missing, with {count(len(shards[name]), 'tensor')}.", _FETCH)
+        audit_log.add(name, "failed", f"This shard is missing, with {count(len(shards[name]), 'tensor')}.", _FETCH)
     for name in shards.keys() & weights.keys():
         held = {tensor.name for tensor in weights[name].tensors}
         if absent := sorted(shards[name] - held):
             message = f"It lacks {count(len(absent), 'tensor')} that {file.base_name} puts in it, such as {absent[0]}."
-            ledger.add(name, "failed", message, _MIXED)
+            audit_log.add(name, "failed", message, _MIXED)
         if extra := sorted(held - index.weight_map.keys()):
             message = f"It holds {count(len(extra), 'tensor')} that {file.base_name} does not list, such as {extra[0]}."
-            ledger.add(name, "warning", message, _MIXED)
-    if len(ledger.findings) == before and len(shards) == len(expected) and shards.keys() <= weights.keys():
-        ledger.add(file.name, "ok", f"Every shard is here, {len(shards):,} in all, and holds its tensors.")
+            audit_log.add(name, "warning", message, _MIXED)
+    if len(audit_log.findings) == before and len(shards) == len(expected) and shards.keys() <= weights.keys():
+        audit_log.add(file.name, "ok", f"Every shard is here, {len(shards):,} in all, and holds its tensors.")
         stated = (index.metadata or {}).get("total_size")
         tensor_bytes = sum(tensor.byte_count for name in shards for tensor in weights[name].tensors)
         if stated not in (None, tensor_bytes, sum(inventory.files[name].size for name in shards)):
             message = "Its total_size is not the size of the tensors."
-            ledger.add(file.name, "warning", message, "Loaders do not rely on it.", str(stated), str(tensor_bytes))
+            audit_log.add(file.name, "warning", message, "Loaders do not rely on it.", str(stated), str(tensor_bytes))
     return list(shards)
 
 
-def _check_numbering(names: list[str], inventory: Inventory, ledger: Ledger) -> bool:
+def _check_numbering(names: list[str], inventory: Inventory, audit_log: AuditLog) -> bool:
     parts = parts_of(names[0])
     if parts and names[0] < parts[0]:  # some writers count from zero
         parts.pop()
     missing = [(number, name) for number, name in enumerate(parts, 1) if name not in inventory]
     for number, name in missing[:_MOST_NAMED]:
-        ledger.add(name, "failed", f"Part {number} of {len(parts):,} is missing.", _FETCH)
+        audit_log.add(name, "failed", f"Part {number} of {len(parts):,} is missing.", _FETCH)
     if len(missing) > _MOST_NAMED:
-        ledger.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
+        audit_log.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
     return not missing and not any(name in inventory.obstacles for name in parts)
 
 
-def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:
+def _check_split(weight_set: WeightSet, audit_log: AuditLog) -> None:
     """Each part of a split GGUF file records its number, and the count of parts and of tensors."""
     files, tensor_count = weight_set.files, len(weight_set.tensors)
     for number, file in enumerate(files):
@@ -148,19 +155,21 @@ def _check_split(weight_set: WeightSet, ledger: Ledger) -> None:
             next_step = "Keep all the parts together, named NAME-00001-of-0000N.gguf and so on."
             is_blob = file.name.rpartition("/")[2].startswith("sha256")  # a store's manifest lists the other parts
             message = f"It is {found}, and the other parts cannot be found by its name."
-            ledger.add(file.name, "not_checked" if is_blob else "failed", message, next_step)
+            audit_log.add(file.name, "not_checked" if is_blob else "failed", message, next_step)
     if weight_set.is_whole and (stated := files[0].metadata.get("split.tensors.count", tensor_count)) != tensor_count:
         weight_set.is_whole = False
         message = "Its parts do not hold as many tensors as it says."
-        ledger.add(files[0].name, "failed", message, _MIXED, str(stated), str(tensor_count))
+        audit_log.add(files[0].name, "failed", message, _MIXED, str(stated), str(tensor_count))
     elif weight_set.is_whole and len(files) > 1:
-        ledger.add(files[0].name, "ok", f"Its {len(files):,} parts are all here, with {count(tensor_count, 'tensor')}.")
+        audit_log.add(
+            files[0].name, "ok", f"Its {len(files):,} parts are all here, with {count(tensor_count, 'tensor')}."
+        )
 
 
-def _check_repeats(weight_set: WeightSet, ledger: Ledger) -> None:
+def _check_repeats(weight_set: WeightSet, audit_log: AuditLog) -> None:
     holders: dict[str, str] = {}
     for file in weight_set.files:
         repeated = [tensor.name for tensor in file.tensors if holders.setdefault(tensor.name, file.name) != file.name]
         if repeated:
             message = f"It repeats {count(len(repeated), 'tensor')} of {holders[repeated[0]]}, such as {repeated[0]}."
-            ledger.add(file.name, "failed", message, _MIXED)
+            audit_log.add(file.name, "failed", message, _MIXED)

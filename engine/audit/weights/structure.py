@@ -11,7 +11,7 @@ from engine.audit.inventory import File, Inventory, folder_of, join
 from engine.audit.weights import documents, kinds, runnable, shards, truncation
 from engine.audit.weights.shards import WeightSet
 from engine.core.files import read_text
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
 from engine.models import description
@@ -45,29 +45,29 @@ class Model:
 
 
 class Structure:
-    """Making one reads every header, and records in `ledger` what is damaged."""
+    """Making one reads every header, and records in `audit_log` what is damaged."""
 
-    def __init__(self, inventory: Inventory, ledger: Ledger, progress: Progress) -> None:
-        self._inventory, self._ledger, self._progress = inventory, ledger, progress
+    def __init__(self, inventory: Inventory, audit_log: AuditLog, progress: Progress) -> None:
+        self._inventory, self._audit_log, self._progress = inventory, audit_log, progress
         self.weights: dict[str, WeightFile] = {}
         self.damaged: set[str] = set()
         self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
-        self.hindrances = Ledger()  # warnings of what is not damaged, but would stop a loader
+        self.hindrances = AuditLog()  # warnings of what is not damaged, but would stop a loader
         progress.stage("Reading headers", len(files := inventory.payload()))
         indexes = {}
         for file in files:
             progress.advance()
             if inventory.is_whole and _UNFINISHED.search(file.name):
                 inventory.bookkeeping.add(file.name)
-                ledger.add(file.name, "warning", "It is left from a download that did not end.", INTERRUPTED)
+                audit_log.add(file.name, "warning", "It is left from a download that did not end.", INTERRUPTED)
                 continue
             self.damaged.add(file.name)
-            with ledger.check(file.name):
+            with audit_log.check(file.name):
                 self._examine(file)
                 if inventory.is_whole and kinds.INDEX.fullmatch(file.base_name):
                     indexes[file] = documents.read_json(file, self.hindrances)
                 self.damaged.remove(file.name)
-        self.sets = shards.gather(inventory, self.weights, indexes, ledger, self.hindrances)
+        self.sets = shards.gather(inventory, self.weights, indexes, audit_log, self.hindrances)
 
     def models(self) -> Iterator[Model]:
         """One at a time, since each holds its vocabulary."""
@@ -101,17 +101,17 @@ class Structure:
             truncation.require_whole(file)
 
     def _report(self, file: WeightFile) -> None:
-        self._ledger.add(
+        self._audit_log.add(
             file.name, "ok", f"It is well-formed {file.format}, with {count(len(file.tensors), 'tensor')}."
         )
         if file.unknown_types:
             message = f"The size of its tensors of {excerpt(', '.join(sorted(file.unknown_types)), 100)} is not known."
-            self._ledger.add(file.name, "not_checked", message, "A newer or another program may have written it.")
+            self._audit_log.add(file.name, "not_checked", message, "A newer or another program may have written it.")
         if file.spare_bytes:
             message = f"It has {size(file.spare_bytes)} after its last tensor."
-            self._ledger.add(file.name, "warning", message, "A resumed download may have written a part twice.")
+            self._audit_log.add(file.name, "warning", message, "A resumed download may have written a part twice.")
         if file.metadata:
-            self._ledger.documents[file.name] = documents.abridged(file.metadata)
+            self._audit_log.documents[file.name] = documents.abridged(file.metadata)
 
     def _describe(self, files: list[File]) -> Description | None:
         parsed: dict[str, Any] = {}
@@ -122,13 +122,13 @@ class Structure:
                 continue
             if not (is_json or (documents.is_text(file) and file.size)):
                 continue
-            with self._ledger.check(file.name):
+            with self._audit_log.check(file.name):
                 if not is_json:
                     texts[name] = read_text(file.path, documents.MAX_BYTES)
                     continue
                 parsed[name] = documents.read_json(file, self.hindrances)
                 if documents.is_worth_showing(name):
-                    self._ledger.documents[file.name] = documents.abridged(parsed[name])
+                    self._audit_log.documents[file.name] = documents.abridged(parsed[name])
                     if hazard := runnable.hazard_of(file, parsed[name]):
                         self.hazards[file.name] = hazard
         return description.of_folder(parsed, texts) if parsed or texts else None

@@ -9,7 +9,7 @@ from engine.compare.analysis.trajectories import Trajectory
 from engine.compare.conventions.mismatch import Kind, Mismatch
 from engine.compare.drift.profile import Profile
 from engine.compare.kernels.columns import Columns
-from engine.compare.kernels.meter import Accuracy
+from engine.compare.kernels.metrics import Accuracy
 
 NATIVE = "native"  # hf2q's name for the candidate
 

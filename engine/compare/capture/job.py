@@ -12,15 +12,15 @@ from engine.compare.capture.result import Stored
 from engine.compare.capture.row_store import RowStore
 from engine.compare.conventions.check import for_capture
 from engine.compare.conventions.record import Conventions
+from engine.compare.inputs.dataset import ROW_FILES, Dataset, FedRows
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import ROW_FILES, FedRows, Material
 from engine.compare.kernels.rows import in_memory
 from engine.compare.running.preparation import prepare_sources
 from engine.compare.running.resuming import inputs_of, tokens_of
 from engine.compare.sources import llama_base_file
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_source
-from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, Request, Resume
@@ -61,14 +61,14 @@ class CaptureRequest(Request):
 
 def run_capture(request: CaptureRequest, progress: Progress) -> Stored:
     check_output(request.out, force=request.force)
-    material = Material.read(request.rows)
+    material = Dataset.read(request.rows)
     material.require_rows()
     run = Unfinished.of(folder_for(request.out), Stored.kind, f"Capture of {request.model}", request)
     with (
         keeping_progress(run, progress, resume=request.resume, force=request.force) as checkpoint,
         ExitStack() as cleanup,
     ):
-        setting = Setting(request.compute, progress, cleanup, decode=request.rows.decode)
+        setting = SourceContext(request.compute, progress, cleanup, decode=request.rows.decode)
         source = open_source(request.model, setting)
         if not isinstance(source, ModelSource):
             raise AnchorscopeError(
@@ -147,7 +147,7 @@ def _write_capture(
     return example.nbytes, replay.states.largest_error
 
 
-def _whole_chunks(material: Material, source: ModelSource, setting: Setting) -> Layout:
+def _whole_chunks(material: Dataset, source: ModelSource, setting: SourceContext) -> Layout:
     """A base file holds sequences of one length, and only the second half of each."""
     if material.chats:
         raise AnchorscopeError("A base file cannot mark which tokens are the assistant's.", "Write a capture instead.")

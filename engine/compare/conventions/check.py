@@ -10,8 +10,8 @@ from engine.compare.analysis.token_text import TokenText
 from engine.compare.conventions import templates, tokenization
 from engine.compare.conventions.mismatch import KINDS, Findings, Kind, Mismatch
 from engine.compare.conventions.record import Conventions, Passage
+from engine.compare.inputs.dataset import Dataset
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import Material
 from engine.compare.sources.base import LogitSource
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import visible
@@ -23,7 +23,7 @@ _LOOKS_SPECIAL = "<|", "<\uff5c"  # llama.cpp's converter makes a control token 
 _PADDED = "vocabulary size"  # engines pad it as they like, and the rows show what is cut
 
 
-def check_candidates(sources: Sequence[LogitSource], material: Material, layout: Layout) -> dict[int, Findings]:
+def check_candidates(sources: Sequence[LogitSource], material: Dataset, layout: Layout) -> dict[int, Findings]:
     """By place in `sources`, which the reference leads. What is wrong with the reference itself is a warning."""
     reference, warn = sources[0], sources[0].setting.warn
     if reference.conventions:
@@ -37,7 +37,7 @@ def check_candidates(sources: Sequence[LogitSource], material: Material, layout:
     return {side: checker.check(candidate) for side, candidate in enumerate(sources[1:], 1)}
 
 
-def for_capture(source: LogitSource, material: Material, layout: Layout) -> Conventions | None:
+def for_capture(source: LogitSource, material: Dataset, layout: Layout) -> Conventions | None:
     """A source's conventions, with its own split of each passage."""
     checker = _Checker(source, material, layout)
     if not (source.conventions and source.conventions.tokenizer):
@@ -50,7 +50,7 @@ def for_capture(source: LogitSource, material: Material, layout: Layout) -> Conv
 @dataclass
 class _Checker:
     reference: LogitSource
-    material: Material
+    material: Dataset
     layout: Layout
 
     def __post_init__(self) -> None:

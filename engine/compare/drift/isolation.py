@@ -18,7 +18,7 @@ from engine.compare.drift.mean_error import MeanError
 from engine.compare.drift.profile import Part, Profile
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.cpu import RowKernel
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.running.loop import for_each_batch
 from engine.compare.running.preparation import agree_on_width
@@ -172,7 +172,7 @@ class _Isolation:
 
     def _row_kl(self, expected: torch.Tensor, found: torch.Tensor) -> np.ndarray:
         sides: list[Dense] = [as_rows(expected), as_rows(found)]
-        meter = Meter(len(expected), self._width, self._setting.warn)
+        meter = RowMetrics(len(expected), self._width, self._setting.warn)
         meter.add(slice(None), sides[0], sides[1], np.full(len(expected), -1), self._kernel)
         return meter.columns.kl
 

@@ -10,15 +10,15 @@ from engine.compare.drift.activations import Activations
 from engine.compare.drift.dump_pairs import against_dump
 from engine.compare.drift.profile import Profile
 from engine.compare.drift.result import Drift
+from engine.compare.inputs.dataset import ROW_FILES, Dataset, RowOptions
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import ROW_FILES, Material, RowOptions
 from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison
 from engine.compare.running.preparation import prepare_sources
 from engine.compare.sources.base import LogitSource
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import kind_of, open_candidates
-from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option, Request
 from engine.core.progress import Progress
@@ -76,11 +76,11 @@ class LayersRequest:
 def run_drift(request: DriftRequest, progress: Progress) -> Drift:
     if bool(request.candidate) == bool(request.variant):
         raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
-    material = Material.read(request.rows)
+    material = Dataset.read(request.rows)
     arguments = [request.reference, *filter(None, [request.candidate])]
     with ExitStack() as cleanup:
         dumps = {word: Activations.open(word, cleanup) for word in arguments if Activations.recognises(word)}
-        setting = Setting(request.compute, progress, cleanup, has_variants=bool(request.variant))
+        setting = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.variant))
         sides: Sequence[ModelSource | Activations]
         if dumps:
             if request.variant:
@@ -116,7 +116,7 @@ def run_drift(request: DriftRequest, progress: Progress) -> Drift:
 
 def measure_layers(request: LayersRequest, progress: Progress) -> Profile:
     with ExitStack() as cleanup:
-        setting = Setting(request.compute, progress, cleanup, has_variants=bool(request.candidate.variant))
+        setting = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.candidate.variant))
         sides = _open_models(request.reference, request.candidate, setting)
         prepare_sources(sides, setting, in_turn=False)
         for side in sides:
@@ -125,7 +125,7 @@ def measure_layers(request: LayersRequest, progress: Progress) -> Profile:
         return _isolate(sides, request.layout)
 
 
-def _open_model(argument: str, setting: Setting) -> ModelSource:
+def _open_model(argument: str, setting: SourceContext) -> ModelSource:
     """It is refused before it is opened, so that no server is asked and no program is started."""
     if not issubclass(kind := kind_of(argument), ModelSource):
         raise AnchorscopeError(
@@ -135,7 +135,7 @@ def _open_model(argument: str, setting: Setting) -> ModelSource:
     return kind(argument, setting)
 
 
-def _open_models(reference: ModelName, candidate: ModelName, setting: Setting) -> list[ModelSource]:
+def _open_models(reference: ModelName, candidate: ModelName, setting: SourceContext) -> list[ModelSource]:
     first = _open_model(reference.argument, setting)
     other: LogitSource = (
         open_candidates(first, [], [candidate.variant])[0]
@@ -159,7 +159,7 @@ def _isolate(sides: Sequence[ModelSource], layout: Layout) -> Profile:
 
 
 def _departure(
-    sides: Sequence[ModelSource | Activations], material: Material, tolerance: float | None, setting: Setting
+    sides: Sequence[ModelSource | Activations], material: Dataset, tolerance: float | None, setting: SourceContext
 ) -> Profile:
     dumps = [side for side in sides if isinstance(side, Activations)]
     for note in (note for dump in dumps for note in dump.notes):

@@ -1,1 +1,1 @@
-"""Measuring a batch of rows. `Meter` picks the method by the form that the two sides' rows have."""
+"""Measuring a batch of rows. `RowMetrics` picks the method by the form that the two sides' rows have."""

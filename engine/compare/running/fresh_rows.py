@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.core.progress import Partial, Progress
 
 _MOST_REPORTS = 200  # for one candidate
@@ -21,7 +21,7 @@ class FreshRows:
 class RowFeed:
     """Reports each of a meter's rows once, starting with those that a resumed run already has."""
 
-    def __init__(self, name: str, meter: Meter, progress: Progress) -> None:
+    def __init__(self, name: str, meter: RowMetrics, progress: Progress) -> None:
         self._name, self._meter, self._progress = name, meter, progress
         self._is_taken = meter.measured.copy()
         self._waiting: list[int] = np.flatnonzero(meter.measured).tolist()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import Rows
 from engine.core.errors import is_out_of_memory
 from engine.core.progress import Notice, Progress
@@ -14,7 +14,7 @@ from engine.core.wording import count
 
 def compare_sources(
     reference: Rows,
-    candidates: Sequence[tuple[Rows, Meter]],
+    candidates: Sequence[tuple[Rows, RowMetrics]],
     layout: Layout,
     progress: Progress,
     threads: int | None = None,

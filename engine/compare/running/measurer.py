@@ -10,11 +10,11 @@ from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import Rows
 from engine.compare.running.fresh_rows import RowFeed
 from engine.compare.running.loop import announce_saved_rows, compare_sources
-from engine.compare.running.tally import Facts, Notes, Tally, tokens_in
-from engine.compare.running.team import Team
+from engine.compare.running.ranks import ProcessGroup
+from engine.compare.running.state import ComparisonState, Facts, Notes, tokens_in
 from engine.compare.sources.base import LogitSource
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.model import ModelSource
-from engine.compare.sources.setting import Setting
 from engine.core.checkpoint import Checkpoint, saving_afterwards
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Notice
@@ -28,14 +28,14 @@ class Measurer:
         self,
         sources: Sequence[LogitSource],
         vocabulary: Vocabulary | None,
-        tally: Tally,
+        tally: ComparisonState,
         checkpoint: Checkpoint,
-        team: Team,
+        team: ProcessGroup,
         layer_rows: int | None,
     ) -> None:
         self._sources, self._vocabulary, self._tally = sources, vocabulary, tally
         self._checkpoint, self._team, self._layer_rows = checkpoint, team, layer_rows
-        self._setting: Setting = sources[0].setting
+        self._setting: SourceContext = sources[0].setting
         self._layout = tally.outline.layout
 
     def run(self) -> None:

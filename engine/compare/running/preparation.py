@@ -5,22 +5,23 @@ from itertools import product
 
 import numpy as np
 
+from engine.compare.inputs.dataset import Dataset
 from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.material import Material
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.sources.base import LogitSource
-from engine.compare.sources.setting import Setting
+from engine.compare.sources.context import SourceContext
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
-from engine.models.costs import announce
-from engine.models.placement import fits
+from engine.models.placement import announce, fits
 
 _SAME_MODEL = "KL needs the same tokens on both sides. Compare a model with its own quantisation or port."
 _PROBED_TOKENS = 40
 _PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef f(x): return x + 1  # naïve 東京"
 
 
-def prepare_sources(sources: Sequence[LogitSource], setting: Setting, *, in_turn: bool = True) -> Vocabulary | None:
+def prepare_sources(
+    sources: Sequence[LogitSource], setting: SourceContext, *, in_turn: bool = True
+) -> Vocabulary | None:
     """Say what loading will cost, read what describes each source, and return the best of their vocabularies.
 
     `in_turn` is whether models that do not fit together can run one after another.
@@ -43,7 +44,7 @@ def prepare_sources(sources: Sequence[LogitSource], setting: Setting, *, in_turn
     )
 
 
-def agree_on_rows(sources: Sequence[LogitSource], material: Material, vocabulary: Vocabulary | None) -> Layout:
+def agree_on_rows(sources: Sequence[LogitSource], material: Dataset, vocabulary: Vocabulary | None) -> Layout:
     """The rows to compare. Whatever brings rows must bring the same ones: nothing is cut to fit."""
     bos = vocabulary.bos if vocabulary else None
     layouts = [(source.name, own) for source in sources if (own := source.own_layout(bos))]

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from engine.compare.inputs.layout import Layout
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.running.live_inputs import live_input
-from engine.compare.running.tally import OUTLINE, Outline, Tally
+from engine.compare.running.state import OUTLINE, ComparisonState, Outline
 from engine.compare.sources.base import LogitSource
-from engine.compare.sources.setting import Setting
+from engine.compare.sources.context import SourceContext
 from engine.core.checkpoint import SUFFIX, Checkpoint, Pieces, discard, folder_for, is_in_use
 from engine.core.errors import AnchorscopeError
 from engine.core.folders import data_folder
@@ -57,7 +57,7 @@ def _earlier_tries(command: str) -> list[Unfinished]:
 
 
 def inputs_of(
-    roles: Mapping[LogitSource, str], provenance: Provenance, request: Request, setting: Setting
+    roles: Mapping[LogitSource, str], provenance: Provenance, request: Request, setting: SourceContext
 ) -> dict[str, object]:
     """All that the rows depend on. `provenance` lists the user's files."""
     inputs: dict[str, object] = {
@@ -86,7 +86,7 @@ def read_unfinished(folder: Path, progress: Progress) -> Comparison:
     progress.stage(f"Reading {folder.name}")
     pieces = Pieces(folder)
     if outline := pieces.load(OUTLINE, Outline):
-        tally = Tally(outline, [Meter(len(outline.layout)) for _ in outline.names[1:]], [])
+        tally = ComparisonState(outline, [RowMetrics(len(outline.layout)) for _ in outline.names[1:]], [])
         tally.restore(pieces)
         if tally.has_rows:
             comparison = tally.result(outline.provenance)

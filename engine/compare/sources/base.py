@@ -16,7 +16,7 @@ from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import RowBatch
-from engine.compare.sources.setting import Setting
+from engine.compare.sources.context import SourceContext
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
 from engine.core.results import Input
@@ -57,7 +57,7 @@ class LogitSource(ABC):
     description = ""  # how its logits are made
     size_bytes: int | None = None  # of its weights as stored
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         self.argument, self.setting, self.progress = argument, setting, setting.progress
 
     @classmethod

@@ -8,10 +8,10 @@ from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import Dense, as_rows
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.file_source import FileSource
-from engine.compare.sources.setting import Setting
 from engine.compare.sources.stored_array import RowReader, find_member
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.wording import short_path
 
 
@@ -19,10 +19,10 @@ class CaptureSource(FileSource):
     offered_as = "a capture"
     packages = ("torch",)
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         super().__init__(argument, setting)
-        CAPTURE.check(self.path, ledger := Ledger(), self.progress)
-        ledger.require_sound("The capture")
+        CAPTURE.check(self.path, audit_log := AuditLog(), self.progress)
+        audit_log.require_sound("The capture")
         self._capture = capture = read_capture(self.path)
         self._hidden = RowReader(find_member(self.path, HIDDEN_MEMBER, "fi"), setting.cleanup)
         self.description = f"{short_path(self.path)}, a capture of {capture.description}"

@@ -9,8 +9,8 @@ from engine.compare.inputs.layout import Batch, Layout, check_row_count
 from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources import probabilities
 from engine.compare.sources.base import as_file, rows_in
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.file_source import FileSource
-from engine.compare.sources.setting import Setting
 from engine.compare.sources.stored_array import BFLOAT16, RowReader, find_array, format_of
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import short_path
@@ -32,7 +32,7 @@ class DumpSource(FileSource):
     offered_as = "logits in .npy, .npz, .safetensors or .bin"
     packages = ("numpy",)
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         file, name = _split(argument)
         super().__init__(file, setting)
         self.name += f"::{name}" if name else ""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from engine.compare.inputs.layout import Layout
 from engine.compare.sources.base import LogitSource, as_file
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.hashed_reader import HashedReader
-from engine.compare.sources.setting import Setting
 from engine.core.files import user_path
 from engine.core.results import Input
 
@@ -21,7 +21,7 @@ class FileSource(LogitSource):
     is_stored = True
     width: int
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         super().__init__(argument, setting)
         self.path = user_path(argument)
         self.name = self.path.name

@@ -12,8 +12,8 @@ import numpy as np
 from engine.compare.inputs.layout import Batch, Layout, check_row_count
 from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources.base import BATCH_BYTES, rows_in
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.file_source import FileSource
-from engine.compare.sources.setting import Setting
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.wording import short_path
@@ -68,7 +68,7 @@ def row_type(width: int) -> np.dtype:
 class BaseFileSource(FileSource):
     offered_as = "a llama.cpp base file"
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         super().__init__(argument, setting)
         path = self.path
         self.description = f"{short_path(path)}, a llama.cpp base file: 16-bit and clipped, so approximate"

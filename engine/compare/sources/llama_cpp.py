@@ -25,12 +25,12 @@ from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources.base import LogitSource, Noise, as_file
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.gguf_file import GgufFile
 from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
 from engine.compare.sources.llama_overrides import with_overrides
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.server_client import ServerClient
-from engine.compare.sources.setting import Setting
 from engine.compare.sources.stored_array import RowReader, StoredArray
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
@@ -73,7 +73,7 @@ class LlamaCppSource(LogitSource):
     width: int
     vocabulary: LlamaVocabulary
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         super().__init__(argument, setting)
         path, folder, self._own_arguments = _parse(argument)
         self.name = f"{path.stem} ({' '.join(['llama.cpp', *self._own_arguments])})"

@@ -15,8 +15,8 @@ from typing import Any
 from engine.compare.sources.server_client import ServerClient
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from engine.core.janitor import Janitor
 from engine.core.progress import Progress
+from engine.core.scratch import ScratchFolder
 from engine.core.wording import excerpt
 
 BUILD_VARIABLE = "ANCHORSCOPE_LLAMA_CPP"
@@ -32,8 +32,8 @@ class LlamaBuild:
         folder = folder or os.environ.get(BUILD_VARIABLE)
         self._search = folder and os.pathsep.join(str(user_path(folder) / part) for part in ("", "bin"))
         self._progress, self._cleanup = progress, cleanup
-        self._janitor = cleanup.enter_context(Janitor("anchorscope-"))
-        self.scratch = self._janitor.folder
+        self._scratch_folder = cleanup.enter_context(ScratchFolder("anchorscope-"))
+        self.scratch = self._scratch_folder.folder
 
     def has(self, program: str) -> bool:
         return shutil.which(program, path=self._search) is not None
@@ -94,7 +94,7 @@ class LlamaBuild:
             process = subprocess.Popen(
                 [path, *map(_with_home, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
-        cleanup.enter_context(self._janitor.minding(process))
+        cleanup.enter_context(self._scratch_folder.supervising(process))
         return process, log
 
 

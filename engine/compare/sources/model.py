@@ -19,7 +19,7 @@ from engine.compare.inputs.vocabulary import (
 )
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.sources.base import LogitSource, Noise, as_file
-from engine.compare.sources.setting import Setting
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.variants import FLOAT_VARIANTS, bytes_per_weight, round_weights
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.progress import Notice
@@ -42,7 +42,7 @@ class ModelSource(LogitSource):
     plan: ModelPlan
     forward: "Forward"
 
-    def __init__(self, argument: str, setting: Setting, variant: str | None = None) -> None:
+    def __init__(self, argument: str, setting: SourceContext, variant: str | None = None) -> None:
         super().__init__(argument, setting)
         self.variant = variant
         self.plan = self.find()

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from engine.compare.sources.base import LogitSource, as_file
 from engine.compare.sources.capture import CaptureSource
+from engine.compare.sources.context import SourceContext
 from engine.compare.sources.dump import DumpSource
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
 from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.server import ServerSource
-from engine.compare.sources.setting import Setting
 from engine.compare.sources.variants import check_variant
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
@@ -47,7 +47,7 @@ def is_source(path: Path) -> bool:
     return any(kind.recognises(str(path)) for kind in SOURCES)
 
 
-def open_source(argument: str, setting: Setting) -> LogitSource:
+def open_source(argument: str, setting: SourceContext) -> LogitSource:
     source = kind_of(argument)(argument, setting)
     source.name = without_home(source.name)  # it may hold llama.cpp's arguments, and is drawn into plots
     return source

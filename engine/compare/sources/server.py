@@ -9,8 +9,8 @@ from engine.compare.analysis.trajectories import Continuation
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.rows import TopLogProbs
 from engine.compare.sources.base import LogitSource
+from engine.compare.sources.context import DEFAULT_TIMEOUT_SECONDS, LLAMA_SERVER_TOP_K, VLLM_TOP_K, SourceContext
 from engine.compare.sources.server_client import NoSuchEndpoint, ServerClient, ServerVocabulary
-from engine.compare.sources.setting import DEFAULT_TIMEOUT_SECONDS, LLAMA_SERVER_TOP_K, VLLM_TOP_K, Setting
 from engine.core.credentials import credentials_refused
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
@@ -21,7 +21,7 @@ _BATCH_ROWS = 16  # each is a request, and progress moves between batches
 class ServerSource(LogitSource):
     offered_as = "a server’s address"
 
-    def __init__(self, argument: str, setting: Setting) -> None:
+    def __init__(self, argument: str, setting: SourceContext) -> None:
         super().__init__(argument, setting)
         if any(mark in argument for mark in "@?#"):
             raise credentials_refused()

@@ -10,9 +10,18 @@ from typing import Any
 import numpy as np
 
 from engine.core.wording import excerpt
-from engine.models.description import SIZES
 from engine.models.tensors import WeightFile
 
+# Each size's names in a config.json, and its name in a GGUF file after the architecture's.
+SIZES = {
+    "vocabulary size": (("vocab_size",), "vocab_size"),
+    "width": (("hidden_size", "n_embd", "d_model", "dim"), "embedding_length"),
+    "layers": (("num_hidden_layers", "n_layer", "n_layers", "num_layers"), "block_count"),
+    "feed-forward width": (("intermediate_size",), "feed_forward_length"),
+    "attention heads": (("num_attention_heads", "n_head", "n_heads"), "attention.head_count"),
+    "key-value heads": (("num_key_value_heads",), "attention.head_count_kv"),
+    "context length": (("max_position_embeddings", "n_positions"), "context_length"),
+}
 OFF = "none"
 
 # Each setting's names in a config.json, and its name in a GGUF file after the architecture's.

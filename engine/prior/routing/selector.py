@@ -10,7 +10,7 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.wording import excerpt
 from engine.models.devices import Compute
@@ -56,7 +56,7 @@ class Selector:
     ) -> None:
         from engine.prior.routing.compiled import CompiledSelector  # numba is slow to import
 
-        self._prior = open_prior(Path(path).expanduser(), Ledger(), Progress())
+        self._prior = open_prior(Path(path).expanduser(), AuditLog(), Progress())
         self._head, self._top, self._encoder, self._compute = self._prior.head(head), top, encoder, Compute(device)
         self._compiled = CompiledSelector(self._prior, self._head, top)
         self._shape = (self._prior.predictor.width,)

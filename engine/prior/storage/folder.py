@@ -9,7 +9,7 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, too_new
 from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_bytes, read_text
-from engine.core.findings import UNDO_CONVERSION, Ledger, Violation, require, require_equal
+from engine.core.findings import UNDO_CONVERSION, AuditLog, Violation, require, require_equal
 from engine.core.hashing import Sha256, hash_bytes, hash_content, with_other_line_endings
 from engine.core.output import write_folder
 from engine.core.progress import Progress
@@ -61,46 +61,46 @@ def is_prior(path: Path) -> bool:
     return mentions_keys(path, "conditions", "direction", "has_direction", "query_dim") >= 2
 
 
-def audit_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior | None:
+def audit_prior(path: Path, audit_log: AuditLog, progress: Progress) -> Prior | None:
     """Check a folder or a bare predictor file. The result is None unless it is whole."""
     if not path.is_dir():
-        return _read_parts(path, None, None, ledger)
+        return _read_parts(path, None, None, audit_log)
     if (path / MANIFEST).exists() or (path / FIT).exists():
-        with ledger.check(MANIFEST):
-            version = _audit_manifest(path, ledger, progress)
-        if ledger.has_failures:
+        with audit_log.check(MANIFEST):
+            version = _audit_manifest(path, audit_log, progress)
+        if audit_log.has_failures:
             return None
-        prior = _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, ledger)
-        return _with_tensors(prior, path, ledger) if prior and version > 1 else prior
-    return _read_parts(path / PREDICTOR, path / CODEBOOK if (path / CODEBOOK).exists() else None, None, ledger)
+        prior = _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, audit_log)
+        return _with_tensors(prior, path, audit_log) if prior and version > 1 else prior
+    return _read_parts(path / PREDICTOR, path / CODEBOOK if (path / CODEBOOK).exists() else None, None, audit_log)
 
 
-def open_prior(path: Path, ledger: Ledger, progress: Progress) -> Prior:
+def open_prior(path: Path, audit_log: AuditLog, progress: Progress) -> Prior:
     if not is_prior(path):
         if not path.is_dir():
             read_bytes(path, MAX_TEXT_BYTES)  # an empty file gets its own message
         raise AnchorscopeError(f"{path} is not a prior.", "Give a fitted folder, or a predictor file.")
-    prior = audit_prior(path, ledger, progress)
-    ledger.require_sound("The prior")
+    prior = audit_prior(path, audit_log, progress)
+    audit_log.require_sound("The prior")
     assert prior is not None
     return prior
 
 
-def _audit_manifest(folder: Path, ledger: Ledger, progress: Progress) -> int:
+def _audit_manifest(folder: Path, audit_log: AuditLog, progress: Progress) -> int:
     """It gives the format's version."""
     path = folder / MANIFEST
     require(path.exists() and not path.is_symlink(), "The manifest is missing, or is a link.")
     data = read_bytes(path, 2**20)
-    ledger.documents[MANIFEST] = parsed = jsonio.parse_strict(data, MANIFEST)
+    audit_log.documents[MANIFEST] = parsed = jsonio.parse_strict(data, MANIFEST)
     manifest = _read_manifest(parsed)
     body = {key: value for key, value in parsed.items() if key != "sha256"}
-    if ledger.digest(MANIFEST, "The self-hash", manifest.sha256, hash_content(body), _FIT_AGAIN):
+    if audit_log.digest(MANIFEST, "The self-hash", manifest.sha256, hash_content(body), _FIT_AGAIN):
         if data != (written := _dump(manifest)) and written in with_other_line_endings(path):
             raise Violation("Only its line endings were changed after it was written.", UNDO_CONVERSION)
         require(data == written, "Its spacing was changed after it was written.")
         for name in (PREDICTOR, CODEBOOK, FIT, *((RUNS, NETWORKS) if manifest.version > 1 else ())):
             require(name in manifest.files, f"It does not list {name}.")
-        ledger.closed_folder(folder, MANIFEST, manifest.files, progress)
+        audit_log.closed_folder(folder, MANIFEST, manifest.files, progress)
     return manifest.version
 
 
@@ -112,53 +112,55 @@ def _read_manifest(parsed: Any) -> _Manifest:
 
 
 def _read_parts(
-    predictor_path: Path, codebook_path: Path | None, fit_path: Path | None, ledger: Ledger
+    predictor_path: Path, codebook_path: Path | None, fit_path: Path | None, audit_log: AuditLog
 ) -> Prior | None:
     predictor = codebook = fit = None
-    with ledger.check(predictor_path.name, "It is a well-formed predictor."):
+    with audit_log.check(predictor_path.name, "It is a well-formed predictor."):
         predictor = parse_predictor(_parse(predictor_path), predictor_path.name)
         for oddity in oddities(predictor):
-            ledger.add(predictor_path.name, "warning", oddity)
+            audit_log.add(predictor_path.name, "warning", oddity)
     if predictor is None:
         return None
     if codebook_path:
-        with ledger.check(CODEBOOK, "It has one graph for each of the predictor's codes."):
-            ledger.documents[CODEBOOK] = parsed = _parse(codebook_path)
+        with audit_log.check(CODEBOOK, "It has one graph for each of the predictor's codes."):
+            audit_log.documents[CODEBOOK] = parsed = _parse(codebook_path)
             codebook = Codebook.parse(parsed, CODEBOOK)
             require_equal("The number of codes", predictor.code_count, len(codebook.codes))
     if fit_path:
-        with ledger.check(FIT, "It names each of the predictor's codes and anchor tasks."):
-            ledger.documents[FIT] = parsed = _parse(fit_path)
+        with audit_log.check(FIT, "It names each of the predictor's codes and anchor tasks."):
+            audit_log.documents[FIT] = parsed = _parse(fit_path)
             fit = jsonio.convert(parsed, Fit, FIT)
             require_equal("The number of codes", predictor.code_count, len(fit.codes))
             require_equal("The number of tasks", {len(predictor.directions)}, {len(fit.task_ids), len(fit.task_texts)})
             message = f"The journal {fit.records_name} is not part of the folder, so the fit was not repeated."
-            ledger.add(FIT, "not_checked", message, expected=fit.records_sha256)
+            audit_log.add(FIT, "not_checked", message, expected=fit.records_sha256)
     else:
-        _check_lone_hash(predictor_path, ledger)
-    return None if ledger.has_failures else Prior(predictor, codebook, fit)
+        _check_lone_hash(predictor_path, audit_log)
+    return None if audit_log.has_failures else Prior(predictor, codebook, fit)
 
 
-def _check_lone_hash(path: Path, ledger: Ledger) -> None:
+def _check_lone_hash(path: Path, audit_log: AuditLog) -> None:
     """A predictor file that is read without its folder is still held to the manifest beside it."""
     beside = path.with_name(MANIFEST)
     if path.name != PREDICTOR or not beside.exists():
-        ledger.add(path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen.")
+        audit_log.add(path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen.")
         return
-    with ledger.check(MANIFEST):
+    with audit_log.check(MANIFEST):
         listed = _read_manifest(_parse(beside)).files
         require(PREDICTOR in listed, f"It does not list {PREDICTOR}.")
         found = hash_bytes(read_bytes(path, MAX_TEXT_BYTES))
-        ledger.file_digest(PREDICTOR, path, f"The SHA-256 in {MANIFEST}", listed[PREDICTOR], found)
-        ledger.add(MANIFEST, "not_checked", "The other files that it lists were not read.", "Give the whole folder.")
+        audit_log.file_digest(PREDICTOR, path, f"The SHA-256 in {MANIFEST}", listed[PREDICTOR], found)
+        audit_log.add(MANIFEST, "not_checked", "The other files that it lists were not read.", "Give the whole folder.")
 
 
-def _with_tensors(prior: Prior, folder: Path, ledger: Ledger) -> Prior | None:
-    with ledger.check(RUNS, "Its runs are those of the fit's tasks and graphs."):
+def _with_tensors(prior: Prior, folder: Path, audit_log: AuditLog) -> Prior | None:
+    with audit_log.check(RUNS, "Its runs are those of the fit's tasks and graphs."):
         prior = replace(prior, runs=tensor_files.read_runs(folder / RUNS, prior))
-    with ledger.check(NETWORKS, "It holds the networks that the fit names, with finite weights of the right shapes."):
+    with audit_log.check(
+        NETWORKS, "It holds the networks that the fit names, with finite weights of the right shapes."
+    ):
         prior = replace(prior, networks=tensor_files.read_networks(folder / NETWORKS, prior))
-    return None if ledger.has_failures else prior
+    return None if audit_log.has_failures else prior
 
 
 def _parse(path: Path) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Partial, Progress
 from engine.core.results import Input
 from engine.core.wording import count
@@ -36,12 +36,12 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
             f"{request.data} is a reader, and no questions were given to evaluate it on.",
             "Give the reader first, then a file or folder of questions (DATA).",
         )
-    ledger = Ledger()
-    artifact = open_artifact(request.reader, ledger, progress)
+    audit_log = AuditLog()
+    artifact = open_artifact(request.reader, audit_log, progress)
     files = data_files(request.data, "evaluation")
     rows = read_examples(files, progress)
     examples, held_out, warnings = _hold_out(rows, artifact)
-    setup = set_up(request.reader, artifact, request.compute, ledger, progress)
+    setup = set_up(request.reader, artifact, request.compute, audit_log, progress)
     usable, notes = select_questions(
         examples, rows, setup.documents, request.max_examples, request.seed, request.data.name
     )
@@ -69,10 +69,10 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     return Evaluation(
         title=f"{name} on {request.data.name}",
         provenance=setup.provenance(request.command(), [Input.from_file("data", path) for path in files]),
-        warnings=(*setup.warnings(ledger), *warnings),
+        warnings=(*setup.warnings(audit_log), *warnings),
         trials=tuple(trials),
         held_out=held_out,
-        findings=tuple(ledger.findings),
+        findings=tuple(audit_log.findings),
     )
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.files import mentions_keys
-from engine.core.findings import Ledger, require, require_equal
+from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import Sha256, hash_content
 from engine.core.progress import Progress
 from engine.reader.artifact import Artifact, Needs, read_manifest
@@ -55,12 +55,14 @@ def recognises(folder: Path) -> bool:
     return has_parts or mentions_keys(folder / MANIFEST_NAME, _PROTOCOL) > 0
 
 
-def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
+def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | None:
     """The result is None if it cannot be read."""
     manifest = None
-    with ledger.check(MANIFEST_NAME, "It follows the trained artifact's schema, and claims no parity with the paper."):
+    with audit_log.check(
+        MANIFEST_NAME, "It follows the trained artifact's schema, and claims no parity with the paper."
+    ):
         parsed, digest = read_manifest(folder / MANIFEST_NAME)
-        ledger.documents[MANIFEST_NAME] = parsed
+        audit_log.documents[MANIFEST_NAME] = parsed
         manifest = jsonio.convert(parsed, _Manifest, MANIFEST_NAME)
         for name in (_CONFIG, _CHECKPOINT, _MARKER_ROWS, _TERMINAL, _PROOF, *_RECORDS):
             require(name in manifest.files, f"files does not list {name}.")
@@ -68,27 +70,29 @@ def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
     if manifest is None:
         return None
     content = {key: value for key, value in parsed.items() if key != "artifact_id"}
-    ledger.digest("artifact_id", "The hash of the manifest's content", manifest.artifact_id, hash_content(content))
-    inner = Ledger()
+    audit_log.digest("artifact_id", "The hash of the manifest's content", manifest.artifact_id, hash_content(content))
+    inner = AuditLog()
     inner.closed_folder(folder, MANIFEST_NAME, manifest.files, progress)
     for finding in inner.findings:
         if finding.subject in manifest.files:
-            ledger.findings.append(finding)
+            audit_log.findings.append(finding)
         else:
-            ledger.add(
+            audit_log.add(
                 finding.subject, "warning", "Not listed in the manifest, which this layout allows. It is not read."
             )
-    if ledger.has_failures:
+    if audit_log.has_failures:
         return None
     needs = proof = None
-    with ledger.check(_TERMINAL, "Training ended with a trained candidate."):
-        _read(folder, _TERMINAL, _Terminal, ledger)
-    with ledger.check(_CONFIG, "It is the paper's configuration, with the settings that this layout fixes."):
-        needs = _needs(_read(folder, _CONFIG, paper.Config, ledger), manifest)
-    with ledger.check(_PROOF):
-        proof = _read(folder, _PROOF, _Proof, ledger)
-        ledger.add(_PROOF, "not_checked", "Its hashes are of tensors, so they are checked when the reader loads them.")
-    ledger.add(_MARKER_ROWS, "not_checked", "It is never loaded: markers are overwritten, and never generated.")
+    with audit_log.check(_TERMINAL, "Training ended with a trained candidate."):
+        _read(folder, _TERMINAL, _Terminal, audit_log)
+    with audit_log.check(_CONFIG, "It is the paper's configuration, with the settings that this layout fixes."):
+        needs = _needs(_read(folder, _CONFIG, paper.Config, audit_log), manifest)
+    with audit_log.check(_PROOF):
+        proof = _read(folder, _PROOF, _Proof, audit_log)
+        audit_log.add(
+            _PROOF, "not_checked", "Its hashes are of tensors, so they are checked when the reader loads them."
+        )
+    audit_log.add(_MARKER_ROWS, "not_checked", "It is never loaded: markers are overwritten, and never generated.")
     if needs is None or proof is None:
         return None
     recorded = {"upstream_commit": manifest.source_commit, "artifact_closure_sha256": manifest.artifact_id}
@@ -106,9 +110,9 @@ def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
     )
 
 
-def _read(folder: Path, name: str, schema: type[T], ledger: Ledger) -> T:
+def _read(folder: Path, name: str, schema: type[T], audit_log: AuditLog) -> T:
     parsed: Any = read_manifest(folder / name)[0]
-    ledger.documents[name] = parsed
+    audit_log.documents[name] = parsed
     return jsonio.convert(parsed, schema, name)
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.files import read_head, read_text
-from engine.core.findings import Ledger, require, require_equal
+from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import hash_files
 from engine.core.progress import Progress
 from engine.models.hub import is_model_name
@@ -57,16 +57,16 @@ def pinned_name(folder: Path) -> str:
     return snapshots.MANIFEST_NAME if snapshots.is_closed(folder) else CHECKPOINT_NAME
 
 
-def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
+def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | None:
     """The result is None if it cannot be read."""
-    listed = snapshots.audit_closed(folder, ledger, progress) if snapshots.is_closed(folder) else None
+    listed = snapshots.audit_closed(folder, audit_log, progress) if snapshots.is_closed(folder) else None
     needs, files = None, {}
-    with ledger.check(CONFIG_NAME, "It is the paper's configuration, or that of the language model saved over it."):
+    with audit_log.check(CONFIG_NAME, "It is the paper's configuration, or that of the language model saved over it."):
         require((folder / CONFIG_NAME).exists(), "It is missing.")
         parsed = jsonio.parse(read_text(folder / CONFIG_NAME, _MAX_CONFIG_BYTES), CONFIG_NAME)
-        ledger.documents[CONFIG_NAME] = parsed
-        needs = _needs(folder, jsonio.convert(parsed, dict[str, Any], CONFIG_NAME), ledger)
-    with ledger.check(CHECKPOINT_NAME):
+        audit_log.documents[CONFIG_NAME] = parsed
+        needs = _needs(folder, jsonio.convert(parsed, dict[str, Any], CONFIG_NAME), audit_log)
+    with audit_log.check(CHECKPOINT_NAME):
         require(not (folder / CHECKPOINT_NAME).is_symlink(), "It is a link; it was not read.")
         is_torch_file = read_head(folder / CHECKPOINT_NAME, 2).startswith(_TORCH_FILE_STARTS)
         require(is_torch_file, "It is not a torch checkpoint. In a git clone, it may be a Git LFS pointer.")
@@ -75,21 +75,23 @@ def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
     if needs is None or not files:
         return None
     if listed is None:
-        ledger.add(CHECKPOINT_NAME, "not_checked", "The paper's layout records no hashes to check it against.")
+        audit_log.add(CHECKPOINT_NAME, "not_checked", "The paper's layout records no hashes to check it against.")
     if (encoder := folder / _ENCODER_FOLDER).is_dir():
         needs = replace(needs, encoder=str(encoder))
         if listed is None and snapshots.is_closed(encoder):
-            snapshots.audit_closed(encoder, inner := Ledger(), progress)
-            ledger.findings += [replace(each, subject=f"{_ENCODER_FOLDER}/{each.subject}") for each in inner.findings]
+            snapshots.audit_closed(encoder, inner := AuditLog(), progress)
+            audit_log.findings += [
+                replace(each, subject=f"{_ENCODER_FOLDER}/{each.subject}") for each in inner.findings
+            ]
     message = "The layout does not record which wrapper its prompt was trained in."
-    ledger.add(
+    audit_log.add(
         "prompt", "not_checked", message, "The default is used unless you give the wrapper “inst” (--wrapper inst)."
     )
     pinned = pinned_name(folder)
     return Artifact(folder, pinned, files[pinned], files | (listed or {}), CHECKPOINT_NAME, None, needs)
 
 
-def _needs(folder: Path, parsed: dict[str, Any], ledger: Ledger) -> Needs:
+def _needs(folder: Path, parsed: dict[str, Any], audit_log: AuditLog) -> Needs:
     if parsed.get("model_type", "rragllama") != "rragllama":  # a full save of the tuned model replaced it
         needs = replace(Config().needs(), backbone="the tuned model saved with it", marker=None, marker_id=None)
         if any(folder.glob("*.safetensors")):
@@ -100,7 +102,9 @@ def _needs(folder: Path, parsed: dict[str, Any], ledger: Ledger) -> Needs:
     if snapshots.is_closed(folder):
         require(config.num_k in _SNAPSHOT_DOCUMENTS, "num_k is not between 2 and 30.")
     if config.load_in_8bit:
-        ledger.add("load_in_8bit", "not_checked", "It was trained on 8-bit weights, and is run on the model as given.")
+        audit_log.add(
+            "load_in_8bit", "not_checked", "It was trained on 8-bit weights, and is run on the model as given."
+        )
     if config.freeze_llm:
         return needs
     is_adapter = (folder / "adapter_config.json").exists()

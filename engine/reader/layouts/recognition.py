@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.locate import ModelFiles
 from engine.reader.artifact import Artifact
@@ -16,7 +16,7 @@ class Layout:
     kind: str
     manifest: str  # the file that an expected hash pins
     recognises: Callable[[Path], bool]
-    audit: Callable[[Path, Ledger, Progress], Artifact | None]
+    audit: Callable[[Path, AuditLog, Progress], Artifact | None]
 
 
 LAYOUTS = (
@@ -36,11 +36,11 @@ def layout_of(folder: Path) -> Layout | None:
     return next((layout for layout in LAYOUTS if layout.recognises(folder)), None)
 
 
-def confirm_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, progress: Progress) -> bool:
+def confirm_base_model(artifact: Artifact, model: ModelFiles, audit_log: AuditLog, progress: Progress) -> bool:
     """Recompute the base model's hash from disk. A tree hash that differs is "not confirmed": no format defines it."""
     needs = artifact.needs
     if needs.base_model_sha256:
-        return ledger.digest(
+        return audit_log.digest(
             "base model",
             f"The tree hash of {model.name}",
             needs.base_model_sha256,
@@ -49,16 +49,18 @@ def confirm_base_model(artifact: Artifact, model: ModelFiles, ledger: Ledger, pr
             mismatch="warning",
         )
     if not (pin := needs.base_model_snapshot_sha256):
-        ledger.add("base model", "not_checked", "The artifact records no hash of its base model.")
+        audit_log.add("base model", "not_checked", "The artifact records no hash of its base model.")
         return False
     snapshot = snapshots.find_model_snapshot(pin, [model.folder.resolve().parent, artifact.folder.resolve().parent])
     if snapshot is None:
         message = "The artifact pins it by a list of its files, and that list was not found."
-        ledger.add("base model", "warning", message, "Put the list beside the model's folder or the artifact's.", pin)
+        audit_log.add(
+            "base model", "warning", message, "Put the list beside the model's folder or the artifact's.", pin
+        )
         return False
-    snapshots.audit_model_snapshot(snapshot, model.folder, inner := Ledger(), progress)
+    snapshots.audit_model_snapshot(snapshot, model.folder, inner := AuditLog(), progress)
     if failure := next((finding for finding in inner.findings if finding.status == "failed"), None):
         message = f"It is not what {snapshot.name} lists. {failure.subject}: {failure.message}"
-        ledger.add("base model", "failed", message, "Use the model that the artifact was made for.")
+        audit_log.add("base model", "failed", message, "Use the model that the artifact was made for.")
         return False
-    return ledger.digest("base model", f"{snapshot.name}, and each file of {model.name} in it,", pin, pin)
+    return audit_log.digest("base model", f"{snapshot.name}, and each file of {model.name} in it,", pin, pin)

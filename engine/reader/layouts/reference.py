@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from engine.core import jsonio
-from engine.core.findings import Ledger, require, require_equal
+from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import Sha256, hash_content
 from engine.core.progress import Progress
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Artifact, Needs, Sizes, is_present, read_manifest
@@ -62,21 +62,23 @@ def recognises(folder: Path) -> bool:
     return is_present(folder / MANIFEST_NAME) or has_parts
 
 
-def audit(folder: Path, ledger: Ledger, progress: Progress) -> Artifact | None:
+def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | None:
     """Check the manifest and every file. The result is None if the manifest cannot be read."""
     manifest = None
-    with ledger.check(MANIFEST_NAME, "It follows the reader artifact's schema, and claims no parity with the paper."):
-        ledger.documents[MANIFEST_NAME], digest = read_manifest(folder / MANIFEST_NAME)
-        manifest = jsonio.convert(ledger.documents[MANIFEST_NAME], Manifest, MANIFEST_NAME)
+    with audit_log.check(
+        MANIFEST_NAME, "It follows the reader artifact's schema, and claims no parity with the paper."
+    ):
+        audit_log.documents[MANIFEST_NAME], digest = read_manifest(folder / MANIFEST_NAME)
+        manifest = jsonio.convert(audit_log.documents[MANIFEST_NAME], Manifest, MANIFEST_NAME)
         _check_rules(manifest)
     if manifest is None:
         return None
-    ledger.digest(
+    audit_log.digest(
         "modeling_source_sha256", "The paper's source hash", MODELING_SOURCE_SHA256, manifest.modeling_source_sha256
     )
-    ledger.closed_folder(folder, MANIFEST_NAME, manifest.artifact_files, progress)
+    audit_log.closed_folder(folder, MANIFEST_NAME, manifest.artifact_files, progress)
     if manifest.artifact_closure_sha256:
-        ledger.digest(
+        audit_log.digest(
             "artifact_closure_sha256",
             "The hash of the file list",
             manifest.artifact_closure_sha256,

@@ -7,7 +7,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.files import mentions_keys, stays_inside
-from engine.core.findings import Ledger, require
+from engine.core.findings import AuditLog, require
 from engine.core.hashing import Sha256, hash_file
 from engine.core.progress import Progress
 from engine.reader.artifact import is_present, read_manifest
@@ -42,12 +42,12 @@ def is_closed(folder: Path) -> bool:
     return is_present(folder / MANIFEST_NAME)
 
 
-def audit_closed(folder: Path, ledger: Ledger, progress: Progress) -> dict[str, str] | None:
+def audit_closed(folder: Path, audit_log: AuditLog, progress: Progress) -> dict[str, str] | None:
     """The listed hashes, or None if the manifest cannot be read."""
     closure = None
-    with ledger.check(MANIFEST_NAME, "It follows the closed snapshot's schema, and names a fixed revision."):
-        ledger.documents[MANIFEST_NAME], _ = read_manifest(folder / MANIFEST_NAME)
-        closure = jsonio.convert(ledger.documents[MANIFEST_NAME], _Closure, MANIFEST_NAME)
+    with audit_log.check(MANIFEST_NAME, "It follows the closed snapshot's schema, and names a fixed revision."):
+        audit_log.documents[MANIFEST_NAME], _ = read_manifest(folder / MANIFEST_NAME)
+        closure = jsonio.convert(audit_log.documents[MANIFEST_NAME], _Closure, MANIFEST_NAME)
         revision = closure.revision
         require(revision.strip().lower() not in _MOVING_REVISIONS, f"The revision {revision!r} is not a fixed one.")
         for name in closure.files:
@@ -56,11 +56,11 @@ def audit_closed(folder: Path, ledger: Ledger, progress: Progress) -> dict[str, 
     if closure is None:
         return None
     hashes = {name: entry.sha256 for name, entry in closure.files.items()}
-    before = len(ledger.findings)
-    ledger.closed_folder(folder, MANIFEST_NAME, hashes, progress)
-    for name in [finding.subject for finding in ledger.findings[before:] if finding.status == "ok"]:
+    before = len(audit_log.findings)
+    audit_log.closed_folder(folder, MANIFEST_NAME, hashes, progress)
+    for name in [finding.subject for finding in audit_log.findings[before:] if finding.status == "ok"]:
         if (found := (folder / name).stat().st_size) != (listed := closure.files[name].size):
-            ledger.add(name, "failed", f"It holds {found:,} bytes, and the manifest says {listed:,}.")
+            audit_log.add(name, "failed", f"It holds {found:,} bytes, and the manifest says {listed:,}.")
     return hashes
 
 
@@ -74,12 +74,12 @@ def find_model_snapshot(sha256: str, folders: list[Path]) -> Path | None:
     return next((path for path in candidates if hash_file(path, Progress()) == sha256), None)
 
 
-def audit_model_snapshot(path: Path, model: Path | None, ledger: Ledger, progress: Progress) -> None:
+def audit_model_snapshot(path: Path, model: Path | None, audit_log: AuditLog, progress: Progress) -> None:
     """Check the list, and that `model` is exactly what it lists."""
     snapshot = None
-    with ledger.check(path.name, "It follows the model snapshot's schema, and lists no file that can run code."):
-        ledger.documents[path.name], _ = read_manifest(path)
-        snapshot = jsonio.convert(ledger.documents[path.name], _ModelSnapshot, path.name)
+    with audit_log.check(path.name, "It follows the model snapshot's schema, and lists no file that can run code."):
+        audit_log.documents[path.name], _ = read_manifest(path)
+        snapshot = jsonio.convert(audit_log.documents[path.name], _ModelSnapshot, path.name)
         for name in snapshot.files:
             require(stays_inside(name), f"The path {name!r} leaves the folder.")
             runs_code = name.lower().endswith(_CODE_SUFFIXES) and name != "metal/model.bin"
@@ -87,8 +87,10 @@ def audit_model_snapshot(path: Path, model: Path | None, ledger: Ledger, progres
             require(PurePosixPath(name).name != "adapter_config.json", f"It lists {name}, so it is only an adapter.")
         require(any(name.endswith(".safetensors") for name in snapshot.files), "It lists no .safetensors weights.")
     if snapshot and model is None:
-        ledger.add("base model", "not_checked", "No model was given to check against the list.", "Give one (--model).")
+        audit_log.add(
+            "base model", "not_checked", "No model was given to check against the list.", "Give one (--model)."
+        )
     elif snapshot and model:
-        ledger.closed_folder(model, "", snapshot.files, progress)
-        with ledger.check("config.json"):
+        audit_log.closed_folder(model, "", snapshot.files, progress)
+        with audit_log.check("config.json"):
             require(not mentions_keys(model / "config.json", "auto_map"), "It names Python code of its own (auto_map).")

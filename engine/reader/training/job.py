@@ -22,7 +22,7 @@ from engine.reader.layouts.reference import CHECKPOINT_NAME, MANIFEST_NAME, RECO
 from engine.reader.prompt import PromptBuilder
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX
 from engine.reader.templates import MARKER, REFERENCE
-from engine.reader.training.material import Material, compute_material, select_examples
+from engine.reader.training.data import TrainingData, compute_material, select_examples
 from engine.reader.training.record import Record
 from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, TrainRequest
 from engine.reader.training.result import Training
@@ -89,7 +89,7 @@ def _train(request: TrainRequest, data: _Data, models: Models, checkpoint: Check
         tokenizer_files = writing.tokenizer_files(tokenizer)
         prompts = PromptBuilder(tokenizer, tokenizer.convert_tokens_to_ids(MARKER), REFERENCE, request.document_chars)
         backbone = load_backbone(models.model, models.device.name, progress)
-        if (material := checkpoint.load(_MATERIAL, Material)) is None:
+        if (material := checkpoint.load(_MATERIAL, TrainingData)) is None:
             seconds = _FEATURE_SHARE * 60 * (request.minutes or math.inf)
             material = compute_material(data.examples, data.documents, encoder, request.seed, seconds, progress)
             checkpoint.save(_MATERIAL, material)

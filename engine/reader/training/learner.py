@@ -12,7 +12,7 @@ from engine.reader.artifact import Sizes
 from engine.reader.backbone import Backbone
 from engine.reader.prompt import Prompt
 from engine.reader.rformer import Conditioner
-from engine.reader.training.material import Material
+from engine.reader.training.data import TrainingData
 
 _RATE = 2e-4  # the paper's, at its width
 _PAPER_WIDTH = 256
@@ -40,7 +40,7 @@ class Lesson:
 class Learner:
     """It learns on standardised features, on the CPU; only the language model runs on the device."""
 
-    def __init__(self, sizes: Sizes, material: Material, token_spread: float, seed: int) -> None:
+    def __init__(self, sizes: Sizes, material: TrainingData, token_spread: float, seed: int) -> None:
         self._seed = seed
         self._reseed(0, 0)
         features = torch.from_numpy(material.features)

@@ -12,8 +12,8 @@ from engine.reader.datasets import Example
 from engine.reader.prompt import PromptBuilder
 from engine.reader.request import DEFAULT_MAX_NEW_TOKENS
 from engine.reader.scoring import normalise
+from engine.reader.training.data import TrainingData
 from engine.reader.training.learner import Lesson
-from engine.reader.training.material import Material
 from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS
 
 MAX_TOKENS = 4096
@@ -24,7 +24,7 @@ _OUTLIERS_ONE_IN = 20  # so few long prompts are skipped, and do not shorten the
 
 
 def fit_documents(
-    examples: list[Example], material: Material, prompts: PromptBuilder, backbone: Backbone, progress: Progress
+    examples: list[Example], material: TrainingData, prompts: PromptBuilder, backbone: Backbone, progress: Progress
 ) -> int:
     """Set `prompts` to show as much of each document as leaves room for an answer, and return that length."""
     progress.stage("Fitting the prompts to the model")
@@ -45,7 +45,7 @@ def fit_documents(
 
 def prepare_lessons(
     examples: list[Example],
-    material: Material,
+    material: TrainingData,
     prompts: PromptBuilder,
     backbone: Backbone,
     seed: int,

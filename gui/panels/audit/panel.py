@@ -15,7 +15,7 @@ from engine.audit.result import Audit
 from engine.audit.seal import USUAL_NAME, Seal, SealRequest, run_seal
 from engine.core.results import Result
 from engine.models.devices import Compute
-from engine.opening import Ingredient, comparable_paths
+from engine.opening import FormInput, comparable_paths
 from gui.panels.audit.view import FURTHER, AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
@@ -96,15 +96,15 @@ class AuditPanel(Panel[Audit | Difference]):
         """A pair is a whole comparison. One model joins those that the form holds."""
         for place, source in enumerate(sources):
             starts_afresh = place == 0 and len(sources) > 1
-            self.ingredient_offered.emit(Ingredient("source", Path(source).expanduser(), starts_afresh))
+            self.form_input_offered.emit(FormInput("source", Path(source).expanduser(), starts_afresh))
 
     def _next_step(self, audit: Audit) -> QPushButton | None:
         """A button that goes on to use what was audited."""
         if audit.verdict == "failed" or audit.doubts:
             return None
         if audit.artifact_kind.startswith("reader_"):
-            artifact = Ingredient("reader artifact", Path(audit.path).expanduser())
-            return button("Ask this reader", partial(self.ingredient_offered.emit, artifact), "primary")
+            artifact = FormInput("reader artifact", Path(audit.path).expanduser())
+            return button("Ask this reader", partial(self.form_input_offered.emit, artifact), "primary")
         if models := audit.contents.models if audit.contents else ():
             if len(models) == 1:
                 return button("Compare it", partial(self._offer, models), "primary")

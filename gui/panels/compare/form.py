@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 from engine.compare.capture.job import CaptureRequest, StoreAs
 from engine.compare.drift.activations import Activations
 from engine.compare.drift.job import DriftRequest
-from engine.compare.inputs.material import ROW_FILES
+from engine.compare.inputs.dataset import ROW_FILES
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.registry import describe_kinds

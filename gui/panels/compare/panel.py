@@ -18,7 +18,7 @@ from engine.core.catalogue import job_to_run
 from engine.core.output import write_file
 from engine.core.results import Result
 from engine.models.devices import Compute
-from engine.opening import Ingredient
+from engine.opening import FormInput
 from gui.panels.compare.form import CompareForm
 from gui.panels.compare.layers_view import DriftView
 from gui.panels.compare.plots import LivePlot
@@ -70,13 +70,13 @@ class ComparePanel(Panel[Comparison | Drift]):
         view.gate_save_requested.connect(self._save_gate)
         return view
 
-    def take(self, ingredient: Ingredient) -> None:
+    def take(self, form_input: FormInput) -> None:
         """Each opened source goes into the first field that is free."""
         fields = self.form.sources
-        for field in fields if ingredient.starts_afresh else ():
+        for field in fields if form_input.starts_afresh else ():
             field.set("")
-        free = (field for field in fields if field.text() in (None, str(ingredient.path)))
-        next(free, fields[-1]).set(ingredient.path)
+        free = (field for field in fields if field.text() in (None, str(form_input.path)))
+        next(free, fields[-1]).set(form_input.path)
 
     def finish(self, request: object, result: Result | Profile) -> None:
         if isinstance(result, Profile):

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QComboBox, QWidget
 
 from engine.core.results import Result
 from engine.models.devices import Compute
-from engine.opening import Ingredient
+from engine.opening import FormInput
 from engine.prior.check.folds import Policy
 from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.result import LEARNERS, Check
@@ -111,11 +111,11 @@ class PriorPanel(Panel[Ranking | Check]):
             self.banner.say(f"To route with {LEARNERS[result.winner]}, fit a prior to these runs.", "good")
             self.banner.offer("Fit", partial(self._fit_for, result.winner))
 
-    def take(self, ingredient: Ingredient) -> None:
-        if needs_importing(ingredient.path):
-            self.show_importer(ingredient.path)
+    def take(self, form_input: FormInput) -> None:
+        if needs_importing(form_input.path):
+            self.show_importer(form_input.path)
         else:
-            self.records.set(ingredient.path)
+            self.records.set(form_input.path)
             self._close_importer()
 
     def set_running(self, running: bool) -> None:

@@ -13,7 +13,7 @@ from engine.core.output import write_file
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.models.devices import Compute
-from engine.opening import Ingredient
+from engine.opening import FormInput
 from engine.reader.datasets import is_training_data
 from engine.reader.evaluation.job import evaluate
 from engine.reader.evaluation.result import Evaluation, Trial, summarise_so_far
@@ -103,17 +103,17 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         if had_focus and isinstance(self.view, AnswersView):
             self.view.question.setFocus()
 
-    def take(self, ingredient: Ingredient) -> None:
-        if ingredient.role == "reader artifact":
+    def take(self, form_input: FormInput) -> None:
+        if form_input.role == "reader artifact":
             for form in (self.asking, self.evaluating):
-                form["artifact"].set(ingredient.path)
+                form["artifact"].set(form_input.path)
             self.choose(self.evaluating if self.form is self.evaluating else self.asking)
-        elif ingredient.role == "corpus" and is_training_data(ingredient.path):
+        elif form_input.role == "corpus" and is_training_data(form_input.path):
             for data in (self.training["data"], self.evaluating["data"]):
-                data.set(ingredient.path)
+                data.set(form_input.path)
             self.choose(self.evaluating if self.form is self.evaluating else self.training)
         else:
-            self.asking["corpus"].set(ingredient.path)
+            self.asking["corpus"].set(form_input.path)
             self.choose(self.asking)
             self.asking["question"].setFocus()
 

@@ -1,7 +1,7 @@
 import pytest
 
 from engine.audit.weights import layers
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.models.tensors import Tensor
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, said
 
@@ -29,8 +29,8 @@ UP, VALUE, EXPERT = "mlp.up_proj.weight", "self_attn.v_proj.weight", "mlp.expert
 )
 def test_a_lost_tensor_is_told_from_layers_that_differ_by_design(stack, missing):
     names = [f"layers.{index}.{name}" for index, layer in enumerate(stack) for name in layer]
-    layers.check([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names], ledger := Ledger())
-    assert [finding.subject.removeprefix("layers.") for finding in ledger.findings] == missing
+    layers.check([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names], audit_log := AuditLog())
+    assert [finding.subject.removeprefix("layers.") for finding in audit_log.findings] == missing
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from engine.compare.kernels import device as device_kernel
 from engine.compare.kernels.columns import Columns
 from engine.compare.kernels.cpu import RowKernel
 from engine.compare.kernels.device import DeviceKernel, reduce_with_torch, reduce_with_triton
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
@@ -85,7 +85,7 @@ def test_a_kernel_that_fails_its_first_batch_is_replaced_by_torch_with_a_warning
 
 def test_tensors_are_cut_to_a_shared_width_as_arrays_are():
     reference, candidate = (side[:3] for side in awkward_rows(300))
-    meters = Meter(3, 250), Meter(3, 250)
+    meters = RowMetrics(3, 250), RowMetrics(3, 250)
     with RowKernel(1) as kernel:
         for meter, convert in zip(meters, (np.asarray, lambda side: torch.tensor(side, device=DEVICE)), strict=True):
             meter.add(slice(0, 3), convert(reference), convert(candidate[:, :280]), np.zeros(3, np.int64), kernel)

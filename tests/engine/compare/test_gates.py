@@ -10,7 +10,7 @@ from scipy.special import softmax
 from engine import api
 from engine.compare.gates import MIN_ROWS, Gate
 from engine.compare.kernels.device import DeviceKernel, reduce_with_torch
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.presenter import ComparisonPresenter
 from engine.compare.result import NoiseFloor
 from engine.compare.sources import llama_base_file
@@ -155,7 +155,7 @@ def test_a_cut_is_seen_in_every_form_of_row(tmp_path, form):
     np.save(wide := tmp_path / "wide.npy", LOGITS)
     other = tmp_path / "other.npy"
     if form == "device":
-        meter, rows = Meter(120, 40), torch.tensor(LOGITS)
+        meter, rows = RowMetrics(120, 40), torch.tensor(LOGITS)
         meter._device_kernel = DeviceKernel(print, reduce_with_torch)
         meter.add(slice(None), rows, rows, np.full(120, -1), None)
         found = meter.largest_left_out

@@ -12,7 +12,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.compare.running.team import Team
+from engine.compare.running.ranks import ProcessGroup
 from engine.models import memory
 from tests import builders
 from tests.builders import LLAMA, PASSAGE
@@ -85,7 +85,7 @@ def test_a_containers_limit_counts_but_its_file_cache_does_not(tmp_path, monkeyp
 def test_ranks_share_whole_sequences_evenly(lengths, size, done):
     sequence = np.repeat(np.arange(len(lengths)), lengths)
     pending = np.arange(len(sequence)) >= done
-    shares = np.array([Team(rank, size).share(sequence, pending) for rank in range(size)])
+    shares = np.array([ProcessGroup(rank, size).share(sequence, pending) for rank in range(size)])
     assert (shares.sum(axis=0) == pending).all()
     assert sum(len(set(sequence[share])) for share in shares) == len(set(sequence[pending]))
     assert np.ptp(shares.sum(axis=1)) <= max(lengths)

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.compare.drift.activations import Activations
-from engine.compare.inputs import material
-from engine.compare.inputs.material import Material, RowOptions
+from engine.compare.inputs import dataset as material
+from engine.compare.inputs.dataset import Dataset, RowOptions
 from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
 from engine.compare.sources import llama_base_file, llama_cpp, server_client
 from engine.compare.sources.registry import kind_of
@@ -110,7 +110,7 @@ class Counting(HuggingFaceVocabulary):
 def test_a_row_limit_gives_the_same_rows_from_only_the_start_of_a_file(tmp_path, tokenizer, kind):
     (tmp_path / "text").write_text(PASSAGE.read_text(encoding="utf-8") * 50, encoding="utf-8")
     write_lines(tmp_path / "chat", [{"messages": CHAT}] * 150)
-    given = Material.read(RowOptions(**{kind: tmp_path / kind}, context=50))
+    given = Dataset.read(RowOptions(**{kind: tmp_path / kind}, context=50))
     whole = given.lay_out(everything := Counting(tokenizer), [], None)
     for rows in (1, 48, 49, 50, 300):
         assert (
@@ -122,7 +122,7 @@ def test_a_row_limit_gives_the_same_rows_from_only_the_start_of_a_file(tmp_path,
 def test_a_text_too_long_to_tokenize_is_refused_unless_a_row_limit_spares_it(tmp_path, tokenizer, monkeypatch):
     monkeypatch.setattr(material, "MAX_TOKENIZED_CHARACTERS", 50_000)
     (tmp_path / "text").write_text(PASSAGE.read_text(encoding="utf-8") * 50, encoding="utf-8")
-    given, vocabulary = Material.read(RowOptions(tmp_path / "text")), Counting(tokenizer)
+    given, vocabulary = Dataset.read(RowOptions(tmp_path / "text")), Counting(tokenizer)
     with pytest.raises(AnchorscopeError, match="at most 50,000 are tokenized"):
         given.lay_out(vocabulary, [], None)
     assert vocabulary.characters == 0

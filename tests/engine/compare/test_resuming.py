@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.sources import base
 from engine.compare.sources.forward import Forward
@@ -52,7 +52,7 @@ def watching(monkeypatch):
     return watch
 
 
-def check_resumption(cli, watching, command, stop_at, method=(Meter, "add")):
+def check_resumption(cli, watching, command, stop_at, method=(RowMetrics, "add")):
     with watching(*method) as all_calls:
         unbroken = cli.json(*command, "--rows")
     with watching(*method, stop_at):
@@ -95,7 +95,7 @@ def test_stored_sources_resume(cli, watching, tiny_model, other_model, reference
 def test_partial_results_give_each_row_once_and_the_saved_ones_first(cli, watching):
     np.save("a.npy", np.random.default_rng(0).normal(size=(1000, 2, 5)))
     request, events = CompareRequest("a.npy", ("a.npy",), out=Path("run"), resume=True), []
-    with watching(Meter, "add", 301), pytest.raises(KeyboardInterrupt):
+    with watching(RowMetrics, "add", 301), pytest.raises(KeyboardInterrupt):
         run_comparison(request, Progress())
     run_comparison(request, Progress(events.append))
     reports = [event.value.rows for event in events if isinstance(event, Partial)]
@@ -152,7 +152,7 @@ def stopped(cli, watching, tiny_model, other_model, tokens):
         "--out",
         "run",
     ]
-    with watching(Meter, "add", 4):
+    with watching(RowMetrics, "add", 4):
         assert cli(*command).status == 130
     return command
 
@@ -202,7 +202,7 @@ def test_a_full_disk_loses_no_saved_work_and_spoils_no_file(
     assert Path("run").read_text() == "an older run"
     if writes_that_fit == "all but the run":  # every row is there, and still it is not a finished run
         assert not api.gate("run.unfinished", max_mean_kl=1000)
-    with watching(Meter, "add") as calls:
+    with watching(RowMetrics, "add") as calls:
         resumed = cli.json(*command, "--out", "run", "--force", "--resume")
     assert without_provenance(resumed) == without_provenance(unbroken)
     assert len(calls) == {0: 6, 3: 6, 7: 2, "all but the run": 0}[writes_that_fit]
@@ -214,14 +214,14 @@ def test_a_batch_that_runs_out_of_memory_is_tried_again_smaller(
     cli, monkeypatch, tiny_model, other_model, tokens, extra
 ):
     command = "compare", tiny_model, other_model, "--tokens", tokens, "--rows", *extra
-    expected, add, room = kl_column(cli.json(*command)), Meter.add, 5
+    expected, add, room = kl_column(cli.json(*command)), RowMetrics.add, 5
 
     def add_within_memory(meter, rows, *others):
         if rows.stop - rows.start > room:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes.")
         add(meter, rows, *others)
 
-    monkeypatch.setattr(Meter, "add", add_within_memory)
+    monkeypatch.setattr(RowMetrics, "add", add_within_memory)
     outcome = cli(*command, "--json")
     assert "batches are now 4 rows" in outcome.err
     assert kl_column(outcome.json) == pytest.approx(expected, abs=1e-5)

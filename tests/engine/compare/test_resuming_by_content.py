@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from engine.compare.inputs.layout import Layout
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.running import live_inputs
 from engine.compare.sources import base, dump, hashed_reader
 from engine.compare.sources.forward import Forward
@@ -47,7 +47,7 @@ def either_size(request):
 
 @pytest.fixture
 def at_batch(monkeypatch):
-    def arrange(number, act, owner=Meter, method="add"):
+    def arrange(number, act, owner=RowMetrics, method="add"):
         calls, original = [], getattr(owner, method)
 
         def watched(*arguments):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from engine.core import jsonio, wording
 from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.files import MAX_TEXT_BYTES, read_bytes, read_text, stays_inside
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import hash_bytes, hash_content, hash_files, hash_tree, stream
 from engine.core.output import atomic_file, write_folder
 from engine.core.parallel import in_parallel
@@ -245,13 +245,13 @@ def test_a_closed_folder_says_when_only_line_endings_differ(tmp_path):
     listed = {"converted": hash_bytes(b"a\nb\n"), "changed": hash_bytes(b"a\nc\n")}
     for name in listed:
         (tmp_path / name).write_bytes(b"a\r\nb\r\n")
-    (ledger := Ledger()).closed_folder(tmp_path, "manifest", listed, Progress())
-    assert [(finding.status, "line endings" in finding.message) for finding in ledger.findings] == [
+    (audit_log := AuditLog()).closed_folder(tmp_path, "manifest", listed, Progress())
+    assert [(finding.status, "line endings" in finding.message) for finding in audit_log.findings] == [
         ("failed", True),
         ("failed", False),
     ]
 
 
 def test_a_warning_that_leaves_its_audit_keeps_its_next_step():
-    (ledger := Ledger()).digest("model", "Its hash", "a", "b", "Give the right one.", mismatch="warning")
-    assert ledger.warnings() == ["model: Its hash is not confirmed. Give the right one."]
+    (audit_log := AuditLog()).digest("model", "Its hash", "a", "b", "Give the right one.", mismatch="warning")
+    assert audit_log.warnings() == ["model: Its hash is not confirmed. Give the right one."]

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 
 from engine.core.errors import ConsentNeeded
 from engine.core.progress import Progress
-from engine.models.costs import announce
 from engine.models.devices import Compute, Device, choose_device, survey_devices
 from engine.models.locate import plan_model
+from engine.models.placement import announce
 from tests.support import read_json, run_program
 
 

@@ -77,10 +77,10 @@ def test_a_crash_in_native_code_is_named_and_leaves_its_stack_in_the_log(process
 
 def test_a_program_and_its_scratch_folder_do_not_outlive_a_killed_job():
     script = (
-        "import subprocess, sys, time; from engine.core.janitor import Janitor\n"
+        "import subprocess, sys, time; from engine.core.scratch import ScratchFolder\n"
         "program = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(99)'])\n"
-        "with Janitor('test-') as janitor, janitor.minding(program):\n"
-        "    print(program.pid, janitor.folder, flush=True); time.sleep(99)"
+        "with ScratchFolder('test-') as scratch, scratch.supervising(program):\n"
+        "    print(program.pid, scratch.folder, flush=True); time.sleep(99)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as job:
         pid, folder = job.stdout.readline().strip().split(" ", 1)

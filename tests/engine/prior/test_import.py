@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.opening import Ingredient, open_path
+from engine.opening import FormInput, open_path
 from engine.prior.importing.job import ImportRequest, import_runs
 from engine.prior.importing.recognition import is_run_table
 from engine.prior.journal.file import read_journal
@@ -273,7 +273,7 @@ def test_a_stray_quote_loses_its_own_row_alone(imported, newline):
 )
 def test_a_table_of_runs_is_told_from_a_table_of_documents(tmp_path, text, role):
     (path := tmp_path / "t.csv").write_text(text)
-    assert open_path(path, Progress()) == Ingredient(role, path)
+    assert open_path(path, Progress()) == FormInput(role, path)
 
 
 _JSON = st.recursive(

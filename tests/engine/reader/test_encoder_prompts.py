@@ -11,8 +11,8 @@ from transformers import PreTrainedTokenizerBase
 import resources
 from engine.core.checkpoint import PIECE, Checkpoint, Pieces
 from engine.core.progress import Progress
+from engine.models.embeddings import VectorCache
 from engine.models.locate import find_on_disk
-from engine.models.vector_cache import VectorCache
 from engine.reader.encoder import FeatureEncoder
 from engine.reader.training.learner import Learner
 from tests.builders import write_manifest

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import resources
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.reader.backbone import Backbone
 from engine.reader.layouts import reference
@@ -25,7 +25,7 @@ def after(prompt, result, model, artifact):
     is_marker = ids == builders.VOCABULARY
     embeddings = model.get_input_embeddings()(ids.masked_fill(is_marker, 0)).detach()
     if is_marker.any():
-        conditioner = load_conditioner(reference.audit(artifact, Ledger(), Progress()))
+        conditioner = load_conditioner(reference.audit(artifact, AuditLog(), Progress()))
         embeddings[is_marker] = conditioner(torch.tensor([[[*row.values()] for row in result["features"]]])).projection[
             0
         ]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from engine.audit.formats.reader_artifact import FORMATS
 from engine.audit.request import AuditRequest
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.hashing import hash_bytes, hash_content
 from engine.core.progress import Progress
 from engine.reader.artifact import Sizes
@@ -216,8 +216,8 @@ def test_a_manifest_with_any_value_changed_is_audited_without_an_exception(nativ
     odd = st.sampled_from([None, -1, 1.5, "", "\0", [], {}, {"\0": "0" * 64}, {"": {"size": 1, "sha256": "0" * 64}}])
     save(path, original | {data.draw(st.sampled_from(sorted(original))): data.draw(odd)})
     next(known for known in FORMATS if known.recognises(path.parent)).audit(
-        AuditRequest(path.parent), ledger := Ledger(), Progress()
+        AuditRequest(path.parent), audit_log := AuditLog(), Progress()
     )
     save(path, original)
-    assert ledger.findings
-    assert ledger.has_failures or "agentinputlab" in path.name
+    assert audit_log.findings
+    assert audit_log.has_failures or "agentinputlab" in path.name

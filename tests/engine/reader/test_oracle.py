@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.locate import find_on_disk
 from engine.reader.generation import load_reader
@@ -65,7 +65,7 @@ def test_every_query_gives_the_oracles_features_tokens_and_answer(ask, oracle, t
 
 
 def test_the_conditioning_and_first_logits_are_the_oracles(oracle):
-    artifact = reference.audit(oracle / "artifact", Ledger(), Progress())
+    artifact = reference.audit(oracle / "artifact", AuditLog(), Progress())
     reader = load_reader(artifact, find_on_disk(SMOLLM2, "language model"), REFERENCE, "cpu", Progress())
     for query, wanted in zip(
         read_queries(oracle / "queries.jsonl"), read_json(oracle / "expected.json")["queries"], strict=True

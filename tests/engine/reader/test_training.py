@@ -19,10 +19,10 @@ from engine.models.devices import Compute
 from engine.reader.artifact import Sizes
 from engine.reader.datasets import data_files, is_training_data, read_examples
 from engine.reader.selection import select_questions
+from engine.reader.training.data import TrainingData
 from engine.reader.training.job import train
 from engine.reader.training.learner import Learner
 from engine.reader.training.loop import State
-from engine.reader.training.material import Material
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
 from engine.runs.run_file import load_run
@@ -103,7 +103,7 @@ def test_training_lowers_the_answers_loss_and_writes_a_reader_that_audits_and_an
 
 def test_relevance_is_learned_with_standardising_folded_into_the_input_layer():
     features = np.random.default_rng(0).normal([0.8, 0.7, 0.9], 0.03, (30, 4, 5, 3)).astype(np.float32)
-    material = Material(np.zeros(0), features, (features[..., 0] > 0.8).astype(np.float32), 0)
+    material = TrainingData(np.zeros(0), features, (features[..., 0] > 0.8).astype(np.float32), 0)
     learner = Learner(Sizes(5, 16, 8), material, 0.1, seed=0)
     for step in range(150):
         learner.warm(step)

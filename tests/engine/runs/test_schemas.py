@@ -18,17 +18,17 @@ import pytest
 
 from engine.compare.capture import row_store
 from engine.compare.capture.file import CAPTURE, Capture, read_capture
-from engine.compare.running.tally import Outline, Stretch
+from engine.compare.running.state import Outline, RowRange
 from engine.core import jsonio
 from engine.core.catalogue import JOBS
 from engine.core.checkpoint import PIECE, Pieces, Prefix
 from engine.core.errors import AnchorscopeError
-from engine.core.findings import Ledger
+from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.prior import Fit
 from engine.prior.storage import folder as prior_folder
-from engine.reader.training.job import Material
+from engine.reader.training.job import TrainingData
 from engine.reader.training.loop import State
 from engine.reader.training.record import Record
 from engine.runs.run_file import KINDS_WITHOUT_RUN_FILES, RUN, load_run
@@ -72,9 +72,9 @@ RESULTS = {job.kind: job.result_type for job in JOBS if job.kind not in KINDS_WI
 PIECES = {
     "inputs": dict[str, str],
     "outline": Outline,
-    "stretch": Stretch,
+    "stretch": RowRange,
     "rows": row_store._Piece,
-    "material": Material,
+    "material": TrainingData,
     "state": State,
     "read": dict[str, Prefix],  # a part of every other piece
 }
@@ -107,7 +107,7 @@ def index_of(path):
 
 
 def open_prior(folder):
-    return prior_folder.open_prior(folder, Ledger(), Progress())
+    return prior_folder.open_prior(folder, AuditLog(), Progress())
 
 
 def find_fixtures():

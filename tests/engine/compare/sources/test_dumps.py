@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from engine import api
-from engine.compare.kernels.meter import Meter
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.sources import dump
 from engine.core.errors import AnchorscopeError
@@ -258,11 +258,11 @@ def test_a_mistyped_file_is_not_looked_for_on_the_hub(cli):
 @pytest.mark.parametrize("order", "CF")
 def test_a_dump_that_is_cut_short_under_a_batch_is_refused_and_does_not_end_the_process(cli, monkeypatch, order):
     np.save("a.npy", np.ones((40, 5000), np.float32, order))
-    add = Meter.add
+    add = RowMetrics.add
 
     def cut_then_add(*arguments):
         os.truncate("a.npy", 0)
         add(*arguments)
 
-    monkeypatch.setattr(Meter, "add", cut_then_add)
+    monkeypatch.setattr(RowMetrics, "add", cut_then_add)
     assert "changed while" in cli.refusal("compare", "a.npy", "a.npy")

@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax, softmax
 from engine import api
 from engine.compare.inputs.layout import Batch
 from engine.compare.sources import dump
-from engine.compare.sources.setting import Setting
+from engine.compare.sources.context import SourceContext
 from engine.core.progress import Progress
 from engine.models.devices import Compute
 from tests.support import exact_kl, kl_column
@@ -60,7 +60,7 @@ def test_they_are_recognised_after_padding_and_beside_nan(cli, fill):
 def test_a_resumed_run_or_another_rank_that_starts_in_the_middle_reads_them_alike(tmp_path):
     np.save(tmp_path / "q.npy", Q)
     with ExitStack() as cleanup:
-        source = dump.DumpSource(str(tmp_path / "q.npy"), Setting(Compute(), Progress(), cleanup))
+        source = dump.DumpSource(str(tmp_path / "q.npy"), SourceContext(Compute(), Progress(), cleanup))
         source.load()
         assert source.read(source.own_layout(None), Batch(0, slice(30, 35))).values == pytest.approx(np.log(Q[30:35]))
 

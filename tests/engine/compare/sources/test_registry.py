@@ -10,7 +10,7 @@ from engine.compare.inputs.layout import Layout
 from engine.compare.sources import registry
 from engine.compare.sources.file_source import FileSource
 from engine.core.progress import Progress
-from engine.opening import Ingredient, open_path
+from engine.opening import FormInput, open_path
 from tests.builders import logits_of
 from tests.support import kl_column
 
@@ -38,7 +38,7 @@ def test_a_registered_source_is_offered_opened_compared_and_recorded(cli, monkey
     monkeypatch.setattr(registry, "SOURCES", (TableSource, *registry.SOURCES))
     np.savetxt(path := Path("engine.logits"), logits_of(tiny_model, sequences))
     assert TableSource.offered_as in registry.describe_kinds()
-    assert open_path(path, Progress()) == Ingredient("source", path)
+    assert open_path(path, Progress()) == FormInput("source", path)
     output = cli.json("compare", tiny_model, path, "--tokens", tokens, "--rows")
     assert kl_column(output) == pytest.approx(np.zeros(59), abs=1e-9)
     assert output["provenance"]["inputs"][1]["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()

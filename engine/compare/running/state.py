@@ -16,7 +16,7 @@ from engine.compare.conventions.start_token import StartToken
 from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
-from engine.compare.kernels.meter import Measured, Meter
+from engine.compare.kernels.metrics import Measured, RowMetrics
 from engine.compare.result import Comparison, NoiseFloor
 from engine.core.checkpoint import Checkpoint, Pieces
 from engine.core.results import Provenance
@@ -73,14 +73,14 @@ class Notes:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class RowRange:
     rows: dict[int, Measured]  # by side
     notes: Notes
     warnings: tuple[str, ...]
 
 
-class Tally:
-    def __init__(self, outline: Outline, meters: Sequence[Meter], warnings: list[str]) -> None:
+class ComparisonState:
+    def __init__(self, outline: Outline, meters: Sequence[RowMetrics], warnings: list[str]) -> None:
         self.outline, self.warnings = outline, warnings
         self.meters = dict(enumerate(meters, 1))
         self.notes, self._saved_notes = Notes(), Notes()
@@ -89,13 +89,13 @@ class Tally:
     def measured(self) -> dict[int, np.ndarray]:
         return {side: meter.measured.copy() for side, meter in self.meters.items()}
 
-    def beyond(self, rows: dict[int, np.ndarray], notes: Notes) -> Stretch:
+    def beyond(self, rows: dict[int, np.ndarray], notes: Notes) -> RowRange:
         """What it holds besides those rows and notes."""
         fresh = {side: np.flatnonzero(meter.measured & ~rows[side]) for side, meter in self.meters.items()}
         measured = {side: self.meters[side].extract(found) for side, found in fresh.items() if len(found)}
-        return Stretch(measured, self.notes.without(notes), tuple(self.warnings))
+        return RowRange(measured, self.notes.without(notes), tuple(self.warnings))
 
-    def absorb(self, stretch: Stretch) -> None:
+    def absorb(self, stretch: RowRange) -> None:
         for side, measured in stretch.rows.items():
             self.meters[side].absorb(measured)
         self.notes.take(stretch.notes)
@@ -103,16 +103,16 @@ class Tally:
 
     def restore(self, pieces: Pieces) -> None:
         for name in pieces.names(_STRETCH):
-            if stretch := pieces.load(name, Stretch):
+            if stretch := pieces.load(name, RowRange):
                 self.absorb(stretch)
         self._saved_rows = self.measured()
         self._saved_notes.take(self.notes)
 
-    def unsaved(self) -> Stretch | None:
+    def unsaved(self) -> RowRange | None:
         stretch = self.beyond(self._saved_rows, self._saved_notes)
         return stretch if stretch.rows or stretch.notes.continuations or stretch.notes.layers else None
 
-    def save(self, stretch: Stretch, checkpoint: Checkpoint) -> None:
+    def save(self, stretch: RowRange, checkpoint: Checkpoint) -> None:
         if not self._saved_notes.facts:
             checkpoint.save(OUTLINE, self.outline)
         checkpoint.save(_STRETCH + uuid.uuid4().hex, stretch)
@@ -156,7 +156,7 @@ class Tally:
             start_token=outline.start_token,
         )
 
-    def _begun(self) -> dict[int, Meter]:
+    def _begun(self) -> dict[int, RowMetrics]:
         sides = range(1, len(self.meters) + 1 - self.outline.has_noise_floor)
         return {side: self.meters[side] for side in sides if self.meters[side].measured.any()}
 

@@ -21,7 +21,7 @@ _DOCUMENTS_IF_BORROWED = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
+class TrainingData:
     """N questions with K documents, in O orders: the one to read them in, by rank, and shuffled.
 
     The other orders keep the R²-Former from leaning on position, so that its users may reorder documents.
@@ -48,7 +48,7 @@ def select_examples(examples: list[Example], request: TrainRequest) -> tuple[lis
 
 def compute_material(
     examples: list[Example], documents: int, encoder: FeatureEncoder, seed: int, seconds: float, progress: Progress
-) -> Material:
+) -> TrainingData:
     """Of the first `examples`, as many as can be embedded in about `seconds`."""
     started, random = time.monotonic(), np.random.default_rng(seed)
     progress.stage("Computing features", sum(1 + len(example.query.documents) for example in examples))
@@ -65,4 +65,4 @@ def compute_material(
             supporting.append(np.array(example.supporting, np.float32)[own])
         if time.monotonic() - started > seconds:
             break
-    return Material(np.array(orders), np.array(features), np.array(supporting), time.monotonic() - started)
+    return TrainingData(np.array(orders), np.array(features), np.array(supporting), time.monotonic() - started)

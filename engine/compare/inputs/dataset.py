@@ -55,7 +55,7 @@ class FedRows(RowOptions):
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
+class Dataset:
     """The user's files, read before any model is touched so that a bad one is refused at once."""
 
     options: RowOptions
@@ -66,7 +66,7 @@ class Material:
     files: tuple[Input, ...]
 
     @classmethod
-    def read(cls, options: RowOptions, prompts: Path | None = None) -> "Material":
+    def read(cls, options: RowOptions, prompts: Path | None = None) -> "Dataset":
         given = {"text": options.text, "chat": options.chat, "tokens": options.tokens}
         return cls(
             options,

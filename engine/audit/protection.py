@@ -34,7 +34,7 @@ _PROGRESS_SUFFIXES = ".piece", ".lock", ".part"
 _Identity = tuple[int, int]
 
 
-def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
+def protect_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse an output file or folder that would replace, or spoil, any of the inputs.
 
     A string is an input as the user typed it: a source of logits, or a model's folder or Hugging Face name.
@@ -60,10 +60,10 @@ def spare_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
             )
 
 
-def spare_inputs_of_job(request: Request) -> None:
+def protect_inputs_of(request: Request) -> None:
     """Refuse a request that names an output which would spoil one of its inputs."""
     for _, output in request.outputs():
-        spare_inputs(output, request.inputs())
+        protect_inputs(output, request.inputs())
 
 
 def inputs_of(result: Result) -> list[str | Path]:

@@ -42,7 +42,7 @@ class SourceOptions:
 
 
 @dataclass
-class Setting:
+class SourceContext:
     compute: Compute
     progress: Progress
     cleanup: ExitStack  # unwound when the job ends, however it ends

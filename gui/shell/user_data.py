@@ -25,7 +25,7 @@ _SUFFIX = ".ascope"  # run_file's, which is too slow to import while the window 
 _OWN_FOLDER = re.compile(r"\d{8}-\d{12}-[0-9a-f]{6}")  # of one run: its date, its time and a random part
 
 
-class Memory:
+class UserData:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or data_folder()
         self.kept = KeptRuns(self.folder / "runs")

@@ -21,14 +21,14 @@ _PATIENCE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
 
     @classmethod
-    def launched(cls) -> "Team":
+    def launched(cls) -> "ProcessGroup":
         """The team that `torchrun` started this process in."""
         if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
             return cls()

@@ -14,12 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-class Janitor:
+class ScratchFolder:
     """A scratch folder, and the programs that work in it. Use it as a context manager."""
 
     def __init__(self, prefix: str, parent: Path | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-        # In a session of its own, so that a signal to the job's whole group does not take the janitor too.
+        # In a session of its own, so that a signal to the job's whole group does not take this process too.
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, self.folder],
             stdin=subprocess.PIPE,
@@ -29,14 +29,14 @@ class Janitor:
             start_new_session=True,
         )
 
-    def __enter__(self) -> "Janitor":
+    def __enter__(self) -> "ScratchFolder":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._process.communicate()
 
     @contextmanager
-    def minding(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def supervising(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
         """The process ends with the block, or with this process."""
         assert self._process.stdin is not None
         with process:

@@ -43,7 +43,7 @@ class Measured:
     largest_left_out: float
 
 
-class Meter:
+class RowMetrics:
     """`width`, if given, keeps only the first ids of each row. `in_token_order` sums KL exactly as hf2q does."""
 
     def __init__(
