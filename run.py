@@ -28,7 +28,7 @@ FIRST_CUDA_13_DRIVER = 580
 
 
 def nvidia_driver() -> int | None:
-    """The major version of a working NVIDIA driver."""
+    """Return the major version of a working NVIDIA driver."""
     try:
         listing = subprocess.check_output(
             [shutil.which("nvidia-smi") or "nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"],
@@ -40,7 +40,7 @@ def nvidia_driver() -> int | None:
 
 
 def torch_sources(platform: str, driver: int | None) -> list[list[str]]:
-    """pip's arguments for each way of getting the right torch, best first.
+    """Return pip's arguments for each way of getting the right torch, best first.
 
     PyPI's build has CUDA 13 on Linux, at several gigabytes, and no CUDA on Windows or macOS.
     """

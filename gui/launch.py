@@ -1,4 +1,4 @@
-"""The `anchorscope` entry point. It imports Qt only when a window is wanted."""
+"""This is the `anchorscope` entry point. It imports Qt only when a window is wanted."""
 
 import argparse
 import difflib
@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.cli.commands import COMMANDS
-from engine.cli.parsing import Parser
+from engine.cli.parsing import COMMANDS, Parser
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
 from engine.core.results import ExitStatus
@@ -57,7 +56,7 @@ def _open_window(words: list[str]) -> int:
             raise AnchorscopeError(f"There is no command or file called {word!r}.", f"Did you mean {meant[0]!r}?")
     if not system.has_display():
         if not arguments.screenshot:
-            from engine.cli.headless import run_without_display
+            from engine.cli.main import run_without_display
 
             return run_without_display(arguments.paths)
         os.environ["QT_QPA_PLATFORM"] = "offscreen"

@@ -1,4 +1,4 @@
-"""What Qt needs from the operating system. It is checked first, because Qt aborts the process without it."""
+"""What Qt needs from the operating system is checked first, because Qt aborts the process without it."""
 
 import ctypes
 import os
@@ -44,7 +44,7 @@ def has_display() -> bool:
 
 
 def missing_libraries_message(platform: str | None = None) -> str:
-    """What to install before Qt can start on `platform` (by default, the one it would choose), or nothing."""
+    """Say what to install before Qt can start on `platform`, which is by default the one that it would choose."""
     if sys.platform != "linux":
         return ""
     platform = (

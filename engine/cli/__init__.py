@@ -1,1 +1,1 @@
-"""The command line: one module per command group, each of which parses, calls a job and prints."""
+"""The command line builds its parsers from the requests of the catalogue, runs a job, and prints its result."""

@@ -1,4 +1,4 @@
-"""Parsing the command line, and the one road from an error to an exit status."""
+"""This module parses the command line, and turns every error into an exit status."""
 
 import argparse
 import os
@@ -6,11 +6,13 @@ import pkgutil
 import shlex
 import sys
 from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
 from typing import Any
 
+import resources
 from engine import __version__
-from engine.cli.commands import COMMANDS, TOOLS
-from engine.cli.parsing import Parser
+from engine.cli.parsing import COMMANDS, TOOLS, Parser
 from engine.cli.running import Saving, check_outputs, run_job
 from engine.cli.terminal import Terminal, survive_any_encoding
 from engine.compare.running.ranks import ProcessGroup
@@ -137,3 +139,17 @@ def main(argv: Sequence[str]) -> int:
         terminal.fail(str(explain(error)))
         return ExitStatus.COULD_NOT_RUN
     return status
+
+
+def run_without_display(paths: Sequence[Path]) -> int:
+    """Print each path. With none, run the example comparison and write its report in the working folder."""
+    terminal = Terminal(as_json=False)
+    if paths:
+        terminal.note("There is no display, so results are printed instead.")
+        return max(main(["show", "--", str(path)]) for path in paths)
+    terminal.note(
+        "There is no display, so this runs the example comparison instead. See `anchorscope --help` for more."
+    )
+    names = (Path(f"example-report{f'-{number}' if number > 1 else ''}.html") for number in count(1))
+    report = next(name for name in names if not name.exists())
+    return main(["compare", str(resources.EXAMPLE_EVIDENCE), "--report", str(report)])

@@ -1,4 +1,4 @@
-"""The parser of every command and of the window's launcher."""
+"""Every command and the window's launcher use this parser. Listing the commands imports none of their code."""
 
 import argparse
 import re
@@ -7,10 +7,16 @@ from functools import partial
 from itertools import pairwise, takewhile
 from typing import Any, NoReturn
 
+from engine.core.catalogue import JOBS
 from engine.core.credentials import WHERE_KEYS_GO
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
 from engine.core.redaction import names_a_key
+
+# Each has a class in `tools`.
+TOOLS = "show", "export", "gate", "examples", "diagnostics"
+COMMANDS = tuple(dict.fromkeys([*(job.command.split()[0] for job in JOBS), *TOOLS]))
+
 
 # Only a flag's name, without a value that was typed straight after it.
 _FLAG = re.compile(

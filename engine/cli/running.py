@@ -1,4 +1,4 @@
-"""Running any job of the catalogue as a command: check its outputs, run it, write them, and print the result."""
+"""Any job runs as a command in the same way: its outputs are checked, it runs, and its result is saved and printed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from engine.runs.sharing import shareable
 
 @dataclass(frozen=True)
 class Saving(Request):
-    """What is written of a result, unless its request has these options and its job writes them."""
+    """These options say what is written of a result, unless its request has them and its job does the writing."""
 
     out: RunFile = None
     report: ReportFile = None
@@ -34,7 +34,7 @@ class Saving(Request):
         return cls.of({name: value for name, value in values.items() if name not in own}, "command")
 
     def write(self, result: Result, terminal: Terminal) -> None:
-        """A result knows inputs that no argument names, such as a reader's base model, so they are spared again."""
+        """Write the outputs. A result knows inputs that no argument names, such as a base model, so it is asked too."""
         for option, path in self.outputs():
             protect_inputs(path, inputs_of(result))
             if option.role == "run file":
@@ -82,7 +82,7 @@ def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> i
 
 
 def check_outputs(request: Request, saving: Saving) -> None:
-    """Before any work: each output can be written, and none lands on another or on an input, even with --force."""
+    """Check that each output can be written, and that none lands on another or on an input, even with --force."""
     outputs = [*request.outputs(), *saving.outputs()]
     files = [path for option, path in outputs if option.role != "output folder"]
     plots = [plots_folder(path) for path in files if path.suffix.lower() == ".md"]

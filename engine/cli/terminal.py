@@ -1,4 +1,4 @@
-"""What the command line prints: results on stdout, progress and errors on stderr."""
+"""The command line prints results on stdout, and progress and errors on stderr."""
 
 import codecs
 import io

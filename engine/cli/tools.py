@@ -1,4 +1,4 @@
-"""The commands that are no jobs: those on a finished result, and those about Anchorscope itself.
+"""These commands are no jobs. They act on a finished result, or tell about Anchorscope itself.
 
 Each is a request that runs itself, and its class has the name of its command.
 """

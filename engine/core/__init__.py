@@ -1,1 +1,1 @@
-"""What every part of the engine needs. It imports nothing else of ours."""
+"""This package holds what every part of the engine needs. It imports nothing else of ours."""

@@ -1,4 +1,4 @@
-"""The catalogue of jobs. It names their code without importing it, so that a start loads only the job that it needs.
+"""The catalogue lists every job. It names their code without importing it, so a start loads only what it needs.
 
 The command line, `engine.api`, the window, run files and resuming all find a job here.
 """

@@ -1,4 +1,4 @@
-"""A chart as data: two axes and the marks on them. The window draws it with pyqtgraph, and reports with matplotlib.
+"""A chart is data: two axes and the marks on them. The window draws it with pyqtgraph, and reports with matplotlib.
 
 Every string is plain text. A mark that has a `label` is in the legend, and marks are drawn in their order.
 """
@@ -89,7 +89,7 @@ class Points(_Mark):
 
     @cached_property
     def by_x(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The x, y and size of every point, from left to right."""
+        """Return the x, y and size of every point, from left to right."""
         x, y = np.asarray(self.x, float), np.asarray(self.y, float)
         order = slice(None) if (x[1:] >= x[:-1]).all() else np.argsort(x, kind="stable")
         return x[order], y[order], np.broadcast_to(self.size, x.shape)[order]
@@ -131,7 +131,7 @@ class Line(_Mark):
 
 @dataclass(frozen=True, eq=False)
 class Intervals(_Mark):
-    """A stroke at each place, from its low end to its high one."""
+    """Each interval is a stroke at its place, from its low end to its high one."""
 
     places: ArrayLike
     lows: ArrayLike
@@ -144,7 +144,7 @@ class Intervals(_Mark):
 
 @dataclass(frozen=True, eq=False)
 class Rule(_Mark):
-    """A dotted line across the whole chart, with `text` at its end."""
+    """A rule is a dotted line across the whole chart, with `text` at its end."""
 
     at: float
     text: str = ""
@@ -155,7 +155,7 @@ class Rule(_Mark):
 
 @dataclass(frozen=True, eq=False)
 class Labels(_Mark):
-    """Texts beside places. They do not widen the axes."""
+    """Labels are texts beside places. They do not widen the axes."""
 
     x: ArrayLike
     y: ArrayLike
@@ -177,7 +177,7 @@ class Arrows(_Mark):
 
 @dataclass(frozen=True, eq=False)
 class Image(_Mark):
-    """A cell for each value, centred on its (column, row). 0 has no colour, and the largest value has all of it."""
+    """Each value is a cell, centred on its (column, row). 0 has no colour, and the largest value has all of it."""
 
     values: np.ndarray  # [rows, columns]
 
@@ -187,7 +187,7 @@ Mark = Points | Bars | Line | Intervals | Rule | Labels | Arrows | Image
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """What can be picked in the window, in the order of the arrow keys.
+    """Targets are what can be picked in the window, in the order of the arrow keys.
 
     With both x and y, the selected one gets a ring. With only one of them, it gets a band across the chart.
     """

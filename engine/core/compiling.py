@@ -1,4 +1,4 @@
-"""Compiling numeric loops with numba."""
+"""Numeric loops are compiled with numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

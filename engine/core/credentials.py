@@ -10,7 +10,7 @@ WHERE_KEYS_GO = f"Put a server's key in {API_KEY_VARIABLE}, and a Hugging Face t
 
 
 def read_key(variable: str) -> str:
-    """Less the line ending that comes with a key from a file. An HTTP library would quote a key that it cannot send."""
+    """Read a key, less the line ending that a file gives it. An HTTP library would quote a key that it cannot send."""
     key = os.environ.get(variable, "").strip().removeprefix("\ufeff")
     if not all("!" <= character <= "~" for character in key.replace(" ", "")):
         raise AnchorscopeError(
@@ -21,7 +21,7 @@ def read_key(variable: str) -> str:
 
 
 def refuse_credentials(word: str) -> None:
-    """For a source, a model or a path. The name of a file that exists is only that, whatever it looks like."""
+    """Refuse a source, model or path that holds a key. The name of a file that exists is only a name."""
     if holds_credentials(word) and not os.path.lexists(user_path(word)):
         raise credentials_refused()
 

@@ -1,4 +1,4 @@
-"""What is said of a result, apart from how the terminal, the window or a report shows it.
+"""These blocks say what a result is, apart from how the terminal, the window or a report shows it.
 
 Every string here is plain text. Charts are in `chart.py`, because they need numpy and the terminal draws none.
 """
@@ -28,7 +28,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph, or a table's cell. A tone also puts its mark in front, so that colour is never the only sign."""
+    """A text is a paragraph or a table's cell. A tone also gives it a mark, so that colour is never the only sign."""
 
     text: str
     tone: Tone | None = None
@@ -51,7 +51,7 @@ Cell = str | Text
 
 @dataclass(frozen=True)
 class Facts:
-    """Labels with their values."""
+    """Facts are labels with their values."""
 
     pairs: Sequence[tuple[Cell, Cell]]
     title: str = ""
@@ -59,7 +59,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Shaded:
-    """Running text whose pieces are shaded from 0 to 1. The terminal and Markdown leave it out."""
+    """Each piece of this running text is shaded from 0 to 1. The terminal and Markdown leave it out."""
 
     caption: str
     pieces: Sequence[tuple[str, float]]
@@ -67,7 +67,7 @@ class Shaded:
 
 @dataclass(frozen=True)
 class CellBar:
-    """A bar that fills a share of each cell, behind its text or else before it."""
+    """A bar fills a share of each cell, behind its text or else before it."""
 
     share: Callable[[int], float]
     colour: Colour = "reference"
@@ -76,7 +76,7 @@ class CellBar:
 
 @dataclass(frozen=True)
 class CellInterval:
-    """A difference in each cell, on one scale with a line at 0. Each row has its value, then any interval's ends."""
+    """Each cell draws a difference, on one scale with a line at 0. A row has its value, then any interval's ends."""
 
     values: Sequence[tuple[float, ...]]
     tone: Callable[[int], Tone | None]
@@ -133,14 +133,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Detail:
-    """Blocks that the terminal prints only with --rows. If they come from a generator, they cost it nothing."""
+    """The terminal prints these blocks only with --rows. If they come from a generator, they cost it nothing."""
 
     blocks: Iterable["Block"]
 
 
 @dataclass(frozen=True)
 class Hint:
-    """A line for the terminal alone, such as which flag to give next."""
+    """A hint is a line for the terminal alone, such as which flag to give next."""
 
     text: str
     tone: Tone | None = None
@@ -159,7 +159,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Rows for a spreadsheet. Numbers stay numbers, and None is an empty cell."""
+    """A sheet holds rows for a spreadsheet. Numbers stay numbers, and None is an empty cell."""
 
     headers: Sequence[str]
     rows: Iterable[Sequence[str | float | None]]
@@ -167,7 +167,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table or facts with every cell spelled out, as reports and the terminal are given them."""
+    """A grid is a table or facts with every cell spelled out, for reports and the terminal."""
 
     headers: Sequence[str]  # empty for facts
     rows: Sequence[Sequence[Text]]

@@ -8,7 +8,7 @@ from engine.core.redaction import without_credentials
 
 
 class AnchorscopeError(Exception):
-    """A failure the user can act on: what was found, and what to do next. It never quotes a key or password."""
+    """An error says what was found, and what the user can do next. It never quotes a key or password."""
 
     def __init__(self, cause: str, next_step: str = "") -> None:
         cause, next_step = without_credentials(cause), without_credentials(next_step)
@@ -59,7 +59,7 @@ def explain(error: BaseException) -> AnchorscopeError:
 
 @contextmanager
 def explaining() -> Iterator[None]:
-    """For Python callers: a missing file or a full memory is an `AnchorscopeError` too. A bug stays what it is."""
+    """Raise a missing file or a full memory as an `AnchorscopeError`, for Python callers. A bug stays what it is."""
     try:
         yield
     except Exception as error:
@@ -79,5 +79,5 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """The opening line of a library's message, as a sentence."""
+    """Return the opening line of a library's message, as a sentence."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".: ") + "."

@@ -1,4 +1,4 @@
-"""Reads users' files within limits, and walks folders without leaving them."""
+"""Users' files are read within limits, and folders are walked without leaving them."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""What an audit found, and the log in which each format records it."""
+"""An audit records what it finds in a log of findings."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,13 +38,13 @@ class Finding:
 
     @property
     def sentence(self) -> str:
-        """The message, with the subject before it unless it starts with that."""
+        """Return the message, with the subject before it unless it starts with that."""
         return self.message if self.message.startswith(self.subject) else f"{self.subject}: {self.message}"
 
 
 @dataclass(frozen=True)
 class Link:
-    """One document naming another by its hash."""
+    """A link is one document naming another by its hash."""
 
     source: str
     target: str
@@ -73,7 +73,7 @@ def require_equal(field: str, expected: object, found: object) -> None:
 
 
 class AuditLog:
-    """Collects the findings of one audit, with the documents and links that explain them."""
+    """It collects the findings of one audit, with the documents and links that explain them."""
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []

@@ -1,4 +1,4 @@
-"""SHA-256 of files, JSON values and folders, as lowercase hex."""
+"""Files, JSON values and folders are hashed with SHA-256, as lowercase hex."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _MOST_CONVERTED_BYTES = 2**24
 
 
 class Sink(Protocol):
-    """A hash, or anything else that takes a file in pieces. A piece is overwritten once `update` returns."""
+    """A sink, such as a hash, takes a file in pieces. A piece is overwritten once `update` returns."""
 
     def update(self, data: memoryview, /) -> object: ...
 
@@ -50,7 +50,7 @@ def hash_bytes(data: bytes | memoryview) -> str:
 
 
 def hash_file(path: Path, progress: Progress, byte_count: int | None = None) -> str:
-    """The hash of a file, or of its first `byte_count` bytes. It advances `progress` by the bytes read."""
+    """Return the hash of a file, or of its first `byte_count` bytes. It advances `progress` by the bytes read."""
     return _sha256(path, progress.advance, byte_count)
 
 
@@ -65,7 +65,7 @@ def _sha256(path: Path, advance: Advance, byte_count: int | None = None) -> str:
 
 
 def with_other_line_endings(path: Path) -> list[bytes]:
-    """What a text file held if git or an editor has converted its line endings since."""
+    """Find what a text file held if git or an editor has converted its line endings since."""
     if path.stat().st_size > _MOST_CONVERTED_BYTES or b"\0" in (data := read_head(path, _MOST_CONVERTED_BYTES)):
         return []
     with_lf = data.replace(b"\r\n", b"\n")
@@ -73,18 +73,18 @@ def with_other_line_endings(path: Path) -> list[bytes]:
 
 
 def hash_content(value: Any) -> str:
-    """The hash of a JSON value, whatever the order of its keys."""
+    """Return the hash of a JSON value, whatever the order of its keys."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
     return hash_bytes(text.encode())
 
 
 def hash_tree(file_hashes: Mapping[str, str]) -> str:
-    """The hash of a folder, from its files' hashes by relative `/` path. The order is by path component."""
+    """Return the hash of a folder, from its files' hashes by relative `/` path. The order is by path component."""
     return hash_content(sorted(file_hashes.items(), key=lambda item: item[0].split("/")))
 
 
 def parse_hex(text: str, what: str, digits: int = 64) -> str:
-    """A digest as a user pasted it, perhaps in a whole line of a checksum list, in the form used for comparing."""
+    """Read a digest as a user pasted it, perhaps in a whole line of a checksum list."""
     found: list[str] = re.findall(rf"(?<!\w)[0-9a-f]{{{digits}}}(?!\w)", text.lower())
     if len(found) != 1:
         raise AnchorscopeError(f"{what} must be {digits} hexadecimal digits; got {text!r}.", "Copy it again.")

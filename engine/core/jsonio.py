@@ -1,4 +1,4 @@
-"""Parses and writes JSON. NaN, infinities, overflowing numbers and lone surrogates are errors."""
+"""JSON is parsed and written strictly. NaN, infinities, overflowing numbers and lone surrogates are errors."""
 
 import codecs
 import json

@@ -1,4 +1,4 @@
-"""The log file: commands, stages, notices and errors with their tracebacks. It never leaves the user's machine."""
+"""The log file holds commands, stages, notices, and errors with their tracebacks. It never leaves the machine."""
 
 import logging
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The migrations of run files, captures and saved progress.
+"""Migrations bring run files, captures and saved progress of earlier versions up to date.
 
 Each function changes the JSON index of a file in place, from one version to the next. It spells out its values and
 uses no class of the program, because the classes go on changing while the old files stay as they are.

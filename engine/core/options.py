@@ -72,7 +72,7 @@ class Option:
 
     @property
     def default_words(self) -> str:
-        """What leaving it out means. It is empty if there is nothing to say."""
+        """Return what leaving it out means. It is empty if there is nothing to say."""
         is_plain = self.is_required or self.repeats or self.kind is bool or self.default is None
         return self.unset or ("" if is_plain else str(self.spelled(self.default)))
 
@@ -105,7 +105,7 @@ class Option:
         return f"“{self.label}”" if caller == "form" else self.name
 
     def spelled(self, value: Any) -> Any:
-        """A value as the user would give it."""
+        """Return a value as the user would give it."""
         if self.scale:
             value /= self.scale
         return repr(value).removesuffix(".0") if isinstance(value, float) else value
@@ -194,7 +194,7 @@ ReportFile = Annotated[
 
 
 class Request:
-    """The base of what a command is asked. A subclass is a frozen dataclass."""
+    """A request is what a command is asked to do. Each subclass is a frozen dataclass."""
 
     name: ClassVar[str]  # the words of its command
     purpose: ClassVar[str]  # one line for the list of commands
@@ -229,7 +229,7 @@ class Request:
 
     @classmethod
     def in_place_of(cls, first: Any, values: Mapping[str, Any]) -> Self | None:
-        """Where jobs share a command, this one's request if it takes over from the first one's.
+        """Return this job's request if it takes over from the first job of the same command.
 
         `values` are those of the command line, among which may be options that the first request does not have.
         """
@@ -237,12 +237,12 @@ class Request:
 
     @classmethod
     def in_labels(cls, message: str) -> str:
-        """A message that names flags, with the labels of a form in their place."""
+        """Put a form's labels in place of the flags that a message names."""
         labels = {option.flag: option.called("form") for option in cls.options()}
         return re.sub(r"--[a-z0-9]+(-[a-z0-9]+)*", lambda flag: labels.get(flag[0], flag[0]), message)
 
     def inputs(self) -> list[str | Path]:
-        """The files, models and sources that it names."""
+        """Return the files, models and sources that it names."""
         given = [value if option.repeats else (value,) for option, value in _values(self) if option.is_input and value]
         return [value for values in given for value in values]
 
@@ -250,11 +250,11 @@ class Request:
         return [(option, value) for option, value in _values(self) if option.is_output and value]
 
     def files_of(self, result: Any) -> dict[Path, bytes]:
-        """The outputs that are made from the finished result, and that the job therefore leaves to its caller."""
+        """Return the outputs that are made from the finished result, which the job leaves to its caller."""
         return {}
 
     def command(self) -> str:
-        """The shell command that repeats it."""
+        """Return the shell command that repeats it."""
         words: list[object] = [*self.name.split()]
         flags: dict[str, object] = {}
         for option, value in _values(self):
@@ -267,7 +267,7 @@ class Request:
         return command_line(*words, **flags)
 
     def settings_to_resume(self) -> dict[str, object]:
-        """The settings that saved progress must share with it. A job checks its inputs itself, by their content."""
+        """Return the settings that saved progress must share. A job checks its inputs itself, by their content."""
         settings: dict[str, object] = {}
         for option, value in _values(self):
             if isinstance(option.checked_on_resume, str):
@@ -278,7 +278,7 @@ class Request:
 
 
 def options_of(group: type) -> tuple[Option, ...]:
-    """The options of a dataclass and of the dataclasses among its fields, in order."""
+    """Return the options of a dataclass and of the dataclasses among its fields, in order."""
     found: list[Option] = []
     for part in _parts(group).values():
         if isinstance(part, Option):

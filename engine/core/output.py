@@ -1,4 +1,4 @@
-"""Writing outputs whole or not at all."""
+"""Outputs are written whole or not at all."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ def check_output(path: Path, *, force: bool) -> None:
 
 
 def check_output_folder(path: Path, own_names: Collection[str], *, force: bool) -> None:
-    """Like `check_output`. Even with `force`, only a folder that holds nothing but `own_names` is replaced."""
+    """Refuse an output folder. Even with `force`, only one that holds nothing but `own_names` is replaced."""
     if path.exists() and not path.is_dir():
         raise AnchorscopeError(f"{path} is a file.", "Name a folder to write.")
     present = {entry.name for entry in path.iterdir() if not is_litter(entry.name)} if path.exists() else set()
@@ -52,7 +52,7 @@ def announce_disk_use(
 
 @contextmanager
 def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only if the block ends without an error."""
+    """Open a file that takes the name `path` only if the block ends without an error."""
     check_output(path, force=force)
     with _draft_of(path) as draft:
         with draft.open("x+b") as file:
@@ -95,7 +95,7 @@ def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None
 
 
 def remove_drafts(path: Path) -> None:
-    """What a killed process left of its attempts to write `path`. No other process may be writing it."""
+    """Remove what a killed process left of its attempts to write `path`. No other process may be writing it."""
     for draft in path.parent.glob(f"{_draft_prefix(path)}*.part"):
         if draft.is_dir():
             shutil.rmtree(draft, ignore_errors=True)
@@ -104,13 +104,13 @@ def remove_drafts(path: Path) -> None:
 
 
 def _draft_prefix(path: Path) -> str:
-    """Not the name itself, which may already be as long as a name can be."""
+    """The name itself is not used, since it may already be as long as a name can be."""
     return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
-    """An unused name beside `path`, cleared afterwards."""
+    """Give an unused name beside `path`, and clear it afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex}.part")
     try:

@@ -1,4 +1,4 @@
-"""The colours of the window and of reports. Data is blue against orange, which colour-blind readers can tell apart."""
+"""The window and reports share these colours. Colour-blind readers can tell the blue and orange of data apart."""
 
 from dataclasses import dataclass
 from typing import Literal

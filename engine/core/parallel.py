@@ -1,4 +1,4 @@
-"""Work on many files at once, in threads, with one account of the bytes done."""
+"""Many files are worked on at once, in threads, with one account of the bytes done."""
 
 import os
 import threading
@@ -27,7 +27,7 @@ def in_parallel(
     progress: Progress,
     threads: int | None = None,
 ) -> dict[Item, Outcome]:
-    """Each item's outcome, in the order given. The largest start first, so that the threads end together."""
+    """Return each item's outcome, in the order given. The largest start first, so that the threads end together."""
     total = sum(sizes.values())
     waiting = deque(sorted((item for item in sizes if sizes[item] >= _SMALL_BYTES), key=sizes.__getitem__))
     small = deque(item for item in sizes if sizes[item] < _SMALL_BYTES)

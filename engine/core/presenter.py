@@ -41,7 +41,7 @@ class Presenter(ABC, Generic[R]):
 
     @property
     def warnings(self) -> Sequence[str]:
-        """The warnings that are shown apart from the sections."""
+        """Return the warnings that are shown apart from the sections."""
         return () if self.lists_warnings else self.result.warnings
 
 

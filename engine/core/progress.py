@@ -1,4 +1,4 @@
-"""The handle through which a job reports progress and learns that it was cancelled."""
+"""A job reports its progress through a `Progress`, and learns from it that it was cancelled."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ _SECONDS_BEFORE_ESTIMATE = 0.5
 
 @dataclass(frozen=True)
 class Step:
-    """How far the current stage is. `fraction` is None when its length is unknown."""
+    """A step says how far the current stage is. `fraction` is None when its length is unknown."""
 
     stage: str
     fraction: float | None = None
@@ -23,14 +23,14 @@ class Step:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something the user should read while the job runs."""
+    """A notice is something the user should read while the job runs."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Partial:
-    """A piece of the result, in a type that the job defines."""
+    """This is a piece of the result, in a type that the job defines."""
 
     value: object
 
@@ -46,7 +46,7 @@ Event = Step | Notice | Partial | Saved
 
 
 class Progress:
-    """Reports to `listener`. Once `cancel` has been called, from any thread, the next report raises `Cancelled`."""
+    """It reports to `listener`. After `cancel`, from any thread, the next report raises `Cancelled`."""
 
     def __init__(self, listener: Callable[[Event], None] = lambda event: None) -> None:
         self._listener = listener

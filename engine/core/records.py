@@ -1,4 +1,4 @@
-"""Reads the records of a user's JSON Lines, JSON array or table. A bad record does not end the reading.
+"""This is the one reader of a user's JSON Lines, JSON array or table. A bad record does not end the reading.
 
 Tables are read as spreadsheets and people write them, with any usual separator, a title above the header or a stray
 quote.

@@ -1,4 +1,4 @@
-"""Finding keys and passwords in text, and hiding them. Every error, log line and traceback goes through here."""
+"""Keys and passwords are found in text and hidden. Every error, log line and traceback goes through here."""
 
 import difflib
 import os
@@ -55,14 +55,14 @@ def without_credentials(text: str) -> str:
 
 
 def without_key(text: str, key: str) -> str:
-    """A key that is known, also as Python and an address would spell it. A short one is only hidden as a whole word."""
+    """Hide a known key, also as Python and an address would spell it. A short one is only hidden as a whole word."""
     spellings = {key, repr(key)[1:-1], repr(os.fsencode(key))[2:-1], quote(os.fsencode(key), safe="")}
     pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
     return re.sub(pattern if len(key) >= _SHORTEST_KEY else rf"(?<!\w)(?:{pattern})(?!\w)", HIDDEN, text)
 
 
 def holds_credentials(word: str) -> bool:
-    """Whether one argument is an address with a password or a query, or holds a flag with a key."""
+    """Tell whether one argument is an address with a password or a query, or holds a flag with a key."""
     is_address = re.match(r"[\w.+-]*:", word) and not word.startswith("llama.cpp:")
     readings = [word, re.sub(r"\s", "_", word)] if is_address else [word]  # a password may hold spaces
     return any(_without_typed_credentials(reading) != reading for reading in readings)
@@ -73,7 +73,7 @@ def without_value_of(flag: str, text: str) -> str:
 
 
 def names_a_key(flag: str) -> bool:
-    """Also when it is misspelt."""
+    """Tell whether a flag's name is that of a key, even when it is misspelt."""
     name = re.sub(r"[\W_]", "", flag.lower())
     is_close = name != "tokens" and difflib.get_close_matches(name, _KEY_NAMES, 1, 0.8)
     return bool(_KEY_NAME.fullmatch(name) or is_close)
@@ -89,7 +89,7 @@ def _without_typed_credentials(text: str) -> str:
 
 
 def _keys_in_environment() -> list[str]:
-    """The longest first, and each line of one too, since a message may quote only a part."""
+    """List the keys, longest first, with each of their lines, since a message may quote only a part."""
     keys = [os.environ.get(name, "") for name in (API_KEY_VARIABLE, *HUB_TOKEN_VARIABLES)]
     for name in _ADDRESS_VARIABLES:
         login = os.environ.get(name, "").split("://", 1)[-1].rpartition("@")[0]

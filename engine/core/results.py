@@ -1,4 +1,4 @@
-"""What every result carries: a verdict to read first, and the facts needed to repeat it."""
+"""Every result carries a verdict to read first, and the facts needed to repeat it."""
 
 import platform
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class ExitStatus(IntEnum):
 
 @dataclass(frozen=True)
 class Summary:
-    """The verdict: one sentence, a word for its tone, and the figures under it as (label, value)."""
+    """A verdict is one sentence, a word for its tone, and the figures under it as (label, value)."""
 
     tone: Tone
     badge: str
@@ -75,7 +75,7 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The outcome of a job. Its fields are plain values, dataclasses and arrays, which is what a run file stores."""
+    """A job's result has fields of plain values, dataclasses and arrays, which is what a run file stores."""
 
     kind: ClassVar[str]
 
@@ -89,11 +89,11 @@ class Result:
         return verdict
 
     def to_json(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         return {"warnings": self.warnings, "provenance": self.provenance}
 
     def to_full_json(self) -> dict[str, Any]:
-        """What an export as JSON holds, which may be more than is worth printing."""
+        """Return what an export as JSON holds, which may be more than is worth printing."""
         return self.to_json()
 
     @property

@@ -1,4 +1,4 @@
-"""A small process that clears up after a job that was killed: the programs that it started, and its scratch folder.
+"""A small process clears up after a job that was killed. It ends its programs and removes its scratch folder.
 
 It waits on a pipe, which closes however the job's process ends. It runs as a script, on the standard library.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 
 
 class ScratchFolder:
-    """A scratch folder, and the programs that work in it. Use it as a context manager."""
+    """It owns a scratch folder and the programs that work in it. Use it as a context manager."""
 
     def __init__(self, prefix: str, parent: Path | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))

@@ -1,4 +1,4 @@
-"""The container of run files, captures and saved progress.
+"""Run files, captures and saved progress share this container.
 
 It is an uncompressed zip of one JSON index and `.npy` arrays, with no pickle. The zip's comment ends the file with the
 SHA-256 of every byte before those 64 digits.

@@ -1,4 +1,4 @@
-"""The command that repeats a request, spelled for this system's shell."""
+"""A command is spelled for this system's shell, so that it can be pasted there."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ from engine.core.wording import short_path
 
 
 def command_line(*words: object, **options: object) -> str:
-    """The shell command for a request. An option that is None or False is left out; a tuple repeats its flag."""
+    """Return the shell command for a request. An option that is None or False is left out; a tuple repeats its flag."""
     parts = [_quote(word) for word in words]
     for name, given in options.items():
         flag = "--" + name.replace("_", "-")

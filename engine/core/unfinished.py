@@ -1,4 +1,4 @@
-"""The user's list of unfinished runs, from which the window offers to go on with them.
+"""The user's unfinished runs are listed, so that the window can offer to go on with them.
 
 How to repeat a job is kept here, in the user's own data folder, and never read from a checkpoint: a request can name a
 program to run, and a checkpoint may have come from anyone.
@@ -50,7 +50,7 @@ class Unfinished:
 
 
 def list_unfinished() -> list[Unfinished]:
-    """Newest first. What a newer program listed is left to that program."""
+    """List the unfinished runs, newest first. What a newer program listed is left to that program."""
     runs = []
     for note in (data_folder() / "unfinished").glob("*.json"):
         with suppress(OSError, msgspec.MsgspecError):

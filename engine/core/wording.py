@@ -1,4 +1,4 @@
-"""Numbers and users' text, spelled the same way in the terminal, the window and reports."""
+"""Numbers and users' text are spelled the same way in the terminal, the window and reports."""
 
 import math
 import os
@@ -21,7 +21,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """`value` to `digits` significant digits, with no padding in the exponent."""
+    """Spell `value` to `digits` significant digits, with no padding in the exponent."""
     if value is None or not math.isfinite(value):
         return "n/a"
     if 10**digits - 0.5 <= abs(value) < 1e9:
@@ -37,7 +37,7 @@ def with_interval(value: float | None, interval: tuple[float, float] | None, dig
 
 
 def percent(share: float | None) -> str:
-    """A share as a percentage that reads 0 or 100 only when it is exactly that."""
+    """Spell a share as a percentage that reads 0 or 100 only when it is exactly that."""
     if share is None or math.isnan(share):
         return "n/a"
     if 0 < share < 0.0005:
@@ -61,7 +61,7 @@ def duration(seconds: float) -> str:
 
 
 def visible(text: str, keep: str = "") -> str:
-    """`text` with control and invisible characters spelled out, except those in `keep`."""
+    """Spell out the control and invisible characters of `text`, except those in `keep`."""
     return "".join(
         _ESCAPES.get(character, ascii(character)[1:-1])
         if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in keep
@@ -71,7 +71,7 @@ def visible(text: str, keep: str = "") -> str:
 
 
 def excerpt(text: str, length: int) -> str:
-    """`text` on one line, cut to `length` characters."""
+    """Put `text` on one line, and cut it to `length` characters."""
     line = " ".join(text.split())
     return line if len(line) <= length else line[: length - 1].rstrip() + "…"
 
@@ -82,7 +82,7 @@ def without_flags(message: str) -> str:
 
 
 def short_path(path: Path | str) -> str:
-    """The path with the home folder as `~`, so that a shared result does not carry the user's name."""
+    """Spell the path with the home folder as `~`, so that a shared result does not carry the user's name."""
     for home in _homes():
         if Path(path).is_relative_to(home):
             return str("~" / Path(path).relative_to(home))
@@ -90,12 +90,12 @@ def short_path(path: Path | str) -> str:
 
 
 def without_home(text: str) -> str:
-    """As `short_path`, for the paths in running text."""
+    """Spell the home folder as `~` in running text."""
     return home_shortener()(text)
 
 
 def home_shortener() -> Callable[[str], str]:
-    """`without_home`, for use on many texts."""
+    """Return a function that does what `without_home` does, but faster on many texts."""
     spellings = []
     for home in _homes():
         root, *names = map(re.escape, re.split(r"[\\/]", str(home)))

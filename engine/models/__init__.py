@@ -1,1 +1,1 @@
-"""Devices, finding and loading models, and the child process that holds them."""
+"""This package chooses devices, finds and loads models, and runs the child process that holds them."""

@@ -1,4 +1,4 @@
-"""What a model says of itself besides its weights, in one form for a folder and for a GGUF file."""
+"""A description holds what a model says of itself, in one form for a folder and for a GGUF file."""
 
 import re
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def of_gguf(metadata: Mapping[str, Any]) -> Description:
 
 
 def of_folder(documents: Mapping[str, Any], texts: Mapping[str, str]) -> Description:
-    """From a folder's JSON and text files, by name. Whatever has an unexpected type is passed over."""
+    """Describe a model from its folder's JSON and text files, by name. A value of an unexpected type is passed over."""
     config, tokenizer, settings, special, added = (
         _dict(documents.get(name)) for name in ("config.json", *_TOKENIZER_DOCUMENTS)
     )
@@ -85,7 +85,8 @@ def of_folder(documents: Mapping[str, Any], texts: Mapping[str, str]) -> Descrip
 def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     if not isinstance(value, dict):
         return {prefix: value}
-    prefix += "." * bool(prefix)
+    if prefix:
+        prefix += "."
     inner = (flatten(item, prefix + name[:_LONGEST_KEY]) for name, item in value.items())
     return {key: leaf for leaves in inner for key, leaf in leaves.items()}
 
@@ -133,7 +134,7 @@ def _add_templates(found: Description, settings: Mapping[str, Any], texts: Mappi
             named["default" if name == f"{CHAT_TEMPLATE}.jinja" else name.removesuffix(".jinja")] = text
     for name, template in named.items():
         if isinstance(template, str):
-            found.chat_templates[CHAT_TEMPLATE + f".{name}" * (name != "default")] = template
+            found.chat_templates[CHAT_TEMPLATE if name == "default" else f"{CHAT_TEMPLATE}.{name}"] = template
 
 
 def _dict(value: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Choosing where a model runs. Listing devices imports no torch, so the window can do it at start."""
+"""This module chooses where a model runs. Listing devices imports no torch, so the window can do it at start."""
 
 import os
 import platform
@@ -25,7 +25,7 @@ Threads = Annotated[int | None, replace(_THREADS, recorded="never")]  # for a jo
 
 @dataclass(frozen=True)
 class Compute:
-    """How a job may use the machine."""
+    """It says how a job may use the machine."""
 
     device: Annotated[str, _machine("Device", "where models run", "auto|cpu|cuda[:N]|mps")] = "auto"
     threads: Annotated[int | None, _THREADS] = None
@@ -60,7 +60,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Survey:
-    """The devices to offer, as (name, label), and why a GPU that is present cannot be used."""
+    """It lists the devices to offer, as (name, label), and why a GPU that is present cannot be used."""
 
     choices: tuple[tuple[str, str], ...]
     obstacle: str
@@ -127,7 +127,7 @@ def _nvidia_gpus() -> list[str]:
 
 
 def _cuda_obstacle() -> str:
-    """What can be seen to keep torch off an NVIDIA GPU without importing it."""
+    """Say what keeps torch off an NVIDIA GPU, as far as can be seen without importing it."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides it."
     build = metadata.version("torch").partition("+")[2]

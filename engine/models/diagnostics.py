@@ -1,4 +1,4 @@
-"""What a bug report needs: versions, devices and the end of the log. It imports no torch."""
+"""A bug report needs versions, devices and the end of the log. Gathering them imports no torch."""
 
 import platform
 import re
@@ -39,7 +39,7 @@ class Diagnostics:
         return cls(
             versions,
             f"{platform.platform()}, {psutil.cpu_count()} cores, {memory}",
-            [label for _, label in survey.choices] + [survey.obstacle] * bool(survey.obstacle),
+            [*(label for _, label in survey.choices), *filter(None, [survey.obstacle])],
             short_path(log_file()),
             _log_tail(),
         )

@@ -1,4 +1,4 @@
-"""What is known of a sentence encoder without loading it: the prompts that it declares, and its cached vectors."""
+"""A sentence encoder's prompts and its cached vectors are read here without loading it."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -49,12 +49,12 @@ class EncoderPrompts:
         return cls(default, query, document) if query or document else cls(default)
 
     def cache_key(self, encoder_sha256: str, prompt: str) -> str:
-        """What its vectors under `prompt` are cached by. The hash alone stands for those under its default."""
+        """Return the key of its vectors under `prompt`. The hash alone stands for those under its default."""
         return encoder_sha256 if prompt == self.default else hash_content([encoder_sha256, prompt])
 
 
 class VectorCache:
-    """One that cannot be used costs time and a warning, and never the job.
+    """A cache that cannot be used costs time and a warning, and never the job.
 
     An `encoder_key` is from `EncoderPrompts.cache_key`.
     """
@@ -64,7 +64,7 @@ class VectorCache:
         self.warnings: list[str] = []
 
     def look_up(self, encoder_key: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
-        """The vectors of those `texts` that have been stored."""
+        """Return the vectors of those `texts` that have been stored."""
         found = {}
         with self._surviving(), self._database() as database:
             for text in texts:

@@ -1,4 +1,4 @@
-"""Sentence embeddings. The last encoder used stays loaded."""
+"""Texts are embedded with a sentence encoder. The last one used stays loaded."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _loaded: dict[object, SentenceTransformer] = {}
 
 
 def embed(files: ModelFiles, texts: Sequence[str], prompt: str, device: str, progress: Progress) -> np.ndarray:
-    """One unit float32 vector per text, [len(texts), d]. `prompt`, even if empty, replaces the encoder's default."""
+    """Return one unit float32 vector a text, [len(texts), d]. Even an empty `prompt` replaces the default one."""
     encoder = _load(files, device, progress)
     progress.stage(f"Embedding with {files.label}", len(texts))
     # Texts of like length share a batch, which saves padding.

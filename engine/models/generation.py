@@ -1,4 +1,4 @@
-"""Greedy decoding that can be watched and cancelled token by token."""
+"""Greedy decoding can be watched and cancelled here token by token."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from engine.models.loading import LanguageModel
 def generate_greedily(
     model: LanguageModel, prompt: torch.Tensor, max_new_tokens: int, on_token: Callable[[int], None], **options: Any
 ) -> list[int]:
-    """The new tokens after `prompt`, which is token ids [1, L] or embeddings [1, L, H]."""
+    """Return the new tokens after `prompt`, which is token ids [1, L] or embeddings [1, L, H]."""
     return generate_with_cache(model, prompt, max_new_tokens, on_token, **options)[0]
 
 
@@ -22,7 +22,7 @@ def generate_with_cache(
     on_token: Callable[[int], bool | None],
     **options: Any,
 ) -> tuple[list[int], Any]:
-    """As `generate_greedily`, with the model's cache, if it has one. It stops early when `on_token` returns True."""
+    """Generate greedily, and return the model's cache too, if it has one. It stops when `on_token` returns True."""
     tokens: list[int] = []
 
     def watch(ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The header of a GGUF file. The format has no checksum, so a changed weight passes every check here.
+"""This module reads the header of a GGUF file. The format has no checksum, so a changed weight passes every check.
 
 The gguf library takes seconds over a vocabulary and trusts the counts that it reads, so only its tables are used.
 """
@@ -35,7 +35,7 @@ def starts_like(head: bytes) -> bool:
 
 
 class _Header:
-    """Reads values in turn. Every length is held against the file's size and the limits before it is believed."""
+    """It reads values in turn. Every length is held against the file's size and the limits before it is believed."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -125,7 +125,7 @@ def _read_version(header: _Header) -> None:
 def _place(
     entries: dict[str, tuple[tuple[int, ...], int, int]], file: str, data_start: int, alignment: int, file_size: int
 ) -> tuple[list[Tensor], frozenset[str]]:
-    """The tensors, from each one's shape, type and offset; and the types that are not known."""
+    """Make the tensors from their shapes, types and offsets, and list the types that are not known."""
     import gguf
 
     known = {int(kind): (kind.name, *block) for kind, block in gguf.GGML_QUANT_SIZES.items()}

@@ -1,4 +1,4 @@
-"""Models by Hugging Face name.
+"""Models are looked up and downloaded by their Hugging Face names.
 
 Files are asked for by name, because some mirrors cannot list a repository. A model that is already in the cache is
 used as it is, with no request.
@@ -43,7 +43,7 @@ def is_model_name(name: str) -> bool:
 
 
 def cached_snapshot(name: str) -> Path | None:
-    """The cache's folder for a model, which may hold only some of its files."""
+    """Return the cache's folder for a model, which may hold only some of its files."""
     config = _client().try_to_load_from_cache(name, "config.json")
     return Path(config).parent if isinstance(config, str) else None
 
@@ -68,7 +68,7 @@ def look_up(name: str) -> None:
 
 
 def file_sizes(name: str, filenames: Iterable[str]) -> dict[str, int]:
-    """The size in bytes of each of `filenames` that the repository has."""
+    """Return the size in bytes of each of `filenames` that the repository has."""
 
     def size_of(filename: str) -> int | None:
         try:

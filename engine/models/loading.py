@@ -1,4 +1,4 @@
-"""Loading models, tokenizers and encoders from local files, with no code from those files."""
+"""Models, tokenizers and encoders are loaded from local files, with no code from those files."""
 
 import logging
 import os
@@ -85,7 +85,7 @@ def load_tokenizer(folder: Path, name: str, gguf: str | None = None) -> Tokenize
 
 
 def text_decoder(model: LanguageModel) -> Any:
-    """The stack of blocks under the head, without any vision tower; the model itself if it has no separate one."""
+    """Return the stack of blocks under the head, without any vision tower, or else the model itself."""
     decoder = model.get_decoder()
     return model.base_model if decoder is model.get_output_embeddings() else decoder
 
@@ -96,7 +96,7 @@ def vocabulary_size(config: Config, name: str) -> int:
 
 
 def context_limit(config: Config) -> int | None:
-    """The most tokens that the model was built to attend over, if it says."""
+    """Return the most tokens that the model was built to attend over, if it says."""
     limit = getattr(config.get_text_config(), "max_position_embeddings", None)
     return limit if isinstance(limit, int) and limit > 0 else None
 

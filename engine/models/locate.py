@@ -1,4 +1,4 @@
-"""Turning a MODEL argument into files on disk. It imports no torch."""
+"""This module turns a MODEL argument into files on disk. It imports no torch."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -72,7 +72,7 @@ class _EncoderModule(msgspec.Struct):
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """A model on disk. For a folder `files` is all of it; for a name, the files that loading reads."""
+    """The model is on disk. For a folder `files` is all of it; for a name, the files that loading reads."""
 
     name: str
     label: str  # the last part of the name or folder
@@ -86,11 +86,11 @@ class ModelFiles:
 
     @property
     def weights(self) -> list[str]:
-        """The safetensors files that loading reads. A folder may hold others, such as the shards of an earlier save."""
+        """Return the safetensors files that loading reads. A folder may hold others, such as an earlier save."""
         return _weight_names(self.files.get(_WEIGHT_INDEX), self.files.__contains__)
 
     def state(self) -> object:
-        """A value that changes whenever one of the files does."""
+        """Return a value that changes whenever one of the files does."""
         return self.folder, tuple((name, _state_of(path)) for name, path in self.files.items())
 
     def tree_hash(self, progress: Progress) -> str:
@@ -101,7 +101,7 @@ class ModelFiles:
         return hash_tree({name: _file_hashes[state] for name, state in states.items()})
 
     def forms(self, purpose: Purpose) -> Iterator["ModelFiles"]:
-        """Itself, then the other sets of its files that load as the same model, though their tree hashes differ."""
+        """List it and the other sets of its files that load as the same model, though their tree hashes differ."""
         yield self
         whole = _folder_files(self.folder).files
         own = {name: path for name, path in whole.items() if not (is_litter(name) or _RECORDS.fullmatch(name))}
@@ -114,7 +114,7 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class ModelPlan:
-    """A model that has been found but perhaps not downloaded."""
+    """The model has been found, but perhaps not downloaded."""
 
     name: str
     purpose: Purpose
@@ -140,7 +140,7 @@ class ModelPlan:
 
 
 def find_on_disk(name: str, purpose: Purpose) -> ModelFiles | None:
-    """A model by folder, or by Hugging Face name if it has been downloaded. It uses no network."""
+    """Find a model by folder, or by Hugging Face name if it has been downloaded. It uses no network."""
     path = Path(name).expanduser()
     if name.strip() and path.exists():
         return _folder_files(path)
@@ -178,7 +178,7 @@ def _folder_files(path: Path) -> ModelFiles:
 
 
 def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
-    """The model as the cache holds it, or None unless all its weights are there."""
+    """Return the model as the cache holds it, or None unless all its weights are there."""
     folder = hub.cached_snapshot(name)
     if folder is None:
         return None
@@ -220,7 +220,7 @@ def _plan_download(name: str, purpose: Purpose, progress: Progress) -> ModelPlan
 def _file_names(
     purpose: Purpose, find: Callable[[str], Path | None], is_there: Callable[[str], bool]
 ) -> tuple[list[str], list[str]]:
-    """The files that loading reads if they exist, and the weight files that it must have."""
+    """Return the files that loading reads if they exist, and the weight files that it must have."""
     others = [*_SMALL_FILES[purpose], _WEIGHT_INDEX]
     if purpose == "encoder" and (modules := find(_MODULES)):
         folders = _inside([module.path for module in _read_json(modules, list[_EncoderModule]) if module.path], modules)

@@ -1,4 +1,4 @@
-"""How much main memory this process may still take."""
+"""This module finds how much main memory this process may still take."""
 
 import sys
 from contextlib import suppress
@@ -15,7 +15,7 @@ _CGROUP_FILES = {
 
 
 def free_memory(cap: int | None = None, sharers: int = 1) -> int:
-    """The least that the machine, a container, `ulimit` and the user's `cap` leave. `sharers` split the first two."""
+    """Return the least that the machine, a container, `ulimit` and `cap` leave. `sharers` split the first two."""
     used = psutil.Process().memory_info()
     room = [min([psutil.virtual_memory().available, *_cgroup_room()]) // sharers]
     room += [] if cap is None else [cap - used.rss]

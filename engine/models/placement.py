@@ -1,4 +1,4 @@
-"""Where a model's weights go: on one device if they fit, and otherwise wherever accelerate finds room."""
+"""Weights go on one device if they fit, and otherwise wherever accelerate finds room. The cost is said first."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ def memory_needed(weight_bytes: int) -> float:
 
 
 def fits(weight_bytes: int, device: Device, compute: Compute) -> bool:
-    """Whether these weights fit now without being offloaded: on all the GPUs that may be used, or in main memory."""
+    """Tell whether these weights fit now with no offloading, on all the GPUs that may be used or in main memory."""
     free = sum(_free_on_gpus(device, compute).values()) or free_memory(compute.max_memory, compute.sharers)
     return memory_needed(weight_bytes) <= free
 
 
 def place(weight_bytes: int, device: Device, compute: Compute, cleanup: ExitStack) -> dict[str, Any]:
-    """The options that make transformers spread a model; none if it fits on `device`."""
+    """Return the options that make transformers spread a model; none if it fits on `device`."""
     gpus, main = _free_on_gpus(device, compute), free_memory(compute.max_memory, compute.sharers)
     if memory_needed(weight_bytes) <= next(iter(gpus.values()), main):
         return {}
@@ -54,7 +54,7 @@ def describe_placement(model: Any) -> str:
 
 
 def _free_on_gpus(device: Device, compute: Compute) -> dict[int, int]:
-    """Bytes by index. A GPU that was named is the only one to use."""
+    """Return the free bytes of each GPU by its index. A GPU that was named is the only one to use."""
     if not device.name.startswith("cuda"):
         return {}
     import torch
@@ -75,7 +75,7 @@ def announce(
     text = (
         f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
         f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free"
-        f"{' within --max-memory' * bool(compute.max_memory)}, "
+        f"{' within --max-memory' if compute.max_memory else ''}, "
         f"so it {'should' if fits else 'may not'} fit."
     )
     quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]

@@ -1,4 +1,4 @@
-"""Running jobs in a long-lived child process.
+"""Jobs that need a model run in a long-lived child process.
 
 Importing torch and loading a model hold the interpreter lock for up to a second at a time, which would freeze a window.
 A child can also be stopped mid-load, and can crash without taking open results with it.
@@ -31,7 +31,7 @@ _CANCEL_GRACE_SECONDS = 1.5
 
 @dataclass(frozen=True)
 class Finished:
-    """The child's last message for a job."""
+    """This is the child's last message for a job."""
 
     value: Any = None
     error: BaseException | None = None
@@ -75,7 +75,7 @@ class _Child:
 
 
 class ModelProcess:
-    """Runs one job at a time. The child starts with the first job, and again after it has died or been stopped."""
+    """It runs one job at a time. The child starts with the first job, and again after it has died or been stopped."""
 
     def __init__(self) -> None:
         self._child: _Child | None = None

@@ -1,4 +1,4 @@
-"""Pre-quantised Hugging Face models: what loading one will do, and what it did."""
+"""This module says what loading a pre-quantised Hugging Face model will do, and what it did."""
 
 import importlib.util
 import sys
@@ -25,7 +25,7 @@ class Quantization:
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Quantization | None":
-        """From a model's config.json."""
+        """Read it from a model's config.json."""
         nested = config.get("text_config")
         settings = config.get("quantization_config") or (isinstance(nested, dict) and nested.get("quantization_config"))
         if not isinstance(settings, dict):
@@ -42,7 +42,7 @@ class Quantization:
 
     @property
     def weight_bits(self) -> int:
-        """For estimating memory: the narrowest likely, if the config does not say."""
+        """Return the bits of a weight, for estimating memory. If the config does not say, it is the fewest likely."""
         return max(self.bits or (8 if self.method == "fp8" else 4), 1)
 
     def __str__(self) -> str:
@@ -67,7 +67,7 @@ class Quantization:
         return self.method == "compressed-tensors" or (self.method == "mxfp4" and not on_cuda)
 
     def may_fetch_kernels(self, device: str) -> bool:
-        """Whether its library would download a package of compiled kernels from Hugging Face, and run it."""
+        """Tell whether its library would download a package of compiled kernels from Hugging Face, and run it."""
         import torch
 
         if self.method == "bitsandbytes":
@@ -75,7 +75,7 @@ class Quantization:
         return self.method in ("fp8", "mxfp4", "awq", "gptq") and not self.will_dequantise(device)
 
     def forecast(self, name: str, device: str) -> str:
-        """What the user should know before loading, or nothing."""
+        """Say what the user should know before loading, if anything."""
         if self.will_dequantise(device):
             return (
                 f"The {self} weights of {name} will be dequantised on {device}: "
@@ -89,7 +89,7 @@ class Quantization:
 
 
 def describe_loaded(model: Any, quantization: Quantization) -> str:
-    """Whether the model has a quantiser's own layers, which run its kernels, or plain ones."""
+    """Tell whether the model has a quantiser's own layers, which run its kernels, or plain ones."""
     import torch
 
     layers = {

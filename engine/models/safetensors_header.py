@@ -1,4 +1,4 @@
-"""The header of a safetensors file. The format has no checksum, so a changed weight passes every check here."""
+"""This module reads the header of a safetensors file. With no checksum there, a changed weight passes every check."""
 
 import math
 import re

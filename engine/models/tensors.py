@@ -1,4 +1,4 @@
-"""What the header of a weight file says, in any format."""
+"""The header of a weight file, in any format, lists these tensors."""
 
 import math
 import re
@@ -55,18 +55,18 @@ class WeightFile:
 
 
 def layer_of(name: str) -> tuple[str, int] | None:
-    """The stack of layers that a tensor belongs to, and its place there."""
+    """Return the stack of layers that a tensor belongs to, and its place there."""
     match = _LAYER.search(name)
     return (name[: match.start(1)], int(match[1])) if match else None
 
 
 def layer_count(names: Iterable[str]) -> int:
-    """Of the longest stack."""
+    """Count the layers of the longest stack."""
     return 1 + max((place[1] for place in map(layer_of, names) if place), default=-1)
 
 
 def parts_of(name: str) -> list[str]:
-    """The names of all the parts that a numbered file belongs with."""
+    """List the names of all the parts that a numbered file belongs with."""
     if not (match := NUMBERED.fullmatch(name)):
         return []
     digits, total = len(match["part"]), match["total"]
@@ -74,12 +74,12 @@ def parts_of(name: str) -> list[str]:
 
 
 def natural_order(name: str) -> str:
-    """A key that puts layer 2 before layer 10."""
+    """Return a key that puts layer 2 before layer 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)
 
 
 def in_file_order(tensors: Iterable[Tensor], file_size: int) -> list[Tensor]:
-    """The tensors, once none is found to overlap another or to reach past the file's end."""
+    """Sort the tensors by offset, and refuse any that overlaps another or reaches past the end of the file."""
     ordered = sorted(tensors, key=lambda tensor: (tensor.start, tensor.end))
     for earlier, later in pairwise(ordered):
         if later.start < earlier.end:

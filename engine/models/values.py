@@ -1,4 +1,4 @@
-"""A tensor's bytes as numbers, a piece at a time."""
+"""A tensor's bytes are decoded into numbers, a piece at a time."""
 
 from functools import cache
 
@@ -22,7 +22,7 @@ _POWER_OF_TWO = "F8_E8M0"
 
 @cache
 def block_of(type_name: str, is_big_endian: bool = False) -> tuple[int, int] | None:
-    """The values and the bytes in a type's smallest whole piece, or None if it cannot be decoded."""
+    """Return the values and the bytes in a type's smallest whole piece, or None if it cannot be decoded."""
     if type_name in _PLAIN:
         return 1, np.dtype(_PLAIN[type_name]).itemsize
     if type_name in (*_BYTE_FLOATS, _POWER_OF_TWO):
@@ -40,7 +40,7 @@ def block_of(type_name: str, is_big_endian: bool = False) -> tuple[int, int] | N
 
 
 def decode(type_name: str, data: bytes | memoryview, is_big_endian: bool = False) -> np.ndarray:
-    """Whole blocks of a type that `block_of` knows, as a flat array."""
+    """Decode whole blocks of a type that `block_of` knows into a flat array."""
     if type_name in _PLAIN:
         values = np.frombuffer(data, "<>"[is_big_endian] + _PLAIN[type_name])
         return np.left_shift(values, 16, dtype=np.uint32).view(np.float32) if type_name == "BF16" else values

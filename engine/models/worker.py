@@ -1,4 +1,4 @@
-"""The child's side of `ModelProcess`."""
+"""This is the child's side of `ModelProcess`."""
 
 import faulthandler
 import gc

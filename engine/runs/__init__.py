@@ -1,1 +1,1 @@
-"""Saved runs, and the reports made from them."""
+"""This package saves and reopens runs, and makes reports from them."""

@@ -1,4 +1,4 @@
-"""What every readable report holds, whichever result it is of."""
+"""An outline is what every readable report holds, whichever result it is of."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A report as A4 pages with selectable text. It needs no display, and its fonts come with matplotlib."""
+"""A PDF report has A4 pages with selectable text. It needs no display, and its fonts come with matplotlib."""
 
 import io
 from collections.abc import Iterator
@@ -123,7 +123,7 @@ def _table(table: Grid) -> platypus.Table:
 
 
 def _shared_out(wanted: list[float]) -> list[float]:
-    """Widths that fill the page. Narrow columns get all they want, and the wide ones share the rest and wrap."""
+    """Choose widths that fill the page. Narrow columns get all they want, and wide ones share the rest and wrap."""
     widths, left = wanted.copy(), _WIDTH
     for place, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
         widths[index] = min(wanted[index], left / (len(wanted) - place))
@@ -178,7 +178,7 @@ def _printable(text: str, font: str) -> str:
 
 @cache
 def _glyphs(name: str) -> frozenset[int]:
-    """Registers the font, too."""
+    """Register the font, and return the characters that it has."""
     font = TTFont(name, str(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{name}.ttf")))
     pdfmetrics.registerFont(font)
     return frozenset(font.face.charToGlyph)

@@ -1,4 +1,4 @@
-"""Drawing a report's charts, on white and with no display."""
+"""A report's charts are drawn with matplotlib, on white and with no display."""
 
 import io
 import warnings

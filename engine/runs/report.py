@@ -1,4 +1,4 @@
-"""Exporting a result. The format follows the file's suffix, and its libraries are imported only when it is wanted."""
+"""A result is exported in the format of the file's suffix. Each format's libraries are imported only for it."""
 
 import csv
 import io
@@ -31,9 +31,9 @@ _SIGNS = (
 
 
 def _html(result: Result, path: Path, force: bool) -> None:
-    from engine.runs.html_report import render
+    from engine.runs.markup import render_html
 
-    write_file(path, render(Outline.of(result)), force=force)
+    write_file(path, render_html(Outline.of(result)), force=force)
 
 
 def _pdf(result: Result, path: Path, force: bool) -> None:
@@ -43,10 +43,10 @@ def _pdf(result: Result, path: Path, force: bool) -> None:
 
 
 def _markdown(result: Result, path: Path, force: bool) -> None:
-    from engine.runs.markdown_report import render
+    from engine.runs.markup import render_markdown
 
     folder = plots_folder(path)
-    page, pictures = render(Outline.of(result), folder.name)
+    page, pictures = render_markdown(Outline.of(result), folder.name)
     write_files({folder / name: data for name, data in pictures.items()} | {path: page}, force=force)
 
 
@@ -110,7 +110,7 @@ def plots_folder(page: Path) -> Path:
 
 
 def is_report(path: Path) -> bool:
-    """Whether a file is certainly one that `export` wrote."""
+    """Tell whether a file is certainly one that `export` wrote."""
     if not any(re.search(start, read_head(path, _HEAD_BYTES)) for start, _ in _SIGNS):
         return False
     with open_regular(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

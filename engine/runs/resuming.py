@@ -1,4 +1,4 @@
-"""Going on with a run from the user's list of unfinished ones."""
+"""A run goes on from its entry in the user's list of unfinished ones."""
 
 from contextlib import chdir
 from dataclasses import replace
@@ -18,7 +18,7 @@ def request_of(run: Unfinished) -> Any:
 
 
 def resume(run: Unfinished, progress: Progress) -> Result:
-    """A job that changes the working folder, and so needs a process to itself."""
+    """Go on with a run. This job changes the working folder, and so needs a process to itself."""
     request = request_of(run)
     request = replace(request, resume=True, compute=replace(request.compute, ask_first=False))
     with chdir(run.working_folder):

@@ -1,4 +1,4 @@
-"""A result as it may leave the user's machine: in a report, a run file or the command's output."""
+"""A result is cleaned before it leaves the user's machine in a report, a run file or the command's output."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _QUOTED = {"text", "pieces", "question", "anchor", "answer", "answers", "tokens"
 
 
 def shareable(result: R) -> R:
-    """With the home folder as `~` wherever it is named, such as in a server's reply or in llama.cpp's arguments."""
+    """Spell the home folder as `~` wherever it is named, such as in a server's reply or in llama.cpp's arguments."""
     command = result.provenance.command
     names_a_program = result.kind == "comparison" and ("://" in command or "llama.cpp:" in command)
     if names_a_program and without_credentials(command) != command:  # release 0.1.0 let some into its run files

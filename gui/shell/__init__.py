@@ -1,1 +1,1 @@
-"""The main window, its open items, the job runner, the theme and settings."""
+"""This package holds the main window, its open items, the job runner, the theme and the settings."""

@@ -1,4 +1,4 @@
-"""Starting and ending the Qt application."""
+"""This module starts and ends the Qt application."""
 
 import gc
 import signal
@@ -30,7 +30,7 @@ _SMALLEST_POINT_SIZE = 10
 
 
 def collect_between_events(owner: QObject) -> None:
-    """For as long as `owner` lives. The timer also lets Python run signal handlers while Qt waits for events."""
+    """Collect garbage on a timer while `owner` lives. That also lets Python run signal handlers while Qt waits."""
     gc.disable()
     timer = QTimer(owner, interval=_TICK_MS)
     timer.timeout.connect(_collect_what_is_due)

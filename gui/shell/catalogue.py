@@ -1,4 +1,4 @@
-"""The panels and their examples. A panel's code is imported when it is first shown, which keeps start-up short."""
+"""This lists the panels and their examples. A panel's code is imported when it is first shown, for a quick start."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The files that a result can be written as, from a panel's Save run and Export."""
+"""A panel's Save run and Export write a result as one of these files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def _save_run(result: Result, path: Path) -> None:
 
 @dataclass(frozen=True)
 class Export:
-    """One entry of the Export menu. The file dialog has already asked before `write` replaces a file."""
+    """This is one entry of the Export menu. The file dialog has already asked before `write` replaces a file."""
 
     title: str
     suffix: str

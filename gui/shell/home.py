@@ -1,4 +1,4 @@
-"""What the window shows with nothing open: each panel's question."""
+"""With nothing open, the window shows each panel's question."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The one way to do background work: a job on a QThread, which reports to the window through signals."""
+"""All background work is a job on a QThread, which reports to the window through signals."""
 
 from collections import deque
 from collections.abc import Callable
@@ -68,7 +68,7 @@ class Job(QThread):
 
 
 class JobRunner(QObject):
-    """Two queues, so that a file can be opened while a model works. Each runs one job at a time, in order."""
+    """It has two queues, so that a file can be opened while a model works. Each runs one job at a time, in order."""
 
     started = Signal(object)
     ended = Signal(object)
@@ -84,7 +84,7 @@ class JobRunner(QObject):
         return any(self._queues.values())
 
     def submit(self, job: Job) -> bool:
-        """Whether it started at once."""
+        """Queue a job, and tell whether it started at once."""
         job.setParent(self)  # dropping the last reference to a running thread aborts the process
         job.process = self.process if job.needs_model else None
         job.finished.connect(self._on_finished)

@@ -1,4 +1,4 @@
-"""What the panels share: a form that starts a job, the view of a result, and messages in place."""
+"""Every panel has a form that starts a job, the view of a result, and messages in place."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -250,7 +250,7 @@ class Panel(QWidget, Generic[R]):
         self._runner.submit(job)
 
     def may_write(self, path: Path) -> bool:
-        """Whether it spares the inputs of the shown result. If not, the banner says why."""
+        """Tell whether a path leaves the inputs of the shown result alone. If it does not, the banner says why."""
         from engine.audit.protection import inputs_of, protect_inputs
 
         try:
@@ -340,7 +340,7 @@ class Panel(QWidget, Generic[R]):
             self.banner.offer("Resume", self._again(job))
 
     def _again(self, job: Job) -> Callable[[], None]:
-        """What starts an ended job once more, from any progress that it saved."""
+        """Return what starts an ended job once more, from any progress that it saved."""
         request = replace(job.request, resume=True) if _can_resume(job) and job.work is not resume else job.request
         return partial(self.start, job.title, job.work, request, needs_model=job.needs_model)
 

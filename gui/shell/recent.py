@@ -1,4 +1,4 @@
-"""Keeping the sidebar's recent items and their page up to date, and deleting runs when the user confirms it."""
+"""The sidebar's recent items and their page are kept up to date here, and runs are deleted once the user confirms."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -62,7 +62,7 @@ class Recent(QObject):
         self._remove(self._window.sidebar.recent, [_describe(path, self._user_data.kept)])
 
     def _remove(self, asked_from: QWidget, items: "Sequence[RecentItem]") -> None:
-        """One item, or several kept runs."""
+        """Remove one item, or several kept runs."""
         if items[0].is_users_own:
             self._user_data.forget(items[0].path)
             self._window.status.note.setText(f"{items[0].name} was taken off the list. The file itself is untouched.")
@@ -112,7 +112,7 @@ def _date_and_size(paths: Sequence[Path]) -> tuple[float, int]:
 
 
 def _list_items(kept: KeptRuns, opened: Sequence[Path], progress: Progress) -> "list[RecentItem]":
-    """In the sidebar's order: what is unfinished, what was last opened, then the other kept runs."""
+    """List what is unfinished, what was last opened, then the other kept runs, as the sidebar does."""
     from gui.shell.recent_page import RecentItem
 
     items = {}

@@ -1,4 +1,4 @@
-"""The page that lists every kept run, every unfinished one, and the files that were last opened."""
+"""This page lists every kept run, every unfinished one, and the files that were last opened."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

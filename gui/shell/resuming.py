@@ -1,4 +1,4 @@
-"""The unfinished runs that the window offers to show, resume or discard."""
+"""The window offers to show, resume or discard unfinished runs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -26,7 +26,7 @@ _COMMAND_SHOWN = 240  # characters
 
 
 class Window(Protocol):
-    """What the lists of unfinished and of recent runs need of the main window."""
+    """This is what the lists of unfinished and of recent runs need of the main window."""
 
     user_data: UserData
     runner: JobRunner
@@ -101,7 +101,7 @@ def listed_at(path: Path) -> Unfinished | None:
 
 
 def list_stopped(_: None, progress: Progress) -> list[Unfinished]:
-    """Those that no process is working on."""
+    """List the unfinished runs that no process is working on."""
     if not (runs := list_unfinished()):
         return []
     from engine.core.checkpoint import is_in_use

@@ -1,4 +1,4 @@
-"""The left of the window: the panels, open items, recent items and examples."""
+"""The sidebar lists the panels, open items, recent items and examples."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The foot of the window: running jobs with their progress, and the device."""
+"""The status bar shows the running jobs with their progress, and the device."""
 
 from PySide6.QtWidgets import QComboBox, QProgressBar, QStatusBar, QWidget
 

@@ -1,4 +1,4 @@
-"""Light and dark. Qt's own colour-scheme switch does nothing on bare X11, so both are our palettes on Fusion."""
+"""Both themes are our own palettes on Fusion, because Qt's colour-scheme switch does nothing on bare X11."""
 
 from dataclasses import asdict
 from string import Template

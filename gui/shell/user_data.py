@@ -1,4 +1,4 @@
-"""What the window remembers between starts: the theme, recent items, and results that took a model to make."""
+"""Between starts, the window remembers the theme, recent items, and results that took a model to make."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class UserData:
 
     @property
     def opened(self) -> list[Path]:
-        """The paths that were last opened or written, in any window."""
+        """Return the paths that were last opened or written, in any window."""
         self._settings.sync()
         stored = self._settings.value("recent", [], list)
         paths = [Path(entry) for entry in stored] if isinstance(stored, list) else []
@@ -50,7 +50,7 @@ class UserData:
 
     @property
     def recent(self) -> list[Path]:
-        """What was last opened, then every other kept run."""
+        """Return what was last opened, then every other kept run."""
         return list(self._recent())
 
     def latest(self, most: int) -> list[Path]:
@@ -77,7 +77,7 @@ class UserData:
 
 
 class KeptRuns:
-    """The copies of results. Their folder is the only record of them, so every window lists them all."""
+    """These are copies of results. Their folder is the only record of them, so every window lists them all."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -90,7 +90,7 @@ class KeptRuns:
         return path
 
     def __iter__(self) -> Iterator[Path]:
-        """Newest first. Each is looked for only when it is asked for, so the first few of thousands come quickly."""
+        """Yield the newest first. Each is looked for on demand, so the first few of thousands come quickly."""
         for folder in sorted(_names_in(self.folder), reverse=True):
             paths = (self.folder / folder / name for name in _names_in(self.folder / folder))
             yield from (path for path in paths if path in self)
@@ -110,7 +110,7 @@ class KeptRuns:
 
 
 def file_stem(title: str) -> str:
-    """A title as a file name that every operating system accepts."""
+    """Turn a title into a file name that every operating system accepts."""
     return re.sub(r"[^\w\-]+", " ", title)[:60].strip() or "run"
 
 

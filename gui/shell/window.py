@@ -1,4 +1,4 @@
-"""The main window: one Open, the open items, and the panel that shows the chosen one."""
+"""The main window has one Open, the open items, and the panel that shows the chosen one. Its menus teach the keys."""
 
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -145,7 +145,7 @@ class MainWindow(QMainWindow):
         self._point_sidebar()
 
     def jump_to_page(self, page: int) -> None:
-        """As `show_page`, and the keyboard goes along."""
+        """Show a page, and give it the keyboard's focus."""
         self.banner.hide()
         self.show_page(page)
         (self.current_panel or self.home).take_focus()
@@ -228,7 +228,7 @@ class MainWindow(QMainWindow):
         self.runner.submit(job)
 
     def _make_room_for_banner(self, shown: bool) -> None:
-        self._banner_room.setContentsMargins(PAD, GAP * shown, PAD, 0)
+        self._banner_room.setContentsMargins(PAD, GAP if shown else 0, PAD, 0)
 
     def _compute(self) -> Compute:
         return Compute(self.status.device.currentData(), ask_first=True)

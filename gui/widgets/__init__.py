@@ -1,1 +1,1 @@
-"""Plots, tables and text views that more than one panel uses."""
+"""This package holds the charts, tables, forms and text views that more than one panel uses."""

@@ -1,4 +1,4 @@
-"""A message shown in place, so that it never blocks the window or hides what is open."""
+"""A banner shows a message in place, so that it never blocks the window or hides what is open."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Labels that keep users' text as text, and layouts on one spacing scale."""
+"""These labels keep users' text as text, and these layouts share one spacing scale."""
 
 import sys
 from collections.abc import Callable
@@ -33,7 +33,7 @@ Part = QWidget | QLayout | None
 
 
 def colours() -> Palette:
-    """The palette in use."""
+    """Return the palette in use."""
     return DARK if QApplication.palette().window().color().lightness() < 128 else LIGHT
 
 
@@ -63,7 +63,7 @@ def tooltip(text: str) -> str:
 
 
 def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
-    """A label that never takes its text for HTML, as QLabel otherwise does with a token such as <s>."""
+    """Make a label that never takes its text for HTML, as QLabel otherwise does with a token such as <s>."""
     widget = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     widget.setProperty("role", role)
     if wrap:
@@ -73,7 +73,7 @@ def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
 
 
 class ElidedLabel(QLabel):
-    """One line that gives way when space is short. Its tooltip holds the whole text."""
+    """This one line gives way when space is short. Its tooltip holds the whole text."""
 
     def __init__(self, text: str = "", role: str = "") -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
@@ -115,7 +115,7 @@ def on_keys(widget: QWidget, on_press: Callable[[], object], *keys: str) -> None
 
 
 def toggle(text: str) -> QPushButton:
-    """A button that stays down. It gains a tick, so that colour is not the only sign."""
+    """Make a button that stays down. It gains a tick, so that colour is not the only sign."""
     widget = button(text)
     widget.setCheckable(True)
     widget.toggled.connect(lambda checked: widget.setText(f"✓ {text}" if checked else text))
@@ -142,7 +142,7 @@ def card(*parts: Part, grow: Part = None, margin: int = GAP) -> QFrame:
 
 
 def empty_state(message: str, action: QPushButton | None = None) -> QFrame:
-    """A card that says why there is nothing to show, and perhaps how to get something."""
+    """Make a card that says why there is nothing to show, and perhaps how to get something."""
     words = label(message, "muted", wrap=True)
     words.setAlignment(Qt.AlignmentFlag.AlignCenter)
     return card(STRETCH, words, *([row(STRETCH, action, STRETCH)] if action else []), STRETCH, margin=WIDE)
@@ -168,7 +168,7 @@ def scrolling(layout: QLayout) -> QScrollArea:
 
 
 def split(orientation: Qt.Orientation, *shares: tuple[QWidget, int]) -> QSplitter:
-    """Panes with their relative sizes."""
+    """Make panes with their relative sizes."""
     splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=GAP)
     for widget, _ in shares:
         splitter.addWidget(widget)

@@ -1,4 +1,4 @@
-"""Any blocks and sections of a presenter, for the results and tabs that need no view of their own."""
+"""These views show any of a presenter's blocks, for the results and tabs that need no view of their own."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -31,7 +31,7 @@ def charts_in(blocks: Iterable[Block]) -> list[Chart]:
 
 
 class BlocksView(QWidget):
-    """A card for each chart, table and run of text, one under another. A single card fills the view."""
+    """Each chart, table and run of text gets a card, one under another. A single card fills the view."""
 
     def __init__(self, name: str, blocks: Iterable[Block]) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class BlocksView(QWidget):
 
 
 class ResultView(QWidget):
-    """The verdict, over a tab for each section and one for the provenance."""
+    """The verdict stands over a tab for each section and one for the provenance."""
 
     def __init__(self, presenter: Presenter[Any]) -> None:
         super().__init__()

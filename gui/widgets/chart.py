@@ -1,4 +1,4 @@
-"""A presenter's charts, drawn with pyqtgraph. They follow the theme, and are picked from by mouse or keyboard."""
+"""A presenter's charts are drawn with pyqtgraph. They follow the theme, and are picked from by mouse or keyboard."""
 
 import html
 import math
@@ -50,7 +50,7 @@ _SHAPES = {
 
 @runtime_checkable
 class _HasInputs(Protocol):
-    """A widget around a chart, which knows the files that the chart was made from."""
+    """A widget around a chart may know the files that the chart was made from."""
 
     def may_write(self, path: Path) -> bool: ...
 
@@ -394,7 +394,7 @@ class ChartView(QWidget):
 
 
 class ChartCard(QFrame):
-    """A chart under its title and legend. Several charts share the card, with a chooser in place of the title.
+    """A chart stands under its title and legend. Several share the card, with a chooser in place of the title.
 
     `beside` follows the legend, and the first of it takes the spare room. A narrow card can do without a title.
     """

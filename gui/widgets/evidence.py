@@ -1,4 +1,4 @@
-"""The views of evidence that every kind of result shares: findings and provenance."""
+"""Every kind of result shares these views of its findings and its provenance."""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,7 +16,7 @@ from gui.widgets.text_view import Span, TextView, facts
 
 
 class FindingsView(QWidget):
-    """Findings, failures first, with the selected one's expected and found values beside them."""
+    """It lists findings, failures first, with the selected one's expected and found values beside them."""
 
     def __init__(self, findings: Sequence[Finding], table: Table | None = None) -> None:
         """`table` takes the place of `findings_table(findings)`, and numbers its rows in the same way."""

@@ -1,4 +1,4 @@
-"""A table with a field above it that narrows its rows."""
+"""A field above a table narrows its rows."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -21,7 +21,7 @@ def ranks(texts: Sequence[str]) -> Sequence[str]:  # BRIDGE: a column takes text
 
 
 class FilteredTable(QFrame):
-    """A card. A row stays if its words hold every word that is typed, in any letter case.
+    """A row stays if its words hold every word that is typed, in any letter case.
 
     A row's words are by default its cells that are not numbers. With `wraps`, the first rows grow to hold their text.
     """

@@ -1,4 +1,4 @@
-"""A job's form. Its fields come from the options that the request declares, and the form only lays them out."""
+"""A form's fields come from the options that its job's request declares, and the form only lays them out."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -21,7 +21,7 @@ _FOLDER_ROLES = "folder", "path", "model", "source", "output folder"
 
 
 class Control(QWidget):
-    """The widget of one option."""
+    """A control is the widget of one option."""
 
     changed = Signal()
     entered = Signal()
@@ -35,7 +35,7 @@ class Control(QWidget):
         self.setLayout(self.line)
 
     def value(self) -> object:
-        """What the user gave, which the request has yet to check. It is None if the default stands."""
+        """Return what the user gave, which the request has yet to check. It is None if the default stands."""
         raise NotImplementedError
 
     def set(self, value: Any) -> None:
@@ -74,7 +74,7 @@ class Choice(Control):
 
 
 class Field(Control):
-    """A line of text. One for a path has buttons that browse, and a file that is dropped on it fills it."""
+    """A field is a line of text. One for a path has buttons that browse, and a dropped file fills it."""
 
     def __init__(self, option: Option, hint: str = "") -> None:
         self.edit = QLineEdit(placeholderText=hint or _hint(option))
@@ -96,7 +96,7 @@ class Field(Control):
         self.edit.setText(str(value))
 
     def text(self) -> str | None:
-        """What was typed, less the spaces and quotes that come with a pasted path or hash."""
+        """Return what was typed, less the spaces and quotes that come with a pasted path or hash."""
         text = self.edit.text().strip()
         return (text if self.option.metavar == "TEXT" else text.strip('"')) or None
 
@@ -140,7 +140,7 @@ def read_request(kind: type[R], controls: Iterable[Control], given: Mapping[str,
 
 
 class Form(QFrame):
-    """A card of labelled fields in two columns, with one start button. Enter in any field also starts.
+    """A form is a card of fields in two columns, with one start button. Enter in any field also starts.
 
     It has the options of all of `requests`. Lay some out with `add`, then call `add_the_rest`.
     """

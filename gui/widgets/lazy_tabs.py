@@ -1,4 +1,4 @@
-"""Tabs whose pages are made when they are first shown, so that a large result opens at once."""
+"""These tabs make their pages when they are first shown, so that a large result opens at once."""
 
 from collections.abc import Callable, Mapping
 
@@ -22,7 +22,7 @@ class LazyTabs(QTabWidget):
 
     @property
     def page(self) -> QWidget:
-        """The one that is shown."""
+        """Return the page that is shown."""
         if (title := self.titles[self.currentIndex()]) not in self._pages:
             self._pages[title] = self._makers[title]()
             self._rooms[title].addWidget(self._pages[title])

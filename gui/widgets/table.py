@@ -1,4 +1,4 @@
-"""A table over columns of any length. Rows are known by their number in the data, however they are sorted."""
+"""A table shows columns of any length. Rows are known by their number in the data, however they are sorted."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

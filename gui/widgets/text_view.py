@@ -1,4 +1,4 @@
-"""Read-only text with styled stretches. It is built through a cursor, so nothing in it is ever parsed as markup."""
+"""This view shows styled, read-only text. It is built through a cursor, so nothing in it is parsed as markup."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Span:
 
 
 def facts(pairs: Iterable[tuple[str, str | None]], *, fixed: bool = True) -> list[Span]:
-    """Each value under its label, leaving out the empty ones."""
+    """Put each value under its label, leaving out the empty ones."""
     return [
         span
         for name, value in pairs

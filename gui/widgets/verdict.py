@@ -1,4 +1,4 @@
-"""The card that every result opens with: one sentence, and the figures under it."""
+"""Every result opens with this card, which has one sentence and the figures under it."""
 
 from collections.abc import Sequence
 

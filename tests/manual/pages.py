@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from engine.cli.commands import COMMANDS
+from engine.cli.parsing import COMMANDS
 from tests.support import ROOT, Outcome, run_program
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

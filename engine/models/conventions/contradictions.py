@@ -1,4 +1,4 @@
-"""Where a folder's config says one thing and its weights another, so that engines make different models of it."""
+"""A folder's config may say one thing and its weights another, so that engines make different models of it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class Contradiction:
 
 
 def find(config: Mapping[str, object], files: Sequence[WeightFile]) -> Iterator[Contradiction]:
-    """`config` is by dotted key."""
+    """Find where a model's own files contradict each other. `config` is by dotted key."""
     tensors = {
         tensor.name: (tensor, file)
         for file in files
@@ -87,7 +87,7 @@ def find(config: Mapping[str, object], files: Sequence[WeightFile]) -> Iterator[
 
 
 def _differ(a: Tensor, a_file: WeightFile, b: Tensor, b_file: WeightFile) -> bool:
-    """By more than storing one of them in another float type explains. Quantised values cannot be told apart so."""
+    """Tell whether they differ by more than another float type explains. Quantised values cannot be told apart so."""
     if a.type not in _FLOAT_BYTES or b.type not in _FLOAT_BYTES:
         return False
     if a.shape != b.shape:

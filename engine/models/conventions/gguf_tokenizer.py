@@ -1,4 +1,4 @@
-"""A GGUF file's tokenizer as llama.cpp would run it, built with the `tokenizers` library.
+"""A GGUF file's tokenizer is rebuilt with the `tokenizers` library, to work as it does in llama.cpp.
 
 transformers also builds one, but splits a file with no pre-tokenizer as if it were GPT-2's, and so hides that fault.
 """
@@ -68,7 +68,7 @@ _LIKE_LLAMA3 = (*_LLAMA3.split(), "tekken")
 
 
 def has_vocabulary(metadata: Metadata) -> bool:
-    """Whether its tokens are there, and each of its lists is of the type that the rest of this module counts on."""
+    """Tell whether its tokens are there, and each of its lists is of the type that this module counts on."""
     types: dict[str, Any] = {"tokens": str, "merges": str, "scores": int | float, "token_type": int}
     for name, kind in types.items():
         items = metadata.get(f"tokenizer.ggml.{name}", [])
@@ -107,7 +107,7 @@ def can_build(metadata: Metadata) -> bool:
 
 
 def build(metadata: Metadata) -> "Tokenizer":
-    """It adds no start token."""
+    """Build the tokenizer of a GGUF vocabulary. It adds no start token."""
     from tokenizers import AddedToken
 
     spellings = metadata["tokenizer.ggml.tokens"]

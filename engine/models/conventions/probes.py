@@ -1,4 +1,4 @@
-"""Trying tokenizers: texts on which they part, and the place where two splits of one text do."""
+"""Tokenizers are tried on texts that tell them apart, to find where their splits differ."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,7 @@ _TOKENS_SHOWN = 8
 
 
 def read_tokenizer(path: Path) -> "Tokenizer":
-    """A tokenizer.json as it is written, less the padding and truncation that training often leaves in it."""
+    """Read a tokenizer.json as it is written, less the padding and truncation that training often leaves in it."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(path))
@@ -44,7 +44,7 @@ def encode(tokenizer: "Tokenizer", text: str, control: bool) -> list[int]:
 
 
 def parting(a: Sequence[int] | np.ndarray, b: Sequence[int] | np.ndarray) -> tuple[list[int], list[int]] | None:
-    """The first tokens in which two splits differ, up to where they agree again."""
+    """Find the first tokens in which two splits differ, up to where they agree again."""
     a, b = np.asarray(a), np.asarray(b)
     shared = min(len(a), len(b))
     start = int(next(iter(np.flatnonzero(a[:shared] != b[:shared])), shared))

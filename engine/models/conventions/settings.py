@@ -1,4 +1,4 @@
-"""The settings that change what a model does, under the same names for a config.json and a GGUF file."""
+"""The settings that change what a model does get the same names for a config.json and a GGUF file."""
 
 import json
 import math
@@ -150,7 +150,7 @@ Settings = dict[str, Stated]  # by a name for people, or by its key where it has
 
 
 def of_config(config: Mapping[str, Any]) -> Settings:
-    """From config.json and generation_config.json, by dotted key, as transformers 4 or 5 writes them."""
+    """Read config.json and generation_config.json, by dotted key, as transformers 4 or 5 writes them."""
     written = _by_plain_key(config)
     stated = {name: one for name, one in written.items() if one.value is not None}
     left = {name: one for name, one in stated.items() if not _NO_BEHAVIOUR.search(name)}
@@ -232,7 +232,7 @@ def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Setting
 
 
 def lacking_in_gguf(metadata: Mapping[str, Any]) -> list[str]:
-    """The keys without which llama.cpp refuses a language model's file."""
+    """Return the keys without which llama.cpp refuses a language model's file."""
     prefix = f"{metadata.get('general.architecture')}."
     lacking = [
         prefix + name for name in ("context_length", "embedding_length", "block_count") if prefix + name not in metadata
@@ -245,7 +245,7 @@ def lacking_in_gguf(metadata: Mapping[str, Any]) -> list[str]:
 
 
 def differences(a: Settings, b: Settings, *, across_formats: bool) -> Iterator[tuple[str, Stated, Stated]]:
-    """The settings that both have, with different values."""
+    """Return the settings that both have, with different values."""
     scales_alike = a["RoPE scaling"].value == b["RoPE scaling"].value
     for label in a | b:
         # An option of the same kind of scaling has its effect by being there.

@@ -1,4 +1,4 @@
-"""The tokens that a model stops at, and those that its tokenizer puts round a text."""
+"""Special tokens are those that a model stops at, and those that its tokenizer puts round a text."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +59,10 @@ def of_folder(
     eos: int | None,
     encode: Callable[[bool], Sequence[int]] | None,
 ) -> SpecialTokens:
-    """`config` is by dotted key. `encode` gives any one word's tokens, with or without what the tokenizer adds."""
+    """Read the special tokens of a folder. `config` is by dotted key.
+
+    `encode` gives any one word's tokens, with or without what the tokenizer adds.
+    """
     configured = _ids([config.get("eos_token_id")]) or _ids([config.get("text_config.eos_token_id")])
     has_generation_config = any(key.startswith("generation_config.") for key in config)
     stops = _ids([config.get("generation_config.eos_token_id")]) if has_generation_config else configured
@@ -77,7 +80,7 @@ def of_folder(
 
 
 def differences(original: SpecialTokens, copy: SpecialTokens) -> Iterator[Difference]:
-    """Where a copy departs from its original. It need not repeat an end that its engine knows by name."""
+    """Find where a copy departs from its original. It need not repeat an end that its engine knows by name."""
     missing = (original.stops & original.named_stops) - copy.stops
     invented = copy.named_stops - original.named_stops - original.stops
     lost_its_end = original.eos in original.stops and original.eos not in copy.named_stops

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import resources
-from engine.cli.commands import COMMANDS
 from engine.cli.main import build_parser
+from engine.cli.parsing import COMMANDS
 from engine.cli.terminal import Terminal
 from tests.builders import PASSAGE
 from tests.support import GOLDEN, PROGRAM, run_program

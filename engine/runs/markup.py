@@ -1,13 +1,21 @@
-"""A report as Markdown for a model card. Such pages show no inline pictures, so the plots are files beside it."""
+"""A report is spelled as HTML or as Markdown.
 
+The HTML is one file, with no script and no link to anything outside it. The Markdown is for a model card, and such
+pages show no inline pictures, so its charts are files beside it.
+"""
+
+import base64
 import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+import jinja2
+
+import resources
 from engine.core.bridge import Plot
 from engine.core.chart import Chart
 from engine.core.document import Grid, Heading, StaticBlock, Text
-from engine.core.palette import MARKS
+from engine.core.palette import DEEPEST_SHADE, LIGHT, MARKS
 from engine.core.results import Summary
 from engine.core.wording import visible
 from engine.runs.outline import Outline
@@ -21,8 +29,29 @@ _MARKUP = re.compile(
 )
 
 
-def render(outline: Outline, folder_name: str) -> tuple[bytes, dict[str, bytes]]:
-    """The page, and its pictures by their names in the folder."""
+def render_html(outline: Outline) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(resources.TEMPLATES),
+        autoescape=True,  # this is what keeps users' text as text
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value, keep="\n") if type(value) is str else value,
+    )
+    environment.filters |= {"kind": lambda block: type(block).__name__, "svg": _svg}
+    return (
+        environment.get_template("report.html")
+        .render(outline=outline, colours=LIGHT, marks=MARKS, deepest=DEEPEST_SHADE)
+        .encode()
+    )
+
+
+def _svg(chart: Chart) -> str:
+    return base64.b64encode(picture([chart], "svg")).decode()
+
+
+def render_markdown(outline: Outline, folder_name: str) -> tuple[bytes, dict[str, bytes]]:
+    """Return the page, and its pictures by their names in the folder."""
     pictures: dict[str, bytes] = {}
     paragraphs = [f"# {_escaped(outline.title)}", f"*{outline.kind}*", *map(_inline, outline.warnings)]
     for title, blocks in outline.sections:
