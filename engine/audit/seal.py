@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from engine.audit.digests import checksum_list, model_signature, sources
-from engine.audit.download.contents import some
 from engine.audit.inventory import File, Inventory
+from engine.audit.presenter import first_and_others
 from engine.audit.recognition import recognise
 from engine.audit.request import AuditRequest
 from engine.audit.scope import on_disk, take_inventory, title_of
@@ -19,6 +19,7 @@ from engine.core.findings import AuditLog
 from engine.core.hashing import hash_bytes, hash_files
 from engine.core.options import Force, Option, Request
 from engine.core.output import check_output, write_file
+from engine.core.presenter import Presenter
 from engine.core.progress import Progress
 from engine.core.results import Provenance, Result, Summary
 from engine.core.wording import count, short_path, size, visible
@@ -53,17 +54,18 @@ class Seal(Result):
     byte_count: int
     check_command: str
 
-    def summary(self) -> Summary:
-        headline = (
-            f"{self.path} lists {count(len(self.files), 'file')} of {self.title}, {size(self.byte_count)} in all."
-        )
-        if self.warnings:
-            headline = f"{visible(self.warnings[0])} {headline}"
-        figures = (("The list's SHA-256", self.sha256), ("Check it with", self.check_command))
-        return Summary("caution" if self.warnings else "good", "Sealed", headline, figures)
-
     def to_json(self) -> dict[str, Any]:
         return {"path": self.path, "sha256": self.sha256, "files": self.files} | super().to_json()
+
+
+class SealPresenter(Presenter[Seal]):
+    def verdict(self) -> Summary:
+        seal, files = self.result, count(len(self.result.files), "file")
+        headline = f"{seal.path} lists {files} of {seal.title}, {size(seal.byte_count)} in all."
+        if seal.warnings:
+            headline = f"{visible(seal.warnings[0])} {headline}"
+        figures = (("The list's SHA-256", seal.sha256), ("Check it with", seal.check_command))
+        return Summary("caution" if seal.warnings else "good", "Sealed", headline, figures)
 
 
 def run_seal(request: SealRequest, progress: Progress) -> Seal:
@@ -127,10 +129,11 @@ def _changes(folder: Path, out: Path, digests: Mapping[str, str], progress: Prog
             is_comparable = claim.algorithm == "sha256" and not claim.shard_bytes
             if is_comparable and digests.get(claim.name, claim.digest) != claim.digest:
                 changed[reference.title].append(claim.name)
-    return [
-        f"{some(names)} no longer {'match' if names[1:] else 'matches'} {title}. The new list vouches for the change."
-        for title, names in changed.items()
-    ]
+    warnings = []
+    for title, names in changed.items():
+        verb = "match" if names[1:] else "matches"
+        warnings.append(f"{first_and_others(names)} no longer {verb} {title}. The new list vouches for the change.")
+    return warnings
 
 
 def _may_replace(file: File) -> bool:

@@ -6,7 +6,12 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QAccessible
 from PySide6.QtWidgets import QApplication, QLabel
 
+from engine.audit.diff.presenter import DifferencePresenter
+from engine.audit.presenter import AuditPresenter
+from engine.core.chart import Axis, Chart, Points
+from engine.core.document import Column, Section
 from engine.core.findings import Finding
+from gui.widgets.chart import ChartCard
 from tests.builders import CHAT_TEMPLATE, write_gguf
 from tests.engine.audit.downloads import WEIGHTS, edit_tensors, hub_cache, key_pair, sha256, sign
 from tests.gui.support import cell
@@ -130,6 +135,26 @@ def test_advice_names_the_windows_fields_and_every_finding_can_be_read(user, mod
     assert "SHA256SUMS lists 6 files" in panel.banner.text()
     user.click(panel.view.other_steps[0])
     assert (panel.form["path"].path(), panel.diff_form["a"].path()) == (model, model)
+
+
+@pytest.mark.parametrize("presenter", [AuditPresenter, DifferencePresenter])
+def test_a_column_or_chart_that_a_presenter_gains_is_shown(user, model, tiny_model, monkeypatch, presenter):
+    sections, tensor_table = presenter.sections, presenter.tensor_table
+    chart = Chart("New", Axis(), Axis(), [Points([0], [0])])
+
+    def with_column(self):
+        table = tensor_table(self)
+        return replace(table, columns=[*table.columns, Column("New", lambda row: "new")])
+
+    monkeypatch.setattr(presenter, "sections", lambda self: [*sections(self), Section("New", [chart])])
+    monkeypatch.setattr(presenter, "tensor_table", with_column)
+    edit_tensors(model / WEIGHTS, lambda tensors: tensors[UP].fill(1))
+    panel = user.form("Audit", path=model, a=model, b=tiny_model)
+    user.click((panel.form if presenter is AuditPresenter else panel.diff_form).start_button)
+    user.wait()
+    table = panel.view.tensors.listing.table
+    assert cell(table, 0, table.model().columnCount() - 1) == "new"
+    assert panel.view.findChild(ChartCard).chooser.findText("New") >= 0
 
 
 def tab_to(user, widget):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine.audit.diff.changes import Aspect, Setting
+from engine.audit.diff.result import Aspect, Setting
 from engine.audit.weights.structure import Model
 from engine.core.errors import first_line
 from engine.core.wording import visible

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from engine.audit.diff import settings
-from engine.audit.diff.changes import Change, Setting, Status
+from engine.audit.diff.result import Change, Setting, Status
 from engine.audit.diff.sides import Side
 from engine.audit.inventory import File
 from engine.audit.weights import documents

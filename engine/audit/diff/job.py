@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from engine.audit.diff import conversion, files, settings, tensors
-from engine.audit.diff.changes import Setting
-from engine.audit.diff.result import Difference
+from engine.audit.diff.result import Difference, Setting
 from engine.audit.diff.sides import Side, tensors_of, under_folder_names
 from engine.audit.diff.tensors import Stored
 from engine.audit.inventory import join

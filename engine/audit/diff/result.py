@@ -2,22 +2,108 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from engine.audit.diff.changes import STATUSES, Change, Setting, Status, ratio, relative_text
-from engine.core.document import Section, Sheet
-from engine.core.results import ExitStatus, Result, Summary
-from engine.core.wording import count, excerpt, listed, visible
+from engine.core.results import ExitStatus, Result
+from engine.models.tensors import layer_of
 
-_MOST_NAMED = 3  # settings, in the headline
-_FILE_VERBS = (
-    ("changed", "differs", "differ"),
-    ("added", "was added", "were added"),
-    ("removed", "was removed", "were removed"),
-)
+Status = Literal["changed", "added", "removed"]
+Aspect = Literal["config", "tokenizer", "special tokens", "chat template", "text"]
+
+STATUSES: tuple[Status, ...] = ("changed", "added", "removed")
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far one tensor's values are from another's. The norms are over the places where both are finite."""
+
+    difference_norm: float
+    norm: float  # of A's
+    max_abs: float
+    changed_share: float
+    nonfinite_changes: int  # places that differ, and are NaN or infinite on either side
+
+    @property
+    def relative(self) -> float | None:
+        """None where a NaN or an infinity came or went, since the finite rest would understate that."""
+        return None if self.nonfinite_changes else _ratio(self.difference_norm, self.norm)
+
+    @property
+    def largest(self) -> float | None:
+        return None if self.nonfinite_changes else self.max_abs
+
+
+@dataclass(frozen=True)
+class Change:
+    """A tensor or a file that differs."""
+
+    name: str
+    kind: Literal["tensor", "file"]
+    status: Status
+    a: str  # its type and shape, or its size and hash; empty where it is absent
+    b: str
+    distance: Distance | None = None
+    note: str = ""
+
+    @property
+    def relative(self) -> float | None:
+        return self.distance.relative if self.distance else None
+
+    @property
+    def is_nonfinite(self) -> bool:
+        return bool(self.distance and self.distance.nonfinite_changes)
+
+    @property
+    def digests(self) -> list[tuple[str, str]]:
+        """Each side's letter comes with its SHA-256, which is empty unless it is a file that had to be hashed."""
+        return [("A", self.a.partition(" sha256:")[2]), ("B", self.b.partition(" sha256:")[2])]
+
+    @property
+    def layer(self) -> int | None:
+        return place[1] if self.kind == "tensor" and (place := layer_of(self.name)) else None
+
+    def to_json(self) -> dict[str, Any]:
+        distance = self.distance
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "a": self.a or None,
+            "b": self.b or None,
+            "layer": self.layer,
+            "relative_change": self.relative,
+            "max_abs": distance and distance.largest,
+            "changed_share": distance and distance.changed_share,
+            "nonfinite_changes": distance and distance.nonfinite_changes,
+            "note": self.note,
+        }
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Something other than a weight that differs, as text."""
+
+    aspect: Aspect
+    name: str
+    a: str | None
+    b: str | None
+    is_in_file: bool  # whether the file that holds it is listed as a change too
+    note: str = ""
+
+    @property
+    def status(self) -> Status:
+        return "added" if self.a is None else "removed" if self.b is None else "changed"
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("aspect", "name", "status", "a", "b", "note")}
+
+
+def _ratio(difference_norm: float, norm: float) -> float | None:
+    if not norm:
+        return None if difference_norm else 0.0
+    ratio = difference_norm / norm
+    return ratio if math.isfinite(ratio) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +136,7 @@ class Difference(Result):
         return {
             layer: None
             if any(one.nonfinite_changes for one in group)
-            else ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
+            else _ratio(math.hypot(*(one.difference_norm for one in group)), math.hypot(*(one.norm for one in group)))
             for layer, group in sorted(distances.items())
         }
 
@@ -58,88 +144,16 @@ class Difference(Result):
     def exit_status(self) -> ExitStatus:
         return ExitStatus.FOUND_FAILURE if self.changes or self.settings else ExitStatus.DONE
 
-    def summary(self) -> Summary:
-        tensors, files = self.tensors, self.files
-        amounts = {status: sum(change.status == status for change in tensors) for status in STATUSES}
-        figures = [(f"Tensors {status}", f"{amount:,}") for status, amount in amounts.items()]
-        figures = [*figures, ("Tensors the same", f"{self.same_tensors:,}")] * bool(tensors or self.same_tensors)
-        figures += [("Settings that differ", f"{len(self.settings):,}"), ("Other files that differ", f"{len(files):,}")]
-        if self.exit_status is ExitStatus.DONE:
-            same = [
-                count(amount, noun)
-                for amount, noun in ((self.same_tensors, "tensor"), (self.same_files, "file"))
-                if amount
-            ]
-            headline = f"Nothing differs in the {' and '.join(same) or 'metadata'} compared."
-            return Summary("caution" if self.warnings else "good", "The same", headline, tuple(figures))
-        sentences = [*self._say_of_tensors(tensors, amounts), *self._say_of_the_rest(files, is_all=not tensors)]
-        return Summary("caution", "Different", visible(" ".join(sentences)), tuple(figures))
-
-    def _say_of_tensors(self, tensors: list[Change], amounts: dict[Status, int]) -> Iterator[str]:
-        if not tensors:
-            if self.same_tensors:
-                few = {1: "The one tensor is", 2: "Both tensors are"}
-                yield f"{few.get(self.same_tensors, f'All {self.same_tensors:,} tensors are')} the same."
-            return
-        parts = [f"{amount:,} {status}" for status, amount in amounts.items() if amount]
-        total = count(len(tensors) + self.same_tensors, "tensor")
-        is_all = amounts["changed"] == len(tensors) > 2 and not self.same_tensors
-        yield f"All {total} changed." if is_all else f"Of {total}, {listed(parts)}."
-        if broken := [change for change in tensors if change.distance and change.distance.nonfinite_changes]:
-            yield f"{excerpt(broken[0].name, 80)} differs in NaN or infinite values."
-        elif largest := max(
-            (change for change in tensors if change.relative), key=lambda change: change.relative or 0, default=None
-        ):
-            yield f"{excerpt(largest.name, 80)} moved most, by {relative_text(largest.relative)}."
-        elif all(change.distance and not change.distance.changed_share for change in tensors):
-            yield "Their values are equal, and only stored differently."
-
-    def _say_of_the_rest(self, files: list[Change], *, is_all: bool) -> Iterator[str]:
-        aspects = list(dict.fromkeys(f"the {setting.aspect}" for setting in self.settings if setting.aspect != "text"))
-        if aspects:
-            names = list(dict.fromkeys(excerpt(one.name, 40) for one in self.settings if one.aspect != "text"))
-            named = f": {listed(names)}" if len(names) <= _MOST_NAMED else ""
-            yield f"{'There are' if is_all else 'There are also'} changes in {listed(aspects)}{named}."
-        for status, one, several in _FILE_VERBS:
-            names = [excerpt(file.name, 80) for file in files if file.status == status]
-            if names and not (aspects and status == "changed"):  # the settings say more than their files' names
-                others = f"and {count(len(names) - 1, 'other file')} {several}" if names[1:] else one
-                yield f"The file {names[0]} {others}."
-
     def to_json(self) -> dict[str, Any]:
         listed: dict[str, Any] = {
             status: [change.to_json() for change in self.changes if change.status == status] for status in STATUSES
         }
-        settings = [
-            {key: getattr(one, key) for key in ("aspect", "name", "status", "a", "b", "note")} for one in self.settings
-        ]
         for setting in self.settings:
             if not setting.is_in_file:
                 listed[setting.status].append({"name": setting.name, "kind": setting.aspect})
         return {
             **listed,
-            "settings": settings,
+            "settings": [setting.to_json() for setting in self.settings],
             "layers": [{"index": index, "relative_change": change} for index, change in self.layers.items()],
             "same": {"tensors": self.same_tensors, "files": self.same_files},
         } | super().to_json()
-
-    def sections(self) -> Iterable[Section]:
-        from engine.audit.diff.report import sections
-
-        return sections(self)
-
-    def sheet(self) -> Sheet:
-        rows = [{"status": change.status} | change.to_json() for change in self.changes]
-        rows += [
-            {
-                "status": setting.status,
-                "name": setting.name,
-                "kind": setting.aspect,
-                "a": setting.a,
-                "b": setting.b,
-                "note": setting.note,
-            }
-            for setting in self.settings
-        ]
-        headers = ["name", "kind", "status", "a", "b", "layer", "relative_change", "max_abs", "changed_share", "note"]
-        return Sheet(headers, ([row.get(key) for key in headers] for row in rows))

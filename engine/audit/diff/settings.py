@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from engine.audit.diff.changes import Aspect, Setting
+from engine.audit.diff.result import Aspect, Setting
 from engine.core.wording import count, excerpt, visible
 from engine.models.description import CONTROL_TOKENS, Description
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.audit.diff.changes import Change, Distance
+from engine.audit.diff.result import Change, Distance
 from engine.core.files import changed_while_read, open_regular
 from engine.core.parallel import Advance, in_parallel
 from engine.core.progress import Progress

@@ -8,10 +8,10 @@ from engine.audit.digests import git_lfs, pinning, sources
 from engine.audit.digests.algorithms import WEAK
 from engine.audit.digests.references import Reference
 from engine.audit.download import coverage
-from engine.audit.download.contents import Contents
 from engine.audit.download.verification import verify
 from engine.audit.inventory import Inventory, join
 from engine.audit.request import AuditRequest
+from engine.audit.result import Contents
 from engine.audit.scope import take_inventory, title_of
 from engine.audit.weights import agreement, kinds, runnable
 from engine.audit.weights.parts import Parts

@@ -10,13 +10,14 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 from engine.audit.diff.job import DiffRequest, run_diff
 from engine.audit.diff.result import Difference
 from engine.audit.job import run_audit
+from engine.audit.presenter import AuditPresenter
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
-from engine.audit.seal import USUAL_NAME, Seal, SealRequest, run_seal
+from engine.audit.seal import USUAL_NAME, Seal, SealPresenter, SealRequest, run_seal
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import FormInput, comparable_paths
-from gui.panels.audit.view import FURTHER, AuditView
+from gui.panels.audit.view import CHECK_FURTHER, AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
@@ -53,7 +54,8 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def build_view(self, result: Audit | Difference) -> QWidget:
         if isinstance(result, Audit):
-            return AuditView(result, self._next_step(result), self._other_steps(result))
+            presenter = AuditPresenter(result)
+            return AuditView(presenter, self._next_step(presenter), self._other_steps(result))
         from gui.panels.audit.diff_view import DifferenceView  # it brings in the plotting library
 
         compare = button("Compare their behaviour", partial(self._offer, result.models), "primary")
@@ -61,7 +63,7 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def finish(self, request: object, result: Result) -> None:
         if isinstance(result, Seal):
-            summary = result.summary()
+            summary = SealPresenter(result).verdict()
             detail = " ".join([*result.warnings[1:3], f"The list’s own SHA-256 is {result.sha256}."])
             self.banner.say(summary.headline, summary.tone, detail)
         else:
@@ -98,8 +100,9 @@ class AuditPanel(Panel[Audit | Difference]):
             starts_afresh = place == 0 and len(sources) > 1
             self.form_input_offered.emit(FormInput("source", Path(source).expanduser(), starts_afresh))
 
-    def _next_step(self, audit: Audit) -> QPushButton | None:
-        """A button that goes on to use what was audited."""
+    def _next_step(self, presenter: AuditPresenter) -> QPushButton | None:
+        """Make a button that goes on to use what was audited."""
+        audit = presenter.result
         if audit.verdict == "failed" or audit.doubts:
             return None
         if audit.artifact_kind.startswith("reader_"):
@@ -108,7 +111,7 @@ class AuditPanel(Panel[Audit | Difference]):
         if models := audit.contents.models if audit.contents else ():
             if len(models) == 1:
                 return button("Compare it", partial(self._offer, models), "primary")
-            offers = {audit.shortened(Path(model).as_posix()): partial(self._offer, [model]) for model in models}
+            offers = {presenter.shortened(Path(model).as_posix()): partial(self._offer, [model]) for model in models}
             shared = len(posixpath.commonprefix(list(offers)).rpartition("/")[0])
             return _menu_button("Compare", {name[shared:].lstrip("/"): offer for name, offer in offers.items()})
         plots = {
@@ -120,7 +123,7 @@ class AuditPanel(Panel[Audit | Difference]):
         return _menu_button("Plot the comparison", plots) if plots else None
 
     def _other_steps(self, audit: Audit) -> list[QPushButton]:
-        steps = [button(FURTHER, partial(self._turn_to_form, audit, self.form["expect_sha256"]))]
+        steps = [button(CHECK_FURTHER, partial(self._turn_to_form, audit, self.form["expect_sha256"]))]
         if audit.contents:
             steps.append(button("Diff…", partial(self._turn_to_form, audit, self.diff_form["b"])))
             if audit.verdict != "failed" and not audit.doubts and (folder := Path(audit.path).expanduser()).is_dir():

@@ -1,51 +1,47 @@
 """The view of an audit."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
+from PySide6.QtWidgets import QPushButton, QTabWidget, QTreeWidget, QTreeWidgetItem, QWidget
 
-from engine.audit.result import Audit
+from engine.audit.presenter import AuditPresenter, findings_with_advice
+from engine.audit.request import AuditRequest
+from engine.core.chart import Chart
+from engine.core.document import Table, Text, unwrapped
 from engine.core.findings import Finding
-from engine.core.wording import visible
+from engine.core.wording import count, excerpt, visible
 from gui.panels.audit.chain import ChainView
-from gui.panels.audit.manifest_tree import ManifestTree
-from gui.panels.audit.tensors_view import TensorsView
-from gui.widgets.basics import card, column, holding, row, split
+from gui.widgets.basics import card, column, fixed_font, holding, row, split, tooltip
 from gui.widgets.evidence import FindingsView, provenance_view
-from gui.widgets.text_view import TextView, facts
+from gui.widgets.filtered_table import FilteredTable
+from gui.widgets.text_view import Span, TextView, facts
 from gui.widgets.verdict import VerdictCard
 
-FURTHER = "Check further…"
-FIELDS = {
-    "--expect-sha256": "Expected SHA-256",
-    "--against": "List or signature",
-    "--key": "Public key",
-    "--model": "Base model",
-}
+CHECK_FURTHER = "Check further…"
 
+_FIELDS = {option.flag: f" (in the field “{option.label}”)" for option in AuditRequest.options()}
 _FLAG = re.compile(r" \((--[a-z0-9-]+)\)")
 
 
-def _for_the_window(finding: Finding) -> Finding:
-    """Advice names a flag in brackets, where the window has a field."""
-    if not (flags := _FLAG.findall(finding.next_step)):
-        return finding
-    advice = _FLAG.sub(
-        lambda flag: f" (in the field “{FIELDS[flag[1]]}”)" if flag[1] in FIELDS else flag[0], finding.next_step
-    )
-    return replace(finding, next_step=advice + f" “{FURTHER}” opens the form." * bool(FIELDS.keys() & flags))
+_LONGEST_VALUE = 400
+_OPEN_DOCUMENTS = 3  # the first is often a header with one field
 
 
 class AuditView(QWidget):
-    def __init__(self, audit: Audit, next_step: QPushButton | None, other_steps: Sequence[QPushButton]) -> None:
+    def __init__(
+        self, presenter: AuditPresenter, next_step: QPushButton | None, other_steps: Sequence[QPushButton]
+    ) -> None:
         super().__init__()
-        self.next_step, self.other_steps = next_step, other_steps
+        audit, self.next_step, self.other_steps = presenter.result, next_step, other_steps
         self.verdict = VerdictCard(chooser=holding(row(*other_steps, *filter(None, [next_step]))))
-        self.verdict.show_summary(audit.summary())
-        self.findings = FindingsView([_for_the_window(finding) for finding in audit.readable_findings])
+        self.verdict.show_summary(presenter.verdict())
+        findings = [_naming_fields(finding) for finding in presenter.findings]
+        self.findings = FindingsView(findings, findings_with_advice(findings))
         self.tabs = QTabWidget()
         overview: QWidget = self.findings
         if audit.links:
@@ -55,18 +51,21 @@ class AuditView(QWidget):
             self._mark_subject(0)
             overview = split(Qt.Orientation.Vertical, (card(self.chain.in_scroll_area()), 1), (self.findings, 1))
         self.tabs.addTab(overview, "Findings")
-        contents = audit.contents
-        if contents and contents.tensors:
-            self.tensors = TensorsView(contents.tensors, audit.shortened)
+        if presenter.tensors:
+            self.tensors = _tensors_view(presenter)
             self.tabs.addTab(self.tensors, "Tensors")
+        contents = audit.contents
         if audit.documents:
-            documents = {audit.shortened(name): document for name, document in audit.documents.items()}
-            self.tabs.addTab(card(ManifestTree(documents)), "Metadata" if contents else "Documents")
-        if contents and contents.chat_templates:
-            templates = contents.chat_templates.items()
-            texts = [(visible(audit.shortened(name)), visible(text, keep="\n\t")) for name, text in templates]
+            self.tabs.addTab(card(ManifestTree(presenter.documents)), "Metadata" if contents else "Documents")
+        if templates := presenter.chat_templates:
+            texts = [(visible(name), visible(text, keep="\n\t")) for name, text in templates]
             self.templates = TextView("Chat templates", facts(texts))
             self.tabs.addTab(card(self.templates), "Chat template")
+        blocks = unwrapped(block for section in presenter.sections() for block in section.blocks)
+        if charts := [block for block in blocks if isinstance(block, Chart)]:
+            from gui.widgets.chart import ChartCard  # it brings in the plotting library
+
+            self.tabs.addTab(ChartCard(charts), "Charts")
         sources, signer = ("\n".join(contents.evidence), contents.signer) if contents else ("", "")
         evidence = [("Digests from", visible(sources, "\n")), ("Signed by the key", signer)]
         self.tabs.addTab(provenance_view(audit, evidence), "Provenance")
@@ -86,3 +85,87 @@ class AuditView(QWidget):
 
     def _mark_subject(self, row: int) -> None:
         self.chain.mark(self.findings.findings[row].subject)
+
+
+class TableWithDetail(QWidget):
+    """A table, with the selected row described beside it. `detail_width` is a percentage."""
+
+    def __init__(self, table: Table, describe: Callable[[int], list[Span]], detail_width: int = 31) -> None:
+        super().__init__()
+        self.listing, self.detail = FilteredTable(table), TextView(f"Selected {table.noun}")
+        self._describe = describe
+        self.listing.table.picked.connect(self._show_detail)
+        self.listing.select(int(table.order[0]))
+        panes = (self.listing, 100 - detail_width), (card(self.detail), detail_width)
+        self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
+
+    def _show_detail(self, row: int) -> None:
+        self.detail.show_spans(self._describe(row))
+
+
+def _tensors_view(presenter: AuditPresenter) -> TableWithDetail:
+    """Show every tensor, beside the selected one's place in its file and the totals of each type."""
+    totals = presenter.type_table()
+    names, *figures = totals.columns
+    lines = []
+    for place in map(int, totals.order):
+        cells = (f"{figure.title.lower()} {Text.of(figure.cell(place)).text}" for figure in figures)
+        lines.append(f"{Text.of(names.cell(place)).text}: {', '.join(cells)}")
+
+    def describe(row: int) -> list[Span]:
+        tensor = presenter.tensors[row]
+        place = f"{visible(presenter.shortened(tensor.file))}\nbytes {tensor.start:,} to {tensor.end:,}"
+        return [
+            Span(f"{visible(tensor.name)}\n", bold=True),
+            Span(f"{tensor.elements:,} values of {visible(tensor.type)}\n\n"),
+            *facts([("Stored in", place), (totals.title, "\n".join(lines))], fixed=False),
+        ]
+
+    return TableWithDetail(presenter.tensor_table(), describe)
+
+
+def _naming_fields(finding: Finding) -> Finding:
+    """Advice names a flag in brackets. The window names the form's field instead."""
+    advice = _FLAG.sub(lambda flag: _FIELDS.get(flag[1], flag[0]), finding.next_step)
+    if advice == finding.next_step:
+        return finding
+    return replace(finding, next_step=f"{advice} “{CHECK_FURTHER}” opens the form.")
+
+
+class _Entry(QTreeWidgetItem):
+    """Values stay Python objects: Qt's own JSON classes would round 64-bit integers."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        super().__init__([visible(name), _describe(value)])
+        self.unopened = value if isinstance(value, dict | list) else None
+        if self.unopened:
+            self.setChildIndicatorPolicy(QTreeWidgetItem.ChildIndicatorPolicy.ShowIndicator)
+        else:
+            self.setFont(1, fixed_font())
+            self.setToolTip(1, tooltip(self.text(1)))
+
+
+class ManifestTree(QTreeWidget):
+    def __init__(self, documents: dict[str, Any]) -> None:
+        super().__init__()
+        self.setAccessibleName("Documents")
+        self.setUniformRowHeights(True)
+        self.setHeaderLabels(["Field", "Value"])
+        self.setColumnWidth(0, 360)
+        self.itemExpanded.connect(self._fill)
+        entries = [_Entry(name, value) for name, value in documents.items()]
+        self.addTopLevelItems(entries)
+        for entry in entries[:_OPEN_DOCUMENTS]:
+            entry.setExpanded(True)
+
+    def _fill(self, entry: _Entry) -> None:
+        value, entry.unopened = entry.unopened, None
+        if value:
+            pairs = value.items() if isinstance(value, dict) else enumerate(value)
+            entry.addChildren([_Entry(str(name), item) for name, item in pairs])
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return count(len(value), "field" if isinstance(value, dict) else "item")
+    return visible(excerpt(value, _LONGEST_VALUE)) if isinstance(value, str) else json.dumps(value)

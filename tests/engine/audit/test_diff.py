@@ -185,13 +185,13 @@ def test_a_saved_diff_that_found_differences_keeps_opening(cli):
     ],
 )
 def test_a_change_of_white_space_can_be_seen(a, b, said):
-    assert of_text("template", a, b).gist == f"They part at character {said}"
+    assert of_text("template", a, b).note == f"They part at character {said}"
 
 
 def test_the_tokens_that_differ_are_named():
     a, b = Description(tokens={0: "a", 1: "b"}), Description(tokens={0: "a", 1: " b", 2: "c"})
     [setting] = compare(a, b, is_in_file=True, across_formats=False)
-    assert setting.gist == "2 → 3 tokens, with 2 differences: 1 “b” → “ b”, 2 absent → “c”"
+    assert setting.note == "2 → 3 tokens, with 2 differences: 1 “b” → “ b”, 2 absent → “c”"
 
 
 def test_a_nan_is_no_small_change_and_an_added_file_is_called_added(cli, model, tiny_model):

@@ -3,6 +3,7 @@
 import csv
 import errno
 import os
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from engine.audit.download import verification
 from engine.audit.weights.scan import Scan
 from engine.models import gguf_header
 from engine.models.values import decode
+from tests.builders import CHAT_TEMPLATE
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, failures, raw_safetensors, said, small_gguf
 from tests.support import flip_byte, read_json
 
@@ -162,4 +164,12 @@ def test_a_listed_file_in_an_unreadable_folder_is_not_called_missing(cli, sealed
 def test_a_report_gives_one_row_to_a_tensor_that_every_layer_has(cli, sealed, tmp_path):
     cli.json("audit", sealed, "--report", "audit.html")
     report = (tmp_path / "audit.html").read_text(encoding="utf-8")
-    assert (report.count("up_proj"), "model.layers.*.mlp.up_proj.weight" in report) == (1, True)
+    assert (report.count("up_proj"), "model.layers.0.mlp.up_proj.weight" in report) == (1, True)
+    assert "… and 9 more tensors" in report
+
+
+def test_tensors_prints_every_tensor_with_its_file_and_the_chat_template(cli, model):
+    short, full = cli("audit", model).out, cli("audit", model, "--tensors").out
+    assert ("up_proj" in short, CHAT_TEMPLATE in short) == (False, False)
+    assert re.findall(rf"layers\.(\d)\.mlp\.up_proj\.weight +F32 +96 × 64 .* {WEIGHTS}", full) == ["0", "1"]
+    assert CHAT_TEMPLATE in full
