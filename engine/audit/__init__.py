@@ -1,1 +1,4 @@
-"""Audit: is this artifact intact and complete, and what could not be checked?"""
+"""Audits check that an artifact is intact and complete, and say what could not be checked.
+
+`job` recognises one of the `formats`. For a model, `download` checks its `inventory` against `digests` and `weights`.
+"""

@@ -1,4 +1,4 @@
-"""How Hugging Face's client lays out its cache, and a download to a folder."""
+"""This module knows how Hugging Face's client lays out its cache, and a download to a folder."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def is_local_download(folder: Path) -> bool:
 
 
 def is_download(path: Path) -> bool:
-    """A whole cache, one repository of it, a snapshot, a folder in that, or a download to a folder."""
+    """Recognise a whole cache, one repository of it, a snapshot, a folder in that, or a download to a folder."""
     if not path.is_dir():
         return False
     inside = (folder for pattern in ("models--*", "hub/models--*") for folder in path.glob(pattern))
@@ -39,7 +39,7 @@ def is_download(path: Path) -> bool:
 
 
 def is_blob(path: Path) -> bool:
-    """Whether this is where a Hugging Face cache keeps a file under its digest."""
+    """Say whether this is where a Hugging Face cache keeps a file under its digest."""
     return path.parent.name == "blobs" and bool(ETAG.fullmatch(path.name)) and (path.parents[1] / "snapshots").is_dir()
 
 
@@ -52,7 +52,7 @@ def linked_blob(path: Path) -> Path | None:
 
 
 def repository_named(name: str) -> Path | None:
-    """The cache's folder for a model, whichever of its files were downloaded."""
+    """Find the cache's folder for a model, whichever of its files were downloaded."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folder = Path(HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
@@ -60,7 +60,7 @@ def repository_named(name: str) -> Path | None:
 
 
 def main_snapshot(repository: Path) -> Path | None:
-    """The snapshot of the main branch, or else the only one."""
+    """Find the snapshot of the main branch, or else the only one."""
     commit = read_text(ref, MAX_RECORD_BYTES).strip() if (ref := repository / "refs/main").is_file() else ""
     snapshots = [path for path in (repository / "snapshots").iterdir() if path.is_dir()]
     chosen = [snapshot for snapshot in snapshots if snapshot.name == commit] or snapshots
@@ -68,14 +68,14 @@ def main_snapshot(repository: Path) -> Path | None:
 
 
 def title_of(path: Path) -> str:
-    """A path's name, but for a snapshot or a repository the model's, which says more than a commit does."""
+    """Give a path's name, or for a snapshot or a repository the model's name, which says more than a commit does."""
     path = path.resolve() if path.is_dir() else path
     folder = path.parents[1] if is_snapshot(path) else path
     return folder.name.rpartition("--")[2] if folder.name.startswith("models--") else path.name
 
 
 def snapshot_labels(names: Iterable[str]) -> dict[str, str]:
-    """What to show for each snapshot's path among `names`: its model, with the owner and commit if two share that."""
+    """Label each snapshot's path among `names` with its model, adding the owner and commit if two share that."""
     found = {match[0].rstrip("/"): match for match in map(_SNAPSHOT_IN_NAME.search, names) if match}
     repositories = {path: (match["repository"] or "").split("--") for path, match in found.items()}
     times = Counter(words[-1] for words in repositories.values())
@@ -86,7 +86,7 @@ def snapshot_labels(names: Iterable[str]) -> dict[str, str]:
 
 
 def shortened(text: str, labels: Mapping[str, str]) -> str:
-    """`text` with its snapshots' paths replaced by their labels."""
+    """Replace the snapshots' paths in `text` with their labels."""
 
     def shorten(match: re.Match[str]) -> str:
         label = labels.get(path := match[0].rstrip("/"), path)

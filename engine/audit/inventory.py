@@ -1,8 +1,9 @@
-"""The files of a download, found without following a link out of it or opening anything that could block."""
+"""This module lists the files that a path stands for. It follows no link out, and opens nothing that could block."""
 
 import errno
 import os
 import posixpath
+import re
 import stat
 import unicodedata
 from collections import defaultdict
@@ -12,18 +13,22 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
+from engine.audit import hub_cache
 from engine.audit.hub_cache import linked_blob
 from engine.core.errors import AnchorscopeError
 from engine.core.files import is_litter, read_head, sniff, state_of, stays_inside
 from engine.core.findings import GET_IT_AGAIN, Finding, Status
 from engine.core.progress import Progress
 from engine.core.wording import short_path
+from engine.models import gguf_header, hub
+from engine.models.tensors import parts_of
 
 MAX_FILES = 1_000_000
 
 _HEAD_BYTES = 400
 _MAC_ATTRIBUTES = b"\0\5\x16\7"  # how the file starts that macOS puts beside each one on a foreign disk
 _TOOL_FOLDERS = ("/.git", "/.cache/huggingface")  # what Git and the hub's client keep for themselves
+_HUB_ADDRESS = re.compile(r"^https?:/(?:huggingface\.co|hf\.co)/")  # a path keeps one of the two slashes
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +53,8 @@ class File:
         return self.state[0]
 
     @property
-    def opening(self) -> str:
-        """The head as text to look for ASCII signs in."""
+    def head_text(self) -> str:
+        """Give the head as text, in which ASCII signs can be looked for."""
         return sniff(self.head)
 
     @property
@@ -70,29 +75,29 @@ class File:
 
 
 class Inventory:
-    """Files under `root`, by name. What could not be read is in `obstacles` instead."""
+    """The files under `root`, by name. `unreadable` holds a finding for each one that could not be read."""
 
     def __init__(self, root: Path, *, follows_links_out: bool = False) -> None:
         self.root = root.resolve()
         self.files: dict[str, File] = {}
-        self.obstacles: dict[str, Finding] = {}
+        self.unreadable: dict[str, Finding] = {}
         self.bookkeeping: set[str] = set()  # files that describe the download, and need no digest of their own
         self._folder: str | None = None  # that it lists in full, where it is not only of chosen files
         self._follows_links_out = follows_links_out
 
     def __contains__(self, name: str) -> bool:
-        return name in self.files or name in self.obstacles
+        return name in self.files or name in self.unreadable
 
     @property
     def is_whole(self) -> bool:
         return self._folder is not None
 
     def payload(self) -> list[File]:
-        """The files that are not bookkeeping."""
+        """List the files that are not bookkeeping."""
         return [file for name, file in self.files.items() if name not in self.bookkeeping]
 
     def covers(self, name: str) -> bool:
-        """Whether a file is among what is being audited, or would be if it existed."""
+        """Say whether a file is among what is being audited, or would be if it existed."""
         return name in self or (self._folder is not None and lies_in(name, self._folder))
 
     def add_folder(self, folder: str, progress: Progress) -> None:
@@ -105,7 +110,7 @@ class Inventory:
                 with os.scandir(self.root / folder) as listing:
                     entries = sorted(listing, key=lambda entry: entry.name)
             except OSError as error:
-                self._unreadable(folder or self.root.name, error)
+                self._mark_os_error(folder or self.root.name, error)
                 continue
             if len(self.files) + len(entries) > MAX_FILES:
                 raise AnchorscopeError(f"{self.root} holds over {MAX_FILES:,} files.", "Give one model's folder.")
@@ -128,7 +133,7 @@ class Inventory:
         return name in self
 
     def locate(self, folder: str, listed: str) -> str | None:
-        """The name of a path that a manifest in `folder` lists, or None if it leaves that folder."""
+        """Give the name of a path that a manifest in `folder` lists, or None if it leaves that folder."""
         if (name := join(folder, listed)) in self:
             return name
         if not stays_inside(listed):
@@ -143,22 +148,22 @@ class Inventory:
         return next(present, names[0])
 
     def exists(self, name: str) -> bool:
-        """Whether a name is taken under the root, even by a file that is not being audited."""
+        """Say whether a name is taken under the root, even by a file that is not being audited."""
         return name in self or os.path.lexists(self.root / name)
 
     def name_of(self, path: Path) -> str | None:
-        """The name that an absolute path has here, or None if it is not among what is being audited."""
+        """Give the name that an absolute path has here, or None if it is not among what is being audited."""
         name = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
         return name if name and self.covers(name) else None
 
     def lists(self, folder: Path) -> bool:
-        """Whether the files of the folder at an absolute path were taken in."""
+        """Say whether the files of the folder at an absolute path were taken in."""
         name = self.name_of(folder)
         return folder == self.root or (name is not None and any(lies_in(other, name) for other in self.files))
 
-    def obstacle_to(self, name: str) -> Finding | None:
-        """Why a file could not be read, or else a folder on the way to it."""
-        return next((self.obstacles[place] for place in places_of(name) if place in self.obstacles), None)
+    def why_unreadable(self, name: str) -> Finding | None:
+        """Give the reason why a file, or else a folder on the way to it, could not be read."""
+        return next((self.unreadable[place] for place in places_of(name) if place in self.unreadable), None)
 
     def by_folder(self) -> dict[str, list[File]]:
         folders = defaultdict(list)
@@ -168,7 +173,7 @@ class Inventory:
 
     @cached_property
     def by_folded_name(self) -> dict[str, list[str]]:
-        """The names that differ only in letter case, among the files known when this is first asked for."""
+        """Group the names that differ only in letter case, among the files known when this is first asked for."""
         names = defaultdict(list)
         for name in self.files:
             names[name.casefold()].append(name)
@@ -181,7 +186,9 @@ class Inventory:
                 blob, path = linked_blob(path), Path(os.path.realpath(path))
                 if not (blob or may_leave or self._follows_links_out or path.is_relative_to(self.root)):
                     message = f"It is a link that leaves the folder, to {short_path(path)}; it was not read."
-                    self._obstruct(name, "warning", message, "Copy the real file in its place, or audit that file.")
+                    self._mark_unreadable(
+                        name, "warning", message, "Copy the real file in its place, or audit that file."
+                    )
                     return
             mode = path.stat().st_mode
             if stat.S_ISREG(mode):
@@ -189,23 +196,25 @@ class Inventory:
                 if file.is_mac_attributes:
                     self.bookkeeping.add(name)
             elif stat.S_ISDIR(mode):
-                self._obstruct(name, "warning", "It is a folder or a link to one, and was not followed.", "")
+                self._mark_unreadable(name, "warning", "It is a folder or a link to one, and was not followed.", "")
             else:
-                self._obstruct(name, "failed", "It is a pipe, socket or device; it was not read.", "Remove it.")
+                self._mark_unreadable(name, "failed", "It is a pipe, socket or device; it was not read.", "Remove it.")
         except FileNotFoundError:
             cause = "The cache was pruned, or this folder was copied without its blobs. " if blob else ""
-            self._obstruct(name, "failed", "It is a link to a file that is missing.", cause + GET_IT_AGAIN)
+            self._mark_unreadable(name, "failed", "It is a link to a file that is missing.", cause + GET_IT_AGAIN)
         except OSError as error:
-            self._unreadable(name, error)
+            self._mark_os_error(name, error)
 
-    def _unreadable(self, name: str, error: OSError) -> None:
+    def _mark_os_error(self, name: str, error: OSError) -> None:
         if error.errno == errno.ELOOP:
-            self._obstruct(name, "failed", "It is a link that leads round in a loop.", "Remove or replace the link.")
+            self._mark_unreadable(
+                name, "failed", "It is a link that leads round in a loop.", "Remove or replace the link."
+            )
         else:
-            self._obstruct(name, "failed", f"It cannot be read: {error.strerror}.", "Check its permissions.")
+            self._mark_unreadable(name, "failed", f"It cannot be read: {error.strerror}.", "Check its permissions.")
 
-    def _obstruct(self, name: str, status: Status, message: str, next_step: str) -> None:
-        self.obstacles[name] = Finding(name, status, message, next_step=next_step)
+    def _mark_unreadable(self, name: str, status: Status, message: str, next_step: str) -> None:
+        self.unreadable[name] = Finding(name, status, message, next_step=next_step)
 
 
 def join(folder: str, name: str) -> str:
@@ -221,7 +230,60 @@ def folder_of(name: str) -> str:
 
 
 def places_of(name: str) -> Iterator[str]:
-    """The name, then each folder that it lies in, out to the root's empty name."""
+    """Give the name, and then each folder that it lies in, out to the root's empty name."""
     yield name
     while name:
         yield (name := folder_of(name))
+
+
+def on_disk(path: Path) -> Path:
+    """Give the path itself, or else what the Hugging Face cache holds of the model with that name or address."""
+    name = _HUB_ADDRESS.sub("", path.as_posix())
+    if not os.path.lexists(path) and hub.is_model_name(name):
+        if repository := hub_cache.repository_named(name):
+            return hub_cache.main_snapshot(repository) or repository
+        if not path.parent.is_dir():
+            raise AnchorscopeError(
+                f"{name} is neither a path here nor a downloaded model, and an audit downloads nothing.",
+                f"Check the spelling, or get it first with `hf download {name}`.",
+            )
+    path.stat()  # a missing path gets its own message
+    return path
+
+
+def title_of(path: Path) -> str:
+    is_ollama_model = path.is_file() and ollama_store_of(path.resolve())
+    return ollama_model_name(path.resolve()) if is_ollama_model else hub_cache.title_of(path)
+
+
+def take_inventory(path: Path, progress: Progress, *, follows_links_out: bool = False) -> Inventory:
+    """List a folder, or a file with the other parts that it cannot do without."""
+    root, name = place_of(path)
+    inventory = Inventory(root, follows_links_out=follows_links_out)
+    if path.is_dir():
+        inventory.add_folder(name, progress)
+    else:
+        for part in (name, *(parts_of(name) if path.suffix.lower() == gguf_header.SUFFIX else ())):
+            inventory.add(part, was_chosen=True)
+    return inventory
+
+
+def place_of(path: Path) -> tuple[Path, str]:
+    """Give the folder that names start from, and the name that `path` has there."""
+    if store := ollama_store_of(path.resolve()):
+        return store, path.resolve().relative_to(store).as_posix()
+    return (path, "") if path.is_dir() else (path.parent, path.name)
+
+
+def is_ollama_store(folder: Path) -> bool:
+    return (folder / "blobs").is_dir() and (folder / "manifests").is_dir()
+
+
+def ollama_store_of(path: Path) -> Path | None:
+    """Find the Ollama store whose manifests include `path`."""
+    places = (path, *path.parents)
+    return next((place.parent for place in places if place.name == "manifests" and is_ollama_store(place.parent)), None)
+
+
+def ollama_model_name(manifest: Path) -> str:
+    return f"{manifest.parent.name}:{manifest.name}"

@@ -1,13 +1,13 @@
-"""The audit job. It runs no code from the artifact, writes nothing beside it and uses no network."""
+"""The audit job runs no code from the artifact, writes nothing beside it and uses no network."""
 
 from dataclasses import replace
 
-from engine.audit.download.audit import audit_digests, audit_download, unchecked_weights
+from engine.audit.download import audit_digests, audit_download, unchecked_weights
 from engine.audit.formats.base import Format
+from engine.audit.inventory import title_of
 from engine.audit.recognition import recognise, unrecognised, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
-from engine.audit.scope import title_of
 from engine.audit.weights.scan import NOT_SCANNED
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError

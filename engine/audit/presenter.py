@@ -62,7 +62,7 @@ class AuditPresenter(Presenter[Audit]):
     def sections(self) -> Iterator[Section]:
         audit = self.result
         yield Section("", [self.verdict(), *_printed_findings(self.findings)])
-        yield Section("Findings", [findings_with_advice(self.findings)], detail=True)
+        yield Section("Findings", [_findings_with_advice(self.findings)], detail=True)
         if audit.links:
             links = [
                 (visible(link.source), audit.roles.get(link.target, link.target), link.status) for link in audit.links
@@ -138,7 +138,7 @@ class AuditPresenter(Presenter[Audit]):
             Column("Alike", lambda row: f"{repeats[patterns[row]]:,}", numeric=True),
             Column("File", lambda row: visible(self.shortened(rows[row].file)), secondary=True, width=260),
         ]
-        title = "The first of those that are alike but for the numbers in their names"
+        title = "One tensor for all that differ only in the numbers in their names"
         return Table(columns, len(rows), title, noun="tensor", first=first_of_each_pattern, rest_in=IN_JSON)
 
     def type_table(self) -> Table:
@@ -162,19 +162,19 @@ class AuditPresenter(Presenter[Audit]):
         return hub_cache.snapshot_labels(finding.subject for finding in self.result.findings)
 
 
-def findings_with_advice(findings: Sequence[Finding]) -> Table:
-    """Add to the usual table of findings what to do about each, with its expected and found values."""
+def _findings_with_advice(findings: Sequence[Finding]) -> Table:
+    """Follow each message with its next step and values, which the window shows beside the selected finding."""
     table, rows = findings_table(findings), failures_first(findings)
 
-    def advice(row: int) -> str:
-        finding = rows[row]
-        if finding.status == "ok":
-            return ""
-        values = (("Expected", finding.expected), ("Found", finding.found))
-        lines = [finding.next_step, *(f"{label}: {value}" for label, value in values if value)]
+    def in_full(row: int) -> str:
+        finding, lines = rows[row], [rows[row].message]
+        if finding.status != "ok":
+            values = (("Expected", finding.expected), ("Found", finding.found))
+            lines += [finding.next_step, *(f"{label}: {value}" for label, value in values if value)]
         return "\n".join(visible(line) for line in lines if line)
 
-    return replace(table, columns=[*table.columns, Column("Next step", advice, secondary=True, width=420)])
+    columns = [replace(column, cell=in_full) if column.title == "Finding" else column for column in table.columns]
+    return replace(table, columns=columns)
 
 
 def first_and_others(names: Sequence[str]) -> str:
@@ -191,7 +191,7 @@ def _printed_findings(findings: Sequence[Finding]) -> Iterator[Hint]:
             subjects[said].append(finding.subject)
     for finding, names in islice(subjects.items(), _MOST_PRINTED):
         tone, word = STATUS_WORDS[finding.status]
-        yield Hint(f"{word}  {replace(finding, subject=_first_few(names, _MOST_SUBJECTS)).sentence}", tone)
+        yield Hint(f"{word}  {replace(finding, subject=first_few(names, _MOST_SUBJECTS)).sentence}", tone)
         for label, value in (("expected", finding.expected), ("found", finding.found), ("next", finding.next_step)):
             if value:
                 yield Hint(f"    {label:<9}{value}")
@@ -211,7 +211,7 @@ def _fields_table(name: str, document: Any) -> Table:
     return Table(columns, len(fields), visible(name), noun="field", rest_in=IN_JSON)
 
 
-def _first_few(names: Sequence[str], most: int) -> str:
+def first_few(names: Sequence[str], most: int) -> str:
     named = ", ".join(names[:most])
     return f"{named} and {len(names) - most:,} more" if len(names) > most else named
 
@@ -222,7 +222,7 @@ def _failure_headline(findings: Sequence[Finding]) -> str:
         return first.sentence
     subjects = list(dict.fromkeys(excerpt(other.subject, 60) for other in others if other.subject != first.subject))
     headline = f"{first.sentence} In all, {1 + len(others):,} checks failed."
-    return f"{headline} Also at fault: {_first_few(subjects, _MOST_NAMED)}." if subjects else headline
+    return f"{headline} Also at fault: {first_few(subjects, _MOST_NAMED)}." if subjects else headline
 
 
 def _doubt_headline(audit: Audit) -> str:

@@ -1,4 +1,4 @@
-"""Keeping every output off every input, whatever `--force` or a file dialog has allowed.
+"""This module keeps every output off every input, whatever `--force` or a file dialog has allowed.
 
 Files are told apart by what they are and not by their names, so a link of either kind hides nothing.
 """
@@ -12,10 +12,9 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 
 from engine.audit.digests import checksum_list, model_signature
-from engine.audit.inventory import File
+from engine.audit.inventory import File, place_of
 from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.result import Audit
-from engine.audit.scope import place_of
 from engine.compare.sources.base import as_file
 from engine.compare.sources.registry import paths_in
 from engine.core import checkpoint
@@ -43,16 +42,16 @@ def protect_inputs(output: Path, inputs: Iterable[str | Path]) -> None:
     replaced = {identity: path for path in _replaced_by(output) if (identity := _identity(path))}
     for source in _on_disk(inputs):
         if _identity(source) == _identity(target):
-            raise _kept(f"{output} is an input")
+            raise _refusal(f"{output} is an input")
         if any(_identity(path) in replaced for path in (source, *source.absolute().parents, *_real(source).parents)):
-            raise _kept(f"{output} would replace {source}, which is an input")
+            raise _refusal(f"{output} would replace {source}, which is an input")
         if not source.is_dir():
             continue
         lies_inside = target.is_relative_to(_real(source))
         if replaced and not (lies_inside and _is_earlier_output(target, source)):
             for path in _under(source):
                 if _identity(path) in replaced or (path.is_symlink() and _overlaps_any(path, replaced.values())):
-                    raise _kept(f"{output} would replace {path}, which is an input")
+                    raise _refusal(f"{output} would replace {path}, which is an input")
         if lies_inside and (known := recognise(source)) and known.manifest:
             raise AnchorscopeError(
                 f"{output} would be an unlisted file in {source}, which would then fail its audit.",
@@ -67,7 +66,7 @@ def protect_inputs_of(request: Request) -> None:
 
 
 def inputs_of(result: Result) -> list[str | Path]:
-    """What a result records of its inputs. A relative name is taken from the working folder."""
+    """List the inputs that a result records. A relative name is taken from the working folder."""
     inputs: list[str | Path] = [entry.name for entry in result.provenance.inputs]
     inputs += _named_in(result.provenance.command)
     if isinstance(result, Audit) and as_file(result.path):
@@ -80,7 +79,7 @@ def inputs_of(result: Result) -> list[str | Path]:
 
 
 def _named_in(command: str) -> list[str]:
-    """The inputs in a recorded command. An audit and a diff have no other record of theirs."""
+    """List the inputs in a recorded command. An audit and a diff have no other record of theirs."""
     try:
         words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
     except ValueError:  # a run file may have come from anyone
@@ -99,7 +98,7 @@ def _replaced_by(output: Path) -> list[Path]:
 
 
 def _on_disk(inputs: Iterable[str | Path]) -> Iterator[Path]:
-    """Each input with what it brings along: a model's other parts, an index's folder, a name's place in the cache."""
+    """Give each input with what it brings along: a model's other parts, an index's folder, or a name's cache."""
     for given in inputs:
         for path in paths_in(given) if isinstance(given, str) else [given]:
             paths = [path, *(path.with_name(part) for part in parts_of(path.name))]
@@ -109,7 +108,7 @@ def _on_disk(inputs: Iterable[str | Path]) -> Iterator[Path]:
 
 
 def _is_earlier_output(path: Path, folder: Path) -> bool:
-    """Whether Anchorscope wrote it, and no checksum list or signature has since made it a part of `folder`."""
+    """Say whether Anchorscope wrote it, and no checksum list or signature has since made it a part of `folder`."""
     if path.is_dir():
         if path.name.endswith(checkpoint.SUFFIX) or not any(path.iterdir()):
             return True
@@ -147,7 +146,7 @@ def _under(folder: Path) -> Iterator[Path]:
 
 
 def _real(path: Path) -> Path:
-    """Also where `absent/..` leads, once writing has made that folder. `resolve` would raise for a loop of links."""
+    """Resolve a path, even one such as `absent/..`. `Path.resolve` would raise for a loop of links."""
     return Path(os.path.realpath(path))
 
 
@@ -159,5 +158,5 @@ def _identity(path: Path) -> _Identity | None:
     return status.st_dev, status.st_ino
 
 
-def _kept(found: str) -> AnchorscopeError:
+def _refusal(found: str) -> AnchorscopeError:
     return AnchorscopeError(f"{found}, and was kept.", "Choose another name.")

@@ -1,12 +1,11 @@
-"""Telling what a file or folder is from its content."""
+"""This module tells what a file or folder is from its content."""
 
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
 from engine.audit.formats.base import Format
-from engine.audit.inventory import File
-from engine.audit.scope import on_disk
+from engine.audit.inventory import File, on_disk
 from engine.audit.weights import kinds
 from engine.core.errors import AnchorscopeError
 
@@ -21,7 +20,7 @@ _MODULES = (
     "download",  # last, since it takes any folder that has a checksum list
 )
 # The wrong files that people really have, by how they start.
-_STRAYS = {
+_WRONG_FILES = {
     b"version https://git-lfs": ("is a Git LFS pointer, not the file it stands for", "Run `git lfs pull`."),
     b"PK\x03\x04": ("is a zip archive", "Unpack it first."),
     b"\x1f\x8b": ("is a gzip archive", "Unpack it first."),
@@ -39,7 +38,7 @@ def _formats() -> Iterator[Format]:
 
 
 def whole_artifact(path: Path) -> Path:
-    """The folder, when given its manifest or its index of shards."""
+    """Give the folder in place of its manifest or its index of shards, and any other path as it is."""
     path = on_disk(path)
     is_part = path.is_file() and (
         kinds.INDEX.fullmatch(path.name) or any(path.name == known.manifest for known in _formats())
@@ -59,7 +58,7 @@ def recognise(path: Path) -> Format | None:
 
 
 def unrecognised(path: Path) -> AnchorscopeError:
-    """Say what was found instead."""
+    """Make the error for a path that is not an artifact, saying what was found instead."""
     if path.is_dir():
         inside = sorted(path.iterdir())
         if known := next((entry for entry in inside[:_ENTRIES_TRIED] if recognise(entry)), None):
@@ -69,7 +68,7 @@ def unrecognised(path: Path) -> AnchorscopeError:
         return AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
     if kinds.is_web_page(file):
         return AnchorscopeError(f"{path.name} is a web page.", kinds.FETCH_THE_FILE)
-    for start, (found, next_step) in _STRAYS.items():
+    for start, (found, next_step) in _WRONG_FILES.items():
         if file.head.startswith(start):
             return AnchorscopeError(f"{path.name} {found}.", next_step)
     return AnchorscopeError(

@@ -1,4 +1,4 @@
-"""What to audit."""
+"""The request of an audit declares its options."""
 
 from dataclasses import dataclass
 from pathlib import Path

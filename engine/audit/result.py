@@ -1,4 +1,4 @@
-"""A finished audit."""
+"""The result of an audit holds its findings, and decides its verdict from them."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -19,6 +19,8 @@ FINDING_KEYS = ("subject", "status", "message", "expected", "found", "next_step"
 
 @dataclass(frozen=True)
 class Contents:
+    """What a download holds, and how far its digests reach."""
+
     file_count: int  # less manifests and other bookkeeping
     byte_count: int
     without_digest: int  # of those files
@@ -89,7 +91,7 @@ class Audit(Result):
 
     @property
     def is_incomplete(self) -> bool:
-        """Digests match, of some weights if there are any, but a part is absent or has no digest."""
+        """Say whether digests match, of some weights if there are any, but a part is absent or has no digest."""
         if self.verdict == "failed" or not self.matching_digests:
             return False
         if contents := self.contents:

@@ -1,4 +1,4 @@
-"""Sealing a folder: a list of its files' SHA-256 digests, which `audit` and `sha256sum -c` check later."""
+"""The seal job lists the SHA-256 digests of a folder's files, which `audit` and `sha256sum -c` check later."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from engine.audit.digests import checksum_list, model_signature, sources
-from engine.audit.inventory import File, Inventory
+from engine.audit.digests import checksum_list, model_signature
+from engine.audit.digests.sources import gather_sources
+from engine.audit.inventory import File, Inventory, on_disk, take_inventory, title_of
 from engine.audit.presenter import first_and_others
 from engine.audit.recognition import recognise
 from engine.audit.request import AuditRequest
-from engine.audit.scope import on_disk, take_inventory, title_of
-from engine.audit.weights.parts import Parts
+from engine.audit.weights.completeness import CompletenessCheck
 from engine.audit.weights.structure import Structure
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import AuditLog
@@ -104,31 +104,31 @@ def run_seal(request: SealRequest, progress: Progress) -> Seal:
 
 
 def _faults(inventory: Inventory, progress: Progress) -> list[str]:
-    """What a later audit would hold against the folder, though its digests match."""
+    """List what a later audit would hold against the folder, even though its digests match."""
     structure = Structure(inventory, audit_log := AuditLog(), progress)
-    parts = Parts(inventory, structure)
+    completeness = CompletenessCheck(inventory, structure)
     for model in structure.models():
-        parts.check(model)
-    hindrances = parts.report(audit_log)
-    return [*(finding.sentence for finding in audit_log.findings if finding.status == "failed"), *hindrances]
+        completeness.check(model)
+    load_problems = completeness.report(audit_log)
+    return [*(finding.sentence for finding in audit_log.findings if finding.status == "failed"), *load_problems]
 
 
 def _changes(folder: Path, out: Path, digests: Mapping[str, str], progress: Progress) -> list[str]:
-    """A new list would vouch for damage that an older digest shows, and may be about to replace that digest."""
+    """Warn of files that no longer match an older digest, since the new list would vouch for that damage."""
     inventory = take_inventory(folder, progress)
-    references = sources.gather(AuditRequest(folder), inventory, progress, is_download=True)
+    sources = gather_sources(AuditRequest(folder), inventory, progress, is_download=True)
     if (
         out.is_file()
         and checksum_list.is_list(old := File.at(out.resolve(), out.name))
         and not inventory.name_of(old.path)
     ):
-        references.append(checksum_list.read(old, "", inventory))
+        sources.append(checksum_list.read(old, "", inventory))
     changed = defaultdict(list)
-    for reference in references:
-        for claim in reference.claims:
+    for source in sources:
+        for claim in source.claims:
             is_comparable = claim.algorithm == "sha256" and not claim.shard_bytes
             if is_comparable and digests.get(claim.name, claim.digest) != claim.digest:
-                changed[reference.title].append(claim.name)
+                changed[source.title].append(claim.name)
     warnings = []
     for title, names in changed.items():
         verb = "match" if names[1:] else "matches"
@@ -142,8 +142,8 @@ def _may_replace(file: File) -> bool:
 
 def _require_sealable(inventory: Inventory) -> None:
     """A list that left something out would pass for a whole one."""
-    for obstacle in inventory.obstacles.values():
-        raise AnchorscopeError(f"Nothing was sealed. {obstacle.sentence}", obstacle.next_step)
+    for finding in inventory.unreadable.values():
+        raise AnchorscopeError(f"Nothing was sealed. {finding.sentence}", finding.next_step)
     if not inventory.files:
         raise AnchorscopeError(f"{inventory.root} holds no files.", "Check the path.")
     for name in inventory.files:

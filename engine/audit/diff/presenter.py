@@ -2,12 +2,13 @@
 
 import difflib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from engine.audit.diff.result import STATUSES, Change, Difference, Setting, Status
-from engine.audit.presenter import IN_JSON
+from engine.audit.diff.result import STATUSES, Change, Difference, SettingChange, Status
+from engine.audit.presenter import IN_JSON, first_few
 from engine.core.chart import Axis, Chart, Intervals, Mark, Points, Targets
 from engine.core.document import Block, CellBar, Column, Detail, Facts, Heading, Section, Sheet, Table, Text
 from engine.core.presenter import Presenter
@@ -25,8 +26,8 @@ _FILE_VERBS = (
     ("removed", "was removed", "were removed"),
 )
 _NOT_FINITE = "not finite"
-_MOST_NAMED = 3  # settings, in the headline
-_MOST_REPORTED = 500  # settings whose lines are shown, and lines of each
+_MOST_NAMED = 3  # settings in the headline, and tensors before a note
+_MOST_REPORTED = 500  # notes, settings whose lines are shown, and lines of each
 _MOST_COMPARED_LINES = 5000  # difflib is quadratic
 _LEAST_SPAN = 1.0  # of the chart's heights, in decades
 _FLOOR_GAP = 0.25  # under the lowest measured change, as a share of that span
@@ -56,7 +57,7 @@ class DifferencePresenter(Presenter[Difference]):
         if self.result.settings:
             yield Section("Settings", [self.setting_table(), Detail(self._setting_lines())], printed_last=True)
         if self.result.tensors:
-            yield Section("Tensors", [_layer_chart(self.result), self.tensor_table()])
+            yield Section("Tensors", [_layer_chart(self.result), self.tensor_table(), Detail(self._notes())])
         if self.result.files:
             yield Section("Other files", [self.file_table()])
 
@@ -86,8 +87,6 @@ class DifferencePresenter(Presenter[Difference]):
             Column("Values changed", changed_share, numeric=True, secondary=True),
             Column("A → B", lambda row: visible(before_and_after(changes[row])), secondary=True),
         ]
-        if any(change.note for change in changes):
-            columns.append(Column("Note", lambda row: visible(changes[row].note), detail=True, secondary=True))
         order = np.argsort(-keys, kind="stable")
         return Table(columns, order, noun="tensor", rest_in=IN_JSON, falling_by="Relative change")
 
@@ -111,6 +110,13 @@ class DifferencePresenter(Presenter[Difference]):
         ]
         return Table(columns, len(rows), noun="setting", rest_in=IN_JSON)
 
+    def _notes(self) -> Iterator[Block]:
+        names = defaultdict(list)
+        for change in self.result.tensors:
+            if change.note:
+                names[change.note].append(visible(change.name))
+        yield Facts([(first_few(names[note], _MOST_NAMED), note) for note in names][:_MOST_REPORTED], "Notes")
+
     def _setting_lines(self) -> Iterator[Block]:
         for setting in [setting for setting in self.result.settings if setting.note][:_MOST_REPORTED]:
             yield Heading(visible(setting.name))
@@ -123,7 +129,7 @@ def before_and_after(change: Change) -> str:
     return a if a == b else f"{a} → {b}"
 
 
-def unified_diff(setting: Setting) -> list[str]:
+def unified_diff(setting: SettingChange) -> list[str]:
     """Give the lines of a diff without its heading. A template on one line is broken after each of its statements."""
     texts = [setting.a or "", setting.b or ""]
     if setting.aspect == "chat template" and all(text.count("\n") < text.count("%}") / 2 for text in texts if text):
@@ -158,7 +164,7 @@ def _largest_text(change: Change) -> str:
     return _NOT_FINITE if change.is_nonfinite else number(change.distance.max_abs)
 
 
-def _setting_text(setting: Setting) -> str:
+def _setting_text(setting: SettingChange) -> str:
     sides = ("absent" if text is None else excerpt(text, 60) or "empty" for text in (setting.a, setting.b))
     return setting.note or " → ".join(sides)
 

@@ -1,4 +1,4 @@
-"""A finished diff."""
+"""The result of a diff lists the tensors, files and settings that differ."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ STATUSES: tuple[Status, ...] = ("changed", "added", "removed")
 
 @dataclass(frozen=True)
 class Distance:
-    """How far one tensor's values are from another's. The norms are over the places where both are finite."""
+    """The distance between two tensors' values. The norms are over the places where both are finite."""
 
     difference_norm: float
     norm: float  # of A's
@@ -27,7 +27,7 @@ class Distance:
 
     @property
     def relative(self) -> float | None:
-        """None where a NaN or an infinity came or went, since the finite rest would understate that."""
+        """It is None where a NaN or an infinity came or went, since the finite values would understate that."""
         return None if self.nonfinite_changes else _ratio(self.difference_norm, self.norm)
 
     @property
@@ -57,7 +57,7 @@ class Change:
 
     @property
     def digests(self) -> list[tuple[str, str]]:
-        """Each side's letter comes with its SHA-256, which is empty unless it is a file that had to be hashed."""
+        """Pair each side's letter with its SHA-256, which is empty unless it is a file that had to be hashed."""
         return [("A", self.a.partition(" sha256:")[2]), ("B", self.b.partition(" sha256:")[2])]
 
     @property
@@ -81,8 +81,8 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Something other than a weight that differs, as text."""
+class SettingChange:
+    """A setting or a short text that differs, with both of its values as text."""
 
     aspect: Aspect
     name: str
@@ -112,7 +112,7 @@ class Difference(Result):
 
     paths: tuple[str, str]
     changes: tuple[Change, ...]  # tensors in their natural order, then files
-    settings: tuple[Setting, ...]
+    settings: tuple[SettingChange, ...]
     same_tensors: int
     same_files: int
     layer_count: int
@@ -128,7 +128,7 @@ class Difference(Result):
 
     @cached_property
     def layers(self) -> dict[int, float | None]:
-        """The relative change of each layer's changed tensors, taken together."""
+        """Give the relative change of each layer's changed tensors, taken together."""
         distances = defaultdict(list)
         for change in self.changes:
             if change.layer is not None and change.distance:

@@ -1,4 +1,4 @@
-"""Which tensors differ and by how much, read a piece at a time from their files."""
+"""This module finds which tensors differ and by how much, reading them from their files a piece at a time."""
 
 import math
 import sys
@@ -20,8 +20,8 @@ _PIECE_VALUES = 2**16  # a multiple of every block, and few enough for their flo
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    """A tensor in its file."""
+class StoredTensor:
+    """A tensor with the file from which its values can be read."""
 
     tensor: Tensor
     file: WeightFile
@@ -45,7 +45,7 @@ class Stored:
                 yield piece
 
     def values(self, amount: int) -> Iterator[np.ndarray]:
-        """In pieces of `amount`, in the order that transformers keeps them."""
+        """Decode the values in pieces of `amount`, in the order in which transformers keeps them."""
         block = block_of(self.tensor.type, self.file.is_big_endian)
         assert block is not None
         for piece in self.pieces(amount // block[0] * block[1]):
@@ -55,7 +55,9 @@ class Stored:
             yield values.ravel()
 
 
-def compare(a: dict[str, Stored], b: dict[str, Stored], progress: Progress, threads: int | None) -> list[Change]:
+def compare(
+    a: dict[str, StoredTensor], b: dict[str, StoredTensor], progress: Progress, threads: int | None
+) -> list[Change]:
     sizes = {name: a[name].tensor.byte_count + b[name].tensor.byte_count for name in a if name in b}
 
     def compare_one(name: str, advance: Advance) -> Change | None:
@@ -71,10 +73,9 @@ def compare(a: dict[str, Stored], b: dict[str, Stored], progress: Progress, thre
             distance = _measure(ours, theirs, advance)
             if not distance.changed_share and ours.form == theirs.form and ours.file.format != theirs.file.format:
                 return None  # only the order of its rows differs
-            nonfinite = f"NaN or infinity is involved in {count(distance.nonfinite_changes, 'changed value')}."
-            note = (
-                nonfinite if distance.nonfinite_changes else "" if distance.changed_share else "Its values are equal."
-            )
+            note = "" if distance.changed_share else "Its values are equal."
+            if distance.nonfinite_changes:
+                note = f"NaN or infinity is involved in {count(distance.nonfinite_changes, 'changed value')}."
             return replace(change, distance=distance, note=note)
         advance(sizes[name])
         return outcome
@@ -85,8 +86,8 @@ def compare(a: dict[str, Stored], b: dict[str, Stored], progress: Progress, thre
     return sorted(changes, key=lambda change: natural_order(change.name))
 
 
-def _are_identical(a: Stored, b: Stored, advance: Advance) -> bool:
-    """Bit for bit."""
+def _are_identical(a: StoredTensor, b: StoredTensor, advance: Advance) -> bool:
+    """Say whether two tensors are equal bit for bit."""
     a_layout, b_layout = (
         (side.tensor.type, side.tensor.shape, side.tensor.byte_count, side.file.is_big_endian, side.rotary_rows)
         for side in (a, b)
@@ -100,8 +101,8 @@ def _are_identical(a: Stored, b: Stored, advance: Advance) -> bool:
     return True
 
 
-def _measure(a: Stored, b: Stored, advance: Advance) -> Distance:
-    """Of two decodable tensors of one shape. It advances by the bytes of both."""
+def _measure(a: StoredTensor, b: StoredTensor, advance: Advance) -> Distance:
+    """Measure two decodable tensors of one shape, advancing by the bytes of both."""
     amount = _PIECE_VALUES
     if rows := max(a.rotary_rows, b.rotary_rows):
         head = rows * math.prod(a.tensor.shape[1:])

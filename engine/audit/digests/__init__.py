@@ -1,1 +1,1 @@
-"""Where digests come from: lists, signatures, and the records of the tools that download models."""
+"""Each module reads one source of digests into a `base.DigestSource`, and `sources` gathers them all."""

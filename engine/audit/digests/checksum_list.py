@@ -1,14 +1,14 @@
-"""Checksum lists as GNU, BSD and OpenSSL tools write them, and files that hold one bare digest."""
+"""This module reads the checksum lists of GNU, BSD and OpenSSL tools, and files that hold one bare digest."""
 
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 
-from engine.audit.digests import placing
-from engine.audit.digests.algorithms import TITLES, WEAK, new_hasher
-from engine.audit.digests.references import Claim, Reference
-from engine.audit.inventory import MAX_FILES, File, Inventory
-from engine.core.files import read_text
+from engine.audit.digests.base import TITLES, WEAK, Claim, DigestSource, new_hasher
+from engine.audit.inventory import MAX_FILES, File, Inventory, places_of
+from engine.core.files import read_text, stays_inside
 from engine.core.findings import AuditLog, Violation
 from engine.core.wording import count, excerpt
 
@@ -39,6 +39,8 @@ _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
 _LONGEST_LINE = 2**13  # twice the longest path on Linux
 _MOST_LINES_REPORTED = 20
 _WRITE_LINES = "Get the list again, or write each line as DIGEST  NAME."
+_NAMES_TRIED = 200
+_MOST_LEADING_FOLDERS = 32
 
 
 def is_named_like(name: str) -> bool:
@@ -46,45 +48,46 @@ def is_named_like(name: str) -> bool:
 
 
 def is_list(file: File) -> bool:
-    """By its content, or by its name if it is damaged."""
-    return is_named_like(file.base_name) or bool(_IN_HEAD.search(file.opening))
+    """Recognise a list by its content, or by its name if it is damaged."""
+    return is_named_like(file.base_name) or bool(_IN_HEAD.search(file.head_text))
 
 
-def read(file: File, folder: str, inventory: Inventory) -> Reference:
-    """The digests of a list whose names start from `folder`."""
-    reference = Reference(file.name, exempt=[file.name])
-    audit_log, unreadable = reference.audit_log, []
+def read(file: File, folder: str, inventory: Inventory) -> DigestSource:
+    """Read a list whose names start from `folder`."""
+    source = DigestSource(file.name, exempt=[file.name])
+    audit_log, unreadable = source.audit_log, []
     with audit_log.check(file.name):
         entries = []
-        for number, line in _lines(file, reference):
+        for number, line in _lines(file, source):
             if len(line) <= _LONGEST_LINE and (entry := _parse(line, file.base_name)):
                 entries.append(entry)
             else:
                 unreadable.append((number, line))
-        folder, names = placing.place([entry[0] for entry in entries], folder, inventory, reference)
+        folder, names = _locate_listed([entry[0] for entry in entries], folder, inventory, source)
         for name, entry in zip(names, entries, strict=True):
             if name == file.name:
                 audit_log.add(name, "warning", "It lists itself, which no list can do truly; that line was left out.")
             elif name is not None:
-                reference.claims.append(Claim(name, *entry[1:]))
-        if not (reference.claims or audit_log.has_failures):
+                source.claims.append(Claim(name, *entry[1:]))
+        if not (source.claims or audit_log.has_failures):
             raise Violation("It holds no checksum that can be read.", _WRITE_LINES)
     _report_unreadable(unreadable, file.name, audit_log)
-    if weak := sorted({TITLES[claim.algorithm] for claim in reference.claims if claim.algorithm in WEAK}):
+    if weak := sorted({TITLES[claim.algorithm] for claim in source.claims if claim.algorithm in WEAK}):
         message = f"It uses {' and '.join(weak)}, which is weak: a match rules out accidents, but not forgery."
         audit_log.add(file.name, "warning", message, "Ask the publisher for SHA-256 digests.")
-    if len(reference.claims) > 1 or "sums" in file.base_name.lower():
-        reference.folder = folder
-    return reference
+    if len(source.claims) > 1 or "sums" in file.base_name.lower():
+        source.folder = folder
+    return source
 
 
 def render(digests: Mapping[str, str]) -> bytes:
-    """A list of SHA-256 digests by name, as GNU sha256sum writes it."""
+    """Write SHA-256 digests by name as GNU sha256sum does."""
     escapes = str.maketrans(_ESCAPES)
     lines = []
     for name, digest in digests.items():
         escaped = "./-" if name == "-" else name.translate(escapes)  # a lone dash would mean standard input
-        lines.append("\\" * ("\\" in escaped) + f"{digest}  {escaped}\n")
+        flag = "\\" if "\\" in escaped else ""
+        lines.append(f"{flag}{digest}  {escaped}\n")
     return "".join(lines).encode()
 
 
@@ -102,7 +105,7 @@ def _report_unreadable(lines: list[tuple[int, str]], name: str, audit_log: Audit
         audit_log.add(name, "warning" if damaged.isdisjoint(rest) else "failed", message, _WRITE_LINES)
 
 
-def _lines(file: File, reference: Reference) -> Iterator[tuple[int, str]]:
+def _lines(file: File, source: DigestSource) -> Iterator[tuple[int, str]]:
     text = read_text(file.path, MAX_BYTES)
     if text.count("\n") > MAX_LINES:
         raise Violation(f"It has over {MAX_LINES:,} lines, which is the limit.", "Check that it is the right file.")
@@ -110,14 +113,14 @@ def _lines(file: File, reference: Reference) -> Iterator[tuple[int, str]]:
         raise Violation("It is JSON, where a checksum list has a line for each file.", _WRITE_LINES)
     text, armours = _PGP_ARMOUR.subn(lambda armour: "\n" * armour[0].count("\n"), text)
     if armours:
-        reference.audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
+        source.audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
     for number, line in enumerate(text.split("\n"), 1):
         if (line := line.lstrip()) and not line.startswith("#"):
             yield number, line
 
 
 def _parse(line: str, list_name: str) -> tuple[str, str, str] | None:
-    """A line's name, algorithm and digest."""
+    """Split a line into its name, algorithm and digest."""
     is_escaped, line = line.startswith("\\"), line.removeprefix("\\")
     if match := _TAGGED.fullmatch(line):
         name, algorithm = match["name"], _BY_TAG.get(match["tag"].upper(), "")
@@ -145,3 +148,66 @@ def _algorithm_by_length(digits: int, list_name: str) -> str:
 @cache
 def _digits(algorithm: str) -> int:
     return len(new_hasher(algorithm).hexdigest())
+
+
+def _locate_listed(
+    listed: Sequence[str], folder: str, inventory: Inventory, source: DigestSource
+) -> tuple[str, list[str | None]]:
+    """Find the files of a list in `folder`, which may have been made in another folder or on another system.
+
+    The result is the folder that the names start from, and each file's name, or None for one that leaves it.
+    """
+    start, lead = _start_of(listed, folder, inventory)
+    if lead:
+        own_name = (inventory.root / folder).name
+        message = f"Its names start with {lead}/, as if it was made further up, and were read without that."
+        source.audit_log.add(source.title, "ok" if posixpath.basename(lead) == own_name else "warning", message)
+        listed = [_without(lead, name) for name in listed]
+    elif start != folder:
+        message = f"Its names were read as starting from {start or inventory.root.name}, and not from its own folder."
+        source.audit_log.add(source.title, "ok", message)
+    return start, _in_any_case([source.name_listed(inventory, start, name) for name in listed], inventory, source)
+
+
+def _start_of(listed: Sequence[str], folder: str, inventory: Inventory) -> tuple[str, str]:
+    """Choose the starting folder, and the leading folders to take off each name, under which most files are found."""
+    sample = listed[:_NAMES_TRIED]
+
+    def found(start: str, lead: str = "") -> int:
+        names = (inventory.locate(start, _without(lead, name) if lead else name) for name in sample)
+        return sum(map(inventory.exists, filter(None, names)))
+
+    here = found(folder)
+    if here == len(sample):
+        return folder, ""
+    # A list kept in a subfolder may name that subfolder's files too, and then shows where it starts.
+    readings = [
+        (above, "")
+        for above in list(places_of(folder))[1:]
+        if not here or any(name.startswith(f"{posixpath.relpath(folder, above or '.')}/") for name in listed)
+    ]
+    if not here and all(map(stays_inside, listed)):
+        levels = zip(*(_parts(name)[:-1][:_MOST_LEADING_FOLDERS] for name in listed), strict=False)
+        shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+        readings += [(folder, "/".join(shared[: depth + 1])) for depth in range(len(shared))]
+    return max([(folder, ""), *readings], key=lambda reading: found(*reading))
+
+
+def _parts(name: str) -> list[str]:
+    return posixpath.normpath(name.replace("\\", "/")).split("/")
+
+
+def _without(lead: str, name: str) -> str:
+    return "/".join(_parts(name)[lead.count("/") + 1 :])
+
+
+def _in_any_case(names: list[str | None], inventory: Inventory, source: DigestSource) -> list[str | None]:
+    """Windows and macOS ignore letter case, so a list that is true there may spell a name in another."""
+    listed, spellings = set(names), dict[str | None, str]()
+    for name in [name for name in dict.fromkeys(names) if name and name not in inventory]:
+        alike = [other for other in inventory.by_folded_name.get(name.casefold(), ()) if other not in listed]
+        if len(alike) == 1:
+            spellings[name] = alike[0]
+            message = f"{source.title} spells it {name}, in other letter case."
+            source.audit_log.add(alike[0], "warning", message, "Some systems take those for two files.")
+    return [spellings.get(name, name) for name in names]

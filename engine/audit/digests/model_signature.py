@@ -1,4 +1,4 @@
-"""OpenSSF model signatures. Their digests show that files are intact; only the user's key shows who signed them."""
+"""An OpenSSF model signature's digests show that files are intact. Only the user's key shows who signed them."""
 
 import re
 from collections import defaultdict
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
-from engine.audit.digests.algorithms import of_digests
-from engine.audit.digests.references import Claim, Reference
+from engine.audit.digests.base import Claim, DigestSource, of_digests
 from engine.audit.inventory import File, Inventory, join
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
@@ -71,8 +70,8 @@ class _Statement(msgspec.Struct):
 
 
 def is_signature(file: File) -> bool:
-    """By its content, or by its name if it is damaged."""
-    opening = file.opening.lstrip()
+    """Recognise a signature by its content, or by its name if it is damaged."""
+    opening = file.head_text.lstrip()
     is_bundle = opening.startswith("{") and ("vnd.dev.sigstore.bundle" in opening or '"dsseEnvelope"' in opening)
     return is_bundle or (file.base_name.lower() == USUAL_NAME and opening[:1] in ("{", ""))
 
@@ -94,10 +93,10 @@ def read_key(path: Path) -> "Key":
     return key
 
 
-def read(file: File, folder: str, inventory: Inventory, key: "Key | None", lone_file: str = "") -> Reference:
-    """The digests of a signature over `folder`. One over a single file is of `lone_file`, if that is given."""
-    reference = Reference(file.name, exempt=[file.name], is_signature=True)
-    audit_log = reference.audit_log
+def read(file: File, folder: str, inventory: Inventory, key: "Key | None", lone_file: str = "") -> DigestSource:
+    """Read a signature over `folder`. One over a single file is taken to be of `lone_file`, if that is given."""
+    source = DigestSource(file.name, exempt=[file.name], is_signature=True)
+    audit_log = source.audit_log
     with audit_log.check(file.name):
         bundle = jsonio.convert(jsonio.parse(read_text(file.path, MAX_BYTES), file.name), _Bundle, file.name)
         envelope = bundle.dsse_envelope
@@ -106,20 +105,20 @@ def read(file: File, folder: str, inventory: Inventory, key: "Key | None", lone_
             audit_log.add(
                 file.name, "not_checked", "It is a Sigstore bundle, but not a model signature of version 1.0."
             )
-            return reference
+            return source
         audit_log.documents[file.name] = parsed
         if key is None:
             message = "The signature was not checked, so its digests show that files are intact, but not authentic."
             audit_log.add(file.name, "not_checked", message, "Give the signer's public key (--key).")
         else:
             with audit_log.check(file.name, "The signature is valid for the key that you gave."):
-                reference.signer = _verify(envelope, key)
-        _claim(jsonio.convert(parsed, _Statement, "Its signed statement"), folder, lone_file, inventory, reference)
-    return reference
+                source.signer = _verify(envelope, key)
+        _claim(jsonio.convert(parsed, _Statement, "Its signed statement"), folder, lone_file, inventory, source)
+    return source
 
 
 def _verify(envelope: _Envelope, key: "Key") -> str:
-    """The key's fingerprint, as model-signing records it."""
+    """Check the signature, and give the key's fingerprint as model-signing records it."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -139,7 +138,7 @@ def _verify(envelope: _Envelope, key: "Key") -> str:
     )
 
 
-def _claim(statement: _Statement, folder: str, lone_file: str, inventory: Inventory, reference: Reference) -> None:
+def _claim(statement: _Statement, folder: str, lone_file: str, inventory: Inventory, source: DigestSource) -> None:
     [subject], predicate = statement.subject, statement.predicate
     root = of_digests([resource.digest for resource in predicate.resources])
     if root != subject.digest.get("sha256"):
@@ -148,17 +147,17 @@ def _claim(statement: _Statement, folder: str, lone_file: str, inventory: Invent
     require(predicate.resources, "It signs no files.")
     claims = _claims(predicate)
     if [claim.name for claim in claims] == [_WHOLE_MODEL]:
-        names = [lone_file or reference.name_listed(inventory, folder, subject.name)]
+        names = [lone_file or source.name_listed(inventory, folder, subject.name)]
     else:
         # The signer's default is to leave the signature beside the model's folder.
         beside = inventory.locate(folder, subject.name)
         if beside and _holds_any(inventory, beside, claims) and not _holds_any(inventory, folder, claims):
             folder = beside
-        names = [reference.name_listed(inventory, folder, claim.name) for claim in claims]
-        reference.folder = folder
-        reference.exempt += [join(folder, path) for path in predicate.serialization.ignore_paths if path]
-        reference.skips_empty_files = predicate.serialization.method == "shards"  # which have no shard
-    reference.claims = [replace(claim, name=name) for name, claim in zip(names, claims, strict=True) if name]
+        names = [source.name_listed(inventory, folder, claim.name) for claim in claims]
+        source.folder = folder
+        source.exempt += [join(folder, path) for path in predicate.serialization.ignore_paths if path]
+        source.skips_empty_files = predicate.serialization.method == "shards"  # which have no shard
+    source.claims = [replace(claim, name=name) for name, claim in zip(names, claims, strict=True) if name]
 
 
 def _holds_any(inventory: Inventory, folder: str, claims: list[Claim]) -> bool:
@@ -167,7 +166,7 @@ def _holds_any(inventory: Inventory, folder: str, claims: list[Claim]) -> bool:
 
 
 def _claims(predicate: _Predicate) -> list[Claim]:
-    """One claim a file, by the name that the signer gave it."""
+    """Make one claim for each file, under the name that the signer gave it."""
     algorithm, shard_bytes = predicate.serialization.hash_type, int(predicate.serialization.shard_size)
     if predicate.serialization.method == "files":
         return [Claim(resource.name, algorithm, resource.digest) for resource in predicate.resources]

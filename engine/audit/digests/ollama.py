@@ -1,4 +1,4 @@
-"""An Ollama store: blobs named by their SHA-256, and a manifest for each model that lists its blobs."""
+"""An Ollama store names its blobs by their SHA-256, and has a manifest for each model that lists its blobs."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from engine.audit.digests.references import Claim, Reference
-from engine.audit.inventory import File, Inventory
+from engine.audit.digests.base import Claim, DigestSource
+from engine.audit.inventory import File, Inventory, ollama_model_name, ollama_store_of
 from engine.core import jsonio
 from engine.core.files import read_text
 from engine.core.progress import Progress
@@ -27,48 +27,34 @@ class _Manifest(msgspec.Struct):
     layers: list[_Layer] | None = None  # a model that runs elsewhere has none
 
 
-def is_store(folder: Path) -> bool:
-    return (folder / "blobs").is_dir() and (folder / "manifests").is_dir()
-
-
-def store_of(path: Path) -> Path | None:
-    """The store whose manifests include `path`."""
-    places = (path, *path.parents)
-    return next((place.parent for place in places if place.name == "manifests" and is_store(place.parent)), None)
-
-
-def model_name(manifest: Path) -> str:
-    return f"{manifest.parent.name}:{manifest.name}"
-
-
-def references(inventory: Inventory, progress: Progress) -> Iterator[Reference]:
-    """It takes each manifest's blobs into the inventory."""
+def find_sources(inventory: Inventory, progress: Progress) -> Iterator[DigestSource]:
+    """Read each manifest, and take its blobs into the inventory."""
     listed = set()
     for folder, files in inventory.by_folder().items():
         progress.check()
-        if store := store_of(inventory.root / folder):
+        if store := ollama_store_of(inventory.root / folder):
             for file in files:
                 inventory.bookkeeping.add(file.name)
                 if not file.base_name.startswith("."):
-                    reference = _read_manifest(file, store, inventory)
-                    listed |= {claim.name for claim in reference.claims}
-                    yield reference
-    by_name = Reference("its name", "Delete it, then pull its model again.")
+                    source = _read_manifest(file, store, inventory)
+                    listed |= {claim.name for claim in source.claims}
+                    yield source
+    by_name = DigestSource("its name", "Delete it, then pull its model again.")
     for file in inventory.files.values():
         if file.name not in listed and (match := _BLOB.fullmatch(file.base_name)):
             by_name.claims.append(Claim(file.name, "sha256", match[1]))
     yield by_name
 
 
-def _read_manifest(file: File, store: Path, inventory: Inventory) -> Reference:
-    model = model_name(inventory.root / file.name)
-    reference = Reference(f"the manifest of {model}", f"Delete the blob if it is there, then pull {model} again.")
-    with reference.audit_log.check(file.name):
+def _read_manifest(file: File, store: Path, inventory: Inventory) -> DigestSource:
+    model = ollama_model_name(inventory.root / file.name)
+    source = DigestSource(f"the manifest of {model}", f"Delete the blob if it is there, then pull {model} again.")
+    with source.audit_log.check(file.name):
         parsed = jsonio.parse(read_text(file.path, _MAX_MANIFEST_BYTES), file.name)
-        reference.audit_log.documents[file.name] = parsed
+        source.audit_log.documents[file.name] = parsed
         manifest = jsonio.convert(parsed, _Manifest, file.name)
         for layer in (manifest.config, *(manifest.layers or ())):
             name = (store / "blobs" / layer.digest.replace(":", "-")).relative_to(inventory.root).as_posix()
             inventory.add(name)
-            reference.claims.append(Claim(name, "sha256", layer.digest.removeprefix("sha256:"), layer.size))
-    return reference
+            source.claims.append(Claim(name, "sha256", layer.digest.removeprefix("sha256:"), layer.size))
+    return source

@@ -1,86 +1,91 @@
-"""Gathering every source of digests that speaks of what is audited."""
+"""This module gathers every source of digests for what is audited, including a digest that the user pasted."""
 
 import re
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from engine.audit.digests import checksum_list, git_lfs, hub_download, model_signature, ollama, pinning
-from engine.audit.digests.references import Reference
-from engine.audit.inventory import File, Inventory, join
+from engine.audit.digests import checksum_list, git_lfs, hub_download, model_signature, ollama
+from engine.audit.digests.base import Claim, DigestSource
+from engine.audit.inventory import File, Inventory, join, place_of
 from engine.audit.request import AuditRequest
-from engine.audit.scope import place_of
-from engine.audit.weights import kinds, runnable
+from engine.audit.weights import kinds
 from engine.core.errors import AnchorscopeError
+from engine.core.hashing import hash_files
 from engine.core.progress import Progress
 
 # The tools that keep their own records of what they fetched.
-_TOOLS = (ollama.references, hub_download.references, git_lfs.references)
+_TOOLS = (ollama.find_sources, hub_download.find_sources, git_lfs.find_sources)
+_PASTED = "the digest that you gave"
+_REMEDY = "Check that the digest is of this file, then get the file again."
+_DETACHED_SIGNATURES = (".asc", ".gpg", ".sig", ".minisig")
 
 
-def gather(request: AuditRequest, inventory: Inventory, progress: Progress, *, is_download: bool) -> list[Reference]:
-    """Files that the sources list are taken into the inventory.
+def gather_sources(
+    request: AuditRequest, inventory: Inventory, progress: Progress, *, is_download: bool
+) -> list[DigestSource]:
+    """Find the sources, and take the files that they list into the inventory.
 
-    An artifact of another kind is held only against lists, signatures and the request's digest, and is no list itself.
+    An artifact that is not a download is checked only against lists, signatures and the request's digest.
     """
     digest, is_folder = request.expect_sha256, request.path.is_dir()
     manifests = _Manifests(request, inventory, progress)
     against = _outside_manifest(request.against) if request.against else None
     files = inventory.payload() if is_download or is_folder else []
-    pinned = pinning.manifest_with(digest, files, against, progress) if digest and is_folder else None
+    pinned = _manifest_with(digest, files, against, progress) if digest and is_folder else None
     manifests.read_among(files, pinned)
     if against:
         manifests.read_outside(against)
     elif not (is_folder or manifests.found):
         manifests.read_beside()
-    references = list(manifests.found.values())
+    sources = list(manifests.found.values())
     for read in _TOOLS if is_download else ():
-        references += read(inventory, progress)
+        sources += read(inventory, progress)
     if not digest:
-        return references
+        return sources
     if not is_folder:
-        pin = pinning.of_file(place_of(request.path)[1], digest)
+        pin = _pin_file(place_of(request.path)[1], digest)
     elif pinned:
-        pinning.close(manifests.found[pinned], references)
-        pin = (pinning.of_outside_manifest if pinned is against else pinning.of_file)(pinned.name, digest)
+        _require_complete(manifests.found[pinned], sources)
+        if pinned is against:  # which is not in the inventory, and has just been hashed
+            pin = DigestSource(_PASTED)
+            pin.audit_log.digest(pinned.name, "The pinned SHA-256", digest, digest)
+        else:
+            pin = _pin_file(pinned.name, digest)
     else:
-        pin = pinning.of_any_file(digest, inventory, references, manifests.found)
-    return [pin, *references]
+        pin = _pin_any_file(digest, inventory, sources, manifests.found)
+    return [pin, *sources]
 
 
 class _Manifests:
-    """Checksum lists and signatures, wherever they lie."""
+    """A reader of the checksum lists and signatures that lie among, beside or outside the audited files."""
 
     def __init__(self, request: AuditRequest, inventory: Inventory, progress: Progress) -> None:
         self._inventory, self._progress = inventory, progress
         self._key = model_signature.read_key(request.key) if request.key else None
         self._lone_file = "" if request.path.is_dir() else request.path.name
-        self.found: dict[File, Reference] = {}
+        self.found: dict[File, DigestSource] = {}
 
     def read_among(self, files: list[File], pinned: File | None) -> None:
         for file in files:
             if file is pinned or _is_manifest(file):
-                reference = self._read(file, file.folder)
+                source = self._read(file, file.folder)
                 # What only looks like a list, and names no file that is here, is about something else.
-                if (
-                    self._take_in(reference)
-                    or self._lone_file
-                    or file is pinned
-                    or _is_named_as_manifest(file.base_name)
-                ):
-                    self.found[file] = reference
-                    reference.origin = "inside"
-                    if self._lone_file and reference.folder is not None and _is_of_whole_folder(reference):
-                        self._inventory.add_folder(reference.folder, self._progress)
+                if self._take_in(source) or self._lone_file or file is pinned or _is_named_as_manifest(file.base_name):
+                    self.found[file] = source
+                    source.origin = "inside"
+                    if self._lone_file and source.folder is not None and _is_of_whole_folder(source):
+                        self._inventory.add_folder(source.folder, self._progress)
         self._inventory.bookkeeping.update(file.name for file in self.found)
 
     def read_outside(self, file: File) -> None:
         if any(file.path == other.path for other in self.found):
             return
-        reference = self._read(file, "", self._lone_file)
-        self.found[file] = reference = self._narrowed(reference) if self._lone_file else reference
-        reference.origin = "outside"
-        self._take_in(reference)
-        if self._lone_file and not (reference.claims or reference.audit_log.has_failures):
+        source = self._read(file, "", self._lone_file)
+        self.found[file] = source = self._narrowed(source) if self._lone_file else source
+        source.origin = "outside"
+        self._take_in(source)
+        if self._lone_file and not (source.claims or source.audit_log.has_failures):
             raise AnchorscopeError(f"{file.name} does not list {self._lone_file}.", "Check the file's name.")
 
     def read_beside(self) -> None:
@@ -90,34 +95,34 @@ class _Manifests:
             if _is_named_as_manifest(path.name) and path.name != self._lone_file:
                 beside.add(path.name)
         for file in filter(_is_manifest, beside.files.values()):
-            if (reference := self._narrowed(self._read(file, ""))).claims:
-                self.found[file] = reference
+            if (source := self._narrowed(self._read(file, ""))).claims:
+                self.found[file] = source
 
-    def _read(self, file: File, folder: str, of_file: str = "") -> Reference:
+    def _read(self, file: File, folder: str, lone_file: str = "") -> DigestSource:
         self._progress.stage(f"Reading {file.name}")
         if model_signature.is_signature(file):
-            return model_signature.read(file, folder, self._inventory, self._key, of_file)
+            return model_signature.read(file, folder, self._inventory, self._key, lone_file)
         return checksum_list.read(file, folder, self._inventory)
 
-    def _take_in(self, reference: Reference) -> int:
-        """How many of the files that it lists exist."""
-        return sum(self._inventory.add(claim.name) for claim in reference.claims)
+    def _take_in(self, source: DigestSource) -> int:
+        """Add the files that a source lists to the inventory, and count those that exist."""
+        return sum(self._inventory.add(claim.name) for claim in source.claims)
 
-    def _narrowed(self, reference: Reference) -> Reference:
-        """What a manifest says of the chosen files, and of itself."""
-        reference.audit_log.findings = [
+    def _narrowed(self, source: DigestSource) -> DigestSource:
+        """Keep only what a manifest says of the chosen files, and of itself."""
+        source.audit_log.findings = [
             finding
-            for finding in reference.audit_log.findings
-            if finding.subject == reference.title and not finding.message.startswith("Line ")
+            for finding in source.audit_log.findings
+            if finding.subject == source.title and not finding.message.startswith("Line ")
         ]
-        claims = [claim for claim in reference.claims if claim.name in self._inventory]
-        return replace(reference, claims=claims, folder=None)
+        claims = [claim for claim in source.claims if claim.name in self._inventory]
+        return replace(source, claims=claims, folder=None)
 
 
-def _is_of_whole_folder(reference: Reference) -> bool:
-    """A list of a model is, where any other list may lie among unrelated downloads."""
-    config = join(reference.folder or "", "config.json")
-    return reference.is_signature or any(claim.name == config for claim in reference.claims)
+def _is_of_whole_folder(source: DigestSource) -> bool:
+    """Say whether it lists a model's folder. Any other list may lie among unrelated downloads."""
+    config = join(source.folder or "", "config.json")
+    return source.is_signature or any(claim.name == config for claim in source.claims)
 
 
 def _is_named_as_manifest(name: str) -> bool:
@@ -126,13 +131,57 @@ def _is_named_as_manifest(name: str) -> bool:
 
 def _is_manifest(file: File) -> bool:
     looks_like_one = model_signature.is_signature(file) or checksum_list.is_list(file)
-    return looks_like_one and not (kinds.is_weights(file) or runnable.hazard_of(file, None))
+    return looks_like_one and not (kinds.is_weights(file) or kinds.hazard_of(file, None))
 
 
 def _outside_manifest(path: Path) -> File:
-    """The user says that it is one, so any digest near its start will do."""
+    """Check the file that the user gave as a list or a signature. Any digest near its start will do."""
     if not (file := File.at(path.resolve(), path.name)).size:
         raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
-    if not (_is_manifest(file) or (re.search("[0-9a-fA-F]{32}", file.opening) and not kinds.is_weights(file))):
+    if not (_is_manifest(file) or (re.search("[0-9a-fA-F]{32}", file.head_text) and not kinds.is_weights(file))):
         raise AnchorscopeError(f"{path.name} is not a checksum list or a model signature.", "Check the path.")
     return file
+
+
+def _manifest_with(digest: str, files: Iterable[File], outside: File | None, progress: Progress) -> File | None:
+    """Find the list or signature with a digest. Names are ignored, or a forged list could take a pinned one's."""
+    inside = (file for file in files if checksum_list.is_list(file) or model_signature.is_signature(file))
+    manifests = [file for file in (*inside, outside) if file and file.size <= checksum_list.MAX_BYTES]
+    found = hash_files({str(file.path): file.path for file in manifests}, "Hashing the lists", progress)
+    return next((file for file in manifests if found[str(file.path)] == digest), None)
+
+
+def _pin_file(name: str, digest: str) -> DigestSource:
+    return DigestSource(_PASTED, _REMEDY, [Claim(name, "sha256", digest)])
+
+
+def _pin_any_file(
+    digest: str, inventory: Inventory, sources: Sequence[DigestSource], manifests: Container[File]
+) -> DigestSource:
+    """Pin whichever file has the digest. If none does, the file that it was most likely meant for fails."""
+    listed = [claim.name for source in sources for claim in source.claims if claim.digest == digest]
+    if listed := [name for name in listed if name in inventory.files]:
+        return _pin_file(listed[0], digest)
+    top = inventory.by_folder()[""]
+    likely = [file for file in top if file in manifests] or [file for file in top if kinds.is_weights(file)]
+    claims = [Claim(file.name, "sha256", digest) for file in likely if len(likely) == 1]
+    return DigestSource(
+        _PASTED, f"No other file here has that digest either. {_REMEDY}", claims, unassigned_digest=digest
+    )
+
+
+def _require_complete(pinned: DigestSource, sources: Sequence[DigestSource]) -> None:
+    """Make a file that a pinned list leaves out a failure, unless the list is one file's, such as NAME.sha256."""
+    if len(pinned.claims) == 1 and pinned.title.startswith(f"{pinned.claims[0].name}."):
+        return
+    pinned.is_pinned, pinned.folder = True, ""
+    # What signs a list is made after it, and cannot be in it.
+    pinned.exempt += [pinned.title + suffix for suffix in _DETACHED_SIGNATURES]
+    pinned.exempt += [other.title for other in sources if other.is_signature and other.title.endswith(".sig")]
+
+
+def pinned_file(sources: Sequence[DigestSource]) -> str:
+    """Name the file that a pasted digest proved to be of."""
+    names = [source.title for source in sources if source.is_pinned]
+    names += [claim.name for source in sources if source.title == _PASTED for claim in source.claims]
+    return names[0] if names else ""

@@ -1,1 +1,1 @@
-"""One module for each family of artifact. `base.Format` says what a module gives, and `recognition` lists them."""
+"""Each module audits one family of artifacts. `base.Format` says what it gives, and `recognition` lists them."""

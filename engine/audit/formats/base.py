@@ -1,4 +1,4 @@
-"""What a module of this package gives: `FORMATS`, a tuple of `Format`s in the order in which they are tried."""
+"""Each module of this package gives `FORMATS`, a tuple of `Format`s in the order in which they are tried."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

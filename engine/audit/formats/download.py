@@ -1,4 +1,4 @@
-"""Every other kind of download. They are told apart only to name them."""
+"""These formats are the downloads that have no model's config. They are told apart only to name them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,20 +6,20 @@ from itertools import islice
 from pathlib import Path
 
 from engine.audit import hub_cache
-from engine.audit.digests import checksum_list, git_lfs, model_signature, ollama
+from engine.audit.digests import checksum_list, model_signature
 from engine.audit.formats.base import Format
-from engine.audit.inventory import File, Inventory
-from engine.audit.weights import kinds, runnable
+from engine.audit.inventory import File, Inventory, is_ollama_store, ollama_store_of
+from engine.audit.weights import kinds
 from engine.models import gguf_header, safetensors_header
 
 _ENTRIES_TRIED = 200
 _SIGNS_OF_A_MODEL = ("model_index.json", "adapter_config.json", "tokenizer.json", "tokenizer_config.json")
 _FILE_KINDS: dict[str, Callable[[File], object]] = {
-    "lfs_pointer": git_lfs.is_pointer,
+    "lfs_pointer": kinds.is_lfs_pointer,
     "gguf": lambda file: kinds.reader_of(file) is gguf_header.read,
     "safetensors": lambda file: kinds.reader_of(file) is safetensors_header.read,
     "signature": model_signature.is_signature,
-    "pickle": runnable.is_pickle,
+    "pickle": kinds.is_pickle,
     "checksums": checksum_list.is_list,
 }
 
@@ -38,8 +38,10 @@ def _is_named_like_a_part(name: str) -> bool:
 
 
 def _is_ollama(path: Path) -> bool:
-    stores = (path, path / "models", *[path.parent] * (path.name == "blobs"))
-    return any(map(ollama.is_store, stores)) or ollama.store_of(path.resolve()) is not None
+    stores = [path, path / "models"]
+    if path.name == "blobs":
+        stores.append(path.parent)
+    return any(map(is_ollama_store, stores)) or ollama_store_of(path.resolve()) is not None
 
 
 def _holds_a_download(path: Path) -> bool:

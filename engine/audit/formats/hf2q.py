@@ -1,4 +1,4 @@
-"""hf2q's documents and target files, alone or as a folder."""
+"""This format audits hf2q's documents and target files, alone or as a folder."""
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest

@@ -1,4 +1,4 @@
-"""A folder that holds a model's config, on its own or as Hugging Face's client keeps it."""
+"""These formats are folders that hold a model's config, on their own or as Hugging Face's client keeps them."""
 
 from pathlib import Path
 

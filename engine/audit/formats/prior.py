@@ -1,4 +1,4 @@
-"""A fitted prior, or a bare predictor file."""
+"""This format audits a fitted prior, or a bare predictor file."""
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest

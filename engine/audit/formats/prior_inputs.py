@@ -1,4 +1,4 @@
-"""What a prior is made from: a journal, a table of runs, or a codebook. None carries a digest."""
+"""These formats audit what a prior is made from: a journal, a table of runs, or a codebook. None has a digest."""
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest

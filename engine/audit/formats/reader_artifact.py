@@ -1,4 +1,4 @@
-"""An R²AG reader in any of its layouts, with its base model if one is given, and the snapshots that go with one."""
+"""These formats audit an R²AG reader in any layout, with its base model if one is given, and its snapshots."""
 
 from functools import partial
 

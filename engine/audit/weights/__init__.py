@@ -1,1 +1,5 @@
-"""Weights, read without loading a model: tensors, their values, and the sets that shards make."""
+"""This package checks weights without loading a model.
+
+`kinds` recognises files, and `structure` reads them into `shards` and models. `consistency` and `completeness` check
+each model, and `scan` looks at its values.
+"""

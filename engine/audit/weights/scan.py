@@ -1,4 +1,4 @@
-"""Looking for NaN and infinite weights, in the pass that hashes a file."""
+"""This module looks for NaN and infinite weights, in the pass that hashes a file."""
 
 from collections import deque
 
@@ -14,8 +14,8 @@ NOT_SCANNED = "It was not scanned: only safetensors and GGUF weights can be."
 _MASKS = ("mask", "masked_bias", ".attn.bias")  # buffers that hold minus infinity by design
 
 
-class Scan:
-    """Counts each tensor's NaNs and infinities as its file streams past."""
+class NonFiniteScan:
+    """It counts each tensor's NaNs and infinities as its file streams past."""
 
     def __init__(self, file: WeightFile) -> None:
         self._file = file
@@ -38,7 +38,9 @@ class Scan:
     def report(self, audit_log: AuditLog) -> None:
         name = self._file.name
         for tensor, (nans, infinities) in self.nonfinite.items():
-            amounts = [count(nans, "NaN")] * bool(nans) + [count(infinities, "infinite value")] * bool(infinities)
+            amounts = [
+                count(amount, noun) for amount, noun in ((nans, "NaN"), (infinities, "infinite value")) if amount
+            ]
             audit_log.add(
                 tensor.name,
                 "warning" if not nans and tensor.name.endswith(_MASKS) else "failed",

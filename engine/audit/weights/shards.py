@@ -1,23 +1,35 @@
-"""The sets that weight files make, by an index or by their numbering, and whether each is whole."""
+"""This module groups weight files into sets, by an index or by their numbering, and checks that each is whole."""
 
+import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from engine.audit.inventory import File, Inventory
-from engine.audit.weights.kinds import INDEX
-from engine.audit.weights.lookup import Lookup
+from engine.audit.inventory import File, Inventory, folder_of, join
+from engine.audit.weights.kinds import INDEX, is_named_as_weights, is_training_state
 from engine.core import jsonio
 from engine.core.findings import AuditLog, require
 from engine.core.wording import count
+from engine.models.locate import MEND_INDEX
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 _FETCH = "The download was interrupted, or took only some of the files. Get the missing one."
 _MIXED = "The files are probably of different versions. Get all of them again from one revision."
 _MOST_NAMED = 200
+# What transformers and diffusers look for when they are told nothing else, each as one file or as an index.
+_DEFAULTS = (
+    "model.safetensors",
+    "pytorch_model.bin",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.bin",
+)
+_INDEX_SUFFIX = ".index.json"
+# Weights that are loaded in another way: Mistral's own layout, and a variant such as model.fp16.safetensors.
+_ALTERNATIVE = re.compile(r"consolidated.*|.+\.(?:[a-z]+\d+|(?:non_)?ema)(?:-\d+-of-\d+)?\.\w+", re.DOTALL)
 
 
 class _Index(msgspec.Struct):
@@ -42,15 +54,92 @@ class WeightSet:
         return any(file.format == "GGUF" for file in self.files)
 
 
+class _WeightLookup:
+    """It works out which weights a loader finds: one whole file, or else the shards that an index names.
+
+    Damage goes to `audit_log`, and what is intact but would stop a loader goes to `load_problems`.
+    """
+
+    def __init__(self, inventory: Inventory, audit_log: AuditLog, load_problems: AuditLog) -> None:
+        self._inventory, self._audit_log, self._load_problems = inventory, audit_log, load_problems
+        self._followed: set[str] = set()  # the indexes that lead to shards
+        self._weights = defaultdict(list)  # their base names, by folder
+        for name in (*(file.name for file in inventory.payload()), *inventory.unreadable):
+            folder, base_name = posixpath.split(name)
+            if is_named_as_weights(name) and not (is_training_state(name) or base_name.startswith("adapter_model")):
+                self._weights[folder].append(base_name)
+
+    def explains_absence(self, index: File, shards: Sequence[str]) -> bool:
+        """Say whether other weights stand where all of an index's shards should be, and if so record what follows."""
+        if not (others := self._weights[index.folder]):
+            return False
+        whole = index.base_name.removesuffix(_INDEX_SUFFIX)
+        suffixes = (".bin",) if whole.endswith(".bin") else (".safetensors", "pytorch_model.bin")
+        competing = [name for name in others if name.endswith(suffixes) and not _ALTERNATIVE.fullmatch(name)]
+        competing += [name for name in others if name.startswith("pytorch_model-")]
+        stale = f"{index.name} is stale: it names {count(len(shards), 'shard')} that the folder does not hold"
+        if whole not in _DEFAULTS or not competing:
+            message = "None of its shards is here, but the folder holds weights in another format or variant."
+            self._audit_log.add(index.name, "not_checked", message)
+        elif whole in others:
+            message = f"{stale}, so a loader that follows it, as vLLM does, cannot load the model."
+            self._load_problems.add(index.name, "warning", message, f"Delete it: {whole} needs no index.")
+        else:
+            is_other_format = posixpath.splitext(competing[0])[1] != posixpath.splitext(whole)[1]
+            next_step = "Get its shards, or delete it so that the other weights are used."
+            self._audit_log.add(
+                index.name,
+                "failed",
+                f"{stale}, so transformers cannot load the model.",
+                next_step if is_other_format else MEND_INDEX,
+                f"shards such as {posixpath.basename(shards[0])}",
+                f"others, such as {competing[0]}",
+            )
+        return True
+
+    def follow(self, index: File, shards: Collection[str]) -> None:
+        self._followed.add(index.name)
+        whole = index.name.removesuffix(_INDEX_SUFFIX)
+        if posixpath.basename(whole) in _DEFAULTS and whole in self._inventory and whole not in shards:
+            message = f"transformers loads it, and passes over the shards that {index.base_name} names."
+            self._audit_log.add(whole, "warning", message, "If they are of different saves, delete the older.")
+
+    def passes_over(self, whole: str, parts: Sequence[str]) -> bool:
+        """Say whether a loader takes other weights in place of numbered parts that no index names."""
+        index, folder = whole + _INDEX_SUFFIX, folder_of(whole)
+        if not whole.endswith((".safetensors", ".bin")):
+            return False
+        if index in self._followed or whole in self._inventory:
+            taken = f"the shards that {posixpath.basename(index)} names" if index in self._followed else whole
+            for part in parts:
+                message = f"No index names this shard, so a loader takes {taken} and never reads it."
+                self._audit_log.add(part, "warning", message, "It is probably left from an earlier save. Delete it.")
+            return True
+        entry_points = (join(folder, name + suffix) for name in _DEFAULTS for suffix in ("", _INDEX_SUFFIX))
+        is_found = index in self._inventory or any(
+            name in self._followed or (name in self._inventory and not INDEX.fullmatch(name)) for name in entry_points
+        )
+        if join(folder, "config.json") in self._inventory and not is_found:
+            # Under any other name they may be meant for another loader.
+            if posixpath.basename(whole) in _DEFAULTS:
+                message = f"{index} is missing, so transformers cannot find the shards and cannot load the model."
+                self._load_problems.add(index, "warning", message, MEND_INDEX)
+            else:
+                self._audit_log.add(
+                    index, "warning", "It is missing, so transformers cannot find the shards.", MEND_INDEX
+                )
+        return False
+
+
 def gather(
     inventory: Inventory,
     weights: Mapping[str, WeightFile],
     indexes: Mapping[File, Any],
     audit_log: AuditLog,
-    hindrances: AuditLog,
+    load_problems: AuditLog,
 ) -> list[WeightSet]:
     """Every readable weight file is in exactly one of the sets."""
-    sets, taken, lookup = [], set[str](), Lookup(inventory, audit_log, hindrances)
+    sets, taken, lookup = [], set[str](), _WeightLookup(inventory, audit_log, load_problems)
     for index, document in indexes.items():
         with audit_log.check(index.name):
             listing = jsonio.convert(document, _Index, index.name)
@@ -90,10 +179,10 @@ def _check_index(
     index: _Index,
     inventory: Inventory,
     weights: Mapping[str, WeightFile],
-    lookup: Lookup,
+    lookup: _WeightLookup,
     audit_log: AuditLog,
 ) -> list[str]:
-    """The shards that an index names."""
+    """Check an index against its shards, and give their names."""
     require(index.weight_map, "It lists no tensors.")
     expected: dict[str, set[str]] = defaultdict(set)
     for tensor, shard in index.weight_map.items():
@@ -140,7 +229,7 @@ def _check_numbering(names: list[str], inventory: Inventory, audit_log: AuditLog
         audit_log.add(name, "failed", f"Part {number} of {len(parts):,} is missing.", _FETCH)
     if len(missing) > _MOST_NAMED:
         audit_log.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
-    return not missing and not any(name in inventory.obstacles for name in parts)
+    return not missing and not any(name in inventory.unreadable for name in parts)
 
 
 def _check_split(weight_set: WeightSet, audit_log: AuditLog) -> None:

@@ -1,17 +1,19 @@
-"""Reading what a download holds, without loading it: headers, shards, and the models that they make."""
+"""This module reads a download's headers, configs and shards into the models that they make, without loading them."""
 
+import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from engine.audit.digests import git_lfs
 from engine.audit.inventory import File, Inventory, folder_of, join
-from engine.audit.weights import documents, kinds, runnable, shards, truncation
+from engine.audit.weights import kinds, shards
 from engine.audit.weights.shards import WeightSet
-from engine.core.files import read_text
-from engine.core.findings import AuditLog
+from engine.core import jsonio
+from engine.core.files import read_bytes, read_text
+from engine.core.findings import AuditLog, Violation
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
 from engine.models import description
@@ -19,8 +21,11 @@ from engine.models.description import Description
 from engine.models.tensors import INTERRUPTED, WeightFile
 
 USUAL_WEIGHTS = "model.safetensors"
+MAX_DOCUMENT_BYTES = 2**28
 
 _UNFINISHED = re.compile(r"\.(incomplete|part|partial|crdownload|aria2)$|-partial(-\d+)?$")
+_VOCABULARIES = ("tokenizer.json", "vocab.json")
+_MOST_ITEMS, _FIRST_ITEMS = 200, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,7 @@ class Model:
 
     @property
     def source(self) -> str | None:
-        """The file or folder that a loader would be given, if this is a whole model."""
+        """Give the file or folder that a loader would be given, if this is a whole model."""
         if not (self.weights and self.weights.is_whole and self.config_file):
             return None
         if self.is_gguf:
@@ -52,7 +57,7 @@ class Structure:
         self.weights: dict[str, WeightFile] = {}
         self.damaged: set[str] = set()
         self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
-        self.hindrances = AuditLog()  # warnings of what is not damaged, but would stop a loader
+        self.load_problems = AuditLog()  # warnings of what is not damaged, but would stop a loader
         progress.stage("Reading headers", len(files := inventory.payload()))
         indexes = {}
         for file in files:
@@ -65,12 +70,12 @@ class Structure:
             with audit_log.check(file.name):
                 self._examine(file)
                 if inventory.is_whole and kinds.INDEX.fullmatch(file.base_name):
-                    indexes[file] = documents.read_json(file, self.hindrances)
+                    indexes[file] = _read_json(file, self.load_problems)
                 self.damaged.remove(file.name)
-        self.sets = shards.gather(inventory, self.weights, indexes, audit_log, self.hindrances)
+        self.sets = shards.gather(inventory, self.weights, indexes, audit_log, self.load_problems)
 
     def models(self) -> Iterator[Model]:
-        """One at a time, since each holds its vocabulary."""
+        """Give the models one at a time, since each holds its vocabulary."""
         sets_in = defaultdict(list)
         for weight_set in self.sets:
             sets_in[folder_of(weight_set.name)].append(weight_set)
@@ -87,18 +92,18 @@ class Structure:
                 yield _gguf_model(other.name, other) if other.is_gguf else Model(other.name, other, Description(), "")
 
     def _examine(self, file: File) -> None:
-        git_lfs.require_content(file)
+        kinds.refuse_lfs_pointer(file)
         read = kinds.reader_of(file)
-        if read or kinds.is_weights(file) or documents.is_json(file):
+        if read or kinds.is_weights(file) or kinds.is_json(file):
             kinds.require_download(file)
         if read:
             self.weights[file.name] = weights = read(file.path, file.name)
             self._report(weights)
             return
-        if hazard := runnable.hazard_of(file, None):
+        if hazard := kinds.hazard_of(file, None):
             self.hazards[file.name] = hazard
         if kinds.is_weights(file):
-            truncation.require_whole(file)
+            kinds.require_whole(file)
 
     def _report(self, file: WeightFile) -> None:
         self._audit_log.add(
@@ -111,31 +116,31 @@ class Structure:
             message = f"It has {size(file.spare_bytes)} after its last tensor."
             self._audit_log.add(file.name, "warning", message, "A resumed download may have written a part twice.")
         if file.metadata:
-            self._audit_log.documents[file.name] = documents.abridged(file.metadata)
+            self._audit_log.documents[file.name] = _abridged(file.metadata)
 
     def _describe(self, files: list[File]) -> Description | None:
         parsed: dict[str, Any] = {}
         texts: dict[str, str] = {}
         for file in files:
-            is_json, name = documents.is_json(file) and not kinds.INDEX.fullmatch(file.base_name), file.base_name
+            is_json, name = kinds.is_json(file) and not kinds.INDEX.fullmatch(file.base_name), file.base_name
             if file.name in self.damaged or file.name in self._inventory.bookkeeping:
                 continue
-            if not (is_json or (documents.is_text(file) and file.size)):
+            if not (is_json or (kinds.is_text(file) and file.size)):
                 continue
             with self._audit_log.check(file.name):
                 if not is_json:
-                    texts[name] = read_text(file.path, documents.MAX_BYTES)
+                    texts[name] = read_text(file.path, MAX_DOCUMENT_BYTES)
                     continue
-                parsed[name] = documents.read_json(file, self.hindrances)
-                if documents.is_worth_showing(name):
-                    self._audit_log.documents[file.name] = documents.abridged(parsed[name])
-                    if hazard := runnable.hazard_of(file, parsed[name]):
+                parsed[name] = _read_json(file, self.load_problems)
+                if name not in _VOCABULARIES:
+                    self._audit_log.documents[file.name] = _abridged(parsed[name])
+                    if hazard := kinds.hazard_of(file, parsed[name]):
                         self.hazards[file.name] = hazard
         return description.of_folder(parsed, texts) if parsed or texts else None
 
 
 def _main_set(folder: str, sets: list[WeightSet]) -> tuple[WeightSet | None, list[WeightSet]]:
-    """The weights that a folder's config speaks of, and the others. Safetensors that share no name are one set."""
+    """Split the weights that a folder's config describes from the others. Safetensors that share no name are joined."""
     plain = sorted(
         (other for other in sets if not other.is_gguf), key=lambda other: other.name != join(folder, USUAL_WEIGHTS)
     )
@@ -156,3 +161,35 @@ def _main_set(folder: str, sets: list[WeightSet]) -> tuple[WeightSet | None, lis
 def _gguf_model(name: str, weights: WeightSet) -> Model:
     first = weights.files[0]
     return Model(name, weights, description.of_gguf(first.metadata), first.name)
+
+
+def _read_json(file: File, load_problems: AuditLog) -> Any:
+    """Unlike `jsonio`, this accepts Infinity, which transformers writes in some configs."""
+    text = read_text(file.path, MAX_DOCUMENT_BYTES)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = f": {error.msg.lower()} at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        message = f"It is not valid JSON{reason.replace(' at at ', ' at ')}."
+        raise Violation(message, "It was cut short or badly edited. Get the file again.") from error
+    jsonio.check_depth(document, "It")
+    if not isinstance(document, list if file.base_name == "modules.json" else dict):
+        raise Violation("It is JSON, but not of the kind that its name promises.")
+    is_plain = text.encode().translate(None, b"\n") == read_bytes(file.path, MAX_DOCUMENT_BYTES).translate(
+        None, b"\r\n"
+    )
+    if kinds.is_loaded(file) and not is_plain:
+        message = f"{file.name} is not plain UTF-8, so transformers will not load it."
+        load_problems.add(file.name, "warning", message, "Get it again, or save it as UTF-8 with no byte-order mark.")
+    return document
+
+
+def _abridged(value: Any) -> Any:
+    """Make a document fit to keep with a result: strict JSON, with only the start of each long array."""
+    if isinstance(value, dict):
+        return {key: _abridged(item) for key, item in value.items()}
+    if isinstance(value, list) and len(value) > _MOST_ITEMS:
+        return f"{count(len(value), 'item')}: {json.dumps(value[:_FIRST_ITEMS], ensure_ascii=False)[:-1]}, …]"
+    if isinstance(value, list):
+        return [_abridged(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,17 +1,17 @@
-"""A picture of linked documents. Each points at those it names by hash; a link is confirmed, broken or absent."""
+"""This view draws linked documents. Each points at those it names by hash; a link is confirmed, broken or absent."""
 
 from collections import defaultdict
 from itertools import pairwise
 
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen
-from PySide6.QtWidgets import QScrollArea, QWidget
+from PySide6.QtWidgets import QWidget
 
 from engine.audit.result import Audit
 from engine.core.findings import Link, LinkStatus
 from engine.core.palette import MARKS
 from engine.core.wording import visible
-from gui.widgets.basics import GAP, TIGHT, WIDE, colours, column, scrolling
+from gui.widgets.basics import GAP, TIGHT, WIDE, colours
 
 # Line style and palette field: the style alone tells them apart.
 _LINES: dict[LinkStatus, tuple[Qt.PenStyle, str]] = {
@@ -36,9 +36,6 @@ class ChainView(QWidget):
         self._marked = ""
         self._box_height = 2 * self.fontMetrics().height() + TIGHT
         self.setMinimumHeight(max(map(len, self._layers)) * (self._box_height + TIGHT) + self.fontMetrics().height())
-
-    def in_scroll_area(self) -> QScrollArea:
-        return scrolling(column(self))
 
     def mark(self, name: str) -> None:
         self._marked = name
@@ -80,7 +77,7 @@ class ChainView(QWidget):
             self._paint_legend(painter)
 
     def _route(self, source: QRectF, target: QRectF, boxes: dict[str, QRectF]) -> list[QPointF]:
-        """A link's waypoints. It crosses a column in a gap, so that it never seems to touch another document."""
+        """Give a link's waypoints. It crosses a column in a gap, so that it never seems to touch another document."""
         start, end = QPointF(source.right(), source.center().y()), QPointF(target.left(), target.center().y())
         points = [start]
         for layer in self._layers:
@@ -112,7 +109,9 @@ class ChainView(QWidget):
         )
         painter.drawRoundedRect(box, 6, 6)
         role = self.roles.get(name, "")
-        heading = f"{MARKS['bad']} " * failed + role[:1].upper() + role[1:]
+        heading = role[:1].upper() + role[1:]
+        if failed:
+            heading = f"{MARKS['bad']} {heading}"
         lines = (
             (heading, palette.bad if failed else palette.text if present else palette.muted, Qt.AlignmentFlag.AlignTop),
             (visible(name) if present else "absent", palette.muted, Qt.AlignmentFlag.AlignBottom),
@@ -141,7 +140,7 @@ def _pen(status: LinkStatus, width: float) -> QPen:
 
 
 def _layers(links: tuple[Link, ...]) -> list[list[str]]:
-    """Each document right of all that name it, and as close as it can be to those it names."""
+    """Put each document in a column right of all that name it, and as close as it can be to those that it names."""
     depth = dict.fromkeys((name for link in links for name in (link.source, link.target)), 0)
     for _ in range(min(len(depth), 8)):  # hf2q's longest chain is shorter than this
         for link in links:

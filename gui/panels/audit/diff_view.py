@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget
 
 from engine.audit.diff.presenter import DifferencePresenter, before_and_after, unified_diff
-from engine.audit.diff.result import Change, Difference, Setting
+from engine.audit.diff.result import Change, Difference, SettingChange
 from engine.core.wording import number, percent, visible
 from gui.panels.audit.view import TableWithDetail
 from gui.widgets.basics import column, split
@@ -52,7 +52,7 @@ def _change_detail(change: Change) -> list[Span]:
     return spans + facts((f"SHA-256 of {letter}", digest) for letter, digest in change.digests)
 
 
-def _setting_detail(setting: Setting) -> list[Span]:
+def _setting_detail(setting: SettingChange) -> list[Span]:
     spans = [Span(f"{visible(setting.name)}\n", bold=True)]
     if not setting.note:
         values = facts([("A", visible(setting.a or "", "\n")), ("B", visible(setting.b or "", "\n"))])

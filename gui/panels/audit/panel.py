@@ -1,4 +1,4 @@
-"""The Audit panel: its forms, and the buttons that go on from a result."""
+"""The Audit panel holds the forms of an audit and a diff, and the buttons that go on from a result."""
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence

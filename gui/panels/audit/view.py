@@ -1,4 +1,4 @@
-"""The view of an audit."""
+"""The view of an audit has tabs for its findings, tensors, documents and chat templates."""
 
 import json
 import re
@@ -9,14 +9,14 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QTabWidget, QTreeWidget, QTreeWidgetItem, QWidget
 
-from engine.audit.presenter import AuditPresenter, findings_with_advice
+from engine.audit.presenter import AuditPresenter
 from engine.audit.request import AuditRequest
 from engine.core.chart import Chart
 from engine.core.document import Table, Text, unwrapped
 from engine.core.findings import Finding
 from engine.core.wording import count, excerpt, visible
 from gui.panels.audit.chain import ChainView
-from gui.widgets.basics import card, column, fixed_font, holding, row, split, tooltip
+from gui.widgets.basics import card, column, fixed_font, holding, row, scrolling, split, tooltip
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.filtered_table import FilteredTable
 from gui.widgets.text_view import Span, TextView, facts
@@ -26,8 +26,6 @@ CHECK_FURTHER = "Check further…"
 
 _FIELDS = {option.flag: f" (in the field “{option.label}”)" for option in AuditRequest.options()}
 _FLAG = re.compile(r" \((--[a-z0-9-]+)\)")
-
-
 _LONGEST_VALUE = 400
 _OPEN_DOCUMENTS = 3  # the first is often a header with one field
 
@@ -40,8 +38,7 @@ class AuditView(QWidget):
         audit, self.next_step, self.other_steps = presenter.result, next_step, other_steps
         self.verdict = VerdictCard(chooser=holding(row(*other_steps, *filter(None, [next_step]))))
         self.verdict.show_summary(presenter.verdict())
-        findings = [_naming_fields(finding) for finding in presenter.findings]
-        self.findings = FindingsView(findings, findings_with_advice(findings))
+        self.findings = FindingsView([_naming_fields(finding) for finding in presenter.findings])
         self.tabs = QTabWidget()
         overview: QWidget = self.findings
         if audit.links:
@@ -49,7 +46,7 @@ class AuditView(QWidget):
             self.chain.picked.connect(self._select_subject)
             self.findings.table.picked.connect(self._mark_subject)
             self._mark_subject(0)
-            overview = split(Qt.Orientation.Vertical, (card(self.chain.in_scroll_area()), 1), (self.findings, 1))
+            overview = split(Qt.Orientation.Vertical, (card(scrolling(column(self.chain))), 1), (self.findings, 1))
         self.tabs.addTab(overview, "Findings")
         if presenter.tensors:
             self.tensors = _tensors_view(presenter)
@@ -146,6 +143,8 @@ class _Entry(QTreeWidgetItem):
 
 
 class ManifestTree(QTreeWidget):
+    """A tree of an artifact's documents. A branch is filled when opened, since it can hold thousands of rows."""
+
     def __init__(self, documents: dict[str, Any]) -> None:
         super().__init__()
         self.setAccessibleName("Documents")

@@ -1,6 +1,6 @@
 import pytest
 
-from engine.audit.weights import layers
+from engine.audit.weights.consistency import check_layers, missing_tensors
 from engine.core.findings import AuditLog
 from engine.models.tensors import Tensor
 from tests.engine.audit.downloads import WEIGHTS, audit, edit_tensors, said
@@ -29,7 +29,7 @@ UP, VALUE, EXPERT = "mlp.up_proj.weight", "self_attn.v_proj.weight", "mlp.expert
 )
 def test_a_lost_tensor_is_told_from_layers_that_differ_by_design(stack, missing):
     names = [f"layers.{index}.{name}" for index, layer in enumerate(stack) for name in layer]
-    layers.check([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names], audit_log := AuditLog())
+    check_layers([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names], audit_log := AuditLog())
     assert [finding.subject.removeprefix("layers.") for finding in audit_log.findings] == missing
 
 
@@ -45,7 +45,7 @@ def test_a_lost_tensor_is_told_from_layers_that_differ_by_design(stack, missing)
 )
 def test_only_half_a_block_is_certainly_a_loss(odd, lost):
     names = [f"layers.{index}.{name}" for index, layer in enumerate([LAYER, odd, LAYER]) for name in layer]
-    found = layers.lost([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names])
+    found = missing_tensors([Tensor(name, "F32", (1,), WEIGHTS, 0, 4) for name in names])
     assert [name.removeprefix("layers.1.") for name in found] == lost
 
 

@@ -17,7 +17,7 @@ from engine.audit import inventory
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.job import run_audit
 from engine.audit.request import AuditRequest
-from engine.audit.weights import documents
+from engine.audit.weights import structure
 from engine.core.progress import Progress
 from engine.hf2q.documents import MAX_DOCUMENT_BYTES
 from engine.models import gguf_header, safetensors_header
@@ -43,8 +43,8 @@ def little_memory():
     [
         ("SHA256SUMS", b"0" * 64 + b"  a\n", checksum_list.MAX_BYTES),
         ("model.sig", b"{", model_signature.MAX_BYTES),
-        ("tokenizer.json", b"{", documents.MAX_BYTES),
-        ("model.safetensors.index.json", b"{", documents.MAX_BYTES),
+        ("tokenizer.json", b"{", structure.MAX_DOCUMENT_BYTES),
+        ("model.safetensors.index.json", b"{", structure.MAX_DOCUMENT_BYTES),
         ("a.safetensors", _PAST_A_SAFETENSORS_HEADER, 2**27),
         ("a.gguf", _PAST_A_GGUF_HEADER, 2**29),
         ("evidence.json", b'{"profile":"external_exact_teacher_reference_target_v1"', MAX_DOCUMENT_BYTES),

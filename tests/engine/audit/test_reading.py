@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from engine.audit.download import verification
-from engine.audit.weights.scan import Scan
+from engine.audit import download
+from engine.audit.weights.scan import NonFiniteScan
 from engine.models import gguf_header
 from engine.models.values import decode
 from tests.builders import CHAT_TEMPLATE
@@ -59,7 +59,7 @@ def test_the_scan_finds_a_bad_block_however_the_file_is_cut_into_pieces(tmp_path
     values = np.ones((3, 64), np.float32)
     tensors = {"a": values.astype(np.float16), "q": (values, gguf.GGMLQuantizationType.Q8_0), "z": values * np.inf}
     file = gguf_header.read(path := small_gguf(tmp_path / "a.gguf", tensors), "a.gguf")
-    data, scan, scale = bytearray(path.read_bytes()), Scan(file), file.tensors[1].start + 2 * 34
+    data, scan, scale = bytearray(path.read_bytes()), NonFiniteScan(file), file.tensors[1].start + 2 * 34
     data[scale : scale + 2] = np.float16("nan").tobytes()
     for start in range(0, len(data), length):
         scan.update(memoryview(data)[start : start + length])
@@ -112,12 +112,12 @@ def test_an_unreadable_file_is_a_finding(cli, sealed, monkeypatch, name):
 
 
 def test_a_file_that_changes_after_its_header_was_read_is_a_finding(cli, sealed, monkeypatch):
-    def after_a_write(path, *rest, stream=verification.stream):
+    def after_a_write(path, *rest, stream=download.stream):
         if path.name == WEIGHTS:
             path.write_bytes(path.read_bytes() + b"more")
         stream(path, *rest)
 
-    monkeypatch.setattr(verification, "stream", after_a_write)
+    monkeypatch.setattr(download, "stream", after_a_write)
     found = failures(cli, sealed)
     assert list(found) == [WEIGHTS]
     assert "changed while it was being read" in found[WEIGHTS]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from model_signing import hashing
 
-from engine.audit.digests.algorithms import of_digests
+from engine.audit.digests.base import of_digests
 from tests.engine.audit.downloads import WEIGHTS, audit, cut, failures, key_pair, said, sha256, sign
 from tests.support import flip_byte, read_json
 

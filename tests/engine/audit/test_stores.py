@@ -202,13 +202,13 @@ def test_an_ollama_store_verifies_whole_by_model_and_by_blob(cli, tiny_gguf, tmp
 
 
 def test_every_kind_of_evidence_is_checked_in_one_reading(cli, sharded, tmp_path, monkeypatch):
-    from engine.audit.download import verification
+    from engine.audit import download
 
     private, public = key_pair(tmp_path / "signer")
     cli.json("seal", sharded, "--out", sharded / "SHA256SUMS")
     sign(sharded, private)
-    snapshot, streamed, stream = hub_cache(tmp_path / "hub", sharded), [], verification.stream
-    monkeypatch.setattr(verification, "stream", lambda path, *rest: (streamed.append(path), stream(path, *rest)))
+    snapshot, streamed, stream = hub_cache(tmp_path / "hub", sharded), [], download.stream
+    monkeypatch.setattr(download, "stream", lambda path, *rest: (streamed.append(path), stream(path, *rest)))
     output = audit(cli, snapshot, "--key", public, "--scan", verdict="verified")
     assert sorted(output["evidence"]) == ["SHA256SUMS", "model.sig", "the Hugging Face cache"]
     assert said(output, "ok")[SHARD].count("matches") == 3

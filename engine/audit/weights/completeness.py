@@ -1,4 +1,4 @@
-"""Whether a model's folder holds what loading it needs: weights, a config, a tokenizer, and the parts that it names.
+"""This module checks that a model's folder holds weights, a config, a tokenizer, and the parts that it names.
 
 Only a folder that claims to be a model is held to this, by its config, its tokenizer or the names of its weights.
 """
@@ -10,7 +10,8 @@ from posixpath import basename
 
 from engine.audit import hub_cache
 from engine.audit.inventory import Inventory, folder_of, join, places_of
-from engine.audit.weights import kinds, layers, tokenizer
+from engine.audit.weights import kinds
+from engine.audit.weights.consistency import MISSING_TENSOR_ADVICE, missing_tensors
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure
 from engine.core.files import stays_inside
@@ -34,13 +35,20 @@ _PIPELINE_PART = re.compile(r"text_encoder\w*|safety_checker")  # whose tokenize
 _OPTIONAL_PARTS = ("safety_checker", "feature_extractor", "image_encoder")  # a pipeline can be told to go without
 _REPLACE = "Get the file again from the model's source."
 _FETCH = "The download was interrupted, or took only some of the files. Get the rest from the model's source."
+_TOKENIZER_CONFIG = "tokenizer_config.json"
+_VOCABULARY = re.compile(r"[\w.-]*(?:tokenizer|vocab|tekken)[\w.-]*(?<!\.py)|.+\.(?:model|spm|tiktoken)")
+_TOKEN_EMBEDDINGS = re.compile(r"emb|wte|shared")
+_READS_BYTES = ("ByT5Tokenizer", "CanineTokenizer", "DiaTokenizer", "PerceiverTokenizer")
+_BPE_MARKS = ("Ġ", "</w>")  # how byte-level BPE spells a space, and how the older kind ends a word
+# Keys of the configs whose vocab_size counts codes of sounds, pictures or numbers.
+_NOT_TEXT = ("conv_dim", "image_size", "chronos_config.tokenizer_class")
 
 
-class Parts:
-    """Give it each model in turn, then have it report. `offered` are the files of the download's source, if known."""
+class CompletenessCheck:
+    """It checks each model in turn, and then reports. `remote_files` are those of the download's source, if known."""
 
-    def __init__(self, inventory: Inventory, structure: Structure, offered: Collection[str] = ()) -> None:
-        self._inventory, self._offered, self._hindrances = inventory, offered, structure.hindrances
+    def __init__(self, inventory: Inventory, structure: Structure, remote_files: Collection[str] = ()) -> None:
+        self._inventory, self._remote_files, self._load_problems = inventory, remote_files, structure.load_problems
         self._names: dict[str, set[str]] = defaultdict(set)  # of the files that are not empty, by folder
         self._weights: dict[str, list[str]] = defaultdict(list)  # under each folder, however deep
         self._lacking: list[tuple[str, Finding]] = []  # each with the folder that cannot be loaded without it
@@ -49,14 +57,14 @@ class Parts:
         self._tensors_are_layers: dict[str, bool] = {}  # by folder, where they were read
         if not inventory.is_whole:
             return
-        for name in (*(file.name for file in inventory.payload() if file.size), *inventory.obstacles):
+        for name in (*(file.name for file in inventory.payload() if file.size), *inventory.unreadable):
             self._names[folder_of(name)].add(basename(name))
         # An index stands for its shards, whose absence is a failure of its own.
         weights = [
             file.name for file in inventory.payload() if kinds.may_be_weights(file) or INDEX.fullmatch(file.name)
         ]
         for name in (*weights, *kinds.unread_weights(inventory)):
-            for place in places_of(name if name in inventory.obstacles else folder_of(name)):
+            for place in places_of(name if name in inventory.unreadable else folder_of(name)):
                 self._weights[place].append(name)
 
     def check(self, model: Model) -> None:
@@ -74,20 +82,22 @@ class Parts:
         self._check_contents(model)
 
     def report(self, audit_log: AuditLog) -> list[str]:
-        """The result says, in a sentence each, why what is not damaged still cannot be loaded."""
+        """Record what is lacking. Give a sentence for each reason why what is not damaged still cannot be loaded."""
         for folder in sorted(self._names):
             self._check_config(folder)
             self._check_weights(folder, audit_log)
             self._check_settings(folder, audit_log)
-        hindrances = [(folder_of(finding.subject), finding) for finding in self._hindrances.findings]
+        load_problems = [(folder_of(finding.subject), finding) for finding in self._load_problems.findings]
         failed = {finding.subject for finding in audit_log.findings if finding.status == "failed"}
         told = failed | {finding.subject for finding in audit_log.findings if finding.status == "warning"}
         audit_log.findings[:0] = [
             *(found for _, found in self._lacking if found.subject not in told),
-            *(found for _, found in hindrances if found.subject not in failed),
+            *(found for _, found in load_problems if found.subject not in failed),
         ]
-        of_models = [(folder, found) for folder, found in hindrances if folder in self._weights.keys() | self._required]
-        return [found.sentence for folder, found in (*self._lacking, *of_models) if not self._is_spare(folder)]
+        of_models = [
+            (folder, found) for folder, found in load_problems if folder in self._weights.keys() | self._required
+        ]
+        return [found.sentence for folder, found in (*self._lacking, *of_models) if not self._is_optional(folder)]
 
     def _lack(self, folder: str, name: str, consequence: str, next_step: str = _FETCH) -> None:
         self._fault(folder, join(folder, name), f"is missing, {consequence}", next_step)
@@ -96,20 +106,20 @@ class Parts:
         self._lacking.append((folder, Finding(subject, "warning", f"{subject} {fault}.", next_step=next_step)))
 
     def _check_tensors(self, model: Model) -> None:
-        """This holds for a single file too."""
+        """Check what the weight files themselves must hold, which applies to a single file too."""
         folder = folder_of(model.config_file)
-        if model.is_gguf and tokenizer.is_absent_from_gguf(model):
+        if model.is_gguf and _gguf_lacks_tokenizer(model):
             next_step = "Convert it again from a folder that has the tokenizer's files."
             self._fault(folder, model.config_file, "holds no tokenizer, so llama.cpp cannot load it", next_step)
         elif model.is_gguf and model.source is not None and model.weights:
             for key in settings.lacking_in_gguf(model.weights.files[0].metadata):
                 self._fault(folder, model.config_file, f"lacks {key}, so llama.cpp cannot load it", "Convert it again.")
-        for name in layers.lost(model.weights.tensors) if model.weights and model.source is not None else ():
+        for name in missing_tensors(model.weights.tensors) if model.weights and model.source is not None else ():
             message = f"{name} is missing from {model.source or 'the weights'}, so the model cannot be loaded whole."
-            self._lacking.append((folder, Finding(name, "warning", message, next_step=layers.NEXT_STEP)))
+            self._lacking.append((folder, Finding(name, "warning", message, next_step=MISSING_TENSOR_ADVICE)))
 
     def _check_contents(self, model: Model) -> None:
-        """Files that parse, but hold nothing to load. Only weights under transformers' names surely need them."""
+        """Find files that parse but hold nothing to load. Only weights under transformers' names surely need them."""
         folder, names = model.name, self._names[model.name]
         if not (model.weights and any(tensor.name == "model.embed_tokens.weight" for tensor in model.weights.tensors)):
             return
@@ -126,14 +136,14 @@ class Parts:
             return
         is_unlisted_download = (
             self._tensors_are_layers.get(folder)
-            and not any(join(folder, name) in self._offered for name in names)
+            and not any(join(folder, name) in self._remote_files for name in names)
             and hub_cache.is_download(self._inventory.root / folder)
         )
         has_companions = any(_COMPANION.fullmatch(name) for name in names) and self._tensors_are_layers.get(
             folder, True
         )
         has_other_config = any(_OTHER_CONFIG.fullmatch(name) and not _COMPANION.fullmatch(name) for name in names)
-        is_named = join(folder, _CONFIG) in self._offered or folder in self._required
+        is_named = join(folder, _CONFIG) in self._remote_files or folder in self._required
         if is_named or ((is_unlisted_download or has_companions) and not has_other_config):
             next_step = f"{_FETCH} If the weights are all that you want, audit their file."
             self._lack(folder, _CONFIG, "so the model cannot be loaded", next_step)
@@ -142,7 +152,7 @@ class Parts:
         if folder not in self._models or not any(map(_NEEDS_CONFIG.fullmatch, self._names[folder])):
             return
         for name in (join(folder, setting) for setting in _SETTINGS):
-            if name in self._offered and name not in self._inventory:
+            if name in self._remote_files and name not in self._inventory:
                 message = "It was not downloaded, so a loader would fall back on defaults that may not be the model's."
                 audit_log.add(name, "warning", message, _FETCH)
 
@@ -155,13 +165,13 @@ class Parts:
         kind, usual = ("an adapter", "adapter_model.safetensors") if is_adapter else ("a model", USUAL_WEIGHTS)
         audit_log.add(
             join(folder, usual),
-            "warning" if self._weights and (is_in_cache or self._is_spare(folder)) else "failed",
+            "warning" if self._weights and (is_in_cache or self._is_optional(folder)) else "failed",
             f"It is missing: the folder has {kind}'s config, but no weights in any format.",
             "The download was interrupted, or took only the config and the tokenizer. Get the weights.",
         )
 
     def _weights_of(self, folder: str) -> list[str]:
-        """Its own, and those in a subfolder such as onnx, but not those of the parts that it names."""
+        """List a folder's weights, also in a subfolder such as onnx, but not those of the parts that it names."""
         return [
             name
             for name in self._weights.get(folder, ())
@@ -176,10 +186,10 @@ class Parts:
             places = [*places_of(folder), join(folder, "tokenizer")]
         else:
             return
-        if tokenizer.lacks_merges(model, names):
+        if _lacks_merges(model, names):
             self._lack(folder, "merges.txt", "so the tokenizer in vocab.json cannot be loaded")
-        elif not tokenizer.needs_no_vocabulary(model) and not any(
-            tokenizer.holds_vocabulary(self._names.get(place, ())) for place in places
+        elif not _needs_no_vocabulary(model) and not any(
+            _holds_vocabulary(self._names.get(place, ())) for place in places
         ):
             next_step = "Get the tokenizer's files from the model's source, or copy them from its base model."
             consequence = "and no other file holds a vocabulary, so the tokenizer cannot be loaded"
@@ -199,7 +209,7 @@ class Parts:
             folder in self._models
             and has_plain_weights
             and not is_part
-            and tokenizer.is_needed(model, self._names[folder])
+            and _needs_tokenizer(model, self._names[folder])
         )
 
     def _is_pipeline(self, folder: str) -> bool:
@@ -208,7 +218,8 @@ class Parts:
     def _check_pipeline(self, model: Model) -> None:
         """model_index.json gives each part's library and class under the name of its folder."""
         folder = model.name
-        if not self._is_pipeline(folder) or self._has_own_weights(folder):  # then it loads from that one file
+        has_own_weights = any(folder_of(name) == folder for name in self._weights.get(folder, ()))
+        if not self._is_pipeline(folder) or has_own_weights:  # then it loads from that one file
             return
         for key, value in model.description.config.items():
             part = key.removeprefix("model_index.")
@@ -234,11 +245,8 @@ class Parts:
             elif kind.endswith(".Pooling") and _CONFIG not in self._names.get(place, ()):
                 self._lack(folder, join(path, _CONFIG), consequence)
 
-    def _has_own_weights(self, folder: str) -> bool:
-        return any(folder_of(name) == folder for name in self._weights.get(folder, ()))
-
-    def _is_spare(self, folder: str) -> bool:
-        """Whether what is audited loads without it: an extra in a model's folder, or another commit's snapshot."""
+    def _is_optional(self, folder: str) -> bool:
+        """Say whether the model loads without a folder, as with an extra one inside it or another commit's snapshot."""
         for inner in places_of(folder):
             if not inner:
                 break
@@ -248,3 +256,44 @@ class Parts:
             if inner not in self._required and (outer in self._models or self._is_pipeline(outer)):
                 return True
         return False
+
+
+def _needs_tokenizer(model: Model, names: Collection[str]) -> bool:
+    """Say whether a model reads text. `names` are the files in its folder."""
+    described = model.description
+    if "vocabulary size" not in described.sizes:
+        return False
+    if _TOKENIZER_CONFIG in names:
+        return True
+    if described.config.get("model_type") == "imagegpt" or any(key in described.config for key in _NOT_TEXT):
+        return False
+    if model.weights is None:
+        return True
+    _, rows = described.sizes["vocabulary size"]
+    return any(
+        tensor.shape[:1] == (rows,) and _TOKEN_EMBEDDINGS.search(tensor.name) for tensor in model.weights.tensors
+    )
+
+
+def _gguf_lacks_tokenizer(model: Model) -> bool:
+    """llama.cpp needs a language model's file to name a kind of tokenizer, even if that is "none"."""
+    tensors = model.weights.tensors if model.weights and model.weights.is_whole else []
+    is_language_model = any(tensor.name == "token_embd.weight" for tensor in tensors)
+    return is_language_model and "tokenizer.ggml.model" not in model.description.tokenizer
+
+
+def _holds_vocabulary(names: Collection[str]) -> bool:
+    return any(_VOCABULARY.fullmatch(name) for name in names if name != _TOKENIZER_CONFIG)
+
+
+def _needs_no_vocabulary(model: Model) -> bool:
+    """A tokenizer with code of its own may keep one anywhere."""
+    settings = model.description.tokenizer
+    return settings.get("tokenizer_class") in _READS_BYTES or any(key.startswith("auto_map") for key in settings)
+
+
+def _lacks_merges(model: Model, names: Collection[str]) -> bool:
+    """vocab.json is a whole tokenizer only for a model that reads characters or has a SentencePiece file beside it."""
+    if "vocab.json" not in names or "merges.txt" in names or _holds_vocabulary(set(names) - {"vocab.json"}):
+        return False
+    return any(mark in token for token in model.description.tokens.values() for mark in _BPE_MARKS)
