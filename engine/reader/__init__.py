@@ -1,1 +1,14 @@
-"""The R²AG reader: a frozen language model that is told what the retriever knew."""
+"""The R²AG reader: a frozen language model that is told what the retriever knew.
+
+Start at `job`, which turns a `request` into a `result` that `presenter` describes. On its way it uses, in order:
+
+    setup                     audits an `artifact` in one of the `layouts/`, and loads its models
+    corpus/, queries          give each question its documents
+    encoder, features         embed them, and compute three features of each document
+    rformer                   turns the features into one vector for each document
+    prompt, generation        put those vectors in the prompt, and answer with the `backbone`
+    explanation, diagnosis    measure what the answer rests on, and why it is wrong
+    handoff                   makes the patch for an agent
+
+`training/` and `evaluation/` are jobs of their own. They read `datasets`, and are built from the same parts.
+"""

@@ -1,14 +1,16 @@
-"""A reader artifact that has been audited, whatever its layout."""
+"""Describes a reader artifact that has been audited, whatever its layout."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_bytes
-from engine.core.findings import require
+from engine.core.findings import AuditLog, require
 from engine.core.hashing import hash_bytes
+
+T = TypeVar("T")
 
 FEATURE_NAMES = ("rerank", "neighbor", "precedent")
 UPSTREAM_COMMIT = "61cfd1027c0101172fda701ec816bc18360b5bab"
@@ -29,8 +31,8 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What an artifact says of how it must be run. None is what it does not say."""
+class Requirements:
+    """Holds what an artifact says of how it must be run. A field is None where it says nothing."""
 
     backbone: str  # the base model, in words
     base_model: str | None = None
@@ -59,7 +61,7 @@ class Artifact:
     files: dict[str, str]  # SHA-256 by relative path
     checkpoint: str
     tokenizer_folder: str | None  # None where the base model's is used
-    needs: Needs
+    needs: Requirements
     sizes: Sizes | None = None  # None for the paper's code, whose sizes only the tensors tell
     parameter_hashes: dict[str, dict[str, str]] = field(default_factory=dict)  # by component, then by name
     recorded: dict[str, Any] = field(default_factory=dict)  # for the fingerprint
@@ -69,7 +71,7 @@ class Artifact:
         return self.sizes is None
 
     def read(self, name: str) -> bytes:
-        """A listed file's bytes, hashed again so that what is loaded is what was audited."""
+        """Read a listed file, and hash it again so that what is loaded is what was audited."""
         data = read_bytes(self.folder / name, _MAX_FILE_BYTES)
         if hash_bytes(data) != self.files[name]:
             raise AnchorscopeError(f"{name} changed after it was audited.", "Audit the artifact again.")
@@ -98,9 +100,10 @@ def is_present(path: Path) -> bool:
     return path.exists() or path.is_symlink()
 
 
-def read_manifest(path: Path) -> tuple[Any, str]:
-    """A document that a hash may bind, with that hash. Call it within `AuditLog.check`."""
+def read_manifest(path: Path, schema: type[T], audit_log: AuditLog) -> tuple[T, str]:
+    """Parse a JSON file that a hash may bind, and return it with its hash. Call this within `audit_log.check`."""
     require(not path.is_symlink(), f"{path.name} is a link; it was not read.")
     require(path.exists(), f"{path.name} is missing.")
     data = read_bytes(path, _MAX_MANIFEST_BYTES)
-    return jsonio.parse_strict(data, path.name), hash_bytes(data)
+    audit_log.documents[path.name] = parsed = jsonio.parse_strict(data, path.name)
+    return jsonio.convert(parsed, schema, path.name), hash_bytes(data)

@@ -1,14 +1,17 @@
-"""The frozen language model under a reader. The last one used stays loaded."""
+"""Runs the frozen language model under a reader. The last one used stays loaded."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import DynamicCache, DynamicLayer
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import loading
 from engine.models.locate import ModelFiles
+from engine.reader.prompt import Prompt
 
 _loaded: dict[object, "Backbone"] = {}
 
@@ -55,7 +58,7 @@ class Backbone:
     def embed(
         self, tokens: Sequence[int], marker_positions: Sequence[int] = (), projection: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """The embeddings [1, L, H] of `tokens`, with row i of `projection` [1, K, H] at the i-th marker."""
+        """Embed `tokens` as [1, L, H], with row i of `projection` [1, K, H] at the i-th marker."""
         ids = torch.tensor([tokens], device=self.model.device)
         is_marker = torch.zeros_like(ids, dtype=torch.bool)
         is_marker[0, list(marker_positions)] = True
@@ -73,7 +76,7 @@ class Backbone:
     def last_logits(
         self, embeddings: torch.Tensor, rows: int | torch.Tensor, **options: Any
     ) -> tuple[torch.Tensor, Any]:
-        """float32 [batch, rows, V], and the cache: of the last `rows` positions, or of those that it lists.
+        """Return float32 logits [batch, rows, V] of the last `rows` positions or those listed, and the cache.
 
         Only those go through the head, which is much of a small model.
         """
@@ -82,3 +85,25 @@ class Backbone:
         if logits.shape[1] == embeddings.shape[1]:  # a few architectures ignore logits_to_keep
             logits = logits[:, -rows:] if isinstance(rows, int) else logits[:, rows]
         return logits.float(), output.get("cache")
+
+
+@dataclass(frozen=True)
+class CachedPrefix:
+    """Holds tokens that the model has been through, with its key-value cache."""
+
+    tokens: tuple[int, ...]
+    cache: Any
+
+    def shared_with(self, prompt: Prompt) -> int:
+        """Count the prompt's tokens that it saves. A sliding window or a recurrent state cannot be cut back."""
+        layers = getattr(self.cache, "layers", None)
+        if not layers or any(type(layer) is not DynamicLayer for layer in layers):
+            return 0
+        most = min(len(self.tokens), len(prompt.tokens) - 1, int(self.cache.get_seq_length()))
+        return next((place for place in range(most) if self.tokens[place] != prompt.tokens[place]), most)
+
+    def cut(self, length: int, rows: int) -> Any:
+        cache = DynamicCache()
+        for index, layer in enumerate(self.cache.layers):
+            cache.update(*(part[:, :, :length].expand(rows, -1, -1, -1) for part in (layer.keys, layer.values)), index)
+        return cache

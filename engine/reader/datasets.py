@@ -1,4 +1,4 @@
-"""Reads questions with answers, in the layouts of HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
+"""Reads and selects questions with answers from HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
 
 import gzip
 import re
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, first_line
@@ -19,7 +20,7 @@ from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.records import read_records
-from engine.core.wording import size
+from engine.core.wording import count, size
 from engine.reader.corpus.listing import JSON
 from engine.reader.queries import Document, Query
 
@@ -31,6 +32,9 @@ _SNIFF_BYTES = 2**18
 _CHUNK_BYTES = 2**22
 _LAYOUT_KEYS = ("supporting_facts", "is_supporting", "isgold")
 _LAYOUTS = "Use the layout of HotpotQA or 2Wiki (context), MuSiQue (paragraphs) or Natural Questions (ctxs)."
+
+
+_DRAWS_A_DOCUMENT = 20  # some of those drawn cannot serve as distractors
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,46 @@ def read_examples(files: list[Path], progress: Progress) -> list[Example]:
     return examples
 
 
+def select_questions(
+    examples: list[Example], all_rows: list[Example], documents: int, most: int | None, seed: int, name: str
+) -> tuple[list[Example], list[str]]:
+    """Return the first `most` questions that have enough documents, with warnings about the rows up to there.
+
+    Where the data gives only supporting documents, as an oracle file does, distractors are drawn from `all_rows`.
+    """
+    pool = [document for row in all_rows for document in row.query.documents]
+    is_oracle = all(all(row.supporting) for row in all_rows)
+    chosen: list[Example] = []
+    skipped = filled = 0
+    for example in examples:
+        if len(chosen) == most:
+            break
+        borrows = 0 < len(example.supporting) < documents and (is_oracle or example.supporting == (True,))
+        whole = _with_distractors(example, pool, documents, seed) if borrows else example
+        if len(whole.supporting) < documents:
+            skipped += 1
+        else:
+            chosen.append(whole)
+            filled += borrows
+    if not chosen:
+        raise AnchorscopeError(
+            f"No question in {name} has the {documents} documents that are needed; "
+            f"the most is {max(len(example.supporting) for example in examples)}.",
+            "Give more questions, so that they can lend each other distractors."
+            if is_oracle
+            else "Give data with more documents, or train a reader of fewer (--documents).",
+        )
+    warnings = []
+    if skipped:
+        warnings.append(f"Skipped {count(skipped, 'question')} with fewer than {documents} documents.")
+    if filled:
+        warnings.append(
+            f"Filled {count(filled, 'question')} up to {documents} documents with distractors borrowed from other "
+            "rows. These are easier to tell apart than a retriever’s."
+        )
+    return chosen, warnings
+
+
 def _data_files(folder: Path) -> list[Path]:
     named = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (*JSON, ".gz") and path.is_file())
     return [path for path in named if not path.name.startswith(".") and is_training_data(path)]
@@ -177,3 +221,19 @@ def _to_example(value: Any, default_id: str, where: str) -> Example:
     documents = tuple(Document(str(place), text, title) for place, (title, text, _) in enumerate(passages, 1))
     supporting = tuple(supports for _, _, supports in passages)
     return Example(Query(own_id, row.question, documents), supporting, answers, isinstance(row, _NaturalRow))
+
+
+def _with_distractors(example: Example, pool: list[Document], documents: int, seed: int) -> Example:
+    """Add distractors, and shuffle. None repeats a text, comes from a supporting article or holds an answer."""
+    random, own = np.random.default_rng([seed, int(example.key, 16)]), example.query.documents
+    found, titles = list(own), {document.title for document in own if document.title}
+    for place in random.choice(len(pool), min(len(pool), _DRAWS_A_DOCUMENT * documents), replace=False):
+        other = pool[place]
+        if len(found) == documents:
+            break
+        is_known = other.title in titles or any(other.text == document.text for document in found)
+        if not (is_known or any(map(other.holds, example.answers))):
+            found.append(replace(other, id=str(len(found) + 1)))
+    supporting = example.supporting + (False,) * (len(found) - len(own))
+    filled = replace(example, query=replace(example.query, documents=tuple(found)), supporting=supporting)
+    return filled.with_documents(random.permutation(len(found)).tolist())

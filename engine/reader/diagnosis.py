@@ -1,11 +1,10 @@
-"""Signs that an answer is wrong and, where the right one is known, the cause."""
+"""Finds signs that an answer is wrong and, where the right one is known, the cause."""
 
 import math
 from functools import partial
 
 from engine.core.wording import count, excerpt, percent
-from engine.reader.corpus.search import Search
-from engine.reader.result import Diagnosis, Reading
+from engine.reader.result import Answer, Diagnosis, Search
 from engine.reader.scoring import holds
 
 _RELEVANT = 0.5
@@ -14,10 +13,10 @@ _DECISIVE = math.log(10)  # nats: the passage makes the answer ten times as like
 _CHARACTERS_SHOWN = 240
 
 
-def doubt(reading: Reading) -> str:
-    """A warning that the reader's own ratings give away, or nothing. A diagnosis leaves no need for one."""
-    relevance, best, sources = reading.relevance, reading.most_relevant, _sources(reading)
-    if reading.diagnosis:
+def relevance_warning(answer: Answer) -> str:
+    """Warn if the reader's own ratings cast doubt on its answer, unless that has a diagnosis."""
+    relevance, best, sources = answer.relevance, answer.most_relevant, _sources(answer)
+    if answer.diagnosis:
         return ""
     if relevance[best] <= _RELEVANT:
         return (
@@ -26,57 +25,58 @@ def doubt(reading: Reading) -> str:
         )
     if not sources or (rating := max(relevance[place] for place in sources)) >= _FAR_LESS * relevance[best]:
         return ""
+    bound = "at most " if len(sources) > 1 else ""
     return (
-        f"The answer may be wrong: {'it rests on' if reading.rests_on else 'its words are only in'} "
-        f"{reading.cite(*sources)}, rated {'at most ' * (len(sources) > 1)}{percent(rating)} relevant, while "
-        f"{reading.cite(best)} is rated {percent(relevance[best])} and says "
-        f"“{excerpt(reading.query.documents[best].text, _CHARACTERS_SHOWN)}” Try asking over that passage alone."
+        f"The answer may be wrong: {'it rests on' if answer.rests_on else 'its words are only in'} "
+        f"{answer.cite(*sources)}, rated {bound}{percent(rating)} relevant, while "
+        f"{answer.cite(best)} is rated {percent(relevance[best])} and says "
+        f"“{excerpt(answer.query.documents[best].text, _CHARACTERS_SHOWN)}” Try asking over that passage alone."
     )
 
 
 def diagnose(
-    reading: Reading, expected: str, shown: list[tuple[str, str]], search: Search | None, *, is_chosen: bool
+    answer: Answer, expected: str, shown: list[tuple[str, str]], search: Search | None, *, is_chosen: bool
 ) -> Diagnosis:
     """Follow the expected words from the corpus to the answer, and name the first step that lost them.
 
     `shown` is each document's title and text as the model saw them. With `is_chosen`, the user picked the documents.
     """
-    found, quoted, documents = partial(Diagnosis, expected), f"“{excerpt(expected, 60)}”", reading.query.documents
-    if holds(reading.anchor, expected):
-        caveat = " That is over documents that you chose: mend the files, then search again." * bool(
-            is_chosen and search
-        )
-        return found(None, f"The answer holds {quoted}.{caveat}")
+    found, quoted, documents = partial(Diagnosis, expected), f"“{excerpt(expected, 60)}”", answer.query.documents
+    if holds(answer.anchor, expected):
+        message = f"The answer holds {quoted}."
+        if is_chosen and search:
+            message += " That is over documents that you chose: mend the files, then search again."
+        return found(None, message)
     holders = [place for place, parts in enumerate(shown) if holds(" ".join(parts), expected)]
     if not holders:
-        return _never_seen(reading, expected, quoted, search)
-    sources = _sources(reading)
-    if sources and sources[0] not in holders and _supplied_the_answer(reading, sources[0]):
+        return _never_seen(answer, expected, quoted, search)
+    sources = _sources(answer)
+    if sources and sources[0] not in holders and _supplied_the_answer(answer, sources[0]):
         misleading = [place for place in sources if place not in holders]
-        rating = max(reading.relevance[place] for place in misleading)
-        is_aside = rating < _FAR_LESS * max(reading.relevance[place] for place in holders)
-        blame = f" That is rated only {percent(rating)} relevant, so the model may be at fault, not the file."
-        return found(
-            "misled",
-            f"Misled by another passage: {quoted} is in {reading.cite(*holders)}, but the answer comes from "
-            f"{reading.cite(*misleading)}.{blame * is_aside}",
-            tuple(document.id for place, document in enumerate(documents) if place not in misleading),
+        message = (
+            f"Misled by another passage: {quoted} is in {answer.cite(*holders)}, but the answer comes from "
+            f"{answer.cite(*misleading)}."
         )
-    holder = next((place for place in sources if place in holders), max(holders, key=reading.relevance.__getitem__))
-    if holder in sources and holds(expected, reading.anchor):
-        part = f"The answer comes from {reading.cite(holder)}, and is only a part of {quoted}."
+        rating = max(answer.relevance[place] for place in misleading)
+        if rating < _FAR_LESS * max(answer.relevance[place] for place in holders):
+            message += f" That is rated only {percent(rating)} relevant, so the model may be at fault, not the file."
+        others = tuple(document.id for place, document in enumerate(documents) if place not in misleading)
+        return found("misled", message, others)
+    holder = next((place for place in sources if place in holders), max(holders, key=answer.relevance.__getitem__))
+    if holder in sources and holds(expected, answer.anchor):
+        part = f"The answer comes from {answer.cite(holder)}, and is only a part of {quoted}."
         return found("ignored", f"{part} If that is enough, expect fewer words.")
     used = "took other words from it" if holder in sources else "did not use it"
-    message = f"Retrieved but ignored: {quoted} is in {reading.cite(holder)}, and the model {used}."
+    message = f"Retrieved but ignored: {quoted} is in {answer.cite(holder)}, and the model {used}."
     if len(documents) == 1:
         return found("ignored", f"{message} Reword the question or the passage, or use a reader of a larger model.")
     return found("ignored", message, (documents[holder].id,))
 
 
-def _never_seen(reading: Reading, expected: str, quoted: str, search: Search | None) -> Diagnosis:
-    found, documents = partial(Diagnosis, expected), reading.query.documents
+def _never_seen(answer: Answer, expected: str, quoted: str, search: Search | None) -> Diagnosis:
+    found, documents = partial(Diagnosis, expected), answer.query.documents
     if cut := [place for place, document in enumerate(documents) if document.holds(expected)]:
-        where = f"{quoted} is in {reading.cite(*cut)}, past the part that the model is shown"
+        where = f"{quoted} is in {answer.cite(*cut)}, past the part that the model is shown"
         return found("cut_off", f"Cut off: {where}. Split that document.")
     if search is None:
         return found("not_retrieved", f"Not retrieved: no document that was read holds {quoted}.")
@@ -93,13 +93,13 @@ def _never_seen(reading: Reading, expected: str, quoted: str, search: Search | N
     return found("not_in_corpus", f"Not in the corpus: no passage holds {quoted}. {advice}")
 
 
-def _supplied_the_answer(reading: Reading, place: int) -> bool:
+def _supplied_the_answer(answer: Answer, place: int) -> bool:
     """A slight effect is not enough to blame a passage that lacks the answer's words."""
-    weight = reading.effects.weights[place] if reading.effects else 0
-    return weight >= _DECISIVE or reading.query.documents[place].holds(reading.anchor)
+    weight = answer.effects.weights[place] if answer.effects else 0
+    return weight >= _DECISIVE or answer.query.documents[place].holds(answer.anchor)
 
 
-def _sources(reading: Reading) -> list[int]:
-    """Where the answer came from. With no effects to go by, its words show that."""
-    documents = reading.query.documents
-    return reading.rests_on or [place for place, document in enumerate(documents) if document.holds(reading.anchor)]
+def _sources(answer: Answer) -> list[int]:
+    """List the documents that the answer rests on or, with no effects to go by, those that hold its words."""
+    documents = answer.query.documents
+    return answer.rests_on or [place for place, document in enumerate(documents) if document.holds(answer.anchor)]

@@ -1,4 +1,4 @@
-"""The sentence encoder behind the features, and whether it is the one that was pinned or trained with."""
+"""Runs the sentence encoder behind the features, and checks that it is the one pinned or trained with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +12,23 @@ from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles
-from engine.reader.artifact import Artifact, Needs
+from engine.reader.artifact import Artifact, Requirements
 from engine.reader.queries import Document, Query
-from engine.reader.quiet import Quiet
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
 
 _TEXTS_PER_SAVE = 192
+
+
+class SilentProgress(Progress):
+    """Lets a part of a job be cancelled, and leaves the job's own stage on show."""
+
+    def __init__(self, outer: Progress) -> None:
+        super().__init__()
+        self._outer = outer
+
+    @property
+    def cancelled(self) -> bool:
+        return self._outer.cancelled
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class FeatureEncoder:
 
     @classmethod
     def for_training(cls, files: ModelFiles, device: str, progress: Progress) -> "FeatureEncoder":
-        """With the encoder's own prompts for queries and documents, and E5's where it declares none."""
+        """Use the encoder's own prompts for queries and documents, and E5's where it declares none."""
         own = EncoderPrompts.of(files)
         prefixes = _first(own.query, DEFAULT_QUERY_PREFIX), _first(own.document, DEFAULT_DOCUMENT_PREFIX)
         return cls(files, files.tree_hash(progress), device, *prefixes)
@@ -49,17 +60,16 @@ class FeatureEncoder:
         return f"{self.document_prefix}Title: {document.title}\n{document.text}"
 
     def texts(self, query: Query) -> list[str]:
-        """The question, then its documents."""
         return [self.question_text(query.question), *map(self.document_text, query.documents)]
 
     def embed(self, texts: Sequence[str], progress: Progress) -> np.ndarray:
-        """[len(texts), d], from one call of the encoder and within the caller's stage."""
+        """Embed the texts as [len(texts), d], in one call of the encoder and within the caller's stage."""
         from engine.models.encoder import embed
 
-        return embed(self.files, texts, self.prompt, self.device, Quiet(progress))
+        return embed(self.files, texts, self.prompt, self.device, SilentProgress(progress))
 
-    def embed_once(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
-        """As `embed`, through the cache, with how many were not in it. It advances `progress` by one for each text."""
+    def embed_cached(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
+        """Embed through the cache, and also return how many were not in it. `progress` advances by one a text."""
         key = self.declared.cache_key(self.sha256, self.prompt)
         vectors = self.cache.look_up(key, texts)
         missing = sorted(dict.fromkeys(text for text in texts if text not in vectors), key=len)
@@ -73,8 +83,8 @@ class FeatureEncoder:
         return np.stack([vectors[text] for text in texts]), len(missing)
 
     def embed_queries(self, queries: Sequence[Query], progress: Progress) -> list[np.ndarray]:
-        """For each query [1 + its documents, d], through the cache."""
-        vectors, _ = self.embed_once([text for query in queries for text in self.texts(query)], progress)
+        """Embed each question and then its documents as [1 + documents, d], through the cache."""
+        vectors, _ = self.embed_cached([text for query in queries for text in self.texts(query)], progress)
         return np.split(vectors, np.cumsum([1 + len(query.documents) for query in queries])[:-1])
 
     def fingerprint(self) -> dict[str, Any]:
@@ -118,7 +128,7 @@ def check_encoder(
     return replace(encoder, prompt=_prompt_for(encoder, needs, audit_log))
 
 
-def _prompt_for(encoder: FeatureEncoder, needs: Needs, audit_log: AuditLog) -> str:
+def _prompt_for(encoder: FeatureEncoder, needs: Requirements, audit_log: AuditLog) -> str:
     """Prefixes take the place of the encoder's default prompt, unless the artifact learnt its features with both."""
     default = encoder.declared.default
     if not (encoder.query_prefix or encoder.document_prefix):

@@ -1,54 +1,172 @@
-"""What an answer rests on, and how far the markers moved the model."""
+"""Measures what an answer rests on, and how far the markers moved the model."""
 
 import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader.branches import Branches
-from engine.reader.generation import Draft, Reader
+from engine.reader.backbone import Backbone, CachedPrefix
+from engine.reader.generation import Generation, Reader
+from engine.reader.prompt import Prompt
 from engine.reader.queries import Query
-from engine.reader.result import Effects, Plain
+from engine.reader.result import Effects, PlainAnswer
+
+# Each pass costs a reading of all the weights, however short it is, but attention within a pack grows as its square.
+_MOST_PACKED_TOKENS = 640
+_MOST_BATCH_TOKENS = 4096  # those in the cache included
+# The work that a batch may add, in padding and in prefixes cut back to the shortest. A GPU has it to spare.
+_MOST_WASTE = {"cpu": 1.08, "other": 1.6}
 
 
-def measure_effects(reader: Reader, query: Query, draft: Draft, progress: Progress) -> Effects:
-    """It advances `progress` by up to two for each document."""
-    words = draft.tokens[:-1] if draft.has_ended else draft.tokens
-    branches = Branches(reader.backbone, draft.trunk, words or draft.tokens, draft.projection)
+def measure_effects(reader: Reader, query: Query, generation: Generation, progress: Progress) -> Effects:
+    """Score the answer without each document, and with each alone. `progress` advances by up to two for each."""
+    words = generation.tokens[:-1] if generation.has_ended else generation.tokens
+    scorer = AnswerScorer(reader.backbone, generation.prefix, words or generation.tokens, generation.projection)
     places = set(range(len(query.documents)))
     bare = reader.prompts.build(query, places)
     totals = {
-        draft.prompt: branches.total(branches.distributions(draft.prompt)),
-        bare: branches.total(branches.distributions(bare, keep=True)),
+        generation.prompt: scorer.total(scorer.distributions(generation.prompt)),
+        bare: scorer.total(scorer.distributions(bare, keep=True)),
     }
     without = [reader.prompts.build(query, {place}) for place in sorted(places)]
     alone = [reader.prompts.build(query, places - {place}) for place in sorted(places)]
-    for prompt, total in branches.totals([prompt for prompt in without + alone if prompt not in totals]):
+    for prompt, total in scorer.totals([prompt for prompt in without + alone if prompt not in totals]):
         totals[prompt] = total
         progress.advance()
     _require_finite(list(totals.values()))
     return Effects(
-        totals[draft.prompt],
+        totals[generation.prompt],
         totals[bare],
-        tuple(totals[draft.prompt] - totals[prompt] for prompt in without),
+        tuple(totals[generation.prompt] - totals[prompt] for prompt in without),
         tuple(totals[prompt] - totals[bare] for prompt in alone),
     )
 
 
-def compare_with_plain(reader: Reader, query: Query, draft: Draft, max_new_tokens: int, progress: Progress) -> Plain:
+def compare_with_plain(
+    reader: Reader, query: Query, generation: Generation, max_new_tokens: int, progress: Progress
+) -> PlainAnswer:
     """Both models are fed the R²AG answer, so that each position has two distributions over the same next token."""
     plain = reader.draft(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.check())
     ours, theirs = (
-        Branches(reader.backbone, side.trunk, draft.tokens, side.projection).distributions(side.prompt).cpu().double()
-        for side in (draft, plain)
+        AnswerScorer(reader.backbone, side.prefix, generation.tokens, side.projection)
+        .distributions(side.prompt)
+        .cpu()
+        .double()
+        for side in (generation, plain)
     )
     kl = torch.where(ours > -math.inf, ours.exp() * (ours - theirs), 0).sum(-1).clamp(min=0).tolist()
     _require_finite(kl)
-    spelled = tuple(reader.prompts.tokenizer.decode([token]) for token in draft.tokens)
-    return Plain(plain.text, len(plain.tokens), int(plain.was_kept_going), spelled, tuple(kl))
+    spelled = tuple(reader.prompts.tokenizer.decode([token]) for token in generation.tokens)
+    return PlainAnswer(plain.text, len(plain.tokens), int(plain.was_kept_going), spelled, tuple(kl))
 
 
 def _require_finite(values: list[float]) -> None:
     if not all(map(math.isfinite, values)):
         raise AnchorscopeError("The model gave non-finite logits.", "Check the base model, or use another device.")
+
+
+class AnswerScorer:
+    """Scores one answer after many prompts, and computes a beginning that they share only once.
+
+    All the prompts must take the same `projection` at their markers.
+    """
+
+    def __init__(
+        self, backbone: Backbone, prefix: CachedPrefix, answer: Sequence[int], projection: torch.Tensor | None
+    ) -> None:
+        self._backbone, self._answer, self._projection = backbone, tuple(answer), projection
+        self._prefixes = [prefix]
+
+    def distributions(self, prompt: Prompt, *, keep: bool = False) -> torch.Tensor:
+        """Return log-probabilities [answer tokens, V] after `prompt`. With `keep`, later prompts reuse its cache."""
+        prefix = self._best_prefix(prompt)
+        [rows], cache = self._run(prefix, [prompt], keep)
+        if keep:
+            self._prefixes.append(CachedPrefix(prompt.tokens, cache))
+        return rows
+
+    def total(self, distributions: torch.Tensor) -> float:
+        return float(distributions[range(len(self._answer)), self._answer].cpu().double().sum())
+
+    def totals(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, float]]:
+        """Yield the answer's log-probability after each different prompt, in the order that batches best."""
+        for prefix in self._prefixes:
+            own = [prompt for prompt in dict.fromkeys(prompts) if self._best_prefix(prompt) is prefix]
+            if self._backbone.takes_any_mask and all(map(prefix.shared_with, own)):
+                for pack in self._packs(prefix, own):
+                    yield from zip(pack, map(self.total, self._run_packed(prefix, pack)), strict=True)
+                continue
+            for batch in self._batches(prefix, own):
+                yield from zip(batch, map(self.total, self._run(prefix, batch, False)[0]), strict=True)
+
+    def _best_prefix(self, prompt: Prompt) -> CachedPrefix:
+        return max(self._prefixes, key=lambda prefix: prefix.shared_with(prompt))
+
+    def _batches(self, prefix: CachedPrefix, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        most_waste = _MOST_WASTE["cpu" if self._backbone.model.device.type == "cpu" else "other"]
+        spans = {prompt: (prefix.shared_with(prompt), len(prompt.tokens) + len(self._answer)) for prompt in prompts}
+        batch: list[Prompt] = []
+        for prompt in sorted(prompts, key=spans.__getitem__):
+            starts, ends = zip(*(spans[member] for member in (*batch, prompt)), strict=True)
+            is_wasteful = len(ends) * (max(ends) - min(starts)) > most_waste * (sum(ends) - sum(starts))
+            if batch and (is_wasteful or len(ends) * max(ends) > _MOST_BATCH_TOKENS):
+                yield batch
+                batch = []
+            batch.append(prompt)
+        if batch:
+            yield batch
+
+    def _packs(self, prefix: CachedPrefix, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
+        lengths = {prompt: len(prompt.tokens) + len(self._answer) - prefix.shared_with(prompt) for prompt in prompts}
+        pack: list[Prompt] = []
+        for prompt in sorted(prompts, key=lengths.__getitem__):
+            if pack and sum(lengths[member] for member in (*pack, prompt)) > _MOST_PACKED_TOKENS:
+                yield pack
+                pack = []
+            pack.append(prompt)
+        if pack:
+            yield pack
+
+    @torch.inference_mode()
+    def _run_packed(self, prefix: CachedPrefix, prompts: list[Prompt]) -> list[torch.Tensor]:
+        """Run the prompts end to end in one row, with no padding. Each sees only itself and its part of the prefix."""
+        starts = list(map(prefix.shared_with, prompts))
+        rows = [self._embed(prompt)[start:] for prompt, start in zip(prompts, starts, strict=True)]
+        packed, lengths = torch.cat(rows), torch.tensor(list(map(len, rows)))
+        own_start = torch.tensor(starts).repeat_interleave(lengths)
+        positions = torch.cat([start + torch.arange(len(row)) for start, row in zip(starts, rows, strict=True)])
+        within = torch.block_diag(*(torch.ones(len(row), len(row)).tril() for row in rows)).bool()
+        seen = torch.cat([torch.arange(max(starts)) < own_start[:, None], within], dim=1)
+        answers = (lengths.cumsum(0)[:, None] + torch.arange(-len(self._answer), 0)).flatten()
+        logits, _ = self._backbone.last_logits(
+            packed[None],
+            answers.to(packed.device),
+            attention_mask=torch.where(seen, 0, torch.finfo(packed.dtype).min).to(packed)[None, None],
+            position_ids=positions[None].to(packed.device),
+            cache=prefix.cut(max(starts), 1),
+            use_cache=True,
+        )
+        return list(logits[0].log_softmax(-1).split(len(self._answer)))
+
+    def _embed(self, prompt: Prompt) -> torch.Tensor:
+        """Embed the prompt and the answer that follows it, as [L, H]."""
+        return self._backbone.embed(prompt.tokens + self._answer[:-1], prompt.marker_positions, self._projection)[0]
+
+    @torch.inference_mode()
+    def _run(self, prefix: CachedPrefix, prompts: list[Prompt], keep: bool) -> tuple[list[torch.Tensor], Any]:
+        """Padding follows each row's answer, where a causal model cannot see it, so there is no mask."""
+        shared, length = min(map(prefix.shared_with, prompts)), len(self._answer)
+        rows = [self._embed(prompt)[shared:] for prompt in prompts]
+        shortest = min(map(len, rows))
+        logits, cache = self._backbone.last_logits(
+            pad_sequence(rows, batch_first=True),
+            max(map(len, rows)) - shortest + length,
+            cache=prefix.cut(shared, len(rows)) if shared else None,
+            use_cache=keep or shared > 0,
+        )
+        own = (logits[index, len(row) - shortest :][:length] for index, row in enumerate(rows))
+        return [part.log_softmax(-1) for part in own], cache

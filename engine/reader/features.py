@@ -1,4 +1,4 @@
-"""The three numbers that tell the reader what the retriever knew about each document."""
+"""Computes the three numbers that tell the reader what the retriever knew about each document."""
 
 from dataclasses import astuple, dataclass
 
@@ -15,7 +15,7 @@ class Features:
 
 
 def retrieval_features(query: np.ndarray, documents: np.ndarray) -> tuple[Features, ...]:
-    """Features of `documents` [K, d] for `query` [d], in the order given."""
+    """Compute the features of `documents` [K, d] for `query` [d], in the order given."""
     query, documents = np.asarray(query, np.float64), np.asarray(documents, np.float64)
     if documents.ndim != 2 or len(documents) < 2 or documents.shape[1:] != query.shape:
         raise AnchorscopeError("Features need at least two document vectors, each as wide as the query's.")
@@ -37,30 +37,30 @@ def _cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def features_of(vectors: np.ndarray) -> tuple[Features, ...]:
-    """From a question's vector, then its documents'. A lone document is its own neighbour."""
+    """Compute features from a question's vector followed by its documents'. A lone document is its own neighbour."""
     is_alone = len(vectors) == 2
     return retrieval_features(vectors[0], vectors[[1, 1]] if is_alone else vectors[1:])[: len(vectors) - 1]
 
 
 def feature_matrix(features: tuple[Features, ...]) -> np.ndarray:
-    """The R²-Former's input for one question: float32 [K, 3]."""
+    """Make the R²-Former's input for one question, as float32 [K, 3]."""
     return np.array([astuple(row) for row in features], np.float32)
 
 
 def closest_first(query: np.ndarray, documents: np.ndarray) -> list[int]:
-    """Every document's index, by falling cosine with `query`. Equals keep their order."""
+    """Sort the documents' indices by falling cosine with `query`. Equals keep their order."""
     rerank = _cosine(np.asarray(documents, np.float64), np.asarray(query, np.float64))
     order: list[int] = np.argsort(-rerank, kind="stable").tolist()
     return order
 
 
 def reordered(vectors: np.ndarray, order: list[int]) -> np.ndarray:
-    """A question's vector, then those of its documents that are in `order`."""
+    """Keep the question's vector, followed by those of the documents in `order`."""
     return vectors[[0, *(place + 1 for place in order)]]
 
 
 def choose_documents(query: np.ndarray, documents: np.ndarray, wanted: int, *, ranked: bool = False) -> list[int]:
-    """Of more than are `wanted`, the closest, as a retriever would rank them; otherwise all, in the order given."""
+    """Choose the `wanted` closest documents. If that is all of them, they keep their order unless `ranked`."""
     if ranked or len(documents) > wanted:
         return closest_first(query, documents)[:wanted]
     return list(range(len(documents)))

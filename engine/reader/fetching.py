@@ -1,4 +1,4 @@
-"""Getting the two models of a reader onto the disk, after saying what that will cost."""
+"""Gets the two models of a reader onto the disk, after saying what that will cost."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A loaded reader: marker replacement and greedy generation. The last one used stays loaded."""
+"""Loads a reader, which replaces the markers and generates greedily. The last one used stays loaded."""
 
 import tempfile
 from collections.abc import Callable
@@ -13,8 +13,7 @@ from engine.models import loading
 from engine.models.generation import generate_with_cache
 from engine.models.locate import ModelFiles
 from engine.reader.artifact import QWEN_FP8_BACKBONE, Artifact
-from engine.reader.backbone import Backbone, load_backbone
-from engine.reader.branches import Trunk
+from engine.reader.backbone import Backbone, CachedPrefix, load_backbone
 from engine.reader.features import Features, feature_matrix
 from engine.reader.prompt import INCONSISTENT, Prompt, PromptBuilder
 from engine.reader.rformer import Conditioner, Conditioning, load_conditioner
@@ -24,8 +23,8 @@ _loaded: dict[object, tuple[Conditioner, PromptBuilder]] = {}
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A generated answer, with what it takes to score it again."""
+class Generation:
+    """Holds a generated answer, with what it takes to score it again."""
 
     prompt: Prompt
     projection: torch.Tensor | None
@@ -33,7 +32,7 @@ class Draft:
     text: str
     has_ended: bool  # by its last token, and not by the limit
     was_kept_going: bool  # the model would have stopped before it had said anything
-    trunk: Trunk
+    prefix: CachedPrefix
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,12 @@ class Reader:
         projection: torch.Tensor | None,
         max_new_tokens: int,
         on_text: Callable[[str], object],
-    ) -> Draft:
+    ) -> Generation:
         """`on_text` gets the answer so far after each token."""
         stops, so_far, text, was_kept_going = self.backbone.stop_tokens, list[int](), "", False
 
         def keep_going(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            """An untrained model often stops at once."""
+            """Forbid a stop token before any text, since an untrained model often stops at once."""
             nonlocal was_kept_going
             if not text and int(scores.argmax()) in stops:
                 scores[:, stops], was_kept_going = -torch.inf, True
@@ -77,14 +76,16 @@ class Reader:
             self.backbone.embed(prompt.tokens, prompt.marker_positions, projection),
             max_new_tokens,
             on_token,
-            suppress_tokens=self._unspeakable() or None,
+            suppress_tokens=self._suppressed_tokens() or None,
             logits_processor=[keep_going],
         )
         has_ended = tokens[-1] in stops or (self.one_line and "\n" in self.prompts.decode(tokens).lstrip())
-        return Draft(prompt, projection, tuple(tokens), text, has_ended, was_kept_going, Trunk(prompt.tokens, cache))
+        return Generation(
+            prompt, projection, tuple(tokens), text, has_ended, was_kept_going, CachedPrefix(prompt.tokens, cache)
+        )
 
-    def _unspeakable(self) -> list[int]:
-        """The marker, and the rows that pad a table beyond its tokenizer."""
+    def _suppressed_tokens(self) -> list[int]:
+        """List the marker, and the rows that pad an embedding table beyond its tokenizer."""
         rows, prompts = self.backbone.table.num_embeddings, self.prompts
         marker = [prompts.marker_id] if prompts.marker_text == MARKER and prompts.marker_id < rows else []
         return sorted({*marker, *range(prompts.vocabulary_size, rows)})

@@ -1,4 +1,4 @@
-"""The hand-off to an agent: a patch that adds the documents and the anchor to the agent's context."""
+"""Makes the hand-off: a patch that adds the documents and the anchor to an agent's context."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from engine.core.files import read_text
 from engine.core.hashing import hash_content
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT
 from engine.reader.queries import Document, Query
-from engine.reader.result import Reading
+from engine.reader.result import Answer
 
 _IDENTITY = {"method_id": "r2ag", "release_id": "acquire.r2ag.common_support"}
 _NO_PARITY = {"upstream_checkpoint_parity_claimed": False, "paper_result_parity_claimed": False}
@@ -53,8 +53,8 @@ def read_state(path: Path) -> AgentState:
     return state
 
 
-def obstacle(query: Query) -> str:
-    """Why the query's documents cannot be handed to an agent, or nothing."""
+def handoff_problem(query: Query) -> str:
+    """Say why the query's documents cannot be handed to an agent, or nothing if they can."""
     ids = [document.id for document in query.documents]
     if len(ids) < 2:
         return f"Query {query.id} has one document, and a hand-off needs two."
@@ -71,24 +71,24 @@ def obstacle(query: Query) -> str:
 
 
 def make_patch(
-    reading: Reading,
+    answer: Answer,
     state: AgentState | None,
     fingerprint: dict[str, Any],
     retriever: dict[str, str],
     warnings: list[str],
 ) -> dict[str, Any]:
     """`retriever` says how the documents were found. With no `state`, the patch is for a fresh one."""
-    query, reader, encoder = reading.query, fingerprint["reader"], fingerprint["feature_encoder"]
+    query, reader, encoder = answer.query, fingerprint["reader"], fingerprint["feature_encoder"]
     state = state or AgentState(query.question, task_id=query.id)
-    features = [asdict(row) for row in reading.features]
+    features = [asdict(row) for row in answer.features]
     anchor_hash = hash_content(
         {
-            "anchor": reading.anchor,
-            "rformer": reading.rformer_output_sha256,
-            "projection": reading.projection_output_sha256,
+            "anchor": answer.anchor,
+            "rformer": answer.rformer_output_sha256,
+            "projection": answer.projection_output_sha256,
         }
     )
-    hashes = {"anchor_sha256": anchor_hash, **reading.tensor_hashes}
+    hashes = {"anchor_sha256": anchor_hash, **answer.tensor_hashes}
     # Documents that name no revision are identified by their content.
     own_revision = "sha256:" + hash_content(
         [[document.id, document.title, document.text] for document in query.documents]
@@ -99,7 +99,7 @@ def make_patch(
     ]
     anchor_block = {
         "block_id": f"r2ag-generated-anchor:{anchor_hash[:16]}",
-        "text": _ANCHOR_PREFACE + reading.anchor,
+        "text": _ANCHOR_PREFACE + answer.anchor,
         "source": "r2ag_common_support_generated_anchor",
         "score": None,
         "metadata": {
@@ -119,7 +119,7 @@ def make_patch(
         **_NO_PARITY,
     }
     observed = {"feature_names": FEATURE_NAMES, "features": features, "feature_tensor_sha256": hash_content(features)}
-    generated = {"marker_positions": reading.prompt.marker_positions, **hashes, **_VISIBLE_NOT_EVIDENCE}
+    generated = {"marker_positions": answer.prompt.marker_positions, **hashes, **_VISIBLE_NOT_EVIDENCE}
     return {
         **_IDENTITY,
         "source_state_hash": hash_content(msgspec.to_builtins(state)),
@@ -143,7 +143,7 @@ def make_patch(
                 "model_calls": 1,
                 "retrieval_calls": 1,
                 "embedding_calls": 1,
-                **reading.token_counts,
+                **answer.token_counts,
                 "conditioned_documents": len(blocks),
                 "retrieval_feature_values": len(blocks) * len(FEATURE_NAMES),
             },
@@ -163,13 +163,8 @@ def make_patch(
     }
 
 
-def patch_file(patches: tuple[dict[str, Any], ...]) -> bytes:
-    """One patch a line, so that a single patch is also plain JSON."""
-    return "".join(jsonio.dumps(patch) + "\n" for patch in patches).encode()
-
-
 def _document_block(document: Document, rank: int, features: dict[str, float], revision: str) -> dict[str, Any]:
-    added = {
+    metadata = document.metadata | {
         "document_id": document.id,
         "title": document.title,
         "corpus_revision": revision,
@@ -177,7 +172,6 @@ def _document_block(document: Document, rank: int, features: dict[str, float], r
         "r2ag_features": features,
         "evidence_kind": "real_corpus_document",
     }
-    metadata = document.metadata | added
     return {
         "block_id": document.id,
         "text": document.text,

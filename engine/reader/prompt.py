@@ -1,4 +1,4 @@
-"""The reader's prompt, and its tokens. What users wrote stays text: it is never a marker or a control token."""
+"""Builds the reader's prompt and its tokens. What users wrote is never read as a marker or a control token."""
 
 import uuid
 from collections.abc import Collection
@@ -24,7 +24,7 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Takes over `tokenizer`, in which `marker_id` must be an added token."""
+    """Builds prompts with `tokenizer`, which it changes, and in which `marker_id` must be an added token."""
 
     def __init__(self, tokenizer: Any, marker_id: int, template: Template, max_document_chars: int | None) -> None:
         from transformers import AddedToken
@@ -58,15 +58,15 @@ class PromptBuilder:
         return Prompt(pieces, tuple(self.marker_id if token == stand_in else token for token in tokens), positions)
 
     def build_plain(self, query: Query) -> Prompt:
-        """The prompt of plain RAG: the same question and documents, with no marker and no word of one."""
+        """Build the prompt of plain RAG: the same question and documents, with no marker and no word of one."""
         text = self._template.plain(query.question.strip(), self.shown(query))
         return Prompt((text,), self.encode(text), ())
 
     def shown(self, query: Query, blanked: Collection[int] = ()) -> list[tuple[str, str]]:
-        """Each document's title and text as the model sees them."""
+        """Give each document's title and text as the model sees them."""
         shown = [
             (document.name, document.text.strip()[: self.max_document_chars])
-            if self._template.tidies
+            if self._template.strips_text
             else (document.title, document.text)
             for document in query.documents
         ]
@@ -79,7 +79,7 @@ class PromptBuilder:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def notes(self, query: Query) -> list[str]:
-        """Where the prompt departs from what the user may expect."""
+        """Say where the prompt departs from what the user may expect."""
         texts = {"The question": query.question} | {f"Document {d.id}": f"{d.title}\n{d.text}" for d in query.documents}
         notes = [
             f"{where} contains {token}, which was read as plain text."

@@ -31,7 +31,7 @@ class Document:
 
     @property
     def source(self) -> str:
-        """Say where a passage came from, or else the document's id."""
+        """This is the file and line that a passage came from, or else the document's id."""
         place = self.metadata
         return f"{place['file']}, line {place['line']}" if "file" in place and "line" in place else self.id
 
@@ -46,13 +46,13 @@ class Query:
     documents: tuple[Document, ...]
 
     def with_documents(self, places: Sequence[int]) -> "Query":
-        """The ranks that a retriever gave do not survive a change of order."""
+        """Keep the documents at `places`, in that order. The retriever's ranks do not survive a change of order."""
         if list(places) == list(range(len(self.documents))):
             return self
         return replace(self, documents=tuple(replace(self.documents[place], rank=None) for place in places))
 
 
-class _Given(msgspec.Struct):
+class _DocumentRecord(msgspec.Struct):
     id: str | int
     text: str
     title: str = ""
@@ -62,9 +62,9 @@ class _Given(msgspec.Struct):
     metadata: dict[str, Any] = {}
 
 
-class _Line(msgspec.Struct):
+class _QueryRecord(msgspec.Struct):
     question: str
-    documents: list[_Given]
+    documents: list[_DocumentRecord]
     id: str | int | None = None
     corpus_revision: str | None = None  # for the documents that give none
     scores: list[float] | None = None
@@ -76,7 +76,7 @@ def is_queries_file(path: Path) -> bool:
 
 def read_queries(path: Path) -> list[Query]:
     queries = [
-        _to_query(jsonio.convert_record(value, _Line, where), str(number), where)
+        _to_query(jsonio.convert_record(value, _QueryRecord, where), str(number), where)
         for number, (where, value) in enumerate(read_records(path), 1)
     ]
     if not queries:
@@ -98,7 +98,7 @@ def places_of(ids: Sequence[str], documents: Sequence[Document], holder: str) ->
     return [places[own_id] for own_id in ids]
 
 
-def _to_query(line: _Line, default_id: str, where: str) -> Query:
+def _to_query(line: _QueryRecord, default_id: str, where: str) -> Query:
     if line.scores is not None and len(line.scores) != len(line.documents):
         raise AnchorscopeError(
             f"{where} has {len(line.scores)} scores for {len(line.documents)} documents.", "Give one each."

@@ -1,5 +1,6 @@
-"""Which reader to use, and what to ask it."""
+"""Declares which reader to use, and what to ask it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -8,13 +9,12 @@ from typing import Annotated, Any
 import resources
 from engine.core.options import Option, Request
 from engine.models.devices import Compute
-from engine.reader.corpus.collection import KINDS
-from engine.reader.handoff import patch_file
 from engine.reader.templates import PAPER_WRAPPERS
 
 DEFAULT_MAX_NEW_TOKENS = 96
 DEFAULT_QUERY_PREFIX = "query: "
 DEFAULT_DOCUMENT_PREFIX = "passage: "
+CORPUS_KINDS = "text, Markdown, JSON Lines or CSV"
 DATA_HELP = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file, or a folder of *{}* files"
 
 Seed = Annotated[
@@ -59,7 +59,7 @@ class ReaderChoice:
 
 @dataclass(frozen=True)
 class ReaderRequest(Request):
-    """A request that runs a trained reader."""
+    """This is the base of the requests that run a trained reader."""
 
     reader: ReaderChoice = field(default_factory=ReaderChoice)
 
@@ -75,7 +75,7 @@ class AskRequest(ReaderRequest):
     needs_one = True
 
     queries: Annotated[Path | None, Option("Queries", "JSON Lines of questions with their documents")] = None
-    corpus: Annotated[Path | None, Option("Documents", f"a folder or file of {KINDS}", role="path")] = None
+    corpus: Annotated[Path | None, Option("Documents", f"a folder or file of {CORPUS_KINDS}", role="path")] = None
     query_id: Annotated[str | None, Option("Query id", "ask only this one of the queries", "ID", flag="--id")] = None
     question: Annotated[str | None, Option("Question", "what to ask; with queries, over the same documents")] = None
     documents: Annotated[
@@ -110,4 +110,8 @@ class AskRequest(ReaderRequest):
     compute: Compute = field(default_factory=Compute)
 
     def files_of(self, result: Any) -> dict[Path, bytes]:
-        return {self.handoff: patch_file(result.handoffs)} if self.handoff else {}
+        return {self.handoff: result.handoff_file()} if self.handoff else {}
+
+
+def seconds_allowed(minutes: float | None) -> float:
+    return 60 * minutes if minutes else math.inf

@@ -1,29 +1,50 @@
-"""What the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
+"""Holds what the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
 
 import math
-import re
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
-from engine.core.document import Section, Sheet
+from engine.core import jsonio
 from engine.core.findings import Finding
-from engine.core.results import ExitStatus, Result, Summary, Tone
-from engine.core.wording import excerpt, number
-from engine.reader.corpus.search import Search
+from engine.core.results import ExitStatus, Result, Tone
+from engine.core.wording import count, excerpt
 from engine.reader.features import Features
 from engine.reader.prompt import Prompt
-from engine.reader.queries import Query
+from engine.reader.queries import Document, Query
 
-HYPOTHESIS = "Hypothesis, not evidence"
-
-_CONTROL_TOKEN = re.compile(r"<.+>|\[[A-Z/_]+\]")
 _MOST_CITED = 2
 
 
 @dataclass(frozen=True)
+class Skipped:
+    path: str  # relative to the corpus
+    reason: str
+    partly: bool = False  # only some of its lines
+
+
+@dataclass(frozen=True)
+class Search:
+    """Holds what a result keeps of the corpus that it was answered from."""
+
+    folder: str
+    files: int
+    passages: int
+    embedded: int  # the passages that were not in the cache
+    skipped: tuple[Skipped, ...]
+    runners_up: tuple[Document, ...]  # the closest that were not read, and the closest with the expected answer
+
+    def warnings(self) -> list[str]:
+        partly = sum(file.partly for file in self.skipped)
+        whole = len(self.skipped) - partly
+        parts = [count(whole, "file")] if whole else []
+        if partly:
+            parts.append(f"part of {count(partly, 'file')}")
+        return [f"Skipped {' and '.join(parts)}."] if parts else []
+
+
+@dataclass(frozen=True)
 class Effects:
-    """In nats of the answer's log-probability. Markers, features and titles stay as they are."""
+    """Holds how each document's text changes the answer's log-probability, in nats. Markers and titles stay."""
 
     log_probability: float
     without_documents: float  # with every text blanked
@@ -32,20 +53,20 @@ class Effects:
 
     @property
     def weights(self) -> list[float]:
-        """Two passages with the same fact each have little effect, and much alone; the mean credits both."""
+        """The mean credits two passages with the same fact, each of which has little effect and much alone."""
         return [(effect + alone) / 2 for effect, alone in zip(self.effect, self.alone, strict=True)]
 
     @property
     def rests_on(self) -> list[int]:
-        """The weightiest documents, in falling order. To count, one must at least double the answer's probability."""
+        """The documents with most weight come first. To count, one must at least double the answer's probability."""
         weights = self.weights
         least = max(math.log(2), max(weights) / 2)
         return sorted((n for n, weight in enumerate(weights) if weight >= least), key=lambda n: -weights[n])
 
 
 @dataclass(frozen=True)
-class Plain:
-    """What the same model says of the same documents with no markers."""
+class PlainAnswer:
+    """Holds what the same model says of the same documents with no markers."""
 
     answer: str
     output_tokens: int
@@ -60,10 +81,10 @@ class Plain:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Why an answer is not the one that the user expected."""
+    """Says why an answer is not the one that the user expected."""
 
     expected: str
-    cause: Literal["not_in_corpus", "not_retrieved", "cut_off", "misled", "ignored"] | None  # None if it is
+    cause: Literal["not_in_corpus", "not_retrieved", "cut_off", "misled", "ignored"] | None  # None if it is right
     message: str
     try_documents: tuple[str, ...] = ()  # the ids to ask over, to test the cause
 
@@ -73,7 +94,7 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Answer:
     query: Query
     features: tuple[Features, ...]
     relevance_logits: tuple[float, ...]
@@ -84,7 +105,7 @@ class Reading:
     projection_output_sha256: str
     min_new_tokens: int  # 1 when the model was kept from stopping at once
     effects: Effects | None = None
-    plain: Plain | None = None
+    plain: PlainAnswer | None = None
     diagnosis: Diagnosis | None = None
 
     @property
@@ -92,8 +113,8 @@ class Reading:
         return self.effects.rests_on if self.effects else []
 
     @property
-    def foremost(self) -> int:
-        """The document that the answer most rests on, or else the one rated most relevant."""
+    def main_source(self) -> int:
+        """This is the document that the answer most rests on, or else the one rated most relevant."""
         return self.rests_on[0] if self.rests_on else self.most_relevant
 
     @property
@@ -101,7 +122,7 @@ class Reading:
         return self.relevance_logits.index(max(self.relevance_logits))
 
     def cite(self, *places: int) -> str:
-        """Passages by file and line, and other documents by name."""
+        """Name passages by file and line, and other documents by title."""
         cited = []
         for place in places[:_MOST_CITED]:
             document = self.query.documents[place]
@@ -112,19 +133,8 @@ class Reading:
         return f"{', '.join(cited)} and {more} more" if more else " and ".join(cited)
 
     @property
-    def spelled_tokens(self) -> list[str]:
-        """The tokens that have a KL. A control token, which the answer's text leaves out, is put in words."""
-        tokens = self.plain.tokens if self.plain else ()
-        return [
-            (" (end of answer)" if number == len(tokens) else " (control token)")
-            if _CONTROL_TOKEN.fullmatch(token) and token not in self.anchor
-            else token
-            for number, token in enumerate(tokens, 1)
-        ]
-
-    @property
     def relevance(self) -> list[float]:
-        """The R²-Former's probability that each document supports the answer."""
+        """This is the R²-Former's probability that each document supports the answer."""
         return [(1 + math.tanh(logit / 2)) / 2 for logit in self.relevance_logits]
 
     @property
@@ -139,7 +149,7 @@ class Reading:
         }
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        described: dict[str, Any] = {
             "id": self.query.id,
             "status": "ok",
             "question": self.query.question,
@@ -162,7 +172,16 @@ class Reading:
             "min_new_tokens": self.min_new_tokens,
             "prompt": self.prompt.text,
             "output_ids": self.output_ids,
-        } | self._explanation_json()
+        }
+        if self.effects:
+            described["rests_on"] = [self.query.documents[index].id for index in self.rests_on]
+            described["log_probability"] = self.effects.log_probability
+            described["log_probability_without_documents"] = self.effects.without_documents
+        if self.plain:
+            described["plain"] = asdict(self.plain) | {"mean_kl": self.plain.mean_kl}
+        if self.diagnosis:
+            described["diagnosis"] = self.diagnosis
+        return described
 
     def _document_json(self, index: int) -> dict[str, Any]:
         document = self.query.documents[index]
@@ -178,69 +197,36 @@ class Reading:
             described |= {"effect": self.effects.effect[index], "effect_alone": self.effects.alone[index]}
         return described
 
-    def _explanation_json(self) -> dict[str, Any]:
-        described: dict[str, Any] = {}
-        if self.effects:
-            described["rests_on"] = [self.query.documents[index].id for index in self.rests_on]
-            described["log_probability"] = self.effects.log_probability
-            described["log_probability_without_documents"] = self.effects.without_documents
-        if self.plain:
-            described["plain"] = asdict(self.plain) | {"mean_kl": self.plain.mean_kl}
-        if self.diagnosis:
-            described["diagnosis"] = self.diagnosis
-        return described
-
 
 @dataclass(frozen=True, eq=False)
 class Answers(Result):
     kind: ClassVar[str] = "answers"
 
-    readings: tuple[Reading, ...]
+    readings: tuple[Answer, ...]
     base_model_confirmed: bool
     fingerprint: dict[str, Any]
     findings: tuple[Finding, ...]
-    handoffs: tuple[dict[str, Any], ...]  # one patch per reading, or none if they do not qualify
-    search: Search | None = None
-    documents_were_chosen: bool = False  # by the user, not by retrieval
+    handoffs: tuple[dict[str, Any], ...]  # one patch per answer, or none if they do not qualify
+    search: Search | None
+    documents_were_chosen: bool  # by the user, not by retrieval
 
     @property
     def base_model_status(self) -> str:
         return "confirmed" if self.base_model_confirmed else "not confirmed"
 
-    def summary(self, index: int = 0) -> Summary:
-        reading = self.readings[index]
-        rests_on = (reading.cite(*reading.rests_on) or "no document") if reading.effects else "not measured"
-        figures = (
-            ("Rests on", rests_on),
-            *([("KL from plain RAG", f"{number(reading.plain.mean_kl)} nats")] if reading.plain else []),
-            ("Base model", self.base_model_status),
-            ("Prompt tokens", f"{len(reading.prompt.tokens):,}"),
-            ("Answer tokens", f"{len(reading.output_ids):,}"),
-        )
-        if diagnosis := reading.diagnosis:
-            badge = "Hypothesis, not as expected" if diagnosis.cause else "Hypothesis, as expected"
-            return Summary(diagnosis.tone, badge, reading.anchor, figures)
-        return Summary("caution", HYPOTHESIS, reading.anchor, figures)
-
     @property
     def exit_status(self) -> ExitStatus:
-        is_wrong = any(reading.diagnosis and reading.diagnosis.cause for reading in self.readings)
+        is_wrong = any(answer.diagnosis and answer.diagnosis.cause for answer in self.readings)
         return ExitStatus.FOUND_FAILURE if is_wrong else ExitStatus.DONE
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "results": [reading.to_json() for reading in self.readings],
+            "results": [answer.to_json() for answer in self.readings],
             "base_model": self.base_model_status,
             "fingerprint": self.fingerprint,
             **({"corpus": self.search} if self.search else {}),
         } | super().to_json()
 
-    def sections(self) -> Iterable[Section]:
-        from engine.reader.report import sections
-
-        return sections(self)
-
-    def sheet(self) -> Sheet:
-        from engine.reader.report import sheet
-
-        return sheet(self)
+    def handoff_file(self) -> bytes:
+        """Write one patch a line, so that a single patch is also plain JSON."""
+        return "".join(jsonio.dumps(patch) + "\n" for patch in self.handoffs).encode()

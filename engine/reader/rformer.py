@@ -1,4 +1,4 @@
-"""The R²-Former and its projection: from K rows of three features to K vectors of the language model's width."""
+"""Defines the R²-Former and its projection, which turn K rows of features into K vectors for the language model."""
 
 import io
 import json
@@ -17,7 +17,7 @@ _UNUSABLE = "The artifact cannot be used; get it again from its source."
 
 
 class RFormer(nn.Module):
-    """Attribute names are the checkpoint's keys."""
+    """A small transformer over the documents' features. Its attribute names are the checkpoint's keys."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class RFormer(nn.Module):
         self.classifier_layer = nn.Linear(sizes.width, 1)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        """[batch, K, 3] to [batch, K, D]. Fewer documents than it was made for take the first positions."""
+        """Map [batch, K, 3] to [batch, K, D]. Fewer documents than it was made for take the first positions."""
         positions = self.position_embeddings.weight[: features.shape[1]]
         hidden: torch.Tensor = self.attention_layer(self.input_layer(features) + positions)
         return hidden
@@ -44,7 +44,7 @@ class Conditioning:
 
 
 class Conditioner(nn.Module):
-    """The two trained parts of a reader. They run in float32, whatever the language model does."""
+    """Joins the two trained parts of a reader. They run in float32, whatever the language model does."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -90,6 +90,12 @@ def load_conditioner(artifact: Artifact) -> Conditioner:
         if not weight.isfinite().all():
             raise AnchorscopeError(f"{name} in {file} holds NaN or an infinity.", _UNUSABLE)
     return conditioner
+
+
+def checkpoint_bytes(conditioner: Conditioner) -> bytes:
+    file = io.BytesIO()
+    torch.save({name: dict(part.state_dict()) for name, part in conditioner.named_children()}, file)
+    return file.getvalue()
 
 
 def tensor_hash(tensor: torch.Tensor) -> str:

@@ -1,4 +1,4 @@
-"""How an answer is scored against the known ones, as the R²AG paper does it, and whether a text holds one."""
+"""Scores an answer against the known ones, as the R²AG paper does, and tells whether a text holds one."""
 
 import re
 import string
@@ -16,15 +16,15 @@ def normalise(text: str) -> str:
 
 
 def holds(text: str, words: str) -> bool:
-    """Whether `words` stand in `text`, whole and in order, whatever their case, accents, punctuation or article."""
+    """Tell whether `words` stand in `text`, whole and in order, ignoring case, accents, punctuation and article."""
     wanted = re.sub(r"^(a|an|the) ", "", _folded(words))
     return bool(wanted) and f" {wanted} " in f" {_folded(text)} "
 
 
 def is_correct(output: str, answers: Sequence[str]) -> bool:
-    """Whether the first line holds a known answer. One that normalises to nothing would be in any line."""
-    said = normalise(_first_line(output))
-    return any(gold in said if (gold := normalise(answer)) else _is_same(output, answer) for answer in answers)
+    """Tell whether the first line holds a known answer. One that normalises to nothing is sought as written."""
+    said, line = normalise(_first_line(output)), _first_line(output).casefold()
+    return any(gold in said if (gold := normalise(answer)) else answer.casefold() in line for answer in answers)
 
 
 def word_f1(output: str, answers: Sequence[str]) -> float:
@@ -39,7 +39,3 @@ def _folded(text: str) -> str:
 
 def _first_line(output: str) -> str:
     return output.strip().partition("\n")[0]
-
-
-def _is_same(output: str, answer: str) -> bool:
-    return answer.casefold() in _first_line(output).casefold()

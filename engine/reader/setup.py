@@ -1,4 +1,4 @@
-"""From the choice of a reader to one that is audited and loaded, with its encoder."""
+"""Audits the reader that a request chooses, and loads it with its encoder."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Setup:
+class Pipeline:
     artifact: Artifact
     reader: "Reader"
     encoder: FeatureEncoder
@@ -54,19 +54,21 @@ class Setup:
         return [*filter(None, [self.device.note]), *audit_log.warnings(), *self.encoder.cache.warnings]
 
     def overflow(self, prompt: Prompt, max_new_tokens: int, agent_budget: int | None = None) -> str:
-        """The limit that the prompt breaks, in words, or nothing."""
-        context = self.reader.backbone.context_limit
-        limits = {
-            "the artifact's max_sequence_length": self.artifact.needs.max_prompt_tokens,
-            "the agent's max_context_tokens budget": agent_budget,
-            f"the model's context, less {max_new_tokens} new tokens,": context and context - max_new_tokens,
-        }
-        broken = ((name, limit) for name, limit in limits.items() if limit is not None and len(prompt.tokens) > limit)
-        return next((f"has {len(prompt.tokens):,} tokens, and {name} is {limit:,}" for name, limit in broken), "")
+        """Say which limit the prompt breaks, or nothing if it fits."""
+        length, context = len(prompt.tokens), self.reader.backbone.context_limit
+        if (limit := self.artifact.needs.max_prompt_tokens) is not None and length > limit:
+            name = "the artifact's max_sequence_length"
+        elif (limit := agent_budget) is not None and length > limit:
+            name = "the agent's max_context_tokens budget"
+        elif context is not None and length > (limit := context - max_new_tokens):
+            name = f"the model's context, less {max_new_tokens} new tokens,"
+        else:
+            return ""
+        return f"has {length:,} tokens, and {name} is {limit:,}"
 
 
 def open_artifact(choice: ReaderChoice, audit_log: AuditLog, progress: Progress) -> Artifact:
-    """Audit it, and refuse settings that it cannot take. It imports no torch."""
+    """Audit the chosen artifact, and refuse settings that it cannot take. This imports no torch."""
     path = choice.artifact or resources.READER
     path.stat()  # a missing path gets its own message
     folder = path.parent if path.is_file() and any(path.name == known.manifest for known in LAYOUTS) else path
@@ -99,7 +101,7 @@ def open_artifact(choice: ReaderChoice, audit_log: AuditLog, progress: Progress)
 
 def set_up(
     choice: ReaderChoice, artifact: Artifact, compute: Compute, audit_log: AuditLog, progress: Progress
-) -> Setup:
+) -> Pipeline:
     model_name, encoder_name = _model_names(choice, artifact)
     plans = plan_model(model_name, "language model", progress), plan_model(encoder_name, "encoder", progress)
     models = fetch_models(*plans, compute, progress)
@@ -123,7 +125,7 @@ def set_up(
         Input("base model", models.model.name, models.model.tree_hash(progress)),
         Input("encoder", models.encoder.name, encoder.sha256),
     )
-    return Setup(artifact, reader, encoder, models.device, confirmed, inputs)
+    return Pipeline(artifact, reader, encoder, models.device, confirmed, inputs)
 
 
 def _model_names(choice: ReaderChoice, artifact: Artifact) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The wording of each prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
+"""Holds the wording of each prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,10 +13,10 @@ class Template:
     document: str
     closing: str
     omitted: tuple[tuple[str, str], ...]  # what plain RAG replaces in the opening and the closing
-    tidies: bool  # whether titles and texts are stripped, and texts cut
+    strips_text: bool  # whether titles and texts are stripped, and texts cut
 
     def pieces(self, question: str, documents: Sequence[tuple[str, str]]) -> tuple[str, ...]:
-        """The text before, between and after the markers. `documents` are (title, text)."""
+        """Return the text before, between and after the markers. `documents` are (title, text)."""
         pieces = [self.opening.format(question=question)]
         for number, (title, text) in enumerate(documents, 1):
             pieces[-1] += f"\n[{number}]{self.signal}"
@@ -38,7 +38,7 @@ REFERENCE = Template(
     document=" Title: {title}\n{text}",
     closing="\nAnswer:",
     omitted=(("retrieval signals and ", ""),),
-    tidies=True,
+    strips_text=True,
 )
 
 _ONLY_THE_ANSWER = "Only give me the answer and do not output any other words."
@@ -53,7 +53,7 @@ def _paper(before: str, after: str) -> Template:
         document="(Title: {title}) {text}",
         closing=f"\n\n{_ONLY_THE_ANSWER} \nQuestion: {{question}}\nAnswer:{after}",
         omitted=((_SIMILARITY, ""), ("words. \n", "words.\n")),
-        tidies=False,
+        strips_text=False,
     )
 
 

@@ -8,8 +8,15 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QAbstractButton, QApplication
 
 import resources
+from engine.core.chart import Axis, Chart, Line
+from engine.core.document import Column, Section
 from engine.core.wording import number
+from engine.reader import presenter
+from engine.reader.evaluation.presenter import EvaluationPresenter
+from engine.reader.training.presenter import TrainingPresenter
+from engine.reader.training.result import Losses
 from engine.runs.run_file import save_run
+from gui.widgets.chart import ChartView
 from tests.builders import write_manifest
 from tests.engine.reader.samples import hotpot_rows
 from tests.support import DATA, read_lines, write_lines
@@ -43,7 +50,7 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     assert "“Question” is empty" in panel.banner.text()
     fill(panel.asking, question="Who feeds <b>here</b>?", max_new_tokens=5)
     user.start(panel)
-    first, documents = panel.view.reading, panel.view.documents
+    first, documents = panel.view.answer, panel.view.documents
     assert "Hypothesis" in panel.view.verdict.badge.text()
     assert "Question: Who feeds <b>here</b>?" in panel.view.prompt.toPlainText()
     assert [float(text.replace("−", "-")) for text in cells(documents.table, 3)] == pytest.approx(
@@ -75,7 +82,7 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     events = []
     panel.job.reported.connect(events.append)
     user.wait()
-    assert [document.id for document in panel.view.reading.query.documents] == wanted
+    assert [document.id for document in panel.view.answer.query.documents] == wanted
     assert "memory" not in str(events)
     assert "Loading" not in str(events)
     assert "Partial" in str(events)
@@ -88,7 +95,7 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     user.open(queries)
     fill(panel.asking, question="")
     user.start(panel)
-    assert [name.removeprefix("● ") for name in cells(panel.view.documents.table, 1)] == ["Tide mill", "Creek", "band"]
+    assert [name.removeprefix("• ") for name in cells(panel.view.documents.table, 1)] == ["Tide mill", "Creek", "band"]
 
 
 def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
@@ -101,7 +108,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     user.open(data)
     fill(panel.training, out=tmp_path / "reader", model=tiny_model, encoder=tiny_encoder, width=8, epochs=6)
     user.click(panel.form.start_button)
-    user.wait(lambda: bool(panel.curves.answer.losses))
+    user.wait(lambda: bool(panel.curves.losses.answer))
     user.wait(lambda: panel.curves.visibleRegion().boundingRect() == panel.curves.rect() or not panel.job)
     assert panel.curves.isVisible()
     panel.job.progress.cancel()
@@ -109,7 +116,7 @@ def test_a_reader_is_trained_through_a_cancellation_then_audited_and_evaluated(
     assert not (tmp_path / "reader").exists()
     user.start(panel)
     view = panel.view
-    assert len(view.curves.answer.losses) == 60
+    assert view.curves.cards[0].caption.text().startswith("step 60:")
     assert not handoff_action(panel).isVisible()
     user.click(view.audit_button)
     user.wait()
@@ -168,21 +175,21 @@ def test_a_wrong_answer_is_traced_and_tested_from_the_keyboard(user, panel, arti
     user.open(resources.EXAMPLE_NOTES)
     user.press("W", "Tab", *"1928", "Return")
     user.wait()
-    first = panel.view.reading
+    first = panel.view.answer
     assert (first.query.question, first.diagnosis.expected) == ("w", "1928")
     assert first.diagnosis.message in panel.view.remark.text()
     assert panel.view.question.hasFocus()
     assert tab_to(user, panel.view.test_button) == ["Expected answer", "Search and ask", "Test that"]
     user.press("Return")
     user.wait()
-    assert tuple(document.id for document in panel.view.reading.query.documents) == first.diagnosis.try_documents
+    assert tuple(document.id for document in panel.view.answer.query.documents) == first.diagnosis.try_documents
 
     assert tab_to(user, panel.view.documents.reset_button)[-2:] == ["Add…", "Reset"]
     user.press("Return")
     tab_to(user, panel.view.ask_button)
     user.press("Return")
     user.wait()
-    assert panel.view.reading.query == first.query
+    assert panel.view.answer.query == first.query
     tab_to(user, panel.view.documents.table)
     user.press("Up", "Up", "Alt+Down", "Down", "Delete")
     assert panel.view.documents.chosen_ids == tuple(first.query.documents[place].id for place in (1, 0))
@@ -210,10 +217,10 @@ def test_tab_goes_through_a_form_as_it_is_read(user, panel, name):
 
 def test_the_arrow_keys_step_through_the_losses(user):
     panel = user.open(DATA / "saved/run-v1/training.ascope")
-    plot, losses = panel.view.curves.answer, panel.result.losses.answer
-    tab_to(user, plot)
+    card, losses = panel.view.curves.cards[0], panel.result.losses.answer
+    tab_to(user, card.plot)
     user.press("Home", "Right")
-    assert plot.caption.text().startswith(f"step 2: {number(losses[1])},")
+    assert card.caption.text().startswith(f"step 2: {number(losses[1])},")
 
 
 def test_the_fields_of_a_pages_forms_start_at_one_edge_however_they_are_folded(user, panel):
@@ -225,3 +232,42 @@ def test_the_fields_of_a_pages_forms_start_at_one_edge_however_they_are_folded(u
             user.qtbot.wait(20)
             edges.add(form.focusProxy().x())
     assert len(edges) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("answers", presenter.AnswersPresenter), ("training", TrainingPresenter), ("evaluation", EvaluationPresenter)],
+)
+def test_a_chart_added_to_a_presenter_is_in_the_window(user, monkeypatch, name, kind):
+    chart, sections = Chart("New", Axis(), Axis(), [Line([0, 1], [2, 3])]), kind.sections
+    monkeypatch.setattr(kind, "sections", lambda self: [*sections(self), Section("New", [chart])])
+    view = user.open(DATA / f"saved/run-v1/{name}.ascope").view
+    assert chart in [plot.chart for plot in view.findChildren(ChartView)]
+
+
+def test_a_column_added_to_the_presenter_is_in_the_window_and_the_terminal(user, cli, monkeypatch):
+    def with_column(self, rows, table=EvaluationPresenter.question_table):
+        return replace(table(self, rows), columns=[Column("New", "new{}".format), *table(self, rows).columns])
+
+    monkeypatch.setattr(EvaluationPresenter, "question_table", with_column)
+    saved = DATA / "saved/run-v1/evaluation.ascope"
+    first = cells(user.open(saved).view.questions, 0)[0]
+    assert first.startswith("new")
+    assert first in cli("show", saved, "--rows").out
+
+
+def test_a_running_job_is_shown_as_its_result_will_be(user):
+    panel = user.open(DATA / "saved/run-v1/training.ascope")
+    losses = panel.result.losses
+    panel.show_partial(Losses(warming=losses.warming))
+    assert panel.curves.cards[0].caption.text() == "no step yet"
+    panel.show_partial(replace(losses, warming=[]))
+    finished = [card.caption.text() for card in panel.view.curves.cards]
+    user.wait(lambda: [card.caption.text() for card in panel.curves.cards] == finished)
+
+    evaluation = user.open(DATA / "saved/run-v1/evaluation.ascope").result
+    for scored in evaluation.trials:
+        panel.show_partial(scored)
+    sentence = panel.live.headline.text().partition(" so far")[2].partition(" points")[0]
+    assert "accuracy differs" in sentence
+    assert sentence in panel.view.verdict.headline.text()

@@ -17,14 +17,14 @@ _LONGEST_TITLE = 120
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     title: str
     text: str
     line: int  # where it starts, from 1
 
 
-def cut_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator[Piece]:
-    """Cut pieces of at most `limit` characters. Together they hold all of `text` but the white space between them."""
+def cut_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator[Chunk]:
+    """Cut chunks of at most `limit` characters. Together they hold all of `text` but the white space between them."""
     end = counted = 0
     line = first_line
     while found := _NOT_SPACE.search(text, end):
@@ -32,18 +32,18 @@ def cut_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator
         window = text[start : start + limit + 1]
         end = start + (len(window) if len(window) <= limit else _best_break(window, limit))
         line, counted = line + text.count("\n", counted, start), start
-        yield Piece(title[:_LONGEST_TITLE], text[start:end].rstrip(), line)
+        yield Chunk(title[:_LONGEST_TITLE], text[start:end].rstrip(), line)
 
 
-def cut_markdown(text: str, title: str, limit: int) -> Iterator[Piece]:
-    """A heading starts a new piece and names it, after the first heading of the file."""
+def cut_markdown(text: str, title: str, limit: int) -> Iterator[Chunk]:
+    """A heading starts a new chunk and names it, after the first heading of the file."""
     start = 0
     if (front := _FRONT_MATTER.match(text)) and _NOT_SPACE.search(text, front.end()):  # alone, it is the note
         start = front.end()
         title = ((named := _FRONT_TITLE.search(front[1])) and named[1].strip(" \t\"'")) or title
     own_title, is_code, level, words, line = title, False, 0, "", 1 + text.count("\n", 0, start)
 
-    def section(end: int, next_level: int) -> Iterator[Piece]:
+    def section(end: int, next_level: int) -> Iterator[Chunk]:
         body = text[start:end]  # from the end of its heading's line
         is_bare = not body.strip() and next_level <= level  # a heading over nothing is itself the note
         return cut_text(words if is_bare else body, own_title, limit, line)

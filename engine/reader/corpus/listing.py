@@ -53,7 +53,7 @@ def _is_document(path: Path) -> bool:
 
 
 def _walk(folder: Path, progress: Progress) -> Iterator[Entry]:
-    """A folder that is not entered is an entry, with the reason."""
+    """Yield every file. A folder that is not entered is also an entry, with the reason."""
     failures: list[OSError] = []
     for parent, folders, files in os.walk(folder, onerror=failures.append):
         progress.check()

@@ -1,1 +1,1 @@
-"""Evaluating a reader on held-out questions, against plain RAG and against its own markers with shuffled features."""
+"""Evaluates a reader on held-out questions, against plain RAG and against its own markers with shuffled features."""

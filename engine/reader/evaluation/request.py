@@ -1,4 +1,4 @@
-"""What to evaluate a reader on."""
+"""Declares what to evaluate a reader on."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""The layouts in which readers are found. They import no torch and unpickle nothing."""
+"""Audits the layouts in which readers are found. It imports no torch and unpickles nothing."""

@@ -1,21 +1,18 @@
-"""agentinputlab's trained artifact: a checkpoint of the paper's layout, with a tokenizer, hashes and proofs."""
+"""Audits agentinputlab's trained artifact: a checkpoint of the paper's layout, with a tokenizer, hashes and proofs."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 
-from engine.core import jsonio
 from engine.core.files import mentions_keys
 from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import Sha256, hash_content
 from engine.core.progress import Progress
-from engine.reader.artifact import Artifact, Needs, read_manifest
+from engine.reader.artifact import Artifact, Requirements, read_manifest
 from engine.reader.layouts import paper
 from engine.reader.templates import MARKER
-
-T = TypeVar("T")
 
 MANIFEST_NAME = "artifact.json"
 
@@ -56,20 +53,18 @@ def recognises(folder: Path) -> bool:
 
 
 def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | None:
-    """The result is None if it cannot be read."""
+    """Check the manifest, its files and its records. Return None if the artifact cannot be read."""
     manifest = None
     with audit_log.check(
         MANIFEST_NAME, "It follows the trained artifact's schema, and claims no parity with the paper."
     ):
-        parsed, digest = read_manifest(folder / MANIFEST_NAME)
-        audit_log.documents[MANIFEST_NAME] = parsed
-        manifest = jsonio.convert(parsed, _Manifest, MANIFEST_NAME)
+        manifest, digest = read_manifest(folder / MANIFEST_NAME, _Manifest, audit_log)
         for name in (_CONFIG, _CHECKPOINT, _MARKER_ROWS, _TERMINAL, _PROOF, *_RECORDS):
             require(name in manifest.files, f"files does not list {name}.")
         require(any(name.startswith(_TOKENIZER_FOLDER) for name in manifest.files), "files lists no tokenizer.")
     if manifest is None:
         return None
-    content = {key: value for key, value in parsed.items() if key != "artifact_id"}
+    content = {key: value for key, value in audit_log.documents[MANIFEST_NAME].items() if key != "artifact_id"}
     audit_log.digest("artifact_id", "The hash of the manifest's content", manifest.artifact_id, hash_content(content))
     inner = AuditLog()
     inner.closed_folder(folder, MANIFEST_NAME, manifest.files, progress)
@@ -84,11 +79,11 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
         return None
     needs = proof = None
     with audit_log.check(_TERMINAL, "Training ended with a trained candidate."):
-        _read(folder, _TERMINAL, _Terminal, audit_log)
+        read_manifest(folder / _TERMINAL, _Terminal, audit_log)
     with audit_log.check(_CONFIG, "It is the paper's configuration, with the settings that this layout fixes."):
-        needs = _needs(_read(folder, _CONFIG, paper.Config, audit_log), manifest)
+        needs = _requirements(read_manifest(folder / _CONFIG, paper.Config, audit_log)[0], manifest)
     with audit_log.check(_PROOF):
-        proof = _read(folder, _PROOF, _Proof, audit_log)
+        proof, _ = read_manifest(folder / _PROOF, _Proof, audit_log)
         audit_log.add(
             _PROOF, "not_checked", "Its hashes are of tensors, so they are checked when the reader loads them."
         )
@@ -96,31 +91,17 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
     if needs is None or proof is None:
         return None
     recorded = {"upstream_commit": manifest.source_commit, "artifact_closure_sha256": manifest.artifact_id}
+    files = manifest.files
     return Artifact(
-        folder,
-        MANIFEST_NAME,
-        digest,
-        manifest.files,
-        _CHECKPOINT,
-        _TOKENIZER_FOLDER,
-        needs,
-        None,
-        proof.final,
-        recorded,
+        folder, MANIFEST_NAME, digest, files, _CHECKPOINT, _TOKENIZER_FOLDER, needs, None, proof.final, recorded
     )
 
 
-def _read(folder: Path, name: str, schema: type[T], audit_log: AuditLog) -> T:
-    parsed: Any = read_manifest(folder / name)[0]
-    audit_log.documents[name] = parsed
-    return jsonio.convert(parsed, schema, name)
-
-
-def _needs(config: paper.Config, manifest: _Manifest) -> Needs:
+def _requirements(config: paper.Config, manifest: _Manifest) -> Requirements:
     for name, value in _FIXED_CONFIG.items():
         require_equal(name, value, getattr(config, name))
     return replace(
-        config.needs(),
+        config.requirements(),
         base_model_snapshot_sha256=manifest.base_model_manifest_sha256,
         max_prompt_tokens=4096,
         max_new_tokens=512,

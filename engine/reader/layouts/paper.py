@@ -1,4 +1,4 @@
-"""A checkpoint as the paper's own code saves it: a config and the tensors, with no hashes and no tokenizer."""
+"""Audits a checkpoint as the paper's own code saves it: a config and the tensors, with no hashes or tokenizer."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import hash_files
 from engine.core.progress import Progress
 from engine.models.hub import is_model_name
-from engine.reader.artifact import FEATURE_NAMES, Artifact, Needs, is_present
+from engine.reader.artifact import FEATURE_NAMES, Artifact, Requirements, is_present
 from engine.reader.layouts import snapshots
 
 CHECKPOINT_NAME = "RRAGLlama_pytorch_model.bin"
@@ -34,11 +34,11 @@ class Config(msgspec.Struct):
     unk_token_id: int = 0
     freeze_llm: bool = False
 
-    def needs(self) -> Needs:
+    def requirements(self) -> Requirements:
         require_equal("input_dim", len(FEATURE_NAMES), self.input_dim)
         require(self.num_k >= 2, "num_k is below 2.")
         named = (self.model_name_or_path or "").replace("\\", "/").rstrip("/")
-        return Needs(
+        return Requirements(
             backbone=named.rpartition("/")[2] or "the model that it was trained with",
             base_model=named if "/" in named and is_model_name(named) else None,  # else a folder of its trainer's
             query_prefix="",
@@ -58,14 +58,14 @@ def pinned_name(folder: Path) -> str:
 
 
 def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | None:
-    """The result is None if it cannot be read."""
+    """Check the config and the checkpoint. Return None if either cannot be read."""
     listed = snapshots.audit_closed(folder, audit_log, progress) if snapshots.is_closed(folder) else None
     needs, files = None, {}
     with audit_log.check(CONFIG_NAME, "It is the paper's configuration, or that of the language model saved over it."):
         require((folder / CONFIG_NAME).exists(), "It is missing.")
         parsed = jsonio.parse(read_text(folder / CONFIG_NAME, _MAX_CONFIG_BYTES), CONFIG_NAME)
         audit_log.documents[CONFIG_NAME] = parsed
-        needs = _needs(folder, jsonio.convert(parsed, dict[str, Any], CONFIG_NAME), audit_log)
+        needs = _requirements(folder, jsonio.convert(parsed, dict[str, Any], CONFIG_NAME), audit_log)
     with audit_log.check(CHECKPOINT_NAME):
         require(not (folder / CHECKPOINT_NAME).is_symlink(), "It is a link; it was not read.")
         is_torch_file = read_head(folder / CHECKPOINT_NAME, 2).startswith(_TORCH_FILE_STARTS)
@@ -91,14 +91,14 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
     return Artifact(folder, pinned, files[pinned], files | (listed or {}), CHECKPOINT_NAME, None, needs)
 
 
-def _needs(folder: Path, parsed: dict[str, Any], audit_log: AuditLog) -> Needs:
+def _requirements(folder: Path, parsed: dict[str, Any], audit_log: AuditLog) -> Requirements:
     if parsed.get("model_type", "rragllama") != "rragllama":  # a full save of the tuned model replaced it
-        needs = replace(Config().needs(), backbone="the tuned model saved with it", marker=None, marker_id=None)
+        needs = replace(Config().requirements(), backbone="the tuned model saved with it", marker=None, marker_id=None)
         if any(folder.glob("*.safetensors")):
             return replace(needs, base_model=str(folder))
         return replace(needs, without_model="Its tuned language model has no .safetensors weights in the folder.")
     config = jsonio.convert(parsed, Config, CONFIG_NAME)
-    needs = config.needs()
+    needs = config.requirements()
     if snapshots.is_closed(folder):
         require(config.num_k in _SNAPSHOT_DOCUMENTS, "num_k is not between 2 and 30.")
     if config.load_in_8bit:

@@ -1,4 +1,4 @@
-"""Telling a reader's layout from its folder, and checking its base model."""
+"""Tells a reader's layout from its folder, and checks its base model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,15 +1,22 @@
-"""The closed folder of the reference reader, which is also what training writes."""
+"""Audits the closed folder of the reference reader, which is also what training writes."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
-from engine.core import jsonio
 from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import Sha256, hash_content
 from engine.core.progress import Progress
-from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Artifact, Needs, Sizes, is_present, read_manifest
+from engine.reader.artifact import (
+    FEATURE_NAMES,
+    UPSTREAM_COMMIT,
+    Artifact,
+    Requirements,
+    Sizes,
+    is_present,
+    read_manifest,
+)
 from engine.reader.templates import MARKER
 
 MANIFEST_NAME = "artifact-manifest.json"
@@ -57,7 +64,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def recognises(folder: Path) -> bool:
-    """One that has lost its manifest still counts."""
+    """A folder that has lost its manifest still counts."""
     has_parts = (folder / CHECKPOINT_NAME).exists() and (folder / TOKENIZER_FOLDER).is_dir()
     return is_present(folder / MANIFEST_NAME) or has_parts
 
@@ -68,8 +75,7 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
     with audit_log.check(
         MANIFEST_NAME, "It follows the reader artifact's schema, and claims no parity with the paper."
     ):
-        audit_log.documents[MANIFEST_NAME], digest = read_manifest(folder / MANIFEST_NAME)
-        manifest = jsonio.convert(audit_log.documents[MANIFEST_NAME], Manifest, MANIFEST_NAME)
+        manifest, digest = read_manifest(folder / MANIFEST_NAME, Manifest, audit_log)
         _check_rules(manifest)
     if manifest is None:
         return None
@@ -90,7 +96,7 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
 
 
 def _artifact(folder: Path, manifest: Manifest, digest: str) -> Artifact:
-    needs = Needs(
+    needs = Requirements(
         backbone=manifest.reader_backbone,
         base_model=manifest.base_model,
         base_model_sha256=manifest.base_model_load_set_sha256,

@@ -1,11 +1,10 @@
-"""agentinputlab's two lists of a model's files: one kept inside a closed folder, and one kept beside a model."""
+"""Audits agentinputlab's two lists of a model's files: one inside a closed folder, and one beside a model."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 import msgspec
 
-from engine.core import jsonio
 from engine.core.files import mentions_keys, stays_inside
 from engine.core.findings import AuditLog, require
 from engine.core.hashing import Sha256, hash_file
@@ -43,11 +42,10 @@ def is_closed(folder: Path) -> bool:
 
 
 def audit_closed(folder: Path, audit_log: AuditLog, progress: Progress) -> dict[str, str] | None:
-    """The listed hashes, or None if the manifest cannot be read."""
+    """Check a closed folder. Return the listed hashes, or None if the manifest cannot be read."""
     closure = None
     with audit_log.check(MANIFEST_NAME, "It follows the closed snapshot's schema, and names a fixed revision."):
-        audit_log.documents[MANIFEST_NAME], _ = read_manifest(folder / MANIFEST_NAME)
-        closure = jsonio.convert(audit_log.documents[MANIFEST_NAME], _Closure, MANIFEST_NAME)
+        closure, _ = read_manifest(folder / MANIFEST_NAME, _Closure, audit_log)
         revision = closure.revision
         require(revision.strip().lower() not in _MOVING_REVISIONS, f"The revision {revision!r} is not a fixed one.")
         for name in closure.files:
@@ -69,7 +67,7 @@ def is_model_snapshot(path: Path) -> bool:
 
 
 def find_model_snapshot(sha256: str, folders: list[Path]) -> Path | None:
-    """The list with this hash, if it lies in one of `folders`."""
+    """Find the list with this hash, if it lies in one of `folders`."""
     candidates = (path for folder in folders for path in sorted(folder.glob("*.json")) if is_model_snapshot(path))
     return next((path for path in candidates if hash_file(path, Progress()) == sha256), None)
 
@@ -78,8 +76,7 @@ def audit_model_snapshot(path: Path, model: Path | None, audit_log: AuditLog, pr
     """Check the list, and that `model` is exactly what it lists."""
     snapshot = None
     with audit_log.check(path.name, "It follows the model snapshot's schema, and lists no file that can run code."):
-        audit_log.documents[path.name], _ = read_manifest(path)
-        snapshot = jsonio.convert(audit_log.documents[path.name], _ModelSnapshot, path.name)
+        snapshot, _ = read_manifest(path, _ModelSnapshot, audit_log)
         for name in snapshot.files:
             require(stays_inside(name), f"The path {name!r} leaves the folder.")
             runs_code = name.lower().endswith(_CODE_SUFFIXES) and name != "metal/model.bin"

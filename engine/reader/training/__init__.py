@@ -1,1 +1,1 @@
-"""Training a reader: the R²-Former and its projection learn, and both models stay frozen."""
+"""Trains a reader: the R²-Former and its projection learn, and both models stay frozen."""

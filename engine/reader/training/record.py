@@ -1,4 +1,4 @@
-"""What a trained artifact says of its own making. It holds none of the data's words."""
+"""Reads what a trained artifact says of its own making, which holds none of the data's words."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +26,7 @@ class Record:
 
 
 def read_record(artifact: Artifact) -> Record | None:
-    """None for an artifact that another program made."""
+    """Read the artifact's record, or return None if another program made the artifact."""
     if RECORD_NAME not in artifact.files:
         return None
     parsed = jsonio.parse(artifact.read(RECORD_NAME), RECORD_NAME)

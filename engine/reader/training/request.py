@@ -1,4 +1,4 @@
-"""What to train a reader on, and how."""
+"""Declares what to train a reader on, and how."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial

@@ -1,22 +1,20 @@
-"""What training made, and how its losses fell."""
+"""Holds what training made, and how its losses fell."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
 
-from engine.core.document import Section, Sheet
-from engine.core.results import Result, Summary
-from engine.core.wording import count, duration, number
+from engine.core.results import Result
 
 _MOST_STEPS_AVERAGED = 40
 
 
 @dataclass(frozen=True)
 class Losses:
-    """Nats, one a step. As a partial result it holds the steps since the last one."""
+    """Holds each step's loss, in nats. As a partial result, it holds only the steps since the last report."""
 
     warming: list[float] = field(default_factory=list)  # relevance, while the R²-Former learns alone
     answer: list[float] = field(default_factory=list)  # these two are the parts of the joint loss
@@ -29,15 +27,14 @@ class Losses:
 
     @property
     def answer_rose(self) -> bool:
-        window = _window(self.answer)
-        return bool(self.answer) and fmean(self.answer[-window:]) > fmean(self.answer[:window])
+        if not self.answer:
+            return False
+        first, last = first_and_last(self.answer)
+        return last > first
 
-    def copy(self) -> "Losses":
-        return Losses([*self.warming], [*self.answer], [*self.relevance])
 
-
-def smoothed(losses: Sequence[float]) -> np.ndarray:
-    """The mean of each loss and those just before it."""
+def running_mean(losses: Sequence[float]) -> np.ndarray:
+    """Average each loss with those just before it."""
     sums, ends = np.r_[0, np.cumsum(losses)], np.arange(1, len(losses) + 1)
     starts = np.maximum(ends - _window(losses), 0)
     means: np.ndarray = (sums[ends] - sums[starts]) / (ends - starts)
@@ -48,9 +45,9 @@ def _window(losses: Sequence[float]) -> int:
     return min(max(len(losses) // 8, 1), _MOST_STEPS_AVERAGED)
 
 
-def _fall(losses: Sequence[float]) -> str:
-    window = _window(losses)
-    return f"{number(fmean(losses[:window]))} → {number(fmean(losses[-window:]))}" if losses else "n/a"
+def first_and_last(losses: Sequence[float]) -> tuple[float, float]:
+    """Return the mean of the first few losses, and that of the last few."""
+    return fmean(losses[: _window(losses)]), fmean(losses[-_window(losses) :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,49 +64,12 @@ class Training(Result):
     planned_steps: int
     seconds: float
     losses: Losses
-    batch: int = 1
+    batch: int
 
     @property
     def steps(self) -> int:
         return len(self.losses.answer)
 
-    def summary(self) -> Summary:
-        figures = (
-            ("Answer loss", _fall(self.losses.answer)),
-            ("Relevance loss", _fall(self.losses.warming + self.losses.relevance)),
-            ("Steps", f"{self.steps:,} of {self.planned_steps:,}"),
-            ("Time", duration(self.seconds)),
-        )
-        headline = (
-            f"A reader of {self.documents} documents for {self.model}. {count(self.questions, 'question')} taught "
-            f"relevance, and {min(self.lessons, self.steps * self.batch):,} taught answers. "
-            f"{'The answer loss rose. ' * self.losses.answer_rose}Only an evaluation shows whether it helps."
-        )
-        return Summary("caution" if self.losses.answer_rose else "neutral", "Trained", headline, figures)
-
-    def facts(self) -> list[tuple[str, str]]:
-        return [
-            ("Artifact", self.folder),
-            ("Manifest SHA-256", self.manifest_sha256),
-            ("Questions that taught relevance", f"{self.questions:,}"),
-            ("Questions fit to teach answers", f"{self.lessons:,}"),
-        ]
-
     def to_json(self) -> dict[str, Any]:
         names = ("folder", "manifest_sha256", "documents", "questions", "lessons", "steps", "planned_steps", "seconds")
         return {name: getattr(self, name) for name in (*names, "losses")} | super().to_json()
-
-    def sections(self) -> Iterable[Section]:
-        from engine.reader.training.report import sections
-
-        return sections(self)
-
-    def sheet(self) -> Sheet:
-        losses = self.losses
-        rows: list[tuple[str | float | None, ...]] = [
-            ("warming", step, None, loss) for step, loss in enumerate(losses.warming, 1)
-        ]
-        rows += [
-            ("joint", step, *pair) for step, pair in enumerate(zip(losses.answer, losses.relevance, strict=True), 1)
-        ]
-        return Sheet(("phase", "step", "answer_loss", "relevance_loss"), rows)

@@ -1,28 +1,24 @@
-"""An answer's documents with their figures, which the user may remove, add to and reorder before asking again."""
+"""Lists an answer's documents, which the user may remove, add to and reorder before asking again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QMenu, QWidget
 
 from engine.core.files import stays_inside
-from engine.core.palette import Colour
-from engine.core.wording import excerpt, percent, visible
-from engine.reader.artifact import FEATURE_NAMES
+from engine.core.palette import MARKS
+from engine.core.wording import excerpt, visible
 from engine.reader.corpus.listing import is_corpus
+from engine.reader.presenter import document_table, legend
 from engine.reader.queries import Document, places_of
-from engine.reader.report import legend, signed
-from engine.reader.result import Answers, Reading
+from engine.reader.result import Answer, Answers
 from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, on_keys, row, split
-from gui.widgets.table import Column, Table, bar
+from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
-
-_BAR_WIDTH = 44
-_LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it is an answer's largest
 
 
 class DocumentsView(QWidget):
@@ -34,9 +30,10 @@ class DocumentsView(QWidget):
         super().__init__()
         self._search, self._were_chosen = answers.search, answers.documents_were_chosen
         self._most = answers.fingerprint["reader"]["num_documents"]
-        self._reading = answers.readings[0]
+        self._answer = answers.readings[0]
+        self._unread = answers.search.runners_up if answers.search else ()
         self._order: list[int] = []
-        self.table, self.passage = Table("Documents"), TextView("Selected document")
+        self.table, self.passage = TableView("Documents"), TextView("Selected document")
         self._source = ElidedLabel(role="strong")
         self._source.setContentsMargins(TIGHT, 0, 0, 0)
         self.open_button = button("Open file", self._open_file, "quiet")
@@ -59,22 +56,22 @@ class DocumentsView(QWidget):
 
     @property
     def is_edited(self) -> bool:
-        """Whether these are no longer the documents that the answer was given."""
-        return self._order != list(range(len(self._reading.query.documents)))
+        """These are no longer the documents that the answer was given."""
+        return self._order != list(range(len(self._answer.query.documents)))
 
     @property
     def chosen_ids(self) -> tuple[str, ...]:
-        """Empty while the documents are as the retriever gave them."""
+        """There are no chosen ids while the documents are as the retriever gave them."""
         is_chosen = self._were_chosen or self.is_edited
         return tuple(self._documents[place].id for place in self._order) if is_chosen else ()
 
     @property
     def _documents(self) -> tuple[Document, ...]:
-        return self._reading.query.documents + (self._search.runners_up if self._search else ())
+        return self._answer.query.documents + self._unread
 
-    def show_reading(self, reading: Reading) -> None:
-        self._reading = reading
-        self._arrange(list(range(len(reading.query.documents))), reading.foremost)
+    def show_answer(self, answer: Answer) -> None:
+        self._answer = answer
+        self._arrange(list(range(len(answer.query.documents))), answer.main_source)
 
     def choose(self, ids: Sequence[str]) -> None:
         order = places_of(ids, self._documents, "The answer")
@@ -82,39 +79,17 @@ class DocumentsView(QWidget):
 
     def _arrange(self, order: list[int], selected: int) -> None:
         self._order = order
-        self.table.show_rows(self._columns(), np.array(order))
+        self.table.show_table(replace(document_table(self._answer, self._unread), rows=order))
         self.table.select(selected)
         self._show_document(selected)
         self.edited.emit()
 
-    def _columns(self) -> list[Column]:
-        reading, documents, effects = self._reading, self._documents, self._reading.effects
-        rests_on = reading.rests_on
-        columns = [
-            Column("#", lambda n: str(n + 1) if n < len(reading.features) else "new", numeric=True, width=48),
-            Column(
-                "Document",
-                lambda n: "● " * (n in rests_on) + visible(documents[n].name),
-                stretch=True,
-                tone=lambda n: "neutral" if n in rests_on else None,
-            ),
-            Column("Source", lambda n: visible(documents[n].source), stretch=True, elide_start=True),
-        ]
-        if effects:
-            largest = max(*effects.effect, *effects.alone, _LEAST_FULL_BAR)
-            for name, values in (("Effect", effects.effect), ("Alone", effects.alone)):
-                columns += [_figures(name, values, signed), _bars(values, largest, "candidate")]
-        columns += [_figures("Relevance", reading.relevance, percent), _bars(reading.relevance, 1, "reference")]
-        return columns + [
-            _figures(name.capitalize(), [getattr(row, name) for row in reading.features], "{:.3f}".format)
-            for name in FEATURE_NAMES
-        ]
-
     def _show_document(self, place: int) -> None:
-        document, reading = self._documents[place], self._reading
-        self._source.setText("● The answer rests on " * (place in reading.rests_on) + visible(document.source))
+        document, answer = self._documents[place], self._answer
+        lead = f"{MARKS['neutral']} The answer rests on " if place in answer.rests_on else ""
+        self._source.setText(lead + visible(document.source))
         text = Span(visible(document.text.strip(), keep="\n\t"))
-        self.passage.show_spans([text, Span(f"\n\n{legend(reading)}", "muted")])
+        self.passage.show_spans([text, Span(f"\n\n{legend(answer)}", "muted")])
         self.open_button.setVisible(self._file(document) is not None)
         self.up_button.setEnabled(place != self._order[0])
         self.down_button.setEnabled(place != self._order[-1])
@@ -158,14 +133,4 @@ class DocumentsView(QWidget):
 
     def _reset(self) -> None:
         self._were_chosen = False
-        self.show_reading(self._reading)
-
-
-def _figures(title: str, values: Sequence[float], spell: Callable[[float], str]) -> Column:
-    """A document that was not read has no figures."""
-    return Column(title, lambda place: spell(values[place]) if place < len(values) else "n/a", numeric=True)
-
-
-def _bars(values: Sequence[float], full: float, colour: Colour) -> Column:
-    paint = bar(lambda place: max(values[place], 0) / full if place < len(values) else 0, colour)
-    return Column("", lambda place: "", width=_BAR_WIDTH, paint=paint)
+        self.show_answer(self._answer)

@@ -1,4 +1,4 @@
-"""The Reader panel: asking, training and evaluating, while the model stays loaded."""
+"""The Reader panel asks, trains and evaluates, each from a form of its own, while the model stays loaded."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 
+from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
 from engine.core.results import Result
@@ -16,34 +17,105 @@ from engine.models.devices import Compute
 from engine.opening import FormInput
 from engine.reader.datasets import is_training_data
 from engine.reader.evaluation.job import evaluate
-from engine.reader.evaluation.result import Evaluation, Trial, summarise_so_far
-from engine.reader.handoff import obstacle, patch_file
+from engine.reader.evaluation.presenter import scores_so_far
+from engine.reader.evaluation.request import EvaluateRequest
+from engine.reader.evaluation.result import Evaluation, ScoredQuestion
+from engine.reader.handoff import handoff_problem
 from engine.reader.job import ask
+from engine.reader.presenter import answer_so_far
+from engine.reader.queries import is_queries_file
 from engine.reader.request import AskRequest
-from engine.reader.result import Answers, Reading
+from engine.reader.result import Answer, Answers
 from engine.reader.training.job import train
+from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses, Training
+from gui.panels.reader.answers_view import AnswersView
 from gui.panels.reader.evaluation_view import EvaluationView
-from gui.panels.reader.forms import AskForm, EvaluateForm, TrainForm
 from gui.panels.reader.training_view import LossCurves, TrainingView
-from gui.panels.reader.view import AnswersView, answer_so_far
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import REPORTS, Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.shell.window import MainWindow
 from gui.widgets.basics import named
-from gui.widgets.form import Form
+from gui.widgets.form import Field, Form, Switch
 from gui.widgets.verdict import VerdictCard
+
+# What a laptop's processor can train while its user waits. The window suggests it, where the command has no limit.
+_DOCUMENTS, _MINUTES = 4, 20
+_PREFIXES = "query_prefix", "document_prefix"  # they end in a space, which a field would drop
+
 
 _LIVE_CURVES_HEIGHT = 270  # pixels; the form stays in view above them
 
 
+class AskForm(Form):
+    def __init__(self, on_start: Callable[[], object]) -> None:
+        introduction = (
+            "Ask your own documents. They are embedded once, and the models stay loaded for the next question."
+        )
+        super().__init__([AskRequest], introduction, "Ask", on_start)
+        corpus = self.options["corpus"]
+        self.add(Field(replace(corpus, help=f"{corpus.help}; or queries with their documents", is_required=True)))
+        self.add(Field(self.options["question"], "What do you want to know?"))
+        for name in ("expected", "artifact", "explain"):
+            self.add(name)
+        self.controls["explain"].set(True)
+        self.add_the_rest("queries", "documents", "plain", *_PREFIXES)  # a result's page chooses documents
+
+    def read(self) -> AskRequest:
+        source = self["corpus"].required_path()
+        if is_queries_file(source):
+            return self.request(AskRequest, corpus=None, queries=source)
+        if not self["state"].text():
+            self["question"].required()
+        return self.request(AskRequest)
+
+
+class TrainForm(Form):
+    def __init__(self, on_start: Callable[[], object]) -> None:
+        introduction = (
+            "Only the R²-Former and its projection learn. Progress is saved as it goes: "
+            "start a stopped run again, and it goes on."
+        )
+        super().__init__([TrainRequest], introduction, "Train", on_start)
+        self.add("data")
+        self.add("out")
+        documents = Field(self.options["documents"], f"The {_DOCUMENTS} closest to each question")
+        self.add(Field(self.options["minutes"], str(_MINUTES)), documents)
+        self.add(Switch(replace(self.options["force"], label="Replace the reader or the unfinished run that is there")))
+        self.add("model", "encoder", folded=True)
+        self.add("epochs", "steps", folded=True)
+        self.add_the_rest()
+
+    def read(self) -> TrainRequest:
+        minutes, documents = self["minutes"].text() or _MINUTES, self["documents"].text() or _DOCUMENTS
+        request = self.request(TrainRequest, minutes=minutes, documents=documents)
+        return replace(request, resume=not request.force and is_checkpoint(folder_for(request.out.resolve())))
+
+
+class EvaluateForm(Form):
+    def __init__(self, on_start: Callable[[], object]) -> None:
+        introduction = (
+            "Plain RAG, R²AG, and R²AG with shuffled features answer the same questions. "
+            "Those that the reader was trained on are left out."
+        )
+        super().__init__([EvaluateRequest], introduction, "Evaluate", on_start)
+        self.add("data")
+        self.add("artifact")
+        self.add(Field(self.options["minutes"], str(_MINUTES)), "max_examples")
+        self.add("explain")
+        self.add_the_rest(*_PREFIXES)
+
+    def read(self) -> EvaluateRequest:
+        return self.request(EvaluateRequest, minutes=self["minutes"].text() or _MINUTES)
+
+
 def _write_handoff(answers: Answers, path: Path) -> None:
     if not answers.handoffs:
-        reason = next(filter(None, (obstacle(reading.query) for reading in answers.readings)), "")
+        reason = next(filter(None, (handoff_problem(answer.query) for answer in answers.readings)), "")
         raise AnchorscopeError(f"No hand-off can be made. {reason}", "Correct the documents and ask again.")
-    write_file(path, patch_file(answers.handoffs), force=True)
+    write_file(path, answers.handoff_file(), force=True)
 
 
 class ReaderPanel(Panel[Answers | Training | Evaluation]):
@@ -54,8 +126,8 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
     def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
         super().__init__(entry, runner, compute)
         self._requests: WeakKeyDictionary[Result, AskRequest] = WeakKeyDictionary()
-        self._history: dict[int, Reading] = {}  # by identity, in the order first shown
-        self._trials: list[Trial] = []
+        self._history: dict[int, Answer] = {}  # by identity, in the order first shown
+        self._scored: list[ScoredQuestion] = []
         self.asking, self.training = AskForm(self.on_start), TrainForm(self.on_start)
         self.evaluating = EvaluateForm(self.on_start)
         self._forms: tuple[Form, ...] = (self.asking, self.training, self.evaluating)
@@ -90,7 +162,7 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             return EvaluationView(result)
         if isinstance(result, Training):
             return TrainingView(result, self._ask_with, self._audit, self._evaluate)
-        self._history |= {id(reading): reading for reading in result.readings}
+        self._history |= {id(answer): answer for answer in result.readings}
         view = AnswersView(result, list(self._history.values()), can_ask=result in self._requests)
         view.asked.connect(self._ask_again)
         return view
@@ -131,9 +203,9 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
             self.curves.extend(value)
             self.reveal(self.curves)
             return
-        if isinstance(value, Trial):
-            self._trials.append(value)
-            so_far = summarise_so_far(self._trials)
+        if isinstance(value, ScoredQuestion):
+            self._scored.append(value)
+            so_far = scores_so_far(self._scored)
         else:
             so_far = answer_so_far(str(value))
             if isinstance(self.view, AnswersView) and self.view.is_asking:
@@ -144,8 +216,8 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
     def set_running(self, running: bool) -> None:
         for form in self._forms:
             form.start_button.setEnabled(not running)
-        self._trials.clear()
-        self.curves.clear()
+        self._scored.clear()
+        self.curves.losses = Losses()
         for live in (self.live, self.curves):
             live.hide()
         if isinstance(self.view, AnswersView) and not running:

@@ -1,117 +1,86 @@
-"""Loss curves, while they grow and when training has ended, and what to do with the reader next."""
+"""Shows the loss curves, while they grow and when training has ended, and what to do with the reader next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
-import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, QTimer
-from PySide6.QtGui import QColor
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QTabWidget, QWidget
 
-from engine.core.palette import Palette
-from engine.core.wording import number
-from engine.reader.training.result import Losses, Training, smoothed
-from gui.widgets.basics import ElidedLabel, button, card, column, label, row
+from engine.core.chart import Chart
+from engine.reader.training.presenter import TrainingPresenter, loss_charts, step_text
+from engine.reader.training.result import Losses, Training
+from gui.widgets.basics import ElidedLabel, button, column, row
+from gui.widgets.blocks import charts_in
+from gui.widgets.chart import ChartCard
 from gui.widgets.evidence import provenance_view
-from gui.widgets.picking_plot import PickingPlot
-from gui.widgets.plot import WholeAxis
 from gui.widgets.verdict import VerdictCard
+
+NextStep = Callable[[Training], None]
 
 _REDRAW_MS = 200
 _LEAST_HEIGHT = 230
-_FAINT = 70  # of 255
 
 
-class LossPlot(PickingPlot):
-    """Each step faintly, under a running mean. `caption` gives the selected step, which at first is the last."""
+class LossCard(ChartCard):
+    """Shows one chart. Its caption gives the selected step, which at first is the last."""
 
-    def __init__(self, name: str, colour: str, waiting: str) -> None:
-        super().__init__(name, bottom=WholeAxis("bottom"))
-        self._colour, self._waiting = colour, waiting
-        self.losses: Sequence[float] = ()
-        self._first = 1
-        self.caption = label(role="caption")
+    def __init__(self, chart: Chart) -> None:
+        super().__init__([chart], caption := ElidedLabel(role="caption"))
+        self.caption = caption
+        caption.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.plot.picked.connect(self._describe_step)
 
-    @property
-    def length(self) -> int:
-        return len(self.losses)
+    def show_last_step(self, chart: Chart) -> None:
+        self.show_charts([chart])
+        self.plot.select(np.size(chart.targets.x) - 1 if chart.targets and chart.targets.x is not None else -1)
+        self._describe_step(self.plot.selected)
 
-    def show_losses(self, losses: Sequence[float], first_step: int) -> None:
-        self.losses, self._first = losses, first_step
-        self.select(len(losses) - 1)
-
-    def place_at(self, point: QPointF) -> int:
-        return round(point.x()) - self._first
-
-    def draw(self, palette: Palette) -> None:
-        self.name_axes("step" if self._first > 0 else "step (up to 0, the R²-Former learns alone)", "nats")
-        if not self.losses:
-            self.caption.setText(self._waiting)
-            return
-        steps, means, place = self._first + np.arange(len(self.losses)), smoothed(self.losses), self.selected
-        self.caption.setText(
-            f"step {steps[place]:,}: {number(self.losses[place])}, running mean {number(means[place])}"
-        )
-        faint = QColor(getattr(palette, self._colour))
-        self.item.plot(steps, means, pen=self.pen(faint, 2), antialias=True)
-        self.item.plot(
-            [steps[place]], [means[place]], symbol="o", symbolSize=7, symbolPen=None, symbolBrush=QColor(faint)
-        )
-        faint.setAlpha(_FAINT)
-        self.item.plot(steps, np.array(self.losses), pen=pg.mkPen(faint), autoDownsample=True, downsampleMethod="peak")
-        if self._first <= 0:
-            self.item.addLine(x=0.5, pen=self.pen(palette.muted, style=Qt.PenStyle.DashLine))
-        self.view.setRange(xRange=(steps[0], max(steps[-1], steps[0] + 1)), yRange=(0, max(self.losses)))
+    def _describe_step(self, place: int) -> None:
+        self.caption.setText(step_text(self.plot.chart, place))
 
 
 class LossCurves(QWidget):
+    """Shows charts side by side: those of a result, or those of the losses that a running job has reported."""
+
     def __init__(self) -> None:
         super().__init__(minimumHeight=_LEAST_HEIGHT)
-        self._losses = Losses()
-        self.answer = LossPlot("Answer loss", "candidate", "no step with the language model")
-        self.relevance = LossPlot("Relevance loss", "reference", "")
-        cards = (
-            card(row(label(plot.accessibleName(), "strong"), None, plot.caption), plot, grow=plot)
-            for plot in (self.answer, self.relevance)
-        )
-        self.setLayout(layout := row(*cards))
-        for place in range(layout.count()):
-            layout.setStretch(place, 1)
-        self._timer = QTimer(self, singleShot=True, interval=_REDRAW_MS)  # warming reports hundreds of steps a second
-        self._timer.timeout.connect(self.draw)
+        self.losses, self.cards, self._row = Losses(), list[LossCard](), row()
+        self.setLayout(self._row)
+        self._timer = QTimer(self, singleShot=True, interval=_REDRAW_MS)  # warm-up reports hundreds of steps a second
+        self._timer.timeout.connect(self._draw)
 
-    def clear(self) -> None:
-        self._losses = Losses()
+    def show_charts(self, charts: Iterable[Chart]) -> None:
+        for place, chart in enumerate(charts):
+            if place == len(self.cards):
+                self.cards.append(LossCard(chart))
+                self._row.addWidget(self.cards[place], 1)
+            self.cards[place].show_last_step(chart)
 
     def extend(self, more: Losses) -> None:
-        is_first = not self._losses.warming
-        self._losses.extend(more)
+        is_first = not self.losses.warming
+        self.losses.extend(more)
         if is_first:
-            self.draw()
+            self._draw()
         elif not self._timer.isActive():
             self._timer.start()
 
-    def draw(self) -> None:
-        losses = self._losses
-        self.answer.show_losses([*losses.answer], 1)
-        self.relevance.show_losses(losses.warming + losses.relevance, 1 - len(losses.warming))
-
-
-NextStep = Callable[[Training], None]
+    def _draw(self) -> None:
+        self.show_charts(loss_charts(self.losses, is_running=True))
 
 
 class TrainingView(QWidget):
     def __init__(self, training: Training, on_ask: NextStep, on_audit: NextStep, on_evaluate: NextStep) -> None:
         super().__init__()
+        presenter = TrainingPresenter(training)
         self.verdict, self.curves = VerdictCard(training.warnings), LossCurves()
-        self.verdict.show_summary(training.summary())
-        self.curves.extend(training.losses)
+        self.verdict.show_summary(presenter.verdict())
+        self.curves.show_charts(charts_in(block for section in presenter.sections() for block in section.blocks))
         self.ask_button = button("Ask with it", partial(on_ask, training))
         self.audit_button = button("Audit it", partial(on_audit, training))
         self.evaluate_button = button("Evaluate it", partial(on_evaluate, training), "primary")
         folder, tabs = ElidedLabel(f"Saved in {training.folder}", "muted"), QTabWidget()
         tabs.addTab(self.curves, "Losses")
-        tabs.addTab(provenance_view(training, training.facts()), "Provenance")
+        tabs.addTab(provenance_view(training, presenter.facts()), "Provenance")
         actions = row(folder, self.ask_button, self.audit_button, self.evaluate_button, grow=folder)
         self.setLayout(column(self.verdict, actions, tabs, grow=tabs))

@@ -12,7 +12,8 @@ from engine.reader.corpus import collection
 from engine.reader.corpus.collection import read_corpus
 from engine.reader.corpus.cutting import cut_markdown, cut_text
 from engine.reader.corpus.listing import is_corpus
-from engine.reader.corpus.search import Search
+from engine.reader.presenter import search_text
+from engine.reader.result import Search
 from tests.engine.reader.samples import overriding
 from tests.support import read_json, write_lines
 
@@ -163,7 +164,7 @@ def test_a_bad_line_costs_only_itself(cli, search, tmp_path, bad):
 
 @pytest.mark.parametrize(("embedded", "words"), [(7, "all embedded now"), (0, "all cached"), (2, "and 5 cached")])
 def test_what_was_embedded_is_counted(embedded, words):
-    assert Search("", 1, 7, embedded, (), ()).describe().endswith(f"{words}.")
+    assert search_text(Search("", 1, 7, embedded, (), ())).endswith(f"{words}.")
 
 
 def test_a_document_can_be_chosen_by_its_file(cli, search, notes):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 import resources
-from engine.reader.corpus.search import Search, Skipped
-from engine.reader.diagnosis import diagnose, doubt
+from engine.reader.diagnosis import diagnose, relevance_warning
+from engine.reader.presenter import token_table
 from engine.reader.queries import Document, Query
-from engine.reader.result import Effects
+from engine.reader.result import Effects, Search, Skipped
 from engine.reader.scoring import holds
 from engine.runs.run_file import load_run
 from tests.builders import query
@@ -44,7 +44,7 @@ def reading_of(answers, relevance, weights=None, anchor="Ada Brenn"):
     ],
 )
 def test_a_distracted_answer_is_doubted_and_the_most_relevant_passage_is_shown(answers, weights, words):
-    warning = doubt(reading_of(answers, (0.97, 0.06, 0.09), weights))
+    warning = relevance_warning(reading_of(answers, (0.97, 0.06, 0.09), weights))
     assert words in warning
     assert "[1] boiler.md, line 3 is rated 97.0 % and says “Ivo serviced the boiler.”" in warning
 
@@ -59,11 +59,13 @@ def test_a_distracted_answer_is_doubted_and_the_most_relevant_passage_is_shown(a
     ],
 )
 def test_other_answers_are_not_doubted(answers, relevance, weights, anchor):
-    assert doubt(reading_of(answers, relevance, weights, anchor)) == ""
+    assert relevance_warning(reading_of(answers, relevance, weights, anchor)) == ""
 
 
 def test_it_is_said_when_no_passage_seems_relevant(answers):
-    assert doubt(reading_of(answers, (0.5, 0.1, 0.1))).startswith("No passage seems relevant: the highest is rated 50")
+    assert relevance_warning(reading_of(answers, (0.5, 0.1, 0.1))).startswith(
+        "No passage seems relevant: the highest is rated 50"
+    )
 
 
 def test_a_doubt_is_the_first_warning(cli, ask, other_model, monkeypatch):
@@ -90,7 +92,8 @@ def test_the_verdict_cites_only_what_was_measured(answers, weights, cited):
 def test_a_report_puts_the_stop_token_in_words(cli, answers, tmp_path):
     [reading] = answers.readings
     plain = replace(reading.plain, tokens=("<b>", "<|im_end|>"))
-    assert replace(reading, anchor="<b>", plain=plain).spelled_tokens == ["<b>", " (end of answer)"]
+    tokens = token_table(replace(reading, anchor="<b>"), plain).columns[0]
+    assert [tokens.cell(row) for row in range(2)] == ["“<b>”", "(end of answer)"]
     assert cli("export", EXAMPLE, "report.html").status == 0
     assert "im_end" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 

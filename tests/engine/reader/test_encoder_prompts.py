@@ -14,7 +14,7 @@ from engine.core.progress import Progress
 from engine.models.embeddings import VectorCache
 from engine.models.locate import find_on_disk
 from engine.reader.encoder import FeatureEncoder
-from engine.reader.training.learner import Learner
+from engine.reader.training.loop import Trainer
 from tests.builders import write_manifest
 from tests.support import read_json
 
@@ -124,7 +124,7 @@ def test_training_does_not_resume_from_features_with_a_stacked_prompt(cli, decla
 
     command = *training, "--encoder", declaring({"query": "query: "}, "query")
     monkeypatch.setattr(Checkpoint, "is_due", True)
-    monkeypatch.setattr(Learner, "learn", interrupt)
+    monkeypatch.setattr(Trainer, "joint_step", interrupt)
     assert cli(*command).status == 130
     inputs = Pieces(folder := Path("trained.unfinished")).load("inputs", dict)
     del inputs["the encoder's prefixes"]  # as 0.1.0 wrote it

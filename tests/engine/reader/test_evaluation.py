@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from engine.reader.evaluation.job import derangement
-from engine.reader.evaluation.statistics import area_under_curve, paired_means, paired_rates
+from engine.reader.evaluation.result import area_under_curve, paired_means, paired_rates
 from engine.reader.scoring import is_correct, word_f1
 from engine.runs.run_file import load_run
 from tests.builders import write_manifest

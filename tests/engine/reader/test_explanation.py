@@ -35,8 +35,8 @@ def after(prompt, result, model, artifact):
 @pytest.mark.parametrize("config", [None, LEARNED, SLIDING], ids=["packed", "shared prefixes", "a sliding window"])
 @pytest.mark.parametrize("waste", [1, 100], ids=["one at a time", "one batch"])
 def test_effects_and_kl_are_those_of_separate_passes(cli, ask, artifact, tmp_path, monkeypatch, config, waste):
-    monkeypatch.setattr("engine.reader.branches._MOST_WASTE", {"cpu": waste})
-    monkeypatch.setattr("engine.reader.branches._MOST_PACKED_TOKENS", 100 * waste)
+    monkeypatch.setattr("engine.reader.explanation._MOST_WASTE", {"cpu": waste})
+    monkeypatch.setattr("engine.reader.explanation._MOST_PACKED_TOKENS", 100 * waste)
     folder = builders.language_model(tmp_path / "model", config)
     [result] = cli.json(*overriding(*ask, "--model", folder, "--explain", "--device", "cpu"))["results"]
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)

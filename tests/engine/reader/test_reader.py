@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import astuple
 from pathlib import Path
 from types import SimpleNamespace
@@ -197,3 +199,9 @@ def test_the_fp8_repair_drops_only_gates():
 def test_cuda_gives_the_cpus_features(cli, ask):
     cuda, cpu = (cli.json(*ask, "--device", device)["results"][0] for device in ("cuda", "cpu"))
     assert cuda["features"] == [pytest.approx(row, abs=1e-3) for row in cpu["features"]]
+
+
+def test_importing_the_requests_loads_no_numerical_library():
+    requests = ", ".join(f"engine.reader.{job}request" for job in ("", "training.", "evaluation."))
+    script = f"import sys, {requests}; sys.exit(bool({{'numpy', 'torch'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

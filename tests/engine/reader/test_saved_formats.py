@@ -9,7 +9,6 @@ import resources
 from engine.core.checkpoint import PIECE, Pieces
 from engine.core.progress import Progress
 from engine.models.locate import find_on_disk
-from engine.reader.handoff import patch_file
 from engine.reader.training.loop import State
 from engine.runs.run_file import load_run
 from tests.builders import write_manifest
@@ -87,7 +86,7 @@ def test_saved_training_keeps_resuming(cli, models, tiny_model, tiny_encoder, tm
 
 def test_a_hand_off_keeps_its_keys(cli, asking, tmp_path):
     saved = SAVED / "handoff-v1/patch.jsonl"
-    assert json.loads(patch_file(load_run(DIAGNOSED).handoffs)) == read_json(saved)
+    assert json.loads(load_run(DIAGNOSED).handoff_file()) == read_json(saved)
     cli.json(*asking, "--handoff", "patch.jsonl")
     assert keys_of(read_json(tmp_path / "patch.jsonl")) == keys_of(read_json(saved))
 

@@ -17,12 +17,10 @@ from engine.core.errors import AnchorscopeError, Cancelled
 from engine.core.progress import Partial, Progress
 from engine.models.devices import Compute
 from engine.reader.artifact import Sizes
-from engine.reader.datasets import data_files, is_training_data, read_examples
-from engine.reader.selection import select_questions
+from engine.reader.datasets import data_files, is_training_data, read_examples, select_questions
 from engine.reader.training.data import TrainingData
 from engine.reader.training.job import train
-from engine.reader.training.learner import Learner
-from engine.reader.training.loop import State
+from engine.reader.training.loop import State, Trainer
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
 from engine.runs.run_file import load_run
@@ -34,9 +32,9 @@ KILLED_IN_STEP_5 = """
 import sys, psutil
 from engine.cli.main import main
 from engine.core.checkpoint import Checkpoint
-from engine.reader.training.learner import Learner
-Checkpoint.is_due, learn = True, Learner.learn
-Learner.learn = lambda self, step, *rest: psutil.Process().kill() if step == 4 else learn(self, step, *rest)
+from engine.reader.training.loop import Trainer
+Checkpoint.is_due, run = True, Trainer.joint_step
+Trainer.joint_step = lambda self, step, *rest: psutil.Process().kill() if step == 4 else run(self, step, *rest)
 main(sys.argv[1:])
 """
 
@@ -103,12 +101,12 @@ def test_training_lowers_the_answers_loss_and_writes_a_reader_that_audits_and_an
 
 def test_relevance_is_learned_with_standardising_folded_into_the_input_layer():
     features = np.random.default_rng(0).normal([0.8, 0.7, 0.9], 0.03, (30, 4, 5, 3)).astype(np.float32)
-    material = TrainingData(np.zeros(0), features, (features[..., 0] > 0.8).astype(np.float32), 0)
-    learner = Learner(Sizes(5, 16, 8), material, 0.1, seed=0)
+    training_data = TrainingData(np.zeros(0), features, (features[..., 0] > 0.8).astype(np.float32), 0)
+    trainer = Trainer(Sizes(5, 16, 8), training_data, 0.1, seed=0)
     for step in range(150):
-        learner.warm(step)
-    logits = learner.finished()(torch.from_numpy(features[:, 0])).relevance_logits.numpy()
-    assert ((logits > 0) == material.supporting[:, 0]).mean() > 0.9
+        trainer.warm_up_step(step)
+    logits = trainer.averaged_conditioner()(torch.from_numpy(features[:, 0])).relevance_logits.numpy()
+    assert ((logits > 0) == training_data.supporting[:, 0]).mean() > 0.9
 
 
 def test_the_seed_decides_the_weights(cli, fit):
@@ -232,7 +230,7 @@ def test_the_summary_counts_what_taught_answers_and_remarks_on_a_rising_loss(ans
     ("more", "cause"),
     [
         (("--documents", 5), "the most is 4"),
-        (("--minutes", "nan"), "no time budget"),
+        (("--minutes", "nan"), "`--minutes` is 'nan'. Give a number above 0"),
         (("--width", 6), "multiple of 4"),
         (("--out", "."), "which is an input"),
         (("--out", "elsewhere"), "holds other files"),
