@@ -2,13 +2,16 @@
 
 An agent framework needs only the names in `__all__`, and none of them imports torch. All else is internal:
 
-    importing/  a table of runs becomes a journal
-    journal/    the journal's file and rules, and its runs as columns
-    method/     the codebook, the two heads and the proxy
-    storage/    the fitted folder
-    ranking/    the jobs `fit` and `predict`
-    check/      the job `check`: held-out tasks against the best fixed graph
-    routing/    `Selector` and `record_run`
+    routing       `Selector` and `record_run`; `compiled_selector` makes the choice in one compiled call
+    graphs        a team's communication graph, and the named shapes
+    importing/    the job `import`, which turns a table of runs into a journal
+    journal/      the journal's file and rules, and its runs as columns
+    embedding     texts as vectors, with the right encoder
+    method/       the codebook, the two heads, the proxy and the best fixed graph
+    storage/      the fitted folder
+    ranking/      the jobs `fit` and `predict`
+    check/        the job `check`, which tries held-out tasks against the best fixed graph
+    presentation  the tables and charts that the jobs' presenters share
 """
 
 import importlib
@@ -16,17 +19,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from engine.prior.graphs import Graph, collection_protocol, shape
-    from engine.prior.routing.recording import record_run
-    from engine.prior.routing.selector import Choice, Selector
+    from engine.prior.routing import Choice, Selector, record_run
 
 __all__ = ["Choice", "Graph", "Selector", "collection_protocol", "record_run", "shape"]
-
-_MODULES = {"Choice": "routing.selector", "Selector": "routing.selector", "record_run": "routing.recording"}
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> object:
-        """Each is imported when it is first used, so that importing one part of the package costs only that part."""
+        """Import a name when it is first used, so that importing one part of the package costs only that part."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'graphs')}"), name)
+        module = "routing" if name in ("Choice", "Selector", "record_run") else "graphs"
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -1,4 +1,4 @@
-"""Embedding texts with the right encoder, once: vectors are cached on disk by the encoder's hash and the text's."""
+"""Embeds texts with the right encoder. Vectors are cached on disk by the hashes of the encoder and the text."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from engine.models.devices import Compute, choose_device
 from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
 from engine.models.placement import announce
-from engine.prior.journal.builder import Journal
+from engine.prior.journal.file import Journal
 from engine.prior.method.prior import Prior
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -28,11 +28,11 @@ JournalEncoder = Annotated[
 
 _DEFAULT_ENCODER_WIDTH = 384
 _SAME_VECTOR_STEPS = 1000  # from 0 to 1; far coarser than the rounding that differs between batches
-_TEXTS_AT_ONCE = 2048  # each lot is cached as it ends, so that a cancelled job keeps most of its work
+_TEXTS_AT_ONCE = 2048  # each chunk is cached as it ends, so that a cancelled job keeps most of its work
 
 
 @dataclass
-class Embedding:
+class TextEmbedder:
     """Embeds texts, and remembers what that adds to the record of a run."""
 
     compute: Compute
@@ -50,7 +50,7 @@ class Embedding:
             raise _other_encoder(f"The journal's vectors are from {journal.embedder}", chosen)
         if texts := journal.unembedded:
             name = full_name(chosen or journal.embedder or DEFAULT_ENCODER)
-            self.warnings += _lookalike_warnings(vectors := self.embed(name, texts))
+            self.warnings += _duplicate_vector_warnings(vectors := self.embed(name, texts))
             return journal.with_embeddings(vectors, name)
         return replace(journal, embedder=full_name(chosen)) if chosen else journal
 
@@ -84,7 +84,7 @@ class Embedding:
             raise _other_encoder(f"{opening} was fitted with {prior.fit.embedder}", name)
 
     def embed(self, name: str, texts: Sequence[str], prompt: str | None = None) -> np.ndarray:
-        """With every text in the cache, it imports no torch.
+        """Embed texts through the cache. If all of them are in it, torch is not imported.
 
         With no `prompt`, the encoder's default applies, so that the vectors match those that users make themselves.
         """
@@ -101,19 +101,19 @@ class Embedding:
             device = device or self._prepare(plan)[1]
             from engine.models.encoder import embed
 
-            lot = missing[start : start + _TEXTS_AT_ONCE]
-            if len(lot) < len(missing):  # the bar shows only this lot
+            chunk = missing[start : start + _TEXTS_AT_ONCE]
+            if len(chunk) < len(missing):  # the bar shows only this chunk
                 self.progress.report(
-                    Notice(f"Embedding texts {start + 1:,} to {start + len(lot):,} of {len(missing):,}.")
+                    Notice(f"Embedding texts {start + 1:,} to {start + len(chunk):,} of {len(missing):,}.")
                 )
-            fresh = dict(zip(lot, embed(files, lot, prompt, device, self.progress), strict=True))
+            fresh = dict(zip(chunk, embed(files, chunk, prompt, device, self.progress), strict=True))
             cache.store(key, fresh)
             vectors |= fresh
         self.warnings += [warning for warning in cache.warnings if warning not in self.warnings]
         return np.array([vectors[text] for text in texts], np.float32)
 
     def start_torch(self) -> None:
-        """Before training, which always runs on the CPU."""
+        """Import torch and set it up for training, which always runs on the CPU."""
         self.progress.stage("Importing torch")
         choose_device(replace(self.compute, device="cpu"))
         self.packages.append("torch")
@@ -136,21 +136,21 @@ class Embedding:
 
 
 def full_name(encoder: str) -> str:
-    """A name that finds the same encoder from any folder. Journals often leave out sentence-transformers' prefix."""
+    """Give a name that finds the encoder from any folder. Journals often leave out sentence-transformers' prefix."""
     path = Path(os.path.expanduser(encoder))  # noqa: PTH111 (Path's raises on an unknown user)
     if os.path.exists(path):
         return short_path(path.resolve())
     return encoder if "/" in encoder or "\\" in encoder else f"sentence-transformers/{encoder}"
 
 
-def _lookalike_warnings(vectors: np.ndarray) -> list[str]:
-    """Of different texts. An encoder cuts a text at its own limit, and says nothing."""
+def _duplicate_vector_warnings(vectors: np.ndarray) -> list[str]:
+    """Warn of different texts with one vector. An encoder cuts a text at its own limit, and says nothing."""
     rounded = {np.rint(vector * _SAME_VECTOR_STEPS).astype(np.int16).tobytes() for vector in vectors}
-    if not (twins := len(vectors) - len(rounded)):
+    if not (duplicates := len(vectors) - len(rounded)):
         return []
     return [
-        f"The encoder cannot tell {count(twins, 'text')} from an earlier one. It reads only the start of a long text, "
-        "so leave out any instructions with which the tasks all begin."
+        f"The encoder cannot tell {count(duplicates, 'text')} from an earlier one. It reads only the start of a long "
+        "text, so leave out any instructions with which the tasks all begin."
     ]
 
 

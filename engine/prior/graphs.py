@@ -39,7 +39,7 @@ class _EdgeList(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Graph:
-    """Agents 0 to n − 1, and who reads whom. Relabelled copies count as different graphs."""
+    """A graph says which of the agents 0 to n − 1 reads which. Relabelled copies count as different graphs."""
 
     n: int
     edges: tuple[tuple[int, int], ...]  # sorted, without repeats
@@ -60,7 +60,7 @@ class Graph:
 
     @classmethod
     def parse(cls, value: Any, where: str) -> "Graph":
-        """From `{"n", "edges"}` or a bare 0/1 matrix."""
+        """Read a graph from `{"n", "edges"}` or from a bare 0/1 matrix."""
         if not isinstance(value, list):
             listed = jsonio.convert_record(value, _EdgeList, where)
             return cls.of(listed.n, listed.edges, where)
@@ -74,7 +74,7 @@ class Graph:
         )
 
     def flat(self) -> list[int]:
-        """The off-diagonal entries, row by row."""
+        """List the off-diagonal entries of the adjacency matrix, row by row."""
         present = set(self.edges)
         return [int(edge in present) for edge in permutations(range(self.n), 2)]
 
@@ -93,7 +93,7 @@ class Graph:
 
 
 class Edges(tuple[tuple[int, int], ...]):
-    """A graph's edges, which remember it, because edges alone do not tell the size of the team."""
+    """A tuple of edges that remembers its graph, because edges alone do not tell the size of the team."""
 
     graph: Graph
 
@@ -120,7 +120,7 @@ def team_name(team: Team) -> str:
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, spacing, Unicode form or a closing full stop."""
+    """Make a key that is equal for names that differ only in case, spacing, Unicode form or a closing full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
@@ -130,7 +130,7 @@ def is_shape(name: str) -> bool:
 
 @lru_cache(maxsize=256)
 def shape(name: str, n: int) -> Graph:
-    """A named graph of `n` agents, such as chain or star."""
+    """Make a named graph of `n` agents, such as chain or star."""
     if not is_shape(name):
         raise AnchorscopeError(f"There is no shape called {name!r}.", f"Use one of {', '.join(_SHAPES)}.")
     Graph.of(n, ())  # a team too large is refused before its pairs are listed
@@ -139,7 +139,7 @@ def shape(name: str, n: int) -> Graph:
 
 
 def collection_protocol(n: int) -> list[Graph]:
-    """The graphs to run on each training task: three named shapes, then repeatable random ones."""
+    """List the graphs to run on each training task: three named shapes, then repeatable random ones."""
 
     def sample(seed: int) -> Graph:
         pairs = permutations(range(n), 2)

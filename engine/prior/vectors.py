@@ -1,4 +1,4 @@
-"""Query vectors. They are stored as float32, as in the crate, and computed with in float64."""
+"""Arithmetic on query vectors. They are stored as float32, as in the crate, and computed with in float64."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def as_float32(values: Sequence[float] | np.ndarray, what: str) -> np.ndarray:
 
 
 def unit(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each vector scaled to length 1, and whether it had a direction. One that had none becomes zeros."""
+    """Scale each vector to length 1, and tell whether it had a direction. One that had none becomes zeros."""
     vectors = np.asarray(vectors, np.float64)
     norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
     has_direction = norms > SHORTEST_DIRECTION

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +7,9 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtWidgets import QApplication, QLabel, QTabBar
 
 import resources
+from engine.core.document import Column
 from engine.prior.graphs import Graph
+from engine.prior.ranking.presenter import RankingPresenter
 from engine.runs.run_file import load_run
 from gui.panels.prior.panel import PriorPanel
 from tests.engine.prior.journals import invented_runs
@@ -24,6 +27,12 @@ def click_plot(user, view, plot, x, y):
     view.tabs.setCurrentIndex(next(tab for tab in range(view.tabs.count()) if view.tabs.widget(tab).isAncestorOf(plot)))
     user.qtbot.wait(50)  # pyqtgraph lays itself out when first painted
     user.click(plot.canvas.viewport(), plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(x, y))))
+
+
+def point_of(plot, row):
+    targets = plot.chart.targets
+    place = [targets.row_of(place) for place in range(len(targets.x))].index(row)
+    return targets.x[place], targets.y[place]
 
 
 def tab_to(user, widget):
@@ -109,12 +118,16 @@ def test_the_arrow_keys_lead_through_every_plot_to_its_records(user):
         assert plot.grab().toImage().pixel(0, 9) != unfocused
         user.press(*keys)
 
-    press_in_next_plot(view.map, "Right", "Right")
-    assert view.anchors.selected == np.argsort(view.map.points[:, 0])[1]
-    press_in_next_plot(view.targets, "End", "Left", "Down", "Down", "Up")
-    assert (view.codes.selected, view.anchors.selected) == (view.answer.chosen + 1, view.targets.order[-2])
+    task_map, targets = view.task_charts.values()
+    press_in_next_plot(task_map, "Right", "Right")
+    assert view.anchors.selected == np.argsort([point_of(task_map, task)[0] for task in range(18)])[1]
+    press_in_next_plot(targets, "End", "Left", "Down", "Down", "Up")
+    assert (view.codes.selected, point_of(targets, view.anchors.selected)) == (
+        view.answer.chosen + 1,
+        (16, view.answer.chosen + 1),
+    )
     assert view.ranking.prior.task_text(view.anchors.selected) in view.runs.title.text()
-    press_in_next_plot(view.costs, "Home")
+    press_in_next_plot(view.code_charts["Utility and cost"], "Home")
     assert view.runs.title.text() == "18 runs of independent"
 
 
@@ -128,7 +141,9 @@ def test_a_graphs_name_is_not_cut_short_in_a_small_window(user):
 def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path):
     panel = user.open(EXAMPLE)
     view, before = panel.view, panel.view.answer
+    assert len(set(view.task_charts["Map"].chart.marks[0].size)) > 1
     view.slider.setValue(0)
+    assert len(set(view.task_charts["Map"].chart.marks[0].size)) == 1
     mean = panel.result.prior.predictor.soft_targets.mean(axis=0)
     assert cells(view.codes, 2) == [f"{100 * share:.1f} %" for share in sorted(mean, reverse=True)]
     assert cells(view.codes, 3) == [f"{100 * share:.1f} %" for share in before.mlp[np.argsort(-mean)]]
@@ -147,17 +162,36 @@ def test_every_plot_clicks_through_to_its_records(user):
     def lines():
         return sorted(map(int, cells(view.runs.table, view.runs.table.model().columnCount() - 1)))
 
-    click_plot(user, view, view.map, *view.map.points[7])
+    (task_map, targets), costs = view.task_charts.values(), view.code_charts["Utility and cost"]
+    click_plot(user, view, task_map, *point_of(task_map, 7))
     assert (view.anchors.selected, lines()) == (7, [36, 37, 38, 39, 40])
-    click_plot(user, view, view.targets, 10.5, 3.5)
-    task = view.targets.order[10]
+    click_plot(user, view, targets, 10, 3)
+    task = targets.chart.targets.row_of(10)
     assert (view.codes.selected, view.anchors.selected, lines()[0]) == (3, task, 5 * task + 1)
-    click_plot(user, view, view.costs, *view.costs.points[1])
+    click_plot(user, view, costs, *point_of(costs, 1))
     graph = view.graph.graph
     assert view.codes.selected == 1
     assert lines() == [line for line, run in enumerate(INVENTED, 1) if Graph.parse(run["topology"], "") == graph]
     user.window.set_theme("dark")
-    assert view.costs.item.getAxis("left").autoSIPrefixScale == 1
+    assert costs.item.getAxis("left").autoSIPrefixScale == 1
+
+
+def test_a_column_and_a_chart_that_the_presenter_gains_appear_in_the_window(user, monkeypatch):
+    codes_table, code_charts = RankingPresenter.codes_table, RankingPresenter.code_charts
+
+    def with_column(*arguments):
+        table = codes_table(*arguments)
+        return replace(table, columns=[*table.columns, Column("New", lambda code: "new")])
+
+    def with_chart(presenter):
+        return code_charts(presenter) | {"New": code_charts(presenter)["Utility and cost"]}
+
+    monkeypatch.setattr(RankingPresenter, "codes_table", with_column)
+    monkeypatch.setattr(RankingPresenter, "code_charts", with_chart)
+    view = user.open(EXAMPLE).view
+    assert cells(view.codes, view.codes.model().columnCount() - 1)[0] == "new"
+    click_plot(user, view, view.code_charts["New"], *point_of(view.code_charts["New"], 1))
+    assert view.codes.selected == 1
 
 
 def test_the_chosen_graph_copies_as_json_and_as_mermaid(user):
@@ -180,7 +214,7 @@ def test_a_check_clicks_through_from_a_policy_to_a_tasks_runs(user):
     tab.tasks.select(4)
     assert cells(tab.runs.table, 4) == ["13", "14", "15"]
     means = panel.view.configurations
-    click_plot(user, panel.view, means.costs, *means.costs.points[2])
+    click_plot(user, panel.view, means.charts.plot, *point_of(means.charts.plot, 2))
     assert means.runs.title.text() == f"30 runs of {check.configurations[2].name}"
 
 
@@ -191,7 +225,9 @@ def test_a_journal_that_cannot_be_checked_lists_the_runs_to_do(user, tmp_path):
     assert ("Not measurable" in panel.view.verdict.badge.text(), panel.view.policies) == (True, None)
     panel.view.tabs.setCurrentIndex(1)
     user.click(panel.view.copy_button)
-    assert len(QApplication.clipboard().text().splitlines()) == len(cells(panel.view.next_runs, 0)) == 60
+    copied = [json.loads(line) for line in QApplication.clipboard().text().splitlines()]
+    assert (len(copied), cells(panel.view.next_runs, 0)) == (60, [run["task_id"] for run in copied[::5]])
+    assert " · ".join(cells(panel.view.next_runs, 1)) == " · ".join(run["name"] for run in copied)
 
 
 @pytest.mark.parametrize(

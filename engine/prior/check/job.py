@@ -12,19 +12,31 @@ from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import count
 from engine.models.devices import Compute
-from engine.prior.check.folds import FOLD_COUNT, NO_PICK, Policy, held_out_picks
-from engine.prior.check.planning import next_runs
+from engine.prior.check.cross_validation import (
+    FEWEST_TASKS,
+    FOLD_COUNT,
+    NO_PICK,
+    Policy,
+    held_out_picks,
+    paired_queries,
+)
 from engine.prior.check.result import Check, Diagnostics
-from engine.prior.check.sampling import find_dependence, number_queries
-from engine.prior.check.scoring import FEWEST_TASKS, paired_queries
-from engine.prior.check.workload import EdgesAndCost, ShortList, homogeneity, read_profiles
-from engine.prior.embedding import Embedding, JournalEncoder
-from engine.prior.inputs import load_prior, open_journal
+from engine.prior.check.workload import (
+    EdgesAndCost,
+    ShortList,
+    find_dependence,
+    homogeneity,
+    next_runs,
+    number_queries,
+    read_profiles,
+)
+from engine.prior.embedding import JournalEncoder, TextEmbedder
+from engine.prior.importing.recognition import open_journal
 from engine.prior.journal.history import History
-from engine.prior.method.baseline import best_fixed, contenders, well_run
 from engine.prior.method.codebook import NO_CODE, Codebook
-from engine.prior.method.coverage import CodeUse, Coverage
+from engine.prior.method.diagnostics import CodeUse, Coverage, best_fixed, contenders, well_run
 from engine.prior.method.settings import SavedSettings, Settings
+from engine.prior.ranking.predict import load_prior
 from engine.prior.ranking.result import Ranking
 from engine.prior.storage.folder import is_prior
 
@@ -47,7 +59,7 @@ class CheckRequest(Request):
 
 
 def check(request: CheckRequest, progress: Progress) -> Check:
-    embedding, journal, directions = Embedding(request.compute, progress), None, None
+    embedding, journal, directions = TextEmbedder(request.compute, progress), None, None
     if request.opened or is_prior(request.records):
         prior, inputs, warnings = load_prior(request.records, request.opened, progress)
         if prior.history is None:
@@ -58,14 +70,14 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         journal, records = open_journal(request.records, progress)
         history, inputs, warnings, base = journal.history, [records], list(journal.warnings), Settings()
     settings = _settings(base, request)
-    history = history.counting(settings.repeats)
+    history = history.with_repeats(settings.repeats)
     codebook = Codebook.from_history(history, settings.capacity)
     profiles = read_profiles(request.profiles, codebook.n) if request.profiles else []
     inputs += [Input.from_file("profiles", request.profiles)] if request.profiles else []
     picks: dict[Policy, np.ndarray] = {}
     can_measure = (history.teams_per_task > 1).sum() >= FEWEST_TASKS
     if journal and (can_measure or not journal.unembedded):  # an encoder is not loaded for nothing
-        directions = embedding.of_journal(journal.counting(settings.repeats), request.encoder).directions()
+        directions = embedding.of_journal(journal.with_repeats(settings.repeats), request.encoder).directions()
     queries = np.arange(history.task_count) if directions is None else number_queries(history, directions)
     dependence = find_dependence(history)
     kept = _evenly_run(history) if dependence else np.ones(history.task_count, bool)
@@ -76,7 +88,7 @@ def check(request: CheckRequest, progress: Progress) -> Check:
     fixed = best_fixed(history, codebook, settings.cost_weight)
     leaders = [fixed, *(contender.team for contender in contenders(history, fixed, settings.cost_weight)[:1])]
     leaders += [dependence.first, dependence.second] if dependence else []
-    warnings += [*settings.cautions(), *_twin_warnings(queries)]
+    warnings += [*settings.cautions(), *_duplicate_query_warnings(queries)]
     return Check(
         title=f"Check of {request.records.resolve().name}",
         provenance=embedding.provenance(request.command(), inputs),
@@ -108,7 +120,7 @@ def _settings(base: Settings, request: CheckRequest) -> SavedSettings:
 
 
 def _evenly_run(history: History) -> np.ndarray:
-    """The tasks that ran every well-run configuration, or none if even their other runs depend on outcomes."""
+    """Mark the tasks that ran every well-run configuration, or none if even their other runs depend on outcomes."""
     (tasks, teams), wanted = history.pairs.T, well_run(history)
     kept = np.asarray(np.bincount(tasks[wanted[teams]], minlength=history.task_count) == wanted.sum())
     return kept if kept.any() and not find_dependence(history.of_tasks(kept)) else np.zeros_like(kept)
@@ -123,9 +135,10 @@ def _code_use(history: History, codebook: Codebook, teams: np.ndarray | None, qu
     return CodeUse.of(codes[teams[picked]], len(codebook.codes), queries[picked] % FOLD_COUNT)
 
 
-def _twin_warnings(queries: np.ndarray) -> list[str]:
-    twins = len(queries) - len(np.unique(queries))
+def _duplicate_query_warnings(queries: np.ndarray) -> list[str]:
+    if not (duplicates := len(queries) - len(np.unique(queries))):
+        return []
     return [
-        f"{count(twins, 'task')} had the query of an earlier task under another id. Tasks with one query are held "
+        f"{count(duplicates, 'task')} had the query of an earlier task under another id. Tasks with one query are held "
         "out together, and count once."
-    ] * bool(twins)
+    ]

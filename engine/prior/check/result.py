@@ -1,25 +1,27 @@
-"""A finished check. It keeps each task's picks and every run, and derives its statistics from them."""
+"""A finished check and its verdict. It keeps each task's picks and every run, and derives its statistics from them."""
 
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from engine.core.document import Section, Sheet
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary
-from engine.prior.check.folds import Policy
-from engine.prior.check.planning import NextRun
-from engine.prior.check.sampling import Dependence
-from engine.prior.check.scoring import Outcomes, Score
-from engine.prior.check.workload import EdgesAndCost, Homogeneity, ShortList, homogeneity_finding
+from engine.core.wording import count, excerpt
+from engine.prior.check.cross_validation import FEWEST_TASKS, Outcomes, Policy, Score, paired_queries
+from engine.prior.check.workload import (
+    Dependence,
+    EdgesAndCost,
+    Homogeneity,
+    NextRun,
+    ShortList,
+    homogeneity_finding,
+)
 from engine.prior.graphs import Team
 from engine.prior.journal.history import History, mean_by
-from engine.prior.method.baseline import Contender, contenders, handicap_findings
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.coverage import CodeUse, Coverage
+from engine.prior.method.diagnostics import CodeUse, Contender, Coverage, baseline_findings, contenders
 from engine.prior.method.settings import SavedSettings
 
 LEARNERS: dict[Policy, str] = {"kernel": "the kernel head", "mlp": "the MLP head", "selector": "the selector"}
@@ -66,8 +68,8 @@ class Check(Result):
     picks: dict[Policy, np.ndarray]  # a team for each task; empty where too few tasks ran two graphs
     next_runs: tuple[NextRun, ...]
     diagnostics: Diagnostics
-    queries: np.ndarray | None = None  # [T], one number for the tasks that have one query
-    dependence: Dependence | None = None  # with it, only tasks that ran every well-run team have picks
+    queries: np.ndarray | None  # [T], one number for the tasks that have one query; an old run file has none
+    dependence: Dependence | None  # with it, only tasks that ran every well-run team have picks
 
     @property
     def query_numbers(self) -> np.ndarray:
@@ -88,7 +90,7 @@ class Check(Result):
 
     @cached_property
     def configurations(self) -> list[Configuration]:
-        """By falling mean reward."""
+        """The configurations are in the order of falling mean reward."""
         history, runs = self.history.counted, self.history.counted.runs
         columns = history.rewards(self.settings.cost_weight), runs.utility, runs.cost
         means = np.column_stack([mean_by(runs.team, column, len(history.teams)) for column in columns]).tolist()
@@ -119,31 +121,15 @@ class Check(Result):
         names = [self.history.team_names[team] for team in self.codebook.team_numbers(self.history)]
         return [
             *found.code_use.findings(names),
-            *handicap_findings(self.history, self.codebook, self.best_fixed),
+            *baseline_findings(self.history, self.codebook, self.best_fixed),
             *found.coverage.findings(self.history),
             found.short_list.finding(),
             found.edges_against_cost.finding(),
             homogeneity_finding(found.team),
         ]
 
-    def reading(self, policy: Policy) -> str:
-        """A policy's difference from the best fixed graph, in a few words."""
-        score = self.outcomes.scores[policy]
-        if policy not in LEARNERS:
-            return {"best_fixed": "the baseline", "hindsight": "includes luck; out of reach"}.get(policy, "")
-        if np.array_equal(*(self.picks[side][self.outcomes.scored] for side in (policy, "best_fixed"))):
-            return "always picks the fixed graph"
-        if score.may_gain:
-            return "gain" if score.gain else "possible gain"
-        return "loss" if score.loss else "no measurable gain"
-
-    def summary(self) -> Summary:
-        from engine.prior.check.verdict import verdict
-
-        return verdict(self)
-
     def to_json(self) -> dict[str, Any]:
-        scores, summary, scored = self.outcomes.scores, self.summary(), int(self.outcomes.scored.sum())
+        scores, summary, scored = self.outcomes.scores, verdict_of(self), int(self.outcomes.scored.sum())
         configurations = [asdict(configuration) for configuration in self.configurations]
         return {
             "verdict": summary.badge.lower(),
@@ -168,16 +154,6 @@ class Check(Result):
             "settings": asdict(self.settings),
         } | super().to_json()
 
-    def sections(self) -> Iterable[Section]:
-        from engine.prior.check.report import check_sections
-
-        return check_sections(self)
-
-    def sheet(self) -> Sheet:
-        from engine.prior.check.report import check_sheet
-
-        return check_sheet(self)
-
 
 def _score_json(score: Score | None) -> dict[str, Any]:
     means = {f"mean_{name}": score and getattr(score, name) for name in ("reward", "utility", "cost")}
@@ -187,3 +163,91 @@ def _score_json(score: Score | None) -> dict[str, Any]:
         "gain": bool(score and score.gain),
         "needed_for_gain": score and score.needed,
     } | means
+
+
+def verdict_of(check: Check) -> Summary:
+    """Sum a check up in a sentence. It is part of the result, because the JSON holds it."""
+    summary = _measured(check) if check.outcomes.scores else _unmeasured(check)
+    remark = ""
+    if check.dependence and check.outcomes.scores:
+        remark = f" That holds only for tasks that ran every configuration, as {_dependence(check)}."
+    elif check.contenders and not check.dependence:
+        first = check.contenders[0]
+        remark = (
+            f" But {_name(check, first.team)} earned {first.lead:.3f} more than {_name(check, check.best_fixed)} on "
+            f"the {count(first.tasks, 'task')} that ran both, which is too few to judge it by: run it on more."
+        )
+    return replace(summary, headline=summary.headline + remark)
+
+
+def _name(check: Check, team: int) -> str:
+    return excerpt(check.history.team_names[team], 60)
+
+
+def _dependence(check: Check) -> str:
+    assert check.dependence is not None
+    first, second = _name(check, check.dependence.first), _name(check, check.dependence.second)
+    return f"whether a task ran {second} depends on how {first} did on it"
+
+
+def _measured(check: Check) -> Summary:
+    scores, fixed = check.outcomes.scores, _name(check, check.best_fixed)
+    learners = [policy for policy in LEARNERS if policy in scores]
+    scored = int(check.outcomes.scored.sum())
+    figures = (
+        *((f"{POLICY_NAMES[policy]} − best fixed", str(scores[policy])) for policy in learners),
+        ("Best fixed reward", f"{scores['best_fixed'].reward:.3f}"),
+        ("Held-out tasks scored", f"{scored:,} of {check.history.task_count:,}"),
+    )
+    who, score = LEARNERS[check.best_learner], scores[check.best_learner]
+    if score.gain:
+        headline = f"The query matters: on held-out tasks {who} beats the best fixed graph by {score} in reward."
+        return Summary("good", "Gain", headline, figures)
+    if score.may_gain:
+        headline = (
+            f"On held-out tasks {who} beats the best fixed graph by {score}, a margin that luck sometimes gives, "
+            f"so keep to {fixed} until more tasks confirm it."
+        )
+        return Summary("caution", "Possible gain", headline, figures)
+    if scores[head := check.settings.head if check.settings.head in scores else "kernel"].loss:
+        headline = (
+            f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the reward by {scores[head]}, "
+            f"so use the best fixed graph: {fixed}."
+        )
+        return Summary("bad", "Loss", headline, figures)
+    outlook = ", so"
+    if score.difference > score.standard_error:  # else "no gain" would be read into an interval that is only wide
+        outlook = f". A gain of up to {score.interval[1]:.3f} is not ruled out; until more tasks tell,"
+    headline = (
+        f"On held-out tasks, choosing by query cannot be shown to pay{outlook} use the best fixed graph: {fixed}."
+    )
+    return Summary("caution", "No measurable gain", headline, figures)
+
+
+def _unmeasured(check: Check) -> Summary:
+    history, paired = check.history, check.history.teams_per_task > 1
+    if len(history.runs) == history.task_count:
+        reason = "each task has one run"
+    elif not paired.any():
+        reason = "no task was run under two graphs"
+    elif check.dependence:
+        reason = _dependence(check)
+    elif (queries := paired_queries(history, check.query_numbers)) < min(FEWEST_TASKS, paired.sum()):
+        reason = f"it takes {FEWEST_TASKS} different queries, and the tasks that ran two graphs have {queries}"
+    elif check.picks:
+        reason = f"fewer than {FEWEST_TASKS} tasks ran two graphs and every policy's pick"
+    else:
+        reason = f"only {count(int(paired.sum()), 'task')} ran two graphs, and it takes {FEWEST_TASKS}"
+    outlook = f"{_name(check, check.best_fixed)} leads so far"
+    if check.dependence:
+        outlook = "do the missing runs, whatever the outcome of the others"
+    headline = f"The gain cannot be measured, because {reason}; {outlook}"
+    if not paired.any() and len(history.teams) > 1:
+        headline += ", but on utility alone and on other tasks than the rest"
+    figures = (
+        ("Tasks", f"{history.task_count:,}"),
+        ("Runs", f"{len(history.runs):,}"),
+        ("Configurations", f"{len(history.teams):,}"),
+        ("Runs to do next", f"{len(check.next_runs):,}"),
+    )
+    return Summary("caution", "Not measurable", f"{headline}.", figures)

@@ -1,9 +1,14 @@
-"""Whether a journal has the three properties that the method rests on."""
+"""What a check finds about the journal itself.
+
+It tests the three properties that the method rests on, finds repeated queries and runs that depend on outcomes, both of
+which can make noise look like a gain, and plans the runs that would let a thin journal be checked.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
@@ -13,14 +18,20 @@ from engine.core.files import read_text
 from engine.core.findings import Finding
 from engine.core.wording import count
 from engine.prior.errors import prior_error
-from engine.prior.graphs import Graph
+from engine.prior.graphs import Graph, Team, collection_protocol, team_name
 from engine.prior.journal.history import History
+from engine.prior.method.codebook import Codebook
+
+Homogeneity = Literal["homogeneous", "mixed", "unknown"]
 
 _COVERED_SHARE = 0.95
 _RELATED_FROM = 0.2  # |r|
 _MOST_PROFILE_BYTES = 2**24
-
-Homogeneity = Literal["homogeneous", "mixed", "unknown"]
+_SAME_COSINE = 0.999  # one text, embedded twice
+_FEWEST_EACH_WAY = 5  # tasks that ran the second configuration, and tasks that did not
+_MOST_COMPARED = 64  # configurations
+_FALSE_ALARMS = 0.01  # over all the pairs of a journal whose runs are missing at random
+_WANTED_TASKS = 50  # as many as the paper trains on
 
 
 @dataclass(frozen=True)
@@ -82,7 +93,7 @@ class EdgesAndCost:
 
 
 def read_profiles(path: Path, team_size: int) -> list[str]:
-    """One a line, or a JSON array of texts."""
+    """Read the agents' profiles, which stand one on a line or in a JSON array."""
     text = read_text(path, _MOST_PROFILE_BYTES).strip()
     if re.match(r'\[\s*"', text):  # a profile itself may start with a bracket
         profiles = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
@@ -95,7 +106,9 @@ def read_profiles(path: Path, team_size: int) -> list[str]:
 
 
 def homogeneity(profiles: Sequence[str]) -> Homogeneity:
-    return "unknown" if not profiles else "mixed" if len({text.strip() for text in profiles}) > 1 else "homogeneous"
+    if not profiles:
+        return "unknown"
+    return "mixed" if len({text.strip() for text in profiles}) > 1 else "homogeneous"
 
 
 def homogeneity_finding(verdict: Homogeneity) -> Finding:
@@ -112,3 +125,74 @@ def _pearson(a: np.ndarray, b: np.ndarray) -> float | None:
     if len(a) < 3 or any(np.ptp(side) <= 1e-12 * abs(side).max() for side in (a, b)):
         return None
     return float(np.corrcoef(a, b)[0, 1])
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Whether a task ran the team `second` goes with how the team `first` did on it, as when a failure is retried."""
+
+    first: int
+    second: int
+
+
+def number_queries(history: History, directions: np.ndarray) -> np.ndarray:
+    """Number each task's query by first appearance, as [T]. A task with no direction is never a duplicate."""
+    by_vector: dict[bytes, int] = {}
+    by_text: dict[str, int] = {}
+    firsts = np.arange(history.task_count)
+    for task in np.flatnonzero(directions.any(axis=1)).tolist():
+        original = by_vector.setdefault((directions[task] + 0).tobytes(), task)  # + 0 turns −0 into 0
+        same_text = by_text.setdefault(text, task) if (text := history.task_texts[task]) else task
+        if original == task and directions[same_text].astype(np.float64) @ directions[task] > _SAME_COSINE:
+            original = same_text
+        firsts[task] = firsts[original]
+    return np.unique(firsts, return_inverse=True)[1]
+
+
+def find_dependence(history: History) -> Dependence | None:
+    """Find the pair of configurations with the strongest dependence, if that is more than chance would give."""
+    teams = np.argsort(-history.tasks_per_team, kind="stable")[:_MOST_COMPARED]
+    ran = history.ran(teams)
+    tests: list[tuple[float, int, int]] = []
+    for outcome in map(history.pair_means, (history.runs.utility, np.log(history.runs.cost))):
+        for place, first in enumerate(teams.tolist()):
+            own, others = outcome[history.pairs[:, 1] == first], ran[ran[:, place]]
+            both = others.sum(axis=0)
+            testable = np.minimum(both, len(own) - both) >= _FEWEST_EACH_WAY
+            if testable.any() and np.ptp(own) > 1e-9:
+                # The variance that the sum would have if the tasks that ran both were drawn at random.
+                variances = own.var(ddof=1) * (both * (1 - both / len(own)))[testable]
+                sizes = abs((own - own.mean()) @ others[:, testable]) / np.sqrt(variances)
+                tests += [(size, first, int(second)) for size, second in zip(sizes, teams[testable], strict=True)]
+    if tests and max(tests)[0] > -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / len(tests)):
+        return Dependence(*max(tests)[1:])
+    return None
+
+
+@dataclass(frozen=True)
+class NextRun:
+    task: int
+    team: Team
+    name: str
+
+
+def next_runs(history: History, codebook: Codebook, leaders: Iterable[int], *, every_task: bool) -> tuple[NextRun, ...]:
+    """Plan the fewest runs after which 50 tasks, or else all, have each run every code and the leading teams."""
+    teams = list(dict.fromkeys([*codebook.codes, *(history.teams[team] for team in leaders)]))
+    if len(teams) == 1:  # nothing to choose between yet
+        others = history.teams if len(history.teams) > 1 or not codebook.n else collection_protocol(codebook.n)
+        teams = list(dict.fromkeys([*teams, *others]))[:6]
+    names = dict(zip(history.teams, history.team_names, strict=True))
+    done = np.zeros((history.task_count, len(teams)), bool)
+    for place, team in enumerate(teams):
+        if team in names:
+            done[history.runs.task[history.runs.team == history.teams.index(team)], place] = True
+    # Ties are broken at random, because a journal's first tasks are often all of one kind.
+    tie_breaks = np.random.default_rng(0).permutation(history.task_count)
+    tasks = np.sort(np.lexsort((tie_breaks, -done.sum(axis=1)))[: None if every_task else _WANTED_TASKS])
+    return tuple(
+        NextRun(task, team, names.get(team) or team_name(team))
+        for task in tasks.tolist()
+        for team, is_done in zip(teams, done[task], strict=True)
+        if not is_done
+    )

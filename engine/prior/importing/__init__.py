@@ -1,1 +1,1 @@
-"""From a table of runs, with columns of any name, to a journal."""
+"""The job `import`, which turns a table of runs, with columns of any name, into a journal."""

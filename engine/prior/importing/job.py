@@ -1,5 +1,6 @@
 """Importing: each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -8,17 +9,16 @@ from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, Request
 from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
-from engine.core.results import ExitStatus, Input, Provenance, Result, Summary
+from engine.core.results import ExitStatus, Input, Provenance, Result
 from engine.core.wording import count, excerpt, short_path
-from engine.prior.importing import cells
-from engine.prior.importing.columns import namesake_cautions, settle_task_ids, unknown_scale
-from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, Mapping, flag
-from engine.prior.importing.rows import RowReader
+from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, ColumnMapping, stem
+from engine.prior.importing.rows import NumberFormat, RowReader, is_vector, read_name, usual_currency
 from engine.prior.importing.table import BadRow, Table, read_table
-from engine.prior.journal.builder import JournalBuilder, Record
+from engine.prior.journal.file import JournalBuilder, Record
 from engine.prior.journal.history import History
 
 _ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
+_OUTLIER_SHARE = 0.05  # of the scores: up to this many above the perfect one are slips, and more are another scale
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class ImportRequest(Request):
             role="output file",
         ),
     ] = None
-    mapping: Mapping = field(default_factory=Mapping)
+    mapping: ColumnMapping = field(default_factory=ColumnMapping)
     force: Force = False
 
 
 @dataclass(frozen=True, eq=False)
 class Import(Result):
-    """It is never saved as a run: the journal is what it leaves."""
+    """The result of an import. It is never saved as a run, because the journal is what an import leaves."""
 
     kind: ClassVar[str] = "import"
 
     columns: tuple[str, ...]
-    mapping: Mapping  # completed
-    obstacle: AnchorscopeError | None  # why nothing can be imported this way
+    mapping: ColumnMapping  # with every guess filled in
+    failure: AnchorscopeError | None  # why nothing can be imported this way
     history: History | None
     bad_rows: tuple[BadRow, ...]
     out: str | None
@@ -58,16 +58,6 @@ class Import(Result):
     @property
     def exit_status(self) -> ExitStatus:
         return ExitStatus.FOUND_FAILURE if self.bad_rows else ExitStatus.DONE
-
-    def summary(self) -> Summary:
-        if not (history := self.history):
-            return Summary("bad", "Cannot import", self.obstacle.cause if self.obstacle else "")
-        cost = f"cost in {history.cost_unit}" if "cost" in self.mapping.columns else "no cost"
-        headline = f"{history.amounts}, with {cost}."
-        badge = "Imported" if self.out else "Preview"
-        if self.bad_rows:
-            return Summary("caution", badge, f"{headline} It leaves out {count(len(self.bad_rows), 'bad row')}.")
-        return Summary("good", badge, headline)
 
     def to_json(self) -> dict[str, Any]:
         history = self.history
@@ -86,8 +76,8 @@ def import_runs(request: ImportRequest, progress: Progress) -> Import:
     if request.out:
         check_output(request.out, force=request.force)
     imported, records = _convert(request, progress)
-    if imported.obstacle:
-        raise imported.obstacle
+    if imported.failure:
+        raise imported.failure
     if request.out is None:
         return imported
     with atomic_file(request.out, force=request.force) as file:
@@ -96,20 +86,20 @@ def import_runs(request: ImportRequest, progress: Progress) -> Import:
 
 
 def preview(request: ImportRequest, progress: Progress) -> Import:
-    """What importing would give. A mapping that will not do is part of the answer, so that it can be mended."""
+    """Show what importing would give. A mapping that fails is part of the result, so that a form can correct it."""
     return _convert(request, progress)[0]
 
 
 def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[Record]]:
     table = read_table(request.table, progress)
     sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
-    mapping = request.mapping.completed(table.columns, (name for name, cell in sample if cells.is_vector(cell)))
-    mapping, cautions = settle_task_ids(table, mapping, is_guessed="task_id" not in request.mapping.columns)
-    cautions += namesake_cautions(table, mapping, request.mapping)
+    mapping = request.mapping.completed(table.columns, (name for name, cell in sample if is_vector(cell)))
+    mapping, cautions = _check_task_ids(table, mapping, is_guessed="task_id" not in request.mapping.columns)
+    cautions += _similar_name_cautions(table, mapping, request.mapping)
     mapping = _with_currency(mapping, table)
     builder, records, bad_rows = JournalBuilder(), [], list(table.unreadable)
     reader = RowReader(table, mapping)
-    if (obstacle := _missing_column(mapping, table) or unknown_scale(table, mapping)) is None:
+    if (failure := _missing_column(mapping, table) or _unknown_scale(table, mapping)) is None:
         progress.stage(f"Converting {table.name}", len(table.rows))
         for row in table.rows:
             try:
@@ -119,9 +109,9 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
                 bad_rows.append(BadRow(row.line, error.cause))
             progress.advance()
     bad_rows.sort(key=lambda bad: bad.line)
-    if not records and not obstacle:
+    if not records and not failure:
         cause = f"None of the {count(len(bad_rows), 'row')} can be imported. {bad_rows[0].message}"
-        obstacle = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
+        failure = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
     journal = builder.finish() if records else None
     imported = Import(
         title=table.name,
@@ -129,7 +119,7 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
         warnings=(*cautions, *_cautions(mapping), *reader.warnings, *journal.warnings) if journal else (),
         columns=table.columns,
         mapping=mapping,
-        obstacle=obstacle,
+        failure=failure,
         history=journal.history if journal else None,
         bad_rows=tuple(bad_rows),
         out=None,
@@ -137,18 +127,18 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
     return imported, records
 
 
-def _with_currency(mapping: Mapping, table: Table) -> Mapping:
-    """Where the column's name gives no unit, its cells may."""
+def _with_currency(mapping: ColumnMapping, table: Table) -> ColumnMapping:
+    """Take the unit of cost from the cells, if the column's name gives none."""
     if mapping.cost_unit != UNKNOWN_UNIT:
         return mapping
-    currency = cells.usual_currency(row.cells.get(mapping.columns["cost"]) for row in table.rows)
+    currency = usual_currency(row.cells.get(mapping.columns["cost"]) for row in table.rows)
     return replace(mapping, cost_unit=currency or UNKNOWN_UNIT)
 
 
-def _missing_column(mapping: Mapping, table: Table) -> AnchorscopeError | None:
-    """All are asked for at once, each by the flag that most tables want."""
+def _missing_column(mapping: ColumnMapping, table: Table) -> AnchorscopeError | None:
+    """Ask for all the missing columns at once, each by the flag that most tables need."""
     missing = [
-        f"the {what} ({flag(roles[0])})"
+        f"the {what} ({ROLES[roles[0]].flag})"
         for what, roles in (
             ("task", ("text", "task_id", "query")),
             ("team", ("label", "topology")),
@@ -164,14 +154,65 @@ def _missing_column(mapping: Mapping, table: Table) -> AnchorscopeError | None:
     )
 
 
-def _described(mapping: Mapping) -> str:
-    return ", ".join(f"{name!r} as {ROLES[role].title.lower()}" for role, name in mapping.columns.items())
+def _described(mapping: ColumnMapping) -> str:
+    return ", ".join(f"{name!r} as {ROLES[role].label.lower()}" for role, name in mapping.columns.items())
 
 
-def _cautions(mapping: Mapping) -> list[str]:
+def _cautions(mapping: ColumnMapping) -> list[str]:
     found = []
     if not mapping.columns.keys() & {"text", "query"}:
         found.append("No column holds the tasks' texts, so their ids stand in. A prior can learn little from those.")
     if "cost" not in mapping.columns:
         found.append("No column holds a cost, so every run costs the same.")
     return found
+
+
+def _check_task_ids(table: Table, mapping: ColumnMapping, *, is_guessed: bool) -> tuple[ColumnMapping, list[str]]:
+    """Drop a guessed id column that differs on every row although the texts repeat, since it names runs."""
+    id_name, columns = mapping.columns.get("task_id"), mapping.columns
+    if not id_name or not (text_name := columns.get("text") or columns.get("query")):
+        return mapping, []
+    pairs = [
+        (read_name(row.cells[id_name]), read_name(row.cells[text_name]))
+        for row in table.rows
+        if id_name in row.cells and text_name in row.cells
+    ]
+    texts = dict(reversed(pairs))  # each id's first
+    if not (duplicates := len(texts) - len(set(texts.values()))):
+        return mapping, []
+    if is_guessed and len(texts) == len(pairs) == sum(id_name in row.cells for row in table.rows):
+        others = {role: name for role, name in columns.items() if role != "task_id"}
+        caution = f"The column {id_name!r} differs on every row, so tasks are told apart by {text_name!r} instead."
+        return replace(mapping, columns=others), [caution]
+    return mapping, [
+        f"{count(duplicates, 'task')} had the {text_name!r} of another. If {id_name!r} does not name tasks, read no "
+        "column as the task id (--task-id)."
+    ]
+
+
+def _similar_name_cautions(table: Table, mapping: ColumnMapping, given: ColumnMapping) -> list[str]:
+    found = []
+    for role, name in mapping.columns.items():
+        others = [other for other in table.columns if other != name and stem(other) == stem(name)]
+        if others and role not in given.columns:
+            found.append(
+                f"{len(others) + 1} columns are named like {name!r}, and the first was read as the "
+                f"{ROLES[role].label.lower()}. For the next, choose {others[0]!r} ({ROLES[role].flag})."
+            )
+    return found
+
+
+def _unknown_scale(table: Table, mapping: ColumnMapping) -> AnchorscopeError | None:
+    """Detect scores on another scale, of which the few that happen to fit would be imported and misread."""
+    name = mapping.columns["utility"]
+    column = [row.cells[name] for row in table.rows if name in row.cells]
+    numbers, scores = NumberFormat.of(column, table.separator), []
+    for cell in (cell for cell in column if not str(cell).strip().endswith("%")):
+        with suppress(AnchorscopeError):
+            scores.append(numbers.read(cell, name))
+    if sum(score > mapping.utility_max for score in scores) <= max(1, _OUTLIER_SHARE * len(column)):
+        return None
+    return AnchorscopeError(
+        f"The scores in {name!r} go up to {max(scores):g}, which is above {mapping.utility_max:g}.",
+        "What is a perfect score? Give it (--utility-max).",
+    )

@@ -3,14 +3,36 @@
 import re
 from pathlib import Path
 
+from engine.core.errors import AnchorscopeError
 from engine.core.files import mentions_keys, sniff_text
+from engine.core.progress import Progress
 from engine.core.records import MOST_COLUMNS, find_header, table_records
-from engine.prior.importing.roles import guess, plain, roles_named
-from engine.prior.importing.table import HEAD_BYTES, WORKBOOKS, is_json
+from engine.core.results import Input
+from engine.core.shell import command_line
+from engine.core.wording import short_path
+from engine.prior.importing.roles import guess, roles_named, snake_case
+from engine.prior.importing.table import HEAD_BYTES, WORKBOOKS, is_json, refuse_workbook
+from engine.prior.journal.file import Journal, read_journal
 
 _SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
 _SENTENCE_WORDS = 4
 _SCORE_LIKE = re.compile(r"score|correct|success|accura|reward|utility|passed|solved|grade|(^|_)(f1|em|acc)($|_)")
+
+
+def open_journal(path: Path, progress: Progress) -> tuple[Journal, Input]:
+    """Read a job's journal. If the file turns out to be a table, the error says how to import it."""
+    refuse_workbook(path)
+    try:
+        journal = read_journal(path, progress)
+    except AnchorscopeError as error:
+        if needs_importing(path):
+            detail = f" {error.cause}" if mentions_keys(path, "task_id") else ""
+            raise AnchorscopeError(
+                f"{path.name} is not yet a journal.{detail}",
+                f"Import it first: {command_line('prior', 'import', path, out='journal.jsonl')}",
+            ) from error
+        raise
+    return journal, Input("records", short_path(path), journal.sha256)
 
 
 def is_run_table(path: Path) -> bool:
@@ -40,7 +62,7 @@ def resembles_runs(path: Path) -> bool:
     roles = roles_named(names)
     has_teams, has_cost = bool(roles & {"topology", "label"}), "cost" in roles
     repeats = any(len(set(column)) <= 0.75 * len(column) for column in tasks)
-    if "utility" in roles or any(_SCORE_LIKE.search(plain(name)) for name in names):
+    if "utility" in roles or any(_SCORE_LIKE.search(snake_case(name)) for name in names):
         return has_teams or repeats
     return has_teams and has_cost and repeats
 

@@ -1,26 +1,85 @@
-"""Turns a row of a table into a record of a journal, under a completed mapping."""
+"""Turns a row of a table into a record of a journal. A number that could mean two things is never guessed."""
 
+import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes
-from engine.prior.graphs import name_key
-from engine.prior.importing import cells
-from engine.prior.importing.roles import Mapping
+from engine.core.wording import excerpt
+from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, shape
+from engine.prior.importing.roles import ColumnMapping, snake_case
 from engine.prior.importing.table import Row, Table
-from engine.prior.journal.builder import Record
+from engine.prior.journal.file import Record
 from engine.prior.journal.history import TOKENS
+
+# The second line of each is as spreadsheets in other languages export a true or a false cell.
+_YES = {
+    *("true", "yes", "y", "pass", "passed", "correct", "success", "solved", "resolved", "✓"),
+    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"),
+}
+_NO = {
+    *("false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsolved", "unresolved", "✗"),
+    *("falsch", "faux", "falso", "onwaar"),
+}
+_SYMBOLS = re.compile(r"[\s'’$€£¥%]|USD|EUR|GBP")  # round a number, or between its thousands
+_AS_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # and the full-width forms
+_CURRENCY_CODES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "¥"}  # the last is both the yen and the yuan
+_CURRENCY = re.compile(r"USD|EUR|GBP|[$€£¥]")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234
+_NUMBER = {
+    decimal: re.compile(
+        rf"[+-]?([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)([{decimal}]\d*)?([eE][+-]?\d+)?"
+    )
+    for decimal, group in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """Describes how one column spells its numbers."""
+
+    marks: frozenset[str]  # the decimal marks that its unambiguous cells use
+    whole: bool  # it holds counts, so 1,234 and 1.234 are both thousands
+    separator: str
+
+    @classmethod
+    def of(cls, cells: Iterable[Any], separator: str, *, whole: bool = False) -> "NumberFormat":
+        readings = (_readings(_without_symbols(cell)) for cell in cells if isinstance(cell, str))
+        return cls(frozenset(mark for found in readings if len(found) == 1 for mark in found), whole, separator)
+
+    def read(self, cell: Any, what: str) -> float:
+        if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 1e300:
+            return float(cell)
+        readings = _readings(text := _without_symbols(cell)) if isinstance(cell, str) else {}
+        if not readings:
+            raise AnchorscopeError(f"{what} is {_quoted(cell)}, which is not a number.")
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if self.whole and _AMBIGUOUS.fullmatch(text):
+            return max(readings.values(), key=abs)
+        if len(self.marks) == 1:
+            return readings[min(self.marks)]
+        if "." in text and self.separator != ";":  # semicolons are the sign of a decimal comma
+            return readings["."]
+        low, high = sorted(readings.values())
+        raise AnchorscopeError(
+            f"{what} is {_quoted(cell)}, which could be {low:g} or {high:g}: write it as one of those."
+        )
 
 
 class RowReader:
-    def __init__(self, table: Table, mapping: Mapping) -> None:
+    def __init__(self, table: Table, mapping: ColumnMapping) -> None:
         self._mapping, self._columns = mapping, mapping.columns
         self._task_role = next((role for role in ("task_id", "text") if role in self._columns), "query")
         self._numbers = {
-            role: cells.Numbers.of(
+            role: NumberFormat.of(
                 (row.cells.get(name) for row in table.rows),
                 table.separator,
                 whole=role != "utility" and mapping.cost_unit == TOKENS,
@@ -29,7 +88,7 @@ class RowReader:
             if (name := self._columns.get(role))
         }
         costs = (self._cell(row, role) for row in table.rows for role in ("cost", "extra_cost"))
-        self._currency = cells.currency((mapping.cost_unit or "").upper()) or cells.usual_currency(costs)
+        self._currency = _currency_in((mapping.cost_unit or "").upper()) or usual_currency(costs)
         self.warnings: dict[str, None] = {}
         self._spellings: dict[str, str] = {}
         self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
@@ -47,8 +106,8 @@ class RowReader:
         vector = self._first.get((task_id, "query")) if vector is None else vector
         has_graph = self._cell(row, "topology") is not None or "label" not in columns
         team_cell, what = self._required(row, "topology" if has_graph else "label")
-        team, label = cells.read_team(team_cell, mapping.agents, what), self._cell(row, "label")
-        label = None if label is None else cells.read_name(label)
+        team, label = _read_team(team_cell, mapping.agents, what), self._cell(row, "label")
+        label = None if label is None else read_name(label)
         if isinstance(team, str) and label not in (None, team):  # two configurations may share a shape's name
             team = f"{label} ({team})"
         if isinstance(team, str):
@@ -56,11 +115,11 @@ class RowReader:
         utility, what = self._required(row, "utility")
         fields = {
             "task_id": task_id,
-            "text": None if text is None else cells.read_name(text),
+            "text": None if text is None else read_name(text),
             "label": label,
             "topology": msgspec.to_builtins(team),
-            "utility": cells.read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
-            "query": None if vector is None else cells.read_vector(vector, f"{row.where}: {columns['query']}"),
+            "utility": _read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
+            "query": None if vector is None else _read_vector(vector, f"{row.where}: {columns['query']}"),
             "embedder": mapping.embedder,
         }
         if not columns.keys() & {"text", "query"}:
@@ -68,25 +127,25 @@ class RowReader:
         return Record.parse(fields | self._cost(row), row.where)
 
     def without_repeats(self, record: Record) -> Record:
-        """A line with neither a text nor a vector reuses its task's latest."""
+        """Leave out a text and a vector that repeat the task's latest, which a line without them reuses."""
         if self._latest.get(record.task_id) == (record.text, record.query):
             return msgspec.structs.replace(record, text=None, query=None)
         self._latest[record.task_id] = record.text, record.query
         return record
 
     def _task_id(self, row: Row) -> str:
-        """With no column of ids, it is a hash of the text, less what pasting may change: spacing and Unicode form."""
-        name = cells.read_name(self._required(row, self._task_role)[0])
+        """Give a row's task id. With no column of ids, it is a hash of the text, ignoring spacing and Unicode form."""
+        name = read_name(self._required(row, self._task_role)[0])
         if self._task_role == "task_id":
             return name
         return hash_bytes(" ".join(unicodedata.normalize("NFC", name).split()).encode())[:12]
 
     def _text_of(self, task_id: str, row: Row) -> Any:
         text, first = self._cell(row, "text"), self._first.get((task_id, "text"))
-        if text not in (None, first) and name_key(cells.read_name(text)) != name_key(cells.read_name(first)):
+        if text not in (None, first) and name_key(read_name(text)) != name_key(read_name(first)):
             raise AnchorscopeError(
-                f"{row.where}: {self._columns['text']} is {cells.shown(text)}, and an earlier row of the task "
-                f"{cells.shown(task_id)} has {cells.shown(first)}."
+                f"{row.where}: {self._columns['text']} is {_quoted(text)}, and an earlier row of the task "
+                f"{_quoted(task_id)} has {_quoted(first)}."
             )
         return first
 
@@ -101,9 +160,9 @@ class RowReader:
             if role in self._columns:
                 cell, what = self._required(row, role)
                 if (part := self._numbers[role].read(cell, what)) < 0:
-                    raise AnchorscopeError(f"{what} is {cells.shown(cell)}, and a cost cannot be negative.")
-                if cells.currency(cell) not in (None, self._currency):
-                    raise AnchorscopeError(f"{what} is {cells.shown(cell)}, and the costs are in {self._currency}.")
+                    raise AnchorscopeError(f"{what} is {_quoted(cell)}, and a cost cannot be negative.")
+                if _currency_in(cell) not in (None, self._currency):
+                    raise AnchorscopeError(f"{what} is {_quoted(cell)}, and the costs are in {self._currency}.")
                 total += part
         if total == 0:
             raise AnchorscopeError(f"{row.where}: the cost is 0, which usually means that it was not recorded.")
@@ -124,3 +183,83 @@ class RowReader:
         if (cell := self._cell(row, role)) is None:
             raise AnchorscopeError(f"{what} is empty.")
         return cell, what
+
+
+def _read_utility(cell: Any, numbers: NumberFormat, highest: float, what: str) -> float:
+    if (word := str(cell).translate(_AS_ASCII).strip().lower()) in _YES or word in _NO:
+        return float(word in _YES)
+    highest = 100 if word.endswith("%") else highest
+    if not 0 <= (value := numbers.read(cell, what)) <= highest:
+        advice = "; give the perfect score (--utility-max)" if value > 0 else ""
+        raise AnchorscopeError(f"{what} is {_quoted(cell)}, outside 0 to {highest:g}{advice}.")
+    return value / highest
+
+
+def _currency_in(cell: Any) -> str | None:
+    found = _CURRENCY.search(cell.translate(_AS_ASCII)) if isinstance(cell, str) else None
+    return _CURRENCY_CODES.get(found[0], found[0]) if found else None
+
+
+def usual_currency(column: Iterable[Any]) -> str | None:
+    uses = Counter(filter(None, map(_currency_in, column)))
+    return uses.most_common(1)[0][0] if uses else None
+
+
+def _read_vector(cell: Any, what: str) -> list[float]:
+    return jsonio.convert(jsonio.parse(cell, what) if isinstance(cell, str) else cell, list[float], what)
+
+
+def is_vector(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(re.fullmatch(r"\s*\[[-+\d.,eE\s]+\]\s*", cell))
+    return isinstance(cell, list) and bool(cell) and isinstance(cell[0], int | float)
+
+
+def _read_team(cell: Any, agents: int | None, what: str) -> Team:
+    if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
+        # Python and pandas write dictionaries with single quotes, and edges as tuples.
+        cell = jsonio.parse(cell.translate(str.maketrans("'()", '"[]')), what)
+    if isinstance(cell, list) and _is_edge_list(cell, agents):
+        if agents is None:
+            raise AnchorscopeError(
+                f"{what} lists edges without the size of the team; give the number of agents (--agents)."
+            )
+        return Graph.parse({"n": agents, "edges": cell}, what)
+    if isinstance(cell, dict | list):
+        return Graph.parse(cell, what)
+    return (
+        shape(snake_case(name), agents)
+        if is_shape(snake_case(name := read_name(cell))) and agents
+        else parse_team(name, what)
+    )
+
+
+def read_name(cell: Any) -> str:
+    """Read an id or a name, in which 7.0 is 7."""
+    if isinstance(cell, str):
+        return cell.strip()
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else jsonio.dumps(cell)
+
+
+def _quoted(cell: Any) -> str:
+    return repr(excerpt(read_name(cell), 40))
+
+
+def _is_edge_list(rows: list[Any], agents: int | None) -> bool:
+    """Tell a list of edges from a matrix. Two pairs are a matrix, unless the team is known to be larger than two."""
+    return all(isinstance(row, list) and len(row) == 2 for row in rows) and (len(rows) != 2 or (agents or 2) > 2)
+
+
+def _without_symbols(cell: str) -> str:
+    return _SYMBOLS.sub("", cell.translate(_AS_ASCII))
+
+
+def _readings(text: str) -> dict[str, float]:
+    """Return a text's value under each decimal mark with which it is a number."""
+    if len(text) > 100 or not re.match(r"[+-]?[.,]?\d", text):
+        return {}
+    return {
+        mark: float(text.replace("." if mark == "," else ",", "").replace(",", "."))
+        for mark, pattern in _NUMBER.items()
+        if pattern.fullmatch(text)
+    }

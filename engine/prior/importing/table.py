@@ -60,7 +60,7 @@ def refuse_workbook(path: Path) -> None:
 
 
 def is_json(text: str) -> bool:
-    """A title or a comment may stand above JSON Lines too."""
+    """Tell whether a text is JSON or JSON Lines, above which a title or a comment may stand."""
     return bool(re.match(r'\s*(\[\s*)?\{|([^\n]*\n){1,3}\{"[^\t\n]*\}\r?\n', text[:HEAD_BYTES]))
 
 
@@ -79,7 +79,7 @@ def _read_json(text: str, name: str, progress: Progress) -> Table:
 
 
 def _fields(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    """Nested objects give columns such as usage.total_tokens. A graph stays whole."""
+    """Flatten nested objects into columns such as usage.total_tokens. A graph stays whole."""
     for key, value in record.items():
         if isinstance(value, dict) and "edges" not in value and depth < _DEEPEST_FIELD:
             yield from _fields(value, f"{prefix}{key}.", depth + 1)

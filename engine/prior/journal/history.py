@@ -1,25 +1,24 @@
-"""Holds past runs as columns, which is what a journal says, apart from its queries."""
+"""Holds past runs as columns. That is all that a journal says, apart from its queries."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
-from engine.core.wording import count, visible
+from engine.core.wording import count
 from engine.prior.graphs import Team
 
 TOKENS = "tokens"
 
 Repeats = Literal["mean", "sum"]  # whether the runs of one task and team count as one, or each by itself
-REPEATS: tuple[Repeats, ...] = get_args(Repeats)
 
 _SUCCESS = 0.5  # a run counts as a success strictly above this utility
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Each column is [R]."""
+    """The runs as columns, each of which is [R]."""
 
     task: np.ndarray  # into task_ids
     team: np.ndarray  # into teams
@@ -43,7 +42,7 @@ class Runs:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Tasks and teams are numbered in order of first appearance."""
+    """The runs with their tasks and teams, which are numbered in order of first appearance."""
 
     task_ids: tuple[str, ...]
     task_texts: tuple[str, ...]  # empty where none was given
@@ -51,9 +50,9 @@ class History:
     team_names: tuple[str, ...]
     cost_unit: str
     runs: Runs
-    repeats: Repeats = "sum"  # as in a saved check that does not say; a job sets it with `counting`
+    repeats: Repeats = "sum"  # until a job sets it with `with_repeats`
 
-    def counting(self, repeats: Repeats) -> "History":
+    def with_repeats(self, repeats: Repeats) -> "History":
         return self if repeats == self.repeats else replace(self, repeats=repeats)
 
     @property
@@ -67,10 +66,6 @@ class History:
     def amounts(self) -> str:
         runs, tasks = count(len(self.runs), "run"), count(self.task_count, "task")
         return f"{runs} of {tasks} under {count(len(self.teams), 'configuration')}"
-
-    @property
-    def cost_title(self) -> str:
-        return "Tokens" if self.cost_unit == TOKENS else f"Cost ({visible(self.cost_unit)})"
 
     @cached_property
     def weights(self) -> np.ndarray:

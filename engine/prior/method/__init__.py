@@ -1,1 +1,1 @@
-"""From runs to a choice: the codebook, the two heads and the proxy. Nothing here reads or writes a file."""
+"""The method that leads from runs to a choice. Nothing here reads or writes a file."""

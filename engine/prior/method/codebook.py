@@ -37,13 +37,11 @@ class Codebook:
 
     @classmethod
     def from_history(cls, history: History, capacity: int) -> "Codebook":
-        """The graphs that succeeded most often; on a tie, the one that succeeded first."""
-        if capacity < 1:
-            raise AnchorscopeError(f"The capacity is {capacity}.", "Allow at least one code.")
-        survivors, successes = dict.fromkeys(history.runs.team[history.runs.succeeded].tolist()), history.successes
-        if not survivors:
+        """Keep the graphs that succeeded most often, and on a tie the one that succeeded first."""
+        successful, successes = dict.fromkeys(history.runs.team[history.runs.succeeded].tolist()), history.successes
+        if not successful:
             raise prior_error("NoRecords", "No run has a utility above 0.5", "Record some successful runs first.")
-        return cls.of(history.teams[team] for team in sorted(survivors, key=lambda team: -successes[team])[:capacity])
+        return cls.of(history.teams[team] for team in sorted(successful, key=lambda team: -successes[team])[:capacity])
 
     @classmethod
     def parse(cls, value: Any, where: str) -> "Codebook":
@@ -56,7 +54,7 @@ class Codebook:
         return codebook
 
     def encode(self, team: Team) -> int:
-        """The nearest code, and the lowest on a tie. A name is near to nothing but itself, so it may have no code."""
+        """Find a team's nearest code, the lowest on a tie. A name is near only to itself, so it may have no code."""
         if isinstance(team, str):
             return self.codes.index(team) if team in self.codes else NO_CODE
         distances = ((graph.distance(team), code) for code, graph in enumerate(self.codes) if isinstance(graph, Graph))
@@ -67,11 +65,11 @@ class Codebook:
         return codes
 
     def team_numbers(self, history: History) -> np.ndarray:
-        """Each code's place among the teams of the history that it was made from."""
+        """Give each code's place among the teams of the history that the codebook was made from."""
         return np.array([history.teams.index(team) for team in self.codes])
 
     def features(self, teams: Sequence[Team]) -> np.ndarray:
-        """What the proxy reads of each team: its flat graph, then a 1 for the code that it names. float32 [len, F]."""
+        """Encode teams for the proxy, as float32 [len, F]: the flat graph, then a 1 for the code that a team names."""
         names = [team for team in self.codes if isinstance(team, str)]
         no_graph = [0] * (self.n * (self.n - 1))
         rows = [

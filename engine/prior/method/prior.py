@@ -9,8 +9,7 @@ from engine.prior.errors import prior_error
 from engine.prior.graphs import Team, team_name
 from engine.prior.journal.history import TOKENS, History, Runs
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.kernel import Prediction, Predictor
-from engine.prior.method.networks import Networks
+from engine.prior.method.heads import Networks, Prediction, Predictor
 from engine.prior.method.settings import Head, SavedSettings, Settings
 from engine.prior.vectors import as_float32, unit
 
@@ -18,7 +17,7 @@ DEFAULT_TOP = 5  # codes that the selector scores
 
 
 @dataclass(frozen=True)
-class CodeFacts:
+class CodeStatistics:
     name: str
     runs: int
     mean_utility: float
@@ -33,7 +32,7 @@ class Fit:
     embedder: str | None
     records_name: str
     records_sha256: str
-    codes: tuple[CodeFacts, ...]
+    codes: tuple[CodeStatistics, ...]
     task_ids: tuple[str, ...]
     task_texts: tuple[str, ...]
     cautions: tuple[str, ...]
@@ -63,7 +62,7 @@ class Answer:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A bare predictor file has nothing but its predictor, and so shows only code and anchor numbers."""
+    """A prior. One from a bare predictor file has only its predictor, and so knows codes and tasks by number."""
 
     predictor: Predictor
     codebook: Codebook | None = None
@@ -79,7 +78,7 @@ class Prior:
     def history(self) -> History | None:
         if (fit := self.fit) and self.runs:
             history = History(fit.task_ids, fit.task_texts, fit.teams, fit.team_names, fit.cost_unit, self.runs)
-            return history.counting(fit.settings.repeats)
+            return history.with_repeats(fit.settings.repeats)
         return None
 
     @cached_property
@@ -90,6 +89,10 @@ class Prior:
     def code_features(self) -> np.ndarray:
         assert self.codebook is not None
         return self.codebook.features(self.codebook.codes)
+
+    @property
+    def has_graphs(self) -> bool:
+        return bool(self.codebook and self.codebook.n)
 
     def team(self, code: int) -> Team | None:
         return self.codebook.codes[code] if self.codebook else None
@@ -103,7 +106,7 @@ class Prior:
         return (self.fit.task_texts[anchor] or self.fit.task_ids[anchor]) if self.fit else f"anchor task {anchor}"
 
     def head(self, wanted: Head | None = None) -> Head:
-        """The head that answers: the one wanted, or else the one it was fitted with."""
+        """Name the head that answers, which is the one wanted or else the one that the prior was fitted with."""
         head = wanted or self.settings.head
         if head == "mlp" and self.networks is None:
             raise prior_error("BadConfig", "This prior has no MLP head", "Fit it with --head mlp or --selector.")
@@ -130,29 +133,29 @@ class Prior:
         closest = float(cosines.max()) if len(cosines) else None
         is_far = None
         if self.predictor.can_judge_distance:
-            is_far = closest is None or closest < (self.predictor.far_below or 0)
+            is_far = closest is None or closest < (self.predictor.far_threshold or 0)
         return Answer(kernel, mlp, prior, candidates, estimates, scores, chosen, closest, is_far)
 
 
 def ranked(priors: np.ndarray) -> np.ndarray:
-    """Codes by falling probability, along the last axis. An exact tie goes to the lower code."""
+    """Order codes by falling probability, along the last axis. An exact tie goes to the lower code."""
     return np.argsort(-priors, axis=-1, kind="stable")
 
 
 def expected_rewards(estimates: np.ndarray, cost_weight: float) -> np.ndarray:
-    """The reward that the proxy expects, from its [..., 2] estimates."""
+    """Compute the reward that the proxy expects from its [..., 2] estimates."""
     with np.errstate(over="ignore"):
         expected: np.ndarray = np.nan_to_num(estimates[..., 0] - cost_weight * estimates[..., 1])
     return expected
 
 
 def shortlist(prior: np.ndarray, top: int = DEFAULT_TOP) -> np.ndarray:
-    """A prior that prefers nothing puts every code forward, or only the lowest could ever win."""
+    """List the top codes. A flat prior lists them all, since otherwise only the lowest could ever win."""
     return ranked(prior)[: max(top, 1) if np.ptp(prior) else None]
 
 
 def select(prior: np.ndarray, code_scores: np.ndarray, top: int = DEFAULT_TOP) -> int:
-    """The selector: of the codes that a head ranks highest, the one that the proxy expects to pay best.
+    """Select, of the codes that a head ranks highest, the one that the proxy expects to pay best.
 
     A tie goes to the candidate that the prior ranks higher.
     """

@@ -1,4 +1,4 @@
-"""What a fit can be told, and which values make sense."""
+"""The settings of a fit, and which of their values make sense."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -46,18 +46,20 @@ class Settings:
         check_temperature(self.temperature)
 
     def cautions(self) -> list[str]:
-        """Values that are allowed, as in the crate, but turn the prior's meaning round."""
-        meanings = (
-            (self.gamma < 0, f"Gamma is {self.gamma:g}, below 0, so the prior favours the graphs that did worst."),
-            (self.gamma == 0, "Gamma is 0, so the prior ignores how the runs did, and favours what was run most."),
-            (self.cost_weight < 0, f"The cost weight is {self.cost_weight:g}, below 0, so dearer runs earn more."),
-        )
-        return [meaning for applies, meaning in meanings if applies] + temperature_cautions(self.temperature)
+        """Warn of values that are allowed, as in the crate, but that reverse the prior's meaning."""
+        cautions = []
+        if self.gamma < 0:
+            cautions.append(f"Gamma is {self.gamma:g}, below 0, so the prior favours the graphs that did worst.")
+        elif self.gamma == 0:
+            cautions.append("Gamma is 0, so the prior ignores how the runs did, and favours what was run most.")
+        if self.cost_weight < 0:
+            cautions.append(f"The cost weight is {self.cost_weight:g}, below 0, so dearer runs earn more.")
+        return cautions + temperature_cautions(self.temperature)
 
 
 @dataclass(frozen=True)
 class SavedSettings(Settings):
-    """As a folder or a run file holds them. One that does not say how it counted repeats summed them."""
+    """The settings as a folder holds them. A folder that does not say how it counted repeats summed them."""
 
     repeats: Repeats = "sum"
 

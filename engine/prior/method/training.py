@@ -1,4 +1,4 @@
-"""Training the MLP head and the proxy: on the CPU and from a seed, so that a fit can be repeated."""
+"""Trains the MLP head and the proxy, on the CPU and from a seed, so that a fit can be repeated."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,8 +11,7 @@ from torch import nn
 from engine.core.progress import Progress
 from engine.prior.journal.history import History
 from engine.prior.method.codebook import NO_CODE, Codebook
-from engine.prior.method.kernel import Predictor
-from engine.prior.method.networks import Network, Networks
+from engine.prior.method.heads import Network, Networks, Predictor
 
 MOST_EPOCHS = 200
 FEWEST_TO_HOLD_BACK = 10  # tasks
@@ -45,7 +44,7 @@ class _Problem:
 def train_networks(
     history: History, codebook: Codebook, predictor: Predictor, seed: int, progress: Progress
 ) -> tuple[Networks, dict[str, int]]:
-    """Both networks, and how many epochs each was trained for. It advances `progress` by 2 · MOST_EPOCHS."""
+    """Train both networks, and give the number of epochs of each. It advances `progress` by 2 · MOST_EPOCHS."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():  # the caller's own random numbers are left alone
         mlp, mlp_epochs = _train(_head_problem(predictor), seed, progress)
         proxy, proxy_epochs = _train(_proxy_problem(history.counted, codebook, predictor), seed, progress)
@@ -96,7 +95,7 @@ def _train(problem: _Problem, seed: int, progress: Progress) -> tuple[Network, i
 
 
 def _best_epoch(problem: _Problem, rows: torch.Tensor, held_back: torch.Tensor, seed: int, progress: Progress) -> int:
-    """The first with the lowest loss on the tasks held back."""
+    """Find the first epoch with the lowest loss on the tasks held back."""
     patience = max(_PATIENCE_EPOCHS, _PATIENCE_STEPS / math.ceil(len(rows) / problem.batch))
     inputs, targets = problem.examples(held_back)
     best, lowest = 1, math.inf
@@ -114,7 +113,7 @@ def _best_epoch(problem: _Problem, rows: torch.Tensor, held_back: torch.Tensor, 
 def _epochs(
     problem: _Problem, rows: torch.Tensor, count: int, seed: int, progress: Progress
 ) -> Iterator[nn.Sequential]:
-    """A fresh network, after each of its epochs."""
+    """Train a new network, and yield it after each epoch."""
     torch.default_generator.manual_seed(seed)
     model = nn.Sequential(
         *(nn.Linear(problem.inputs, _HIDDEN), nn.ReLU(), nn.Dropout(problem.dropout)),

@@ -1,4 +1,4 @@
-"""Fitting a prior. Only training the networks, and embedding a new text, import torch."""
+"""The job `fit`. It imports torch only to train the networks or to embed a new text."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,14 +9,13 @@ from engine.core.output import check_output_folder
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models.devices import Compute
-from engine.prior.embedding import Embedding, JournalEncoder
-from engine.prior.inputs import open_journal
+from engine.prior.embedding import JournalEncoder, TextEmbedder
+from engine.prior.importing.recognition import open_journal
 from engine.prior.journal.history import History
-from engine.prior.method.baseline import best_fixed, handicap_findings
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.coverage import CodeUse, Coverage
-from engine.prior.method.kernel import fit_predictor, spread
-from engine.prior.method.prior import CodeFacts, Fit, Prior
+from engine.prior.method.diagnostics import CodeUse, Coverage, baseline_findings, best_fixed
+from engine.prior.method.heads import fit_predictor, sample_anchors
+from engine.prior.method.prior import CodeStatistics, Fit, Prior
 from engine.prior.method.settings import SavedSettings, Settings
 from engine.prior.ranking.result import Ranking
 from engine.prior.storage.folder import FILE_NAMES, write_prior
@@ -44,8 +43,8 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
     settings.check()
     check_output_folder(request.out, FILE_NAMES, force=request.force)
     journal, records = open_journal(request.records, progress)
-    journal = journal.counting(settings.repeats)
-    history, embedding = journal.history, Embedding(request.compute, progress)
+    journal = journal.with_repeats(settings.repeats)
+    history, embedding = journal.history, TextEmbedder(request.compute, progress)
     codebook = Codebook.from_history(history, settings.capacity)
     journal = embedding.of_journal(journal, request.encoder)
     progress.stage("Fitting")
@@ -63,12 +62,12 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
                 f"With fewer than {FEWEST_TO_HOLD_BACK} tasks none can be held back, so the networks were trained "
                 f"for {MOST_EPOCHS} epochs and have probably learnt their tasks by heart."
             )
-    codes = _code_facts(history, codebook)
+    codes = _code_statistics(history, codebook)
     head = networks if networks and settings.head == "mlp" else predictor
-    use = CodeUse.of(head.priors(predictor.directions[spread(history.task_count)]).argmax(axis=1), len(codes))
+    use = CodeUse.of(head.priors(predictor.directions[sample_anchors(history.task_count)]).argmax(axis=1), len(codes))
     findings = Coverage.of(history, codebook, predictor.directions).findings(history)
     findings += use.findings([code.name for code in codes])
-    findings += handicap_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
+    findings += baseline_findings(history, codebook, best_fixed(history, codebook, settings.cost_weight))
     facts = Fit(
         settings=SavedSettings.of(settings),
         embedder=journal.embedder,
@@ -101,12 +100,12 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
     )
 
 
-def _code_facts(history: History, codebook: Codebook) -> tuple[CodeFacts, ...]:
+def _code_statistics(history: History, codebook: Codebook) -> tuple[CodeStatistics, ...]:
     all_codes, counted_codes = codebook.run_codes(history), codebook.run_codes(history.counted)
     facts = []
     for code, team in enumerate(codebook.team_numbers(history)):
         runs, run_count = history.counted.runs.where(counted_codes == code), int((all_codes == code).sum())
         facts.append(
-            CodeFacts(history.team_names[team], run_count, float(runs.utility.mean()), float(runs.cost.mean()))
+            CodeStatistics(history.team_names[team], run_count, float(runs.utility.mean()), float(runs.cost.mean()))
         )
     return tuple(facts)

@@ -1,4 +1,4 @@
-"""Querying a prior. Only embedding a new text imports torch."""
+"""The job `predict`, which queries a prior. It imports torch only to embed a new text."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.findings import AuditLog
 from engine.core.options import Option, Request
 from engine.core.progress import Progress
 from engine.core.records import read_records
@@ -16,11 +17,11 @@ from engine.core.results import Input
 from engine.core.shell import command_line
 from engine.core.wording import excerpt, short_path
 from engine.models.devices import Compute
-from engine.prior.embedding import Embedding
-from engine.prior.inputs import load_prior
+from engine.prior.embedding import TextEmbedder
 from engine.prior.method.prior import DEFAULT_TOP, Prior
 from engine.prior.method.settings import Head, check_temperature, temperature_cautions
 from engine.prior.ranking.result import PriorQuery, Ranking
+from engine.prior.storage.folder import PREDICTOR, open_prior
 from engine.prior.vectors import as_float32
 
 _AS_FITTED = "the one that it was fitted with"
@@ -59,7 +60,7 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
     if prior.head(request.head) == "mlp" and request.temperature is not None and not request.opened:
         warnings.append("The temperature moves only the kernel head, and the MLP head answered (--head).")
     warnings += temperature_cautions(temperature) if temperature != prior.predictor.temperature else []
-    embedding = Embedding(request.compute, progress)
+    embedding = TextEmbedder(request.compute, progress)
     embedding.check_encoder(prior, request.encoder)
     given = _read_queries(request, prior, embedding)
     texts = [query for _, query in given if isinstance(query, str)]
@@ -80,7 +81,26 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
         top=request.top,
         head=request.head,
     )
-    return replace(ranking, warnings=(*ranking.far_warnings(), *ranking.warnings))
+    return replace(ranking, warnings=(*_far_warnings(ranking), *ranking.warnings))
+
+
+def load_prior(path: Path, opened: Ranking | None, progress: Progress) -> tuple[Prior, list[Input], list[str]]:
+    """Audit and open a prior, unless it is open already. Also give the inputs to record and the audit's warnings."""
+    if opened:
+        return opened.prior, [item for item in opened.provenance.inputs if item.role in ("predictor", "records")], []
+    prior = open_prior(path, audit_log := AuditLog(), progress)
+    return prior, [Input.from_file("predictor", path / PREDICTOR if path.is_dir() else path)], audit_log.warnings()
+
+
+def _far_warnings(ranking: Ranking) -> list[str]:
+    total = len(ranking.queries)
+    if not total or (limit := ranking.prior.predictor.far_threshold) is None:
+        return []
+    if not (far := sum(bool(ranking.answer(index).is_far) for index in range(total))):
+        return []
+    which = "The query is" if total == 1 else f"{far:,} of {total:,} queries lie"
+    reason = f"95 % of anchor tasks have a closer neighbour (a cosine of {limit:.2f} or more)"
+    return [f"{which} far from every anchor task: {reason}."]
 
 
 def _fit_cautions(prior: Prior) -> list[str]:
@@ -96,8 +116,8 @@ def _fit_cautions(prior: Prior) -> list[str]:
     return list(prior.fit.cautions)
 
 
-def _read_queries(request: PredictRequest, prior: Prior, embedding: Embedding) -> list[tuple[str, np.ndarray | str]]:
-    """Each query's label, with its vector or its text."""
+def _read_queries(request: PredictRequest, prior: Prior, embedding: TextEmbedder) -> list[tuple[str, np.ndarray | str]]:
+    """Give each query's label, with its vector or its text."""
     lines = [] if request.text is None else [("The query", _QueryLine(text=request.text))]
     if request.queries:
         lines += [(where, jsonio.convert(value, _QueryLine, where)) for where, value in read_records(request.queries)]

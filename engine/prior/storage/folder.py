@@ -1,22 +1,33 @@
-"""A fitted prior on disk: the crate's predictor file, what that file leaves out, and a manifest over them."""
+"""A fitted prior on disk: the predictor file, what that file leaves out, and a manifest over them.
 
-from dataclasses import replace
+The predictor file is in the format of the car-topology crate, and holds no graphs, task ids or encoder name. The runs
+and the networks are safetensors.
+"""
+
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
+from safetensors import SafetensorError
+from safetensors import numpy as safetensors
 
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, too_new
+from engine.core.errors import AnchorscopeError, first_line, too_new
 from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_bytes, read_text
 from engine.core.findings import UNDO_CONVERSION, AuditLog, Violation, require, require_equal
 from engine.core.hashing import Sha256, hash_bytes, hash_content, with_other_line_endings
 from engine.core.output import write_folder
 from engine.core.progress import Progress
+from engine.core.wording import count
+from engine.prior.errors import prior_error
+from engine.prior.graphs import Graph
+from engine.prior.journal.history import Runs
 from engine.prior.method.codebook import Codebook
+from engine.prior.method.heads import Network, Networks, Predictor, in_batches
 from engine.prior.method.prior import Fit, Prior
-from engine.prior.storage import tensor_files
-from engine.prior.storage.predictor_file import dump_predictor, oddities, parse_predictor
+from engine.prior.vectors import as_float32
 
 FORMAT_VERSION = 2
 PREDICTOR, CODEBOOK, FIT, MANIFEST = "predictor.json", "codebook.json", "fit.json", "prior-manifest.json"
@@ -24,6 +35,8 @@ RUNS, NETWORKS = "runs.safetensors", "networks.safetensors"  # since version 2
 FILE_NAMES = (PREDICTOR, CODEBOOK, FIT, RUNS, NETWORKS, MANIFEST)
 
 _FIT_AGAIN = "Fit the prior again, or get a fresh copy."
+_TOLERANCE = 1e-3
+_REAL_COLUMNS = ("utility", "cost")
 
 
 class _Versioned(msgspec.Struct):
@@ -37,14 +50,27 @@ class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
     sha256: Sha256  # the content hash of the other fields
 
 
+class _Condition(msgspec.Struct):
+    direction: list[float]
+    has_direction: bool
+    soft_target: list[float]
+
+
+class _PredictorFile(msgspec.Struct):
+    conditions: list[_Condition]
+    codes: Annotated[int, msgspec.Meta(ge=0)]
+    query_dim: Annotated[int, msgspec.Meta(ge=0)]
+    temperature: float
+
+
 def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
     assert prior.runs is not None
     files = {
         PREDICTOR: dump_predictor(prior.predictor),
         CODEBOOK: _dump(prior.codebook),
         FIT: _dump(prior.fit),
-        RUNS: tensor_files.dump_runs(prior.runs),
-        NETWORKS: tensor_files.dump_networks(prior.networks),
+        RUNS: _dump_runs(prior.runs),
+        NETWORKS: _dump_networks(prior.networks),
     }
     body = {
         "format": "anchorscope-prior",
@@ -55,7 +81,7 @@ def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
 
 
 def is_prior(path: Path) -> bool:
-    """A fitted folder, a folder with a predictor file, or a predictor file alone, even if damaged."""
+    """Tell whether a path is a fitted folder, a predictor file or a folder with one, even if it is damaged."""
     if path.is_dir():
         return (path / MANIFEST).exists() or (path / PREDICTOR).exists()
     return mentions_keys(path, "conditions", "direction", "has_direction", "query_dim") >= 2
@@ -87,7 +113,7 @@ def open_prior(path: Path, audit_log: AuditLog, progress: Progress) -> Prior:
 
 
 def _audit_manifest(folder: Path, audit_log: AuditLog, progress: Progress) -> int:
-    """It gives the format's version."""
+    """Check the manifest and the files that it lists, and return the format's version."""
     path = folder / MANIFEST
     require(path.exists() and not path.is_symlink(), "The manifest is missing, or is a link.")
     data = read_bytes(path, 2**20)
@@ -105,7 +131,7 @@ def _audit_manifest(folder: Path, audit_log: AuditLog, progress: Progress) -> in
 
 
 def _read_manifest(parsed: Any) -> _Manifest:
-    """The version comes first, because a newer manifest may have other fields."""
+    """Read the manifest, beginning with its version, because a newer one may have other fields."""
     if (version := jsonio.convert(parsed, _Versioned, MANIFEST).version) > FORMAT_VERSION:
         raise too_new("It", version)
     return jsonio.convert(parsed, _Manifest, MANIFEST)
@@ -117,8 +143,8 @@ def _read_parts(
     predictor = codebook = fit = None
     with audit_log.check(predictor_path.name, "It is a well-formed predictor."):
         predictor = parse_predictor(_parse(predictor_path), predictor_path.name)
-        for oddity in oddities(predictor):
-            audit_log.add(predictor_path.name, "warning", oddity)
+        for warning in _value_warnings(predictor):
+            audit_log.add(predictor_path.name, "warning", warning)
     if predictor is None:
         return None
     if codebook_path:
@@ -140,7 +166,7 @@ def _read_parts(
 
 
 def _check_lone_hash(path: Path, audit_log: AuditLog) -> None:
-    """A predictor file that is read without its folder is still held to the manifest beside it."""
+    """Check a predictor file that is read without its folder against the manifest beside it, if there is one."""
     beside = path.with_name(MANIFEST)
     if path.name != PREDICTOR or not beside.exists():
         audit_log.add(path.name, "not_checked", "No manifest records its hash, so a changed value could go unseen.")
@@ -155,11 +181,11 @@ def _check_lone_hash(path: Path, audit_log: AuditLog) -> None:
 
 def _with_tensors(prior: Prior, folder: Path, audit_log: AuditLog) -> Prior | None:
     with audit_log.check(RUNS, "Its runs are those of the fit's tasks and graphs."):
-        prior = replace(prior, runs=tensor_files.read_runs(folder / RUNS, prior))
+        prior = replace(prior, runs=_read_runs(folder / RUNS, prior))
     with audit_log.check(
         NETWORKS, "It holds the networks that the fit names, with finite weights of the right shapes."
     ):
-        prior = replace(prior, networks=tensor_files.read_networks(folder / NETWORKS, prior))
+        prior = replace(prior, networks=_read_networks(folder / NETWORKS, prior))
     return None if audit_log.has_failures else prior
 
 
@@ -169,3 +195,124 @@ def _parse(path: Path) -> Any:
 
 def _dump(value: object) -> bytes:
     return jsonio.dumps(value).encode() + b"\n"
+
+
+def dump_predictor(predictor: Predictor) -> bytes:
+    conditions = []
+    for anchors in in_batches(np.arange(len(predictor.directions))):  # as Python's floats, all would take much memory
+        directions, targets = _shortest(predictor.directions[anchors]), _shortest(predictor.soft_targets[anchors])
+        fields = zip(directions, predictor.has_direction[anchors].tolist(), targets, strict=True)
+        conditions += [msgspec.Raw(msgspec.json.encode(_Condition(*condition))) for condition in fields]
+    [temperature] = _shortest(np.array([predictor.temperature], np.float32))
+    sizes = {"codes": predictor.code_count, "query_dim": predictor.width}
+    return msgspec.json.encode({"conditions": conditions, **sizes, "temperature": temperature}) + b"\n"
+
+
+def parse_predictor(value: Any, where: str) -> Predictor:
+    """Read a predictor. The crate's checks come first and in its order, followed by our own checks of the values."""
+    try:
+        file = jsonio.convert(value, _PredictorFile, where)
+    except AnchorscopeError as error:
+        raise prior_error("BadConfig", error.cause.removesuffix(".")) from error
+    if file.codes == 0:
+        raise prior_error("EmptyCodebook", f"{where} has no codes")
+    if not file.conditions:
+        raise prior_error("NoRecords", f"{where} has no condition")
+    temperature = float(as_float32([file.temperature], f"{where}: temperature")[0])
+    for index, condition in enumerate(file.conditions):
+        if (found := len(condition.soft_target)) != file.codes:
+            raise prior_error("BadConfig", f"{where}: soft_target {index} has {found} entries for {file.codes} codes")
+        if (found := len(condition.direction)) != file.query_dim:
+            raise prior_error(
+                "QueryDimMismatch", f"{where}: direction {index} is {found} wide; expected {file.query_dim}"
+            )
+    directions = as_float32(np.array([condition.direction for condition in file.conditions]), f"{where}: a direction")
+    targets = as_float32(np.array([condition.soft_target for condition in file.conditions]), f"{where}: a soft_target")
+    if (targets < 0).any():
+        raise prior_error(
+            "BadConfig", f"{where}: soft_target {int((targets < 0).any(axis=1).argmax())} has a negative entry"
+        )
+    return Predictor(
+        directions, np.array([condition.has_direction for condition in file.conditions]), targets, temperature
+    )
+
+
+def _value_warnings(predictor: Predictor) -> list[str]:
+    """Warn of values that load but that no fit would give."""
+    norms = np.linalg.norm(predictor.directions.astype(np.float64), axis=1)
+    sums, found = predictor.soft_targets.sum(axis=1, dtype=np.float64), []
+
+    def warn_of(fault: str, anchors: np.ndarray) -> None:
+        if anchors.any():
+            found.append(f"{fault} in {count(int(anchors.sum()), 'anchor task')}, first number {anchors.argmax()}.")
+
+    warn_of("The soft_target does not sum to 1", abs(sums - 1) > _TOLERANCE)
+    warn_of("The direction's norm is not 1", predictor.has_direction & (abs(norms - 1) > _TOLERANCE))
+    warn_of("The direction is flagged absent but is not zero", ~predictor.has_direction & (norms > 0))
+    if predictor.temperature <= 0:
+        found.append("The temperature is not above 0, so near anchor tasks count for no more than far ones.")
+    if predictor.width == 0:
+        found.append("query_dim is 0, so the query cannot matter.")
+    return found
+
+
+def _shortest(values: np.ndarray) -> Any:
+    """Convert to lists of doubles that print with few digits, and still read back as these float32 values."""
+    exact = values.astype(np.float64)
+    shortest = exact.copy()
+    with np.errstate(all="ignore"):  # a zero gives NaN, which equals nothing, and so stays as it is
+        decades = 10 ** -np.floor(np.log10(abs(exact)))
+        for digits in (9, 8, 7, 6):
+            scale = decades * 10 ** (digits - 1)
+            rounded = np.rint(exact * scale) / scale
+            np.copyto(shortest, rounded, where=rounded.astype(np.float32) == values)
+    return shortest.tolist()
+
+
+def _dump_runs(runs: Runs) -> bytes:
+    return safetensors.save({name: column.astype(_column_type(name)) for name, column in runs.columns().items()})
+
+
+def _dump_networks(networks: Networks | None) -> bytes:
+    return safetensors.save(networks.mlp.tensors("mlp") | networks.proxy.tensors("proxy") if networks else {})
+
+
+def _read_runs(path: Path, prior: Prior) -> Runs:
+    assert prior.fit and prior.codebook
+    fit, columns = prior.fit, _load_tensors(path)
+    require_equal("The list of columns", sorted(column.name for column in fields(Runs)), sorted(columns))
+    for name, column in columns.items():
+        require_equal(f"The type of {name}", _column_type(name), column.dtype.name)
+        require_equal(f"The shape of {name}", (columns["task"].size,), column.shape)
+    runs = Runs(**columns)
+    for name, size in (("task", len(fit.task_ids)), ("team", len(fit.teams))):
+        require(np.array_equal(np.unique(columns[name]), np.arange(size)), f"Its {name}s are not those of the fit.")
+    require(((runs.utility >= 0) & (runs.utility <= 1)).all(), "A utility is outside 0 to 1.")
+    require((np.isfinite(runs.cost) & (runs.cost > 0)).all(), "A cost is not a finite number above 0.")
+    require_equal("The number of graphs' names", len(fit.teams), len(fit.team_names))
+    require(set(prior.codebook.codes) <= set(fit.teams), "The codebook holds a graph that was never run.")
+    for graph in (team for team in fit.teams if isinstance(team, Graph)):
+        require(graph == Graph.of(prior.codebook.n or graph.n, graph.edges), "The fit lists a malformed graph.")
+    return runs
+
+
+def _read_networks(path: Path, prior: Prior) -> Networks | None:
+    assert prior.fit
+    tensors, predictor = _load_tensors(path), prior.predictor
+    if not (tensors or prior.fit.epochs or prior.settings.head == "mlp"):
+        return None
+    return Networks(
+        Network.from_tensors(tensors, "mlp", predictor.width, predictor.code_count),
+        Network.from_tensors(tensors, "proxy", prior.code_features.shape[1] + predictor.width, 2),
+    )
+
+
+def _column_type(name: str) -> str:
+    return "float64" if name in _REAL_COLUMNS else "int64"
+
+
+def _load_tensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.load(read_bytes(path, MAX_TEXT_BYTES))
+    except (SafetensorError, KeyError, ValueError) as error:  # a KeyError is a type that numpy lacks
+        raise Violation(f"It cannot be read as safetensors: {first_line(error)}") from error

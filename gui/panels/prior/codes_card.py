@@ -1,35 +1,33 @@
-"""A bar for each code from each head, with its graph drawn, and the selected code in full."""
+"""The card of the codes: their table with each graph drawn in it, and the selected code in full."""
 
-from collections.abc import Callable
-
-import numpy as np
-from PySide6.QtCore import QRect, QRectF, Signal
-from PySide6.QtGui import QPainter
-from PySide6.QtWidgets import QApplication, QFrame
+from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
+from PySide6.QtWidgets import QApplication, QFrame, QWidget
 
 from engine.core import jsonio
-from engine.core.document import CellBar
-from engine.core.palette import Colour
-from engine.core.wording import count, number, percent, visible
+from engine.core.document import Text
+from engine.core.wording import count, visible
 from engine.prior.graphs import Graph
-from engine.prior.method.prior import Answer, Prior
-from gui.panels.prior.graph_drawing import GraphView, paint_graph
-from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, ElidedLabel, button, column, label, row
-from gui.widgets.table import Column, Table
+from engine.prior.method.prior import Answer
+from engine.prior.ranking.presenter import CODE_COLUMN, RankingPresenter, agent_places
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, ElidedLabel, button, colours, column, label, row
+from gui.widgets.table import TableView
 
 _DRAWN_ROW_HEIGHT = 46
-_DRAWING_MARGIN = 6
-_BAR_WIDTH = 96
+_MARGIN = 6  # pixels around a graph in a cell
+
+_NUMBERED_FROM_RADIUS = 8
 
 
 class CodesCard(QFrame):
     noted = Signal(str)
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, presenter: RankingPresenter) -> None:
         super().__init__()
         self.setProperty("role", "card")
-        self._prior, self._has_graphs = prior, bool(prior.codebook and prior.codebook.n)
-        self.table = Table("Codes", _DRAWN_ROW_HEIGHT * self._has_graphs)
+        self._presenter, self._prior = presenter, presenter.result.prior
+        self.table = TableView("Codes", _DRAWN_ROW_HEIGHT if self._prior.has_graphs else 0)
+        self.table.paint_column(CODE_COLUMN, self._paint_code)
         self.graph, self.name, self.facts = GraphView(116), ElidedLabel(role="figure"), label(role="muted", wrap=True)
         self.json_button = button("Copy JSON", self._copy_json, "quiet")
         self.mermaid_button = button("Copy Mermaid", self._copy_mermaid, "quiet")
@@ -37,28 +35,6 @@ class CodesCard(QFrame):
         words = column(STRETCH, self.name, self.facts, buttons, STRETCH, spacing=TIGHT)
         detail = row(self.graph, words, grow=words, spacing=PAD, margin=TIGHT)
         self.setLayout(column(self.table, detail, grow=self.table, margin=GAP))
-
-    def show_answer(self, answer: Answer) -> None:
-        drawing = Column("Graph", lambda code: "", width=_DRAWN_ROW_HEIGHT + PAD, paint=self._paint_code)
-        columns = [
-            drawing if self._has_graphs else Column("Code", str, numeric=True, width=52),
-            Column("Name", lambda code: visible(self._prior.code_name(code)), stretch=True),
-        ]
-        fullest = float(max(head.max() for head in (answer.kernel.prior, answer.mlp) if head is not None))
-        if answer.mlp is None or (scores := answer.scores) is None:
-            columns.append(_shares("Prior", answer.kernel.prior, fullest, "reference", 2 * _BAR_WIDTH))
-        else:
-            columns += [
-                _shares("Kernel", answer.kernel.prior, fullest, "reference", _BAR_WIDTH),
-                _shares("MLP", answer.mlp, fullest, "candidate", _BAR_WIDTH),
-                Column(
-                    "Selector",
-                    lambda code: f"{'✓ ' * (code == answer.chosen)}{scores[code]:z.2f}" * (code in answer.candidates),
-                    numeric=True,
-                    tone=lambda code: "good" if code == answer.chosen else None,
-                ),
-            ]
-        self.table.show_rows(columns, np.array(answer.top_codes()))
 
     def show_code(self, code: int, answer: Answer) -> None:
         prior, team = self._prior, self._prior.team(code)
@@ -70,16 +46,16 @@ class CodesCard(QFrame):
         lines = [f"Code {code}. Only its name is known." if team else "A bare predictor file holds no graphs or runs."]
         if graph:
             lines = [f"Code {code}: {count(graph.n, 'agent')}, {count(len(graph.edges), 'edge')}."]
-        if fit := prior.fit:
-            facts = fit.codes[code]
-            lines.append(f"Past means: utility {facts.mean_utility:.2f}, {number(facts.mean_tokens)} {fit.cost_unit}.")
+        if columns := self._presenter.history_columns():
+            lines.append(" · ".join(f"{column.title} {Text.of(column.cell(code)).text}" for column in columns))
         if answer.estimates is not None:
             lines.append("Expected here: utility {:z.2f}, relative cost {:z.2f}.".format(*answer.estimates[code]))
         self.facts.setText("\n".join(lines))
 
     def _paint_code(self, painter: QPainter, cell: QRect, code: int) -> None:
         if isinstance(graph := self._prior.team(code), Graph):
-            paint_graph(painter, QRectF(cell).adjusted(0, _DRAWING_MARGIN, 0, -_DRAWING_MARGIN), graph)
+            square = QRectF(cell.left(), cell.top(), cell.height(), cell.height())  # the code's number is at the right
+            paint_graph(painter, square.adjusted(_MARGIN, _MARGIN, -_MARGIN, -_MARGIN), graph)
 
     def _copy_json(self) -> None:
         self._copy(jsonio.dumps(self._prior.team(self.table.selected or 0)), "JSON")
@@ -93,12 +69,52 @@ class CodesCard(QFrame):
         self.noted.emit(f"Copied {self.name.text()} as {form}")
 
 
-def bar_beside(share: Callable[[int], float], colour: Colour) -> CellBar:
-    return CellBar(share, colour, beside=True)
+class GraphView(QWidget):
+    def __init__(self, side: int) -> None:
+        super().__init__(accessibleName="Selected graph")
+        self.setFixedSize(side, side)
+        self.setToolTip("An arrow points at the agent that reads.")
+        self.graph: Graph | None = None
+
+    def show_graph(self, graph: Graph | None) -> None:
+        self.graph = graph
+        self.setVisible(graph is not None)
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.graph:
+            with QPainter(self) as painter:
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                paint_graph(painter, QRectF(self.rect()), self.graph)
 
 
-def _shares(title: str, prior: np.ndarray, fullest: float, colour: Colour, width: int) -> Column:
-    """The bars are drawn against the `fullest` share, because against 100 % they would be slivers."""
-    shares = prior.astype(np.float64)
-    paint = bar_beside((shares / fullest).item, colour)
-    return Column(title, lambda code: percent(shares[code]), numeric=True, width=width, paint=paint)
+def paint_graph(painter: QPainter, area: QRectF, graph: Graph) -> None:
+    """Draw the agents on a circle, with an arrow from each agent to those that read it."""
+    palette = colours()
+    side = min(area.width(), area.height())
+    radius = min(side / 14, side * 1.1 / graph.n, 12)
+    ring = side / 2 - radius - 1
+    places = [area.center() + QPointF(x, -y) * ring for x, y in agent_places(graph.n).tolist()]
+    for source, reader in graph.edges:
+        _paint_arrow(painter, QLineF(places[source], places[reader]), radius, QColor(palette.muted))
+    connected = {agent for edge in graph.edges for agent in edge}
+    for agent, place in enumerate(places):
+        painter.setPen(QPen(QColor(palette.reference), 1))
+        painter.setBrush(QColor(palette.reference if agent in connected else palette.surface))
+        painter.drawEllipse(place, radius, radius)
+        if radius >= _NUMBERED_FROM_RADIUS:
+            painter.setPen(QColor(palette.on_accent if agent in connected else palette.muted))
+            painter.drawText(QRectF(place.x() - 20, place.y() - 20, 40, 40), Qt.AlignmentFlag.AlignCenter, str(agent))
+
+
+def _paint_arrow(painter: QPainter, line: QLineF, radius: float, colour: QColor) -> None:
+    along = (line.p2() - line.p1()) / line.length()
+    across = QPointF(-along.y(), along.x())
+    tip, head = line.p2() - along * (radius + 1), 2 + radius * 0.6
+    painter.setPen(QPen(colour, 0.6 + radius / 16))
+    painter.drawLine(line.p1(), tip - along * head)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(colour)
+    painter.drawPolygon(
+        QPolygonF([tip, tip - along * head + across * head * 0.42, tip - along * head - across * head * 0.42])
+    )

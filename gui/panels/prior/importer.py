@@ -1,4 +1,4 @@
-"""Mapping a table's columns, with a preview of the journal that this would give."""
+"""The form that maps a table's columns, with a preview of the journal that the mapping would give."""
 
 import os
 from pathlib import Path
@@ -9,37 +9,29 @@ from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QSizePolicy, QWidg
 
 from engine.core.errors import AnchorscopeError
 from engine.core.palette import MARKS
-from engine.core.wording import count, excerpt, visible
+from engine.core.results import Tone
+from engine.core.wording import excerpt, visible
 from engine.prior.importing.job import Import, ImportRequest, preview
+from engine.prior.importing.presenter import ImportPresenter
 from engine.prior.importing.roles import ROLES
 from gui.panels.prior.runs_card import RunsCard
 from gui.shell.jobs import Job, JobRunner
-from gui.widgets.basics import (
-    GAP,
-    PAD,
-    TIGHT,
-    button,
-    card,
-    column,
-    holding,
-    label,
-    named,
-    row,
-    set_style,
-    tooltip,
-)
+from gui.widgets.basics import GAP, PAD, TIGHT, button, card, column, holding, label, named, row, set_style, tooltip
 from gui.widgets.form import Field, read_request
-from gui.widgets.table import Column, Table
+from gui.widgets.table import TableView
 
 _FIELDS_IN_A_ROW = 3
 _PREVIEW_HEIGHT = 300
 _HINTS = {"agents": "To draw chain, star…", "embedder": "If known"}  # their help is too long for these narrow fields
 
 
-def beside(path: Path, ending: str) -> Path:
-    """An unused name next to a file."""
-    names = (path.with_name(f"{path.stem}{f'-{number}' * (number > 1)}{ending}") for number in range(1, 10**6))
-    return next(name for name in names if not name.exists())
+def unused_path(path: Path, ending: str) -> Path:
+    """Find a name next to a file that is not taken yet."""
+    candidate, number = path.with_name(f"{path.stem}{ending}"), 1
+    while candidate.exists():
+        number += 1
+        candidate = path.with_name(f"{path.stem}-{number}{ending}")
+    return candidate
 
 
 class Importer(QWidget):
@@ -62,7 +54,7 @@ class Importer(QWidget):
         self.choosers = {role: self._chooser(role) for role in ROLES}
         self.state, self._advice = label(role="strong", wrap=True), label(role="muted", wrap=True)
         self.back_button, self.import_button = button("Back", self.closed.emit), button("Import", self._ask, "primary")
-        self.bad_rows = Table("Bad rows")
+        self.bad_rows = TableView("Bad rows")
         self.bad_rows.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.runs: RunsCard | None = None
         self._bad_card = card(self.bad_rows)
@@ -79,8 +71,8 @@ class Importer(QWidget):
         self._show(None)
 
     def _chooser(self, role: str) -> QComboBox:
-        chooser = named(QComboBox(), ROLES[role].title)
-        chooser.setToolTip(tooltip(ROLES[role].meaning))
+        chooser = named(QComboBox(), ROLES[role].label)
+        chooser.setToolTip(tooltip(ROLES[role].help))
         chooser.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         chooser.activated.connect(lambda: self.choose(role, chooser.currentData()))
         return chooser
@@ -95,11 +87,11 @@ class Importer(QWidget):
         grid.setVerticalSpacing(GAP)
         grid.addWidget(label(self.table.option.label), 0, 0)
         grid.addWidget(self.table, 0, 1, 1, 2 * _FIELDS_IN_A_ROW - 1)
-        controls: list[tuple[str, QWidget]] = [(ROLES[role].title, box) for role, box in self.choosers.items()]
+        controls: list[tuple[str, QWidget]] = [(ROLES[role].label, box) for role, box in self.choosers.items()]
         for index, (title, control) in enumerate(controls + [(field.option.label, field) for field in self._settings]):
             line, place = divmod(index, _FIELDS_IN_A_ROW)
             grid.addWidget(caption := label(title), 1 + line, 2 * place)
-            caption.setIndent(GAP * bool(place))
+            caption.setIndent(GAP if place else 0)
             grid.addWidget(control, 1 + line, 2 * place + 1)
             grid.setColumnStretch(2 * place + 1, 1)
         saving = row(label(self.out.option.label), self.out, self.back_button, self.import_button, grow=self.out)
@@ -117,11 +109,11 @@ class Importer(QWidget):
     def _on_table_changed(self) -> None:
         self._chosen.clear()
         if (path := self._table_path()) is not None:
-            self.out.set(beside(path, "-journal.jsonl"))
+            self.out.set(unused_path(path, "-journal.jsonl"))
         self._refresh()
 
     def _table_path(self) -> Path | None:
-        """None while what has been typed is not yet a file."""
+        """Return the table's path, or None while what has been typed is not yet a file."""
         path = os.path.expanduser(self.table.text() or "")  # noqa: PTH111 (Path's raises on an unknown user)
         return Path(path) if os.path.isfile(path) else None  # noqa: PTH113 (and on a name that is too long)
 
@@ -148,11 +140,14 @@ class Importer(QWidget):
             if isinstance(outcome, AnchorscopeError):
                 self._say_error(outcome)
 
+    def _say(self, state: str, advice: str, tone: Tone | None = None) -> None:
+        self.state.setText(f"{MARKS[tone]} {state}" if tone else state)
+        set_style(self.state, tone=tone or "")
+        self._advice.setText(ImportRequest.in_labels(advice))
+        self._advice.setVisible(bool(advice))
+
     def _say_error(self, error: AnchorscopeError) -> None:
-        self.state.setText(f"{MARKS['bad']} {error.cause}")
-        set_style(self.state, tone="bad")
-        self._advice.setText(ImportRequest.in_labels(error.next_step))
-        self._advice.show()
+        self._say(error.cause, error.next_step, "bad")
 
     def _show(self, found: Import | None) -> None:
         self.previewed = found
@@ -165,18 +160,13 @@ class Importer(QWidget):
         self.import_button.setEnabled(bool(found and found.history))
         self._show_rows(found)
         if found is None:
-            self.state.setText("There is no such file." if self.table.text() else "Choose a table of past runs.")
-            set_style(self.state, tone="")
-            self._advice.setText("Each row needs a task, a graph or a configuration’s name, a score and a cost.")
-            self._advice.show()
+            state = "There is no such file." if self.table.text() else "Choose a table of past runs."
+            self._say(state, "Each row needs a task, a graph or a configuration’s name, a score and a cost.")
             return
-        summary = found.summary()
         self.fields["cost_unit"].edit.setPlaceholderText(found.mapping.cost_unit or "")
-        self.state.setText(f"{MARKS[summary.tone]} {ImportRequest.in_labels(summary.headline)}")
-        set_style(self.state, tone=summary.tone)
-        advice = found.obstacle.next_step if found.obstacle else " ".join(found.warnings)
-        self._advice.setText(ImportRequest.in_labels(advice))
-        self._advice.setVisible(bool(self._advice.text()))
+        summary = ImportPresenter(found).verdict()
+        advice = found.failure.next_step if found.failure else " ".join(found.warnings)
+        self._say(ImportRequest.in_labels(summary.headline), advice, summary.tone)
 
     def _show_rows(self, found: Import | None) -> None:
         if self.runs:
@@ -189,17 +179,11 @@ class Importer(QWidget):
             QWidget.setTabOrder(self.import_button, self.runs.table)
             self.runs.show()
         bad = found.bad_rows if found else ()
-        prefix = f"{found.title} " if found else ""
-        heading = f"{count(len(bad), 'bad row')}, left out"
-        self.bad_rows.show_rows(
-            [
-                Column(
-                    heading,
-                    lambda row: visible(ImportRequest.in_labels(bad[row].message.removeprefix(prefix))),
-                    stretch=True,
-                )
-            ],
-            len(bad),
-        )
+        if found:
+            prefix = f"{found.title} "
+            table = ImportPresenter(found).bad_rows_table(
+                lambda text: ImportRequest.in_labels(text.removeprefix(prefix))
+            )
+            self.bad_rows.show_table(table)
         self._bad_card.setVisible(bool(bad))
         self._room.setVisible(bool(bad or self.runs))

@@ -10,17 +10,18 @@ from PySide6.QtWidgets import QApplication, QComboBox, QWidget
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import FormInput
-from engine.prior.check.folds import Policy
+from engine.prior.check.cross_validation import Policy
 from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.result import LEARNERS, Check
 from engine.prior.importing.job import Import, ImportRequest, import_runs
+from engine.prior.importing.presenter import ImportPresenter
 from engine.prior.importing.recognition import needs_importing
 from engine.prior.method.settings import Head, Settings
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
 from engine.prior.ranking.result import Ranking
 from gui.panels.prior.check_view import CheckView
-from gui.panels.prior.importer import Importer, beside
+from gui.panels.prior.importer import Importer, unused_path
 from gui.panels.prior.view import RankingView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import Export
@@ -95,7 +96,7 @@ class PriorPanel(Panel[Ranking | Check]):
         if isinstance(result, Import) and isinstance(request, ImportRequest):
             self.records.set(request.out)
             self._close_importer()
-            summary = result.summary()
+            summary = ImportPresenter(result).verdict()
             self.banner.say(f"Imported {summary.headline}", summary.tone, " ".join(result.warnings))
             self.banner.offer("Check it", self.on_start)
             self.banner.accept_button.setFocus()
@@ -147,7 +148,7 @@ class PriorPanel(Panel[Ranking | Check]):
             self.importer.table.set(table)
 
     def _as_shown(self, result: Result) -> Result:
-        """At the temperature that the slider has now."""
+        """Give the result at the temperature that the slider has now."""
         if isinstance(self.view, RankingView) and result is self.view.ranking and self.view.is_adjusted:
             return self.view.ranking.at_temperature(self.view.temperature)
         return result
@@ -162,7 +163,7 @@ class PriorPanel(Panel[Ranking | Check]):
         self._fit()
 
     def _journal(self) -> Path | None:
-        """A table goes to the importer first."""
+        """Give the form's journal. If it is a table, open the importer instead."""
         if needs_importing(records := self.records.required_path()):
             self.show_importer(records)
             return None
@@ -179,7 +180,7 @@ class PriorPanel(Panel[Ranking | Check]):
     def _fit(self) -> None:
         with self.showing_errors():
             if records := self._journal():
-                out, (_, head, trains) = self.form["out"].path() or beside(records, "-prior"), self._method
+                out, (_, head, trains) = self.form["out"].path() or unused_path(records, "-prior"), self._method
                 request = self.form.request(FitRequest, out=out, head=head, selector=trains, compute=self.compute())
                 self.start("Fitting", fit, request, needs_model=True)
 
@@ -189,7 +190,7 @@ class PriorPanel(Panel[Ranking | Check]):
             self.start("Checking", check, request, needs_model=True)
 
     def _rank(self, query: str | Path, temperature: float) -> None:
-        """For a text, or for a file of queries."""
+        """Rank the codes for a text, or for a file of queries."""
         if isinstance(opened := self.result, Ranking):
             request = PredictRequest(
                 Path(opened.source).expanduser(),

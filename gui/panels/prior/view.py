@@ -1,36 +1,40 @@
-"""A prior over graphs for one query, and the anchor tasks and runs that carry it."""
+"""The view of a ranking: the codes for one query, and the anchor tasks and runs behind them."""
 
 from pathlib import Path
 
 import numpy as np
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QBoxLayout, QComboBox, QFileDialog, QLineEdit, QSlider, QTabWidget, QWidget
 
-from engine.core.wording import count, excerpt, number, percent, visible
+from engine.core.chart import Chart, Image
+from engine.core.wording import excerpt, number, visible
+from engine.prior.ranking.presenter import RankingPresenter
 from engine.prior.ranking.result import Ranking
-from gui.panels.prior.codes_card import CodesCard, bar_beside
-from gui.panels.prior.plots import CostPlot, MapPlot, TargetsPlot
-from gui.panels.prior.runs_card import LONGEST_TEXT, RunsCard
+from gui.panels.prior.codes_card import CodesCard
+from gui.panels.prior.runs_card import RunsCard
 from gui.widgets.basics import GAP, ElidedLabel, button, card, column, label, named, row, split
+from gui.widgets.chart import ChartCard, ChartView
 from gui.widgets.evidence import provenance_view
-from gui.widgets.table import Column, Table
+from gui.widgets.table import TableView
 from gui.widgets.verdict import VerdictCard
 
 _HIGHEST_TEMPERATURE = 64
 
 
 class RankingView(QWidget):
-    """One code and one anchor task are selected, in every table and plot at once."""
+    """One code and one anchor task are selected, in every table and chart at once."""
 
     asked = Signal(object, float)  # a text or the path of a file of queries, and the temperature
     check_asked = Signal()
 
     def __init__(self, ranking: Ranking) -> None:
         super().__init__()
-        self.ranking, self._prior = ranking, ranking.prior
+        self.ranking, self._prior, self._presenter = ranking, ranking.prior, RankingPresenter(ranking)
         self.temperature = ranking.queries[0].temperature if ranking.queries else ranking.prior.predictor.temperature
         self.is_adjusted = False
         self._make_controls()
+        self.answer = ranking.answer(0, self.temperature)
         self._make_evidence()
         self.setLayout(self._arrange())
         self.setFocusProxy(self.query)
@@ -40,8 +44,6 @@ class RankingView(QWidget):
         self.codes.clicked.connect(self._on_codes_clicked)
         self.anchors.picked.connect(self.pick_task)
         self.anchors.clicked.connect(self._on_anchors_clicked)
-        self.map.point_picked.connect(self.pick_task)
-        self.targets.cell_picked.connect(self._on_cell_picked)
         self._show_query()
 
     def pick_code(self, code: int) -> None:
@@ -51,13 +53,13 @@ class RankingView(QWidget):
         self._show_code(code)
         if self.runs:
             runs = np.flatnonzero(self._prior.run_codes == code)
-            heaviest_first = np.argsort(-self.prediction.weights[self.runs.history.runs.task[runs]], kind="stable")
+            heaviest_first = np.argsort(-self.answer.kernel.weights[self.runs.history.runs.task[runs]], kind="stable")
             self.runs.show_runs(runs[heaviest_first], f"of {self._prior.code_name(code)}")
 
     def pick_task(self, task: int) -> None:
         self.anchors.select(task)
-        self.map.select_point(task)
-        self.targets.select_cell(self.codes.selected or 0, task)
+        for chart in self.task_charts.values():
+            chart.select(task)
         if self.runs:
             self.runs.show_task(task)
 
@@ -83,26 +85,30 @@ class RankingView(QWidget):
         self.chooser.setVisible(len(ranking.queries) > 1)
 
     def _make_evidence(self) -> None:
-        prior = self._prior
-        names = [prior.code_name(code) for code in range(prior.predictor.code_count)]
-        self.codes_card, self.anchors = CodesCard(prior), Table("Anchor tasks")
+        prior, presenter = self._prior, self._presenter
+        self.codes_card, self.anchors = CodesCard(presenter), TableView("Anchor tasks")
         self.codes, self.graph = self.codes_card.table, self.codes_card.graph
-        self.map, self.targets = MapPlot(prior.predictor), TargetsPlot(prior.predictor.soft_targets, names)
-        self._map_key, self._anchors_key = ElidedLabel(role="caption"), ElidedLabel(role="caption")
         self.runs = prior.history and RunsCard(prior.history, prior.settings.cost_weight)
-        self.tabs, self.costs = QTabWidget(), None
-        self.tabs.addTab(card(self._anchors_key, self.anchors, grow=self.anchors), "Anchor tasks")
-        self.tabs.addTab(card(self._map_key, self.map, grow=self.map), "Map")
-        self.tabs.addTab(card(self.targets), "Soft targets")
-        facts = []
-        if fit := prior.fit:
-            points = np.array([(code.mean_tokens, code.mean_utility) for code in fit.codes])
-            self.costs = CostPlot(names, points, fit.cost_unit)
-            self.costs.point_picked.connect(self.pick_code)
-            self.tabs.addTab(card(self.costs), "Utility and cost")
-            trained = ", ".join(f"{network}: {count(epochs, 'epoch')}" for network, epochs in fit.epochs.items())
-            facts = [("Fitted to", fit.records_name), ("Encoder", fit.embedder or ""), ("Training", trained)]
-        self.tabs.addTab(provenance_view(self.ranking, facts), "Provenance")
+        self.tabs, self._anchors_title = QTabWidget(), ElidedLabel(role="caption")
+        self.tabs.addTab(card(self._anchors_title, self.anchors, grow=self.anchors), "Anchor tasks")
+        self._cards: dict[str, ChartCard] = {}
+        task_charts = presenter.task_charts(0, self.answer, self.answer.chosen)
+        self.task_charts = {title: self._add_chart(title, chart) for title, chart in task_charts.items()}
+        self.code_charts = {title: self._add_chart(title, chart) for title, chart in presenter.code_charts().items()}
+        for view in self.task_charts.values():
+            view.picked.connect(self.pick_task)
+        for view in self.code_charts.values():
+            view.picked.connect(self.pick_code)
+        self.tabs.addTab(provenance_view(self.ranking, presenter.fit_facts()), "Provenance")
+
+    def _add_chart(self, title: str, chart: Chart) -> ChartView:
+        if any(isinstance(mark, Image) for mark in chart.marks):
+            self.tabs.addTab(card(view := _HeatMap(chart)), title)
+            view.code_picked.connect(self.pick_code)
+            return view
+        self._cards[title] = ChartCard([chart], titled=False)
+        self.tabs.addTab(self._cards[title], title)
+        return self._cards[title].plot
 
     def _arrange(self) -> QBoxLayout:
         evidence = split(Qt.Orientation.Vertical, (self.tabs, 62), *([(self.runs, 38)] if self.runs else []))
@@ -125,15 +131,11 @@ class RankingView(QWidget):
         self._redraw()
 
     def _on_codes_clicked(self) -> None:
-        """A click on the row that is already selected brings its runs back."""
+        """Show the code's runs again, even if the click was on the row that is already selected."""
         self.pick_code(self.codes.selected or 0)
 
     def _on_anchors_clicked(self) -> None:
         self.pick_task(self.anchors.selected or 0)
-
-    def _on_cell_picked(self, code: int, task: int) -> None:
-        self.pick_code(code)
-        self.pick_task(task)
 
     def _show_query(self) -> None:
         if self.ranking.queries:
@@ -144,35 +146,45 @@ class RankingView(QWidget):
 
     def _redraw(self) -> None:
         self.answer = self.ranking.answer(max(self.chooser.currentIndex(), 0), self.temperature)
-        self.prediction = self.answer.kernel
         self._temperature_label.setText(f"Temperature {number(self.temperature)}")
-        self.verdict.show_summary(self.ranking.summary(self.answer))
-        self.codes_card.show_answer(self.answer)
+        self.verdict.show_summary(self._presenter.verdict(self.answer))
+        self.codes.show_table(self._presenter.codes_table(self.answer))
         if self.codes.selected is not None:
             self._show_code(self.codes.selected)
 
     def _show_code(self, code: int) -> None:
-        prior, prediction, queries = self._prior, self.prediction, self.ranking.queries
         self.codes_card.show_code(code, self.answer)
-        self.map.show_prediction(prediction, code, queries[self.chooser.currentIndex()].vector if queries else None)
-        sizes = "The star is the query, and larger tasks weigh more. " * bool(queries)
-        self._map_key.setText(f"{sizes}Filled ones favour {visible(prior.code_name(code))}.")
-        key = "Each task adds to the kernel head’s share for" if queries else "Each task’s own preference for"
-        self._anchors_key.setText(f"{key} {visible(prior.code_name(code))}.")
-        if self.costs:
-            self.costs.select_point(code)
-        self.targets.select_cell(code, self.anchors.selected)
-        weights, targets = prediction.weights, prior.predictor.soft_targets[:, code]
-        shares, relative = weights * targets, weights / weights.max()
-        columns = [
-            Column("Anchor task", lambda task: visible(excerpt(prior.task_text(task), LONGEST_TEXT)), stretch=True),
-            Column("Soft target", lambda task: percent(float(targets[task])), targets, numeric=True, width=100),
-        ]
-        if queries:
-            cosines, weighing = prediction.cosines, bar_beside(relative.item, "reference")
-            columns[1:] = [
-                Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=104, paint=weighing),
-                Column("Cosine", lambda task: f"{cosines[task]:z.2f}", cosines, numeric=True, width=72),
-                Column("Adds", lambda task: percent(shares[task]), shares, numeric=True, width=68),
-            ]
-        self.anchors.show_rows(columns, np.lexsort((-targets, -weights)))
+        anchors = self._presenter.anchors_table(self.answer, code)
+        self._anchors_title.setText(anchors.title)
+        self.anchors.show_table(anchors)
+        for title, chart in self._presenter.task_charts(max(self.chooser.currentIndex(), 0), self.answer, code).items():
+            view = self.task_charts[title]
+            if title in self._cards:
+                self._cards[title].show_charts([chart])
+            elif chart is not view.chart:
+                view.show_chart(chart)
+            if self.anchors.selected is not None:
+                view.select(self.anchors.selected)
+        for view in self.code_charts.values():
+            view.select(code)
+
+
+class _HeatMap(ChartView):
+    """An image with a row for each code. A click, Up or Down picks a code as well as a task."""
+
+    code_picked = Signal(int)
+
+    def clicked_at(self, point: QPointF) -> None:
+        self._pick_cell(round(point.y()), round(point.x()))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if step := {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}.get(Qt.Key(event.key())):
+            self._pick_cell(int(np.asarray(self._targets.y)[0]) + step, self.selected)
+        else:
+            super().keyPressEvent(event)
+
+    def _pick_cell(self, code: int, place: int) -> None:
+        low, high = self.chart.ranges[1]
+        if low < code < high:
+            self.code_picked.emit(code)
+        self._pick(min(max(place, 0), self._target_count - 1))

@@ -20,7 +20,7 @@ from engine.prior.importing.recognition import is_run_table
 from engine.prior.importing.table import read_table
 from engine.prior.journal.file import MOST_LINES, read_journal
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.kernel import fit_predictor
+from engine.prior.method.heads import fit_predictor
 from engine.prior.method.settings import Settings
 from engine.prior.ranking.predict import PredictRequest, predict
 from tests.engine.prior.journals import invented_runs, reseal

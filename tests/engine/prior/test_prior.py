@@ -13,9 +13,9 @@ from engine.prior import graphs
 from engine.prior.graphs import Graph
 from engine.prior.journal.file import read_journal
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.kernel import Predictor, fit_predictor
+from engine.prior.method.heads import Predictor, fit_predictor
 from engine.prior.method.settings import Settings
-from engine.prior.storage.predictor_file import dump_predictor, parse_predictor
+from engine.prior.storage.folder import dump_predictor, parse_predictor
 from tests.support import GOLDEN, read_json, read_lines, shared, write_lines
 
 RECORDS = read_lines(GOLDEN / "records.jsonl")
@@ -235,3 +235,9 @@ def test_real_runs_are_embedded_as_their_published_vectors(cli, tmp_path):
     cli.json("prior", "fit", write_lines(tmp_path / "r.jsonl", read_lines(folder / "gpt-4o.jsonl")[:200]), "--out", "p")
     directions = [condition["direction"] for condition in read_json(tmp_path / "p/predictor.json")["conditions"]]
     assert np.array(directions) == pytest.approx(np.load(folder / "embeddings.npy")[:40], abs=1e-5)
+
+
+def test_every_query_of_a_long_file_gets_its_verdict_in_the_terminal(cli, tmp_path):
+    queries = write_lines(tmp_path / "q.jsonl", read_lines(GOLDEN / "queries.jsonl")[:1] * 70)
+    printed = cli("prior", "predict", GOLDEN / "predictor.json", "--queries", queries).out
+    assert printed.count("For this query, past runs") == 70

@@ -1,12 +1,26 @@
-"""What each policy's picks earned on the held-out tasks, and whether that is more than the best fixed graph did."""
+"""Cross-validation: what each policy picks for tasks that it has never seen, and what those picks earned.
+
+Everything, the codebook too, is fitted without the held-out tasks.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from engine.prior.check.folds import NO_PICK, Policy
+from engine.core.progress import Progress
 from engine.prior.journal.history import History, mean_by
+from engine.prior.method.codebook import Codebook
+from engine.prior.method.diagnostics import best_fixed
+from engine.prior.method.heads import fit_predictor
+from engine.prior.method.prior import expected_rewards, select
+from engine.prior.method.settings import Settings
+
+Policy = Literal["kernel", "mlp", "selector", "best_fixed", "random", "hindsight"]
+
+FOLD_COUNT = 5
+NO_PICK = -1
 
 FEWEST_TASKS = 10  # with different queries, that were scored and ran two graphs or more
 
@@ -17,9 +31,55 @@ _SHARED_TRAINING = math.sqrt(2)
 _ROUNDING = 1e-12
 
 
+def held_out_picks(
+    history: History,
+    directions: np.ndarray,
+    queries: np.ndarray,
+    kept: np.ndarray,
+    settings: Settings,
+    with_networks: bool,
+    progress: Progress,
+) -> dict[Policy, np.ndarray]:
+    """Give the team that each learning policy, and the best fixed graph, picks for each task, as [T].
+
+    Tasks with one number in `queries` share a fold. Only the `kept` tasks are trained on, or given a pick.
+    """
+    policies: tuple[Policy, ...] = ("kernel", "mlp", "selector") if with_networks else ("kernel",)
+    picks = {policy: np.full(history.task_count, NO_PICK) for policy in (*policies, "best_fixed")}
+    if with_networks:
+        from engine.prior.method.training import MOST_EPOCHS, train_networks
+
+        progress.stage(f"Training on each of {FOLD_COUNT} folds", FOLD_COUNT * 2 * MOST_EPOCHS)
+    else:
+        progress.stage(f"Fitting on each of {FOLD_COUNT} folds", FOLD_COUNT)
+    for fold in range(FOLD_COUNT):
+        progress.check()
+        in_fold = queries % FOLD_COUNT == fold
+        held_out, trained_on = kept & in_fold, kept & ~in_fold
+        training, asked = history.of_tasks(trained_on), directions[held_out]
+        if not (held_out.any() and training.runs.succeeded.any()):
+            continue
+        codebook = Codebook.from_history(training, settings.capacity)
+        teams = codebook.team_numbers(training)
+        predictor = fit_predictor(training, directions[trained_on], codebook, settings)
+        priors = {"kernel": predictor.priors(asked)}
+        picks["best_fixed"][held_out] = best_fixed(training, codebook, settings.cost_weight)
+        picks["kernel"][held_out] = teams[priors["kernel"].argmax(axis=1)]
+        if with_networks:
+            networks, _ = train_networks(training, codebook, predictor, settings.seed, progress)
+            priors["mlp"] = networks.priors(asked)
+            picks["mlp"][held_out] = teams[priors["mlp"].argmax(axis=1)]
+            estimates = networks.estimates(codebook.features(codebook.codes), asked)
+            scores = expected_rewards(estimates, settings.cost_weight)
+            picks["selector"][held_out] = teams[list(map(select, priors[settings.head], scores))]
+        else:
+            progress.advance()
+    return picks
+
+
 @dataclass(frozen=True)
 class Score:
-    """Means over the scored tasks, a repeated query counting once. The difference is from the best fixed graph."""
+    """A policy's means over the scored tasks, and its paired difference from the best fixed graph."""
 
     reward: float
     utility: float
@@ -71,7 +131,7 @@ class Outcomes:
         queries: np.ndarray,
         unjudged: list[int],
     ) -> "Outcomes":
-        """A pick of one of the `unjudged` teams is not scored: it may pay on every task, whatever the query."""
+        """Score the picks, but not those of an `unjudged` team, which may pay on every task whatever the query."""
         if not picks:
             return cls({}, np.zeros(history.task_count, bool), {})
         runs, tasks, team_count = history.runs, np.arange(history.task_count), len(history.teams)
@@ -90,6 +150,7 @@ class Outcomes:
         scored &= ~np.isin(list(picks.values()), unjudged).any(axis=0)
         if paired_queries(history, queries, scored) < FEWEST_TASKS:
             return cls(by_task, scored, {})
+        # A repeated query counts once.
         distinct, which = np.unique(queries[scored], return_inverse=True)
         by_query = {
             policy: np.column_stack([mean_by(which, column, len(distinct)) for column in outcome[scored].T])
@@ -100,7 +161,7 @@ class Outcomes:
 
 
 def paired_queries(history: History, queries: np.ndarray, kept: np.ndarray | bool = True) -> int:
-    """How many different queries the kept tasks that ran two graphs have."""
+    """Count the different queries of the kept tasks that ran two graphs."""
     return len(np.unique(queries[kept & (history.teams_per_task > 1)]))
 
 

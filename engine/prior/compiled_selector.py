@@ -1,4 +1,4 @@
-"""The steps of `Prior.answer` that lead to its choice, as one compiled call. For one query, calls are most of the cost.
+"""Makes the choice of `Prior.answer` in one compiled call, because for one query calls are most of the cost.
 
 Each code's share of the proxy's first layer is worked out beforehand, and inputs that a ReLU made 0 are skipped.
 """
@@ -37,7 +37,7 @@ class CompiledSelector:
         )
 
     def choose(self, query: np.ndarray) -> int:
-        """For a float32 query of the right width. It is negative if the query is not finite."""
+        """Choose the code for a float32 query of the right width. The code is negative if the query is not finite."""
         return _choose(query, *self._arguments)
 
 
@@ -82,7 +82,7 @@ def _choose(
 
 @compiled("reassoc", "contract")
 def _blend(direction: np.ndarray, anchors: np.ndarray, targets: np.ndarray, temperature: float) -> np.ndarray:
-    """`targets` is [K, T], so that each code's share is one long sum."""
+    """Blend the soft targets by closeness. `targets` is [K, T], so that each code's share is one long sum."""
     weights = temperature * _cosines(direction, anchors)
     weights = np.exp(weights - weights.max())
     blend = np.empty(len(targets))
@@ -96,7 +96,7 @@ def _blend(direction: np.ndarray, anchors: np.ndarray, targets: np.ndarray, temp
 
 @compiled("reassoc", "contract")
 def _cosines(direction: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """In float64, as `Predictor.predict` has them. Four rows at a time share their loads of the direction.
+    """Compute cosines in float64, as `Predictor.predict` does. Four rows at a time share their loads of the direction.
 
     With many anchor tasks this waits on memory, and rows from four parts of the array are fetched side by side.
     """
@@ -123,7 +123,7 @@ def _after_first(values: np.ndarray, layers: Layers) -> np.ndarray:
 
 @compiled("reassoc", "contract")
 def _add_product(inputs: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """totals + inputs @ weights, in place. Taking four rows at a time saves loading and storing the totals."""
+    """Add inputs @ weights to the totals, in place. Four rows at a time save loading and storing the totals."""
     rows, used = np.empty(len(inputs), np.uint32), 0
     for row in range(len(inputs)):
         rows[used] = row

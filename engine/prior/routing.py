@@ -1,8 +1,9 @@
-"""Appends a run to a journal, safely from any number of threads and processes."""
+"""What an agent framework calls: `Selector` chooses a graph for a query, and `record_run` records the run."""
 
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,13 +14,101 @@ import numpy as np
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import decode_text
-from engine.prior.graphs import Edges, Graph
-from engine.prior.journal.builder import JournalBuilder, Record, check_version
-from engine.prior.routing.selector import Choice
+from engine.core.findings import AuditLog
+from engine.core.progress import Progress
+from engine.core.wording import excerpt
+from engine.models.devices import Compute
+from engine.prior.embedding import TextEmbedder
+from engine.prior.graphs import Edges, Graph, Team
+from engine.prior.journal.file import JournalBuilder, Record, check_version
+from engine.prior.method.prior import DEFAULT_TOP
+from engine.prior.method.settings import Head
+from engine.prior.ranking.result import answer_json
+from engine.prior.storage.folder import open_prior
+from engine.prior.vectors import as_float32
+
+Query = str | Sequence[float] | np.ndarray
 
 _BLOCK_BYTES = 2**16
 _WHERE = "The run"
 _CORRECT_THE_CALL = "Correct the call to record_run."
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The team that a `Selector` picked. `code` is its place in the prior's codebook."""
+
+    code: int
+    name: str
+    topology: Team  # a graph, or the name that stands in for one; `record_run` takes either
+
+    @property
+    def edges(self) -> Edges | None:
+        """An edge (i, j) means that agent j reads agent i. This is None if only the configuration's name is known."""
+        return Edges.of(self.topology) if isinstance(self.topology, Graph) else None
+
+
+class Selector:
+    """A selector audits a prior once, and then answers any number of queries.
+
+    `path` is a fitted folder or a predictor file. The other arguments are those of `anchorscope prior predict`.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        *,
+        head: Head | None = None,
+        top: int = DEFAULT_TOP,
+        encoder: str | None = None,
+        device: str = "auto",
+    ) -> None:
+        from engine.prior.compiled_selector import CompiledSelector  # numba is slow to import
+
+        self._prior = open_prior(Path(path).expanduser(), AuditLog(), Progress())
+        self._head, self._top, self._encoder, self._compute = self._prior.head(head), top, encoder, Compute(device)
+        self._compiled = CompiledSelector(self._prior, self._head, top)
+        self._shape = (self._prior.predictor.width,)
+        names = map(self._prior.code_name, range(self._prior.predictor.code_count))
+        self._choices = [Choice(code, name, self._prior.team(code) or name) for code, name in enumerate(names)]
+
+    def choose(self, query: Query, *, embedder: str | None = None) -> Choice:
+        """Choose the graph for a text or its vector. A vector's `embedder`, if given, must be the prior's."""
+        is_ready = isinstance(query, np.ndarray) and query.dtype == np.float32 and query.shape == self._shape
+        vector = query if isinstance(query, np.ndarray) and is_ready and not embedder else self._vector(query, embedder)
+        if (code := self._compiled.choose(vector)) < 0:
+            as_float32(vector, "The query")  # it raises, saying why
+        return self._choices[code]
+
+    def explain(self, query: Query, *, embedder: str | None = None) -> dict[str, Any]:
+        """Give all that lies behind the choice, as `prior predict --json` gives it for one query."""
+        answer = self._prior.answer(self._vector(query, embedder), None, self._head, self._top)
+        return dict(jsonio.parse(jsonio.dumps(answer_json(self._prior, answer, self._top)), "The answer"))
+
+    def _vector(self, query: Query, embedder: str | None) -> np.ndarray:
+        embedding = TextEmbedder(self._compute, Progress())
+        if isinstance(query, str):
+            if not query.strip():
+                raise AnchorscopeError("The query has no text.", "Describe the task.")
+            vector: np.ndarray = embedding.of_queries(self._prior, [query], self._encoder)[0]
+        else:
+            embedding.check_encoder(self._prior, embedder, "The query")
+            vector = as_float32(_numbers(query), "The query")
+            vector = np.squeeze(vector) if vector.ndim > 1 else vector
+        if vector.ndim != 1:
+            raise AnchorscopeError(f"The query has the shape {vector.shape}.", "Give one text, or one vector.")
+        self._prior.predictor.check_width(vector)
+        return vector
+
+
+def _numbers(query: object) -> np.ndarray:
+    with suppress(ValueError, TypeError):
+        if (array := np.asarray(query)).dtype.kind in "biuf":
+            return array
+    raise AnchorscopeError(
+        f"The query is {excerpt(repr(query), 40)}, which is neither a text nor a vector of numbers.",
+        "Give one text, or one vector, in each call.",
+    )
 
 
 def record_run(
@@ -36,10 +125,11 @@ def record_run(
     label: str | None = None,
     embedder: str | None = None,
 ) -> None:
-    """Append one run, which is on disk when this returns. One that would spoil the journal is refused.
+    """Append one run, safely from any number of threads and processes. It is on disk when this returns.
 
     Give the task's `text` or its `query` vector, and `tokens` or a `cost` with its unit. `topology` is a graph, as a
-    `Graph`, `{"n", "edges"}`, a 0/1 matrix, a `Choice` or its `edges`, or else the name of a configuration.
+    `Graph`, `{"n", "edges"}`, a 0/1 matrix, a `Choice` or its `edges`, or else the name of a configuration. A run that
+    would spoil the journal is refused.
     """
     from filelock import FileLock  # it imports asyncio, which nothing else here needs
 
@@ -72,7 +162,7 @@ def _team(topology: Any) -> Any:
 
 
 def _checked(given: dict[str, Any]) -> Record:
-    """The readers' advice is about files, and here the fault is in a call."""
+    """Make a valid record. A journal reader's advice is about files, so it is replaced by advice about the call."""
     try:
         fields = msgspec.to_builtins(given, enc_hook=_plain)
         if isinstance(fields["utility"], bool):
@@ -110,7 +200,7 @@ def _line_before(file: BinaryIO, end: int) -> bytes:
 
 
 def _parse(line: bytes) -> Any:
-    """Return None for a line that is not JSON."""
+    """Parse a line, or return None if it is not JSON."""
     with suppress(AnchorscopeError):
         return jsonio.parse(decode_text(line, "The journal"), "The journal")
     return None
@@ -122,7 +212,7 @@ def _first_line(file: BinaryIO) -> bytes:
 
 
 def _is_journal(file: BinaryIO) -> bool:
-    """An empty file is one, and so is one whose only line was torn."""
+    """Tell whether a file is a journal. An empty file is one, and so is one whose only line was torn."""
     first = _first_line(file)
     if (value := _parse(first)) is None:
         return first[:1] in (b"", b"{", b"\0") and not first.endswith(b"\n")
@@ -130,7 +220,7 @@ def _is_journal(file: BinaryIO) -> bool:
 
 
 def _end_last_line(file: BinaryIO, path: Path) -> None:
-    """A torn line would be an error once another followed it, so it is moved to a file beside the journal."""
+    """End the last line, or move it to a file beside the journal if it is torn, since it would become an error."""
     size = file.seek(0, os.SEEK_END)
     if not (last := _line_before(file, size)):
         return

@@ -1,4 +1,4 @@
-"""What a journal teaches less of than it seems to, and whether a head uses its codes."""
+"""What a journal's runs show: the best fixed graph, the gaps in their coverage, and whether a head uses its codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,72 @@ import numpy as np
 
 from engine.core.findings import Finding
 from engine.core.wording import count, percent
-from engine.prior.journal.history import History, distinct_pairs
+from engine.prior.journal.history import History, distinct_pairs, mean_by
 from engine.prior.method.codebook import NO_CODE, Codebook
 
+_WELL_RUN_SHARE = 0.2  # of the most-run configuration's tasks
+_EVEN_SHARE = 0.8  # likewise
+_FEWEST_TO_CONTEND = 3  # tasks
+_CLEAR_LEAD = 2  # standard errors
 _COLLAPSED_FROM = 0.95  # the share of tasks that are given one code
 _FEWEST_TO_JUDGE_USE = 10  # tasks
 _MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A configuration run too seldom to be the baseline, which clearly beat the baseline where both ran."""
+
+    team: int
+    tasks: int
+    lead: float  # in mean reward
+
+
+def well_run(history: History) -> np.ndarray:
+    """Mark the teams that ran often enough to be the baseline. Otherwise one lucky run would make a graph the best."""
+    tasks = history.tasks_per_team
+    return np.asarray(tasks >= _WELL_RUN_SHARE * tasks.max())
+
+
+def best_fixed(history: History, codebook: Codebook, cost_weight: float) -> int:
+    """Find the well-run team, code or not, with the highest mean reward. The lowest code wins a tie."""
+    teams = np.array(list(dict.fromkeys([*codebook.team_numbers(history).tolist(), *range(len(history.teams))])))
+    totals = np.bincount(history.pairs[:, 1], history.pair_means(history.rewards(cost_weight)), len(teams))
+    rewards = np.where(well_run(history), totals / history.tasks_per_team.clip(min=1), -np.inf)
+    return int(teams[rewards[teams].argmax()])
+
+
+def contenders(history: History, fixed: int, cost_weight: float) -> list[Contender]:
+    """Find the contenders, in the order of falling lead."""
+    (tasks, teams), rewards = history.pairs.T, history.pair_means(history.rewards(cost_weight))
+    baseline = np.full(history.task_count, np.nan)
+    baseline[tasks[teams == fixed]] = rewards[teams == fixed]
+    ran_both = ~np.isnan(baseline[tasks])
+    teams, leads, team_count = teams[ran_both], (rewards - baseline[tasks])[ran_both], len(history.teams)
+    sizes, means = np.bincount(teams, minlength=team_count), mean_by(teams, leads, team_count)
+    errors = np.sqrt(mean_by(teams, (leads - means[teams]) ** 2, team_count) / (sizes - 1).clip(min=1))
+    contend = ~well_run(history) & (sizes >= _FEWEST_TO_CONTEND) & (means > _CLEAR_LEAD * errors)
+    found = (Contender(team, int(sizes[team]), float(means[team])) for team in np.flatnonzero(contend).tolist())
+    return sorted(found, key=lambda contender: -contender.lead)
+
+
+def baseline_findings(history: History, codebook: Codebook, fixed: int) -> list[Finding]:
+    """Report what keeps a prior from choosing the best fixed graph as often as it deserves."""
+    if history.teams[fixed] in codebook.codes:
+        tasks = history.tasks_per_team
+        if tasks[fixed] >= _EVEN_SHARE * tasks[most_run := int(tasks.argmax())]:
+            return []
+        message = (
+            f"{history.team_names[fixed]}, the best fixed graph, ran on {count(int(tasks[fixed]), 'task')}, and "
+            f"{history.team_names[most_run]} on {tasks[most_run]:,}. A task gives no weight to a graph that it did "
+            "not run, so the prior leans to the one that ran on more."
+        )
+        return [Finding("Best graph ran less", "warning", message, next_step="Run it on the other tasks too.")]
+    reason, remedy = "none of its runs has a utility above 0.5", "Rescale the scores so that a good run is above 0.5."
+    if history.runs.succeeded[history.runs.team == fixed].any():
+        reason, remedy = "the codebook is full", "Raise the code limit (--capacity)."
+    message = f"The prior can never choose {history.team_names[fixed]}, the best fixed graph, because {reason}."
+    return [Finding("Best graph is no code", "warning", message, next_step=remedy)]
 
 
 @dataclass(frozen=True)
@@ -42,7 +102,7 @@ class Coverage:
         )
 
     def findings(self, history: History) -> list[Finding]:
-        """Each gap, or else one finding that there is none."""
+        """Report each gap, or else that there is none."""
         gaps: list[tuple[str, str]] = []
 
         def of_tasks(subject: str, amount: int, harmless_share: float, gap: str) -> None:
@@ -64,12 +124,11 @@ class Coverage:
             inexact = "Each adds weight to the nearest code."
         of_tasks("Successes", self.unsolved_tasks, 0.25, unsolved)
         of_tasks("Directions", self.aimless_tasks or 0, 0, "had query vectors that are zero or cancel out.")
-        for amount, what in (
-            (self.inexact_runs, f"a graph outside the codebook. {inexact}"),
-            (self.uncoded_runs, "a configuration outside the codebook. It is never chosen."),
-        ):
-            if amount:
-                gaps.append(("Codebook", f"{count(amount, 'run')} used {what}"))
+        if self.inexact_runs:
+            gaps.append(("Codebook", f"{count(self.inexact_runs, 'run')} used a graph outside the codebook. {inexact}"))
+        if self.uncoded_runs:
+            runs = count(self.uncoded_runs, "run")
+            gaps.append(("Codebook", f"{runs} used a configuration outside the codebook. It is never chosen."))
         whole = "Most tasks had a success and ran several codes, and every run was of a code."
         return [Finding(subject, "warning", gap) for subject, gap in gaps] or [Finding("Coverage", "ok", whole)]
 
@@ -84,7 +143,7 @@ class CodeUse:
 
     @classmethod
     def of(cls, first_codes: np.ndarray, code_count: int, folds: np.ndarray | None = None) -> "CodeUse":
-        """Each of the `folds` was ranked by a head of its own, so choices that differ between them show nothing."""
+        """Count first places. Each fold has a head of its own, so choices that differ between `folds` show nothing."""
         firsts = np.bincount(first_codes[first_codes != NO_CODE], minlength=code_count)
         can_tell = firsts.sum() >= _FEWEST_TO_JUDGE_USE
         unused = np.flatnonzero((firsts == 0) & can_tell)
@@ -109,5 +168,7 @@ class CodeUse:
             collapse = Finding("Collapse", "warning", f"The codebook has collapsed: {lead}, whatever the query.")
         if not self.unused:
             return [collapse, Finding("Use of codes", "ok", "Every code comes first for some task.")]
-        listed = ", ".join(names[code] for code in self.unused[:_MOST_NAMED]) + ", …" * (len(self.unused) > _MOST_NAMED)
+        listed = ", ".join(names[code] for code in self.unused[:_MOST_NAMED])
+        if len(self.unused) > _MOST_NAMED:
+            listed += ", …"
         return [collapse, Finding("Unused codes", "warning", f"Unused codes come first for no task: {listed}.")]

@@ -1,1 +1,0 @@
-"""What an agent framework calls: choosing a graph, and recording the run."""
