@@ -30,6 +30,7 @@ _BAR_WIDTH = 96
 _SEARCHED_AXES = 12
 _ITERATIONS = 12
 _MOST_SIZED = 80  # anchor tasks whose marker shows their weight
+_CROWDED_FROM = 150  # points, which are then drawn at half the size
 _GRAPHS_IN_A_ROW = 6
 
 
@@ -256,9 +257,10 @@ class _TaskMap:
         """Fill the tasks that favour a code, and enlarge those that weigh most for the query at `index`."""
         weights, has_query = answer.kernel.weights, len(self.queries) > 0
         heaviest = answer.kernel.heaviest(_MOST_SIZED if has_query else 0)
-        sizes = np.ones(len(weights))
-        sizes[heaviest] += 1.5 * np.sqrt(weights[heaviest] / weights.max())
         drawn = np.union1d(sample_anchors(len(weights)), heaviest)
+        is_crowded = len(drawn) >= _CROWDED_FROM
+        sizes, growth = np.ones(len(weights)), 3 if is_crowded else 1.5
+        sizes[heaviest] += growth * np.sqrt(weights[heaviest] / weights.max())
         favours = self.predictor.soft_targets[drawn].argmax(axis=1) == code
         favouring, others = drawn[favours], drawn[~favours]
         marks: list[Mark] = [
@@ -268,10 +270,12 @@ class _TaskMap:
         label = f"principal axes ({percent(self.explained)} of variance)"
         if has_query:
             label += "; larger tasks weigh more"
-            # The stars are hollow, because the anchor tasks that matter most lie under them.
-            star_sizes = np.where(np.arange(len(self.queries)) == index, 2.5, 1)
+            # Unless it would be lost in a crowd, a star is hollow, because the tasks that matter most lie under it.
+            stars = np.where(np.arange(len(self.queries)) == index, 1 + growth, 1)
             x, y = self.queries.T
-            marks.append(Points(x, y, shape="star", size=star_sizes, hollow=True, colour="candidate", label="query"))
+            marks.append(
+                Points(x, y, shape="star", size=stars, hollow=not is_crowded, colour="candidate", label="query")
+            )
         # The limits hold every task, so that they stay the same, and so does the zoom, whichever tasks are drawn.
         everything = np.concatenate([self.tasks, self.queries]).T
         (left, right), (bottom, top) = (Axis(margin=0.08).range_for([values]) for values in everything)
