@@ -62,23 +62,25 @@ class AuditPresenter(Presenter[Audit]):
     def sections(self) -> Iterator[Section]:
         audit = self.result
         yield Section("", [self.verdict(), *_printed_findings(self.findings)])
-        yield Section("Findings", [_findings_with_advice(self.findings)], detail=True)
+        yield Section("Findings", [_findings_with_advice(self.findings)], printed=False)
         if audit.links:
             links = [
                 (visible(link.source), audit.roles.get(link.target, link.target), link.status) for link in audit.links
             ]
-            yield Section("Links between documents", [Table.of(["Document", "Names the", "Link"], links)], detail=True)
+            yield Section(
+                "Links between documents", [Table.of(["Document", "Names the", "Link"], links)], printed=False
+            )
         if matches := [finding for finding in self.findings if finding.is_digest and finding.status == "ok"]:
             columns = [
                 Column("Subject", lambda row: visible(matches[row].subject)),
                 Column("Digest", lambda row: Text(matches[row].found or "", fixed=True)),
             ]
-            yield Section("Digests that match", [Table(columns, len(matches), rest_in=IN_JSON)], detail=True)
+            yield Section("Digests that match", [Table(columns, len(matches), rest_in=IN_JSON)], printed=False)
         if audit.contents and audit.contents.tensors:
             yield Section("Tensors", self._tensor_blocks(), detail=True)
         if self.documents:
             tables = (_fields_table(name, document) for name, document in self.documents.items())
-            yield Section("Metadata", tables, detail=True)
+            yield Section("Metadata", tables, printed=False)
         if self.chat_templates:
             blocks: list[Block] = []
             for name, template in self.chat_templates:

@@ -166,7 +166,7 @@ class Terminal:
         """Print a presenter's sections. `in_full` adds their details and lifts the limits on their tables."""
         previous = None
         for section in sorted(sections, key=lambda section: section.printed_last):
-            if section.detail and not in_full:
+            if not section.printed or (section.detail and not in_full):
                 continue
             blocks = list(document.for_terminal(section.blocks, in_full=in_full))
             if blocks and section.title:

@@ -154,6 +154,7 @@ class Section:
     title: str  # may be empty where the first block is a verdict
     blocks: Iterable[Block]
     detail: bool = False  # as if all of it were a `Detail`
+    printed: bool = True  # False keeps it out of the terminal, even with --rows
     printed_last: bool = False  # a report opens on its conclusion, but a terminal is read from the bottom
 
 

@@ -112,10 +112,9 @@ class Option:
 
     def accept(self, value: Any, caller: Caller) -> Any:
         """Check a caller's value, and give it in the field's type."""
-        if self.role == "model" and not (value or self.is_required):
-            return self.default
-        if value is None and self.default is None:
-            return None
+        # An empty name, as from a shell's unset variable, is for the job to judge: an audit refuses it.
+        if self.default is None and (value is None or (self.role == "model" and value == "")):
+            return value
         if self.repeats:
             return tuple(self._accept_one(item, caller) for item in ([value] if isinstance(value, str) else value))
         return self._accept_one(value, caller)

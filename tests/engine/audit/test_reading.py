@@ -172,4 +172,4 @@ def test_tensors_prints_every_tensor_with_its_file_and_the_chat_template(cli, mo
     short, full = cli("audit", model).out, cli("audit", model, "--tensors").out
     assert ("up_proj" in short, CHAT_TEMPLATE in short) == (False, False)
     assert re.findall(rf"layers\.(\d)\.mlp\.up_proj\.weight +F32 +96 × 64 .* {WEIGHTS}", full) == ["0", "1"]
-    assert CHAT_TEMPLATE in full
+    assert (CHAT_TEMPLATE in full, "well-formed" in full, "vocab_size" in full) == (True, False, False)
