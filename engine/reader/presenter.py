@@ -31,7 +31,7 @@ _EFFECT_LEGEND = (
 )
 _HYPOTHESIS = "Hypothesis, not evidence"
 _CONTROL_TOKEN = re.compile(r"<.+>|\[[A-Z/_]+\]")
-_LONGEST_PRINTED = 600  # characters of a document
+_LONGEST_PRINTED = 600  # characters
 _LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it is an answer's largest
 
 
@@ -171,19 +171,21 @@ def _evidence(answer: Answer) -> Iterator[Block]:
     for index in answer.rests_on:
         document = answer.query.documents[index]
         yield Detail([Heading(f"[{index + 1}] {document.name}")])
-        lead, text = f"Rests on {document.source}: ", document.text.strip()
-        if len(text) > _LONGEST_PRINTED:
-            yield from (Hint(lead + excerpt(text, _LONGEST_PRINTED)), Detail([Text(text)]))
-        else:
-            yield Text(lead + text)
+        yield from _quoted(f"Rests on {document.source}", document.text.strip())
     if plain := answer.plain:
         yield Detail([Heading("Beside plain RAG"), Text(f"R²AG says: {answer.anchor}")])
-        yield Text(f"Plain RAG says: {plain.answer}")
+        yield from _quoted("Plain RAG says", plain.answer)
         shades = np.divide(plain.kl, max(*plain.kl, 1.0)).tolist()
         pieces = list(zip(_spelled_tokens(answer, plain), shades, strict=True))
         shaded = Shaded("The R²AG answer, each token shaded by its KL", pieces)
         yield Detail([Text(KL_LEGEND, muted=True), shaded, token_table(answer, plain)])
     yield Detail([Heading("Prompt"), Text(answer.prompt.text, fixed=True)])
+
+
+def _quoted(lead: str, text: str) -> list[Block]:
+    """The terminal keeps a text to one line of limited length, and leaves the whole of it to the details."""
+    line, whole = excerpt(text, _LONGEST_PRINTED), Text(f"{lead}: {text}")
+    return [whole] if line == text else [Hint(f"{lead}: {line}"), Detail([whole])]
 
 
 def _spelled_tokens(answer: Answer, plain: PlainAnswer) -> list[str]:
