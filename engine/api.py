@@ -13,9 +13,8 @@ from typing import Any, cast
 
 from engine.audit.protection import inputs_of, protect_inputs
 from engine.audit.result import Audit
-from engine.compare.analysis.gate_outcome import GateOutcome
 from engine.compare.gates import Gate
-from engine.compare.result import Comparison
+from engine.compare.result import Comparison, GateOutcome
 from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.base import Noise
 from engine.core import jsonio

@@ -1,13 +1,15 @@
-"""The comparator: how far a candidate model's logits are from its reference's.
+"""This package measures how far a candidate model's logits are from its reference's.
 
-Start at `job`, which turns a `request` into a `result` that `gates` can pass or fail. On its way it uses, in order:
+Start at `job`, which turns a `request` into a `result`. `gates` passes or fails that, and `presenter` describes it.
+Each sub-package imports only those that are listed before it:
 
-    inputs/     the user's files, as sequences of tokens and the rows to score
-    sources/    each kind of thing that gives logits
-    running/    the loop over the rows, its saved progress, and ranks
-    kernels/    the arithmetic on one batch
-    analysis/   statistics of all the rows
-    display/    the verdicts, tables, charts and shaded text that `presenter` puts together
-
-`capture/` and `drift/` are jobs of their own, built from the same parts.
+    inputs/       turns the user's files into sequences of tokens and the rows to score
+    kernels/      does the arithmetic on one batch of rows
+    analysis/     computes statistics of all the rows
+    sources/      has each kind of thing that gives logits
+    conventions/  compares tokenizers, chat templates and configs
+    running/      has the loop over the rows, its saved progress, and ranks
+    capture/      is the job that stores a reference
+    drift/        is the job that finds which layer does the damage
+    display/      has the verdicts, tables, charts and shaded text that `presenter` puts together
 """

@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from engine.compare.analysis import statistics
-from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.gate_outcome import Check, GateOutcome
-from engine.compare.analysis.padding import without_padding
-from engine.compare.conventions.mismatch import KINDS, Kind
+from engine.compare.analysis.candidate import KINDS, Candidate, Kind
+from engine.compare.analysis.statistics import without_padding
 from engine.compare.kernels.columns import ROUNDING_KL
 from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION
-from engine.compare.result import Comparison
+from engine.compare.result import Check, Comparison, GateOutcome
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
@@ -67,7 +65,7 @@ class Gate:
 
     @classmethod
     def of(cls, bounds: Mapping[str, object], name: str = "The gate", source: Input | None = None) -> "Gate":
-        """A gate from a user's bounds and `accept`, by their TOML keys."""
+        """Make a gate from a user's bounds and `accept`, by their TOML keys."""
         given: dict[str, object] = {}
         for written, value in bounds.items():
             if (key := written.lower()) not in (*BOUNDS, "accept"):
@@ -89,7 +87,7 @@ class Gate:
 
     @classmethod
     def applied_to(cls, comparison: Comparison) -> "Gate | None":
-        """The gate that a comparison has been through, without the checks that any gate adds."""
+        """Recover the gate that a comparison has been through, without the checks that every gate adds."""
         if comparison.gate is None:
             return None
         checks = comparison.checks_of(comparison.candidates[0])
@@ -104,12 +102,12 @@ class Gate:
         return replace(comparison, gate=None, provenance=replace(comparison.provenance, command=command, inputs=inputs))
 
     def keeping_counts_of(self, other: "Gate | None") -> "Gate":
-        """With the numbers of rows and trajectories that hf2q's thresholds also ask for."""
+        """Copy from `other` the numbers of rows and trajectories that hf2q's thresholds ask for."""
         counts = {name: limit for name, limit in other.limits.items() if name in _COUNTS} if other else {}
         return Gate(counts | self.limits, accept=self.accept)
 
     def check(self, candidate: Candidate) -> list[Check]:
-        """The gate's own bounds. One with nothing to measure fails."""
+        """Apply the gate's own bounds. A bound with nothing to measure fails."""
         checks, totals = [], candidate.aggregate
         for name, limit in self.limits.items():
             measure, holds = (BOUNDS | _COUNTS)[name]
@@ -128,11 +126,15 @@ class Gate:
         return "".join(lines)
 
     def apply(self, comparison: Comparison) -> Comparison:
-        candidates = tuple(_summed_afresh(candidate, comparison) for candidate in comparison.candidates)
+        candidates = tuple(_reaggregated(candidate, comparison) for candidate in comparison.candidates)
         checks = tuple(
             check
             for candidate in candidates
-            for check in (*self.check(candidate), *self._doubts(candidate, comparison), *self._mismatches(candidate))
+            for check in (
+                *self.check(candidate),
+                *self._validity_checks(candidate, comparison),
+                *self._mismatches(candidate),
+            )
         )
         provenance = self.removed_from(comparison).provenance
         if self.source:  # the command must lead to this verdict
@@ -148,8 +150,8 @@ class Gate:
             provenance=provenance,
         )
 
-    def _doubts(self, candidate: Candidate, comparison: Comparison) -> Iterator[Check]:
-        """A failed check for each reason why the figures are no evidence, whatever they show."""
+    def _validity_checks(self, candidate: Candidate, comparison: Comparison) -> Iterator[Check]:
+        """Yield a failed check for each reason why the figures cannot be trusted, whatever they show."""
         totals = candidate.aggregate
         faults = {
             "unfinished_runs": int(bool(comparison.planned_row_count)),
@@ -176,8 +178,8 @@ class Gate:
             yield Check(candidate.name, kind, 0, found, kind in self.accept, accepted=kind in self.accept)
 
 
-def _summed_afresh(candidate: Candidate, comparison: Comparison) -> Candidate:
-    """A saved run's figures may be an earlier version's, which counted padding and had a narrower interval."""
+def _reaggregated(candidate: Candidate, comparison: Comparison) -> Candidate:
+    """Aggregate the rows again. A run saved by an earlier version counted padding and had a narrower interval."""
     ran_a_model = bool(comparison.reference_model or candidate.model)
     columns = without_padding(candidate.columns, comparison.layout, comparison.provenance, ran_a_model=ran_a_model)
     return replace(candidate, columns=columns, aggregate=statistics.aggregate(columns, comparison.layout))

@@ -4,22 +4,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
 from engine.compare.conventions.check import check_candidates
-from engine.compare.conventions.start_token import StartToken
 from engine.compare.inputs.dataset import Dataset
+from engine.compare.inputs.vocabulary import StartToken
 from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION, RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
-from engine.compare.running.measurer import Measurer
 from engine.compare.running.preparation import agree_on_rows, agree_on_width, prepare_sources
 from engine.compare.running.ranks import ProcessGroup
-from engine.compare.running.resuming import forget_earlier_tries, inputs_of, progress_folder, tokens_of
-from engine.compare.running.state import ComparisonState, Outline
-from engine.compare.sources.base import LogitSource
-from engine.compare.sources.context import SourceContext
+from engine.compare.running.resuming import discard_earlier_attempts, inputs_of, progress_folder, tokens_of
+from engine.compare.running.runner import ComparisonRunner
+from engine.compare.running.state import ComparisonPlan, ComparisonState
+from engine.compare.sources.base import LogitSource, SourceContext
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_source
 from engine.core.checkpoint import Checkpoint, keeping_progress
@@ -33,110 +33,109 @@ from engine.core.wording import number
 @contextmanager
 def comparing(request: CompareRequest, progress: Progress) -> Iterator[Comparison]:
     """Measure the rows. The saved progress is kept until the block, which gates and writes the run, has ended well."""
-    material = Dataset.read(request.rows, request.prompts)
-    team = ProcessGroup.launched() if request.across_ranks else ProcessGroup()
+    dataset = Dataset.read(request.rows, request.prompts)
+    group = ProcessGroup.launched() if request.across_ranks else ProcessGroup()
     with ExitStack() as held:
-        compute = held.enter_context(team.joined(request.compute))
+        compute = held.enter_context(group.joined(request.compute))
         with ExitStack() as cleanup:
             has_variants = bool(request.variants) or request.noise_floor not in (None, "batch")
-            setting = SourceContext(compute, progress, cleanup, request.sources, request.rows.decode, has_variants)
-            sources = _open_sources(request, material, setting)
-            names = [source.name for source in sources[: len(sources) - bool(request.noise_floor)]]
+            context = SourceContext(compute, progress, cleanup, request.sources, request.rows.decode, has_variants)
+            sources = _open_sources(request, dataset, context)
+            names = [source.name for source in (sources[:-1] if request.noise_floor else sources)]
             title = f"{', '.join(names[1:])} vs {names[0]}"
             listed_as = f"{request.out.name}: {title}" if request.out else title
-            folder = team.gather(progress_folder(request))[0]
+            folder = group.gather(progress_folder(request))[0]
             run = Unfinished.of(folder, Comparison.kind, listed_as, replace(request, across_ranks=False))
             checkpoint = held.enter_context(
-                keeping_progress(run, progress, resume=request.resume, force=request.force, rank=team.rank)
+                keeping_progress(run, progress, resume=request.resume, force=request.force, rank=group.rank)
             )
-            comparison = _compare(request, title, material, sources, checkpoint, team)
+            comparison = _compare(request, title, dataset, sources, checkpoint, group)
         yield comparison
-        team.gather(None)  # no rank may remove the saved progress before the run is written
-    forget_earlier_tries(run, checkpoint)
+        group.gather(None)  # no rank may remove the saved progress before the run is written
+    discard_earlier_attempts(run, checkpoint)
 
 
 def _compare(
     request: CompareRequest,
     title: str,
-    material: Dataset,
+    dataset: Dataset,
     sources: Sequence[LogitSource],
     checkpoint: Checkpoint,
-    team: ProcessGroup,
+    group: ProcessGroup,
 ) -> Comparison:
-    reference, setting = sources[0], sources[0].setting
-    vocabulary = prepare_sources(sources, setting)
+    reference, context = sources[0], sources[0].context
+    vocabulary = prepare_sources(sources, context)
     widths = [agree_on_width(reference, other, request.sources.vocab) for other in sources[1:]]
-    layout = agree_on_rows(sources, material, vocabulary)
-    prompts = material.encode_prompts(vocabulary)
+    layout = agree_on_rows(sources, dataset, vocabulary)
+    prompts = dataset.encode_prompts(vocabulary)
     for source in sources:
         source.check(layout, prompts)
     given = dict(zip(sources, ["reference", *["candidate"] * len(request.candidates)], strict=False))
     packages = dict.fromkeys(["numba", *(package for source in sources for package in source.packages)])
-    provenance = Provenance.record(request.command(), material.files, setting.device_label, packages)
-    checkpoint.begin(inputs_of(given, provenance, request, setting) | tokens_of(layout, prompts))
+    provenance = Provenance.record(request.command(), dataset.files, context.device_label, packages)
+    checkpoint.begin(inputs_of(given, provenance, request, context) | tokens_of(layout, prompts))
 
     names = tuple(source.name for source in sources)
     models = tuple(
         ModelName(source.files.name, source.variant) if isinstance(source, ModelSource) else None for source in sources
     )
-    findings = check_candidates(sources[: len(sources) - bool(request.noise_floor)], material, layout)
+    findings = check_candidates(sources[:-1] if request.noise_floor else sources, dataset, layout)
     if start := StartToken.of(vocabulary, layout):
         for warning in start.doubling(layout, prompts):
-            setting.warn(warning)
-    outline = Outline(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)
-    tally = ComparisonState(
-        outline, [RowMetrics(len(layout), width, setting.warn) for width in widths], setting.warnings
-    )
-    Measurer(sources, vocabulary, tally, checkpoint, team, request.layers).run()
-    inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *material.files)
-    device = setting.device_label + f", {team.size} ranks" * (team.size > 1)
-    comparison = tally.result(replace(provenance, inputs=inputs, device=device))
-    measured = zip(comparison.candidates, tally.meters.values(), strict=False)
-    cautions = [caution for candidate, meter in measured for caution in _cautions(candidate, meter)]
-    return replace(comparison, warnings=(*comparison.warnings, *cautions))
+            context.warn(warning)
+    plan = ComparisonPlan(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)
+    metrics = [RowMetrics(len(layout), width, context.warn) for width in widths]
+    state = ComparisonState(plan, metrics, context.warnings)
+    ComparisonRunner(sources, vocabulary, state, checkpoint, group, request.layers).run()
+    inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *dataset.files)
+    device = f"{context.device_label}, {group.size} ranks" if group.size > 1 else context.device_label
+    comparison = state.result(replace(provenance, inputs=inputs, device=device))
+    warnings = chain(comparison.warnings, *map(_warnings_about, comparison.candidates, metrics))
+    return replace(comparison, warnings=tuple(warnings))
 
 
-def _open_sources(request: CompareRequest, material: Dataset, setting: SourceContext) -> list[LogitSource]:
-    """The reference, the candidates and the variants, each under a name of its own, then any noise floor."""
-    reference = open_source(request.reference, setting)
+def _open_sources(request: CompareRequest, dataset: Dataset, context: SourceContext) -> list[LogitSource]:
+    """Open the reference, the candidates and the variants, each under a name of its own, and then any noise floor."""
+    reference = open_source(request.reference, context)
     candidates = open_candidates(reference, request.candidates, request.variants)
     seen: Counter[str] = Counter()
     for source in candidates:
         seen[source.name] += 1
-        source.name += f" ({seen[source.name]})" if seen[source.name] > 1 else ""
+        if seen[source.name] > 1:
+            source.name += f" ({seen[source.name]})"
     sources = [reference, *candidates]
     if not any(source.is_stored for source in sources):
-        material.require_rows()
-    _check_options_apply(request, sources, setting)
-    return [*sources, reference.twin(request.noise_floor)] if request.noise_floor else sources
+        dataset.require_rows()
+    _check_options_apply(request, sources, context)
+    return [*sources, reference.for_noise_floor(request.noise_floor)] if request.noise_floor else sources
 
 
-def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], setting: SourceContext) -> None:
+def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], context: SourceContext) -> None:
     stored = [source.name for source in sources if source.is_stored]
     if request.prompts and stored:
         raise AnchorscopeError(
             f"{stored[0]} is a stored file, so it cannot continue a prompt.", "Leave out the prompts."
         )
     if request.rows.context and not request.rows.text:
-        setting.warn("The context was ignored: it only says how a text is cut.")
+        context.warn("The context was ignored: it only says how a text is cut.")
     if request.rows.decode and len(stored) == len(sources):
-        setting.warn("No side runs a model, so nothing was fed token by token.")
-    for source in sources if request.layers else ():
-        if not isinstance(source, ModelSource):
-            setting.warn(f"{source.name} gives only logits, so no layers were measured with it.")
+        context.warn("No side runs a model, so nothing was fed token by token.")
+    for source in sources:
+        if request.layers and not isinstance(source, ModelSource):
+            context.warn(f"{source.name} gives only logits, so no layers were measured with it.")
 
 
-def _cautions(candidate: Candidate, meter: RowMetrics) -> Iterator[str]:
+def _warnings_about(candidate: Candidate, metrics: RowMetrics) -> Iterator[str]:
     name = candidate.name
     if shift := statistics.row_shift(candidate.columns):
         yield (
             f"The rows of {name} seem to belong to the {'next' if shift > 0 else 'previous'} position. "
             "Check that row i follows i + 1 tokens."
         )
-    if meter.width and candidate.accuracy != "lower_bound":
+    if metrics.width and candidate.accuracy != "lower_bound":
         yield (
-            f"For {name}, only the first {meter.width:,} ids were compared, renormalised. "
-            f"The largest probability left out was {number(meter.largest_left_out)}."
+            f"For {name}, only the first {metrics.width:,} ids were compared, renormalised. "
+            f"The largest probability left out was {number(metrics.largest_left_out)}."
         )
     if candidate.accuracy == "approximate":
         yield (

@@ -1,14 +1,13 @@
-"""What is said of a comparison."""
+"""The presenter of a comparison, which the terminal, the window and reports all render."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.intervals import MIN_SEQUENCES_FOR_INTERVAL
-from engine.compare.analysis.llama_statistics import MAIN_LINES, llama_cpp_summary
-from engine.compare.conventions.mismatch import KINDS
+from engine.compare.analysis.breakdown import llama_cpp_summary
+from engine.compare.analysis.candidate import KINDS, Candidate
+from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL
 from engine.compare.display import charts, passages, phrases, tables, verdicts
 from engine.compare.drift import presenter as layers
 from engine.compare.result import Comparison
@@ -18,6 +17,13 @@ from engine.core.results import Summary
 from engine.core.wording import count, number, percent, size
 
 _SHADED_ROWS = 160
+_LLAMA_CPP_LINES = {
+    "kld_mean": "Mean KLD",
+    "ppl_q": "PPL(Q)",
+    "ppl_base": "PPL(base)",
+    "dp_rms_pct": "RMS Δp, %",
+    "same_top_pct": "Same top p, %",
+}
 _READING = (
     "KL, in nats, is how far a candidate’s next-token probabilities are from the reference’s; 0 means the same. "
     "Brackets hold 95 % intervals."
@@ -86,11 +92,9 @@ class ComparisonPresenter(Presenter[Comparison]):
             yield charts.kl_by_band("KL by position", bands, "tokens before the row")
         if len(bands := breakdown.by_confidence) > 1:
             yield charts.kl_by_band("KL by confidence", bands, "probability of the reference’s top token (%)")
-        if candidate.accuracy == "approximate" and (theirs := llama_cpp_summary(candidate.columns)):
-            lines = [
-                (label, " ± ".join(number(value, 5) for value in theirs[key])) for key, label in MAIN_LINES.items()
-            ]
-            yield Facts(lines, "As llama.cpp prints it")
+        if candidate.accuracy == "approximate" and (summary := llama_cpp_summary(candidate.columns)):
+            values = [" ± ".join(number(value, 5) for value in summary[key]) for key in _LLAMA_CPP_LINES]
+            yield Facts(list(zip(_LLAMA_CPP_LINES.values(), values, strict=True)), "As llama.cpp prints it")
 
     def divergence(self, candidate: Candidate) -> Iterator[Block]:
         if candidate.trajectories:
@@ -111,7 +115,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         if comparison.noise_floor:
             yield "Noise floor", comparison.noise_floor.description
         if comparison.start_token:
-            yield "Start token", comparison.start_token.sentence(comparison.layout)
+            yield "Start token", phrases.start_token_text(comparison.start_token, comparison.layout)
         yield "Besides the weights", phrases.coverage(candidate)
 
     def breakdown(self, candidate: Candidate) -> Iterator[tuple[str, str]]:
@@ -132,7 +136,7 @@ class ComparisonPresenter(Presenter[Comparison]):
             yield "True token: RMS Δp", f"{number(100 * true.rms_probability_change)} %"
 
     def _reference(self) -> str:
-        """Describe it, with the size that the candidates' sizes are to be held against."""
+        """Describe the reference, with its size for comparison with the candidates'."""
         description, byte_count = self.result.reference_description, self.result.reference_size_bytes
         return f"{description} ({size(byte_count)} as stored)" if byte_count else description
 
@@ -145,7 +149,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield Detail([tables.gate_checks(comparison, candidate)])
         for check in comparison.checks_of(candidate):  # a log of CI gets sentences, which name the gate's own keys
             if check.name not in KINDS:
-                yield Hint(check.outcome(), check.tone)
+                yield Hint(check.outcome(), phrases.check_tone(check))
         yield charts.kl_per_row(candidate)
         yield tables.rows(comparison, candidate)
         yield Detail(self._text_round_worst_row(candidate))

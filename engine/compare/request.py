@@ -1,15 +1,14 @@
-"""What to compare, and on what."""
+"""The request for a comparison, which declares its options."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from engine.compare.inputs.dataset import ROW_FILES, FedRows
-from engine.compare.sources.base import Noise
-from engine.compare.sources.context import SourceOptions
+from engine.compare.inputs.dataset import ROW_FILES, DecodeRowOptions
+from engine.compare.sources.base import Noise, SourceOptions
 from engine.compare.sources.llama_cpp import PREFIX
+from engine.compare.sources.model import VARIANTS
 from engine.compare.sources.registry import describe_kinds
-from engine.compare.sources.variants import VARIANTS
 from engine.core.options import Force, Option, ReportFile, Request, Resume
 from engine.models.devices import Compute
 
@@ -43,7 +42,7 @@ class CompareRequest(Request):
         tuple[str, ...],
         Option("Variants", f"a candidate made from the reference: {', '.join(VARIANTS)}", "NAME", flag="--variant"),
     ] = ()
-    rows: FedRows = field(default_factory=FedRows)
+    rows: DecodeRowOptions = field(default_factory=DecodeRowOptions)
     prompts: Annotated[Path | None, Option("Prompts", "prompts to continue, one a line")] = None
     sources: SourceOptions = field(default_factory=SourceOptions)
     noise_floor: Annotated[

@@ -1,32 +1,109 @@
-"""A finished comparison."""
+"""The results of a comparison, of its gate and of a drift, as plain data."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
 
-from engine.compare.analysis import ranking, statistics
-from engine.compare.analysis.breakdown import Breakdown
-from engine.compare.analysis.candidate import Candidate, ModelName
-from engine.compare.analysis.gate_outcome import Check, GateOutcome
-from engine.compare.analysis.llama_statistics import llama_cpp_summary
+from engine.compare.analysis import statistics
+from engine.compare.analysis.breakdown import Breakdown, llama_cpp_summary
+from engine.compare.analysis.candidate import KINDS, Candidate, Kind, ModelName, Standing, rank
+from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.statistics import Pair
-from engine.compare.analysis.token_text import TokenText
-from engine.compare.conventions.start_token import StartToken
-from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import StartToken, TokenText
 from engine.compare.kernels.columns import PADDING
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result
+from engine.core.wording import number
+
+
+@dataclass(frozen=True)
+class Check:
+    """One bound of a gate, applied to one candidate. Its wording is here because `str(GateOutcome)` prints it."""
+
+    candidate: str
+    name: str
+    limit: float
+    value: float | None  # None when there was nothing to measure
+    passed: bool
+    mean: float | None = None  # set where `value` is the upper end of this mean's 95 % interval
+    accepted: bool = False  # a kind of mismatch that was found, and that the gate lets pass
+
+    @property
+    def requirement(self) -> str:
+        if self.name in KINDS:
+            return "none, unless accepted"
+        relation = {"max": "at most", "min": "at least"}.get(self.name[:3], "exactly")
+        return f"{relation} {number(self.limit, 6)}"
+
+    @property
+    def found(self) -> str:
+        if self.value is None:
+            return "not measured"
+        if self.name in KINDS:
+            return "a mismatch" if self.value == 1 else f"{self.value:.0f} mismatches"
+        if self.mean is not None:
+            return f"{number(self.mean)}, up to {number(self.value, 6)} in its 95 % interval"
+        return number(self.value, 6)
+
+    @property
+    def margin(self) -> float | None:
+        """Give how far inside its bound the value is. It is negative if the value is outside."""
+        if self.value is None or self.accepted:
+            return None
+        distance = abs(self.value - self.limit)
+        return distance if self.passed else -distance
+
+    @property
+    def margin_text(self) -> str:
+        if self.accepted:
+            return "accepted"
+        if self.margin is None or self.name in KINDS:
+            return "failed"
+        if self.margin == 0:
+            return "passed, at the bound" if self.name.startswith(("max", "min")) else "passed"
+        return f"passed, {number(self.margin)} to spare" if self.passed else f"failed by {number(-self.margin)}"
+
+    def outcome(self) -> str:
+        if self.accepted:
+            return f"{self.name} accepted: the gate lets {self.found} of this kind pass"
+        if self.name in KINDS:
+            return f'{self.name} failed: it has {self.found}, and the gate does not say accept = ["{self.name}"]'
+        if self.mean is not None:
+            end = f"the upper end of its 95 % interval is {number(self.value, 6)}"
+            return f"{self.name} {self.margin_text}: {end}, and must be {self.requirement}"
+        return f"{self.name} {self.margin_text}: it is {self.found}, and must be {self.requirement}"
+
+    def to_json(self) -> dict[str, Any]:
+        basis = "value" if self.mean is None else "interval_upper_end"
+        return asdict(self) | {"margin": self.margin, "basis": basis}
+
+
+@dataclass(frozen=True)
+class GateOutcome:
+    passed: bool
+    checks: tuple[Check, ...]
+    accept: tuple[Kind, ...] = ()  # the kinds of mismatch that the gate lets pass, found or not
+
+    def __bool__(self) -> bool:
+        """A failed gate is false, so that `assert outcome` cannot pass it."""
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join(f"{check.candidate}: {check.outcome()}" for check in self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"passed": self.passed, "checks": [check.to_json() for check in self.checks], "accept": self.accept}
 
 
 @dataclass(frozen=True, eq=False)
 class NoiseFloor:
-    """The reference against itself, on the same rows."""
+    """It holds the KL of the reference against itself, on the same rows."""
 
     description: str
     kl: np.ndarray  # [N]
@@ -38,8 +115,8 @@ class NoiseFloor:
 
 
 @dataclass(frozen=True)
-class TokenShare:
-    """One token of one row, with the probability that each side gives it: NaN if a server did not list it."""
+class TokenProbabilities:
+    """It holds the probability that each side gives one token of one row, or NaN if a server did not list it."""
 
     token: int
     reference: float
@@ -76,8 +153,8 @@ class Comparison(Result):
         )
 
     @cached_property
-    def standings(self) -> list[ranking.Standing]:
-        return ranking.rank(self.candidates, self.pairs)
+    def standings(self) -> list[Standing]:
+        return rank(self.candidates, self.pairs)
 
     @cached_property
     def _breakdowns(self) -> dict[Candidate, Breakdown]:
@@ -88,7 +165,7 @@ class Comparison(Result):
             self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout, self.allows_for_tail)
         return self._breakdowns[candidate]
 
-    def with_layers(self, index: int, profile: Profile) -> "Comparison":
+    def with_layers(self, index: int, profile: LayerProfile) -> "Comparison":
         candidates = list(self.candidates)
         candidates[index] = replace(candidates[index], layers=profile)
         command = self.provenance.command
@@ -108,19 +185,19 @@ class Comparison(Result):
     def checks_of(self, candidate: Candidate) -> list[Check]:
         return [] if self.gate is None else [check for check in self.gate.checks if check.candidate == candidate.name]
 
-    def likeliest(self, candidate: Candidate, row: int) -> list[TokenShare]:
-        """Both sides' top tokens at a row, by falling probability on whichever side gives more."""
+    def likeliest(self, candidate: Candidate, row: int) -> list[TokenProbabilities]:
+        """List both sides' top tokens at a row, by falling probability on whichever side gives more."""
         tokens = candidate.columns.top_tokens[row].ravel().tolist()
         logprobs = candidate.columns.top_logprobs[row].reshape(-1, 2).tolist()
         unique = {
-            token: TokenShare(token, math.exp(p), math.exp(q), 0.0 if p == -math.inf else math.exp(p) * (p - q))
+            token: TokenProbabilities(token, math.exp(p), math.exp(q), 0.0 if p == -math.inf else math.exp(p) * (p - q))
             for token, (p, q) in zip(tokens, logprobs, strict=True)
             if token >= 0 and not (math.isnan(p) and math.isnan(q))
         }
         return sorted(unique.values(), key=lambda share: -np.nanmax([share.reference, share.candidate]))
 
     def rows(self, candidate: Candidate) -> Iterator[dict[str, Any]]:
-        """Each row as hf2q records it, with what hf2q's own rows never need."""
+        """Yield each row with hf2q's fields, and with any covered mass or reason for having no KL."""
         layout, columns = self.layout, candidate.columns
         for row in range(len(layout)):
             reference_top, candidate_top = columns.argmax[row].tolist()
@@ -191,3 +268,20 @@ class Comparison(Result):
 
 def _measured(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Drift(Result):
+    kind: ClassVar[str] = "drift"
+
+    reference_description: str
+    candidate_description: str
+    profile: LayerProfile
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.FOUND_FAILURE if any(part.nonfinite for part in self.profile.parts) else ExitStatus.DONE
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"reference": self.reference_description, "candidate": self.candidate_description}
+        return sides | self.profile.to_json() | super().to_json()

@@ -37,7 +37,7 @@ def derive_bounds(calibration: schema.ComparisonReceipt, validation: schema.Comp
 
 
 def check_thresholds(thresholds: schema.Thresholds) -> None:
-    """What the derivation rules fix whatever the receipts hold."""
+    """Check the values that the derivation rules fix, whatever the receipts hold."""
     for field in ("expected_row_count", "expected_generation_prompt_count", "required_trajectory_count"):
         require_equal(field, 1, getattr(thresholds.thresholds, field))
     require_equal("require_top1_match", True, thresholds.thresholds.require_top1_match)

@@ -13,7 +13,7 @@ Document = TypeVar("Document", bound=msgspec.Struct)
 
 
 def spell_float(value: float) -> str:
-    """Python's shortest digits, laid out as Rust's serde_json does."""
+    """Lay out Python's shortest digits as Rust's serde_json does."""
     digits, _, exponent = repr(value).partition("e")
     if not exponent:
         return digits
@@ -21,12 +21,12 @@ def spell_float(value: float) -> str:
 
 
 def file_bytes(document: msgspec.Struct) -> bytes:
-    """The document as hf2q would write it."""
+    """Give the document as hf2q would write it."""
     return _spell(msgspec.to_builtins(document)).encode() + b"\n"
 
 
 def self_hash(document: msgspec.Struct) -> str:
-    """The hash of the document without its last field, which is where that hash is recorded."""
+    """Hash the document without its last field, which is where that hash is recorded."""
     fields = msgspec.to_builtins(document)
     fields.popitem()
     return hash_bytes(_spell(fields).encode())
@@ -38,7 +38,7 @@ def recorded_hash(document: msgspec.Struct) -> str:
 
 
 def seal(schema: type[Document], **fields: Any) -> Document:
-    """A new document with its self-hash. Fields that have only one legal value are filled in."""
+    """Make a document with its self-hash. Fields that have only one legal value are filled in."""
     constants = {
         field.name: get_args(field.type)[0]
         for field in msgspec.structs.fields(schema)

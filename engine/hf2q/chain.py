@@ -1,26 +1,29 @@
-"""Every link between the documents of an evidence set, and every rule that spans two of them."""
+"""Checking the hashes by which the documents of an evidence set name each other, and every rule that spans two."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from engine.core.findings import require_equal
+from engine.core.findings import AuditLog, Link, require_equal
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.hf2q import acceptance, canonical, plan_rules, receipts, schema
 from engine.hf2q.documents import KINDS, Document
 from engine.hf2q.evidence_set import EvidenceSet
-from engine.hf2q.links import Linker
-from engine.hf2q.recompute import Sides, compare_sides
+from engine.hf2q.receipts import Sides, compare_sides
 from engine.hf2q.target_file import TargetFile
+
+_MISMATCHED = "One of the two files was changed or comes from another run. Get both again from their source."
 
 
 class Chain:
-    """Checks an evidence set's links into its audit log. Afterwards `sides` holds each comparison that can be made."""
+    """It checks an evidence set's links into the audit log. Afterwards `sides` holds each possible comparison."""
 
     def __init__(self, files: EvidenceSet, progress: Progress) -> None:
         self._files, self._audit_log, self._progress = files, files.audit_log, progress
-        self._linker = Linker(files.audit_log)
+        self._links = LinkResolver(files.audit_log)
         self._native: dict[str, tuple[schema.TargetReceipt, TargetFile]] = {}  # by the target receipt's self-hash
         self.sides: list[Sides] = []
 
@@ -36,7 +39,7 @@ class Chain:
             for document in self._files.sound(document_type):
                 with self._audit_log.check(document.name):
                     check(document.name, document.value)
-        self._linker.finish()
+        self._links.finish()
         self._note_uncovered()
         return self
 
@@ -53,14 +56,10 @@ class Chain:
                     self._audit_log.add(name, "warning", "Its limits are not those of the reference input.")
         if file:
             inexact = file.check_records(receipt, self._progress)
-            note = (
-                f" The log-sum-exp of {count(inexact, 'row')} agrees within 1e-9 but not bit for bit."
-                if inexact
-                else ""
-            )
-            self._audit_log.add(
-                name, "ok", f"Every row's hash, top logits and log-sum-exp reproduce from the file.{note}"
-            )
+            message = "Every row's hash, top logits and log-sum-exp reproduce from the file."
+            if inexact:
+                message += f" The log-sum-exp of {count(inexact, 'row')} agrees within 1e-9 but not bit for bit."
+            self._audit_log.add(name, "ok", message)
         if plan and file:
             self._check_first_tokens(name, receipt.greedy_trajectories, plan, file)
             self._native[receipt.receipt_sha256] = receipt, file
@@ -104,7 +103,7 @@ class Chain:
         for summary in self._files.sound(schema.NativeSummary):
             if summary.value.target_artifact_sha256 == receipt.native_target_artifact.sha256:
                 completion = {summary.name: summary.value.completion_receipt_sha256}
-                self._linker.follow(name, "native summary", receipt.native_completion_receipt_sha256, completion, bool)
+                self._links.follow(name, "native summary", receipt.native_completion_receipt_sha256, completion, bool)
         for sides in self.sides:
             if sides.evidence == evidence and sides.native_file is native_file:
                 receipts.check_reproduces(receipt, compare_sides(sides, self._progress))
@@ -165,7 +164,7 @@ class Chain:
         digests = {name: file.sha256 for name, file in self._files.targets.items() if file}
         digests |= {document.name: document.file_sha256 for document in self._files.sound(schema.Thresholds)}
         for name, digest in digests.items():
-            if not self._linker.is_named(digest) and not any(link.target == name for link in self._audit_log.links):
+            if not self._links.is_named(digest) and not any(link.target == name for link in self._audit_log.links):
                 message = "No sound document here records its hash, so a changed value could go unseen."
                 self._audit_log.add(
                     name, "not_checked", message, "Audit it in one folder with the document that names it."
@@ -182,7 +181,7 @@ class Chain:
         def is_meant(name: str) -> bool:
             return not any(link.target == name and link.status == "confirmed" for link in self._audit_log.links)
 
-        name = self._linker.follow(source, KINDS[document_type].title, expected, digests, is_meant)
+        name = self._links.follow(source, KINDS[document_type].title, expected, digests, is_meant)
         return documents[name].value if name else None
 
     def _receipt(
@@ -191,7 +190,7 @@ class Chain:
         """A folder holds several receipts, so only one of the same plan can be taken for the one meant."""
         documents = {document.name: document for document in self._files.of_type(schema.ComparisonReceipt)}
         digests = {name: _digest_of(document, whole_file=whole_file) for name, document in documents.items()}
-        name = self._linker.follow(
+        name = self._links.follow(
             source,
             f"{role} receipt",
             expected,
@@ -204,7 +203,7 @@ class Chain:
         self, source: str, role: str, artifact: schema.NativeArtifact | schema.ExternalArtifact
     ) -> TargetFile | None:
         targets = self._files.targets
-        name = self._linker.follow(
+        name = self._links.follow(
             source, role, artifact.sha256, {name: file.sha256 if file else None for name, file in targets.items()}
         )
         if file := targets[name] if name else None:
@@ -213,8 +212,84 @@ class Chain:
 
 
 def _digest_of(document: Document, *, whole_file: bool = False) -> str | None:
-    """The hash by which other documents name this one."""
+    """Give the hash by which other documents name this one."""
     if document.value is None:
         return None
     by_file = whole_file or not KINDS[document.schema].self_hashed
     return document.file_sha256 if by_file else canonical.recorded_hash(document.value)
+
+
+@dataclass(frozen=True)
+class _Unresolved:
+    source: str
+    role: str
+    expected: str
+    digests: Mapping[str, str | None]
+    is_meant: Callable[[str], bool]
+
+
+class LinkResolver:
+    """It finds files by hash. A link that finds none is judged last: broken if some file is meant, else absent."""
+
+    def __init__(self, audit_log: AuditLog) -> None:
+        self._audit_log = audit_log
+        self._unresolved: list[_Unresolved] = []
+        self._named_digests: set[str] = set()
+
+    def follow(
+        self,
+        source: str,
+        role: str,
+        expected: str,
+        digests: Mapping[str, str | None],
+        is_meant: Callable[[str], bool] | None = None,
+    ) -> str | None:
+        """Find the file with the `expected` digest among `digests`, which has None for a damaged file.
+
+        `is_meant` says whether a sound file with another digest is still the one that `source` speaks of. By default
+        it is, if nothing else names it.
+        """
+        self._named_digests.add(expected)
+        for name, digest in digests.items():
+            if digest == expected:
+                if name != source:
+                    self._audit_log.digest(name, f"The hash that {source} records for it", expected, digest)
+                    self._link(Link(source, name, "confirmed"))
+                return name
+        is_meant = is_meant or (lambda name: not self.is_named(digests[name]))
+        self._unresolved.append(_Unresolved(source, role, expected, digests, is_meant))
+        return None
+
+    def is_named(self, digest: str | None) -> bool:
+        return digest in self._named_digests
+
+    def finish(self) -> None:
+        for link in self._unresolved:
+            suspects = [name for name, digest in link.digests.items() if digest is None or link.is_meant(name)]
+            if not suspects:
+                self._absent(link)
+                continue
+            # With both target files damaged, each link takes a different one.
+            taken = {known.target for known in self._audit_log.links if known.source == link.source}
+            name = min(suspects, key=lambda suspect: suspect in taken)
+            if (found := link.digests[name]) is not None:  # a damaged file has its own finding
+                self._audit_log.digest(
+                    name, f"The hash that {link.source} records for it", link.expected, found, _MISMATCHED
+                )
+            self._link(Link(link.source, name, "broken"))
+
+    def _absent(self, link: _Unresolved) -> None:
+        self._audit_log.add(
+            link.source,
+            "not_checked",
+            f"The {link.role} that it names is missing, so that link was not checked.",
+            f"Put the {link.role} in one folder with it, and audit the folder.",
+            link.expected,
+        )
+        placeholder = f"(no {link.role})"
+        self._audit_log.roles[placeholder] = link.role
+        self._link(Link(link.source, placeholder, "absent"))
+
+    def _link(self, link: Link) -> None:
+        if link not in self._audit_log.links:
+            self._audit_log.links.append(link)

@@ -80,7 +80,7 @@ class Document:
 
 
 def identify(path: Path) -> type[msgspec.Struct] | None:
-    """Which document a file is, or was before it was damaged."""
+    """Tell which document a file is, or was before it was damaged."""
     opening = sniff_text(path, 128).lstrip()
     if not opening.startswith("{") and '"schema_version"' not in opening:
         return None
@@ -117,7 +117,7 @@ def read(path: Path, name: str, document_type: type[msgspec.Struct], audit_log: 
 
 
 def read_sound(path: Path, document_type: type[T]) -> T:
-    """A document of a known type, or an error that says why it cannot be used."""
+    """Read a document of a known type, or raise an error that says why it cannot be used."""
     title = KINDS[document_type].title
     if identify(path) is not document_type:
         raise AnchorscopeError(f"{path.name} is not hf2q's {title}.", "Check that it is the right file.")

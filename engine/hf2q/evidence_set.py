@@ -74,7 +74,7 @@ class EvidenceSet:
             self.audit_log.roles[name] = KINDS[document_type].title
             self.add(documents.read(path, name, document_type, self.audit_log))
         else:
-            self._note_stranger(path, name)
+            self._note_extra_file(path, name)
 
     def add(self, document: Document) -> None:
         """Take in a parsed document and those it embeds. One that breaks a rule is kept as damaged."""
@@ -87,8 +87,8 @@ class EvidenceSet:
                 kept = document
         self.documents.append(kept)
         if isinstance(kept.value, schema.ComparisonReceipt):
-            for oddity in receipts.oddities(value):
-                self.audit_log.add(name, "warning", oddity)
+            for anomaly in receipts.anomalies(value):
+                self.audit_log.add(name, "warning", anomaly)
         elif isinstance(kept.value, schema.ReferenceInput):
             self.documents.append(Document(name, schema.Plan, value.prediction_plan))
         elif isinstance(value, schema.NativeSummary):
@@ -105,7 +105,7 @@ class EvidenceSet:
     def _is_intact(self, part: msgspec.Struct, name: str) -> bool:
         return documents.check_self_hash(part, name, f"The self-hash of its {KINDS[type(part)].title}", self.audit_log)
 
-    def _note_stranger(self, path: Path, name: str) -> None:
+    def _note_extra_file(self, path: Path, name: str) -> None:
         """Other files may lie beside the evidence, but an empty or broken one may be what is left of some."""
         suffix, byte_count = path.suffix.lower(), path.stat().st_size
         require(byte_count or suffix not in (".json", ".bin"), "It is empty.")

@@ -24,7 +24,7 @@ from engine.hf2q.chain import Chain
 from engine.hf2q.documents import Document
 from engine.hf2q.evidence_set import EvidenceSet, holds_hf2q
 from engine.hf2q.gate_file import gate_of, read_gate
-from engine.hf2q.recompute import Sides, compare_sides, describe
+from engine.hf2q.receipts import Sides, compare_sides, comparison_of
 from engine.models.devices import Compute
 
 _NOT_RECOMPUTED = (
@@ -102,7 +102,7 @@ def compare_evidence(request: EvidenceRequest, progress: Progress) -> Comparison
         sides = _only_sides(chain, files, path)
         comparison = compare_sides(sides, progress, request.compute.threads, in_token_order=False)
     else:
-        comparison = _recorded(files, path, provenance)
+        comparison = _recorded(files, path)
     comparison = replace(
         comparison,
         title=path.resolve().name,
@@ -140,7 +140,7 @@ def write_quality_gate(receipt_path: Path, thresholds_path: Path, out: Path, *, 
     write_file(out, canonical.file_bytes(gate), force=force)
 
 
-def _recorded(files: EvidenceSet, path: Path, provenance: Provenance) -> Comparison:
+def _recorded(files: EvidenceSet, path: Path) -> Comparison:
     value = files.documents[0].value if files.documents else None
     receipt = value.comparison if isinstance(value, schema.QualityGate) else value
     if not isinstance(receipt, schema.ComparisonReceipt):
@@ -148,15 +148,8 @@ def _recorded(files: EvidenceSet, path: Path, provenance: Provenance) -> Compari
             f"{path.name} is hf2q's {files.audit_log.roles[path.name]}, which holds no comparison.",
             "Give the whole folder, or a comparison receipt.",
         )
-    comparison = Comparison(
-        title=path.name,
-        provenance=provenance,
-        warnings=(_NOT_RECOMPUTED,),
-        reference_name="external reference",
-        reference_description=describe(receipt.external_implementation),
-        layout=receipts.recorded_layout(receipt),
-        candidates=(receipts.recorded_candidate(receipt),),
-    )
+    candidate, layout = receipts.recorded_candidate(receipt), receipts.recorded_layout(receipt)
+    comparison = replace(comparison_of(candidate, layout, receipt.external_implementation), warnings=(_NOT_RECOMPUTED,))
     return gate_of(value.thresholds).apply(comparison) if isinstance(value, schema.QualityGate) else comparison
 
 
@@ -172,12 +165,10 @@ def _only_sides(chain: Chain, files: EvidenceSet, path: Path) -> Sides:
     missing += {0: ["both target files"], 1: ["one target file"]}.get(len(files.targets), [])
     by_size = sorted(files.sound(schema.ComparisonReceipt), key=lambda item: -len(item.value.rows))
     recorded = [short_path(path / item.name) for item in by_size if path.is_dir()]
-    raise AnchorscopeError(
-        f"{path} cannot be compared: it lacks {', '.join(missing) or 'two sides that share one plan'}.",
-        f"To see recorded numbers, give one receipt, such as {recorded[0]}."
-        if recorded
-        else "Put them all in one folder.",
-    )
+    cause = f"{path} cannot be compared: it lacks {', '.join(missing) or 'two sides that share one plan'}."
+    if recorded:
+        raise AnchorscopeError(cause, f"To see recorded numbers, give one receipt, such as {recorded[0]}.")
+    raise AnchorscopeError(cause, "Put them all in one folder.")
 
 
 def _completion_hash(request: EvidenceRequest, files: EvidenceSet, sides: Sides) -> str:
@@ -199,7 +190,7 @@ def _completion_hash(request: EvidenceRequest, files: EvidenceSet, sides: Sides)
 
 
 def _commit(request: EvidenceRequest) -> str:
-    """The commit of the comparing program: the one given, or else that of this checkout."""
+    """Give the commit of the comparing program: the one in the request, or else that of this checkout."""
     if request.commit:
         return parse_hex(request.commit, "--commit", digits=40)
     git = ["git", "--git-dir", str(Path(engine.__file__).parents[1] / ".git"), "rev-parse", "HEAD"]

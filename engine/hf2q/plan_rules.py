@@ -1,16 +1,23 @@
 """The rules that tie a prediction plan, its input and both sides' records together. The first broken one is raised."""
 
+import struct
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 import msgspec
 import numpy as np
 
-from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
+from engine.compare.analysis.trajectories import trajectory_hash
+from engine.compare.inputs.layout import Tokens, hash_tokens, prefix_hash
 from engine.core.findings import require, require_equal
 from engine.hf2q import schema, target_file
 
 _MAX_TOP_LOGITS = 1_000_000
+
+
+def example_hash(stable_id: str, tokens: Tokens) -> str:
+    name = stable_id.encode()
+    return hash_tokens(b"hf2q-token-ids-v1" + struct.pack("<I", len(name)) + name, tokens)
 
 
 def check_plan(plan: schema.Plan) -> None:

@@ -1,7 +1,9 @@
-"""Comparison receipts: their own rules, and their conversion to and from our columns."""
+"""Comparing the two target files of an hf2q run, and reading, checking and making the receipt of that comparison."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,14 +13,64 @@ from engine.compare.analysis.candidate import NATIVE, Candidate
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Trajectory
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import Columns
+from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.result import Comparison
+from engine.compare.running.loop import compare_sources
 from engine.core.findings import require, require_equal
+from engine.core.progress import Progress
+from engine.core.results import Provenance
 from engine.hf2q import canonical, schema
-from engine.hf2q.plan_rules import require_same
-from engine.hf2q.target_file import FRAME, MAGIC
+from engine.hf2q.plan_rules import points_by_example, require_same
+from engine.hf2q.target_file import FRAME, MAGIC, TargetFile
 
 _AGGREGATE_TOLERANCE = 1e-12
 _KL_TOLERANCE = 1e-9  # exp and ln differ in the last bit between platforms
+
+
+@dataclass(frozen=True)
+class Sides:
+    """It holds everything that one comparison is made from, with every link already confirmed."""
+
+    input: schema.ReferenceInput
+    native: schema.TargetReceipt
+    native_file: TargetFile
+    evidence: schema.Evidence
+    external_file: TargetFile
+
+
+class _TokenOrderMetrics(RowMetrics):
+    """It replaces the kernel's KL with the sum that hf2q makes, which differs in the last digits."""
+
+    def add(self, rows: slice, reference: Any, candidate: Any, targets: np.ndarray, kernel: Any) -> None:
+        from engine.hf2q import token_order  # it imports numba
+
+        super().add(rows, reference, candidate, targets, kernel)
+        self.columns.kl[rows] = list(map(token_order.kl, reference, candidate))
+
+
+def compare_sides(
+    sides: Sides, progress: Progress, threads: int | None = None, *, in_token_order: bool = False
+) -> Comparison:
+    plan = sides.input.prediction_plan
+    tokens = {example.stable_id: example.token_ids for example in sides.input.examples}
+    prefix_lengths = [[point.prefix_token_count for point in points] for points in points_by_example(plan)]
+    layout = Layout.of(list(tokens), list(tokens.values()), prefix_lengths)
+    metrics = _TokenOrderMetrics(len(layout)) if in_token_order else RowMetrics(len(layout))
+    compare_sources(sides.external_file, [(sides.native_file, metrics)], layout, progress, threads)
+    columns = metrics.columns
+    trajectories = tuple(
+        Trajectory.of(native.stable_id, tokens[native.stable_id], external.token_ids, native.token_ids)
+        for external, native in zip(sides.evidence.greedy_trajectories, sides.native.greedy_trajectories, strict=True)
+    )
+    description = f"{plan.source.model_id}, from {sides.native_file.path.name}"
+    candidate = Candidate(NATIVE, description, columns, statistics.aggregate(columns, layout), trajectories)
+    return comparison_of(candidate, layout, sides.evidence.implementation)
+
+
+def comparison_of(candidate: Candidate, layout: Layout, reference: schema.Implementation) -> Comparison:
+    """The job fills in the title and the provenance."""
+    description = f"{reference.name} {reference.package_version}, {reference.source_dtype} on {reference.device}"
+    return Comparison("", Provenance.record("", ()), (), "external reference", description, layout, (candidate,))
 
 
 def recorded_layout(receipt: schema.ComparisonReceipt) -> Layout:
@@ -35,7 +87,7 @@ def recorded_layout(receipt: schema.ComparisonReceipt) -> Layout:
 
 
 def recorded_candidate(receipt: schema.ComparisonReceipt) -> Candidate:
-    """The receipt's rows as columns, with the aggregate computed afresh from them."""
+    """Turn the receipt's rows into columns, and aggregate them again."""
     columns = Columns.allocate(len(receipt.rows), top=0)
     for index, row in enumerate(receipt.rows):
         columns.kl[index] = row.kl_reference_to_native
@@ -66,25 +118,22 @@ def check_receipt(receipt: schema.ComparisonReceipt) -> None:
     require_same("The aggregate", _as_recorded(recorded_candidate(receipt)), receipt.aggregate, _AGGREGATE_TOLERANCE)
 
 
-def oddities(receipt: schema.ComparisonReceipt) -> list[str]:
-    """What hf2q accepts in a receipt although no real comparison would give it."""
+def anomalies(receipt: schema.ComparisonReceipt) -> Iterator[str]:
+    """Describe what hf2q accepts in a receipt although no real comparison would give it."""
     rows, trajectories = receipt.rows, receipt.trajectories
     byte_len = receipt.native_target_artifact.byte_len
     width = ((byte_len - len(MAGIC)) // len(rows) - FRAME.size) // 4
     tokens = (max(row.max_abs_token_id, row.native_argmax_token_id, row.reference_argmax_token_id) for row in rows)
-    signs = {
-        "The rows' ordinals have gaps.": rows[-1].point_ordinal != len(rows) - 1,
-        "The two target files differ in length.": byte_len != receipt.external_target_artifact.byte_len,
-        "A token id lies outside the vocabulary that the file length implies.": max(tokens) >= width,
-        "A divergence index lies past the end of its trajectory.": any(
-            (item.first_divergence_index or 0) >= TRAJECTORY_TOKENS for item in trajectories
-        ),
-        "A trajectory's exact_match is at odds with its two hashes.": any(
-            item.exact_match != (item.native_token_ids_sha256 == item.reference_token_ids_sha256)
-            for item in trajectories
-        ),
-    }
-    return [message for message, seen in signs.items() if seen]
+    if rows[-1].point_ordinal != len(rows) - 1:
+        yield "The rows' ordinals have gaps."
+    if byte_len != receipt.external_target_artifact.byte_len:
+        yield "The two target files differ in length."
+    if max(tokens) >= width:
+        yield "A token id lies outside the vocabulary that the file length implies."
+    if any((item.first_divergence_index or 0) >= TRAJECTORY_TOKENS for item in trajectories):
+        yield "A divergence index lies past the end of its trajectory."
+    if any(one.exact_match != (one.native_token_ids_sha256 == one.reference_token_ids_sha256) for one in trajectories):
+        yield "A trajectory's exact_match is at odds with its two hashes."
 
 
 def check_reproduces(receipt: schema.ComparisonReceipt, comparison: Comparison) -> None:

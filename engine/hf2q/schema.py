@@ -175,7 +175,7 @@ class TargetReceipt(Strict, frozen=True):
 
 
 class NativeSummary(Struct, frozen=True):
-    """The input and the target receipt in one object. Other keys are ignored."""
+    """It holds the input and the target receipt in one object. Other keys are ignored."""
 
     profile: Literal["qwen38_source_teacher_canary_v1"]
     executed: Yes

@@ -42,7 +42,7 @@ def is_target_file(path: Path) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class TargetFile:
-    """A file whose frames are sound. The comparison loop reads its rows."""
+    """It is a target file whose frames have been checked. The comparison loop reads its rows."""
 
     path: Path
     sha256: str
@@ -69,7 +69,7 @@ class TargetFile:
 
     def check_records(self, receipt: schema.TargetReceipt, progress: Progress) -> int:
         """Recompute a target receipt's rows. Return how many log-sum-exps agree only within the tolerance."""
-        from engine.compare.kernels.token_order import log_sum_exp
+        from engine.hf2q.token_order import log_sum_exp
 
         require_equal("The vocabulary size", receipt.vocabulary_size, self.width)
         self._check_prefixes([record.prefix_token_ids_sha256 for record in receipt.rows])
@@ -147,7 +147,7 @@ def scan(path: Path, progress: Progress) -> TargetFile:
 
 
 def _top_logits(logits: np.ndarray, count: int) -> list[schema.TopLogit]:
-    """By falling logit and then rising id."""
+    """Give the top logits by falling value, and then by rising id."""
     contenders = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
     tokens = contenders[np.argsort(-logits[contenders], kind="stable")][:count]
     return [schema.TopLogit(int(token), int(logits[token].view(np.uint32))) for token in tokens]

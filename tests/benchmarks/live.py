@@ -5,7 +5,7 @@ import time
 import torch
 import transformers
 
-from engine.compare.inputs.dataset import FedRows
+from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
 from engine.core.progress import Progress, Step
 from engine.models.devices import Compute
@@ -18,7 +18,7 @@ SEQUENCES, CONTEXT = 4, 512
 
 def run(scratch):
     (text := scratch / "text.txt").write_text(real_text(), encoding="utf-8")
-    rows = FedRows(text, context=CONTEXT, max_rows=SEQUENCES * (CONTEXT - 1))
+    rows = DecodeRowOptions(text, context=CONTEXT, max_rows=SEQUENCES * (CONTEXT - 1))
     request, ours, theirs = CompareRequest(SMOLLM2, (SMOLLM2,), rows=rows, compute=Compute("cpu")), [], []
     models = [transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32) for _ in range(2)]
     started = {}

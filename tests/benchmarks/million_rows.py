@@ -10,9 +10,9 @@ import numpy as np
 from engine import api
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.statistics import aggregate
-from engine.compare.analysis.token_text import TokenText
 from engine.compare.display.charts import kl_per_row
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import Columns
 from engine.compare.result import Comparison
 from engine.core.results import Provenance

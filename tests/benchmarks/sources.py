@@ -7,10 +7,10 @@ from contextlib import ExitStack
 import numpy as np
 
 from engine.compare.capture.job import CaptureRequest, run_capture
-from engine.compare.inputs.dataset import FedRows
+from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_programs import LlamaBuild
-from engine.compare.sources.server_client import API_KEY_VARIABLE
+from engine.compare.sources.server import API_KEY_VARIABLE
 from engine.core.progress import Progress
 from engine.runs.comparing import run_comparison
 from tests import builders
@@ -22,7 +22,7 @@ CHUNKS, CONTEXT = 2, 64
 
 
 def compare(reference, candidate, **rows):
-    return run_comparison(CompareRequest(str(reference), (str(candidate),), rows=FedRows(**rows)), Progress())
+    return run_comparison(CompareRequest(str(reference), (str(candidate),), rows=DecodeRowOptions(**rows)), Progress())
 
 
 def run(scratch):
@@ -44,7 +44,7 @@ def run(scratch):
             detail=f"mean KL {kl.mean():.6f} against {exact[rows].mean():.6f}",
         )
 
-    stored = run_capture(CaptureRequest(SMOLLM2, FedRows(tokens=tokens), out=scratch / "capture"), Progress())
+    stored = run_capture(CaptureRequest(SMOLLM2, DecodeRowOptions(tokens=tokens), out=scratch / "capture"), Progress())
     yield Figure(
         "Capture, times smaller a row than 16-bit logits",
         stored.logit_bytes_per_row / stored.bytes_per_row,

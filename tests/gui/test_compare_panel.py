@@ -9,10 +9,14 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QPushButton, QTabBa
 
 import resources
 from engine import api
-from engine.compare.sources.context import SourceOptions
+from engine.compare.drift.presenter import DriftPresenter
+from engine.compare.presenter import ComparisonPresenter
+from engine.compare.sources.base import SourceOptions
+from engine.core.document import Detail, Section, Table
 from engine.core.errors import AnchorscopeError
 from engine.models.devices import Compute
 from engine.runs.run_file import load_run
+from gui.widgets.table import TableView
 from tests import builders
 from tests.builders import PASSAGE, logits_of
 from tests.gui.support import cell, click_plot
@@ -315,3 +319,37 @@ def test_several_candidates_open_on_the_one_with_a_mismatch(user, tiny_model, tm
     assert view.verdict.headline.text().startswith("7 (weights only) stops at")
     table = page(view, "Candidates").table
     assert [cell(table, row, 6) for row in (0, 1)] == ["none", "! special tokens"]
+
+
+NEW_TABLE = Table.of(["New"], [["a new cell"]], title="A new table")
+
+
+def new_tables_in(widget):
+    return [table for table in widget.findChildren(TableView) if cell(table, 0, 0) == "a new cell"]
+
+
+@pytest.mark.parametrize("topic", ["Distribution", "Divergence", "Layers", "A new topic"])
+def test_a_table_added_to_a_topic_is_on_its_tab(monkeypatch, user, topic):
+    def with_table(*arguments, topics=ComparisonPresenter.topics):
+        found = topics(*arguments)
+        return found | {topic: lambda: [Detail([NEW_TABLE]), *found.get(topic, list)()]}
+
+    monkeypatch.setattr(ComparisonPresenter, "topics", with_table)
+    shown = page(user.open(EXAMPLE).view, topic)
+    assert new_tables_in(shown) == shown.findChildren(TableView) != []
+
+
+def test_a_table_added_to_the_ranking_is_on_the_candidates_tab(monkeypatch, user, tmp_path):
+    ranking = ComparisonPresenter.ranking
+    monkeypatch.setattr(ComparisonPresenter, "ranking", lambda self: [*ranking(self), NEW_TABLE])
+    np.save(path := tmp_path / "a.npy", np.eye(3) - 2)
+    api.save_run(api.compare(path, path, path), tmp_path / "run")
+    shown = page(user.open(tmp_path / "run").view, "Candidates")
+    assert (len(new_tables_in(shown)), len(shown.findChildren(TableView))) == (1, 2)
+
+
+def test_a_table_added_to_a_drift_is_in_its_view(monkeypatch, user):
+    sections = DriftPresenter.sections
+    monkeypatch.setattr(DriftPresenter, "sections", lambda self: [*sections(self), Section("", [NEW_TABLE])])
+    view = user.open(DATA / "saved/run-v1/drift.ascope").view
+    assert (len(new_tables_in(view)), len(view.findChildren(TableView))) == (1, 2)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine import api
-from engine.compare.conventions.mismatch import Mismatch
+from engine.compare.analysis.candidate import Mismatch
 from engine.compare.gates import Gate
 
 

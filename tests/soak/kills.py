@@ -24,7 +24,7 @@ _SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM]
 _PRELOADED = [
     "tests.soak.kills",
     "engine.compare.kernels.cpu",
-    "engine.compare.capture.replay",
+    "engine.compare.sources.forward",
     "transformers.models.llama.modeling_llama",
     "scipy.special",
     "sentence_transformers",
@@ -32,7 +32,7 @@ _PRELOADED = [
 
 
 @dataclass
-class ComparisonState:
+class Counts:
     runs: int = 0
     stops: int = 0
     resumed_with_progress: int = 0
@@ -79,7 +79,7 @@ def _run(words, log, started):
 
 
 def soak(folder, seed, rounds, report=lambda text: None):
-    random, tally = np.random.default_rng(seed), ComparisonState()
+    random, counts = np.random.default_rng(seed), Counts()
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
     log = folder / "log.txt"
@@ -93,7 +93,7 @@ def soak(folder, seed, rounds, report=lambda text: None):
         begun = time.monotonic()
         process.join(seconds)
         if process.is_alive():
-            tally.stops += 1
+            counts.stops += 1
             with suppress(ProcessLookupError):
                 os.kill(process.pid, random.choice(_SIGNALS))
             process.join()
@@ -109,12 +109,12 @@ def soak(folder, seed, rounds, report=lambda text: None):
             for patience in [*random.uniform(0.1, 0.9, random.integers(1, 4)) * seconds, None]:
                 had_progress = bool(checkpoint.Pieces(checkpoint.folder_for(out)).names())
                 status, _ = run([*command, "--out", out, "--resume"], patience)
-                tally.resumed_with_progress += had_progress
+                counts.resumed_with_progress += had_progress
                 if out.exists():  # whenever it exists it is whole, even if the stop came just after it was written
                     break
                 assert patience is not None, log.read_text()
             assert content(out) == expected, f"{name}, round {number} of seed {seed}"
             assert status != 0 or list(place.iterdir()) == [out]
-            tally.runs += 1
+            counts.runs += 1
         report(f"{name}: {rounds} runs were stopped, resumed, and equal to the unbroken one")
-    return tally
+    return counts

@@ -1,1 +1,1 @@
-"""What the measured rows mean: statistics, intervals, the ranking and the continuations. It needs no model."""
+"""This package holds what was found of each candidate, and computes its statistics. It needs no model."""

@@ -1,14 +1,14 @@
-"""Where a candidate's KL comes from: by position, by the reference's confidence, in the tail, and in flips."""
+"""A candidate's KL broken down by position, confidence, tail and flips, and summarised as llama.cpp does."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from engine.compare.analysis.intervals import Interval, kl_interval, mean_interval
-from engine.compare.analysis.statistics import LARGEST_EXPONENT, nearest_rank
+from engine.compare.analysis.statistics import LARGEST_EXPONENT, Interval, kl_interval, mean_interval, nearest_rank
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
 
@@ -17,6 +17,8 @@ NEAR_TIE_NATS = math.log(2)
 
 _CONFIDENCE_EDGES = (0, 20, 40, 60, 80, 95, 100)  # per cent
 _TAIL_SHARE = 0.01
+_PERCENTILES = 100, 99.9, 99, 95, 90, 50, 10, 5, 1, 0.1, 0  # those that llama.cpp prints
+_PERCENTILE_NAMES: dict[float, str] = {100: "max", 50: "median", 0: "min"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Flips:
-    """Rows whose top tokens differ. A receipt or a server may not say how sure the reference was."""
+    """It counts the rows whose top tokens differ. A receipt or a server may not say how sure the reference was."""
 
     near_ties: int
     confident: int
@@ -40,7 +42,7 @@ class Flips:
 
 @dataclass(frozen=True)
 class TrueToken:
-    """What the candidate does to the input's own next token. A change is the candidate's minus the reference's."""
+    """It shows what the candidate does to the true next token. A change is the candidate's minus the reference's."""
 
     reference_perplexity: float
     candidate_perplexity: float
@@ -76,7 +78,7 @@ class Breakdown:
 
 
 def flip_margins(columns: Columns) -> np.ndarray:
-    """In nats, how far the reference puts its own top token above the candidate's. NaN where that was not recorded."""
+    """Give how far the reference puts its top token above the candidate's, in nats, or NaN if that is unknown."""
     if not columns.top_tokens.shape[2]:
         return np.full(len(columns), np.nan)
     with np.errstate(invalid="ignore"):
@@ -87,13 +89,13 @@ def flip_margins(columns: Columns) -> np.ndarray:
 
 
 def flip_kinds(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are near-tie flips, and which are confident ones."""
+    """Give the masks of the near-tie flips and of the confident ones."""
     flips, margins = np.isfinite(columns.kl) & ~columns.top1_match, flip_margins(columns)
     return flips & (margins <= NEAR_TIE_NATS), flips & (margins > NEAR_TIE_NATS)
 
 
 def _by_position(columns: Columns, layout: Layout, allows_for_tail: bool) -> tuple[Band, ...]:
-    """Bands that double in width, since the first few positions behave unlike the rest."""
+    """Use bands that double in width, since the first few positions behave unlike the rest."""
     longest = int(layout.prefix_length.max(where=~columns.is_padding, initial=1))
     ends = [min(2**power, longest) for power in range(2, max(2, (longest - 1).bit_length()) + 1)]
     labels = [f"{low + 1:,}–{high:,}" if high > low + 1 else f"{high:,}" for low, high in pairwise([0, *ends])]
@@ -105,9 +107,8 @@ def _by_confidence(columns: Columns, layout: Layout, allows_for_tail: bool) -> t
         return ()
     confidence = 100 * np.exp(columns.top_logprobs[:, REFERENCE, 0, REFERENCE])
     band = np.where(np.isnan(confidence), -1, np.searchsorted(_CONFIDENCE_EDGES[1:-1], confidence, "right"))
-    return _bands(
-        [f"{low}–{high} %" for low, high in pairwise(_CONFIDENCE_EDGES)], band, columns, layout, allows_for_tail
-    )
+    labels = [f"{low}–{high} %" for low, high in pairwise(_CONFIDENCE_EDGES)]
+    return _bands(labels, band, columns, layout, allows_for_tail)
 
 
 def _bands(
@@ -123,7 +124,7 @@ def _bands(
 
 
 def _true_token(columns: Columns, layout: Layout) -> TrueToken | None:
-    """None unless both sides give it a probability in every finite row that has one: a subset would flatter."""
+    """Give None unless both sides have its probability in every finite row, since a subset would look too good."""
     known = np.isfinite(columns.target_logprobs)
     rows = np.flatnonzero(np.isfinite(columns.kl) & known.any(axis=1))
     if not len(rows) or not known[rows].all():
@@ -141,3 +142,41 @@ def _true_token(columns: Columns, layout: Layout) -> TrueToken | None:
         float(change.mean()),
         math.sqrt((change**2).mean()),
     )
+
+
+def llama_cpp_summary(columns: Columns) -> dict[str, Any] | None:
+    """Give what `llama-perplexity --kl-divergence` prints, if over ten rows have the true token's probabilities.
+
+    Each ± is llama.cpp's standard error, which takes rows as independent. Its percentiles interpolate.
+    """
+    rows = np.isfinite(columns.kl)
+    base, own = -columns.target_logprobs[rows].astype(np.float64).T  # negative log-likelihoods
+    if len(base) <= 10 or not (base.mean() < LARGEST_EXPONENT and own.mean() < LARGEST_EXPONENT):
+        return None
+    kl, change, same = columns.kl[rows], (np.exp(-own) - np.exp(-base)) * 100, float(columns.top1_match[rows].mean())
+    covariance = float(np.cov(own, base, bias=True)[0, 1]) / (len(kl) - 1)
+    q, b, q_error, b_error = math.exp(own.mean()), math.exp(base.mean()), _error(own), _error(base)
+    ratio_error = _error(own - base)
+    rms = math.sqrt((change**2).mean())
+    return {
+        "ppl_q": (q, q * q_error),
+        "ppl_base": (b, b * b_error),
+        "cor_pct": 100 * covariance / (q_error * b_error) if q_error * b_error else None,
+        "ln_ppl_ratio": (math.log(q / b), ratio_error),
+        "ppl_ratio": (q / b, ratio_error * q / b),
+        "ppl_diff": (q - b, _error(q * own - b * base)),
+        "kld_mean": (float(kl.mean()), _error(kl)),
+        **_percentiles("kld_{}", kl, _PERCENTILES),
+        "dp_mean_pct": (float(change.mean()), _error(change)),
+        **_percentiles("dp_{}_pct", change, (*_PERCENTILES, 75, 25)),
+        "dp_rms_pct": (rms, _error(change**2) / (2 * rms) if rms else 0.0),
+        "same_top_pct": (100 * same, 100 * math.sqrt(same * (1 - same) / (len(kl) - 1))),
+    }
+
+
+def _percentiles(key: str, values: np.ndarray, ranks: Sequence[float]) -> dict[str, float]:
+    return {key.format(_PERCENTILE_NAMES.get(rank, f"p{rank}")): float(np.percentile(values, rank)) for rank in ranks}
+
+
+def _error(values: np.ndarray) -> float:
+    return math.sqrt(values.var() / (len(values) - 1))

@@ -1,22 +1,87 @@
-"""What was measured of one candidate."""
+"""What was found of one candidate, with its mismatches, and the ranking of several candidates."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, get_args
 
 import numpy as np
 
-from engine.compare.analysis.statistics import Aggregate
+from engine.compare.analysis.layers import LayerProfile
+from engine.compare.analysis.statistics import Aggregate, Pair
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.conventions.mismatch import Kind, Mismatch
-from engine.compare.drift.profile import Profile
+from engine.compare.inputs.layout import shared_length
 from engine.compare.kernels.columns import Columns
 from engine.compare.kernels.metrics import Accuracy
+from engine.core.wording import visible
 
+Kind = Literal["tokenization", "special_tokens", "chat_template", "config"]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+LABELS: dict[Kind, str] = {
+    "tokenization": "Tokenization",
+    "special_tokens": "Special tokens",
+    "chat_template": "Chat template",
+    "config": "Config",
+}
 NATIVE = "native"  # hf2q's name for the candidate
+
+_SHARED_SHOWN, _APART_SHOWN = 20, 50  # characters
+
+
+@dataclass(frozen=True)
+class Example:
+    where: str  # such as "In the compared text"
+    reference: str
+    candidate: str
+
+    @classmethod
+    def of_texts(cls, where: str, reference: str, candidate: str) -> "Example":
+        """Quote both texts round their first difference, with every space kept."""
+        place = shared_length(reference, candidate)
+        start, end = max(0, place - _SHARED_SHOWN), place + _APART_SHOWN
+        ours, theirs = (
+            f"“{'…' if start else ''}{visible(text[start:end])}{'…' if end < len(text) else ''}”"
+            for text in (reference, candidate)
+        )
+        return cls(where, ours, theirs)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A mismatch is a difference from the reference outside the weights, such as in the tokenizer or the config."""
+
+    kind: Kind
+    claim: str  # a sentence without its subject, which is the name of the candidate
+    detail: str = ""  # whole sentences that say more
+    remedy: str = ""
+    example: Example | None = None
+
+    def sentence(self, name: str) -> str:
+        return f"{name} {self.claim}"
+
+    def message(self, name: str) -> str:
+        example = ""
+        if shown := self.example:
+            example = f"{shown.where}, it gives {shown.candidate} where the reference gives {shown.reference}."
+        return " ".join(filter(None, [self.sentence(name), self.detail, example, self.remedy]))
+
+
+@dataclass(frozen=True)
+class MismatchReport:
+    """It holds one candidate's mismatches, and the kinds that both sides state enough to check."""
+
+    mismatches: tuple[Mismatch, ...] = ()
+    checked: tuple[Kind, ...] = ()
+
+
+def kinds_in(mismatches: Iterable[Mismatch]) -> str:
+    return ", ".join(dict.fromkeys(LABELS[mismatch.kind].lower() for mismatch in mismatches))
 
 
 @dataclass(frozen=True)
 class ModelName:
-    """How to load a side again, if it is a model that transformers runs."""
+    """It says how to load a side again, if that is a model that transformers runs."""
 
     argument: str
     variant: str | None = None
@@ -33,7 +98,7 @@ class Candidate:
     covered_mass: np.ndarray | None = None  # [N]: for a lower bound, the reference's probability on the known tokens
     size_bytes: int | None = None  # of its weights as stored
     model: ModelName | None = None
-    layers: Profile | None = None
+    layers: LayerProfile | None = None
     largest_left_out: float = 0.0  # the most probability that comparing only the first ids cut from any row
     mismatches: tuple[Mismatch, ...] = ()
     checked: tuple[Kind, ...] = ()  # the kinds of mismatch that both sides state enough to look for
@@ -43,3 +108,31 @@ class Candidate:
         if self.covered_mass is None or np.isnan(self.covered_mass).all():
             return None
         return float(np.nanmean(self.covered_mass))
+
+
+@dataclass(frozen=True)
+class Standing:
+    index: int  # among the comparison's candidates
+    place: int | None  # shared where no difference was measured; None for one that cannot be ranked
+    pair: Pair | None = None  # its difference from the candidate ahead of it
+
+
+def rank(candidates: Sequence[Candidate], pairs: Sequence[Pair]) -> list[Standing]:
+    """A candidate takes a new place only if it is measurably farther than the first of the place before."""
+    pair_of = {frozenset((pair.a, pair.b)): pair for pair in pairs}
+    order = [index for index, candidate in enumerate(candidates) if _can_be_ranked(candidate)]
+    order.sort(key=lambda index: candidates[index].aggregate.mean_kl_reference_to_native or 0)
+    standings = [Standing(index, 1) for index in order[:1]]
+    for position, (previous, index) in enumerate(pairwise(order), 2):
+        place, name = standings[-1].place, candidates[index].name
+        leader = next(standing.index for standing in standings if standing.place == place)
+        if (with_leader := pair_of[frozenset((candidates[leader].name, name))]).is_measurable:
+            standings.append(Standing(index, position, with_leader))
+        else:
+            standings.append(Standing(index, place, pair_of[frozenset((candidates[previous].name, name))]))
+    return standings + [Standing(index, None) for index in range(len(candidates)) if index not in order]
+
+
+def _can_be_ranked(candidate: Candidate) -> bool:
+    totals = candidate.aggregate
+    return totals.row_count > 0 and not totals.nonfinite_row_count and candidate.accuracy != "lower_bound"

@@ -1,14 +1,14 @@
-"""Greedy continuations of one prompt by both sides, and where they part."""
+"""Greedy continuations of one prompt by both sides, and where they first diverge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.compare.inputs.token_hashes import trajectory_hash
+from engine.compare.inputs.layout import Tokens, hash_tokens, shared_length
 
 # As in hf2q, an end-of-text token does not stop a continuation, so both sides have the same length.
 TRAJECTORY_TOKENS = 32
-RIVAL_TOKENS = 100  # recorded at each step, so that the other side's choice is nearly always among them
+RECORDED_TOKENS = 100  # recorded at each step, so that the other side's choice is nearly always among them
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Continuation:
     scores: list[dict[int, float]]  # at each step, the logits or log-probs of the likeliest tokens
 
     def lead(self, step: int, rival: int) -> float | None:
-        """In nats, how far its own token was ahead of `rival`."""
+        """Give how far the chosen token was ahead of `rival`, in nats."""
         scores = self.scores[step]
         own = self.tokens[step]
         return scores[own] - scores[rival] if own in scores and rival in scores else None
@@ -41,11 +41,8 @@ class Trajectory:
     def of(
         cls, stable_id: str, prompt: Sequence[int], reference: Sequence[int], candidate: Sequence[int]
     ) -> "Trajectory":
-        divergence = next(
-            (index for index, (a, b) in enumerate(zip(reference, candidate, strict=False)) if a != b), None
-        )
-        if divergence is None and len(reference) != len(candidate):
-            divergence = min(len(reference), len(candidate))
+        shared = shared_length(reference, candidate)
+        divergence = None if shared == len(reference) == len(candidate) else shared
         hashes = trajectory_hash(candidate), trajectory_hash(reference)
         return cls(stable_id, *hashes, divergence, tuple(prompt), tuple(reference), tuple(candidate))
 
@@ -75,7 +72,7 @@ class Trajectory:
         return self.length if self.first_divergence_index is None else self.first_divergence_index
 
     def to_json(self) -> dict[str, Any]:
-        """As hf2q records it, with the margins where they are known."""
+        """Give the fields that hf2q records, and the margins where they are known."""
         margins = {"reference_margin": self.reference_margin, "candidate_margin": self.candidate_margin}
         return {
             "stable_id": self.stable_id,
@@ -84,3 +81,7 @@ class Trajectory:
             "exact_match": self.exact_match,
             "first_divergence_index": self.first_divergence_index,
         } | {key: value for key, value in margins.items() if value is not None}
+
+
+def trajectory_hash(tokens: Tokens) -> str:
+    return hash_tokens(b"hf2q-exact-teacher-greedy-tokens-v1", tokens)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Layout
+from engine.compare.sources.conventions import Conventions
 from engine.core.migrations import CAPTURE_MIGRATIONS
 from engine.core.results import Provenance
 from engine.core.sealed_zip import SealedFormat
@@ -16,7 +16,7 @@ HIDDEN_MEMBER = "hidden.npy"  # [N, H], float32 or the bits of a 16-bit float
 
 
 @dataclass(frozen=True, eq=False)
-class Packed:
+class PackedTensor:
     bits: np.ndarray
     dtype: str
 
@@ -25,8 +25,8 @@ class Packed:
 class Head:
     """The logits are soft_cap · tanh((weight · hidden + bias) · multiplier / divisor / soft_cap). 0 is no cap."""
 
-    weight: Packed  # [V, H]
-    bias: Packed | None
+    weight: PackedTensor  # [V, H]
+    bias: PackedTensor | None
     dtype: str  # the model ran in this type, and so does the replay
     multiplier: float
     divisor: float

@@ -1,12 +1,12 @@
-"""What is said of a stored reference."""
+"""The presenter of a stored reference."""
 
-from engine.compare.capture.result import Stored
+from engine.compare.capture.job import StoredReference
 from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.wording import count, number, size
 
 
-class StoredPresenter(Presenter[Stored]):
+class StoredReferencePresenter(Presenter[StoredReference]):
     def verdict(self) -> Summary:
         result = self.result
         total = size(result.fixed_bytes + result.row_count * result.bytes_per_row)

@@ -27,7 +27,7 @@ class Rendering:
 
 
 def render(jobs: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Rendering]:
-    """Each job is a template and its variables."""
+    """Render each job, which is a template and its variables."""
     try:
         printed = subprocess.run(
             [sys.executable, "-P", __file__],
@@ -44,7 +44,7 @@ def render(jobs: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Rendering]:
 
 
 def _serve() -> None:
-    """The environment is that of transformers, which takes seconds to import."""
+    """Render the jobs on standard input. This copies transformers' environment, which takes seconds to import."""
     from functools import cache
 
     from jinja2 import Template, TemplateError

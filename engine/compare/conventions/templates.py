@@ -1,13 +1,13 @@
-"""Whether two chat templates render the same prompts. How they are spelled does not matter."""
+"""Checking that two chat templates render the same prompts, however their source is written."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from engine.compare.analysis.candidate import Example, Mismatch
 from engine.compare.conventions import sandbox
-from engine.compare.conventions.mismatch import Example, Mismatch
-from engine.compare.conventions.record import SHADOWED, Conventions
 from engine.compare.inputs.vocabulary import Message
+from engine.compare.sources.conventions import SHADOWED, Conventions
 from engine.core.wording import excerpt, visible
 
 _MOST_OWN_CHATS = 50
@@ -35,7 +35,7 @@ _REASONED_APART = _REPLY | {"reasoning_content": "The moon is new.", "thinking":
 
 
 def _using_tools(*calls: object) -> list[Message]:
-    """A question, a reply that calls a tool once with each of these arguments, and the tool's answers."""
+    """Make a question, a reply that calls a tool once with each of these arguments, and the tool's answers."""
     ids = [f"call{number:05}" for number in range(len(calls))]  # Mistral's templates insist on nine characters
     made = [
         {"id": name, "type": "function", "function": {"name": "tide", "arguments": arguments}}
@@ -114,7 +114,7 @@ def _compare(reference: Conventions, candidate: Conventions, chats: Sequence[Seq
 
 
 def _source_of(side: Conventions) -> tuple[dict[str, str], dict[str, str]]:
-    """All that a rendering depends on."""
+    """Give the templates and tokens that a rendering depends on."""
     text = "".join(side.templates.values())
     return side.templates, {role: token for role, token in side.template_tokens.items() if role in text}
 

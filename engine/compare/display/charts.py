@@ -15,7 +15,7 @@ from engine.core.wording import count, excerpt
 # A log axis has no place for 0, and rounding alone gives values near 1e-16.
 _FLOOR_DECADE = -12
 _BINS = 48
-_LANDMARK_ROOM = 0.06  # of the axis
+_RULE_SPACING = 0.06  # of the axis
 _SAME_SPOT = 0.05  # decades of KL, within which two names would overlap
 
 
@@ -26,7 +26,7 @@ def _height(kl: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class KlHeights:
-    """Each row's KL as its place on a log axis."""
+    """It holds each row's KL as a place on a log axis."""
 
     height: np.ndarray  # [N]; rows with no finite KL lie along the top, and padding along the bottom
     measured: np.ndarray  # bool [N]: the rows with a finite KL
@@ -91,7 +91,7 @@ def distribution(candidate: Candidate) -> Chart:
         "Distribution of KL",
         heights.axis(),
         Axis("rows", "whole", low=0, margin=0.2),
-        [Bars(middles, counts[counts > 0], width=0.9 * width), *_landmarks(finite, heights.limits)],
+        [Bars(middles, counts[counts > 0], width=0.9 * width), *_percentile_rules(finite, heights.limits)],
         height=1.9,
         targets=Targets(
             middles, width=width, row_of=lambda place: int(np.abs(heights.height - middles[place]).argmin())
@@ -99,13 +99,13 @@ def distribution(candidate: Candidate) -> Chart:
     )
 
 
-def _landmarks(heights: np.ndarray, limits: tuple[int, int]) -> list[Rule]:
+def _percentile_rules(heights: np.ndarray, limits: tuple[int, int]) -> list[Rule]:
     """Mark the median and the tail, as far as there are rows to tell them and room to name them."""
     rules: list[Rule] = []
     for name, share in (("median", 0.5), ("99 %", 0.99), ("99.9 %", 0.999)):
         if len(heights) * (1 - share) >= 1:
             height = float(np.quantile(heights, share, method="inverted_cdf"))
-            if not rules or height - rules[-1].at > _LANDMARK_ROOM * (limits[1] - limits[0]):
+            if not rules or height - rules[-1].at > _RULE_SPACING * (limits[1] - limits[0]):
                 rules.append(Rule(height, name))
     return rules
 

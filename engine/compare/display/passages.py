@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.compare.analysis.token_text import TokenText
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import PADDING, Columns
 from engine.core.wording import visible
 
@@ -25,7 +25,7 @@ class Piece:
 
 
 def passage(layout: Layout, text: TokenText, rows: range) -> Iterator[Piece]:
-    """A character that spans several tokens is shown on the last of them."""
+    """Spell out these rows. A character that spans several tokens is shown on the last of them."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
     def spelled(token: int) -> str:
@@ -50,23 +50,24 @@ def passage(layout: Layout, text: TokenText, rows: range) -> Iterator[Piece]:
 
 
 def deepest_kl(columns: Columns) -> float:
-    """The KL that gets the full shade. One spike must not turn all the rest pale."""
+    """Give the KL that gets the full shade. It is a percentile, so that one spike does not turn the rest pale."""
     finite = columns.kl[np.isfinite(columns.kl)]
     return float(np.percentile(finite, _DEEPEST_PERCENTILE) or finite.max()) if len(finite) else 0.0
 
 
 def shade(columns: Columns, row: int, deepest: float) -> float:
-    """From 0 to 1, in proportion to KL. A row with no finite KL is the darkest, unless it is padding."""
+    """Give a shade from 0 to 1, in proportion to KL. A row with no finite KL is darkest, unless it is padding."""
     if np.isnan(kl := columns.kl[row]):
         return 0.0 if columns.nonfinite_cause[row] == PADDING else 1.0
     return float(np.clip(kl / deepest, 0, 1)) if deepest > 0 else 0.0
 
 
 def rows_mentioning(words: str, layout: Layout, columns: Columns, text: TokenText) -> np.ndarray:
-    """Which rows predict a part of `words` in the input, or have them in either side's top token. Case is ignored."""
+    """Find the rows that predict a part of `words` in the input, or have them in a top token. Case is ignored."""
     pattern = re.compile(b"".join(map(_in_any_case, words.replace("\\n", "\n").replace("\\t", "\t"))))
     chosen = [token for token, piece in text.pieces.items() if pattern.search(piece)]
-    chosen += [int(words)] if words.isdecimal() and not text.pieces else []  # tokens with no text go by their ids
+    if words.isdecimal() and not text.pieces:  # tokens with no text go by their ids
+        chosen.append(int(words))
     found: np.ndarray = np.logical_or(*np.isin(columns.argmax, chosen).T)
     if layout.has_tokens:
         known, places = np.unique(layout.tokens, return_inverse=True)

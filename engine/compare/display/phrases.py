@@ -1,37 +1,47 @@
 """The words for a comparison's values, rows and mismatches, which its verdicts, tables and pages share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from engine.compare.analysis.breakdown import NEAR_TIE_NATS
-from engine.compare.analysis.candidate import NATIVE, Candidate
-from engine.compare.analysis.intervals import Interval
-from engine.compare.analysis.statistics import Pair
-from engine.compare.analysis.token_text import TokenText
+from engine.compare.analysis.candidate import KINDS, LABELS, NATIVE, Candidate, Mismatch, Standing
+from engine.compare.analysis.statistics import Interval, Pair
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.conventions.mismatch import KINDS, LABELS, Mismatch
+from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import StartToken, TokenText
 from engine.compare.kernels.columns import PADDING
-from engine.compare.result import Comparison
+from engine.compare.result import Check, Comparison
 from engine.core.document import Text
-from engine.core.wording import count, listed, number, with_interval
+from engine.core.results import Tone
+from engine.core.wording import count, listed, number, visible, with_interval
+
+# Every gate adds these checks, which fail when the figures cannot be trusted. The gravest is first.
+VALIDITY_CHECKS = {
+    "unfinished_runs": "an unfinished run",
+    "misread_files": "misread files",
+    "nonfinite_row_count": "non-finite rows",
+    "row_shift": "shifted rows",
+    "lower_bound_rows": "rows with only a lower bound",
+    "max_left_out": "probability left out",
+    "min_rows": "the number of rows",
+}
+_CHECK_LABELS = VALIDITY_CHECKS | {str(kind): label.lower() for kind, label in LABELS.items()}
 
 
 def kl_text(candidate: Candidate, value: float | None, interval: Interval | None = None) -> str:
-    """A bound or an approximation never reads as a value."""
+    """Format a KL, with a sign in front if it is a bound or an approximation."""
     text = with_interval(value, interval)
     return text if text == "n/a" else {"exact": "", "approximate": "≈ ", "lower_bound": "≥ "}[candidate.accuracy] + text
 
 
 def subject_of(candidate: Candidate) -> str:
-    """Give its name as the start of a sentence."""
+    """Give a candidate's name as the start of a sentence."""
     return "The native engine" if candidate.name == NATIVE else candidate.name
 
 
 def row_kl_text(candidate: Candidate, row: int) -> str:
-    return (
-        "padding"
-        if candidate.columns.nonfinite_cause[row] == PADDING
-        else kl_text(candidate, candidate.columns.kl[row])
-    )
+    if candidate.columns.nonfinite_cause[row] == PADDING:
+        return "padding"
+    return kl_text(candidate, candidate.columns.kl[row])
 
 
 def context(comparison: Comparison, row: int, token_count: int) -> str:
@@ -74,7 +84,7 @@ def divergence_text(trajectory: Trajectory) -> str:
 
 
 def margin_text(trajectory: Trajectory, text: TokenText) -> str:
-    """How close the call was at the first divergence, if that is known."""
+    """Say how close the choice was at the first divergence, if that is known."""
     if trajectory.reference_margin is None:
         return ""
     ours, theirs = (
@@ -82,11 +92,9 @@ def margin_text(trajectory: Trajectory, text: TokenText) -> str:
         for side in (trajectory.reference_tokens, trajectory.candidate_tokens)
     )
     kind = flip_kind(trajectory.reference_margin)
-    reverse = (
-        ""
-        if trajectory.candidate_margin is None
-        else f", and the candidate {number(trajectory.candidate_margin)} behind"
-    )
+    reverse = ""
+    if trajectory.candidate_margin is not None:
+        reverse = f", and the candidate {number(trajectory.candidate_margin)} behind"
     return f"{kind}: the reference puts {ours} {number(trajectory.reference_margin)} nats ahead of {theirs}{reverse}."
 
 
@@ -107,6 +115,41 @@ def pair_sentence(pair: Pair) -> str:
     return f"{closer} is closer to the reference than {farther}, by {with_interval(*pair.gap)} in mean KL."
 
 
+def standing_text(standing: Standing, candidate: Candidate) -> str:
+    """Say how a candidate differs from one ahead of it, or why it has no place in the ranking."""
+    if standing.place is None:
+        if not candidate.aggregate.row_count:
+            return "not ranked: it has only padding"
+        if candidate.aggregate.nonfinite_row_count:
+            return "not ranked: it has non-finite rows"
+        return "not ranked: a lower bound is not a value"
+    if (pair := standing.pair) is None:
+        return ""
+    other = pair.b if pair.a == candidate.name else pair.a
+    if pair.interval is None:
+        return f"too few sequences to tell it from {other}"
+    if not pair.is_measurable:
+        return f"no measurable difference from {other}"
+    return f"farther than {other} by {with_interval(*pair.gap)}"
+
+
+def start_token_text(start: StartToken, layout: Layout) -> str:
+    policy = "adds" if start.added else "does not add"
+    share = f"{start.sequences:,} of {count(len(layout.sequence_ids), 'sequence')}"
+    return f"The tokenizer {policy} “{visible(start.text)}”. It begins {share}."
+
+
+def check_label(check: Check) -> str:
+    """Name a check in words, except that a bound keeps the key that the user wrote."""
+    return _CHECK_LABELS.get(check.name, check.name)
+
+
+def check_tone(check: Check) -> Tone:
+    if check.accepted:
+        return "caution"
+    return "good" if check.passed else "bad"
+
+
 def mismatch_heading(comparison: Comparison, mismatch: Mismatch) -> Text:
     label = LABELS[mismatch.kind]
     if comparison.gate is None:
@@ -115,14 +158,12 @@ def mismatch_heading(comparison: Comparison, mismatch: Mismatch) -> Text:
 
 
 def coverage(candidate: Candidate) -> str:
-    """Say which kinds were found sound, and which could not be looked for."""
-    return " ".join(_coverage(candidate)) or "Each kind has a mismatch."
-
-
-def _coverage(candidate: Candidate) -> Iterator[str]:
+    """Say which kinds of mismatch were ruled out, and which could not be checked."""
     found = {mismatch.kind for mismatch in candidate.mismatches}
     others = [kind for kind in KINDS if kind not in found]
+    sentences = []
     if sound := [LABELS[kind].lower() for kind in others if kind in candidate.checked]:
-        yield f"Checked, with no mismatch: {listed(sound)}."
+        sentences.append(f"Checked, with no mismatch: {listed(sound)}.")
     if unchecked := [LABELS[kind].lower() for kind in others if kind not in candidate.checked]:
-        yield f"Not checked: {listed(unchecked)}."
+        sentences.append(f"Not checked: {listed(unchecked)}.")
+    return " ".join(sentences) or "Each kind has a mismatch."

@@ -6,8 +6,7 @@ from itertools import repeat
 import numpy as np
 
 from engine.compare.analysis.breakdown import flip_margins
-from engine.compare.analysis.candidate import Candidate
-from engine.compare.conventions.mismatch import kinds_in
+from engine.compare.analysis.candidate import Candidate, kinds_in
 from engine.compare.display import phrases
 from engine.compare.kernels.columns import CANDIDATE, NONFINITE_CAUSES, PADDING, REFERENCE
 from engine.compare.result import Comparison
@@ -75,7 +74,7 @@ def rows(comparison: Comparison, candidate: Candidate) -> Table:
 
 
 def ranking(comparison: Comparison) -> Table:
-    """Its rows are numbered as the comparison's candidates are."""
+    """List the candidates by rank. A row's number is the candidate's index in the comparison."""
     candidates = comparison.candidates
     standings = {standing.index: standing for standing in comparison.standings}
     totals = [candidate.aggregate for candidate in candidates]
@@ -113,13 +112,14 @@ def ranking(comparison: Comparison) -> Table:
         columns.append(Column("Gate", gate))
     elif any(candidate.mismatches for candidate in candidates):
         columns.append(Column("Mismatch", mismatches))
-    columns.append(Column("Paired difference", lambda index: standings[index].against_previous, secondary=True))
+    differences = {index: phrases.standing_text(standing, candidates[index]) for index, standing in standings.items()}
+    columns.append(Column("Paired difference", differences.__getitem__, secondary=True))
     return Table(columns, list(standings), noun="candidate")
 
 
 def gate_checks(comparison: Comparison, candidate: Candidate) -> Table:
     cells: list[tuple[str | Text, ...]] = [
-        (check.label, check.found, check.requirement, Text(check.margin_text, check.tone))
+        (phrases.check_label(check), check.found, check.requirement, Text(check.margin_text, phrases.check_tone(check)))
         for check in comparison.checks_of(candidate)
     ]
     return Table.of(["Check", "Found", "Must be", "Outcome"], cells, (1, 2), "Gate")

@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from engine.compare.analysis import statistics
-from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.gate_outcome import DOUBTS, Check
-from engine.compare.analysis.intervals import MIN_SEQUENCES_FOR_INTERVAL
-from engine.compare.analysis.statistics import row_shift
-from engine.compare.conventions.mismatch import KINDS, kinds_in
-from engine.compare.display.phrases import kl_text, subject_of
+from engine.compare.analysis.candidate import KINDS, Candidate, kinds_in
+from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL, row_shift
+from engine.compare.display.phrases import VALIDITY_CHECKS, check_label, kl_text, subject_of
 from engine.compare.kernels.columns import NONFINITE_CAUSES
-from engine.compare.result import Comparison
+from engine.compare.result import Check, Comparison
 from engine.core.results import Summary, Tone
 from engine.core.wording import count, listed, number, percent
 
@@ -28,12 +25,12 @@ _QUANTITIES = {
 
 def on_run(comparison: Comparison) -> Summary:
     candidates = comparison.candidates
-    badge = _trouble(comparison) or _sound(comparison, candidates, count(len(candidates), "candidate"))
+    badge = _run_problem(comparison) or _passing_badge(comparison, candidates, count(len(candidates), "candidate"))
     found = [(candidate, reason) for candidate in candidates if (reason := _main_reason(comparison, candidate))]
     found.sort(key=lambda entry: (not comparison.failures_of(entry[0]), not entry[0].mismatches))
     sentences = list(dict.fromkeys(reason for _, reason in found))[:_MOST_REASONS]
-    if untold := [candidate.name for candidate, reason in found if reason not in sentences]:
-        sentences.append(f"See also {listed(untold)}.")
+    if unmentioned := [candidate.name for candidate, reason in found if reason not in sentences]:
+        sentences.append(f"See also {listed(unmentioned)}.")
     sentences.append(closest(comparison))
     return Summary(*badge, " ".join(sentences))
 
@@ -62,23 +59,23 @@ def _against_noise(comparison: Comparison, candidate: Candidate) -> str:
 
 def _badge(comparison: Comparison, candidate: Candidate) -> _Badge:
     """A sound candidate must not make a failed run look sound."""
-    trouble = _trouble(comparison)
-    if trouble and comparison.planned_row_count:
-        return trouble
+    problem = _run_problem(comparison)
+    if problem and comparison.planned_row_count:
+        return problem
     if candidate.aggregate.nonfinite_row_count:
         return "bad", "Non-finite rows"
     if failed := comparison.failures_of(candidate):
-        return "bad", f"Gate failed on {', '.join(check.label for check in failed)}"
+        return "bad", f"Gate failed on {', '.join(map(check_label, failed))}"
     if candidate.mismatches and comparison.gate is None:
         return "caution", f"Mismatch in {kinds_in(candidate.mismatches)}"
     if not candidate.aggregate.row_count:
         return "caution", "Only padding"
-    if trouble:
-        return "caution", f"{trouble[1]}, but not {'in' if comparison.gate is None else 'for'} {candidate.name}"
-    return _sound(comparison, [candidate], _BY_ACCURACY[candidate.accuracy])
+    if problem:
+        return "caution", f"{problem[1]}, but not {'in' if comparison.gate is None else 'for'} {candidate.name}"
+    return _passing_badge(comparison, [candidate], _BY_ACCURACY[candidate.accuracy])
 
 
-def _trouble(comparison: Comparison) -> _Badge | None:
+def _run_problem(comparison: Comparison) -> _Badge | None:
     """Say what is wrong with the run as a whole."""
     if comparison.planned_row_count:
         return "caution", f"Unfinished: {len(comparison.layout):,} of {count(comparison.planned_row_count, 'row')}"
@@ -92,7 +89,7 @@ def _trouble(comparison: Comparison) -> _Badge | None:
     return None
 
 
-def _sound(comparison: Comparison, candidates: Sequence[Candidate], without_gate: str) -> _Badge:
+def _passing_badge(comparison: Comparison, candidates: Sequence[Candidate], without_gate: str) -> _Badge:
     if not comparison.gate:
         return "neutral", without_gate
     accepted = kinds_in(mismatch for candidate in candidates for mismatch in candidate.mismatches)
@@ -177,14 +174,16 @@ def _main_reason(comparison: Comparison, candidate: Candidate) -> str:
     """Name a mismatch, or else what fails the gate, or else a mismatch that it accepts. There may be none."""
     accept = () if comparison.gate is None else comparison.gate.accept
     failed = [check for check in comparison.failures_of(candidate) if check.name not in KINDS]
-    failed.sort(key=lambda check: list(DOUBTS).index(check.name) if check.name in DOUBTS else len(DOUBTS))
-    found = [(mismatch.kind in accept, mismatch.sentence(candidate.name)) for mismatch in candidate.mismatches]
-    reasons = [
-        *(sentence for is_accepted, sentence in found if not is_accepted),
-        *(why_failed(check, candidate) for check in failed),
-        *(f"{sentence} The gate accepts that." for is_accepted, sentence in found if is_accepted),
-    ]
-    return reasons[0] if reasons else ""
+    gravity = {name: place for place, name in enumerate(VALIDITY_CHECKS)}
+    failed.sort(key=lambda check: gravity.get(check.name, len(gravity)))
+    for mismatch in candidate.mismatches:
+        if mismatch.kind not in accept:
+            return mismatch.sentence(candidate.name)
+    if failed:
+        return why_failed(failed[0], candidate)
+    if candidate.mismatches:
+        return f"{candidate.mismatches[0].sentence(candidate.name)} The gate accepts that."
+    return ""
 
 
 def why_failed(check: Check, candidate: Candidate) -> str:

@@ -1,1 +1,1 @@
-"""Drift: which layer of a candidate does the damage."""
+"""The drift job finds which layer of a candidate does the damage."""

@@ -1,21 +1,23 @@
-"""Per-layer activations from another engine: `.npz`, `.safetensors`, one stacked `.npy`, or a folder of `.npy`."""
+"""Reading and comparing dumps of per-layer activations: `.npz`, `.safetensors`, a stacked `.npy` or a folder."""
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from engine.compare.sources.base import as_file
+from engine.compare.analysis.layers import LayerProfile, MeanRelativeError, Part
+from engine.compare.sources.base import as_file, rows_in
 from engine.compare.sources.stored_array import BFLOAT16, RowReader, array_names, find_array, format_of, some_of
 from engine.core.errors import AnchorscopeError
 from engine.core.files import is_litter, user_path
 from engine.core.hashing import hash_files, hash_tree
 from engine.core.progress import Progress
 from engine.core.results import Input
-from engine.core.wording import short_path
+from engine.core.wording import count, short_path
 
 MAX_LAYERS = 512
 
@@ -23,6 +25,7 @@ MAX_LAYERS = 512
 _TOLERANCES = {np.dtype("float16"): 0.01, BFLOAT16: 0.05}
 _DEFAULT_TOLERANCE = 0.001
 _LAYOUT = "Save one array a block, numbered in order (layer_0, layer_1, …), each shaped [positions, H]."
+_BYTES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,13 @@ class Activation:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """[positions, H]"""
-        *positions, width = self.stored.array.shape[self.plane is not None :]
+        """Give the shape as [positions, H]."""
+        shape = self.stored.array.shape
+        *positions, width = shape if self.plane is None else shape[1:]
         return math.prod(positions), width
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first = (self.plane or 0) * self.shape[0]
+        first = 0 if self.plane is None else self.plane * self.shape[0]
         return self.stored.read(slice(first + start, first + stop))
 
 
@@ -47,7 +51,7 @@ class Activations:
     path: Path
     blocks: list[Activation]  # in the order of their numbers
     embeddings: Activation | None
-    notes: list[str]  # how it was read, where that could surprise
+    note: str  # how it was read, if that could surprise
 
     @staticmethod
     def recognises(argument: str) -> bool:
@@ -78,9 +82,10 @@ class Activations:
         embeddings = [name for name in places if re.search("embed|embd", name, re.IGNORECASE)][:1]
         names = _in_order([name for name in places if re.search(r"\d", name) and name not in embeddings], path)
         found = {name: Activation(name, find(name, 2, 3)) for name in names + embeddings}
-        ignored = some_of(places.keys() - found.keys())
-        notes = [f"These arrays of {path.name} have no number, and were left out: {ignored}."] * bool(ignored)
-        return cls(path, [found[name] for name in names], found[embeddings[0]] if embeddings else None, notes)
+        note = ""
+        if ignored := some_of(places.keys() - found.keys()):
+            note = f"These arrays of {path.name} have no number, and were left out: {ignored}."
+        return cls(path, [found[name] for name in names], found[embeddings[0]] if embeddings else None, note)
 
     @classmethod
     def _stack(cls, path: Path, stored: RowReader) -> "Activations":
@@ -88,7 +93,7 @@ class Activations:
         _check_layer_count(shape[0], path)
         planes = [Activation(f"[{plane}]", stored, plane) for plane in range(shape[0])]
         note = f"{path.name} was read as {len(planes)} layers of width {shape[-1]:,}. If it holds logits, compare it."
-        return cls(path, planes, None, [note] * (len(shape) == 3))
+        return cls(path, planes, None, note if len(shape) == 3 else "")
 
     @property
     def tolerance(self) -> float:
@@ -106,7 +111,7 @@ def _check_layer_count(layer_count: int, path: Path) -> None:
 
 
 def _in_order(names: list[str], path: Path) -> list[str]:
-    """By the number that counts up through them: the 3 of layer3_f32, and of run7.layer3."""
+    """Sort names by the number that counts up through them: the 3 of layer3_f32, and of run7.layer3."""
     if not names:
         raise AnchorscopeError(f"{path.name} does not hold an array for each block.", _LAYOUT)
     for numbers in zip(*(map(int, re.findall(r"\d{1,9}", name)) for name in names), strict=False):
@@ -118,3 +123,52 @@ def _in_order(names: list[str], path: Path) -> list[str]:
 def _npy_files(folder: Path) -> list[Path]:
     named = (path for path in folder.iterdir() if path.suffix.lower() == ".npy" and not is_litter(path.name))
     return sorted(filter(Path.is_file, named))
+
+
+def against_dump(
+    reference: Activations, candidate: Activations, max_rows: int | None, tolerance: float, progress: Progress
+) -> LayerProfile:
+    names = reference.path.name, candidate.path.name
+    if len(reference.blocks) != len(candidate.blocks):
+        raise AnchorscopeError(
+            f"{names[0]} holds {count(len(reference.blocks), 'layer')}, and {names[1]} holds {len(candidate.blocks)}.",
+            "Save the same layers on both sides. An array with “embed” in its name is taken as the embeddings.",
+        )
+
+    def error_of(ours: Activation, theirs: Activation) -> MeanRelativeError:
+        if ours.shape != theirs.shape:
+            raise AnchorscopeError(
+                f"{ours.name} in {names[0]} is shaped {list(ours.shape)}, "
+                f"and {theirs.name} in {names[1]} is shaped {list(theirs.shape)}.",
+                "Run both engines on the same tokens, and save each array as [positions, H].",
+            )
+        error, stop = MeanRelativeError(), min(ours.shape[0], max_rows or ours.shape[0])
+        step = rows_in(_BYTES_AT_ONCE, ours.shape[1])
+        for start in range(0, stop, step):
+            error.add(*(side.read(start, min(start + step, stop)) for side in (ours, theirs)))
+            progress.check()
+        progress.advance()
+        return error
+
+    progress.stage("Comparing the layers", len(reference.blocks))
+    errors = list(map(error_of, reference.blocks, candidate.blocks))
+    ours, theirs = reference.embeddings, candidate.embeddings
+    embeddings = error_of(ours, theirs) if ours and theirs else None
+    row_count = len(range(reference.blocks[0].shape[0])[:max_rows])
+    return summarise([block.name for block in reference.blocks], errors, embeddings, row_count, tolerance)
+
+
+def summarise(
+    names: Sequence[str],
+    errors: Sequence[MeanRelativeError],
+    embeddings: MeanRelativeError | None,
+    row_count: int,
+    tolerance: float,
+) -> LayerProfile:
+    def part(index: int | None, name: str, error: MeanRelativeError) -> Part:
+        worst = None if error.nonfinite else error.worst
+        return Part(index, name, error.value, nonfinite=error.nonfinite, worst_row=worst)
+
+    layers = tuple(part(index, name, error) for index, (name, error) in enumerate(zip(names, errors, strict=True)))
+    first = part(None, "embeddings", embeddings) if embeddings else None
+    return LayerProfile(layers, first, None, row_count, tolerance=tolerance)

@@ -1,4 +1,4 @@
-"""Where dumped activations first depart from a model's, or from another dump's. There is no KL to isolate."""
+"""Finding where dumped activations first depart from a model's, which is run on the same tokens."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from engine.compare.drift.activations import Activation, Activations
-from engine.compare.drift.blocks import Blocks, Trace, at_rows, hidden_out
-from engine.compare.drift.dump_pairs import summarise
-from engine.compare.drift.mean_error import MeanError
-from engine.compare.drift.profile import Profile
+from engine.compare.analysis.layers import LayerProfile, MeanRelativeError
+from engine.compare.drift.activations import Activation, Activations, summarise
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.sources.forward import Forward
+from engine.compare.running.isolation import Blocks, Trace, at_rows, hidden_out
+from engine.compare.sources.forward import ForwardPass
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
@@ -27,8 +25,8 @@ def against_model(
     tolerance: float,
     *,
     dump_is_reference: bool,
-) -> Profile:
-    """The dump holds all of `whole`, of which `layout` is the start."""
+) -> LayerProfile:
+    """Compare a dump's activations with a model's. The dump holds all of `whole`, of which `layout` is the start."""
     model, progress = source.forward.model, source.progress
     blocks = Blocks(model, source.name)
     embeddings, layers = dumped.embeddings, dumped.blocks
@@ -42,11 +40,11 @@ def against_model(
         )
     entries = [*layers, *filter(None, [embeddings])]
     starts = _sequence_starts(entries, whole, model.config.get_text_config().hidden_size, dumped)
-    errors, normed_error = [MeanError() for _ in entries], MeanError()
+    errors, normed_error = [MeanRelativeError() for _ in entries], MeanRelativeError()
     progress.stage(f"Running {source.name}", len(layout))
     for batch in layout.batches(len(layout)):
         positions = layout.prefix_length[batch.rows].astype(np.int64) - 1
-        trace, normed = _trace(Forward(model, progress), blocks, layout, batch)
+        trace, normed = _trace(ForwardPass(model, progress), blocks, layout, batch)
         ours = [*(hidden_out(trace.outputs[index]) for index in range(len(blocks))), trace.embeddings]
         pairs = [*zip(errors, ours, entries, strict=False), (normed_error, normed, layers[-1])]
         start = int(starts[batch.sequence])
@@ -58,12 +56,12 @@ def against_model(
     last = errors[len(blocks) - 1]
     if normed_error.value is not None and last.value is not None and normed_error.value < last.value / 2:
         errors[len(blocks) - 1] = normed_error
-        source.setting.warn(f"The last layer of {dumped.path.name} was taken to be the output of the final norm.")
+        source.context.warn(f"The last layer of {dumped.path.name} was taken to be the output of the final norm.")
     return summarise(blocks.names, errors[: len(blocks)], errors[-1] if embeddings else None, len(layout), tolerance)
 
 
-def _trace(forward: Forward, blocks: Blocks, layout: Layout, batch: Batch) -> tuple[Trace, torch.Tensor]:
-    """A sequence's trace, and its last hidden state after the final norm."""
+def _trace(forward: ForwardPass, blocks: Blocks, layout: Layout, batch: Batch) -> tuple[Trace, torch.Tensor]:
+    """Run a sequence, and give its trace and its last hidden state after the final norm."""
     trace, seen = Trace(), list[Any]()
     with (
         blocks.replaced(blocks.recording(trace)),
@@ -74,7 +72,7 @@ def _trace(forward: Forward, blocks: Blocks, layout: Layout, batch: Batch) -> tu
 
 
 def _sequence_starts(entries: Sequence[Activation], whole: Layout, width: int, dumped: Activations) -> np.ndarray:
-    """Where each sequence starts in the dump, which may hold every token or leave out each sequence's last."""
+    """Find where each sequence starts in the dump, which may hold every token or leave out each sequence's last."""
     lengths = np.diff(whole.offsets)
     for each in (lengths, lengths - 1):
         if all(entry.shape == (each.sum(), width) for entry in entries):

@@ -6,19 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from engine.compare.analysis.candidate import ModelName
-from engine.compare.drift.activations import Activations
-from engine.compare.drift.dump_pairs import against_dump
-from engine.compare.drift.profile import Profile
-from engine.compare.drift.result import Drift
+from engine.compare.analysis.layers import LayerProfile
+from engine.compare.drift.activations import Activations, against_dump
 from engine.compare.inputs.dataset import ROW_FILES, Dataset, RowOptions
 from engine.compare.inputs.layout import Layout
 from engine.compare.request import DEFAULT_LAYER_ROWS
-from engine.compare.result import Comparison
+from engine.compare.result import Comparison, Drift
 from engine.compare.running.preparation import prepare_sources
-from engine.compare.sources.base import LogitSource
-from engine.compare.sources.context import SourceContext
-from engine.compare.sources.model import ModelSource
-from engine.compare.sources.registry import kind_of, open_candidates
+from engine.compare.sources.base import SourceContext
+from engine.compare.sources.model import ModelSource, check_variant
+from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option, Request
 from engine.core.progress import Progress
@@ -66,7 +63,7 @@ class LayersRequest:
 
     @classmethod
     def of(cls, comparison: Comparison, index: int, compute: Compute) -> "LayersRequest | None":
-        """None unless both sides are models."""
+        """Make the request for one candidate, or give None unless both sides are models."""
         reference, candidate = comparison.reference_model, comparison.candidates[index].model
         hashes = frozenset(entry.sha256 for entry in comparison.provenance.inputs)
         layout = comparison.layout.first_rows(DEFAULT_LAYER_ROWS)
@@ -76,26 +73,26 @@ class LayersRequest:
 def run_drift(request: DriftRequest, progress: Progress) -> Drift:
     if bool(request.candidate) == bool(request.variant):
         raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
-    material = Dataset.read(request.rows)
+    dataset = Dataset.read(request.rows)
     arguments = [request.reference, *filter(None, [request.candidate])]
     with ExitStack() as cleanup:
         dumps = {word: Activations.open(word, cleanup) for word in arguments if Activations.recognises(word)}
-        setting = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.variant))
+        context = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.variant))
         sides: Sequence[ModelSource | Activations]
         if dumps:
             if request.variant:
                 raise AnchorscopeError("A variant is made from a model, not from a dump.", "Give the model.")
-            sides = [dumps.get(argument) or _open_model(argument, setting) for argument in arguments]
-            profile = _departure(sides, material, request.tolerance, setting)
+            sides = [dumps.get(argument) or _open_model(argument, context) for argument in arguments]
+            profile = _departure(sides, dataset, request.tolerance, context)
         else:
             if request.tolerance:
-                setting.warn("The tolerance was ignored: it is only for dumps of activations.")
-            material.require_rows()
+                context.warn("The tolerance was ignored: it is only for dumps of activations.")
+            dataset.require_rows()
             sides = _open_models(
-                ModelName(request.reference), ModelName(request.candidate or "", request.variant), setting
+                ModelName(request.reference), ModelName(request.candidate or "", request.variant), context
             )
-            vocabulary = prepare_sources(sides, setting, in_turn=False)
-            layout = material.lay_out(vocabulary, [side.context_limit for side in sides], request.rows.max_rows)
+            vocabulary = prepare_sources(sides, context, in_turn=False)
+            layout = dataset.lay_out(vocabulary, [side.context_limit for side in sides], request.rows.max_rows)
             profile = _isolate(sides, layout.first_rows(request.rows.max_rows))
         inputs = [
             _identify(side, role, progress)
@@ -106,48 +103,44 @@ def run_drift(request: DriftRequest, progress: Progress) -> Drift:
         reference, candidate = map(_describe, sides)
         return Drift(
             f"Layers of {names[1]} vs {names[0]}",
-            Provenance.record(request.command(), [*inputs, *material.files], setting.device_label, packages),
-            tuple(setting.warnings),
+            Provenance.record(request.command(), [*inputs, *dataset.files], context.device_label, packages),
+            tuple(context.warnings),
             reference,
             candidate,
             profile,
         )
 
 
-def measure_layers(request: LayersRequest, progress: Progress) -> Profile:
+def measure_layers(request: LayersRequest, progress: Progress) -> LayerProfile:
     with ExitStack() as cleanup:
-        setting = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.candidate.variant))
-        sides = _open_models(request.reference, request.candidate, setting)
-        prepare_sources(sides, setting, in_turn=False)
+        context = SourceContext(request.compute, progress, cleanup, has_variants=bool(request.candidate.variant))
+        sides = _open_models(request.reference, request.candidate, context)
+        prepare_sources(sides, context, in_turn=False)
         for side in sides:
             if side.identity.sha256 not in request.hashes:
                 raise AnchorscopeError(f"{side.identity.name} has changed since this comparison.", "Compare it again.")
         return _isolate(sides, request.layout)
 
 
-def _open_model(argument: str, setting: SourceContext) -> ModelSource:
-    """It is refused before it is opened, so that no server is asked and no program is started."""
+def _open_model(argument: str, context: SourceContext) -> ModelSource:
+    """Refuse any other kind of source before opening it, so that no server is asked and no program is started."""
     if not issubclass(kind := kind_of(argument), ModelSource):
         raise AnchorscopeError(
             f"{argument} gives only logits, so its layers cannot be seen.",
             "Give a model folder or name, a GGUF file without “llama.cpp:”, or a dump of activations.",
         )
-    return kind(argument, setting)
+    return kind(argument, context)
 
 
-def _open_models(reference: ModelName, candidate: ModelName, setting: SourceContext) -> list[ModelSource]:
-    first = _open_model(reference.argument, setting)
-    other: LogitSource = (
-        open_candidates(first, [], [candidate.variant])[0]
-        if candidate.variant
-        else _open_model(candidate.argument, setting)
-    )
-    assert isinstance(other, ModelSource)
-    return [first, other]
+def _open_models(reference: ModelName, candidate: ModelName, context: SourceContext) -> list[ModelSource]:
+    first = _open_model(reference.argument, context)
+    if candidate.variant:
+        return [first, first.as_variant(check_variant(candidate.variant))]
+    return [first, _open_model(candidate.argument, context)]
 
 
-def _isolate(sides: Sequence[ModelSource], layout: Layout) -> Profile:
-    from engine.compare.drift.isolation import isolate_layers, require_same_build
+def _isolate(sides: Sequence[ModelSource], layout: Layout) -> LayerProfile:
+    from engine.compare.running.isolation import LayerIsolation, require_same_build
 
     reference, candidate = sides
     require_same_build(reference, candidate)
@@ -155,29 +148,29 @@ def _isolate(sides: Sequence[ModelSource], layout: Layout) -> Profile:
         side.check(layout, ())
     for side in sides:
         side.load()
-    return isolate_layers(reference, candidate, layout)
+    return LayerIsolation(reference, candidate, layout).run()
 
 
 def _departure(
-    sides: Sequence[ModelSource | Activations], material: Dataset, tolerance: float | None, setting: SourceContext
-) -> Profile:
+    sides: Sequence[ModelSource | Activations], dataset: Dataset, tolerance: float | None, context: SourceContext
+) -> LayerProfile:
     dumps = [side for side in sides if isinstance(side, Activations)]
-    for note in (note for dump in dumps for note in dump.notes):
-        setting.warn(note)
+    for dump in dumps:
+        context.warn(dump.note)
     tolerance = tolerance or max(dump.tolerance for dump in dumps)
     if len(dumps) == 2:
         if not (dumps[0].embeddings and dumps[1].embeddings):
-            setting.warn(
+            context.warn(
                 f"{dumps[0].blocks[0].name} was taken as block 0. If it holds the embeddings, as the first of "
                 "transformers' hidden_states does, each block's true number is one lower."
             )
-        return against_dump(dumps[0], dumps[1], material.options.max_rows, tolerance, setting.progress)
+        return against_dump(dumps[0], dumps[1], dataset.options.max_rows, tolerance, context.progress)
     from engine.compare.drift.departure import against_model
 
-    material.require_rows()
+    dataset.require_rows()
     [model] = [side for side in sides if isinstance(side, ModelSource)]
-    whole = material.lay_out(prepare_sources([model], setting), [model.context_limit], None)
-    model.check(layout := whole.first_rows(material.options.max_rows), ())
+    whole = dataset.lay_out(prepare_sources([model], context), [model.context_limit], None)
+    model.check(layout := whole.first_rows(dataset.options.max_rows), ())
     model.load()
     return against_model(model, dumps[0], whole, layout, tolerance, dump_is_reference=sides[0] is dumps[0])
 

@@ -1,4 +1,4 @@
-"""What is said of the layers, in a drift and in a comparison that has measured them."""
+"""The verdict, table and charts of the layers, for a drift and for a comparison that has measured them."""
 
 import math
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import astuple
 
 import numpy as np
 
-from engine.compare.drift.profile import Part, Profile
-from engine.compare.drift.result import Drift
+from engine.compare.analysis.layers import LayerProfile, Part
+from engine.compare.result import Drift
 from engine.core.chart import Axis, Bars, Chart, Labels, Mark, Rule, Targets
 from engine.core.document import Column, Detail, Facts, Section, Sheet, Table, Text
 from engine.core.presenter import Presenter
@@ -67,7 +67,7 @@ class DriftPresenter(Presenter[Drift]):
         return Table(columns, len(parts), noun="part", most_printed=len(parts), falling_by=kl_title)
 
 
-def charts(profile: Profile) -> Iterator[Chart]:
+def charts(profile: LayerProfile) -> Iterator[Chart]:
     """Dumps of activations give only the error after each part."""
     parts = profile.parts
     if profile.tolerance is None:
@@ -77,7 +77,7 @@ def charts(profile: Profile) -> Iterator[Chart]:
         yield _chart(profile, "Error of each part alone", "relative error", [part.isolated_error for part in parts])
 
 
-def headline(profile: Profile) -> str:
+def headline(profile: LayerProfile) -> str:
     suspect = profile.suspect
     if suspect.nonfinite:
         verb = "give" if suspect is profile.embeddings else "gives"
@@ -115,7 +115,7 @@ def part_text(part: Part) -> str:
     return f"{name}: KL alone {_kl_text(part)} · {error}"
 
 
-def _figures(profile: Profile) -> Iterator[tuple[str, str]]:
+def _figures(profile: LayerProfile) -> Iterator[tuple[str, str]]:
     if profile.tolerance is None:
         worst = max(profile.layers, key=lambda part: part.damage)
         name = "Worst block" if profile.worst_layer is None else f"Worst block ({worst.index})"
@@ -129,7 +129,7 @@ def _figures(profile: Profile) -> Iterator[tuple[str, str]]:
     yield "Rows", f"{profile.row_count:,}"
 
 
-def _chart(profile: Profile, title: str, quantity: str, values: list[float | None]) -> Chart:
+def _chart(profile: LayerProfile, title: str, quantity: str, values: list[float | None]) -> Chart:
     parts, heights = profile.parts, np.array([value or 0 for value in values], float)
     places, suspect = range(len(parts)), parts.index(profile.suspect)
     broken = [place for place in places if parts[place].nonfinite]
@@ -152,13 +152,13 @@ def _chart(profile: Profile, title: str, quantity: str, values: list[float | Non
     )
 
 
-def _why_suspect(profile: Profile) -> str:
+def _why_suspect(profile: LayerProfile) -> str:
     if profile.tolerance is None:
         return "most damage" if profile.suspect.damage else ""
     return "first departure" if profile.first_departure else "farthest"
 
 
-def _ticks(profile: Profile) -> Iterator[tuple[int, str]]:
+def _ticks(profile: LayerProfile) -> Iterator[tuple[int, str]]:
     """Blocks next to the embeddings or the head give way to their longer names."""
     parts, step = profile.parts, math.ceil(len(profile.layers) / _MOST_TICKS)
     ends = [place for place, part in enumerate(parts) if part.index is None]

@@ -1,1 +1,1 @@
-"""From a user's text, chats or token ids to the rows that every source is asked for."""
+"""This package turns a user's text, chats or token ids into the rows that every source is asked for."""

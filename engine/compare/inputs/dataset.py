@@ -1,16 +1,17 @@
-"""The token sequences that sources are run on, from a user's text, chats, token ids and prompts."""
+"""Reading a user's text, chats, token ids and prompts, and turning them into sequences of tokens.
 
-from collections.abc import Iterable, Iterator
+A chat goes through the model's chat template, and only the assistant's tokens are scored.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from engine.compare.inputs.chats import read_chats, scored_sequences
-from engine.compare.inputs.layout import Layout, check_row_count
-from engine.compare.inputs.token_hashes import Tokens
+from engine.compare.inputs.layout import Layout, Tokens, check_row_count, shared_length
 from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
@@ -22,17 +23,17 @@ from engine.core.results import Input
 DEFAULT_CONTEXT = 512
 MAX_TOKENIZED_CHARACTERS = 2**25
 MAX_PROMPTS_BYTES = 2**24
-
 ROW_FILES = "text", "chat", "tokens"  # a job takes at most one
 
 _UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 
 _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
 class RowOptions:
-    """Which rows a job is about."""
+    """These options choose the rows that a job works on."""
 
     text: Annotated[Path | None, Option("Text", "a text file to score")] = None
     chat: Annotated[Path | None, Option("or chats", "JSON Lines of messages")] = None
@@ -46,8 +47,8 @@ class RowOptions:
 
 
 @dataclass(frozen=True)
-class FedRows(RowOptions):
-    """For a job that can also feed a model as generation does."""
+class DecodeRowOptions(RowOptions):
+    """These are the row options of a job that can also feed a model token by token."""
 
     decode: Annotated[bool, Option("Feed token by token", "feed tokens one at a time through each model’s cache")] = (
         False
@@ -56,7 +57,7 @@ class FedRows(RowOptions):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The user's files, read before any model is touched so that a bad one is refused at once."""
+    """It holds the user's files, which are read before any model is touched so that a bad one is refused at once."""
 
     options: RowOptions
     text: str | None
@@ -88,7 +89,7 @@ class Dataset:
             )
 
     def lay_out(self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None) -> Layout:
-        """One row for every position that has a next token, or for a chat, that the assistant wrote.
+        """Make one row for every position that has a next token, or in a chat, that the assistant wrote.
 
         With `enough`, it may end at any whole sequence past that many rows, so that a large file costs little.
         """
@@ -116,7 +117,7 @@ class Dataset:
         return [tokens if tokens[: len(lead)] == lead else lead + tokens for tokens in encoded]
 
     def compared_text(self, layout: Layout, vocabulary: Vocabulary) -> str:
-        """The user's own words among the rows and prompts. Token ids have none."""
+        """Give the user's own text that the rows and prompts cover. Token ids have none."""
         tokens, counts = np.unique(layout.tokens, return_counts=True)
         pieces = vocabulary.pieces(tokens.tolist())
         byte_count = sum(len(pieces.get(token, b"")) * n for token, n in zip(tokens.tolist(), counts, strict=True))
@@ -126,7 +127,7 @@ class Dataset:
     def _scored(
         self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None
     ) -> Iterator[tuple[Tokens, Tokens]]:
-        """Each sequence, with the length of the prefix before each of its rows."""
+        """Yield each sequence, with the length of the prefix before each of its rows."""
         for chat in self.chats:
             yield from scored_sequences(chat, _required(vocabulary, "chats"))
         context = self.options.context or min([DEFAULT_CONTEXT, *filter(None, limits)])
@@ -134,14 +135,14 @@ class Dataset:
             yield tokens, np.arange(1, len(tokens))
 
     def _cut_text(self, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
-        """Consecutive sequences of `context` tokens, the last perhaps shorter, each with BOS if the model uses one."""
+        """Cut the text into sequences of `context` tokens, each with any BOS. The last may be shorter."""
         vocabulary = _required(vocabulary, "text")
         step = context - len(lead := vocabulary.leading)
         tokens = self._tokenize(vocabulary, enough and (enough // (context - 1) + 1) * step)
         return [np.array([*lead, *tokens[start : start + step]], np.uint32) for start in range(0, len(tokens), step)]
 
     def _tokenize(self, vocabulary: Vocabulary, wanted: int | None) -> list[int]:
-        """All of the text's tokens, or the first ones, from no more of it than they need."""
+        """Give all of the text's tokens, or the first `wanted`, tokenizing no more of it than they need."""
         text = self.text or ""
         length = wanted + _UNSETTLED_TOKENS if wanted else len(text)
         while min(length := 2 * length, len(text)) <= MAX_TOKENIZED_CHARACTERS:
@@ -164,7 +165,7 @@ def _read_token_sequences(path: Path) -> list[np.ndarray]:
 
 
 def _read_prompts(path: Path) -> list[str]:
-    """One a line, or a JSON array of them, which can also hold newlines."""
+    """Read one prompt a line, or a JSON array of them, which can also hold newlines."""
     text = read_text(path, MAX_PROMPTS_BYTES)
     try:
         written = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
@@ -186,3 +187,69 @@ def _required(vocabulary: Vocabulary | None, what: str) -> Vocabulary:
             "Add the tokenizer's files to the model folder, or give token ids (--tokens) alone.",
         )
     return vocabulary
+
+
+class _TextPart(msgspec.Struct):
+    text: str
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | list[_TextPart] | None = None
+
+
+class _Chat(msgspec.Struct):
+    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+
+
+def read_chats(path: Path) -> list[list[Message]]:
+    chats = []
+    for where, value in read_records(path):
+        chat = jsonio.convert(_with_lower_keys(value), _Chat, where)
+        messages = [_tidied(_with_lower_keys(message), where) for message in chat.messages]
+        if not any(message["role"] == "assistant" for message in messages[1:]):
+            raise AnchorscopeError(
+                f"{where} has no reply from the assistant, so it gives no rows.", "Add one, or remove the chat."
+            )
+        chats.append(messages)
+    return chats
+
+
+def _with_lower_keys(value: Any) -> Any:
+    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _tidied(message: Message, where: str) -> Message:
+    """Return the message with a plain role and text. Other keys, such as tool calls, are the template's business."""
+    parsed = jsonio.convert(message, _Message, f"{where}: a message")
+    if (role := parsed.role.strip().lower()) not in _ROLES:  # a misspelt reply would silently go unscored
+        raise AnchorscopeError(f"{where} has the role {parsed.role!r}.", f"Use one of {', '.join(_ROLES)}.")
+    if "content" not in message and not message.keys() & {"tool_calls", "function_call"}:
+        raise AnchorscopeError(f"{where} has a message with no “content”.", "Put its text under that key.")
+    text = "".join(part.text for part in parsed.content) if isinstance(parsed.content, list) else parsed.content
+    return message | {"role": role, "content": text or ""}
+
+
+def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield a chat's tokens, with the prefix length before each of the assistant's, its closing token included.
+
+    Some templates rewrite earlier replies, for instance to drop their reasoning. Such a reply is a sequence of its own.
+    """
+    tokens: list[int] = []
+    scored: list[int] = []
+    for turn, message in enumerate(messages):
+        if message["role"] != "assistant" or not turn:
+            continue
+        asked = vocabulary.render_chat(messages[:turn], open_reply=True)
+        # The model writes no closing newline.
+        answered = vocabulary.render_chat(messages[: turn + 1], open_reply=False).rstrip()
+        start = shared_length(asked, answered)
+        # A template may put words of its own, such as empty reasoning, before the reply.
+        start = max(start, answered.find(message["content"].strip(), start))
+        whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
+        if whole[: len(tokens)] != tokens:
+            yield tokens, scored
+            scored = []
+        tokens = whole
+        scored += range(max(shared_length(whole, before), 1), len(whole))
+    yield tokens, scored

@@ -1,14 +1,17 @@
-"""Which prefix of which token sequence each row stands for. All candidates of a comparison share one layout."""
+"""A layout says which prefix of which token sequence each row stands for. All candidates of a run share one."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.compare.inputs.token_hashes import Tokens, prefix_hash
 from engine.core.errors import AnchorscopeError
+from engine.core.hashing import hash_bytes
 
 MAX_ROWS = 20_000_000  # each takes about 280 bytes of memory for each candidate
+
+Tokens = Sequence[int] | np.ndarray
 
 
 def check_row_count(row_count: int, name: str) -> None:
@@ -18,7 +21,7 @@ def check_row_count(row_count: int, name: str) -> None:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one sequence."""
+    """A batch is consecutive rows of one sequence."""
 
     sequence: int
     rows: slice
@@ -39,7 +42,7 @@ class Layout:
 
     @classmethod
     def of(cls, ids: Sequence[str], sequences: Sequence[Tokens], prefix_lengths: Sequence[Tokens]) -> "Layout":
-        """A layout with, for each sequence, one row per given prefix length."""
+        """Make a layout in which each sequence has one row for each of its prefix lengths."""
         return cls(
             sequence_ids=tuple(ids),
             tokens=np.concatenate([np.asarray(tokens, np.uint32) for tokens in sequences]),
@@ -50,7 +53,7 @@ class Layout:
 
     @classmethod
     def without_tokens(cls, sequence_count: int, rows_each: int) -> "Layout":
-        """For rows that come with nothing but their order."""
+        """Make a layout for rows whose tokens are unknown."""
         return cls(
             sequence_ids=tuple(f"sequence-{index}" for index in range(sequence_count)),
             tokens=np.empty(0, np.uint32),
@@ -73,7 +76,7 @@ class Layout:
         )
 
     def first_rows(self, count: int | None) -> "Layout":
-        """Only the first rows, and the tokens up to the last one's target."""
+        """Keep only the first rows, and the tokens up to the last one's target."""
         if count is None or count >= len(self):
             return self
         last = int(self.sequence[count - 1])
@@ -88,7 +91,7 @@ class Layout:
         )
 
     def only(self, rows: np.ndarray) -> "Layout":
-        """Some rows, which keep their numbers."""
+        """Keep only these rows, with their original numbers."""
         is_start = len(rows) == 0 or rows[-1] == len(rows) - 1
         return replace(
             self,
@@ -101,7 +104,7 @@ class Layout:
         return self.tokens[self.offsets[sequence] : self.offsets[sequence + 1]]
 
     def tokens_to_run(self, sequence: int) -> np.ndarray:
-        """The sequence up to its last row, which is all that a model must be fed."""
+        """Give the sequence up to its last row, which is all that a model must be fed."""
         return self.prefix(int(np.searchsorted(self.sequence, np.int32(sequence), "right")) - 1)
 
     def prefix(self, row: int) -> np.ndarray:
@@ -119,7 +122,7 @@ class Layout:
         return prefix_hash(self.prefix(row)) if self.has_tokens else None
 
     def targets(self, batch: Batch) -> np.ndarray:
-        """Each row's true next token, or -1 where the sequence does not go on."""
+        """Give each row's true next token, or -1 where the sequence ends."""
         tokens = self.tokens_of(batch.sequence)
         lengths = self.prefix_length[batch.rows]
         targets = np.full(len(lengths), -1, np.int64)
@@ -137,3 +140,15 @@ class Layout:
             for first in range(start, end, max_rows):
                 yield Batch(int(self.sequence[first]), slice(first, min(first + max_rows, end)))
             start = end
+
+
+def prefix_hash(tokens: Tokens) -> str:
+    return hash_tokens(b"hf2q-teacher-prefix-token-ids-v1", tokens)
+
+
+def hash_tokens(tag: bytes, tokens: Tokens) -> str:
+    return hash_bytes(tag + struct.pack("<Q", len(tokens)) + np.asarray(tokens, "<u4").tobytes())
+
+
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    return next((place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

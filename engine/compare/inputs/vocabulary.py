@@ -1,12 +1,17 @@
-"""What a source knows of its tokens: how text becomes ids, and ids become text."""
+"""Vocabularies turn text into token ids and back. A result keeps the text of its tokens, and its start token."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from engine.compare.inputs.layout import Layout
 from engine.core.errors import AnchorscopeError, first_line
+from engine.core.wording import count, visible
 from engine.models.conventions import probes
 
 if TYPE_CHECKING:
@@ -16,31 +21,24 @@ Message = dict[str, Any]
 
 
 class Vocabulary:
-    """On its own, it holds some tokens' text and cannot tokenize, as in a capture."""
+    """This base class holds some tokens' text and cannot tokenize, which is all that a capture needs."""
 
     can_encode = False
     has_control_tokens = True  # whether `encode` can honour them
     is_remote = False  # whether each question is a request to a server
+    bos: int | None = None
 
     def __init__(self, spellings: dict[int, str], pieces: dict[int, bytes]) -> None:
-        self._spellings, self._pieces = spellings, pieces
-
-    @property
-    def bos(self) -> int | None:
-        return None
+        self.spellings = spellings  # its own entries by id, which tell whether two sources share a tokenizer
+        self._pieces = pieces
 
     @property
     def leading(self) -> list[int]:
-        """What the model expects at the start of a sequence: its BOS, or nothing."""
+        """Give what the model expects at the start of a sequence: its BOS, or nothing."""
         return []
 
-    @property
-    def spellings(self) -> dict[int, str]:
-        """The vocabulary's own entries by id, which tell whether two sources share a tokenizer."""
-        return self._spellings
-
     def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
-        """The text of those tokens that it knows. Bytes, because a token may hold only part of a character."""
+        """Give the text of the tokens that it knows, as bytes, because a token may hold only part of a character."""
         return {token: self._pieces[token] for token in tokens if token in self._pieces}
 
     def encode(self, text: str, *, control: bool) -> list[int]:
@@ -56,20 +54,12 @@ class HuggingFaceVocabulary(Vocabulary):
     can_encode = True
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-
-    @property
-    def bos(self) -> int | None:
-        token: int | None = self._tokenizer.bos_token_id
-        return token
+        super().__init__({token: spelling for spelling, token in tokenizer.get_vocab().items()}, {})
+        self._tokenizer, self.bos = tokenizer, tokenizer.bos_token_id
 
     @cached_property
     def leading(self) -> list[int]:
         return [token for token in self._tokenizer.encode("a")[:1] if token == self.bos]
-
-    @cached_property
-    def spellings(self) -> dict[int, str]:
-        return {token: spelling for spelling, token in self._tokenizer.get_vocab().items()}
 
     def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
         # Some tokenizers drop the space that starts a text, so each token is decoded after another.
@@ -92,8 +82,8 @@ class HuggingFaceVocabulary(Vocabulary):
         )
 
 
-class WrittenVocabulary(Vocabulary):
-    """A tokenizer.json by itself, as engines other than transformers run it. It can only tokenize."""
+class TokenizerJsonVocabulary(Vocabulary):
+    """It runs a tokenizer.json by itself, as engines other than transformers do. It can only tokenize."""
 
     can_encode = True
 
@@ -106,7 +96,7 @@ class WrittenVocabulary(Vocabulary):
 
 
 class SentencePieceVocabulary(Vocabulary):
-    """A tokenizer.model by itself, which is what llama.cpp's converter reads. It can only tokenize plain text."""
+    """It runs a tokenizer.model, which is what llama.cpp's converter reads. It can only tokenize plain text."""
 
     can_encode = True
     has_control_tokens = False
@@ -124,7 +114,7 @@ class SentencePieceVocabulary(Vocabulary):
 def render_template(
     template: str, messages: Sequence[Message], open_reply: bool, special_tokens: dict[str, str]
 ) -> str:
-    """transformers renders a chat template in Jinja's sandbox."""
+    """Render a chat template as transformers does, in Jinja's sandbox."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     try:
@@ -139,7 +129,7 @@ def render_template(
 
 
 def spelled_bytes(spelling: str) -> bytes:
-    """The bytes behind an entry in SentencePiece's byte spelling or in GPT-2's; empty if it is in neither."""
+    """Decode an entry from SentencePiece's byte spelling or from GPT-2's. An entry in neither gives no bytes."""
     if match := re.fullmatch(r"<0x([0-9A-F]{2})>", spelling):
         return bytes.fromhex(match[1])
     byte_of = _gpt2_alphabet()
@@ -152,3 +142,49 @@ def _gpt2_alphabet() -> dict[str, int]:
     printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
     others = sorted(set(range(256)).difference(printable))
     return {chr(byte): byte for byte in printable} | {chr(256 + place): byte for place, byte in enumerate(others)}
+
+
+@dataclass(frozen=True)
+class TokenText:
+    """It holds the text of the tokens that a comparison mentions, so that a saved run needs no tokenizer."""
+
+    # Bytes, because a token may hold only part of a character.
+    pieces: dict[int, bytes] = field(default_factory=dict)
+
+    def label(self, token: int) -> str:
+        """Quote a token so that its spaces show, or give its id if its text is unknown."""
+        return f"“{visible(self.join([token]))}”" if token in self.pieces else f"token {token}"
+
+    def piece(self, token: int) -> bytes:
+        return self.pieces.get(token, b" #%d" % token)
+
+    def join(self, tokens: Iterable[int]) -> str:
+        return b"".join(self.piece(int(token)) for token in tokens).decode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class StartToken:
+    """It records how the sequences begin. A start token that is missing or doubled moves every row after it."""
+
+    id: int
+    text: str
+    added: bool  # whether the tokenizer puts it before a text
+    sequences: int  # how many of the compared ones begin with it
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary | None, layout: Layout) -> "StartToken | None":
+        if vocabulary is None or (token := vocabulary.bos) is None or not layout.has_tokens:
+            return None
+        text = vocabulary.spellings.get(token, f"id {token}")
+        return cls(token, text, bool(vocabulary.leading), int((layout.tokens[layout.offsets[:-1]] == token).sum()))
+
+    def doubling(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> Iterator[str]:
+        """Warn of a start token that stands twice. A longer run is padding, which often uses the same token."""
+        sequences = [layout.tokens_of(index) for index in range(len(layout.sequence_ids))]
+        for noun, given in (("sequence", sequences), ("prompt", prompts)):
+            doubled = sum(np.equal(tokens[:3], self.id).tolist() in ([1, 1], [1, 1, 0]) for tokens in given)
+            if doubled:
+                yield (
+                    f"The start token (BOS) is doubled: “{visible(self.text)}” stands twice at the head of "
+                    f"{doubled:,} of {count(len(given), noun)}. Models are trained on one, so remove the other."
+                )

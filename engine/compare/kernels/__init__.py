@@ -1,1 +1,1 @@
-"""Measuring a batch of rows. `RowMetrics` picks the method by the form that the two sides' rows have."""
+"""This package measures a batch of rows. `RowMetrics` picks the method by the form of the two sides' rows."""

@@ -49,7 +49,7 @@ class Columns:
         return len(self.kl)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Columns":
-        """Some rows. A slice gives a view: writing to it writes to these columns."""
+        """Select rows. A slice gives a view, so writing to it writes to these columns."""
         return Columns(*(array[rows] for array in self.arrays()))
 
     def arrays(self) -> tuple[np.ndarray, ...]:
@@ -75,7 +75,7 @@ class Columns:
         self.nonfinite_cause[rows] = PADDING
 
     def uniform_rows(self) -> np.ndarray:
-        """Which rows [N] are one finite constant on each side: the first ids tie for the top, and the KL is 0.
+        """Find the rows [N] that are one finite constant on each side: the first ids tie for the top, and KL is 0.
 
         It needs no logits, so it holds for every kernel and for a saved run.
         """
@@ -88,18 +88,18 @@ class Columns:
         return uniform
 
     def why_nonfinite(self, row: int) -> tuple[str | None, str]:
-        """The cause's name and its words."""
+        """Give the cause's name in JSON, and its description."""
         return NONFINITE_CAUSES.get(int(self.nonfinite_cause[row]), (None, ""))
 
     def worst_rows(self, limit: int) -> np.ndarray:
-        """Row numbers by falling KL, non-finite rows first and padding last."""
+        """Give row numbers by falling KL, with non-finite rows first and padding last."""
         keys = self._sort_keys()
         rows = np.flatnonzero(keys <= np.partition(keys, limit)[limit]) if limit < len(keys) else np.arange(len(keys))
         worst: np.ndarray = rows[np.argsort(keys[rows], kind="stable")][:limit]
         return worst
 
     def place_among_worst(self, row: int) -> int:
-        """Where a row stands in `worst_rows`, from 0."""
+        """Give a row's place in `worst_rows`, from 0."""
         keys = self._sort_keys()
         return int(np.count_nonzero(keys[:row] <= keys[row]) + np.count_nonzero(keys[row:] < keys[row]))
 

@@ -37,7 +37,7 @@ _MIN_THREADED_LOGITS = 2**17
 
 @compiled("contract")
 def _exp(x: float) -> float:
-    """exp(x) for x <= 0, without a library call, which would stop the loop around it from vectorising."""
+    """Compute exp(x) for x <= 0 without a library call, which would stop the loop around it from vectorising."""
     x = x if x > _EXP_FLOOR else _EXP_FLOOR
     rounded = x * _LOG2_E + _ROUNDER
     f = x * _LOG2_E - (rounded - _ROUNDER)
@@ -50,7 +50,7 @@ def _exp(x: float) -> float:
 
 @compiled()
 def _below_peak(logit: np.float32, peak: float) -> float:
-    """A function of its own, so that the freedom to reorder the sums does not extend to this subtraction."""
+    """This is a function of its own, so that the freedom to reorder the sums does not extend to this subtraction."""
     return float(np.float64(logit) - peak)
 
 
@@ -69,14 +69,14 @@ def _sums(reference: np.ndarray, candidate: np.ndarray, peak_r: float, peak_c: f
 
 @compiled()
 def _rank(logit: np.float32) -> np.int32:
-    """An integer that orders as the float does. Integer maxima vectorise without assuming that NaN is absent."""
+    """Give an integer that orders as the float does. Integer maxima vectorise without assuming that NaN is absent."""
     bits = np.float32(logit).view(np.int32)
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @compiled()
 def _block_extremes(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.int32, np.int32, np.int32]:
-    """The ranks of each side's largest logit, and of the largest float32 difference (NaN ranks above infinity)."""
+    """Give the ranks of each side's largest logit and of the largest float32 difference. NaN ranks above infinity."""
     top_r = top_c = widest = np.int32(-(2**31))
     for token in range(len(reference)):
         top_r = max(top_r, _rank(reference[token]))
@@ -171,7 +171,7 @@ def _compare_rows(
 
 
 class RowKernel:
-    """Runs the kernel on `threads` threads (all cores by default). Use it as a context manager."""
+    """It runs the kernel on `threads` threads, or on all cores. Use it as a context manager."""
 
     def __init__(self, threads: int | None = None) -> None:
         self._threads: int = threads or numba.config.NUMBA_DEFAULT_NUM_THREADS
@@ -203,7 +203,7 @@ class RowKernel:
 
 
 def _readable(array: np.ndarray, dtype: type) -> np.ndarray:
-    """The array in the one form that the kernel is compiled for."""
+    """Convert an array to the one form that the kernel is compiled for."""
     with np.errstate(over="ignore", invalid="ignore"):  # a float64 beyond float32's range is as good as infinite
         view = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"]).view()
     view.flags.writeable = False

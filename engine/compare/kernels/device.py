@@ -31,7 +31,7 @@ def reduce_with_torch(reference: torch.Tensor, candidate: torch.Tensor) -> torch
 def reduce_with_triton(reference: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
     from engine.compare.kernels.triton_chunks import reduce_chunks
 
-    return reduce_chunks(reference, candidate)
+    return reduce_chunks(reference, candidate, CHUNK, FIELDS)
 
 
 class DeviceKernel:
@@ -50,11 +50,8 @@ class DeviceKernel:
         try:
             _record(self._fast(reference, candidate), reference, candidate, targets, trial)
             pairs = zip(trial.arrays()[:5], into.arrays()[:5], strict=True)  # the rest is rounded to float32
-            problem = (
-                ""
-                if all(np.allclose(a, b, _TOLERANCE, _TOLERANCE, equal_nan=True) for a, b in pairs)
-                else "It disagreed with torch."
-            )
+            agrees = all(np.allclose(a, b, _TOLERANCE, _TOLERANCE, equal_nan=True) for a, b in pairs)
+            problem = "" if agrees else "It disagreed with torch."
         except Exception as error:  # not installed, no C compiler, or a GPU that it does not support
             problem = first_line(error)
         self._reduce = reduce_with_torch if problem else self._fast
@@ -91,7 +88,6 @@ def _record(
     kl = (t / totals[:, 0] + (totals[:, 1] / totals[:, 0]).log()).clamp(min=0)
     condition = torch.where((row_peaks == LOWEST).any(1), 2, chunks[..., CONDITION].amax(1))
     gap, widest = chunks[..., GAP].max(1)  # the first of equals
-
     gap = torch.where(condition == 2, torch.nan, gap)
 
     top = torch.stack([_likeliest(side, peaks[..., index]) for index, side in enumerate((reference, candidate))], 1)
@@ -113,7 +109,7 @@ def _record(
 
 
 def _likeliest(logits: torch.Tensor, peaks: torch.Tensor) -> torch.Tensor:
-    """The top tokens [N, K] by falling logit and rising id, then -1. They lie in the K highest chunks."""
+    """Give the top tokens [N, K] by falling logit and rising id, then -1. They lie in the K highest chunks."""
     best = peaks.argsort(dim=1, descending=True, stable=True)[:, :TOP_TOKENS]
     tokens = (best[..., None] * CHUNK + torch.arange(CHUNK, device=best.device)).flatten(1)
     values = logits.gather(1, tokens.clamp(max=logits.shape[1] - 1)).float() + 0.0  # the sum makes -0.0 equal 0.0

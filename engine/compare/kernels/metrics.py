@@ -1,5 +1,6 @@
 """Measuring one candidate, batch by batch, by the most exact method that the two sides' rows allow."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from engine.compare.kernels import bounds
 from engine.compare.kernels.columns import (
     BROKEN_CANDIDATE,
     BROKEN_REFERENCE,
@@ -15,6 +15,7 @@ from engine.compare.kernels.columns import (
     INFINITE_KL,
     REFERENCE,
     ROUNDING_KL,
+    TOP_TOKENS,
     Columns,
 )
 from engine.compare.kernels.rows import Dense, LogProbs, RowBatch, TopLogProbs, in_memory, log_softmax
@@ -25,16 +26,20 @@ if TYPE_CHECKING:
     from engine.compare.kernels.cpu import RowKernel
     from engine.compare.kernels.device import DeviceKernel
 
-Accuracy = Literal["exact", "approximate", "lower_bound"]
-
 BASE_FILE_RESOLUTION = 5e-5  # a model against its own base file gives rows this far from 0
+
 # llama.cpp leaves tokens at or below this log-prob out of its KL, since a base file's floor overstates them.
 _LLAMA_CPP_CUT_OFF = -16
+# Servers sum in float32, so a remainder below this may be rounding. Adding it to both sides only lowers the bound.
+_SMALLEST_REST = 1e-3
+
+Accuracy = Literal["exact", "approximate", "lower_bound"]
+Side = np.ndarray | dict[int, float]  # log-probs of the whole vocabulary, or of the likeliest tokens
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
-    """Some of a meter's rows, to be saved or sent."""
+class MeasuredRows:
+    """It holds some rows of a `RowMetrics`, to be saved or sent to another rank."""
 
     rows: np.ndarray
     columns: Columns
@@ -44,22 +49,17 @@ class Measured:
 
 
 class RowMetrics:
-    """`width`, if given, keeps only the first ids of each row. `in_token_order` sums KL exactly as hf2q does."""
+    """It collects one candidate's columns. With `width`, only the first ids of each row are compared."""
 
     def __init__(
-        self,
-        row_count: int,
-        width: int | None = None,
-        warn: Callable[[str], None] = lambda text: None,
-        *,
-        in_token_order: bool = False,
+        self, row_count: int, width: int | None = None, warn: Callable[[str], None] = lambda text: None
     ) -> None:
         self.columns = Columns.allocate(row_count)
         self.measured = np.zeros(row_count, bool)
         self.accuracy: Accuracy = "exact"
         self.covered_mass: np.ndarray | None = None  # [N], for a lower bound
         self.largest_left_out = 0.0  # the most probability that `width` cut from any row
-        self.width, self._warn, self._in_token_order = width, warn, in_token_order
+        self.width, self._warn = width, warn
 
     def add(
         self, rows: slice, reference: RowBatch, candidate: RowBatch, targets: np.ndarray, kernel: "RowKernel"
@@ -72,19 +72,19 @@ class RowMetrics:
         else:
             self._device_kernel.compare(reference[:, : self.width], candidate[:, : self.width], targets, into)
         if len(nonfinite := np.flatnonzero(np.isnan(into.kl))):
-            sides = (BROKEN_REFERENCE, reference), (BROKEN_CANDIDATE, candidate)
-            broken = sum(code * self._is_broken(side, nonfinite) for code, side in sides)
+            broken = np.where(self._is_broken(reference, nonfinite), BROKEN_REFERENCE, 0)
+            broken |= np.where(self._is_broken(candidate, nonfinite), BROKEN_CANDIDATE, 0)
             into.nonfinite_cause[nonfinite] = np.where(broken, broken, INFINITE_KL)
             into.mark_padding(nonfinite[_is_blank(reference, nonfinite) & _is_blank(candidate, nonfinite)])
         if self.width and not isinstance(reference, TopLogProbs) and not isinstance(candidate, TopLogProbs):
             self._note_left_out((_dense(reference), _dense(candidate)), into)
         self.measured[rows] = True
 
-    def extract(self, rows: np.ndarray) -> Measured:
+    def extract(self, rows: np.ndarray) -> MeasuredRows:
         covered = None if self.covered_mass is None else self.covered_mass[rows]
-        return Measured(rows, self.columns[rows], self.accuracy, covered, self.largest_left_out)
+        return MeasuredRows(rows, self.columns[rows], self.accuracy, covered, self.largest_left_out)
 
-    def absorb(self, measured: Measured) -> None:
+    def merge(self, measured: MeasuredRows) -> None:
         for own, given in zip(self.columns.arrays(), measured.columns.arrays(), strict=True):
             own[measured.rows] = given
         if measured.covered_mass is not None:
@@ -94,7 +94,7 @@ class RowMetrics:
         self.largest_left_out = max(self.largest_left_out, measured.largest_left_out)
 
     def _is_broken(self, side: RowBatch, rows: np.ndarray) -> np.ndarray:
-        """Whether each of those rows has NaN, +inf or only −inf, any of which shows in its maximum."""
+        """Tell whether each of those rows has NaN, +inf or only −inf, any of which shows in its maximum."""
         if isinstance(side, TopLogProbs):
             return np.zeros(len(rows), bool)
         peaks = in_memory(_dense(side)[rows, : self.width]).max(axis=1)
@@ -128,13 +128,9 @@ class RowMetrics:
         clipped = [isinstance(side, LogProbs) and side.clipped for side in (reference, candidate)]
         if any(clipped):
             self.accuracy = "approximate"
-            _as_llama_cpp_does(expected, found, clipped, targets, into)
+            _in_llama_cpp_arithmetic(expected, found, clipped, targets, into)
         elif np.float64 in (expected.dtype, found.dtype):
             _in_float64(expected, found, into)
-        elif self._in_token_order:
-            from engine.compare.kernels import token_order
-
-            into.kl[:] = list(map(token_order.kl, expected, found))
         if isinstance(reference, LogProbs) or isinstance(candidate, LogProbs):
             into.max_abs[:] = np.nan
 
@@ -142,7 +138,7 @@ class RowMetrics:
         self.accuracy = "lower_bound"
         expected, found = _log_probs(reference), _log_probs(candidate)
         for row, a, b, target in zip(range(rows.start, rows.stop), expected, found, targets.tolist(), strict=True):
-            self._covered_mass()[row] = bounds.record_row(a, b, target, self.columns, row)
+            self._covered_mass()[row] = _record_bound(a, b, target, self.columns, row)
 
     def _note_left_out(self, sides: tuple[Dense, Dense], into: Columns) -> None:
         uniform = into.uniform_rows()
@@ -165,7 +161,7 @@ def _dense(rows: "Dense | LogProbs") -> Dense:
 
 
 def _is_blank(side: RowBatch, rows: np.ndarray) -> np.ndarray:
-    """Whether each of those rows is one constant, or only −inf. An overflow gives NaN or +inf, so those never are."""
+    """Tell whether each of those rows is one constant, or only −inf. NaN and +inf may be overflows, so they are not."""
     if isinstance(side, TopLogProbs):
         return np.zeros(len(rows), bool)
     values = in_memory(_dense(side)[rows])
@@ -175,7 +171,7 @@ def _is_blank(side: RowBatch, rows: np.ndarray) -> np.ndarray:
 
 
 def _without_underflow(reference: np.ndarray, candidate: np.ndarray, name: str) -> np.ndarray:
-    """The reference less the tokens whose probability is 0 in the candidate's file, if they could add nothing to KL."""
+    """Mask in the reference the tokens whose probability is 0 in the candidate's file, if they add nothing to KL."""
     zeros = candidate == -np.inf
     rows = np.flatnonzero(zeros.any(axis=1) & ~zeros.all(axis=1) & np.isfinite(reference.max(axis=1)))
     kept = reference.copy()
@@ -190,11 +186,11 @@ def _without_underflow(reference: np.ndarray, candidate: np.ndarray, name: str) 
     return kept
 
 
-def _log_probs(rows: RowBatch) -> Iterable[bounds.Side]:
+def _log_probs(rows: RowBatch) -> Iterable[Side]:
     return rows.rows if isinstance(rows, TopLogProbs) else map(log_softmax, in_memory(rows))
 
 
-def _as_llama_cpp_does(
+def _in_llama_cpp_arithmetic(
     reference: np.ndarray, candidate: np.ndarray, clipped: list[bool], targets: np.ndarray, into: Columns
 ) -> None:
     """A base file's rows are used as decoded, not renormalised, so a row's KL may be slightly negative."""
@@ -216,3 +212,55 @@ def _in_float64(reference: np.ndarray, candidate: np.ndarray, into: Columns) -> 
         into.kl[row] = max((np.exp(a[possible]) * (a[possible] - b[possible])).sum(), 0.0)
         into.max_abs[row], into.max_abs_token[row] = gaps.max(), possible[gaps.argmax()]
         into.argmax[row] = reference[row].argmax(), candidate[row].argmax()
+
+
+def lower_bound(reference: np.ndarray, candidate: np.ndarray) -> tuple[float, float]:
+    """Give a lower bound on KL from both sides' log-probs of the same tokens, and the reference's mass on those.
+
+    All other tokens are pooled into one, which can only lower KL. There is no upper bound, because the candidate may
+    give almost nothing to a token that it does not list.
+    """
+    possible = reference != -np.inf
+    covered = float(np.exp(reference).sum())
+    rest_p, rest_q = max(1 - covered, 0.0), max(1 - float(np.exp(candidate).sum()), 0.0)
+    if min(rest_p, rest_q) < _SMALLEST_REST:
+        rest_p, rest_q = rest_p + _SMALLEST_REST, rest_q + _SMALLEST_REST
+    known = float((np.exp(reference[possible]) * (reference[possible] - candidate[possible])).sum())
+    bound = known + rest_p * math.log(rest_p / rest_q)
+    return (max(bound, 0.0), min(covered, 1.0)) if math.isfinite(bound) else (math.nan, math.nan)
+
+
+def _record_bound(reference: Side, candidate: Side, target: int, into: Columns, row: int) -> float:
+    """Record one row of which at least one side is top-k. Return the reference's mass that the bound covers."""
+    sides = reference, candidate
+    listed = [set(side) for side in sides if isinstance(side, dict)]
+    width = min((len(side) for side in sides if isinstance(side, np.ndarray)), default=math.inf)
+    for side in sides:
+        if isinstance(side, dict) and (top := _likeliest(side)[0]) >= width:
+            raise AnchorscopeError(
+                f"The server's top token is id {top:,}, and the other side has only {width:,} tokens.",
+                "Check that it serves the same model.",
+            )
+    shared = sorted(token for token in set.intersection(*listed) if token < width)
+    into.kl[row], covered = lower_bound(_look_up(reference, shared), _look_up(candidate, shared))
+    into.max_abs[row] = np.nan
+    for index, side in enumerate(sides):
+        tokens = _likeliest(side)
+        into.argmax[row, index] = tokens[0]
+        into.top_tokens[row, index, : len(tokens)] = tokens
+        into.top_logprobs[row, index, : len(tokens)] = np.column_stack([_look_up(other, tokens) for other in sides])
+        into.target_logprobs[row, index] = _look_up(side, [target])[0]
+    return covered
+
+
+def _look_up(side: Side, tokens: list[int]) -> np.ndarray:
+    """Give the tokens' log-probs, with NaN for those that the side does not list."""
+    if isinstance(side, dict):
+        return np.array([side.get(token, np.nan) for token in tokens], np.float64)
+    return np.array([side[token] if 0 <= token < len(side) else np.nan for token in tokens], np.float64)
+
+
+def _likeliest(side: Side) -> list[int]:
+    if isinstance(side, dict):
+        return sorted(side, key=lambda token: (-side[token], token))[:TOP_TOKENS]
+    return [int(token) for token in np.argsort(-side, kind="stable")[:TOP_TOKENS]]

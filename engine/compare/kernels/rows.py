@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class LogProbs:
-    """Whole distributions whose raw logits are lost, so that there is no logit gap to measure."""
+    """These are whole distributions whose raw logits are lost, so there is no logit gap to measure."""
 
     values: np.ndarray  # [N, V]
     clipped: bool = False  # as in a llama.cpp base file: everything far below the top token reads as one floor
@@ -22,7 +22,7 @@ class LogProbs:
 
 @dataclass(frozen=True, eq=False)
 class TopLogProbs:
-    """Only each row's likeliest tokens, which gives a lower bound on KL."""
+    """These are only each row's likeliest tokens, which give a lower bound on KL."""
 
     rows: list[dict[int, float]]  # log-probability by token
 
@@ -32,8 +32,8 @@ Dense: TypeAlias = "np.ndarray | torch.Tensor"
 RowBatch: TypeAlias = "Dense | LogProbs | TopLogProbs"
 
 
-class Rows(Protocol):
-    """All that the comparison loop needs of a side. Every `LogitSource` is one."""
+class RowSource(Protocol):
+    """This is all that the comparison loop needs of a side. Every `LogitSource` has it."""
 
     @property
     def batch_rows(self) -> int: ...
@@ -53,7 +53,7 @@ def in_memory(rows: "Dense | LogProbs") -> np.ndarray:
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
-    """Of one row, in float64. A row with NaN or +inf gives NaN."""
+    """Normalise one row in float64. A row with NaN or +inf gives NaN."""
     with np.errstate(invalid="ignore"):
         shifted = logits.astype(np.float64) - logits.max()
     logprobs: np.ndarray = shifted - np.log(np.exp(shifted).sum())

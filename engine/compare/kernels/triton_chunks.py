@@ -4,8 +4,6 @@ import torch
 import triton
 import triton.language as tl
 
-from engine.compare.kernels.device import CHUNK, FIELDS
-
 
 @triton.jit  # type: ignore[untyped-decorator]
 def _reduce(
@@ -50,12 +48,12 @@ def _reduce(
     tl.store(out + 7, condition.to(tl.float64))
 
 
-def reduce_chunks(reference: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
+def reduce_chunks(reference: torch.Tensor, candidate: torch.Tensor, chunk: int, fields: int) -> torch.Tensor:
     reference, candidate = (side if side.stride(1) == 1 else side.contiguous() for side in (reference, candidate))
     rows, width = reference.shape
-    results = torch.empty((rows, triton.cdiv(width, CHUNK), FIELDS), dtype=torch.float64, device=reference.device)
+    results = torch.empty((rows, triton.cdiv(width, chunk), fields), dtype=torch.float64, device=reference.device)
     with torch.cuda.device_of(reference):
         _reduce[results.shape[:2]](
-            reference, candidate, results, width, reference.stride(0), candidate.stride(0), CHUNK, FIELDS
+            reference, candidate, results, width, reference.stride(0), candidate.stride(0), chunk, fields
         )
     return results

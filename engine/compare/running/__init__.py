@@ -1,1 +1,1 @@
-"""A comparison under way: agreeing on the rows, the loop over them, saved progress, and ranks."""
+"""This package runs a comparison: it chooses the rows, loops over them, saves progress and divides the work."""

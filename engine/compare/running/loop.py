@@ -6,15 +6,15 @@ import numpy as np
 
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.metrics import RowMetrics
-from engine.compare.kernels.rows import Rows
+from engine.compare.kernels.rows import RowSource
 from engine.core.errors import is_out_of_memory
 from engine.core.progress import Notice, Progress
 from engine.core.wording import count
 
 
 def compare_sources(
-    reference: Rows,
-    candidates: Sequence[tuple[Rows, RowMetrics]],
+    reference: RowSource,
+    candidates: Sequence[tuple[RowSource, RowMetrics]],
     layout: Layout,
     progress: Progress,
     threads: int | None = None,
@@ -22,18 +22,18 @@ def compare_sources(
     among: np.ndarray | None = None,
     after_batch: Callable[[Batch], object] = lambda batch: None,
 ) -> None:
-    """Fill in what each meter lacks of the rows set in `among`, with one pass of the reference."""
+    """Measure the rows set in `among` that each candidate still lacks, with one pass of the reference."""
     from engine.compare.kernels.cpu import RowKernel
 
-    lacking = [~meter.measured if among is None else ~meter.measured & among for _, meter in candidates]
+    lacking = [~metrics.measured if among is None else ~metrics.measured & among for _, metrics in candidates]
     progress.stage("Comparing", sum(int(rows.sum()) for rows in lacking))
 
     def measure(batch: Batch) -> None:
         expected, targets = reference.read(layout, batch), layout.targets(batch)
-        for candidate, meter in candidates:
+        for candidate, metrics in candidates:
             progress.check()
-            if missing := int((~meter.measured[batch.rows]).sum()):
-                meter.add(batch.rows, expected, candidate.read(layout, batch), targets, kernel)
+            if missing := int((~metrics.measured[batch.rows]).sum()):
+                metrics.add(batch.rows, expected, candidate.read(layout, batch), targets, kernel)
                 progress.advance(missing)
         after_batch(batch)
 

@@ -1,4 +1,4 @@
-"""Bringing sources to the point of loading: one tokenizer, one set of rows and one width for all of them."""
+"""Preparing sources for loading, and checking that they agree on the tokenizer, the rows and the width."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -8,8 +8,7 @@ import numpy as np
 from engine.compare.inputs.dataset import Dataset
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import Vocabulary
-from engine.compare.sources.base import LogitSource
-from engine.compare.sources.context import SourceContext
+from engine.compare.sources.base import LogitSource, SourceContext
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count
 from engine.models.placement import announce, fits
@@ -20,7 +19,7 @@ _PROBE = "The tide mill, built in 1793, ground 245 sacks of wheat a year.\n\ndef
 
 
 def prepare_sources(
-    sources: Sequence[LogitSource], setting: SourceContext, *, in_turn: bool = True
+    sources: Sequence[LogitSource], context: SourceContext, *, in_turn: bool = True
 ) -> Vocabulary | None:
     """Say what loading will cost, read what describes each source, and return the best of their vocabularies.
 
@@ -28,8 +27,8 @@ def prepare_sources(
     """
     if plans := [source.plan for source in sources if source.plan]:
         weights = [source.weight_bytes() for source in sources]
-        at_once = max(weights) if in_turn and not fits(sum(weights), setting.device, setting.compute) else sum(weights)
-        announce(plans, at_once, setting.device, setting.compute, setting.progress)
+        at_once = max(weights) if in_turn and not fits(sum(weights), context.device, context.compute) else sum(weights)
+        announce(plans, at_once, context.device, context.compute, context.progress)
     for source in sources:
         source.prepare()
     known = [(source.name, source.vocabulary) for source in sources if source.vocabulary]
@@ -37,29 +36,25 @@ def prepare_sources(
         if difference := _tokenizer_difference(ours, theirs):
             raise AnchorscopeError(f"{name} and {other_name} have different tokenizers: {difference}.", _SAME_MODEL)
     vocabularies = (vocabulary for _, vocabulary in known)
-    return max(
-        vocabularies,
-        key=lambda vocabulary: (vocabulary.can_encode, not vocabulary.is_remote),
-        default=None,
-    )
+    return max(vocabularies, key=lambda vocabulary: (vocabulary.can_encode, not vocabulary.is_remote), default=None)
 
 
-def agree_on_rows(sources: Sequence[LogitSource], material: Dataset, vocabulary: Vocabulary | None) -> Layout:
-    """The rows to compare. Whatever brings rows must bring the same ones: nothing is cut to fit."""
+def agree_on_rows(sources: Sequence[LogitSource], dataset: Dataset, vocabulary: Vocabulary | None) -> Layout:
+    """Give the rows to compare. Every input that brings rows must bring the same ones, as nothing is cut to fit."""
     bos = vocabulary.bos if vocabulary else None
     layouts = [(source.name, own) for source in sources if (own := source.own_layout(bos))]
-    if material.has_rows:
+    if dataset.has_rows:
         # Rows that come without their tokens can be checked only by their number, which takes the whole input.
-        enough = material.options.max_rows if all(own.has_tokens for _, own in layouts) else None
-        given = material.lay_out(vocabulary, [source.context_limit for source in sources], enough)
-        layouts.insert(0, (material.files[0].name, given))
+        enough = dataset.options.max_rows if all(own.has_tokens for _, own in layouts) else None
+        given = dataset.lay_out(vocabulary, [source.context_limit for source in sources], enough)
+        layouts.insert(0, (dataset.files[0].name, given))
     name, layout = max(layouts, key=lambda named: named[1].has_tokens, default=("", None))
     if layout is None or not (layout.has_tokens or all(source.is_stored for source in sources)):
-        material.require_rows()
+        dataset.require_rows()
     assert layout is not None
     for other_name, other in layouts:
-        _require_same_rows(name, layout, other_name, other, material.options.max_rows)
-    return layout.first_rows(material.options.max_rows)
+        _require_same_rows(name, layout, other_name, other, dataset.options.max_rows)
+    return layout.first_rows(dataset.options.max_rows)
 
 
 def _require_same_rows(name: str, layout: Layout, other_name: str, other: Layout, max_rows: int | None) -> None:
@@ -92,7 +87,7 @@ def _require_same_rows(name: str, layout: Layout, other_name: str, other: Layout
 
 
 def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | None) -> int | None:
-    """How many ids of each row to compare, or None for all."""
+    """Give how many ids of each row to compare, or None for all."""
     widths = {side.width for side in (reference, candidate) if side.width}
     stated = (
         f"{reference.name} gives {reference.width or 0:,} logits a row "
@@ -116,7 +111,7 @@ def agree_on_width(reference: LogitSource, candidate: LogitSource, vocab: int | 
 
 
 def _tokenizer_difference(ours: Vocabulary, theirs: Vocabulary) -> str:
-    """An example of where two tokenizers differ, or nothing."""
+    """Give an example of where two tokenizers differ, or an empty string."""
     a, b = ours.spellings, theirs.spellings
     if a and b:
         # GGUF files spell some of SentencePiece's spaces as plain spaces.

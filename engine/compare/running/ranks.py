@@ -1,4 +1,4 @@
-"""The processes that share a comparison under `torchrun`. Alone, a process is a team of one, and imports no torch."""
+"""The processes that share a comparison under `torchrun`. A process that runs alone imports no torch here."""
 
 import heapq
 import os
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 # Ranks meet only at the start and at the end, so one may wait for as long as the slowest works. A dead one is noticed
 # at once, by its closed connection.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ProcessGroup:
 
     @classmethod
     def launched(cls) -> "ProcessGroup":
-        """The team that `torchrun` started this process in."""
+        """Give the group that `torchrun` started this process in."""
         if not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
             return cls()
         names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
@@ -58,14 +58,14 @@ class ProcessGroup:
                 )
             torch.cuda.set_device(self.local_rank)
             compute = replace(compute, device=f"cuda:{self.local_rank}")
-        distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_TIMEOUT)
         try:
             yield compute
         finally:
             distributed.destroy_process_group()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in order of rank, once all have come this far."""
+        """Wait for all ranks, and give their values in order of rank."""
         if self.size == 1:
             return [value]
         from torch import distributed
@@ -80,7 +80,7 @@ class ProcessGroup:
         return values
 
     def share(self, sequence: np.ndarray, pending: np.ndarray) -> np.ndarray:
-        """This rank's pending rows. Each sequence goes whole, longest first, to the rank that has least so far."""
+        """Give this rank's pending rows. Each sequence goes whole, longest first, to the rank that has least so far."""
         if self.size == 1:
             return pending
         lengths = np.bincount(sequence, pending)

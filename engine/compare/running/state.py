@@ -1,4 +1,4 @@
-"""All that a running comparison has found so far. It is saved in stretches, which are also what ranks exchange."""
+"""All that a running comparison has found so far. It is saved, and exchanged between ranks, as ranges of rows."""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -7,29 +7,27 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from engine.compare.analysis import statistics
-from engine.compare.analysis.candidate import Candidate, ModelName
-from engine.compare.analysis.padding import without_padding
-from engine.compare.analysis.token_text import TokenText
+from engine.compare.analysis.candidate import Candidate, MismatchReport, ModelName
+from engine.compare.analysis.layers import LayerProfile
+from engine.compare.analysis.statistics import without_padding
 from engine.compare.analysis.trajectories import Continuation, Trajectory
-from engine.compare.conventions.mismatch import Findings
-from engine.compare.conventions.start_token import StartToken
-from engine.compare.drift.profile import Profile
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import StartToken, TokenText
 from engine.compare.kernels.columns import Columns
-from engine.compare.kernels.metrics import Measured, RowMetrics
+from engine.compare.kernels.metrics import MeasuredRows, RowMetrics
 from engine.compare.result import Comparison, NoiseFloor
 from engine.core.checkpoint import Checkpoint, Pieces
 from engine.core.results import Provenance
 
-OUTLINE = "outline"
-
-_STRETCH = "stretch-"
+# These are the names of saved pieces, so they must not change.
+PLAN_PIECE = "outline"
+_ROW_RANGE_PIECE = "stretch-"
 _ROWS_SCANNED = 4096  # at a time, for the tokens that they mention
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
-    """What is known before the first row. Sides are numbered: the reference, the candidates, then any noise floor."""
+class ComparisonPlan:
+    """It holds what is known before the first row. Side 0 is the reference; the candidates and noise floor follow."""
 
     title: str
     provenance: Provenance
@@ -38,150 +36,150 @@ class Outline:
     layout: Layout
     prompts: list[list[int]]
     has_noise_floor: bool
-    findings: dict[int, Findings] = field(default_factory=dict)  # by side
-    start_token: StartToken | None = None
+    findings: dict[int, MismatchReport]  # by side
+    start_token: StartToken | None
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What is known of a side once it is loaded."""
+class SourceInfo:
+    """It holds what is known of a side once that is loaded."""
 
     description: str = ""
     size_bytes: int | None = None
 
 
 @dataclass(eq=False)
-class Notes:
-    """Everything but the rows, by side."""
+class SideResults:
+    """It holds all that has been found besides the rows."""
 
-    facts: dict[int, Facts] = field(default_factory=dict)
+    facts: dict[int, SourceInfo] = field(default_factory=dict)
     continuations: dict[str, Continuation] = field(default_factory=dict)  # by "side prompt"
-    layers: dict[int, Profile] = field(default_factory=dict)
+    layers: dict[int, LayerProfile] = field(default_factory=dict)
     pieces: dict[int, bytes] = field(default_factory=dict)  # by token
 
-    def take(self, other: "Notes") -> None:
+    def update(self, other: "SideResults") -> None:
         for name, entries in vars(other).items():
             getattr(self, name).update(entries)
 
-    def without(self, other: "Notes") -> "Notes":
-        return Notes(
-            **{
-                name: {key: entry for key, entry in entries.items() if key not in getattr(other, name)}
-                for name, entries in vars(self).items()
-            }
-        )
+    def without(self, other: "SideResults") -> "SideResults":
+        rest = SideResults()
+        for name, entries in vars(self).items():
+            getattr(rest, name).update({key: entries[key] for key in entries if key not in getattr(other, name)})
+        return rest
 
 
 @dataclass(frozen=True, eq=False)
 class RowRange:
-    rows: dict[int, Measured]  # by side
-    notes: Notes
+    """It holds the rows and results that are new since the last save, or that the lower ranks lack."""
+
+    rows: dict[int, MeasuredRows]  # by side
+    notes: SideResults
     warnings: tuple[str, ...]
 
 
 class ComparisonState:
-    def __init__(self, outline: Outline, meters: Sequence[RowMetrics], warnings: list[str]) -> None:
-        self.outline, self.warnings = outline, warnings
-        self.meters = dict(enumerate(meters, 1))
-        self.notes, self._saved_notes = Notes(), Notes()
+    def __init__(self, plan: ComparisonPlan, metrics: Sequence[RowMetrics], warnings: list[str]) -> None:
+        self.plan, self.warnings = plan, warnings
+        self.metrics = dict(enumerate(metrics, 1))
+        self.notes, self._saved_notes = SideResults(), SideResults()
         self._saved_rows = self.measured()
 
     def measured(self) -> dict[int, np.ndarray]:
-        return {side: meter.measured.copy() for side, meter in self.meters.items()}
+        return {side: metrics.measured.copy() for side, metrics in self.metrics.items()}
 
-    def beyond(self, rows: dict[int, np.ndarray], notes: Notes) -> RowRange:
-        """What it holds besides those rows and notes."""
-        fresh = {side: np.flatnonzero(meter.measured & ~rows[side]) for side, meter in self.meters.items()}
-        measured = {side: self.meters[side].extract(found) for side, found in fresh.items() if len(found)}
+    def difference(self, rows: dict[int, np.ndarray], notes: SideResults) -> RowRange:
+        """Give what the state holds besides those rows and results."""
+        fresh = {side: np.flatnonzero(metrics.measured & ~rows[side]) for side, metrics in self.metrics.items()}
+        measured = {side: self.metrics[side].extract(found) for side, found in fresh.items() if len(found)}
         return RowRange(measured, self.notes.without(notes), tuple(self.warnings))
 
-    def absorb(self, stretch: RowRange) -> None:
-        for side, measured in stretch.rows.items():
-            self.meters[side].absorb(measured)
-        self.notes.take(stretch.notes)
-        self.warnings += [warning for warning in stretch.warnings if warning not in self.warnings]
+    def merge(self, row_range: RowRange) -> None:
+        for side, measured in row_range.rows.items():
+            self.metrics[side].merge(measured)
+        self.notes.update(row_range.notes)
+        self.warnings += [warning for warning in row_range.warnings if warning not in self.warnings]
 
     def restore(self, pieces: Pieces) -> None:
-        for name in pieces.names(_STRETCH):
-            if stretch := pieces.load(name, RowRange):
-                self.absorb(stretch)
+        for name in pieces.names(_ROW_RANGE_PIECE):
+            if row_range := pieces.load(name, RowRange):
+                self.merge(row_range)
         self._saved_rows = self.measured()
-        self._saved_notes.take(self.notes)
+        self._saved_notes.update(self.notes)
 
     def unsaved(self) -> RowRange | None:
-        stretch = self.beyond(self._saved_rows, self._saved_notes)
-        return stretch if stretch.rows or stretch.notes.continuations or stretch.notes.layers else None
+        row_range = self.difference(self._saved_rows, self._saved_notes)
+        return row_range if row_range.rows or row_range.notes.continuations or row_range.notes.layers else None
 
-    def save(self, stretch: RowRange, checkpoint: Checkpoint) -> None:
+    def save(self, row_range: RowRange, checkpoint: Checkpoint) -> None:
         if not self._saved_notes.facts:
-            checkpoint.save(OUTLINE, self.outline)
-        checkpoint.save(_STRETCH + uuid.uuid4().hex, stretch)
-        for side, measured in stretch.rows.items():
+            checkpoint.save(PLAN_PIECE, self.plan)
+        checkpoint.save(_ROW_RANGE_PIECE + uuid.uuid4().hex, row_range)
+        for side, measured in row_range.rows.items():
             self._saved_rows[side][measured.rows] = True
-        self.notes.take(stretch.notes)
-        self._saved_notes.take(stretch.notes)
+        self.notes.update(row_range.notes)
+        self._saved_notes.update(row_range.notes)
 
-    def mentioned(self) -> set[int]:
-        """Every token id that the result may have to show."""
-        tokens = tokens_in([self.outline.layout.tokens])
-        for meter in self.meters.values():
-            tokens |= tokens_in([meter.columns.top_tokens, meter.columns.max_abs_token])
-        return tokens.union(*self.outline.prompts, *(entry.tokens for entry in self.notes.continuations.values()))
+    def mentioned_tokens(self) -> set[int]:
+        """Give every token id that the result may have to show."""
+        tokens = tokens_in([self.plan.layout.tokens])
+        for metrics in self.metrics.values():
+            tokens |= tokens_in([metrics.columns.top_tokens, metrics.columns.max_abs_token])
+        return tokens.union(*self.plan.prompts, *(entry.tokens for entry in self.notes.continuations.values()))
 
     @property
     def has_rows(self) -> bool:
-        return bool(self._begun()) and bool(np.all([meter.measured for meter in self._begun().values()], axis=0).any())
+        return bool(self._started()) and bool(
+            np.all([metrics.measured for metrics in self._started().values()], axis=0).any()
+        )
 
     def result(self, provenance: Provenance) -> Comparison:
-        """Of the candidates that have any rows, and the rows that all of those have."""
-        outline, facts, begun = self.outline, self.notes.facts, self._begun()
-        done = np.all([meter.measured for meter in begun.values()], axis=0)
+        """Make the result from the candidates that have any rows, and the rows that all of those have."""
+        plan, facts, started = self.plan, self.notes.facts, self._started()
+        done = np.all([metrics.measured for metrics in started.values()], axis=0)
         rows = slice(None) if done.all() else np.flatnonzero(done)
-        layout = outline.layout if done.all() else outline.layout.only(np.flatnonzero(done))
-        reference, last = facts.get(0, Facts()), max(self.meters)
-        has_floor = outline.has_noise_floor and self.meters[last].measured[rows].all()
+        layout = plan.layout if done.all() else plan.layout.only(np.flatnonzero(done))
+        reference, last = facts.get(0, SourceInfo()), max(self.metrics)
+        has_floor = plan.has_noise_floor and self.metrics[last].measured[rows].all()
         floor = NoiseFloor(facts[last].description, self._columns(last, rows, layout).kl) if has_floor else None
         return Comparison(
-            title=outline.title,
+            title=plan.title,
             provenance=provenance,
             warnings=tuple(self.warnings),
-            reference_name=outline.names[0],
+            reference_name=plan.names[0],
             reference_description=reference.description,
             layout=layout,
-            candidates=tuple(self._candidate(side, rows, layout) for side in begun),
+            candidates=tuple(self._candidate(side, rows, layout) for side in started),
             token_text=TokenText(dict(sorted(self.notes.pieces.items()))),
             noise_floor=floor,
-            reference_model=outline.models[0],
+            reference_model=plan.models[0],
             reference_size_bytes=reference.size_bytes,
-            start_token=outline.start_token,
+            start_token=plan.start_token,
         )
 
-    def _begun(self) -> dict[int, RowMetrics]:
-        sides = range(1, len(self.meters) + 1 - self.outline.has_noise_floor)
-        return {side: self.meters[side] for side in sides if self.meters[side].measured.any()}
+    def _started(self) -> dict[int, RowMetrics]:
+        sides = list(self.metrics)[:-1] if self.plan.has_noise_floor else self.metrics
+        return {side: self.metrics[side] for side in sides if self.metrics[side].measured.any()}
 
     def _columns(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Columns:
-        ran_a_model = bool(self.outline.models[0] or self.outline.models[side])
-        return without_padding(
-            self.meters[side].columns[rows], layout, self.outline.provenance, ran_a_model=ran_a_model
-        )
+        ran_a_model = bool(self.plan.models[0] or self.plan.models[side])
+        return without_padding(self.metrics[side].columns[rows], layout, self.plan.provenance, ran_a_model=ran_a_model)
 
     def _candidate(self, side: int, rows: slice | np.ndarray, layout: Layout) -> Candidate:
-        meter, facts = self.meters[side], self.notes.facts[side]
+        metrics, facts = self.metrics[side], self.notes.facts[side]
         columns = self._columns(side, rows, layout)
-        findings = self.outline.findings.get(side, Findings())
+        findings = self.plan.findings.get(side, MismatchReport())
         return Candidate(
-            name=self.outline.names[side],
+            name=self.plan.names[side],
             description=facts.description,
             columns=columns,
             aggregate=statistics.aggregate(columns, layout),
             trajectories=self._trajectories(side),
-            accuracy=meter.accuracy,
-            covered_mass=None if meter.covered_mass is None else meter.covered_mass[rows],
+            accuracy=metrics.accuracy,
+            covered_mass=None if metrics.covered_mass is None else metrics.covered_mass[rows],
             size_bytes=facts.size_bytes,
-            model=self.outline.models[side],
+            model=self.plan.models[side],
             layers=self.notes.layers.get(side),
-            largest_left_out=meter.largest_left_out,
+            largest_left_out=metrics.largest_left_out,
             mismatches=findings.mismatches,
             checked=findings.checked,
         )
@@ -190,7 +188,7 @@ class ComparisonState:
         known = self.notes.continuations
         return tuple(
             Trajectory.between(f"prompt-{index}", prompt, known[f"0 {index}"], known[f"{side} {index}"])
-            for index, prompt in enumerate(self.outline.prompts)
+            for index, prompt in enumerate(self.plan.prompts)
             if f"0 {index}" in known and f"{side} {index}" in known
         )
 

@@ -1,1 +1,1 @@
-"""Where logits come from: one module per kind, all behind `base.LogitSource`, found through `registry`."""
+"""Each kind of source of logits is a subclass of `base.LogitSource` in this package, and is listed in `registry`."""

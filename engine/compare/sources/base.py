@@ -7,28 +7,91 @@ subclass `FileSource`, which needs less.
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from engine.compare.analysis.trajectories import Continuation
-from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import RowBatch
-from engine.compare.sources.context import SourceContext
+from engine.compare.sources.conventions import Conventions
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
+from engine.core.options import Option
+from engine.core.progress import Progress
 from engine.core.results import Input
+from engine.models.devices import Compute, Device, choose_device
 from engine.models.locate import ModelPlan
 
+DEFAULT_TIMEOUT_SECONDS = 120.0
+LLAMA_SERVER_TOP_K = 100
+VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
 BATCH_BYTES = 2**27  # of float32 logits, per side
 
 Noise = Literal["batch", "bf16", "fp16"]  # how the reference is run again, for a noise floor
 
 
+@dataclass(frozen=True)
+class SourceOptions:
+    vocab: Annotated[int | None, Option("Vocabulary size", "ids to compare; a .bin dump’s width", at_least=1)] = None
+    top_k: Annotated[
+        int | None,
+        Option(
+            "Top-k",
+            "the log-probs to ask a server for",
+            "K",
+            unset=f"{LLAMA_SERVER_TOP_K}, or {VLLM_TOP_K} of vLLM",
+            at_least=1,
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None,
+        Option(
+            "Time-out",
+            "how long to wait for each reply of a server",
+            "S",
+            unset=f"{DEFAULT_TIMEOUT_SECONDS:g} seconds",
+            positive=True,
+            at_most=10**9,
+            checked_on_resume=False,
+        ),
+    ] = None
+
+
+@dataclass
+class SourceContext:
+    """It holds what the sources of one job share."""
+
+    compute: Compute
+    progress: Progress
+    cleanup: ExitStack  # unwound when the job ends, however it ends
+    options: SourceOptions = field(default_factory=SourceOptions)
+    decode: bool = False
+    has_variants: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def device(self) -> Device:
+        """Choosing it imports torch, so only sources that need torch ask."""
+        self.progress.stage("Importing torch")
+        device = choose_device(self.compute)
+        self.warn(device.note)
+        return device
+
+    @property
+    def device_label(self) -> str:
+        return self.device.label if "device" in vars(self) else "cpu"
+
+    def warn(self, text: str) -> None:
+        if text and text not in self.warnings:
+            self.warnings.append(text)
+
+
 def rows_in(byte_count: int, width: int) -> int:
-    """How many rows of float32 logits fit, but at least one."""
+    """Give how many rows of float32 logits fit, but at least one."""
     return max(1, byte_count // (4 * width))
 
 
@@ -38,7 +101,7 @@ def as_file(argument: str) -> Path | None:
 
 
 class LogitSource(ABC):
-    """One side of a comparison. A subclass sets `offered_as`, `name` and `description`, and gives the abstract methods.
+    """A source is one side of a comparison. A subclass sets `offered_as`, `name` and `description`.
 
     The steps are `__init__`, `prepare`, `own_layout`, `check`, `load` and `read`, so that cheap refusals come first.
     """
@@ -57,27 +120,27 @@ class LogitSource(ABC):
     description = ""  # how its logits are made
     size_bytes: int | None = None  # of its weights as stored
 
-    def __init__(self, argument: str, setting: SourceContext) -> None:
-        self.argument, self.setting, self.progress = argument, setting, setting.progress
+    def __init__(self, argument: str, context: SourceContext) -> None:
+        self.argument, self.context, self.progress = argument, context, context.progress
 
     @classmethod
     @abstractmethod
     def recognises(cls, argument: str) -> bool:
-        """Whether a word that the user gave means this kind. It must be quick, and contact no one."""
+        """Tell whether a word that the user gave means this kind. It must be quick, and contact no one."""
 
     @abstractmethod
     def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """The logits of `batch.rows`. Batches mostly come in order, but any may be skipped or asked for again."""
+        """Give the logits of `batch.rows`. Batches mostly come in order, but any may be skipped or asked for again."""
 
     @abstractmethod
     def identify(self, role: str) -> Input:
-        """Its name and hash, for the record."""
+        """Give the source's name and hash, for the provenance."""
 
     def prepare(self) -> None:
         """Download and read what describes the source, but load no weights."""
 
     def own_layout(self, bos: int | None) -> Layout | None:
-        """The rows that a stored source holds. `bos` is the other sides' start token."""
+        """Give the rows that a stored source holds. `bos` is the other sides' start token."""
         return None
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
@@ -90,7 +153,7 @@ class LogitSource(ABC):
             )
 
     def weight_bytes(self) -> int:
-        """The memory that `load` will take on torch's device."""
+        """Give the memory that `load` will take on torch's device."""
         return 0
 
     def load(self) -> None:
@@ -100,11 +163,11 @@ class LogitSource(ABC):
         """Give back what `weight_bytes` counted."""
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
-        """It advances the progress by one for each token."""
+        """Continue a prompt, advancing the progress by one for each token."""
         raise AnchorscopeError(f"{self.name} cannot continue a prompt.", "Leave out the prompts.")
 
-    def twin(self, noise: Noise) -> "LogitSource":
-        """This source run another way. How far that moves its logits is the noise floor."""
+    def for_noise_floor(self, noise: Noise) -> "LogitSource":
+        """Give this source run in another way. How far that moves its logits is the noise floor."""
         raise AnchorscopeError(
             f"A noise floor runs the reference again in another way, which cannot be done with {self.name}.",
             "Leave it out, or give a second run of the reference as one more candidate.",
@@ -112,16 +175,16 @@ class LogitSource(ABC):
 
     @cached_property
     def conventions(self) -> Conventions | None:
-        """What it states besides its logits, if it is a model. It is asked for after `prepare`."""
+        """Give a model's tokenizer, template and config. This is asked for after `prepare`."""
         return None
 
     def own_tokenizers(self) -> list[Vocabulary]:
-        """Its tokenizer as each engine that it is made for would run it, if its conventions name one."""
+        """Give the source's tokenizer as each engine that it is made for would run it."""
         return [self.vocabulary] if self.vocabulary else []
 
     @property
     def batch_rows(self) -> int:
-        """The most rows to ask for at once."""
+        """Give the most rows to ask for at once."""
         return rows_in(BATCH_BYTES, self.width or 1)
 
     @cached_property
@@ -130,5 +193,5 @@ class LogitSource(ABC):
 
     @property
     def fingerprint(self) -> str:
-        """What must not change between a stopped run and its resumption. It is asked for before the first `read`."""
+        """Give what must not change before a stopped run is resumed. It is asked for before the first `read`."""
         return f"sha256:{self.identity.sha256[:16]}"

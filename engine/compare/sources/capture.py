@@ -4,11 +4,11 @@ from functools import cached_property
 from pathlib import Path
 
 from engine.compare.capture.file import CAPTURE, HIDDEN_MEMBER, read_capture
-from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import Dense, as_rows
-from engine.compare.sources.context import SourceContext
+from engine.compare.sources.base import SourceContext
+from engine.compare.sources.conventions import Conventions
 from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.stored_array import RowReader, find_member
 from engine.core.findings import AuditLog
@@ -19,12 +19,12 @@ class CaptureSource(FileSource):
     offered_as = "a capture"
     packages = ("torch",)
 
-    def __init__(self, argument: str, setting: SourceContext) -> None:
-        super().__init__(argument, setting)
+    def __init__(self, argument: str, context: SourceContext) -> None:
+        super().__init__(argument, context)
         CAPTURE.check(self.path, audit_log := AuditLog(), self.progress)
         audit_log.require_sound("The capture")
         self._capture = capture = read_capture(self.path)
-        self._hidden = RowReader(find_member(self.path, HIDDEN_MEMBER, "fi"), setting.cleanup)
+        self._hidden = RowReader(find_member(self.path, HIDDEN_MEMBER, "fi"), context.cleanup)
         self.description = f"{short_path(self.path)}, a capture of {capture.description}"
         self.width = len(capture.head.weight.bits)
         self.vocabulary = Vocabulary(capture.spellings, capture.pieces)
@@ -41,9 +41,9 @@ class CaptureSource(FileSource):
         return self._capture.layout
 
     def load(self) -> None:
-        from engine.compare.capture.heads import LoadedHead
+        from engine.compare.sources.forward import LoadedHead
 
-        self._head = LoadedHead(self._capture.head, self.setting.device.name)
+        self._head = LoadedHead(self._capture.head, self.context.device.name)
 
     def read(self, layout: Layout, batch: Batch) -> Dense:
         return as_rows(self._head.logits(self._hidden.read(batch.rows)))

@@ -1,14 +1,22 @@
-"""Running a loaded transformers model for the rows of a layout."""
+"""Running a loaded transformers model for the rows of a layout, and extracting its head to run that alone.
+
+A head is a linear map, then perhaps a scale and a soft cap.
+"""
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import align_module_device
 
-from engine.compare.analysis.trajectories import RIVAL_TOKENS, Continuation
+from engine.compare.analysis.trajectories import RECORDED_TOKENS, Continuation
+from engine.compare.capture.file import Head, PackedTensor
 from engine.compare.inputs.layout import Batch, Layout
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
@@ -17,10 +25,12 @@ from engine.models.loading import LanguageModel, context_limit, text_decoder
 
 _PADDING = 7  # tokens
 _CACHE_NAMES = ("past_key_values", "cache", "cache_params", "state")
+_ROUNDINGS = 8
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-class Forward:
-    """Runs the decoder once per sequence and the head once per batch, so a long sequence's logits never exist whole.
+class ForwardPass:
+    """It runs the decoder once per sequence and the head once per batch, so a sequence's logits never exist whole.
 
     With `decode`, it feeds one token at a time through the model's cache instead. With `reshaped`, a sequence is padded
     and doubled, which changes nothing but the rounding.
@@ -34,9 +44,9 @@ class Forward:
         self._state: Any = None  # of the current sequence: the decoder's output, or the cache
         self._fed = 0
 
-    def afresh(self) -> "Forward":
-        """The same model, for another layout."""
-        return Forward(self.model, self._progress, decode=self._decode)
+    def restarted(self) -> "ForwardPass":
+        """Make a pass of the same model with nothing cached, for another layout."""
+        return ForwardPass(self.model, self._progress, decode=self._decode)
 
     def read(self, layout: Layout, batch: Batch) -> torch.Tensor:
         lengths = layout.prefix_length[batch.rows]
@@ -47,7 +57,7 @@ class Forward:
             if self._decode:
                 return torch.stack([self._feed_until(tokens, int(length)) for length in lengths])
             positions = self._tensor(lengths - 1)
-            with self._decoder_remembered():
+            with self._decoder_cached():
                 logits: torch.Tensor = self.model(
                     input_ids=self._reshape(tokens) if self._reshaped else tokens[None],
                     use_cache=False,
@@ -60,7 +70,7 @@ class Forward:
         scores: list[dict[int, float]] = []
 
         def record(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            values, tokens = logits[0].topk(min(RIVAL_TOKENS, logits.shape[1]))
+            values, tokens = logits[0].topk(min(RECORDED_TOKENS, logits.shape[1]))
             known = values.isfinite()
             scores.append(dict(zip(tokens[known].tolist(), values[known].tolist(), strict=True)))
             self._progress.advance()
@@ -96,7 +106,7 @@ class Forward:
         return tensor if is_offloaded else tensor.to(self.model.device)
 
     @contextmanager
-    def _decoder_remembered(self) -> Iterator[None]:
+    def _decoder_cached(self) -> Iterator[None]:
         """Reuse the decoder's output while still calling the whole model, whose head may scale or cap its logits."""
         decoder = text_decoder(self.model)
         if decoder is self.model:
@@ -104,13 +114,119 @@ class Forward:
             return
         forward = decoder.forward
 
-        def remembered(*arguments: object, **options: object) -> Any:
+        def cached(*arguments: object, **options: object) -> Any:
             if self._state is None:
                 self._state = forward(*arguments, **options)
             return self._state
 
-        decoder.forward = remembered
+        decoder.forward = cached
         try:
             yield
         finally:
             decoder.forward = forward
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def to_bits(tensor: torch.Tensor) -> np.ndarray:
+    """numpy has no bfloat16, so 16-bit floats of either kind are kept as integers."""
+    tensor = tensor.detach().cpu().contiguous()
+    return (tensor.view(torch.int16) if tensor.element_size() == 2 else tensor).numpy()
+
+
+def from_bits(bits: np.ndarray, dtype: str) -> torch.Tensor:
+    return torch.from_numpy(np.require(bits, requirements="W")).view(_DTYPES[dtype])
+
+
+def pack(tensor: torch.Tensor) -> PackedTensor:
+    """Store a tensor in the narrowest type that loses nothing. A model run in float32 often has 16-bit weights."""
+    copies = (tensor.to(dtype) for dtype in (torch.bfloat16, torch.float16))
+    narrow = next((copy for copy in copies if torch.equal(copy.to(tensor.dtype), tensor)), tensor)
+    # A view would keep the whole of a mapped file of weights in memory.
+    return PackedTensor(to_bits(narrow.clone() if narrow is tensor else narrow), dtype_name(narrow))
+
+
+@dataclass(frozen=True)
+class _ScaleAndCap:
+    multiplier: float = 1.0
+    divisor: float = 1.0  # not folded into the multiplier, which would round differently
+    soft_cap: float = 0.0
+
+    def __call__(self, logits: torch.Tensor) -> torch.Tensor:
+        if self.multiplier != 1 or self.divisor != 1:
+            logits = logits * self.multiplier / self.divisor
+        return (logits / self.soft_cap).tanh() * self.soft_cap if self.soft_cap else logits
+
+
+class LoadedHead:
+    def __init__(self, head: Head, device: str) -> None:
+        self._dtype = head.dtype
+        self._weight = from_bits(head.weight.bits, head.weight.dtype).to(device, _DTYPES[head.dtype])
+        self._bias = from_bits(head.bias.bits, head.bias.dtype).to(self._weight) if head.bias else None
+        self._scale_and_cap = _ScaleAndCap(head.multiplier, head.divisor, head.soft_cap)
+
+    def logits(self, hidden: np.ndarray) -> torch.Tensor:
+        states = from_bits(hidden, self._dtype).to(self._weight.device)
+        return self._scale_and_cap(torch.nn.functional.linear(states, self._weight, self._bias))
+
+
+def run_with_head_input(forward: ForwardPass, layout: Layout, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """Run a batch, and give the input of the model's head [N, H] and the model's logits [N, V]."""
+    linear = forward.model.get_output_embeddings()
+    seen: list[torch.Tensor] = []
+    if not isinstance(linear, torch.nn.Linear) or not linear.weight.is_floating_point():
+        raise _cannot_capture("its head is not a plain linear layer")
+    with linear.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].flatten(0, -2))):
+        logits = forward.read(layout, batch)
+    if not seen:
+        raise _cannot_capture("it does not call its head as a layer")
+    hidden = torch.cat(seen)
+    # Token by token, or in a model that ignores logits_to_keep, the head also sees positions that are no rows.
+    if len(hidden) != len(batch):
+        lengths = layout.prefix_length[batch.rows]
+        hidden = hidden[(lengths - lengths[-1] - 1 if len(seen) > 1 else lengths - 1).tolist()]
+    return hidden, logits
+
+
+def find_head(model: Any, hidden: torch.Tensor, logits: torch.Tensor) -> Head:
+    """Find the head that turns `hidden` [N, H] into `logits`, trying the config's numbers as its scale and cap."""
+    linear = model.get_output_embeddings()
+    with align_module_device(linear):  # its weights may have been offloaded
+        plain = torch.nn.functional.linear(hidden.to(linear.weight.device), linear.weight, linear.bias)
+        plain = plain.to(logits.device)
+        weight, bias = pack(linear.weight), None if linear.bias is None else pack(linear.bias)
+    settings = model.config.get_text_config().to_dict() | model.config.to_dict()
+    numbers = {
+        float(value)
+        for key, value in settings.items()
+        if re.search("logit|lm_head|output_mult", key) and type(value) in (int, float) and value
+    }
+    scales = [(1.0, 1.0), *((number, 1.0) for number in numbers), *((1.0, number) for number in numbers)]
+    if plain.shape != logits.shape:
+        raise _cannot_capture(f"its head is {plain.shape[1]:,} wide and its logits {logits.shape[1]:,}")
+    options = (_ScaleAndCap(*scale, cap) for scale, cap in product(scales, (0.0, *numbers)))
+    found = min(options, key=lambda option: largest_error(option(plain), logits))
+    return Head(weight, bias, dtype_name(hidden), found.multiplier, found.divisor, found.soft_cap)
+
+
+def largest_error(replayed: torch.Tensor, logits: torch.Tensor) -> float:
+    return float((replayed.float() - logits.float()).abs_().nan_to_num_(torch.inf).max())
+
+
+def check_replay(replayed: torch.Tensor, logits: torch.Tensor) -> float:
+    """Return the largest difference, and refuse one that is more than a few roundings of the model's own type."""
+    if not logits.isfinite().all():
+        raise _cannot_capture("it gives non-finite logits")
+    error = largest_error(replayed, logits)
+    if error > _ROUNDINGS * torch.finfo(replayed.dtype).eps * float(logits.abs().max()):
+        raise _cannot_capture(f"replaying its head is off by up to {error:.3g}")
+    return error
+
+
+def _cannot_capture(reason: str) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"This model cannot be captured exactly: {reason}.",
+        "Compare it live where both models fit in memory, or write a llama.cpp base file.",
+    )

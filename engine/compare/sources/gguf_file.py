@@ -1,13 +1,17 @@
-"""What a GGUF file says of itself."""
+"""Reading a GGUF file's metadata, tensors and vocabulary."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes
+from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.findings import Violation
@@ -16,8 +20,12 @@ from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import short_path
 from engine.models import gguf_header
-from engine.models.conventions import gguf_tokenizer
+from engine.models.conventions import gguf_tokenizer, probes
+from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
 from engine.models.tensors import Tensor, WeightFile, parts_of
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 def is_gguf(path: Path) -> bool:
@@ -50,29 +58,22 @@ class GgufFile:
 
     @property
     def architecture(self) -> str:
-        return str(self.value("general.architecture"))
-
-    @property
-    def parameters(self) -> int:
-        return sum(tensor.elements for tensor in self.tensors.values())
+        return str(self.metadata.get("general.architecture"))
 
     @property
     def main_type(self) -> str:
-        """The type that most weights have."""
+        """Give the type that most weights have."""
         by_type: Counter[str] = Counter()
         for tensor in self.tensors.values():
             by_type[tensor.type] += tensor.elements
         return by_type.most_common(1)[0][0]
 
-    def value(self, key: str, default: Any = None) -> Any:
-        return self.metadata.get(key, default)
-
     def setting(self, key: str) -> Any:
-        """A value under the architecture's own name, such as its `block_count`."""
-        return self.value(f"{self.architecture}.{key}")
+        """Look up a value under the architecture's own name, such as its `block_count`."""
+        return self.metadata.get(f"{self.architecture}.{key}")
 
     def numbers(self, name: str) -> np.ndarray:
-        """The values of a small tensor, flat."""
+        """Read the values of a small tensor, flattened."""
         import gguf
 
         tensor = self.tensors[name]
@@ -89,3 +90,80 @@ def _read_header(path: Path) -> WeightFile:
         return gguf_header.read(path, path.name)
     except Violation as error:
         raise AnchorscopeError(f"{path.name} is truncated or damaged. {error.cause}", error.next_step) from error
+
+
+class GgufVocabulary(Vocabulary):
+    """It splits text as llama.cpp does without needing it, where `gguf_tokenizer.can_build` says so."""
+
+    can_encode = True
+
+    def __init__(self, file: GgufFile) -> None:
+        self._file, self.bos = file, file.metadata.get("tokenizer.ggml.bos_token_id")
+        entries = file.metadata["tokenizer.ggml.tokens"]
+        self.width = len(entries)
+        self._types = file.metadata.get("tokenizer.ggml.token_type", [NORMAL] * len(entries))
+        self._is_byte_level = file.metadata.get("tokenizer.ggml.model") == "gpt2"
+        super().__init__({token: entry for token, entry in enumerate(entries) if self._types[token] != UNUSED}, {})
+
+    @cached_property
+    def leading(self) -> list[int]:
+        return [self.bos] if self.bos is not None and gguf_tokenizer.adds_start_token(self._file.metadata) else []
+
+    def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
+        return {token: self._piece(token) for token in tokens if token in self.spellings}
+
+    def text_of(self, tokens: Sequence[int]) -> bytes:
+        """Give the text that llama.cpp is likeliest to turn back into these tokens."""
+        if tokens[0] == self.bos:
+            tokens = tokens[1:]
+        text = b"".join(self._piece(token) for token in tokens if token in self.spellings)
+        adds_space = self._file.metadata.get("tokenizer.ggml.add_space_prefix", not self._is_byte_level)
+        return text.removeprefix(b" ") if adds_space else text
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return probes.encode(self._tokenizer, text, control)
+
+    def render_chat(self, messages: Sequence[Message], *, open_reply: bool) -> str:
+        if not (template := self._file.metadata.get("tokenizer.chat_template")):
+            return super().render_chat(messages, open_reply=open_reply)
+        special = {
+            f"{name}_token": self.spellings.get(self._file.metadata.get(f"tokenizer.ggml.{name}_token_id", -1), "")
+            for name in ("bos", "eos")
+        }
+        return render_template(template, messages, open_reply, special)
+
+    def _piece(self, token: int) -> bytes:
+        spelling, kind = self.spellings[token], self._types[token]
+        if kind == BYTE or (kind == NORMAL and self._is_byte_level):
+            return spelled_bytes(spelling)
+        return spelling.replace(SPACE, " ").encode()
+
+    @cached_property
+    def _tokenizer(self) -> "Tokenizer":
+        return gguf_tokenizer.build(self._file.metadata)
+
+
+class LlamaVocabulary(GgufVocabulary):
+    """It has llama.cpp itself tokenize, so it serves any architecture that llama.cpp runs."""
+
+    def __init__(self, file: GgufFile, build: LlamaBuild) -> None:
+        super().__init__(file)
+        self._build = build
+
+    @cached_property
+    def leading(self) -> list[int]:
+        return [token for token in self._tokenize("a", [])[:1] if token == self.bos]
+
+    def encode(self, text: str, *, control: bool) -> list[int]:
+        return self._tokenize(text, ["--no-bos"] if control else ["--no-bos", "--no-parse-special"]) if text else []
+
+    def _tokenize(self, text: str, flags: list[str]) -> list[int]:
+        (path := self._build.scratch / "text").write_bytes(text.encode())
+        printed = self._build.run(
+            "llama-tokenize", ["-m", self._file.path, "-f", path, "--ids", "--no-escape", "--log-disable", *flags]
+        )
+        if not (listed := re.search(r"^\[[\d, ]*\]", printed, re.MULTILINE)):
+            raise AnchorscopeError(
+                "llama-tokenize printed no token ids.", "Use a newer llama.cpp, or give token ids (--tokens)."
+            )
+        return [int(token) for token in re.findall(r"\d+", listed[0])]

@@ -6,13 +6,10 @@ This shows what rounding the weights costs. It cannot see llama.cpp's kernels, w
 from functools import cached_property
 from typing import Any
 
-from engine.compare.conventions import record
-from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.sources.base import as_file
-from engine.compare.sources.gguf_file import GgufFile, is_gguf
-from engine.compare.sources.gguf_settings import complete_config
-from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
+from engine.compare.sources.conventions import Conventions, conventions_of_gguf
+from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary, is_gguf
 from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
@@ -21,6 +18,12 @@ from engine.core.results import Input
 from engine.core.wording import short_path, visible
 from engine.models.conventions import gguf_tokenizer
 from engine.models.locate import ModelFiles, ModelPlan
+
+_DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later
+_BIASES = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
+_PLAIN_SCALING = {"type", "factor", "original_context_length", "finetuned"}
+# No key holds the attention scale of the largest Gemmas. llama.cpp knows them by their depth.
+_SCALED_BY_WIDTH = ("gemma2", 46), ("gemma3", 62)
 
 
 class GgufWeightsSource(ModelSource):
@@ -41,7 +44,8 @@ class GgufWeightsSource(ModelSource):
         files = ModelFiles(
             short_path(path), f"{path.stem} (weights only)", path.parent, {path.name: path}, gguf=path.name
         )
-        return ModelPlan(self.argument, "language model", files, {}, self._file.parameters)
+        parameters = sum(tensor.elements for tensor in self._file.tensors.values())
+        return ModelPlan(self.argument, "language model", files, {}, parameters)
 
     def prepare(self) -> None:
         try:
@@ -56,16 +60,16 @@ class GgufWeightsSource(ModelSource):
 
     @cached_property
     def conventions(self) -> Conventions:
-        return record.of_gguf(self._file.metadata, self._file.headers)
+        return conventions_of_gguf(self._file.metadata, self._file.headers)
 
     def own_tokenizers(self) -> list[Vocabulary]:
         """The file ships for llama.cpp, so transformers' guess at a tokenizer that is not known proves nothing."""
         if isinstance(self.vocabulary, GgufVocabulary):
             return [self.vocabulary]
-        build = LlamaBuild(None, self.progress, self.setting.cleanup)
+        build = LlamaBuild(None, self.progress, self.context.cleanup)
         if not build.has("llama-tokenize"):
             name = visible(gguf_tokenizer.pre_tokenizer_of(self._file.metadata))
-            is_byte_level = self._file.value("tokenizer.ggml.model") == "gpt2"
+            is_byte_level = self._file.metadata.get("tokenizer.ggml.model") == "gpt2"
             why = f"whose pre-tokenizer is “{name}”" if is_byte_level else "which is rare, or has lost its scores"
             raise AnchorscopeError(
                 f"Only llama.cpp can run the tokenizer of {self._file.path.name}, {why}.",
@@ -89,7 +93,8 @@ class GgufWeightsSource(ModelSource):
         last, drafting = self._file.setting("block_count"), self._file.setting("nextn_predict_layers") or 0
         unused = ("rope_", *(f"blk.{last - back}." for back in range(1, drafting + 1)))
         stored = sum(tensor.elements for name, tensor in self._file.tensors.items() if not name.startswith(unused))
-        stored += 0 if "output.weight" in self._file.tensors else model.get_output_embeddings().weight.numel()
+        if "output.weight" not in self._file.tensors:
+            stored += model.get_output_embeddings().weight.numel()
         if stored > held:
             raise AnchorscopeError(
                 f"transformers has no place for {stored - held:,} of the weights in {self._file.path.name}.",
@@ -98,7 +103,7 @@ class GgufWeightsSource(ModelSource):
 
     @property
     def dtype(self) -> str:
-        """A narrower type would round the widened weights a second time."""
+        """Run in float32 by default, since a narrower type would round the dequantised weights a second time."""
         return "float32" if super().dtype == "auto" else super().dtype
 
     def describe(self, model: Any) -> str:
@@ -109,3 +114,39 @@ class GgufWeightsSource(ModelSource):
 
     def identify(self, role: str) -> Input:
         return self._file.identify(role, self.progress)
+
+
+def complete_config(config: Any, file: GgufFile) -> None:
+    """Add to transformers' config the settings of `file` that only llama.cpp reads, or refuse those it cannot hold.
+
+    Without them the model still runs, and their effect would be blamed on the rounding of its weights.
+    """
+    config = config.get_text_config()
+    if (file.architecture, file.setting("block_count")) in _SCALED_BY_WIDTH:
+        config.query_pre_attn_scalar = config.hidden_size // config.num_attention_heads
+    for switch, tensor in _BIASES.items():
+        if tensor in file.tensors and hasattr(config, switch):
+            setattr(config, switch, True)
+    rope = getattr(config, "rope_parameters", None) or {}
+    rope = rope.get("full_attention", rope)  # layers with a sliding window are not scaled
+    if rope.get("rope_type") == "default":
+        rope["rope_theta"] = file.setting("rope.freq_base") or rope["rope_theta"]  # unread for some, as for StarCoder2
+        rope.update(_rope_scaling(file, config.max_position_embeddings))
+
+
+def _rope_scaling(file: GgufFile, context: int) -> dict[str, Any]:
+    prefix = f"{file.architecture}.rope.scaling."
+    stated = {key.removeprefix(prefix): value for key, value in file.metadata.items() if key.startswith(prefix)}
+    kind, factor = stated.get("type", "linear"), stated.get("factor") or file.setting("rope.scale_linear") or 1.0
+    is_scaled = kind != "none" and factor != 1
+    tables = {name for name in file.tensors if name.startswith("rope_")}
+    is_plain = stated.keys() <= _PLAIN_SCALING and kind in ("none", "linear", "yarn")
+    if not is_plain or tables - {_DIVISORS} or (tables and is_scaled):
+        raise AnchorscopeError(f"{file.path.name} scales its positions in a way that transformers does not read.")
+    trained = {"original_max_position_embeddings": stated.get("original_context_length", context)}
+    if tables:  # LongRoPE is the one kind that takes a divisor for each frequency
+        divisors = file.numbers(_DIVISORS).tolist()
+        return {"rope_type": "longrope", "factor": 1.0, "short_factor": divisors, "long_factor": divisors} | trained
+    if not is_scaled:
+        return {}
+    return {"rope_type": kind, "factor": factor} | (trained if kind == "yarn" else {})

@@ -11,8 +11,7 @@ import numpy as np
 
 from engine.compare.inputs.layout import Batch, Layout, check_row_count
 from engine.compare.kernels.rows import LogProbs
-from engine.compare.sources.base import BATCH_BYTES, rows_in
-from engine.compare.sources.context import SourceContext
+from engine.compare.sources.base import BATCH_BYTES, SourceContext, rows_in
 from engine.compare.sources.file_source import FileSource
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
@@ -29,7 +28,7 @@ def scored_prefixes(context: int) -> np.ndarray:
 
 
 def chunk_layout(chunks: list[np.ndarray]) -> Layout:
-    """The rows that a base file holds for these equal chunks."""
+    """Give the rows that a base file holds for these equal chunks."""
     ids = [f"chunk-{index}" for index in range(len(chunks))]
     return Layout.of(ids, chunks, [scored_prefixes(len(chunks[0]))] * len(chunks))
 
@@ -39,12 +38,12 @@ def file_length(context: int, width: int, chunks: int) -> int:
 
 
 def header(chunks: np.ndarray, width: int) -> bytes:
-    """`chunks` is the token ids [K, C]."""
+    """Make the file's header from the token ids [K, C]."""
     return _HEADER.pack(_MAGIC, chunks.shape[1], width, len(chunks)) + chunks.astype("<i4").tobytes()
 
 
 def encode(batch: np.ndarray) -> np.ndarray:
-    """Each row of logits as its bytes in the file, rounded as llama.cpp does."""
+    """Encode each row of logits as its bytes in the file, rounded as llama.cpp does."""
     width = batch.shape[1]
     rows = np.zeros(len(batch), row_type(width))
     for row, logits in zip(rows, batch, strict=True):
@@ -68,8 +67,8 @@ def row_type(width: int) -> np.dtype:
 class BaseFileSource(FileSource):
     offered_as = "a llama.cpp base file"
 
-    def __init__(self, argument: str, setting: SourceContext) -> None:
-        super().__init__(argument, setting)
+    def __init__(self, argument: str, context: SourceContext) -> None:
+        super().__init__(argument, context)
         path = self.path
         self.description = f"{short_path(path)}, a llama.cpp base file: 16-bit and clipped, so approximate"
         header = read_head(path, _HEADER.size)
@@ -78,16 +77,16 @@ class BaseFileSource(FileSource):
                 f"{path.name} ends inside its header.",
                 "llama-perplexity leaves such a file when its text is too short. Write it again.",
             )
-        _, context, self.width, chunks = _HEADER.unpack(header)
-        if context < 3 or min(self.width, chunks) < 1:
+        _, length, self.width, chunks = _HEADER.unpack(header)
+        if length < 3 or min(self.width, chunks) < 1:
             raise AnchorscopeError(f"The header of {path.name} is damaged.", "Write it again.")
-        if (expected := file_length(context, self.width, chunks)) != (found := path.stat().st_size):
+        if (expected := file_length(length, self.width, chunks)) != (found := path.stat().st_size):
             raise AnchorscopeError(
                 f"{path.name} is truncated or was added to: its header needs {expected:,} bytes, and it has {found:,}.",
                 "An interrupted llama-perplexity leaves such a file. Write it again.",
             )
-        check_row_count(chunks * (context - 1 - context // 2), path.name)
-        self._chunks = self.reader.read(_HEADER.size, 4 * chunks * context).view("<i4").reshape(chunks, context)
+        check_row_count(chunks * (length - 1 - length // 2), path.name)
+        self._chunks = self.reader.read(_HEADER.size, 4 * chunks * length).view("<i4").reshape(chunks, length)
         if self._chunks.min() < 0 or self._chunks.max() >= self.width:
             raise AnchorscopeError(
                 f"{path.name} holds a token id outside its vocabulary of {self.width:,}.", "Write it again."
@@ -114,7 +113,7 @@ class BaseFileSource(FileSource):
         rows = self.reader.read(offset, len(batch) * record.itemsize).view(record)
         codes = rows["codes"][:, : self.width]
         if (codes[np.arange(len(batch)), layout.targets(batch)] == 0).any():
-            self.setting.warn(f"{self.name} clips some true tokens to its floor, so its perplexity reads too low.")
+            self.context.warn(f"{self.name} clips some true tokens to its floor, so its perplexity reads too low.")
         with np.errstate(invalid="ignore"):  # NaN is a finding, as in any source
             scale, floor = (rows[field].astype(np.float64)[:, None] for field in ("scale", "floor"))
             if ((scale < 0) | (floor < _LOWEST_FLOOR) | (floor + 65535 * scale > _HIGHEST_LOG_PROB)).any():

@@ -9,28 +9,25 @@ import argparse
 import os
 import re
 import shlex
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
-from engine.compare.conventions import record
-from engine.compare.conventions.record import Conventions
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import LogProbs
-from engine.compare.sources.base import LogitSource, Noise, as_file
-from engine.compare.sources.context import SourceContext
-from engine.compare.sources.gguf_file import GgufFile
-from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
-from engine.compare.sources.llama_overrides import with_overrides
+from engine.compare.sources.base import LogitSource, Noise, SourceContext, as_file
+from engine.compare.sources.conventions import Conventions, conventions_of_gguf
+from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary
 from engine.compare.sources.llama_programs import LlamaBuild
-from engine.compare.sources.server_client import ServerClient
+from engine.compare.sources.server import ServerClient
 from engine.compare.sources.stored_array import RowReader, StoredArray
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
@@ -46,10 +43,19 @@ _CONTEXT_MARGIN = 16  # the text may come back as a few more tokens
 _MICRO_BATCH = ("-ub", "--ubatch-size")
 _DEFAULT_MICRO_BATCH = 512
 _BLAS_TOKENS = 32
+_OVERRIDE_TYPES: dict[str, Callable[[str], object]] = {"int": int, "float": float, "bool": "true".__eq__, "str": str}
+# Each flag's key after the architecture's name, and how its value is read.
+_ROPE_FLAGS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "--rope-freq-base": ("rope.freq_base", float),
+    "--rope-scaling": ("rope.scaling.type", str),
+    "--rope-scale": ("rope.scaling.factor", float),
+    "--rope-freq-scale": ("rope.scaling.factor", lambda value: 1 / float(value)),
+    "--yarn-orig-ctx": ("rope.scaling.original_context_length", int),
+}
 
 
 def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
-    """The file, the build's folder and llama.cpp's arguments. The file's name may hold spaces."""
+    """Split an argument into the file, the build's folder and llama.cpp's arguments. The file may have spaces."""
     rest = argument.removeprefix(PREFIX).strip()
     ends = [match.start() for match in re.finditer(r"\s+-", rest)]
     end = next((end for end in (len(rest), *ends) if as_file(rest[:end])), min([*ends, len(rest)]))
@@ -73,11 +79,11 @@ class LlamaCppSource(LogitSource):
     width: int
     vocabulary: LlamaVocabulary
 
-    def __init__(self, argument: str, setting: SourceContext) -> None:
-        super().__init__(argument, setting)
+    def __init__(self, argument: str, context: SourceContext) -> None:
+        super().__init__(argument, context)
         path, folder, self._own_arguments = _parse(argument)
         self.name = f"{path.stem} ({' '.join(['llama.cpp', *self._own_arguments])})"
-        self._build = LlamaBuild(folder, self.progress, setting.cleanup)
+        self._build = LlamaBuild(folder, self.progress, context.cleanup)
         self._file = GgufFile.read(path, self.progress)
         self._version = self._build.version()
         self._sequence: int | None = None  # the last one run
@@ -95,7 +101,7 @@ class LlamaCppSource(LogitSource):
 
     @cached_property
     def conventions(self) -> Conventions:
-        return record.of_gguf(self._as_run.metadata, self._file.headers)
+        return conventions_of_gguf(self._as_run.metadata, self._file.headers)
 
     def own_tokenizers(self) -> list[Vocabulary]:
         """llama-tokenize takes no overrides, so a pre-tokenizer that the arguments name is run without it."""
@@ -106,12 +112,14 @@ class LlamaCppSource(LogitSource):
 
     @cached_property
     def _as_run(self) -> GgufFile:
-        return replace(self._file, metadata=with_overrides(self._file, self._own_arguments))
+        return replace(self._file, metadata=_with_overrides(self._file, self._own_arguments))
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)
         longest = int(np.diff(layout.offsets).max())
-        self._context = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
+        self._context_length = (
+            max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
+        )
         self._note_blas()
         self.description = (
             f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
@@ -134,7 +142,7 @@ class LlamaCppSource(LogitSource):
             with ExitStack() as cleanup:  # Windows could not replace the file while it is open
                 span = RowReader(self._logits, cleanup).read(slice(int(lengths[0]) - 1, int(lengths[-1])))
             return np.asarray(span[lengths - lengths[0]])
-        self.setting.warn(
+        self.context.warn(
             f"{self.name} could not take some sequences as text, "
             "so they were fed token by token through llama-server. They have no logit gap."
         )
@@ -155,30 +163,28 @@ class LlamaCppSource(LogitSource):
     def fingerprint(self) -> str:
         return f"llama.cpp {self._version}, {super().fingerprint}"
 
-    def twin(self, noise: Noise) -> LogitSource:
-        """The same run in micro-batches of another size, on the same side of the size at which BLAS takes over."""
+    def for_noise_floor(self, noise: Noise) -> LogitSource:
+        """Run in micro-batches of another size, on the same side of the size at which BLAS takes over."""
         if noise != "batch":
-            return super().twin(noise)
+            return super().for_noise_floor(noise)
         size = self._micro_batch
         other = (7 if size != 7 else 8) if size < _BLAS_TOKENS else (37 if size != 37 else 41)
-        return LlamaCppSource(f"{self.argument} -ub {other}", self.setting)
+        return LlamaCppSource(f"{self.argument} -ub {other}", self.context)
 
     @property
     def _micro_batch(self) -> int:
         sizes = [value for flag, value in pairwise(self._own_arguments) if flag in _MICRO_BATCH and value.isdecimal()]
-        return int(sizes[-1]) if sizes else 1 if self.setting.decode else _DEFAULT_MICRO_BATCH
-
-    @property
-    def _results(self) -> Path:
-        return self._build.scratch / "results.gguf"
+        if sizes:
+            return int(sizes[-1])
+        return 1 if self.context.decode else _DEFAULT_MICRO_BATCH
 
     @property
     def _settings(self) -> list[str]:
-        """Ours, less those that the user's own arguments set."""
-        compute = self.setting.compute
+        """Give llama.cpp's arguments: our defaults, and then the user's, which replace them."""
+        compute = self.context.compute
         ours = {
-            ("-c", "--ctx-size"): self._context,
-            ("-b", "--batch-size"): self._context,
+            ("-c", "--ctx-size"): self._context_length,
+            ("-b", "--batch-size"): self._context_length,
             _MICRO_BATCH: self._micro_batch,
             ("-t", "--threads"): compute.threads,
             ("--device", "-dev"): "none" if compute.device == "cpu" else None,
@@ -191,11 +197,11 @@ class LlamaCppSource(LogitSource):
         return [*chain.from_iterable(kept), *self._own_arguments]
 
     def _note_blas(self) -> None:
-        """Such a run equals the weights alone, which a user who asked for the kernels would not expect."""
+        """Warn if BLAS will run on dequantised weights, which a user who asked for the kernels would not expect."""
         devices = self._build.devices()
         on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self._settings)
-        if on_cpu and self._file.main_type != "F32" and min(self._micro_batch, self._context) >= _BLAS_TOKENS:
-            self.setting.warn(
+        if on_cpu and self._file.main_type != "F32" and min(self._micro_batch, self._context_length) >= _BLAS_TOKENS:
+            self.context.warn(
                 f"This llama.cpp sends batches of {_BLAS_TOKENS} or more tokens to BLAS with widened weights, "
                 f"so {self.name} shows little more than its weights. Add -ub 16 to run the quantised kernels."
             )
@@ -205,7 +211,7 @@ class LlamaCppSource(LogitSource):
         return self._build.serve(["-m", self._file.path, *self._settings])
 
     def _run_whole(self, tokens: np.ndarray, needed: int) -> StoredArray | None:
-        """The logits in the results file, or None if the first `needed` tokens cannot be given as text."""
+        """Run a sequence into the results file, or give None if its first `needed` tokens cannot be given as text."""
         import gguf
 
         text = self.vocabulary.text_of(tokens.tolist()).decode(errors="ignore")
@@ -214,14 +220,30 @@ class LlamaCppSource(LogitSource):
             return None
         # The tokenizer alone is cheap, and spares a wasted pass of the model.
         expected = self.vocabulary.leading + self.vocabulary.encode(text, control=False)
-        if expected[:needed] != wanted or len(expected) > self._context:
+        if expected[:needed] != wanted or len(expected) > self._context_length:
             return None
         (prompt := self._build.scratch / "prompt").write_bytes(text.encode())
-        self._results.unlink(missing_ok=True)
+        (results := self._build.scratch / "results.gguf").unlink(missing_ok=True)
         self._build.run(
-            "llama-results", ["-m", self._file.path, *self._settings, "-bf", prompt, "--no-escape", "-o", self._results]
+            "llama-results", ["-m", self._file.path, *self._settings, "-bf", prompt, "--no-escape", "-o", results]
         )
-        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(self._results).tensors}
+        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(results).tensors}
         if tensors["tokens"].data[:needed].tolist() != wanted:
             return None
-        return StoredArray(self._results, (needed, self.width), np.dtype("<f4"), int(tensors["logits"].data_offset))
+        return StoredArray(results, (needed, self.width), np.dtype("<f4"), int(tensors["logits"].data_offset))
+
+
+def _with_overrides(file: GgufFile, arguments: Sequence[str]) -> dict[str, Any]:
+    """Give the file's metadata as llama.cpp's arguments change it."""
+    metadata = dict(file.metadata)
+    for flag, value in pairwise(arguments):
+        with suppress(KeyError, ValueError, ZeroDivisionError):  # llama.cpp itself says what is wrong with those
+            if flag == "--override-kv":
+                for override in value.split(","):
+                    key, _, typed = override.partition("=")
+                    kind, _, text = typed.partition(":")
+                    metadata[key] = _OVERRIDE_TYPES[kind](text)
+            elif flag in _ROPE_FLAGS:
+                key, read = _ROPE_FLAGS[flag]
+                metadata[f"{file.architecture}.{key}"] = read(value)
+    return metadata

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from engine.compare.sources.server_client import ServerClient
+from engine.compare.sources.server import ServerClient
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
 from engine.core.progress import Progress
@@ -26,7 +26,7 @@ _REPLY_SECONDS = 3600  # our own server is watched through its process, not by a
 
 
 class LlamaBuild:
-    """The programs in `folder`, in the folder that the environment names, or on the PATH."""
+    """It runs the programs in `folder`, in the folder that the environment names, or on the PATH."""
 
     def __init__(self, folder: str | None, progress: Progress, cleanup: ExitStack) -> None:
         folder = folder or os.environ.get(BUILD_VARIABLE)
@@ -39,7 +39,7 @@ class LlamaBuild:
         return shutil.which(program, path=self._search) is not None
 
     def devices(self) -> list[str]:
-        """What it can compute on besides the plain CPU, such as CUDA0 or BLAS."""
+        """List what it can compute on besides the plain CPU, such as CUDA0 or BLAS."""
         return re.findall(r"^\s+(\w+): ", self._ask("--list-devices").partition("Available devices:")[2], re.MULTILINE)
 
     def version(self) -> str:

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from engine.compare.sources.base import LogitSource, as_file
+from engine.compare.sources.base import LogitSource, SourceContext, as_file
 from engine.compare.sources.capture import CaptureSource
-from engine.compare.sources.context import SourceContext
 from engine.compare.sources.dump import DumpSource
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
 from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
-from engine.compare.sources.model import ModelSource
+from engine.compare.sources.model import ModelSource, check_variant
 from engine.compare.sources.server import ServerSource
-from engine.compare.sources.variants import check_variant
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
@@ -47,14 +45,14 @@ def is_source(path: Path) -> bool:
     return any(kind.recognises(str(path)) for kind in SOURCES)
 
 
-def open_source(argument: str, setting: SourceContext) -> LogitSource:
-    source = kind_of(argument)(argument, setting)
+def open_source(argument: str, context: SourceContext) -> LogitSource:
+    source = kind_of(argument)(argument, context)
     source.name = without_home(source.name)  # it may hold llama.cpp's arguments, and is drawn into plots
     return source
 
 
 def paths_in(argument: str) -> list[Path]:
-    """Every path that a source may be naming: itself, the FILE of FILE::NAME, and the files given to llama.cpp."""
+    """List every path that a source may name: itself, the FILE of FILE::NAME, and the files given to llama.cpp."""
     words = [argument, argument.rpartition("::")[0]]
     if LlamaCppSource.recognises(argument):
         rest = argument.removeprefix(PREFIX).strip()
@@ -69,9 +67,9 @@ def paths_in(argument: str) -> list[Path]:
 
 
 def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:
-    """The sources that were named, then the variants of the reference."""
+    """Open the sources that were named, and then the variants of the reference."""
     checked = dict.fromkeys(map(check_variant, variants))
-    candidates = [open_source(argument, reference.setting) for argument in arguments]
+    candidates = [open_source(argument, reference.context) for argument in arguments]
     if not candidates and not checked:
         raise AnchorscopeError(
             "There is nothing to compare the reference with.", "Give a candidate, or a variant such as q4_0."

@@ -15,7 +15,7 @@ from typing import IO
 
 import numpy as np
 
-from engine.compare.sources.hashed_reader import HashedReader, read_at
+from engine.compare.sources.file_source import HashedReader, read_at
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import open_regular, read_head
 from engine.core.findings import Violation
@@ -34,24 +34,15 @@ _SAFETENSORS_TYPES: dict[str, np.dtype] = {
     "BF16": BFLOAT16,
 }
 _NPY_HEADER_BYTES = 2**14  # numpy refuses a longer one, but only after it has read all that the file claims
-# numpy parses a header as a Python literal, and zipfile raises RuntimeError for flags that it does not support.
-_DAMAGE = (
-    ValueError,
-    SyntaxError,
-    TypeError,
-    tokenize.TokenError,
-    EOFError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_HEADER_ERRORS = ValueError, SyntaxError, TypeError, tokenize.TokenError  # numpy parses a header as a Python literal
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError  # the last is for flags that zipfile lacks
 _SAVE_AGAIN = "Save it again."
 _SAVE_FLOATS = "Save an array of floats with numpy or safetensors."
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Its rows are its vectors along the last axis."""
+    """It says where an array lies in a file. Its rows are its vectors along the last axis."""
 
     path: Path
     shape: tuple[int, ...]
@@ -72,7 +63,7 @@ class RowReader:
         self.array, self._cleanup, self._hashed = array, cleanup, hashed
 
     def read(self, rows: slice) -> np.ndarray:
-        """[rows, width], with bfloat16 as float32."""
+        """Read [rows, width], with bfloat16 as float32."""
         array, width = self.array, self.array.shape[-1]
         if array.is_transposed:
             values = self._whole[np.unravel_index(np.arange(rows.start, rows.stop), array.shape[:-1])]
@@ -100,7 +91,7 @@ class RowReader:
 
 
 def format_of(path: Path) -> str | None:
-    """The suffix that a file of arrays should have. Its first bytes decide, and otherwise its name."""
+    """Give the suffix that a file of arrays should have. Its first bytes decide, and otherwise its name."""
     head, suffix = read_head(path, 128), path.suffix.lower()
     if head.startswith(b"\x93NUMPY"):
         return ".npy"
@@ -112,7 +103,7 @@ def format_of(path: Path) -> str | None:
 
 
 def array_names(path: Path) -> list[str]:
-    """Of a file that can hold several."""
+    """List the arrays in a `.npz` or `.safetensors` file."""
     if (kind := format_of(path)) == ".npz":
         with _naming_damage(path), open_regular(path) as file, zipfile.ZipFile(file) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
@@ -120,7 +111,7 @@ def array_names(path: Path) -> list[str]:
 
 
 def find_array(path: Path, name: str | None = None, width: int | None = None) -> StoredArray:
-    """An array of floats. `name` picks one of several, and `width` is that of a headerless file."""
+    """Find an array of floats. `name` picks one of several, and `width` is that of a headerless file."""
     if not path.stat().st_size:
         raise AnchorscopeError(f"{path.name} is empty.", _SAVE_AGAIN)
     match format_of(path):
@@ -147,7 +138,7 @@ def find_array(path: Path, name: str | None = None, width: int | None = None) ->
 
 
 def find_member(path: Path, member: str, kinds: str) -> StoredArray:
-    """A `.npy` inside a zip. `kinds` is numpy's letters for the types that will do."""
+    """Find a `.npy` inside a zip. `kinds` holds numpy's letters for the types that are accepted."""
     with _naming_damage(path), open_regular(path) as file, zipfile.ZipFile(file) as archive:
         if member not in archive.namelist():
             raise ValueError(f"it has no {member}")
@@ -156,14 +147,15 @@ def find_member(path: Path, member: str, kinds: str) -> StoredArray:
 
 
 def some_of(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:6]) + ", …" * (len(names) > 6)
+    listed = ", ".join(sorted(names)[:6])
+    return f"{listed}, …" if len(names) > 6 else listed
 
 
 @contextmanager
 def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, OSError) as error:
+    except (*_HEADER_ERRORS, *_ZIP_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a zip's offset before its start
             raise
         raise AnchorscopeError(f"{path.name} is truncated or damaged: {first_line(error)}", _SAVE_AGAIN) from error

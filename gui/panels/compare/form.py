@@ -13,9 +13,9 @@ from engine.compare.drift.job import DriftRequest
 from engine.compare.inputs.dataset import ROW_FILES
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_cpp import PREFIX
+from engine.compare.sources.model import VARIANTS
 from engine.compare.sources.registry import describe_kinds
 from engine.compare.sources.server import ServerSource
-from engine.compare.sources.variants import VARIANTS
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
@@ -27,7 +27,7 @@ _MOST_CANDIDATES = 8
 
 
 class SourceField(Field):
-    """A field for one source of logits. For a GGUF file it also asks how to run it."""
+    """This field takes one source of logits. For a GGUF file it also asks how to run it."""
 
     def __init__(self, option: Option, hint: str = "") -> None:
         super().__init__(option, hint)
@@ -45,7 +45,7 @@ class SourceField(Field):
         self._show_choices()
 
     def value(self) -> str | None:
-        """The source as the command line spells it."""
+        """Give the source as the command line spells it."""
         return f"{PREFIX}{self.text()} {self.arguments.text()}".strip() if self._runs_in_llama_cpp else self.text()
 
     @property

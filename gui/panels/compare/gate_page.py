@@ -5,12 +5,11 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLabel, QLineEdit, QWidget
 
-from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.gate_outcome import Check
-from engine.compare.conventions.mismatch import KINDS, LABELS, Kind
+from engine.compare.analysis.candidate import KINDS, LABELS, Candidate, Kind
+from engine.compare.display.phrases import check_tone
 from engine.compare.display.verdicts import why_failed
 from engine.compare.gates import BOUNDS, Gate
-from engine.compare.result import Comparison
+from engine.compare.result import Check, Comparison
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.palette import MARKS
 from engine.core.wording import number
@@ -80,7 +79,7 @@ class GatePage(QWidget):
             self.edited.emit(self._gate)
 
     def _tick_boxes(self) -> QGridLayout:
-        """Two to a line, so that the whole gate is in sight in a small window."""
+        """Put two boxes on a line, so that the whole gate is in sight in a small window."""
         grid = QGridLayout()
         grid.setSpacing(GAP)
         grid.setContentsMargins(0, TIGHT, 0, 0)
@@ -109,7 +108,8 @@ class GatePage(QWidget):
         bounds: dict[str, float] = {}
         for key, field in self.fields.items():
             try:
-                bounds |= {key: float(field.text())} if field.text().strip() else {}
+                if field.text().strip():
+                    bounds[key] = float(field.text())
             except ValueError:
                 self._say(f"“{field.text()}” is not a number. Write it like 0.02.", True)
                 return
@@ -144,5 +144,5 @@ def _mismatch_text(kind: Kind, candidate: Candidate) -> str:
 
 
 def _show_outcome(outcome: QLabel, check: Check | None, otherwise: str = "") -> None:
-    outcome.setText(f"{MARKS[check.tone]} {check.margin_text}" if check else otherwise)
-    set_style(outcome, tone=check.tone if check else "", role="" if check else "muted")
+    outcome.setText(f"{MARKS[check_tone(check)]} {check.margin_text}" if check else otherwise)
+    set_style(outcome, tone=check_tone(check) if check else "", role="" if check else "muted")

@@ -10,15 +10,17 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from engine.compare.analysis.breakdown import flip_kinds
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.token_text import TokenText
+from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.trajectories import Trajectory
 from engine.compare.display import phrases, tables, verdicts
 from engine.compare.display.passages import rows_mentioning
+from engine.compare.drift.presenter import part_text
+from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import Columns
 from engine.compare.presenter import ComparisonPresenter
 from engine.compare.result import Comparison
 from engine.core.chart import Chart
-from engine.core.document import Block, unwrapped
+from engine.core.document import Block, Table, unwrapped
 from engine.core.wording import count, size, visible
 from gui.widgets.basics import ElidedLabel, card, column, label, named, row, split
 from gui.widgets.blocks import BlocksView, charts_in
@@ -38,8 +40,17 @@ _FILTERS: dict[str, Callable[[Columns], np.ndarray]] = {
 }
 
 
+def other_tables(blocks: Iterable[Block], shown_noun: str = "") -> list[Table]:
+    """List the tables among the blocks, except the one about `shown_noun`, which a page shows in its own way."""
+    return [block for block in unwrapped(blocks) if isinstance(block, Table) and block.noun != shown_noun]
+
+
+def above_tables(page: QWidget, listed: Sequence[Table]) -> QWidget:
+    return split(Qt.Orientation.Vertical, (page, 55), (BlocksView("Tables", listed), 45)) if listed else page
+
+
 class RowsPage(QWidget):
-    """Every row in a table that sorts, filters and searches."""
+    """It shows every row in a table that sorts, filters and searches."""
 
     picked = Signal(int)
 
@@ -86,7 +97,7 @@ class RowsPage(QWidget):
 
 
 class CandidatesPage(QWidget):
-    """Several candidates, ranked by paired differences, with size against KL. Picking one shows it."""
+    """It ranks several candidates, beside a chart of size against KL. Picking one shows it."""
 
     chosen = Signal(int)
 
@@ -102,12 +113,14 @@ class CandidatesPage(QWidget):
         self.reference_size = label(f"Reference: {size(stored)}" if stored else "", "muted")
         heading = row(verdict, self.reference_size, grow=verdict)
         panes: list[tuple[QWidget, int]] = [(card(heading, self.table, self.difference, grow=self.table), 60)]
-        self.plot = None
-        if charts := charts_in(presenter.ranking()):
+        self.plot, blocks = None, list(unwrapped(presenter.ranking()))
+        if charts := charts_in(blocks):
             panes.append((chart_card := ChartCard(charts, titled=False), 40))
             self.plot = chart_card.plot
             self.plot.picked.connect(self.chosen)
-        self.setLayout(column(split(Qt.Orientation.Horizontal, *panes)))
+        self.setLayout(
+            column(above_tables(split(Qt.Orientation.Horizontal, *panes), other_tables(blocks, "candidate")))
+        )
 
     def show_candidate(self, index: int) -> None:
         comparison = self._comparison
@@ -122,7 +135,7 @@ class CandidatesPage(QWidget):
 
 
 class DistributionPage(QWidget):
-    """How a candidate's KL is spread: the charts one at a time, and the other blocks beside them."""
+    """It shows how a candidate's KL is spread: the charts one at a time, and the other blocks beside them."""
 
     picked = Signal(int)
 
@@ -139,7 +152,7 @@ class DistributionPage(QWidget):
 
 
 class DivergencePage(QWidget):
-    """Where each prompt's greedy continuations first diverge, and the two side by side."""
+    """It shows where each prompt's greedy continuations first diverge, and the two side by side."""
 
     def __init__(self, charts: Sequence[Chart], trajectories: Sequence[Trajectory], text: TokenText) -> None:
         super().__init__()
@@ -172,8 +185,22 @@ class DivergencePage(QWidget):
             view.show_spans([Span(f"{name.capitalize()}\n", name, bold=True), *spans] if tokens else [])
 
 
+class LayersCard(ChartCard):
+    """It shows the charts of the layers, with the selected part's figures."""
+
+    def __init__(self, profile: LayerProfile, blocks: Iterable[Block], caption: str = "") -> None:
+        super().__init__(charts_in(blocks), detail := ElidedLabel(role="muted"), caption=caption)
+        self._parts, self.detail = profile.parts, detail
+        self.plot.picked.connect(self.select)
+        self.select(self._parts.index(profile.suspect))
+
+    def select(self, place: int) -> None:
+        self.detail.setText(part_text(self._parts[place]))
+        self.plot.select(place)
+
+
 class MismatchesPage(QWidget):
-    """Every candidate's mismatches, each with its example and what to do."""
+    """It lists every candidate's mismatches, each with its example and what to do."""
 
     def __init__(self, comparison: Comparison, first: Candidate) -> None:
         """`first` is the candidate on show, which leads if it has any."""

@@ -1,38 +1,62 @@
-"""The Compare panel's jobs, and the rows plotted as they come in."""
+"""The Compare panel starts its jobs, and plots a comparison's rows as they come in."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PySide6.QtWidgets import QMenu, QWidget
 
-from engine.compare.capture.job import StoreAs, run_capture
-from engine.compare.capture.result import Stored
+from engine.compare.analysis.layers import LayerProfile
+from engine.compare.capture.job import StoreAs, StoredReference, run_capture
+from engine.compare.display.charts import kl_so_far
 from engine.compare.drift.job import LayersRequest, measure_layers, run_drift
-from engine.compare.drift.profile import Profile
-from engine.compare.drift.result import Drift
 from engine.compare.gates import Gate
-from engine.compare.result import Comparison
-from engine.compare.running.fresh_rows import FreshRows
+from engine.compare.result import Comparison, Drift
+from engine.compare.running.runner import PartialRows
 from engine.core.catalogue import job_to_run
 from engine.core.output import write_file
 from engine.core.results import Result
+from engine.core.wording import number
 from engine.models.devices import Compute
 from engine.opening import FormInput
 from gui.panels.compare.form import CompareForm
-from gui.panels.compare.layers_view import DriftView
-from gui.panels.compare.plots import LivePlot
-from gui.panels.compare.view import ComparisonView
+from gui.panels.compare.view import ComparisonView, DriftView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import PLOTS, REPORTS, Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.widgets.basics import ask_where, button, card, label
+from gui.widgets.chart import ChartView
 
 _STORES: dict[StoreAs, tuple[str, str]] = {
     "capture": ("Exact capture", ".capture"),
     "llama.cpp": ("llama.cpp base file", ".kld"),
 }
+
+
+class LivePlot(ChartView):
+    def __init__(self) -> None:
+        super().__init__(kl_so_far(np.empty(0)))
+        self.setFixedHeight(170)
+        self.restart()
+
+    def restart(self) -> None:
+        self._name, self._kl, self._done = "", np.empty(0), 0
+        self.show_chart(kl_so_far(self._kl))
+
+    def add(self, part: PartialRows) -> str:
+        """Take in more rows, and say where the comparison stands."""
+        if part.name != self._name:
+            self._name, self._kl, self._done = part.name, np.full(part.row_count, np.nan), 0
+        self._kl[part.rows] = part.kl
+        self._done += len(part.rows)
+        self.show_chart(kl_so_far(self._kl))
+        finite = self._kl[np.isfinite(self._kl)]
+        return (
+            f"Partial result for {part.name}: mean KL {number(finite.mean() if len(finite) else None)} "
+            f"over {self._done:,} of {part.row_count:,} rows"
+        )
 
 
 class ComparePanel(Panel[Comparison | Drift]):
@@ -73,21 +97,22 @@ class ComparePanel(Panel[Comparison | Drift]):
     def take(self, form_input: FormInput) -> None:
         """Each opened source goes into the first field that is free."""
         fields = self.form.sources
-        for field in fields if form_input.starts_afresh else ():
-            field.set("")
+        if form_input.starts_afresh:
+            for field in fields:
+                field.set("")
         free = (field for field in fields if field.text() in (None, str(form_input.path)))
         next(free, fields[-1]).set(form_input.path)
 
-    def finish(self, request: object, result: Result | Profile) -> None:
-        if isinstance(result, Profile):
+    def finish(self, request: object, result: Result | LayerProfile) -> None:
+        if isinstance(result, LayerProfile):
             self._add_layers(result)
-        elif isinstance(result, Stored):
+        elif isinstance(result, StoredReference):
             self._use_as_reference(result)
         else:
             super().finish(request, result)
 
     def show_partial(self, value: object) -> None:
-        if isinstance(value, FreshRows):
+        if isinstance(value, PartialRows):
             self._live_caption.setText(self.live.add(value))
             self.reveal(self._live_card)
 
@@ -103,7 +128,7 @@ class ComparePanel(Panel[Comparison | Drift]):
             request = self.form.capture(store_as, Path(path), self.compute())
             self.start("Storing the reference", run_capture, request, needs_model=True)
 
-    def _use_as_reference(self, stored: Stored) -> None:
+    def _use_as_reference(self, stored: StoredReference) -> None:
         summary = stored.summary()
         detail = " ".join([*stored.warnings, "It is now the reference, and brings its own tokens."])
         self.banner.say(summary.headline, summary.tone, detail)
@@ -119,7 +144,7 @@ class ComparePanel(Panel[Comparison | Drift]):
             self._layers_for = self.result, index
             self.start("Finding the layer", measure_layers, request, needs_model=True)
 
-    def _add_layers(self, profile: Profile) -> None:
+    def _add_layers(self, profile: LayerProfile) -> None:
         comparison, index = self._layers_for
         revision = comparison.with_layers(index, profile)
         if comparison is self.result and isinstance(self.view, ComparisonView):

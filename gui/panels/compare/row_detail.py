@@ -32,11 +32,8 @@ class RowDetail(QFrame):
         super().__init__()
         self.setProperty("role", "card")
         self._comparison = comparison
-        self.heading, self.outcome, self.facts = (
-            label(role="figure"),
-            label(wrap=True),
-            label(role="caption", wrap=True),
-        )
+        self.heading, self.outcome = label(role="figure"), label(wrap=True)
+        self.facts = label(role="caption", wrap=True)
         self.context = TextView("Context")
         self.context.setFixedHeight(3 * self.fontMetrics().height() + GAP)
         self.context.document().setDocumentMargin(0)
@@ -83,7 +80,7 @@ class RowDetail(QFrame):
         self._show_tokens(candidate, row)
 
     def _outcome(self, candidate: Candidate, row: int) -> tuple[str, str]:
-        """A sentence, and its tone."""
+        """Give a sentence about the row's top tokens, and its tone."""
         columns = candidate.columns[row : row + 1]
         if columns.is_padding[0]:
             return "This row is padding, so it is in no figure.", ""

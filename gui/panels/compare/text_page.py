@@ -46,7 +46,7 @@ class TextPage(QWidget):
 
 
 class ShadedText(QTextEdit):
-    """One page of rows at a time, so that its cost does not grow with the run. Left and Right step through them."""
+    """It shows one page of rows, so that its cost does not grow with the run. Left and Right step through them."""
 
     picked = Signal(int)
 
@@ -87,9 +87,9 @@ class ShadedText(QTextEdit):
         if event.button() == Qt.MouseButton.LeftButton and not self.textCursor().hasSelection():
             cursor = self.cursorForPosition(point := event.position().toPoint())
             # A cursor goes to the nearest gap, which for the right half of a letter is the one after it.
-            position = cursor.position() - (
-                self.cursorRect(cursor).center().x() > point.x() and not cursor.atBlockStart()
-            )
+            position = cursor.position()
+            if self.cursorRect(cursor).center().x() > point.x() and not cursor.atBlockStart():
+                position -= 1
             place = bisect_right(self._spans, position, key=lambda span: span[0]) - 1
             self.picked.emit(self.rows.start + max(place, 0))
 

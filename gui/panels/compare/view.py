@@ -1,4 +1,4 @@
-"""A finished comparison. The plot, the text, the table and the detail always point at the same row."""
+"""The views of a finished comparison and of a drift. In each, the charts and tables all point at the same row."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,24 +6,34 @@ from functools import partial
 import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QComboBox, QWidget
+from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
 
 from engine.compare.display.charts import kl_per_row
+from engine.compare.drift.presenter import METHOD, DriftPresenter
 from engine.compare.gates import Gate
 from engine.compare.presenter import ComparisonPresenter
 from engine.compare.request import DEFAULT_LAYER_ROWS
-from engine.compare.result import Comparison
-from engine.core.document import Block, Facts, Text
+from engine.compare.result import Comparison, Drift
+from engine.core.document import Block, Facts, Text, unwrapped
 from gui.panels.compare.gate_page import GatePage
-from gui.panels.compare.layers_view import LayersCard
-from gui.panels.compare.pages import CandidatesPage, DistributionPage, DivergencePage, MismatchesPage, RowsPage
+from gui.panels.compare.pages import (
+    CandidatesPage,
+    DistributionPage,
+    DivergencePage,
+    LayersCard,
+    MismatchesPage,
+    RowsPage,
+    above_tables,
+    other_tables,
+)
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.text_page import TextPage
-from gui.widgets.basics import ElidedLabel, button, column, empty_state, named, split
+from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, named, split
 from gui.widgets.blocks import BlocksView, charts_in
 from gui.widgets.chart import ChartCard
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
+from gui.widgets.table import TableView
 from gui.widgets.verdict import VerdictCard
 
 _ZOOM_STEP = 2
@@ -92,7 +102,7 @@ class ComparisonView(QWidget):
         self.select(int(columns.worst_rows(place + 1)[-1]))
 
     def show_revision(self, comparison: Comparison, *stale_tabs: str) -> None:
-        """Show the same rows with more, or under another gate."""
+        """Show the same comparison with its layers measured, or under another gate."""
         self.comparison, self.candidate = comparison, comparison.candidates[self.chooser.currentIndex()]
         self.verdict.show_summary(self.presenter.verdict(self.chooser.currentIndex()))
         self.tabs.drop("Provenance", *stale_tabs)
@@ -139,15 +149,15 @@ class ComparisonView(QWidget):
         return makers
 
     def _topic_page(self, title: str) -> QWidget:
-        blocks = list(self.presenter.topics(self.candidate)[title]())
+        blocks = list(unwrapped(self.presenter.topics(self.candidate)[title]()))
         match title:
             case "Distribution":
                 facts = Facts(list(self.presenter.breakdown(self.candidate)))
                 return self._picking(DistributionPage([facts, *blocks]))
             case "Divergence":
-                return self._divergence_page(blocks)
+                return above_tables(self._divergence_page(blocks), other_tables(blocks, "prompt"))
             case "Layers":
-                return self._layers_page(blocks)
+                return above_tables(self._layers_page(blocks), other_tables(blocks))
         return BlocksView(title, blocks)
 
     def _picking(self, page: TextPage | RowsPage | DistributionPage) -> QWidget:
@@ -195,8 +205,27 @@ class ComparisonView(QWidget):
         return page
 
 
+class DriftView(QWidget):
+    def __init__(self, drift: Drift) -> None:
+        super().__init__()
+        presenter, profile = DriftPresenter(drift), drift.profile
+        self.verdict, self.table = VerdictCard(drift.warnings), TableView("Parts")
+        self.verdict.show_summary(presenter.verdict())
+        blocks = [block for section in presenter.sections() for block in unwrapped(section.blocks)]
+        self.layers = LayersCard(profile, blocks)
+        self.table.show_table(presenter.table())
+        self.table.picked.connect(self.layers.select)
+        self.layers.plot.picked.connect(self.table.select)
+        tabs = QTabWidget()
+        tabs.addTab(above_tables(card(self.table), other_tables(blocks, "part")), "Parts")
+        tabs.addTab(provenance_view(drift, [*presenter.sides(), ("Method", METHOD)]), "Provenance")
+        panes = split(Qt.Orientation.Vertical, (self.layers, 55), (tabs, 45))
+        self.setLayout(column(self.verdict, panes, grow=panes))
+        self.table.select(profile.parts.index(profile.suspect))
+
+
 def _first_to_show(comparison: Comparison) -> int:
-    """The verdict must open on what is wrong, if anything is."""
+    """Choose a candidate that has something wrong, if any has, so that the verdict opens on it."""
     troubles = [
         (bool(comparison.failures_of(candidate)), bool(candidate.mismatches)) for candidate in comparison.candidates
     ]

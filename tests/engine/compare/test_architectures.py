@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from engine.compare.sources import base
-from engine.compare.sources.variants import ROUNDED_VARIANTS, round_weights
+from engine.compare.sources.model import ROUNDED_VARIANTS, round_weights
 from engine.core.progress import Progress
 from engine.core.wording import percent
 from tests import builders

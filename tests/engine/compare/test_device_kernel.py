@@ -85,12 +85,14 @@ def test_a_kernel_that_fails_its_first_batch_is_replaced_by_torch_with_a_warning
 
 def test_tensors_are_cut_to_a_shared_width_as_arrays_are():
     reference, candidate = (side[:3] for side in awkward_rows(300))
-    meters = RowMetrics(3, 250), RowMetrics(3, 250)
+    all_metrics = RowMetrics(3, 250), RowMetrics(3, 250)
     with RowKernel(1) as kernel:
-        for meter, convert in zip(meters, (np.asarray, lambda side: torch.tensor(side, device=DEVICE)), strict=True):
-            meter.add(slice(0, 3), convert(reference), convert(candidate[:, :280]), np.zeros(3, np.int64), kernel)
-    assert meters[1].columns.kl == pytest.approx(meters[0].columns.kl, abs=1e-12)
-    assert meters[1].largest_left_out == pytest.approx(meters[0].largest_left_out)
+        for metrics, convert in zip(
+            all_metrics, (np.asarray, lambda side: torch.tensor(side, device=DEVICE)), strict=True
+        ):
+            metrics.add(slice(0, 3), convert(reference), convert(candidate[:, :280]), np.zeros(3, np.int64), kernel)
+    assert all_metrics[1].columns.kl == pytest.approx(all_metrics[0].columns.kl, abs=1e-12)
+    assert all_metrics[1].largest_left_out == pytest.approx(all_metrics[0].largest_left_out)
 
 
 @pytest.mark.parametrize("pointer", ["*fp32", "*bf16"])
@@ -100,7 +102,8 @@ def test_the_triton_kernel_compiles_for_a_real_gpu(pointer, tmp_path):
     script = f"""
 import triton
 from triton.backends.compiler import GPUTarget
-from engine.compare.kernels.triton_chunks import CHUNK, FIELDS, _reduce
+from engine.compare.kernels.device import CHUNK, FIELDS
+from engine.compare.kernels.triton_chunks import _reduce
 types = ["{pointer}", "{pointer}", "*fp64", "i32", "i32", "i32", "constexpr", "constexpr"]
 signature, constants = dict(zip(_reduce.arg_names, types)), dict(chunk_length=CHUNK, field_count=FIELDS)
 source = triton.compiler.ASTSource(_reduce, signature, constants)

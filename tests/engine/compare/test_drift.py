@@ -5,8 +5,8 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from engine.compare.analysis.layers import LayerProfile, Part
 from engine.compare.drift.presenter import headline
-from engine.compare.drift.profile import Part, Profile
 from engine.compare.sources import base
 from tests import builders
 from tests.architectures import CONFIGS, auto_class
@@ -113,7 +113,7 @@ def test_each_block_of_a_variant_is_as_if_it_alone_were_rounded(cli, tmp_path, t
 
 def test_the_largest_of_many_small_parts_is_not_called_the_cause():
     layers = [Part(index, "", 0.1, isolated_kl=0.05 if index == 29 else 0.005) for index in range(30)]
-    assert headline(Profile(tuple(layers), None, None, 9, 0.2)).startswith(
+    assert headline(LayerProfile(tuple(layers), None, None, 9, 0.2)).startswith(
         "The damage is spread out. The most is in block 29"
     )
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import api
-from engine.compare.analysis.token_text import TokenText
 from engine.compare.display import passages
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import Columns
 from engine.compare.presenter import ComparisonPresenter
 from engine.core.wording import size

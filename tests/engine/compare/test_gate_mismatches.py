@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.conventions.mismatch import KINDS, Mismatch
+from engine.compare.analysis.candidate import KINDS, Mismatch
 from engine.compare.gates import Gate
 from engine.compare.presenter import ComparisonPresenter
 

@@ -155,10 +155,10 @@ def test_a_cut_is_seen_in_every_form_of_row(tmp_path, form):
     np.save(wide := tmp_path / "wide.npy", LOGITS)
     other = tmp_path / "other.npy"
     if form == "device":
-        meter, rows = RowMetrics(120, 40), torch.tensor(LOGITS)
-        meter._device_kernel = DeviceKernel(print, reduce_with_torch)
-        meter.add(slice(None), rows, rows, np.full(120, -1), None)
-        found = meter.largest_left_out
+        metrics, rows = RowMetrics(120, 40), torch.tensor(LOGITS)
+        metrics._device_kernel = DeviceKernel(print, reduce_with_torch)
+        metrics.add(slice(None), rows, rows, np.full(120, -1), None)
+        found = metrics.largest_left_out
     else:
         if form == "bin":
             LOGITS[:, :40].tofile(other := tmp_path / "other.bin")

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from engine.compare.kernels import token_order
 from engine.compare.kernels.columns import TOP_TOKENS, Columns
 from engine.compare.kernels.cpu import RowKernel
+from engine.hf2q import token_order
 from tests.support import exact_kl
 
 INF, NAN = np.inf, np.nan

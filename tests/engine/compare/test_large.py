@@ -23,12 +23,12 @@ CAPPED = """
 import psutil, resource, sys, torch, transformers.models.llama.modeling_llama, gguf, scipy.special
 from engine.cli.main import main
 from engine.compare.kernels import cpu
-from engine.compare.running import measurer
+from engine.compare.running import runner
 from engine.compare.sources import model
 room, *words = sys.argv[1:]
 if "--naively" in words:
     words.remove("--naively")
-    measurer.fits, model.place = lambda *_: True, lambda *_: {}
+    runner.fits, model.place = lambda *_: True, lambda *_: {}
 cap = psutil.Process().memory_info().data + int(room)
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 sys.exit(main(words))

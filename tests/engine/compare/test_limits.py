@@ -13,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.compare.drift.activations import Activations
-from engine.compare.inputs import dataset as material
+from engine.compare.inputs import dataset
 from engine.compare.inputs.dataset import Dataset, RowOptions
 from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
-from engine.compare.sources import llama_base_file, llama_cpp, server_client
+from engine.compare.sources import llama_base_file, llama_cpp
+from engine.compare.sources import server as server_client
 from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
 from engine.hf2q.gate_file import read_gate
@@ -120,7 +121,7 @@ def test_a_row_limit_gives_the_same_rows_from_only_the_start_of_a_file(tmp_path,
 
 
 def test_a_text_too_long_to_tokenize_is_refused_unless_a_row_limit_spares_it(tmp_path, tokenizer, monkeypatch):
-    monkeypatch.setattr(material, "MAX_TOKENIZED_CHARACTERS", 50_000)
+    monkeypatch.setattr(dataset, "MAX_TOKENIZED_CHARACTERS", 50_000)
     (tmp_path / "text").write_text(PASSAGE.read_text(encoding="utf-8") * 50, encoding="utf-8")
     given, vocabulary = Dataset.read(RowOptions(tmp_path / "text")), Counting(tokenizer)
     with pytest.raises(AnchorscopeError, match="at most 50,000 are tokenized"):

@@ -8,7 +8,8 @@ import pytest
 import torch
 import transformers
 
-from engine.compare.inputs.token_hashes import prefix_hash, trajectory_hash
+from engine.compare.analysis.trajectories import trajectory_hash
+from engine.compare.inputs.layout import prefix_hash
 from engine.runs.run_file import load_run
 from tests import builders
 from tests.builders import LLAMA, PASSAGE, logits_of

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.analysis.padding import pad_token_rows
+from engine.compare.analysis.statistics import pad_token_rows
 from engine.compare.inputs.layout import Layout
 from engine.compare.presenter import ComparisonPresenter
 from tests.support import write_lines

@@ -13,7 +13,7 @@ from engine import api
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.request import CompareRequest
 from engine.compare.sources import base
-from engine.compare.sources.forward import Forward
+from engine.compare.sources.forward import ForwardPass
 from engine.core import checkpoint
 from engine.core.progress import Partial, Progress
 from engine.core.unfinished import list_unfinished
@@ -78,7 +78,7 @@ def test_models_resume_in_the_middle_of_a_sequence(cli, watching, tiny_model, ot
 def test_continuations_are_not_made_twice(cli, watching, tiny_model, tokens):
     Path("prompts").write_text("The tide\nA mill\n")
     command = "compare", tiny_model, "--variant", "q4_0", "--tokens", tokens, "--prompts", "prompts"
-    check_resumption(cli, watching, command, 4, (Forward, "continue_greedily"))
+    check_resumption(cli, watching, command, 4, (ForwardPass, "continue_greedily"))
 
 
 @pytest.mark.parametrize("reference", ["a.npy", "a.npz", "a.capture", "a.kld"])
@@ -129,11 +129,11 @@ def test_a_run_outlives_its_server(cli, tiny_model, tokens):
 @pytest.mark.parametrize("store_as", ["capture", "llama.cpp"])
 def test_a_capture_resumes(cli, watching, tiny_model, other_model, store_as):
     command = "capture", tiny_model, *TEXT, "--format", store_as
-    with watching(Forward, "read") as all_calls:
+    with watching(ForwardPass, "read") as all_calls:
         cli.json(*command, "--out", "unbroken")
-    with watching(Forward, "read", 12):
+    with watching(ForwardPass, "read", 12):
         assert cli(*command, "--out", "resumed").status == 130
-    with watching(Forward, "read") as calls:
+    with watching(ForwardPass, "read") as calls:
         cli.json(*command, "--out", "resumed", "--resume")
     assert len(calls) <= len(all_calls) - 10
     a, b = (kl_column(cli.json("compare", name, other_model, "--rows")) for name in ("unbroken", "resumed"))
@@ -216,10 +216,10 @@ def test_a_batch_that_runs_out_of_memory_is_tried_again_smaller(
     command = "compare", tiny_model, other_model, "--tokens", tokens, "--rows", *extra
     expected, add, room = kl_column(cli.json(*command)), RowMetrics.add, 5
 
-    def add_within_memory(meter, rows, *others):
+    def add_within_memory(metrics, rows, *others):
         if rows.stop - rows.start > room:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes.")
-        add(meter, rows, *others)
+        add(metrics, rows, *others)
 
     monkeypatch.setattr(RowMetrics, "add", add_within_memory)
     outcome = cli(*command, "--json")

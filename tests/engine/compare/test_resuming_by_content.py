@@ -11,9 +11,10 @@ import pytest
 
 from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.metrics import RowMetrics
-from engine.compare.running import live_inputs
-from engine.compare.sources import base, dump, hashed_reader
-from engine.compare.sources.forward import Forward
+from engine.compare.running import resuming as live_inputs
+from engine.compare.sources import base, dump
+from engine.compare.sources import file_source as hashed_reader
+from engine.compare.sources.forward import ForwardPass
 from engine.core.hashing import hash_bytes
 from engine.core.unfinished import list_unfinished
 from tests.builders import PASSAGE
@@ -188,7 +189,7 @@ def test_a_model_resumes_from_a_copy_but_not_under_another_transformers(
     cli, stop, monkeypatch, tiny_model, tokens, job
 ):
     options = "--tokens", tokens, *(("--variant", "q8_0") if job == "compare" else ())
-    stop(job, tiny_model, *options, "--out", "run", owner=Forward, method="read")
+    stop(job, tiny_model, *options, "--out", "run", owner=ForwardPass, method="read")
     command, version = (job, shutil.copytree(tiny_model, "renamed"), *options, *RESUME), metadata.version
     with monkeypatch.context() as patch:
         patch.setattr(metadata, "version", lambda name: "99.0" if name == "transformers" else version(name))

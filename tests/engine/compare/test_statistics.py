@@ -2,14 +2,15 @@
 import numpy as np
 import pytest
 
-from engine.compare.analysis import intervals, statistics
+from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.trajectories import Trajectory
+from engine.compare.analysis.statistics import kl_interval, mean_interval
+from engine.compare.analysis.trajectories import Trajectory, trajectory_hash
 from engine.compare.display.charts import kl_per_row
 from engine.compare.gates import MIN_ROWS
-from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.token_hashes import example_hash, prefix_hash, trajectory_hash
+from engine.compare.inputs.layout import Layout, prefix_hash
 from engine.compare.kernels.columns import Columns
+from engine.hf2q.plan_rules import example_hash
 
 
 def table(kl, max_abs=0.0):
@@ -38,15 +39,12 @@ def test_nonfinite_rows_are_counted_and_kept_out_of_everything_else():
 def test_the_interval_covers_the_mean_when_rows_of_a_sequence_move_together():
     random = np.random.default_rng(0)
     sequence = np.repeat(np.arange(12), 40)
-    found = [
-        intervals.mean_interval(random.normal(size=12)[sequence] + random.normal(size=480), sequence)
-        for _ in range(1000)
-    ]
+    found = [mean_interval(random.normal(size=12)[sequence] + random.normal(size=480), sequence) for _ in range(1000)]
     assert np.mean([low <= 0 <= high for low, high in found]) == pytest.approx(0.95, abs=0.02)
 
 
 def test_too_few_sequences_give_no_interval():
-    assert intervals.mean_interval(np.arange(400.0), np.repeat(np.arange(4), 100)) is None
+    assert mean_interval(np.arange(400.0), np.repeat(np.arange(4), 100)) is None
 
 
 @pytest.mark.parametrize(("other", "index"), [([1, 2, 3], None), ([1, 9, 3], 1), ([9, 2, 3], 0), ([1, 2], 2)])
@@ -104,7 +102,7 @@ def test_the_upper_end_of_a_long_tailed_kl_is_seldom_too_low_nor_far_too_high(
     random, sequence = np.random.default_rng(0), np.repeat(np.arange(sequences), ROWS_EACH)
     scales = np.where(np.arange(sequences) < near_zero, 1e-9, 1)
     samples = (rows_about(random, scales * levels(random, sequences, spread)) for _ in range(TRIALS))
-    mean, low, high = np.transpose([(kl.mean(), *intervals.kl_interval(kl, sequence)) for kl in samples])
+    mean, low, high = np.transpose([(kl.mean(), *kl_interval(kl, sequence)) for kl in samples])
     truth = scales.mean()
     below, covered, ratio = np.mean(high < truth), np.mean((low <= truth) & (truth <= high)), np.median(high / mean)
     print(f"{sequences} sequences, ×{np.exp(spread):.1f}: below {below:.1%}, covers {covered:.1%}, end ×{ratio:.2f}")
@@ -115,9 +113,9 @@ def test_the_upper_end_of_a_long_tailed_kl_is_seldom_too_low_nor_far_too_high(
 
 def test_an_interval_stays_finite_on_negative_rows_on_zeros_and_on_very_unequal_sequences():
     sequence = np.repeat(np.arange(5), [100_000, 1, 1, 1, 1])
-    assert intervals.kl_interval(np.zeros(len(sequence)), sequence) == (0, 0)
+    assert kl_interval(np.zeros(len(sequence)), sequence) == (0, 0)
     for kl in (np.sign(sequence) * 1.0, np.sign(sequence) - 1e-5, np.sign(sequence) - 1.0):
-        low, high = intervals.kl_interval(kl, sequence)
+        low, high = kl_interval(kl, sequence)
         assert -np.inf < low < kl.mean() < high < np.inf
 
 

@@ -16,9 +16,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from engine.compare.capture import row_store
 from engine.compare.capture.file import CAPTURE, Capture, read_capture
-from engine.compare.running.state import Outline, RowRange
+from engine.compare.running.replay import StoredRows
+from engine.compare.running.state import ComparisonPlan, RowRange
 from engine.core import jsonio
 from engine.core.catalogue import JOBS
 from engine.core.checkpoint import PIECE, Pieces, Prefix
@@ -71,9 +71,9 @@ class Format:
 RESULTS = {job.kind: job.result_type for job in JOBS if job.kind not in KINDS_WITHOUT_RUN_FILES}
 PIECES = {
     "inputs": dict[str, str],
-    "outline": Outline,
+    "outline": ComparisonPlan,
     "stretch": RowRange,
-    "rows": row_store._Piece,
+    "rows": StoredRows,
     "material": TrainingData,
     "state": State,
     "read": dict[str, Prefix],  # a part of every other piece

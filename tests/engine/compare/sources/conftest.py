@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
-from engine.compare.sources.server_client import API_KEY_VARIABLE
+from engine.compare.sources.server import API_KEY_VARIABLE
 from engine.core.progress import Progress
 from tests import builders
 from tests.support import llama_program

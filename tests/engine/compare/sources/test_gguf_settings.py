@@ -7,7 +7,7 @@ import transformers
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from engine.compare.sources.gguf_file import GgufFile
-from engine.compare.sources.gguf_settings import complete_config
+from engine.compare.sources.gguf_weights import complete_config
 from tests import builders
 from tests.support import kl_column
 

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.compare.sources.gguf_file import GgufFile
-from engine.compare.sources.gguf_vocabulary import GgufVocabulary, LlamaVocabulary
+from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.progress import Progress
 from engine.models.conventions import gguf_tokenizer, probes

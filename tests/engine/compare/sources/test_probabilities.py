@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax, softmax
 from engine import api
 from engine.compare.inputs.layout import Batch
 from engine.compare.sources import dump
-from engine.compare.sources.context import SourceContext
+from engine.compare.sources.base import SourceContext
 from engine.core.progress import Progress
 from engine.models.devices import Compute
 from tests.support import exact_kl, kl_column

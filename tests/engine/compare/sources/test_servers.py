@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.compare.kernels.bounds import lower_bound
-from engine.compare.sources.server_client import API_KEY_VARIABLE
+from engine.compare.kernels.metrics import lower_bound
+from engine.compare.sources.server import API_KEY_VARIABLE
 from tests import builders
 from tests.builders import PASSAGE, logits_of
 from tests.mock_hub import answering

@@ -1,4 +1,4 @@
-"""One side's conventions as plain data, which a capture can also store."""
+"""A model's conventions are its tokenizer, special tokens, chat template and config, held here as plain data."""
 
 import json
 import re
@@ -27,14 +27,14 @@ _HARMFUL_OPTIONS = {
     "padding": "pads texts, by the padding in its tokenizer.json",
     _SPLITS_CONTROL: f"reads the control tokens of a chat as text, by its {_SPLITS_CONTROL}",
 }
-_TOKENIZER_FILE = re.compile(r"tokenizer.*|vocab\..*|merges\.txt|.*tokens.*\.json|.*piece.*\.model")
+_TOKENIZER = re.compile(r"tokenizer.*|vocab\..*|merges\.txt|.*tokens.*\.json|.*piece.*\.model")
 _NOT_SPLITTING = re.compile(r"_token_id$|add_[be]os_token$")
 _MAX_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class Passage:
-    """A text for both sides to tokenize."""
+    """A passage is a text for both sides to tokenize."""
 
     name: str
     text: str
@@ -61,7 +61,7 @@ class Conventions:
     splits: list[list[np.ndarray]] = field(default_factory=list)
 
 
-def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventions:
+def conventions_of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventions:
     """`config` and `tokenizer` are transformers' own, so that what a file leaves out has its real default."""
     written = description.flatten(_document(files, "config.json") or {})
     resolved = description.flatten(json.loads(config.to_json_string(use_diff=False)))
@@ -81,18 +81,15 @@ def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventi
         tokenizer.eos_token_id,
         lambda adds: tokenizer.encode("a", add_special_tokens=adds),
     )
-    rules = {
-        name: hash_bytes(read_bytes(path, _MAX_BYTES))
-        for name, path in files.files.items()
-        if _TOKENIZER_FILE.fullmatch(name)
-    }
+    contents = {name: read_bytes(path, _MAX_BYTES) for name, path in files.files.items() if _TOKENIZER.fullmatch(name)}
     template = tokenizer.chat_template or {}
     templates = template if isinstance(template, dict) else {"default": template}
     tokens = {role: token for role, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
-    digest = hash_content([type(tokenizer).__name__, rules])
+    digest = hash_content([type(tokenizer).__name__, {name: hash_bytes(data) for name, data in contents.items()}])
     if isinstance(older := tokenizer_config.get("chat_template"), str) and older != templates.get("default"):
         templates = templates | {SHADOWED: older}
-    stated = (_document(files, "tokenizer.json") or {}) | {_SPLITS_CONTROL: tokenizer_config.get(_SPLITS_CONTROL)}
+    stated = _json_object(contents.get("tokenizer.json", b"")) or {}
+    stated[_SPLITS_CONTROL] = tokenizer_config.get(_SPLITS_CONTROL)
     return Conventions(
         "transformers",
         digest,
@@ -107,7 +104,7 @@ def of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventi
     )
 
 
-def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Conventions:
+def conventions_of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Conventions:
     special, spellings = special_tokens.of_gguf(metadata), metadata["tokenizer.ggml.tokens"]
     rules = [
         (key, value)
@@ -138,9 +135,13 @@ def of_gguf(metadata: Mapping[str, Any], files: Sequence[WeightFile]) -> Convent
 
 
 def _document(files: ModelFiles, name: str) -> dict[str, Any] | None:
-    """None if it is absent or broken. Unlike `jsonio`, this takes Infinity, as transformers does."""
+    return _json_object(read_text(files.files[name], _MAX_BYTES)) if name in files.files else None
+
+
+def _json_object(text: str | bytes) -> dict[str, Any] | None:
+    """Give None for anything but a valid object. Unlike `jsonio`, this takes Infinity, as transformers does."""
     try:
-        document = json.loads(read_text(files.files[name], _MAX_BYTES))
-    except (KeyError, ValueError):
+        document = json.loads(text)
+    except ValueError:
         return None
     return document if isinstance(document, dict) else None

@@ -1,9 +1,11 @@
-"""How far each part of a candidate is from the reference's."""
+"""The per-layer errors and KL that show how far each part of a candidate is from the reference's."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from engine.compare.analysis.intervals import Interval
+import numpy as np
+
+from engine.compare.analysis.statistics import Interval
 
 # One bad row among thousands hardly moves the mean, so a row this many tolerances away is a departure too.
 _ROW_TOLERANCES = 10
@@ -17,7 +19,7 @@ class WorstRow:
 
 @dataclass(frozen=True)
 class Part:
-    """A decoder block, the embeddings or the head. Its errors are as `MeanError` gives them."""
+    """A part is a decoder block, the embeddings or the head. Its errors are those of `MeanRelativeError`."""
 
     index: int | None  # of a decoder block
     name: str
@@ -34,7 +36,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Profile:
+class LayerProfile:
     layers: tuple[Part, ...]
     embeddings: Part | None
     head: Part | None  # with the final norm
@@ -48,7 +50,7 @@ class Profile:
 
     @property
     def worst_layer(self) -> int | None:
-        """None if no block does any damage, or if there is no KL to tell by."""
+        """Give the block that does most damage, or None if none does any or there is no KL to tell by."""
         worst = max(self.layers, key=lambda part: part.damage)
         return worst.index if self.tolerance is None and worst.damage > 0 else None
 
@@ -64,7 +66,7 @@ class Profile:
 
     @property
     def suspect(self) -> Part:
-        """The part to look at first."""
+        """Give the part to look at first."""
         if self.tolerance is None:
             return max(self.parts, key=lambda part: part.damage)
         return self.first_departure or max(self.parts, key=lambda part: part.relative_error or 0)
@@ -81,3 +83,33 @@ class Profile:
             "whole_kl": self.whole_kl,
             "row_count": self.row_count,
         }
+
+
+class MeanRelativeError:
+    """It is the mean over rows of ‖candidate − reference‖ / ‖reference‖.
+
+    One norm over all rows would be ruled by the first token, whose activations are often hundreds of times larger.
+    """
+
+    def __init__(self) -> None:
+        self._total, self._count = 0.0, 0
+        self.nonfinite = False
+        self.worst = WorstRow(0, 0.0)
+
+    def add(self, reference: np.ndarray, candidate: np.ndarray) -> None:
+        """Add the activations [rows, H] of both sides."""
+        if not (np.isfinite(reference).all() and np.isfinite(candidate).all()):
+            self.nonfinite = True
+            return
+        exact = reference.astype(np.float64)
+        distance, length = np.linalg.norm(candidate - exact, axis=1), np.linalg.norm(exact, axis=1)
+        # A row of zeros, such as a padding token's embedding, is either matched or wholly wrong.
+        errors = np.divide(distance, length, out=np.sign(distance), where=length > 0)
+        if errors.max() > self.worst.relative_error:
+            self.worst = WorstRow(self._count + int(errors.argmax()), float(errors.max()))
+        self._total += float(errors.sum())
+        self._count += len(exact)
+
+    @property
+    def value(self) -> float | None:
+        return None if self.nonfinite or not self._count else self._total / self._count

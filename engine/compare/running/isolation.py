@@ -1,44 +1,118 @@
-"""Each part's isolated KL: the reference is run with that part alone taken from the candidate.
+"""Measuring each part's isolated KL, by running the reference with that part alone taken from the candidate.
 
 The blocks before the part are replayed from the reference's own pass, and a part that gives the reference's output
 bit for bit is not followed further. So a model of L blocks costs about L / 2 passes at most.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
-from engine.compare.analysis.intervals import kl_interval
-from engine.compare.drift.blocks import Blocks, StandIn, Trace, at_rows, cast, copied, hidden_in, hidden_out
-from engine.compare.drift.mean_error import MeanError
-from engine.compare.drift.profile import Part, Profile
+from engine.compare.analysis.layers import LayerProfile, MeanRelativeError, Part
+from engine.compare.analysis.statistics import kl_interval
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.cpu import RowKernel
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.running.loop import for_each_batch
 from engine.compare.running.preparation import agree_on_width
-from engine.compare.sources.forward import Forward
+from engine.compare.sources.forward import ForwardPass
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
+from engine.models.loading import LanguageModel, text_decoder
 
 _EMBEDDINGS = -1  # parts are numbered as blocks are, with the head after the last
+
+# It is given the block's own forward function, and then the block's arguments.
+Replacement = Callable[..., Any]
+
+
+@dataclass
+class Trace:
+    """It holds one sequence's activations at every block."""
+
+    embeddings: torch.Tensor = field(default_factory=torch.Tensor)  # what the first block is given
+    outputs: dict[int, Any] = field(default_factory=dict)  # whatever each block returns
+
+
+class Blocks:
+    def __init__(self, model: LanguageModel, name: str) -> None:
+        inside = {id(module) for module in text_decoder(model).modules()}
+        stacks = [
+            (path, module)
+            for path, module in model.named_modules()
+            if isinstance(module, torch.nn.ModuleList) and len(module) and id(module) in inside
+        ]
+        if not stacks:
+            raise AnchorscopeError(f"{name} has no list of decoder blocks.", "Compare its logits instead.")
+        # Experts are lists too, but they lie inside the blocks and so have fewer parameters.
+        path, self.modules = max(stacks, key=lambda stack: sum(weight.numel() for weight in stack[1].parameters()))
+        self.names = [f"{path}.{index}" for index in range(len(self.modules))]
+        self.dtype: torch.dtype = model.dtype
+
+    def __len__(self) -> int:
+        return len(self.modules)
+
+    @contextmanager
+    def replaced(self, replacements: Mapping[int, Replacement]) -> Iterator[None]:
+        originals = {index: self.modules[index].forward for index in replacements}
+        for index, replacement in replacements.items():
+            self.modules[index].forward = partial(replacement, originals[index])
+        try:
+            yield
+        finally:
+            for index, original in originals.items():
+                self.modules[index].forward = original
+
+    def recording(self, trace: Trace) -> dict[int, Replacement]:
+        def record(index: int, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            if index == 0:
+                trace.embeddings = hidden_in(arguments, options).clone()
+            output = forward(*arguments, **options)
+            trace.outputs[index] = copied(output)  # a later block may work in place
+            return output
+
+        return {index: partial(record, index) for index in range(len(self))}
+
+
+def hidden_in(arguments: tuple[Any, ...], options: Mapping[str, Any]) -> torch.Tensor:
+    hidden: torch.Tensor = arguments[0] if arguments else options["hidden_states"]
+    return hidden
+
+
+def hidden_out(output: Any) -> torch.Tensor:
+    hidden: torch.Tensor = output if isinstance(output, torch.Tensor) else output[0]
+    return hidden
+
+
+def copied(value: Any) -> Any:
+    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, value)
+
+
+def cast(value: Any, source: torch.dtype, target: torch.dtype) -> Any:
+    """Convert every tensor of the `source` type inside `value` to the `target` type."""
+    if source == target:
+        return value
+    return tree_map(lambda leaf: leaf.to(target) if getattr(leaf, "dtype", None) == source else leaf, value)
+
+
+def at_rows(hidden: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """Give [rows, H] in float32 on the CPU. The several streams of a few architectures are put side by side."""
+    return hidden.movedim(-2, 0)[positions.to(hidden.device)].flatten(1).float().cpu()
 
 
 class _Unchanged(Exception):
     """The candidate's part gave the reference's output, so the logits will be the reference's too."""
 
 
-def isolate_layers(reference: ModelSource, candidate: ModelSource, layout: Layout) -> Profile:
-    return _Isolation(reference, candidate, layout).run()
-
-
 def require_same_build(reference: ModelSource, candidate: ModelSource) -> None:
-    """Before any weights are loaded."""
+    """Refuse models whose blocks cannot be swapped. It needs only their configs."""
     ours, theirs = (source.config.get_text_config() for source in (reference, candidate))
     for key, what in (("model_type", "architecture"), ("num_hidden_layers", "depth"), ("hidden_size", "width")):
         if (a := getattr(ours, key, None)) != (b := getattr(theirs, key, None)):
@@ -49,33 +123,33 @@ def require_same_build(reference: ModelSource, candidate: ModelSource) -> None:
             )
 
 
-class _Isolation:
+class LayerIsolation:
     def __init__(self, reference: ModelSource, candidate: ModelSource, layout: Layout) -> None:
         require_same_build(reference, candidate)
         self._reference, self._candidate, self._layout = reference, candidate, layout
-        self._setting = reference.setting
+        self._context = reference.context
         self._ours, self._theirs = (Blocks(source.forward.model, source.name) for source in (reference, candidate))
         self._head = len(self._ours)
         self._parts = range(_EMBEDDINGS, self._head + 1)
         self._kl = {part: np.zeros(len(layout)) for part in self._parts}
         self._whole_kl = np.zeros(len(layout))
-        self._whole_error = {part: MeanError() for part in self._parts}
-        self._own_error = {part: MeanError() for part in self._parts}
-        self._width = agree_on_width(reference, candidate, self._setting.options.vocab)
+        self._whole_error = {part: MeanRelativeError() for part in self._parts}
+        self._own_error = {part: MeanRelativeError() for part in self._parts}
+        self._width = agree_on_width(reference, candidate, self._context.options.vocab)
         self._sequence: int | None = None
         self._can_replay: bool | None = None
 
-    def run(self) -> Profile:
-        layout, progress = self._layout, self._setting.progress
+    def run(self) -> LayerProfile:
+        layout, progress = self._layout, self._context.progress
         progress.stage(f"Isolating the layers of {self._candidate.name}", len(layout) * len(self._parts))
-        with RowKernel(self._setting.compute.threads) as self._kernel:
+        with RowKernel(self._context.compute.threads) as self._kernel:
             for_each_batch(self._measure, layout, self._reference.batch_rows, np.ones(len(layout), bool), progress)
         embeddings, *layers, head = map(self._summarise, self._parts)
         whole = float(self._whole_kl.mean()) if np.isfinite(self._whole_kl).all() else None
-        return Profile(tuple(layers), embeddings, head, len(layout), whole)
+        return LayerProfile(tuple(layers), embeddings, head, len(layout), whole)
 
     def _measure(self, batch: Batch) -> None:
-        """Each `Forward` remembers its decoder's output, so the stand-ins act on a sequence's first batch only."""
+        """Each `ForwardPass` caches its decoder's output, so the replacements act on a sequence's first batch only."""
         is_new = batch.sequence != self._sequence
         if is_new:
             self._begin(batch.sequence)
@@ -105,18 +179,18 @@ class _Isolation:
                     self._kl[part][batch.rows] = self._row_kl(expected, found)
                     if part == self._head:
                         self._add_logit_error(self._own_error[part], expected, found)
-            self._setting.progress.advance(len(batch))
+            self._context.progress.advance(len(batch))
         self._sequence = batch.sequence
 
     def _begin(self, sequence: int) -> None:
         self._trace, self._their_trace = Trace(), Trace()
-        self._forwards: dict[object, Forward] = {}
+        self._forwards: dict[object, ForwardPass] = {}
         self._unchanged: set[int] = set()
         self._positions = torch.from_numpy(self._layout.prefix_length[self._layout.sequence == sequence] - 1).long()
 
     def _read(self, key: object, source: ModelSource, batch: Batch) -> torch.Tensor:
         if key not in self._forwards:
-            self._forwards[key] = Forward(source.forward.model, self._setting.progress)
+            self._forwards[key] = ForwardPass(source.forward.model, self._context.progress)
         return self._forwards[key].read(self._layout, batch)
 
     def _isolated(self, part: int, batch: Batch) -> torch.Tensor:
@@ -124,19 +198,19 @@ class _Isolation:
             replayed = range(self._head) if self._can_replay else [self._head - 1]
             with self._theirs.replaced({index: partial(self._replay, index, self._theirs) for index in replayed}):
                 return self._read(part, self._candidate, batch)
-        stand_ins = self._replaying(part if self._can_replay else 0)
-        stand_ins[max(part, 0)] = self._their_embeddings if part == _EMBEDDINGS else partial(self._their_block, part)
-        with self._ours.replaced(stand_ins):
+        replacements = self._replaying(part if self._can_replay else 0)
+        replacements[max(part, 0)] = self._their_embeddings if part == _EMBEDDINGS else partial(self._their_block, part)
+        with self._ours.replaced(replacements):
             return self._read(part, self._reference, batch)
 
-    def _replaying(self, block_count: int) -> dict[int, StandIn]:
+    def _replaying(self, block_count: int) -> dict[int, Replacement]:
         return {index: partial(self._replay, index, self._ours) for index in range(block_count)}
 
     def _replay(self, index: int, into: Blocks, *_: Any, **__: Any) -> Any:
         return cast(copied(self._trace.outputs[index]), self._ours.dtype, into.dtype)
 
     def _replay_is_exact(self, batch: Batch, expected: torch.Tensor) -> bool:
-        """It is not where blocks share state on the side, as those that reuse an earlier block's keys do."""
+        """Replaying is inexact where blocks share other state, as those that reuse an earlier block's keys do."""
         with (
             suppress(KeyError, IndexError, AttributeError, TypeError),
             self._ours.replaced(self._replaying(self._head - 1)),
@@ -163,18 +237,18 @@ class _Isolation:
         if self._can_replay and torch.equal(expected, found.to(expected.device)):
             raise _Unchanged
 
-    def _note_errors(self, error: MeanError, expected: torch.Tensor, found: torch.Tensor) -> None:
+    def _note_errors(self, error: MeanRelativeError, expected: torch.Tensor, found: torch.Tensor) -> None:
         error.add(*(at_rows(side, self._positions).numpy() for side in (expected, found)))
 
-    def _add_logit_error(self, error: MeanError, expected: torch.Tensor, found: torch.Tensor) -> None:
+    def _add_logit_error(self, error: MeanRelativeError, expected: torch.Tensor, found: torch.Tensor) -> None:
         for ours, theirs in zip(expected.split(64), found.split(64), strict=True):  # in float64, a whole batch is large
             error.add(*(side[:, : self._width].float().cpu().numpy() for side in (ours, theirs)))
 
     def _row_kl(self, expected: torch.Tensor, found: torch.Tensor) -> np.ndarray:
         sides: list[Dense] = [as_rows(expected), as_rows(found)]
-        meter = RowMetrics(len(expected), self._width, self._setting.warn)
-        meter.add(slice(None), sides[0], sides[1], np.full(len(expected), -1), self._kernel)
-        return meter.columns.kl
+        metrics = RowMetrics(len(expected), self._width, self._context.warn)
+        metrics.add(slice(None), sides[0], sides[1], np.full(len(expected), -1), self._kernel)
+        return metrics.columns.kl
 
     def _summarise(self, part: int) -> Part:
         kl, is_block = self._kl[part], _EMBEDDINGS < part < self._head
