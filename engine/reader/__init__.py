@@ -2,8 +2,8 @@
 
 Start at `job`, which turns a `request` into a `result` that `presenter` describes. On its way it uses, in order:
 
-    setup                     audits an `artifact` in one of the `layouts/`, and loads its models
-    corpus/, queries          give each question its documents
+    pipeline                  audits an `artifact` in one of the `layouts/`, and loads its models
+    corpus, queries           give each question its documents
     encoder, features         embed them, and compute three features of each document
     rformer                   turns the features into one vector for each document
     prompt, generation        put those vectors in the prompt, and answer with the `backbone`

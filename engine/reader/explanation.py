@@ -50,7 +50,7 @@ def compare_with_plain(
     reader: Reader, query: Query, generation: Generation, max_new_tokens: int, progress: Progress
 ) -> PlainAnswer:
     """Both models are fed the R²AG answer, so that each position has two distributions over the same next token."""
-    plain = reader.draft(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.check())
+    plain = reader.generate(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.check())
     ours, theirs = (
         AnswerScorer(reader.backbone, side.prefix, generation.tokens, side.projection)
         .distributions(side.prompt)

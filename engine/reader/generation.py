@@ -46,7 +46,7 @@ class Reader:
         conditioning: Conditioning = self.conditioner(torch.from_numpy(feature_matrix(features))[None])
         return conditioning
 
-    def draft(
+    def generate(
         self,
         prompt: Prompt,
         projection: torch.Tensor | None,

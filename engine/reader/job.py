@@ -11,15 +11,15 @@ from engine.core.progress import Partial, Progress
 from engine.core.results import Input
 from engine.core.wording import count, excerpt, short_path
 from engine.reader.artifact import QWEN_FP8_BACKBONE
-from engine.reader.corpus.collection import read_corpus, retrieve
+from engine.reader.corpus import read_corpus, retrieve
 from engine.reader.diagnosis import diagnose, relevance_warning
 from engine.reader.features import closest_first, features_of, reordered
 from engine.reader.handoff import AgentState, handoff_problem, make_patch, read_state
+from engine.reader.pipeline import Pipeline, load_pipeline, open_artifact
 from engine.reader.queries import Query, places_of, read_queries
 from engine.reader.request import AskRequest
 from engine.reader.result import Answer, Answers, Search
 from engine.reader.scoring import holds
-from engine.reader.setup import Pipeline, open_artifact, set_up
 
 _LONGEST_PASSAGE = 600  # characters; a shorter one makes a sharper citation
 
@@ -39,14 +39,14 @@ def ask(request: AskRequest, progress: Progress) -> Answers:
         question = _corpus_question(request, state)
         passage_chars = min(artifact.needs.max_document_chars or _LONGEST_PASSAGE, _LONGEST_PASSAGE)
         corpus = read_corpus(source, passage_chars, progress)
-        pipeline = set_up(request.reader, artifact, request.compute, audit_log, progress)
+        pipeline = load_pipeline(request.reader, artifact, request.compute, audit_log, progress)
         query, vectors, search = retrieve(corpus, question, pipeline.documents, request, pipeline.encoder, progress)
         queries, inputs = [query], [Input("corpus", short_path(source), corpus.sha256)]
     else:
         queries, inputs = _select_queries(source, request, state), [Input.from_file("queries", source)]
         if artifact.sizes:  # before the models are loaded, where that is possible
             _check_queries(queries, request, artifact.sizes.documents, state)
-        pipeline = set_up(request.reader, artifact, request.compute, audit_log, progress)
+        pipeline = load_pipeline(request.reader, artifact, request.compute, audit_log, progress)
     _check_queries(queries, request, pipeline.documents, state)
     for query in queries:
         _check_length(query, pipeline, request_within_limits.max_new_tokens, state)
@@ -165,7 +165,7 @@ def _answer(
     conditioning, prompt = reader.condition(features), reader.prompts.build(query)
     progress.stage(f"Answering “{excerpt(query.question, 50)}”")  # an answer's length is not known
     torch.manual_seed(request.seed)
-    generation = reader.draft(
+    generation = reader.generate(
         prompt, conditioning.projection, max_new_tokens, lambda text: progress.report(Partial(text))
     )
     if not generation.text:

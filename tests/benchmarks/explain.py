@@ -8,12 +8,12 @@ import torch
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.devices import Compute
-from engine.reader.corpus.cutting import cut_text
+from engine.reader.corpus import chunk_text
 from engine.reader.explanation import measure_effects
+from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.queries import Document, Query
 from engine.reader.request import ReaderChoice
 from engine.reader.rformer import Conditioner
-from engine.reader.setup import open_artifact, set_up
 from tests.benchmarks.measure import Figure, best_seconds, real_text
 
 ANSWER_TOKENS = 6
@@ -21,18 +21,22 @@ ANSWER_TOKENS = 6
 
 def run(scratch):
     choice, audit_log, progress = ReaderChoice(), AuditLog(), Progress()
-    setup = set_up(choice, open_artifact(choice, audit_log, progress), Compute("cpu"), audit_log, progress)
-    reader = setup.reader
-    pieces = list(cut_text(" ".join(real_text()[:20_000].split()), "A note", setup.artifact.needs.max_document_chars))
-    for count in (setup.documents, 10):
+    pipeline = load_pipeline(choice, open_artifact(choice, audit_log, progress), Compute("cpu"), audit_log, progress)
+    reader = pipeline.reader
+    pieces = list(
+        chunk_text(" ".join(real_text()[:20_000].split()), "A note", pipeline.artifact.needs.max_document_chars)
+    )
+    for count in (pipeline.documents, 10):
         documents = tuple(Document(str(n), piece.text, piece.title) for n, piece in enumerate(pieces[:count]))
         query = Query("1", "Who is the subject of these notes?", documents)
         with torch.no_grad():  # the time does not depend on what the markers hold
             conditioning = Conditioner(replace(reader.conditioner.sizes, documents=count))(torch.rand(1, count, 3))
-        draft = reader.draft(reader.prompts.build(query), conditioning.projection, ANSWER_TOKENS, lambda text: None)
+        generation = reader.generate(
+            reader.prompts.build(query), conditioning.projection, ANSWER_TOKENS, lambda text: None
+        )
         ours, theirs = best_seconds(
-            partial(measure_effects, reader, query, draft, progress),
-            partial(separately, reader, query, draft),
+            partial(measure_effects, reader, query, generation, progress),
+            partial(separately, reader, query, generation),
             rounds=2,
         )
         name = f"Explaining {count} documents, times {count} separate passes"
@@ -40,8 +44,10 @@ def run(scratch):
 
 
 @torch.inference_mode()
-def separately(reader, query, draft):
+def separately(reader, query, generation):
     for place in range(len(query.documents)):
         prompt = reader.prompts.build(query, {place})
-        embeddings = reader.backbone.embed(prompt.tokens + draft.tokens[:-1], prompt.marker_positions, draft.projection)
-        reader.backbone.last_logits(embeddings, len(draft.tokens), use_cache=False)
+        embeddings = reader.backbone.embed(
+            prompt.tokens + generation.tokens[:-1], prompt.marker_positions, generation.projection
+        )
+        reader.backbone.last_logits(embeddings, len(generation.tokens), use_cache=False)

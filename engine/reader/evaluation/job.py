@@ -18,10 +18,10 @@ from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import ArmAnswer, Evaluation, ScoredQuestion
 from engine.reader.features import choose_documents, features_of, reordered
 from engine.reader.layouts.recognition import layout_of
+from engine.reader.layouts.reference import read_record
+from engine.reader.pipeline import Pipeline, load_pipeline, open_artifact
 from engine.reader.request import seconds_allowed
 from engine.reader.scoring import is_correct, word_f1
-from engine.reader.setup import Pipeline, open_artifact, set_up
-from engine.reader.training.record import read_record
 
 _QUESTIONS_AT_ONCE = 8
 
@@ -40,7 +40,7 @@ def evaluate(request: EvaluateRequest, progress: Progress) -> Evaluation:
     files = data_files(request.data, "evaluation")
     rows = read_examples(files, progress)
     examples, held_out, warnings = _hold_out(rows, artifact)
-    pipeline = set_up(request.reader, artifact, request.compute, audit_log, progress)
+    pipeline = load_pipeline(request.reader, artifact, request.compute, audit_log, progress)
     usable, notes = select_questions(
         examples, rows, pipeline.documents, request.max_examples, request.seed, request.data.name
     )
@@ -131,7 +131,7 @@ def _score_question(
         "shuffled_features": (marked, reader.condition(shuffled).projection),
     }
     for arm, (prompt, projection) in arms.items():
-        generation = reader.draft(prompt, projection, request.max_new_tokens, lambda text: progress.check())
+        generation = reader.generate(prompt, projection, request.max_new_tokens, lambda text: progress.check())
         scores = is_correct(generation.text, example.answers), word_f1(generation.text, example.answers)
         scored.attempts[arm] = ArmAnswer(generation.text, *scores)
         if request.explain and arm == "r2ag":

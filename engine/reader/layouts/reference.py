@@ -1,12 +1,15 @@
 """Audits the closed folder of the reference reader, which is also what training writes."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from engine.core import jsonio
+from engine.core.errors import too_new
 from engine.core.findings import AuditLog, require, require_equal
-from engine.core.hashing import Sha256, hash_content
+from engine.core.hashing import Sha256, hash_content, hash_tree
 from engine.core.progress import Progress
 from engine.reader.artifact import (
     FEATURE_NAMES,
@@ -63,6 +66,23 @@ class Manifest(msgspec.Struct, frozen=True):
     document_order: str | None = None  # "any", or "rerank" if it was trained only on falling rerank
 
 
+@dataclass(frozen=True)
+class TrainingRecord:
+    """Holds what a trained artifact says of its own making, with none of the data's words."""
+
+    command: str
+    data: dict[str, str]  # each file's SHA-256, by name
+    steps: int
+    versions: dict[str, str]
+    questions: tuple[str, ...]  # the key of each one trained on, so that an evaluation can leave it out
+    format: Literal["anchorscope-reader-training"] = "anchorscope-reader-training"
+    version: int = 1
+
+    @property
+    def data_sha256(self) -> str:
+        return next(iter(self.data.values())) if len(self.data) == 1 else hash_tree(self.data)
+
+
 def recognises(folder: Path) -> bool:
     """A folder that has lost its manifest still counts."""
     has_parts = (folder / CHECKPOINT_NAME).exists() and (folder / TOKENIZER_FOLDER).is_dir()
@@ -93,6 +113,20 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
             mismatch="warning",
         )
     return _artifact(folder, manifest, digest)
+
+
+def read_record(artifact: Artifact) -> TrainingRecord | None:
+    """Read the artifact's record, or return None if another program made the artifact."""
+    if RECORD_NAME not in artifact.files:
+        return None
+    parsed = jsonio.parse(artifact.read(RECORD_NAME), RECORD_NAME)
+    if not isinstance(parsed, dict) or parsed.get("format") != TrainingRecord.format:
+        return None
+    if (
+        version := jsonio.convert(parsed.get("version"), int, f"The version of {RECORD_NAME}")
+    ) > TrainingRecord.version:
+        raise too_new(RECORD_NAME, version)
+    return jsonio.convert(parsed, TrainingRecord, RECORD_NAME)
 
 
 def _artifact(folder: Path, manifest: Manifest, digest: str) -> Artifact:

@@ -20,9 +20,15 @@ from engine.models.locate import ModelFiles, plan_model
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Sizes
 from engine.reader.datasets import Example, data_files, read_examples
 from engine.reader.encoder import FeatureEncoder
-from engine.reader.fetching import PACKAGES, Models, fetch_models
 from engine.reader.layouts import reference
-from engine.reader.layouts.reference import CHECKPOINT_NAME, MANIFEST_NAME, RECORD_NAME, TOKENIZER_FOLDER
+from engine.reader.layouts.reference import (
+    CHECKPOINT_NAME,
+    MANIFEST_NAME,
+    RECORD_NAME,
+    TOKENIZER_FOLDER,
+    TrainingRecord,
+)
+from engine.reader.pipeline import PACKAGES, Models, fetch_models
 from engine.reader.prompt import PromptBuilder
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, seconds_allowed
 from engine.reader.templates import MARKER, REFERENCE
@@ -34,7 +40,6 @@ from engine.reader.training.data import (
     prepare_samples,
     select_examples,
 )
-from engine.reader.training.record import Record
 from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, TrainRequest
 from engine.reader.training.result import Training
 
@@ -128,7 +133,7 @@ def _train(
     provenance = Provenance.record(request.command(), inputs, models.device.label, PACKAGES)
     steps, planned = len(losses.answer), loop.planned_steps(request, len(samples))
     keys = tuple(example.key for example in examples)
-    record = Record(provenance.command, data.hashes, steps, provenance.versions, keys)
+    record = TrainingRecord(provenance.command, data.hashes, steps, provenance.versions, keys)
     files = {CHECKPOINT_NAME: checkpoint_bytes(trainer.averaged_conditioner()), **files, RECORD_NAME: _json(record)}
     manifest = _manifest(files, sizes, prompts.marker_id, chars, models.model, model_sha256, encoder, record)
     write_folder(request.out, files | {MANIFEST_NAME: manifest}, force=request.force)
@@ -194,7 +199,7 @@ def _manifest(
     model: ModelFiles,
     model_sha256: str,
     encoder: FeatureEncoder,
-    record: Record,
+    record: TrainingRecord,
 ) -> bytes:
     hashes = {name: hash_bytes(data) for name, data in files.items()}
     manifest = reference.Manifest(

@@ -150,7 +150,7 @@ class Trainer:
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class TrainingState:
     weights: dict[str, np.ndarray]
     losses: Losses
     seconds: float
@@ -170,7 +170,7 @@ def run_phases(
     progress: Progress,
 ) -> tuple[Losses, float]:
     """Train until the steps or the time run out. Return the losses, and the seconds used, earlier runs included."""
-    saved = checkpoint.load(STATE, State)
+    saved = checkpoint.load(STATE, TrainingState)
     started = time.monotonic() - (saved.seconds if saved else seconds_used)
     if saved:
         trainer.restore(saved.weights)
@@ -178,7 +178,7 @@ def run_phases(
     losses = saved.losses if saved else _warm_up(trainer, progress)
 
     def save() -> None:
-        checkpoint.save(STATE, State(trainer.state(), losses, time.monotonic() - started))
+        checkpoint.save(STATE, TrainingState(trainer.state(), losses, time.monotonic() - started))
 
     steps, budget = planned_steps(request, len(samples)), seconds_allowed(request.minutes)
     first_step, first_second, shown = len(losses.answer), time.monotonic() - started, 0

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader.corpus import collection
-from engine.reader.corpus.collection import read_corpus
-from engine.reader.corpus.cutting import cut_markdown, cut_text
-from engine.reader.corpus.listing import is_corpus
+from engine.reader.corpus import chunk_markdown, chunk_text, read_corpus
+from engine.reader.corpus_files import is_corpus
 from engine.reader.presenter import search_text
 from engine.reader.result import Search
 from tests.engine.reader.samples import overriding
@@ -36,16 +34,16 @@ def passages(path):
 
 @given(AWKWARD, st.integers(1, 30))
 def test_cutting_loses_nothing_keeps_to_the_limit_and_knows_the_line(text, limit):
-    pieces = list(cut_text(text, "", limit))
+    pieces = list(chunk_text(text, "", limit))
     assert "".join("".join(piece.text for piece in pieces).split()) == "".join(text.split())
-    for piece in [*pieces, *cut_markdown(text, "", limit)]:
+    for piece in [*pieces, *chunk_markdown(text, "", limit)]:
         assert 0 < len(piece.text) <= limit
         assert piece.text.split("\n")[0] in text.split("\n")[piece.line - 1]
 
 
 def test_markdown_is_cut_at_headings_and_then_at_sentences():
     text = "---\ntags: a\n---\n# Mill\nOld.\n##\xa0Wheel\nIt is of elm. It turns slowly.\n## C#\n```\n# code\n```\n"
-    assert [(piece.title, piece.text, piece.line) for piece in cut_markdown(text, "file", 20)] == [
+    assert [(piece.title, piece.text, piece.line) for piece in chunk_markdown(text, "file", 20)] == [
         ("Mill", "Old.", 5),
         ("Mill: Wheel", "It is of elm.", 7),
         ("Mill: Wheel", "It turns slowly.", 7),
@@ -110,7 +108,7 @@ def test_only_what_changed_is_embedded_again(cli, search, notes):
 
 
 def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatch):
-    monkeypatch.setattr(collection, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("engine.reader.corpus.MAX_FILE_BYTES", 1000)
     (notes / ".git").mkdir()
     files = {
         ".git/a.txt": b"a",
@@ -186,7 +184,7 @@ def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tm
     assert "does not exist" in cli.refusal(*search, "nowhere")
     assert "blank" in cli.refusal(*overriding(*search, notes, "--question", " "))
     assert "max_sequence_length" in cli.refusal(*overriding(*search, notes, "--question", "why " * 600))
-    monkeypatch.setattr(collection, "MAX_PASSAGES", 3)
+    monkeypatch.setattr("engine.reader.corpus.MAX_PASSAGES", 3)
     assert "more than 3 passages" in cli.refusal(*search, notes)
 
 

@@ -9,7 +9,7 @@ import resources
 from engine.core.checkpoint import PIECE, Pieces
 from engine.core.progress import Progress
 from engine.models.locate import find_on_disk
-from engine.reader.training.loop import State
+from engine.reader.training.loop import TrainingState
 from engine.runs.run_file import load_run
 from tests.builders import write_manifest
 from tests.engine.reader.samples import hotpot_rows
@@ -70,7 +70,7 @@ def test_a_reader_whose_line_endings_were_converted_is_refused_for_that(cli, tra
 
 def test_saved_training_keeps_resuming(cli, models, tiny_model, tiny_encoder, tmp_path):
     folder = shutil.copytree(SAVED / "training-progress-v1", tmp_path / "reader.unfinished")
-    saved = Pieces(folder).load("state", State).losses
+    saved = Pieces(folder).load("state", TrainingState).losses
     inputs = Pieces(folder).load("inputs", dict) | {  # random models have other bytes with each version of torch
         "the base model": find_on_disk(str(tiny_model), "language model").tree_hash(Progress()),
         "the encoder": find_on_disk(str(tiny_encoder), "encoder").tree_hash(Progress()),

@@ -20,7 +20,7 @@ from engine.reader.artifact import Sizes
 from engine.reader.datasets import data_files, is_training_data, read_examples, select_questions
 from engine.reader.training.data import TrainingData
 from engine.reader.training.job import train
-from engine.reader.training.loop import State, Trainer
+from engine.reader.training.loop import Trainer, TrainingState
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses
 from engine.runs.run_file import load_run
@@ -157,7 +157,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, fit):
         [sys.executable, "-c", KILLED_IN_STEP_5, *map(str, (*fit, "killed", *settings))], timeout=300
     )
     assert (killed.returncode != 0, Path("killed").exists()) == (True, False)
-    assert len(Pieces(Path("killed.unfinished")).load("state", State).losses.answer) == 4
+    assert len(Pieces(Path("killed.unfinished")).load("state", TrainingState).losses.answer) == 4
     cli.json(*fit, "killed", *settings, "--resume")
     cli.json(*fit, "unbroken", *settings)
     assert weights("killed") == weights("unbroken")

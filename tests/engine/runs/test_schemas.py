@@ -28,9 +28,9 @@ from engine.core.progress import Progress
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.prior import Fit
 from engine.prior.storage import folder as prior_folder
-from engine.reader.training.job import TrainingData
-from engine.reader.training.loop import State
-from engine.reader.training.record import Record
+from engine.reader.layouts.reference import TrainingRecord
+from engine.reader.training.data import TrainingData
+from engine.reader.training.loop import TrainingState
 from engine.runs.run_file import KINDS_WITHOUT_RUN_FILES, RUN, load_run
 from tests import schemas
 from tests.support import DATA, ROOT, read_json
@@ -75,7 +75,7 @@ PIECES = {
     "stretch": RowRange,
     "rows": StoredRows,
     "material": TrainingData,
-    "state": State,
+    "state": TrainingState,
     "read": dict[str, Prefix],  # a part of every other piece
 }
 FORMATS = (
@@ -83,7 +83,7 @@ FORMATS = (
     Format("capture", "capture", CAPTURE.version, CAPTURE.migrations, {"capture": Capture}),
     Format("progress", "value", PIECE.version, PIECE.migrations, PIECES),
     Format("prior", "value", prior_folder.FORMAT_VERSION, (), {"fit": Fit, "codebook": Codebook}, first_version=2),
-    Format("reader", "value", Record.version, (), {"training": Record}),
+    Format("reader", "value", TrainingRecord.version, (), {"training": TrainingRecord}),
 )
 BY_NAME = {format.name: format for format in FORMATS}
 each_format = pytest.mark.parametrize("format", FORMATS, ids=BY_NAME)
@@ -131,7 +131,9 @@ def find_fixtures():
             yield Fixture("prior", read_json(manifest)["version"], kind, path, read_json(path), load)
     for path in sorted(SAVED.glob("reader-v*/training.json")):
         saved = read_json(path)
-        yield Fixture("reader", saved["version"], "training", path, saved, partial(jsonio.convert, saved, Record, ""))
+        yield Fixture(
+            "reader", saved["version"], "training", path, saved, partial(jsonio.convert, saved, TrainingRecord, "")
+        )
 
 
 FIXTURES = list(find_fixtures())

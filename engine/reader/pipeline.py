@@ -10,20 +10,29 @@ from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
-from engine.models.devices import Compute, Device
-from engine.models.locate import plan_model
+from engine.models.devices import Compute, Device, choose_device
+from engine.models.locate import ModelFiles, ModelPlan, plan_model
+from engine.models.placement import announce
 from engine.reader.artifact import Artifact
 from engine.reader.encoder import FeatureEncoder, check_encoder
-from engine.reader.fetching import PACKAGES, fetch_models
 from engine.reader.layouts import reference, snapshots
 from engine.reader.layouts.recognition import LAYOUTS, confirm_base_model, layout_of
+from engine.reader.layouts.reference import read_record
 from engine.reader.prompt import Prompt
 from engine.reader.request import ReaderChoice
 from engine.reader.templates import PAPER_WRAPPERS, REFERENCE
-from engine.reader.training.record import read_record
 
 if TYPE_CHECKING:
     from engine.reader.generation import Reader
+
+PACKAGES = ("torch", "transformers", "sentence-transformers")
+
+
+@dataclass(frozen=True)
+class Models:
+    model: ModelFiles
+    encoder: ModelFiles
+    device: Device
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ def open_artifact(choice: ReaderChoice, audit_log: AuditLog, progress: Progress)
     return artifact
 
 
-def set_up(
+def load_pipeline(
     choice: ReaderChoice, artifact: Artifact, compute: Compute, audit_log: AuditLog, progress: Progress
 ) -> Pipeline:
     model_name, encoder_name = _model_names(choice, artifact)
@@ -126,6 +135,18 @@ def set_up(
         Input("encoder", models.encoder.name, encoder.sha256),
     )
     return Pipeline(artifact, reader, encoder, models.device, confirmed, inputs)
+
+
+def fetch_models(model: ModelPlan, encoder: ModelPlan, compute: Compute, progress: Progress) -> Models:
+    """Get both models onto the disk, after saying what that will cost."""
+    progress.stage("Importing torch and transformers")
+    device = choose_device(compute)
+    from engine.reader.backbone import is_loaded
+
+    if not (is_loaded(model.on_disk, device.name) and encoder.on_disk):
+        weight_bytes = model.parameters * (2 if device.name.startswith("cuda") else 4) + encoder.parameters * 4
+        announce([model, encoder], weight_bytes, device, compute, progress)
+    return Models(model.fetch(progress), encoder.fetch(progress), device)
 
 
 def _model_names(choice: ReaderChoice, artifact: Artifact) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Reads a folder or file of documents as passages, and finds those closest to a question. It imports no torch."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,8 +16,7 @@ from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
 from engine.core.records import MOST_COLUMNS, find_header, json_records, table_records
 from engine.core.wording import count, short_path, size
-from engine.reader.corpus.cutting import Chunk, cut_markdown, cut_text
-from engine.reader.corpus.listing import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
+from engine.reader.corpus_files import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
 from engine.reader.encoder import FeatureEncoder
 from engine.reader.queries import Document, Query, places_of
 from engine.reader.request import CORPUS_KINDS, AskRequest
@@ -32,9 +32,18 @@ _MOST_BLANK_RECORDS = 100_000
 _TEXT_KEYS = ("text", "content", "contents", "body", "passage", "page_content", "paragraph_text", "document")
 _TITLE_KEYS = ("title", "heading", "subject")
 _ID_KEYS = ("id", "_id", "doc_id", "docid")
-
-
 _RUNNERS_UP = 6
+
+_FENCE_OR_HEADING = re.compile(
+    r"^(?:[^\S\n]*+(?P<fence>```|~~~)| {0,3}(?P<marks>#{1,6})[^\S\n]++(?P<words>\S.*))", re.MULTILINE
+)
+_FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*\n(?:.*\n){0,60}?)---[ \t]*(?:\n|\Z)")
+_FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
+# From the most natural: a paragraph's end, a sentence's, a line's, a word's.
+_BREAKS = tuple(map(re.compile, (r"\n[ \t]*\n", r"[.!?][\"'”’)]?\s|[。！？]", r"\n", r"\s")))  # noqa: RUF001
+_NOT_SPACE = re.compile(r"\S")
+_LEAST_FILL = 0.3  # of the limit, for a break to be taken
+_LONGEST_TITLE = 120
 
 
 @dataclass(frozen=True)
@@ -131,7 +140,7 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
         return Document(own_id, chunk.text, chunk.title, metadata={"file": entry.name, "line": line})
 
     if suffix not in TABLES:
-        for number, chunk in enumerate((cut_markdown if suffix in MARKDOWN else cut_text)(text, stem, limit), 1):
+        for number, chunk in enumerate((chunk_markdown if suffix in MARKDOWN else chunk_text)(text, stem, limit), 1):
             yield passage(f"{entry.name}#{number}", chunk, chunk.line)
         return
     articles = _json_articles(text, file.name, bad_lines) if suffix in JSON else _table_articles(text, file.name)
@@ -140,7 +149,7 @@ def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Docume
         if not article.text and (blanks := blanks + 1) > _MOST_BLANK_RECORDS:
             raise AnchorscopeError(f"More than {_MOST_BLANK_RECORDS:,} of its records hold no text.")
         own_id, is_whole = article.id or f"{entry.name}#{place}", len(article.text) <= limit
-        for number, chunk in enumerate(cut_text(article.text, article.title or stem, limit), 1):
+        for number, chunk in enumerate(chunk_text(article.text, article.title or stem, limit), 1):
             yield passage(own_id if is_whole else f"{own_id}.{number}", chunk, article.line)
 
 
@@ -234,3 +243,56 @@ def _named(names: tuple[str, ...], passages: tuple[Document, ...], ranking: list
 def _as_typed(path: str) -> str:
     """Windows users type backslashes and any letter case, and macOS may store an accent apart from its letter."""
     return unicodedata.normalize("NFC", path).replace("\\", "/").casefold()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    title: str
+    text: str
+    line: int  # where it starts, from 1
+
+
+def chunk_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator[Chunk]:
+    """Cut chunks of at most `limit` characters. Together they hold all of `text` but the white space between them."""
+    end = counted = 0
+    line = first_line
+    while found := _NOT_SPACE.search(text, end):
+        start = found.start()
+        window = text[start : start + limit + 1]
+        end = start + (len(window) if len(window) <= limit else _best_break(window, limit))
+        line, counted = line + text.count("\n", counted, start), start
+        yield Chunk(title[:_LONGEST_TITLE], text[start:end].rstrip(), line)
+
+
+def chunk_markdown(text: str, title: str, limit: int) -> Iterator[Chunk]:
+    """A heading starts a new chunk and names it, after the first heading of the file."""
+    start = 0
+    if (front := _FRONT_MATTER.match(text)) and _NOT_SPACE.search(text, front.end()):  # alone, it is the note
+        start = front.end()
+        title = ((named := _FRONT_TITLE.search(front[1])) and named[1].strip(" \t\"'")) or title
+    own_title, is_code, level, words, line = title, False, 0, "", 1 + text.count("\n", 0, start)
+
+    def section(end: int, next_level: int) -> Iterator[Chunk]:
+        body = text[start:end]  # from the end of its heading's line
+        is_bare = not body.strip() and next_level <= level  # a heading over nothing is itself the note
+        return chunk_text(words if is_bare else body, own_title, limit, line)
+
+    for found in _FENCE_OR_HEADING.finditer(text, start):
+        is_code ^= bool(found["fence"])
+        if found["marks"] and not is_code:
+            yield from section(found.start(), len(found["marks"]))
+            words = found["words"].rstrip()
+            words = words.rstrip("#").rstrip() if " #" in words else words
+            if not level and found["marks"] == "#":
+                title = words
+            own_title = words if words == title else f"{title[:_LONGEST_TITLE]}: {words}"
+            line, start, level = line + text.count("\n", start, found.end()), found.end(), len(found["marks"])
+    yield from section(len(text), 0)
+
+
+def _best_break(window: str, limit: int) -> int:
+    for pattern in _BREAKS:
+        ends = [found.end() for found in pattern.finditer(window) if len(window[: found.end()].rstrip()) <= limit]
+        if ends and ends[-1] >= _LEAST_FILL * limit:
+            return ends[-1]
+    return limit

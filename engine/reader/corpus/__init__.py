@@ -1,1 +1,0 @@
-"""Reads users' own documents, cuts them into passages, and finds the closest to a question."""
