@@ -19,7 +19,7 @@ from engine.hf2q.evidence_set import TARGET_FILE
 from engine.hf2q.job import EvidenceRequest, compare_evidence
 from engine.models import safetensors_header
 from engine.models.tensors import layer_of
-from engine.prior.importing.recognition import is_run_table, resembles_runs
+from engine.prior.importing.table import is_run_table, resembles_runs
 from engine.prior.ranking.predict import PredictRequest, predict
 from engine.reader.corpus_files import is_corpus
 from engine.reader.datasets import is_training_data

@@ -6,7 +6,6 @@ from itertools import permutations
 from typing import Any
 
 from engine.audit.protection import inputs_of, protect_inputs
-from engine.cli.summary_bridge import print_unconverted
 from engine.cli.terminal import Terminal
 from engine.core.catalogue import job_named, job_to_run
 from engine.core.checkpoint import folder_for
@@ -74,8 +73,7 @@ def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> i
         terminal.json(result.to_full_json() if with_rows and result.kind == "comparison" else result.to_json())
     else:
         presenter = presenter_for(result)
-        if not print_unconverted(result, terminal, with_rows):  # BRIDGE
-            terminal.sections(presenter.sections(), in_full=with_rows)
+        terminal.sections(presenter.sections(), in_full=with_rows)
         for warning in presenter.warnings:
             terminal.line(warning, "caution")
     return result.exit_status

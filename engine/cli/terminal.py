@@ -187,10 +187,6 @@ class Terminal:
         for part in document.for_terminal([block], in_full=False):
             self._print(part)
 
-    def table(self, headers: list[str], rows: Iterable[Iterable[object]]) -> None:  # BRIDGE
-        if cells := [[document.Text(str(cell)) for cell in row] for row in rows]:
-            self._print(document.Grid(headers, cells))
-
     def _print(self, block: document.StaticBlock) -> None:
         match block:
             case Summary():

@@ -1,7 +1,7 @@
 """This package measures how far a candidate model's logits are from its reference's.
 
 Start at `job`, which turns a `request` into a `result`. `gates` passes or fails that, and `presenter` describes it.
-Each sub-package imports only those that are listed before it:
+`capture` is the job that stores a reference. Each sub-package imports only those that are listed before it:
 
     inputs/       turns the user's files into sequences of tokens and the rows to score
     kernels/      does the arithmetic on one batch of rows
@@ -9,7 +9,6 @@ Each sub-package imports only those that are listed before it:
     sources/      has each kind of thing that gives logits
     conventions/  compares tokenizers, chat templates and configs
     running/      has the loop over the rows, its saved progress, and ranks
-    capture/      is the job that stores a reference
     drift/        is the job that finds which layer does the damage
     display/      has the verdicts, tables, charts and shaded text that `presenter` puts together
 """

@@ -37,16 +37,7 @@ class Job:
 
     @property
     def result_type(self) -> Any:
-        if not self.is_converted:  # BRIDGE
-            return get_type_hints(self.run)["return"]
         return self.presenter_type.result_type
-
-    @property
-    def is_converted(self) -> bool:  # BRIDGE
-        try:
-            return bool(self.presenter_type)
-        except (ModuleNotFoundError, StopIteration):
-            return False
 
 
 JOBS = (
@@ -55,7 +46,7 @@ JOBS = (
     Job("diff", "diff", "Audit", "audit.diff.job:run_diff", "audit.diff.presenter"),
     Job("compare", "comparison", "Compare", "runs.comparing:run_comparison", "compare.presenter"),
     Job("compare", "comparison", "Compare", "hf2q.job:compare_evidence", "compare.presenter"),
-    Job("capture", "stored", "Compare", "compare.capture.job:run_capture", "compare.capture.presenter"),
+    Job("capture", "stored", "Compare", "compare.capture:run_capture", "compare.capture"),
     Job("drift", "drift", "Compare", "compare.drift.job:run_drift", "compare.drift.presenter"),
     Job("reader ask", "answers", "Reader", "reader.job:ask", "reader.presenter"),
     Job("reader train", "training", "Reader", "reader.training.job:train", "reader.training.presenter"),

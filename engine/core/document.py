@@ -14,7 +14,6 @@ from engine.core.wording import count
 if TYPE_CHECKING:
     import numpy as np
 
-    from engine.core.bridge import Plot
     from engine.core.chart import Chart
 
 Keys: TypeAlias = "np.ndarray | Sequence[float] | Sequence[str]"
@@ -146,7 +145,7 @@ class Hint:
     tone: Tone | None = None
 
 
-Block: TypeAlias = "Summary | Heading | Text | Facts | Table | Chart | Shaded | Detail | Hint | Plot"
+Block: TypeAlias = "Summary | Heading | Text | Facts | Table | Chart | Shaded | Detail | Hint"
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,7 @@ class Grid:
     numeric: Collection[int] = ()
 
 
-StaticBlock: TypeAlias = "Summary | Heading | Text | Grid | Chart | Shaded | Plot"
+StaticBlock: TypeAlias = "Summary | Heading | Text | Grid | Chart | Shaded"
 
 
 def unwrapped(blocks: Iterable[Block], *, details: bool = True, hints: bool = False) -> Iterator[Block]:

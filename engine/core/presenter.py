@@ -46,10 +46,7 @@ class Presenter(ABC, Generic[R]):
 
 
 def presenter_for(result: Result) -> Presenter[Any]:
-    job = job_for(result.kind)
-    if not job.is_converted:  # BRIDGE
-        return _Unconverted(result)
-    presenter: Presenter[Any] = job.presenter_type(result)
+    presenter: Presenter[Any] = job_for(result.kind).presenter_type(result)
     return presenter
 
 
@@ -72,21 +69,3 @@ def findings_table(findings: Iterable[Finding]) -> Table:
         Column("Finding", lambda row: visible(rows[row].message), stretch=True),
     ]
     return Table(columns, len(rows), noun="finding", rest_in="an export as JSON")
-
-
-class _Unconverted(Presenter[Any]):  # BRIDGE
-    """It stands in for the presenter of a result that still describes itself."""
-
-    def verdict(self) -> Summary:
-        summary: Summary = self.result.summary()
-        return summary
-
-    def sections(self) -> Iterable[Section]:
-        return self.result.sections() if hasattr(self.result, "sections") else super().sections()
-
-    def sheet(self) -> Sheet | None:
-        return self.result.sheet() if hasattr(self.result, "sheet") else None
-
-    @property
-    def warnings(self) -> Sequence[str]:
-        return () if getattr(self.result, "lists_its_warnings", False) else self.result.warnings

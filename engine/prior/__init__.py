@@ -5,10 +5,11 @@ An agent framework needs only the names in `__all__`, and none of them imports t
     routing       `Selector` and `record_run`; `compiled_selector` makes the choice in one compiled call
     graphs        a team's communication graph, and the named shapes
     importing/    the job `import`, which turns a table of runs into a journal
-    journal/      the journal's file and rules, and its runs as columns
+    journal       the journal's file and its rules
+    history       a journal's runs as columns
     embedding     texts as vectors, with the right encoder
     method/       the codebook, the two heads, the proxy and the best fixed graph
-    storage/      the fitted folder
+    storage       the fitted folder
     ranking/      the jobs `fit` and `predict`
     check/        the job `check`, which tries held-out tasks against the best fixed graph
     presentation  the tables and charts that the jobs' presenters share

@@ -17,7 +17,7 @@ from engine.models.devices import Compute, choose_device
 from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
 from engine.models.placement import announce
-from engine.prior.journal.file import Journal
+from engine.prior.journal import Journal
 from engine.prior.method.prior import Prior
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

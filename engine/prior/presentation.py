@@ -7,7 +7,7 @@ import numpy as np
 from engine.core.chart import Axis, Chart, Labels, Points, Targets
 from engine.core.document import Column, Table
 from engine.core.wording import count, excerpt, number, visible
-from engine.prior.journal.history import TOKENS, History, Repeats
+from engine.prior.history import TOKENS, History, Repeats
 
 REPEATS_WORDS: dict[Repeats, str] = {"mean": "averaged", "sum": "summed"}
 MOST_DRAWN_CODES = 16

@@ -20,11 +20,11 @@ from engine.core.wording import excerpt
 from engine.models.devices import Compute
 from engine.prior.embedding import TextEmbedder
 from engine.prior.graphs import Edges, Graph, Team
-from engine.prior.journal.file import JournalBuilder, Record, check_version
+from engine.prior.journal import JournalBuilder, Record, check_version
 from engine.prior.method.prior import DEFAULT_TOP
 from engine.prior.method.settings import Head
 from engine.prior.ranking.result import answer_json
-from engine.prior.storage.folder import open_prior
+from engine.prior.storage import open_prior
 from engine.prior.vectors import as_float32
 
 Query = str | Sequence[float] | np.ndarray

@@ -12,7 +12,6 @@ from urllib.parse import quote
 import jinja2
 
 import resources
-from engine.core.bridge import Plot
 from engine.core.chart import Chart
 from engine.core.document import Grid, Heading, StaticBlock, Text
 from engine.core.palette import DEEPEST_SHADE, LIGHT, MARKS
@@ -58,7 +57,7 @@ def render_markdown(outline: Outline, folder_name: str) -> tuple[bytes, dict[str
         if title:
             paragraphs.append(f"## {_escaped(title)}")
         for block in blocks:
-            if isinstance(block, Chart | Plot):
+            if isinstance(block, Chart):
                 pictures[name := f"plot-{len(pictures) + 1}.png"] = picture([block], "png")
                 caption = _escaped(block.title)
                 paragraphs += [f"### {caption}", f"![{caption}]({quote(folder_name)}/{name})"]

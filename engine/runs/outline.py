@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from engine.core.bridge import Plot
 from engine.core.chart import Chart
 from engine.core.document import Facts, Section, StaticBlock, Text, for_report
 from engine.core.presenter import presenter_for
@@ -29,5 +28,5 @@ class Outline:
         )
 
     @property
-    def charts(self) -> list[Chart | Plot]:
-        return [block for _, blocks in self.sections for block in blocks if isinstance(block, Chart | Plot)]
+    def charts(self) -> list[Chart]:
+        return [block for _, blocks in self.sections for block in blocks if isinstance(block, Chart)]

@@ -16,7 +16,6 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
-from engine.core.bridge import Plot
 from engine.core.chart import Chart
 from engine.core.document import Grid, Heading, Shaded, StaticBlock, Text
 from engine.core.palette import DEEPEST_SHADE, LIGHT, MARKS
@@ -81,7 +80,7 @@ def _flowables(block: StaticBlock) -> Iterator[platypus.Flowable]:
             yield from _heading(block.text)
         case Text():
             yield _styled(block, 8.5, spaceAfter=3)
-        case Chart() | Plot():
+        case Chart():
             height = _WIDTH * block.height / WIDTH_INCHES
             yield from _heading(block.title, height)
             yield platypus.Image(io.BytesIO(picture([block], "png")), _WIDTH, height)

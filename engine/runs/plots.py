@@ -12,7 +12,6 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from engine.core.bridge import Plot
 from engine.core.chart import FAINT, Arrows, Axis, Bars, Chart, Image, Intervals, Labels, Line, Mark, Points, Rule
 from engine.core.palette import LIGHT
 from engine.core.wording import visible
@@ -44,7 +43,7 @@ _STYLE = {
 }
 
 
-def picture(charts: Sequence[Chart | Plot], kind: Literal["png", "svg"], *, captioned: bool = False) -> bytes:
+def picture(charts: Sequence[Chart], kind: Literal["png", "svg"], *, captioned: bool = False) -> bytes:
     """Draw the charts, one under another."""
     heights = [chart.height + (_CAPTION_INCHES if captioned else 0) for chart in charts]
     buffer = io.BytesIO()
@@ -55,9 +54,6 @@ def picture(charts: Sequence[Chart | Plot], kind: Literal["png", "svg"], *, capt
         for chart, part in zip(charts, parts, strict=True):
             if captioned:
                 part.suptitle(visible(chart.title), x=0.005, ha="left", weight="bold", size=10)
-            if isinstance(chart, Plot):  # BRIDGE
-                chart.draw(part.subplots())
-                continue
             _draw(chart, part.subplots())
         unsaid = ["Creator", "Date", "Format", "Type"] if kind == "svg" else ["Software"]
         figure.savefig(buffer, format=kind, dpi=_DOTS_PER_INCH, metadata=dict.fromkeys(unsaid))

@@ -1,6 +1,6 @@
 """A field above a table narrows its rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,6 @@ from gui.widgets.table import TableView
 
 _FEW_ROWS = 12  # that need no filter
 _MOST_WRAPPED_ROWS = 200  # each is measured whenever a column changes width
-
-
-def ranks(texts: Sequence[str]) -> Sequence[str]:  # BRIDGE: a column takes texts as its keys
-    return texts
 
 
 class FilteredTable(QFrame):

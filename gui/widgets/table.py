@@ -141,7 +141,7 @@ class _Delegate(QStyledItemDelegate):
             _paint_bar(column.drawing, painter, option.rect, row)
         elif isinstance(column.drawing, CellInterval):
             _paint_interval(column.drawing, painter, option.rect, row)
-        elif (paint := self.painters.get(column.title)) or (paint := getattr(column, "paint", None)):
+        elif paint := self.painters.get(column.title):
             paint(painter, option.rect, row)
         painter.restore()
 
@@ -178,10 +178,7 @@ class TableView(QTableView):
 
     def show_table(self, table: document.Table) -> None:
         """Show a presenter's table. The user's sorting and the selection carry over."""
-        titles = [column.title for column in table.columns]
-        if table.falling_by and table.falling_by in titles and not self._model.sorted:
-            self._model.sorted = titles.index(table.falling_by), True
-        self.show_rows(table.columns, table.rows)
+        self.show_rows(table.columns, table.rows, table.falling_by)
 
     def paint_column(self, title: str, paint: Painter) -> None:
         """Draw in the cells of a column what a presenter cannot describe, such as a graph."""
@@ -192,9 +189,14 @@ class TableView(QTableView):
         rows = min(len(self._model.order), most_rows) * self.verticalHeader().defaultSectionSize()
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + rows)
 
-    def show_rows(self, columns: Sequence[document.Column], rows: "int | Rows") -> None:
-        """Show that many rows, or the given row numbers. The sorting and the selection carry over."""
+    def show_rows(self, columns: Sequence[document.Column], rows: "int | Rows", falling_by: str = "") -> None:
+        """Show that many rows, or the given row numbers. The sorting follows its column's title."""
+        title, falling = falling_by, True
+        if self._model.sorted:
+            title, falling = self._model.columns[self._model.sorted[0]].title, self._model.sorted[1]
+        titles = [column.title for column in columns]
         self._model.beginResetModel()
+        self._model.sorted = (titles.index(title), falling) if title and title in titles else None
         self._model.columns = columns
         self._model.order = np.arange(rows) if isinstance(rows, int) else np.asarray(rows, np.int64)
         self._model.endResetModel()
@@ -292,25 +294,3 @@ def _alignment(column: document.Column) -> Qt.AlignmentFlag:
     return (
         Qt.AlignmentFlag.AlignRight if column.numeric else Qt.AlignmentFlag.AlignLeft
     ) | Qt.AlignmentFlag.AlignVCenter
-
-
-# BRIDGE: all that follows is for the views that have no presenter yet.
-Table = TableView
-bar = CellBar
-
-
-class Column(document.Column):
-    def __init__(
-        self,
-        title: str,
-        text: Callable[[int], str],
-        keys: Any = None,
-        tone: Any = None,
-        paint: Any = None,
-        **hints: Any,
-    ) -> None:
-        drawing = paint if isinstance(paint, CellBar | CellInterval) else None
-        super().__init__(
-            title, lambda row: Text(text(row), tone and tone(row), mark=""), keys, drawing=drawing, **hints
-        )
-        self.text, self.paint = text, paint

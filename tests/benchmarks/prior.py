@@ -12,7 +12,7 @@ from engine.core.progress import Progress
 from engine.prior import Selector, collection_protocol
 from engine.prior.method.settings import Settings
 from engine.prior.ranking.fit import FitRequest, fit
-from engine.prior.storage.folder import open_prior
+from engine.prior.storage import open_prior
 from tests.benchmarks.measure import Figure, best_seconds, program_cost
 
 WIDTH, QUERIES = 384, 500

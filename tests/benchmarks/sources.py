@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from engine.compare.capture.job import CaptureRequest, run_capture
+from engine.compare.capture import CaptureRequest, run_capture
 from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
 from engine.compare.sources.llama_programs import LlamaBuild

@@ -2,7 +2,7 @@ import json
 import re
 
 from engine.core.progress import Progress
-from engine.prior.journal.file import read_journal
+from engine.prior.journal import read_journal
 from tests.manual.pages import PAGES, blocks, follow, statuses
 from tests.support import read_lines, write_lines
 

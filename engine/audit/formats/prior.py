@@ -4,7 +4,7 @@ from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
-from engine.prior.storage.folder import MANIFEST, audit_prior, is_prior
+from engine.prior.storage import MANIFEST, audit_prior, is_prior
 
 
 def _audit(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:

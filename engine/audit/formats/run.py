@@ -5,7 +5,7 @@ from pathlib import Path
 
 from engine.audit.formats.base import Format
 from engine.audit.request import AuditRequest
-from engine.compare.capture.file import CAPTURE, read_capture
+from engine.compare.sources.capture_file import CAPTURE, read_capture
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.results import Provenance

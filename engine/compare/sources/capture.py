@@ -3,11 +3,11 @@
 from functools import cached_property
 from pathlib import Path
 
-from engine.compare.capture.file import CAPTURE, HIDDEN_MEMBER, read_capture
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import Dense, as_rows
 from engine.compare.sources.base import SourceContext
+from engine.compare.sources.capture_file import CAPTURE, HIDDEN_MEMBER, read_capture
 from engine.compare.sources.conventions import Conventions
 from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.stored_array import RowReader, find_member

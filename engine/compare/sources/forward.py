@@ -16,8 +16,8 @@ import torch
 from accelerate.utils import align_module_device
 
 from engine.compare.analysis.trajectories import RECORDED_TOKENS, Continuation
-from engine.compare.capture.file import Head, PackedTensor
 from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.sources.capture_file import Head, PackedTensor
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models.generation import generate_greedily

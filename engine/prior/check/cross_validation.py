@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from engine.core.progress import Progress
-from engine.prior.journal.history import History, mean_by
+from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import best_fixed
 from engine.prior.method.heads import fit_predictor

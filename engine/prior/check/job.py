@@ -31,14 +31,14 @@ from engine.prior.check.workload import (
     read_profiles,
 )
 from engine.prior.embedding import JournalEncoder, TextEmbedder
-from engine.prior.importing.recognition import open_journal
-from engine.prior.journal.history import History
+from engine.prior.history import History
+from engine.prior.importing.table import open_journal
 from engine.prior.method.codebook import NO_CODE, Codebook
 from engine.prior.method.diagnostics import CodeUse, Coverage, best_fixed, contenders, well_run
 from engine.prior.method.settings import SavedSettings, Settings
 from engine.prior.ranking.predict import load_prior
 from engine.prior.ranking.result import Ranking
-from engine.prior.storage.folder import is_prior
+from engine.prior.storage import is_prior
 
 _LARGEST_COST_WEIGHT = 1e100  # rewards are squared
 

@@ -19,7 +19,7 @@ from engine.prior.check.workload import (
     homogeneity_finding,
 )
 from engine.prior.graphs import Team
-from engine.prior.journal.history import History, mean_by
+from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import CodeUse, Contender, Coverage, baseline_findings, contenders
 from engine.prior.method.settings import SavedSettings

@@ -19,7 +19,7 @@ from engine.core.findings import Finding
 from engine.core.wording import count
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, collection_protocol, team_name
-from engine.prior.journal.history import History
+from engine.prior.history import History
 from engine.prior.method.codebook import Codebook
 
 Homogeneity = Literal["homogeneous", "mixed", "unknown"]

@@ -11,11 +11,11 @@ from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import ExitStatus, Input, Provenance, Result
 from engine.core.wording import count, excerpt, short_path
+from engine.prior.history import History
 from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, ColumnMapping, stem
 from engine.prior.importing.rows import NumberFormat, RowReader, is_vector, read_name, usual_currency
 from engine.prior.importing.table import BadRow, Table, read_table
-from engine.prior.journal.file import JournalBuilder, Record
-from engine.prior.journal.history import History
+from engine.prior.journal import JournalBuilder, Record
 
 _ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
 _OUTLIER_SHARE = 0.05  # of the scores: up to this many above the perfect one are slips, and more are another scale

@@ -8,7 +8,7 @@ from typing import Annotated
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
 from engine.prior.graphs import MAX_AGENTS
-from engine.prior.journal.history import TOKENS
+from engine.prior.history import TOKENS
 
 PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
 UNKNOWN_UNIT = "units"

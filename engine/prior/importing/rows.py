@@ -14,10 +14,10 @@ from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes
 from engine.core.wording import excerpt
 from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, shape
+from engine.prior.history import TOKENS
 from engine.prior.importing.roles import ColumnMapping, snake_case
 from engine.prior.importing.table import Row, Table
-from engine.prior.journal.file import Record
-from engine.prior.journal.history import TOKENS
+from engine.prior.journal import Record
 
 # The second line of each is as spreadsheets in other languages export a true or a false cell.
 _YES = {

@@ -11,7 +11,7 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, parse_team
-from engine.prior.journal.history import History
+from engine.prior.history import History
 
 NO_CODE = -1
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.core.findings import Finding
 from engine.core.wording import count, percent
-from engine.prior.journal.history import History, distinct_pairs, mean_by
+from engine.prior.history import History, distinct_pairs, mean_by
 from engine.prior.method.codebook import NO_CODE, Codebook
 
 _WELL_RUN_SHARE = 0.2  # of the most-run configuration's tasks

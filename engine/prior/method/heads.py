@@ -15,7 +15,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.findings import require, require_equal
 from engine.core.wording import count
 from engine.prior.errors import prior_error
-from engine.prior.journal.history import History
+from engine.prior.history import History
 from engine.prior.method.codebook import NO_CODE, Codebook
 from engine.prior.method.settings import Settings, check_temperature
 from engine.prior.vectors import as_float32, softmax, unit

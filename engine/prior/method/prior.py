@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Team, team_name
-from engine.prior.journal.history import TOKENS, History, Runs
+from engine.prior.history import TOKENS, History, Runs
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Networks, Prediction, Predictor
 from engine.prior.method.settings import Head, SavedSettings, Settings

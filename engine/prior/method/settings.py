@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from engine.core.options import Option
 from engine.prior.errors import prior_error
-from engine.prior.journal.history import Repeats
+from engine.prior.history import Repeats
 from engine.prior.vectors import as_float32
 
 Head = Literal["kernel", "mlp"]

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from engine.core.progress import Progress
-from engine.prior.journal.history import History
+from engine.prior.history import History
 from engine.prior.method.codebook import NO_CODE, Codebook
 from engine.prior.method.heads import Network, Networks, Predictor
 

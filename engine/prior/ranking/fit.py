@@ -10,15 +10,15 @@ from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models.devices import Compute
 from engine.prior.embedding import JournalEncoder, TextEmbedder
-from engine.prior.importing.recognition import open_journal
-from engine.prior.journal.history import History
+from engine.prior.history import History
+from engine.prior.importing.table import open_journal
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import CodeUse, Coverage, baseline_findings, best_fixed
 from engine.prior.method.heads import fit_predictor, sample_anchors
 from engine.prior.method.prior import CodeStatistics, Fit, Prior
 from engine.prior.method.settings import SavedSettings, Settings
 from engine.prior.ranking.result import Ranking
-from engine.prior.storage.folder import FILE_NAMES, write_prior
+from engine.prior.storage import FILE_NAMES, write_prior
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from engine.prior.embedding import TextEmbedder
 from engine.prior.method.prior import DEFAULT_TOP, Prior
 from engine.prior.method.settings import Head, check_temperature, temperature_cautions
 from engine.prior.ranking.result import PriorQuery, Ranking
-from engine.prior.storage.folder import PREDICTOR, open_prior
+from engine.prior.storage import PREDICTOR, open_prior
 from engine.prior.vectors import as_float32
 
 _AS_FITTED = "the one that it was fitted with"

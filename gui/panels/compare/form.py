@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
-from engine.compare.capture.job import CaptureRequest, StoreAs
+from engine.compare.capture import CaptureRequest, StoreAs
 from engine.compare.drift.activations import Activations
 from engine.compare.drift.job import DriftRequest
 from engine.compare.inputs.dataset import ROW_FILES

@@ -8,7 +8,7 @@ import numpy as np
 from PySide6.QtWidgets import QMenu, QWidget
 
 from engine.compare.analysis.layers import LayerProfile
-from engine.compare.capture.job import StoreAs, StoredReference, run_capture
+from engine.compare.capture import StoreAs, StoredReference, run_capture
 from engine.compare.display.charts import kl_so_far
 from engine.compare.drift.job import LayersRequest, measure_layers, run_drift
 from engine.compare.gates import Gate

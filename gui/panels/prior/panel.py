@@ -15,7 +15,7 @@ from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.result import LEARNERS, Check
 from engine.prior.importing.job import Import, ImportRequest, import_runs
 from engine.prior.importing.presenter import ImportPresenter
-from engine.prior.importing.recognition import needs_importing
+from engine.prior.importing.table import needs_importing
 from engine.prior.method.settings import Head, Settings
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict

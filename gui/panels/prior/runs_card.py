@@ -3,7 +3,7 @@
 import numpy as np
 from PySide6.QtWidgets import QFrame
 
-from engine.prior.journal.history import History
+from engine.prior.history import History
 from engine.prior.presentation import runs_table, task_cell
 from gui.widgets.basics import GAP, TIGHT, ElidedLabel, column
 from gui.widgets.table import TableView

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from engine import api
-from engine.compare.capture.file import CAPTURE
 from engine.compare.gates import Gate
 from engine.compare.inputs.layout import Layout
 from engine.compare.running.replay import RowStore
+from engine.compare.sources.capture_file import CAPTURE
 from engine.core.checkpoint import PIECE, Pieces
 from tests import builders
 from tests.support import DATA, kl_column, read_json

@@ -13,7 +13,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import encoder
 from engine.prior import Selector, record_run, shape
-from engine.prior.journal.file import read_journal
+from engine.prior.journal import read_journal
 from tests.engine.prior.journals import invented_runs
 from tests.support import GOLDEN, ROOT, flip_byte, read_lines, write_lines
 

@@ -16,9 +16,8 @@ from engine.prior import record_run, shape
 from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.workload import read_profiles
 from engine.prior.importing.job import ImportRequest, import_runs
-from engine.prior.importing.recognition import is_run_table
-from engine.prior.importing.table import read_table
-from engine.prior.journal.file import MOST_LINES, read_journal
+from engine.prior.importing.table import is_run_table, read_table
+from engine.prior.journal import MOST_LINES, read_journal
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import fit_predictor
 from engine.prior.method.settings import Settings

@@ -9,8 +9,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.opening import FormInput, open_path
 from engine.prior.importing.job import ImportRequest, import_runs
-from engine.prior.importing.recognition import is_run_table
-from engine.prior.journal.file import read_journal
+from engine.prior.importing.table import is_run_table
+from engine.prior.journal import read_journal
 from tests.engine.prior.journals import TEAMS, invented_runs
 from tests.support import GOLDEN, read_lines, write_lines
 

@@ -11,11 +11,11 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.prior import graphs
 from engine.prior.graphs import Graph
-from engine.prior.journal.file import read_journal
+from engine.prior.journal import read_journal
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Predictor, fit_predictor
 from engine.prior.method.settings import Settings
-from engine.prior.storage.folder import dump_predictor, parse_predictor
+from engine.prior.storage import dump_predictor, parse_predictor
 from tests.support import GOLDEN, read_json, read_lines, shared, write_lines
 
 RECORDS = read_lines(GOLDEN / "records.jsonl")

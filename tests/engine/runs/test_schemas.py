@@ -16,18 +16,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from engine.compare.capture.file import CAPTURE, Capture, read_capture
 from engine.compare.running.replay import StoredRows
 from engine.compare.running.state import ComparisonPlan, RowRange
+from engine.compare.sources.capture_file import CAPTURE, Capture, read_capture
 from engine.core import jsonio
 from engine.core.catalogue import JOBS
 from engine.core.checkpoint import PIECE, Pieces, Prefix
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
+from engine.prior import storage as prior_folder
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.prior import Fit
-from engine.prior.storage import folder as prior_folder
 from engine.reader.layouts.reference import TrainingRecord
 from engine.reader.training.data import TrainingData
 from engine.reader.training.loop import TrainingState

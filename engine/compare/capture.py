@@ -7,7 +7,6 @@ from typing import IO, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from engine.compare.capture.file import CAPTURE, HIDDEN_MEMBER, Capture
 from engine.compare.conventions.check import for_capture
 from engine.compare.inputs.dataset import ROW_FILES, Dataset, DecodeRowOptions
 from engine.compare.inputs.layout import Layout
@@ -18,6 +17,7 @@ from engine.compare.running.replay import Replay, RowStore
 from engine.compare.running.resuming import inputs_of, tokens_of
 from engine.compare.sources import llama_base_file
 from engine.compare.sources.base import SourceContext
+from engine.compare.sources.capture_file import CAPTURE, HIDDEN_MEMBER, Capture
 from engine.compare.sources.conventions import Conventions
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_source
@@ -25,10 +25,11 @@ from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, Request, Resume
 from engine.core.output import announce_disk_use, atomic_file, check_output
+from engine.core.presenter import Presenter
 from engine.core.progress import Progress
-from engine.core.results import Provenance, Result
+from engine.core.results import Provenance, Result, Summary
 from engine.core.unfinished import Unfinished
-from engine.core.wording import count, short_path
+from engine.core.wording import count, number, short_path, size
 from engine.models.devices import Compute
 
 StoreAs = Literal["capture", "llama.cpp"]
@@ -195,3 +196,18 @@ def _copy_rows(rows: RowStore, layout: Layout, file: IO[bytes], source: ModelSou
     for batch in layout.batches(source.batch_rows):
         file.write(rows.read(batch.rows).tobytes())
         source.progress.advance(len(batch))
+
+
+class StoredReferencePresenter(Presenter[StoredReference]):
+    def verdict(self) -> Summary:
+        result = self.result
+        total = size(result.fixed_bytes + result.row_count * result.bytes_per_row)
+        stored = f"{count(result.row_count, 'row')} in {total}"
+        if result.largest_error is None:
+            return Summary("caution", "Approximate", f"{result.title} holds {stored}, as 16-bit clipped log-probs.")
+        ratio = number(result.logit_bytes_per_row / result.bytes_per_row)
+        headline = (
+            f"{result.title} holds {stored}, of which a fixed {size(result.fixed_bytes)} is the head. "
+            f"Each row is {ratio}× smaller than its 16-bit logits."
+        )
+        return Summary("good", "Captured", headline, (("Largest logit error on replay", number(result.largest_error)),))

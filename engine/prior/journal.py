@@ -17,7 +17,7 @@ from engine.core.progress import Progress
 from engine.core.records import json_records
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, team_name
-from engine.prior.journal.history import TOKENS, History, Repeats, Runs
+from engine.prior.history import TOKENS, History, Repeats, Runs
 from engine.prior.vectors import as_float32, unit
 
 JOURNAL_VERSION = 1

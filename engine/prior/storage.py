@@ -23,7 +23,7 @@ from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph
-from engine.prior.journal.history import Runs
+from engine.prior.history import Runs
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Network, Networks, Predictor, in_batches
 from engine.prior.method.prior import Fit, Prior

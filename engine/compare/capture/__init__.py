@@ -1,1 +1,0 @@
-"""Storing a reference as its last hidden states and its head, from which its logits can be made again."""

@@ -1,1 +1,0 @@
-"""A fitted prior on disk."""
