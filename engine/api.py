@@ -1,4 +1,4 @@
-"""Anchorscope from Python. With `engine.prior`'s names, these are all that is public.
+"""This is Anchorscope's Python API. With `engine.prior`'s names, these are all that is public.
 
 A function does what the command of its name does, and its arguments are that command's flags. Nothing is printed, and
 what could not run raises `AnchorscopeError`.
@@ -137,7 +137,7 @@ def gate(run: Result | _Path, file: _Path | None = None, **bounds: float | Seque
 
 
 def as_json(result: Result) -> dict[str, Any]:
-    """What an export as JSON holds, as plain dictionaries and lists."""
+    """Return what an export as JSON holds, as plain dictionaries and lists."""
     plain: dict[str, Any] = json.loads(jsonio.dumps(shareable(result).to_full_json()))
     return plain
 

@@ -1,4 +1,4 @@
-"""The one Open: recognise a path by its content and give the result that shows it best. It imports no torch."""
+"""The one Open recognises a path by its content, and gives the result that shows it best. It imports no torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +29,7 @@ from engine.runs.run_file import load_run
 
 @dataclass(frozen=True)
 class FormInput:
-    """Something that has no result of its own, but belongs in the form of a job."""
+    """It is an opened file that has no result of its own, but belongs in the form of a job."""
 
     role: Literal["source", "reader artifact", "queries", "corpus", "journal"]
     path: Path

@@ -1,1 +1,1 @@
-"""Anchorscope's window. It computes nothing that the command line would also want."""
+"""Anchorscope's window computes nothing that the command line would also want."""

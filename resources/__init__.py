@@ -1,4 +1,4 @@
-"""Files that ship with the program."""
+"""These files ship with the program."""
 
 from pathlib import Path
 

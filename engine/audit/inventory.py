@@ -75,7 +75,7 @@ class File:
 
 
 class Inventory:
-    """The files under `root`, by name. `unreadable` holds a finding for each one that could not be read."""
+    """It lists the files under `root`, by name. `unreadable` holds a finding for each one that could not be read."""
 
     def __init__(self, root: Path, *, follows_links_out: bool = False) -> None:
         self.root = root.resolve()

@@ -1,4 +1,4 @@
-"""The presenter of an audit: its verdict in words, its findings, and what the artifact holds."""
+"""An audit is described by its verdict, its findings, and what the artifact holds."""
 
 import re
 from collections import Counter, defaultdict

@@ -19,7 +19,7 @@ FINDING_KEYS = ("subject", "status", "message", "expected", "found", "next_step"
 
 @dataclass(frozen=True)
 class Contents:
-    """What a download holds, and how far its digests reach."""
+    """It says what a download holds, and how far its digests reach."""
 
     file_count: int  # less manifests and other bookkeeping
     byte_count: int

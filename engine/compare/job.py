@@ -1,4 +1,4 @@
-"""The comparison job."""
+"""A comparison opens its sources, checks that they agree, and measures their rows."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

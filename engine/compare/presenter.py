@@ -1,4 +1,4 @@
-"""The presenter of a comparison, which the terminal, the window and reports all render."""
+"""The terminal, the window and reports all render this description of a comparison."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The request for a comparison, which declares its options."""
+"""The request for a comparison declares its options."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The results of a comparison, of its gate and of a drift, as plain data."""
+"""The results of a comparison, of its gate and of a drift are plain data."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from engine.core.wording import number
 
 @dataclass(frozen=True)
 class Check:
-    """One bound of a gate, applied to one candidate. Its wording is here because `str(GateOutcome)` prints it."""
+    """A check applies one bound to one candidate. Its wording is here because `str(GateOutcome)` prints it."""
 
     candidate: str
     name: str

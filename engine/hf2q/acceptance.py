@@ -1,4 +1,4 @@
-"""hf2q's thresholds and quality gate: how each follows from comparison receipts."""
+"""hf2q's thresholds and its quality gate each follow from comparison receipts."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""hf2q's canonical JSON, and the self-hash that is taken over it."""
+"""A self-hash is taken over hf2q's canonical JSON."""
 
 import json
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""Checking the hashes by which the documents of an evidence set name each other, and every rule that spans two."""
+"""The documents of an evidence set name each other by hashes. This checks those, and every rule that spans two."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

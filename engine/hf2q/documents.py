@@ -1,4 +1,4 @@
-"""Recognising an hf2q document, parsing it strictly, and checking its self-hash."""
+"""An hf2q document is recognised, parsed strictly, and checked against its self-hash."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The hf2q files of a folder, each checked on its own. `chain` then checks the links between them."""
+"""The hf2q files of a folder are each checked on its own. `chain` then checks the links between them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A user's gate file, which holds either hf2q's thresholds or bounds in TOML."""
+"""A user's gate file holds either hf2q's thresholds or bounds in TOML."""
 
 import tomllib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Comparisons from hf2q's evidence, and the receipts and gates that hf2q would write for them."""
+"""This job compares hf2q's evidence, and makes the receipts and gates that hf2q would write for it."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The rules that tie a prediction plan, its input and both sides' records together. The first broken one is raised."""
+"""These rules tie a prediction plan, its input and both sides' records together. The first broken one is raised."""
 
 import struct
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Comparing the two target files of an hf2q run, and reading, checking and making the receipt of that comparison."""
+"""This module compares the two target files of an hf2q run, and reads, checks and makes its receipt."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""The shape of each hf2q document. Fields stand in written order, because self-hashes depend on it."""
+"""Each hf2q document has its shape here. Fields stand in written order, because self-hashes depend on it."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""hf2q's target file: a magic string, then one framed row of float32 logits per prediction point."""
+"""hf2q's target file is a magic string, then one framed row of float32 logits per prediction point."""
 
 import hashlib
 import struct

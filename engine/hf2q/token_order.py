@@ -1,4 +1,4 @@
-"""hf2q's own arithmetic: plain float64 additions in token order, with the C library's exp and ln.
+"""hf2q's own arithmetic is plain float64 additions in token order, with the C library's exp and ln.
 
 It is several times slower than the row kernel and agrees with it to about 1e-13. It serves where the last digit
 matters: in a receipt that should equal hf2q's, and in checking a recorded log-sum-exp bit for bit.

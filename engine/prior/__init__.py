@@ -1,4 +1,4 @@
-"""The prior: which agent-team graph do past runs favour for a query, and does choosing by query pay?
+"""The prior says which agent-team graph past runs favour for a query, and whether choosing by query pays.
 
 An agent framework needs only the names in `__all__`, and none of them imports torch. All else is internal:
 

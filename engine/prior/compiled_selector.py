@@ -1,4 +1,4 @@
-"""Makes the choice of `Prior.answer` in one compiled call, because for one query calls are most of the cost.
+"""This makes the choice of `Prior.answer` in one compiled call, because for one query calls are most of the cost.
 
 Each code's share of the proxy's first layer is worked out beforehand, and inputs that a ReLU made 0 are skipped.
 """

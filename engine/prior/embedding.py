@@ -1,4 +1,4 @@
-"""Embeds texts with the right encoder. Vectors are cached on disk by the hashes of the encoder and the text."""
+"""This embeds texts with the right encoder. Vectors are cached on disk by the hashes of the encoder and the text."""
 
 import os
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _TEXTS_AT_ONCE = 2048  # each chunk is cached as it ends, so that a cancelled jo
 
 @dataclass
 class TextEmbedder:
-    """Embeds texts, and remembers what that adds to the record of a run."""
+    """It embeds texts, and remembers what that adds to the record of a run."""
 
     compute: Compute
     progress: Progress

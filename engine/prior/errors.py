@@ -1,4 +1,4 @@
-"""The prior's errors, which carry the names that the car-topology crate gives them."""
+"""The prior's errors carry the names that the car-topology crate gives them."""
 
 from typing import Literal
 

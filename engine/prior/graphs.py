@@ -1,4 +1,4 @@
-"""Communication graphs. An edge (i, j) means that agent j reads agent i's output."""
+"""In a communication graph, an edge (i, j) means that agent j reads agent i's output."""
 
 import hashlib
 import unicodedata
@@ -93,7 +93,7 @@ class Graph:
 
 
 class Edges(tuple[tuple[int, int], ...]):
-    """A tuple of edges that remembers its graph, because edges alone do not tell the size of the team."""
+    """This tuple of edges remembers its graph, because edges alone do not tell the size of the team."""
 
     graph: Graph
 

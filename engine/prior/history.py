@@ -1,4 +1,4 @@
-"""Holds past runs as columns. That is all that a journal says, apart from its queries."""
+"""This module holds past runs as columns. That is all that a journal says, apart from its queries."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ _SUCCESS = 0.5  # a run counts as a success strictly above this utility
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """The runs as columns, each of which is [R]."""
+    """The runs are held as columns, each of which is [R]."""
 
     task: np.ndarray  # into task_ids
     team: np.ndarray  # into teams
@@ -42,7 +42,7 @@ class Runs:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The runs with their tasks and teams, which are numbered in order of first appearance."""
+    """It holds the runs with their tasks and teams, which are numbered in order of first appearance."""
 
     task_ids: tuple[str, ...]
     task_texts: tuple[str, ...]  # empty where none was given

@@ -1,4 +1,4 @@
-"""Reads a journal, with its record for each run of one task under one team, and checks the rules between records."""
+"""It reads a journal, with its record for each run of one task under one team, and checks the rules between records."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -92,7 +92,7 @@ class Journal:
 
 
 class JournalBuilder:
-    """Holds records to the rules between lines. A record that it refuses leaves no trace."""
+    """It holds records to the rules between lines. A record that it refuses leaves no trace."""
 
     def __init__(self) -> None:
         self.rows: list[tuple[int, int, float, float, int, int]] = []

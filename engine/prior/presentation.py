@@ -1,4 +1,4 @@
-"""The tables and charts that the presenters of an import, a check and a ranking share."""
+"""The presenters of an import, a check and a ranking share these tables and charts."""
 
 from collections.abc import Sequence
 

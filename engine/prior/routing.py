@@ -1,4 +1,4 @@
-"""What an agent framework calls: `Selector` chooses a graph for a query, and `record_run` records the run."""
+"""An agent framework calls `Selector` to choose a graph for a query, and `record_run` to record the run."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ _CORRECT_THE_CALL = "Correct the call to record_run."
 
 @dataclass(frozen=True)
 class Choice:
-    """The team that a `Selector` picked. `code` is its place in the prior's codebook."""
+    """A choice is the team that a `Selector` picked. `code` is its place in the prior's codebook."""
 
     code: int
     name: str

@@ -1,4 +1,4 @@
-"""A fitted prior on disk: the predictor file, what that file leaves out, and a manifest over them.
+"""A fitted prior on disk is the predictor file, what that file leaves out, and a manifest over them.
 
 The predictor file is in the format of the car-topology crate, and holds no graphs, task ids or encoder name. The runs
 and the networks are safetensors.

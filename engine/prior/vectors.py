@@ -1,4 +1,4 @@
-"""Arithmetic on query vectors. They are stored as float32, as in the crate, and computed with in float64."""
+"""Query vectors are stored as float32, as in the crate, and computed with in float64."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The R²AG reader: a frozen language model that is told what the retriever knew.
+"""The R²AG reader is a frozen language model that is told what the retriever knew.
 
 Start at `job`, which turns a `request` into a `result` that `presenter` describes. On its way it uses, in order:
 

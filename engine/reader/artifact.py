@@ -1,4 +1,4 @@
-"""Describes a reader artifact that has been audited, whatever its layout."""
+"""This module describes a reader artifact that has been audited, whatever its layout."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +32,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Requirements:
-    """Holds what an artifact says of how it must be run. A field is None where it says nothing."""
+    """It holds what an artifact says of how it must be run. A field is None where it says nothing."""
 
     backbone: str  # the base model, in words
     base_model: str | None = None

@@ -1,4 +1,4 @@
-"""Runs the frozen language model under a reader. The last one used stays loaded."""
+"""This module runs the frozen language model under a reader. The last one used stays loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -89,7 +89,7 @@ class Backbone:
 
 @dataclass(frozen=True)
 class CachedPrefix:
-    """Holds tokens that the model has been through, with its key-value cache."""
+    """It holds tokens that the model has been through, with its key-value cache."""
 
     tokens: tuple[int, ...]
     cache: Any

@@ -1,4 +1,4 @@
-"""Reads a folder or file of documents as passages, and finds those closest to a question. It imports no torch."""
+"""This reads a folder or file of documents as passages, and finds those closest to a question. It imports no torch."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Lists the files of a corpus, and tells which of them are documents."""
+"""This module lists the files of a corpus, and tells which of them are documents."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reads and selects questions with answers from HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
+"""This reads and selects questions with answers from HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
 
 import gzip
 import re

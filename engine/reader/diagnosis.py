@@ -1,4 +1,4 @@
-"""Finds signs that an answer is wrong and, where the right one is known, the cause."""
+"""This module finds signs that an answer is wrong and, where the right one is known, the cause."""
 
 import math
 from functools import partial

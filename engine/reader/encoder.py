@@ -1,4 +1,4 @@
-"""Runs the sentence encoder behind the features, and checks that it is the one pinned or trained with."""
+"""This module runs the sentence encoder behind the features, and checks that it is the one pinned or trained with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ _TEXTS_PER_SAVE = 192
 
 
 class SilentProgress(Progress):
-    """Lets a part of a job be cancelled, and leaves the job's own stage on show."""
+    """It lets a part of a job be cancelled, and leaves the job's own stage on show."""
 
     def __init__(self, outer: Progress) -> None:
         super().__init__()

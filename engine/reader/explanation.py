@@ -1,4 +1,4 @@
-"""Measures what an answer rests on, and how far the markers moved the model."""
+"""This module measures what an answer rests on, and how far the markers moved the model."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -70,7 +70,7 @@ def _require_finite(values: list[float]) -> None:
 
 
 class AnswerScorer:
-    """Scores one answer after many prompts, and computes a beginning that they share only once.
+    """It scores one answer after many prompts, and computes a beginning that they share only once.
 
     All the prompts must take the same `projection` at their markers.
     """

@@ -1,4 +1,4 @@
-"""Computes the three numbers that tell the reader what the retriever knew about each document."""
+"""This module computes the three numbers that tell the reader what the retriever knew about each document."""
 
 from dataclasses import astuple, dataclass
 

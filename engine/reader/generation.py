@@ -1,4 +1,4 @@
-"""Loads a reader, which replaces the markers and generates greedily. The last one used stays loaded."""
+"""This module loads a reader, which replaces the markers and generates greedily. The last one used stays loaded."""
 
 import tempfile
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _loaded: dict[object, tuple[Conditioner, PromptBuilder]] = {}
 
 @dataclass(frozen=True)
 class Generation:
-    """Holds a generated answer, with what it takes to score it again."""
+    """It holds a generated answer, with what it takes to score it again."""
 
     prompt: Prompt
     projection: torch.Tensor | None

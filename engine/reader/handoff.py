@@ -1,4 +1,4 @@
-"""Makes the hand-off: a patch that adds the documents and the anchor to an agent's context."""
+"""This module makes the hand-off: a patch that adds the documents and the anchor to an agent's context."""
 
 from dataclasses import asdict
 from pathlib import Path

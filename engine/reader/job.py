@@ -1,4 +1,4 @@
-"""Answers questions: it audits the artifact, loads the models, finds the documents, and generates."""
+"""This module answers questions: it audits the artifact, loads the models, finds the documents, and generates."""
 
 from dataclasses import replace
 from pathlib import Path

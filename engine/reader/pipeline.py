@@ -1,4 +1,4 @@
-"""Audits the reader that a request chooses, and loads it with its encoder."""
+"""This module audits the reader that a request chooses, and loads it with its encoder."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Describes the reader's answers for the terminal, the window and reports."""
+"""This module describes the reader's answers for the terminal, the window and reports."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

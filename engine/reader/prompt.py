@@ -1,4 +1,4 @@
-"""Builds the reader's prompt and its tokens. What users wrote is never read as a marker or a control token."""
+"""This builds the reader's prompt and its tokens. What users wrote is never read as a marker or a control token."""
 
 import uuid
 from collections.abc import Collection
@@ -24,7 +24,7 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Builds prompts with `tokenizer`, which it changes, and in which `marker_id` must be an added token."""
+    """It builds prompts with `tokenizer`, which it changes, and in which `marker_id` must be an added token."""
 
     def __init__(self, tokenizer: Any, marker_id: int, template: Template, max_document_chars: int | None) -> None:
         from transformers import AddedToken

@@ -1,4 +1,4 @@
-"""Reads questions with their retrieved documents, from JSON Lines."""
+"""This module reads questions with their retrieved documents, from JSON Lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""Declares which reader to use, and what to ask it."""
+"""This module declares which reader to use, and what to ask it."""
 
 import math
 from dataclasses import dataclass, field

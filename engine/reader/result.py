@@ -1,4 +1,4 @@
-"""Holds what the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
+"""This module holds what the reader answered. Each answer, the anchor, is a hypothesis and never evidence."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -24,7 +24,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Search:
-    """Holds what a result keeps of the corpus that it was answered from."""
+    """It holds what a result keeps of the corpus that it was answered from."""
 
     folder: str
     files: int
@@ -44,7 +44,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Effects:
-    """Holds how each document's text changes the answer's log-probability, in nats. Markers and titles stay."""
+    """It holds how each document's text changes the answer's log-probability, in nats. Markers and titles stay."""
 
     log_probability: float
     without_documents: float  # with every text blanked
@@ -66,7 +66,7 @@ class Effects:
 
 @dataclass(frozen=True)
 class PlainAnswer:
-    """Holds what the same model says of the same documents with no markers."""
+    """It holds what the same model says of the same documents with no markers."""
 
     answer: str
     output_tokens: int
@@ -81,7 +81,7 @@ class PlainAnswer:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Says why an answer is not the one that the user expected."""
+    """It says why an answer is not the one that the user expected."""
 
     expected: str
     cause: Literal["not_in_corpus", "not_retrieved", "cut_off", "misled", "ignored"] | None  # None if it is right

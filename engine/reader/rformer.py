@@ -1,4 +1,4 @@
-"""Defines the R²-Former and its projection, which turn K rows of features into K vectors for the language model."""
+"""It defines the R²-Former and its projection, which turn K rows of features into K vectors for the language model."""
 
 import io
 import json
@@ -17,7 +17,7 @@ _UNUSABLE = "The artifact cannot be used; get it again from its source."
 
 
 class RFormer(nn.Module):
-    """A small transformer over the documents' features. Its attribute names are the checkpoint's keys."""
+    """This small transformer reads the documents' features. Its attribute names are the checkpoint's keys."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Conditioning:
 
 
 class Conditioner(nn.Module):
-    """Joins the two trained parts of a reader. They run in float32, whatever the language model does."""
+    """It joins the two trained parts of a reader. They run in float32, whatever the language model does."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()

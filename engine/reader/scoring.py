@@ -1,4 +1,4 @@
-"""Scores an answer against the known ones, as the R²AG paper does, and tells whether a text holds one."""
+"""This module scores an answer against the known ones, as the R²AG paper does, and tells whether a text holds one."""
 
 import re
 import string

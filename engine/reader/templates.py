@@ -1,4 +1,4 @@
-"""Holds the wording of each prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
+"""This holds the wording of each prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""One package per panel. They do not import each other."""
+"""Each panel is a package. They do not import each other."""

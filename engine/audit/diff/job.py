@@ -46,7 +46,7 @@ class DiffRequest(Request):
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One of the two folders or files that are compared, with its headers read."""
+    """A side is one of the two folders or files that are compared, with its headers read."""
 
     path: Path
     inventory: Inventory

@@ -1,4 +1,4 @@
-"""The presenter of a diff: its verdict in words, its tables, and the chart of each tensor's change by layer."""
+"""A diff is described by its verdict, its tables, and the chart of each tensor's change by layer."""
 
 import difflib
 import math

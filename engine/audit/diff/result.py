@@ -17,7 +17,7 @@ STATUSES: tuple[Status, ...] = ("changed", "added", "removed")
 
 @dataclass(frozen=True)
 class Distance:
-    """The distance between two tensors' values. The norms are over the places where both are finite."""
+    """It measures how far two tensors' values are apart. The norms are over the places where both are finite."""
 
     difference_norm: float
     norm: float  # of A's
@@ -37,7 +37,7 @@ class Distance:
 
 @dataclass(frozen=True)
 class Change:
-    """A tensor or a file that differs."""
+    """A change is a tensor or a file that differs."""
 
     name: str
     kind: Literal["tensor", "file"]
@@ -82,7 +82,7 @@ class Change:
 
 @dataclass(frozen=True)
 class SettingChange:
-    """A setting or a short text that differs, with both of its values as text."""
+    """A setting or a short text differs. Both of its values are held as text."""
 
     aspect: Aspect
     name: str

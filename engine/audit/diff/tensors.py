@@ -21,7 +21,7 @@ _PIECE_VALUES = 2**16  # a multiple of every block, and few enough for their flo
 
 @dataclass(frozen=True, eq=False)
 class StoredTensor:
-    """A tensor with the file from which its values can be read."""
+    """It pairs a tensor with the file from which its values can be read."""
 
     tensor: Tensor
     file: WeightFile

@@ -22,7 +22,7 @@ WEAK = ("md5", "sha1", GIT_BLOB)
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The digest, and perhaps the size, that a source says a file has."""
+    """A claim is the digest, and perhaps the size, that a source says a file has."""
 
     name: str
     algorithm: str  # a key of `TITLES`
@@ -33,7 +33,7 @@ class Claim:
 
 @dataclass(eq=False)
 class DigestSource:
-    """A checksum list, a signature or a tool's record. `audit_log` holds what was found about the source itself."""
+    """It is a checksum list, a signature or a tool's record. `audit_log` holds what was found about it."""
 
     title: str  # as it reads in "matches ..."
     remedy: str = GET_IT_AGAIN

@@ -58,7 +58,7 @@ def gather_sources(
 
 
 class _Manifests:
-    """A reader of the checksum lists and signatures that lie among, beside or outside the audited files."""
+    """It reads the checksum lists and signatures that lie among, beside or outside the audited files."""
 
     def __init__(self, request: AuditRequest, inventory: Inventory, progress: Progress) -> None:
         self._inventory, self._progress = inventory, progress

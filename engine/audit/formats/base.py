@@ -11,7 +11,7 @@ from engine.core.progress import Progress
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of artifact.
+    """A format is a kind of artifact.
 
     `recognises` takes a cheap look at any file or folder. It should accept a damaged artifact too, which then fails
     its audit instead of being refused.

@@ -39,7 +39,7 @@ class _Index(msgspec.Struct):
 
 @dataclass(eq=False)
 class WeightSet:
-    """The files that together hold one model's tensors."""
+    """These files together hold one model's tensors."""
 
     name: str  # what they would be called as one file
     files: list[WeightFile] = field(default_factory=list)  # those that could be read

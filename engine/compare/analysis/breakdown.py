@@ -1,4 +1,4 @@
-"""A candidate's KL broken down by position, confidence, tail and flips, and summarised as llama.cpp does."""
+"""A candidate's KL is broken down by position, confidence, tail and flips, and summarised as llama.cpp does."""
 
 import math
 from collections.abc import Sequence

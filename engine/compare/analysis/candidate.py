@@ -1,4 +1,4 @@
-"""What was found of one candidate, with its mismatches, and the ranking of several candidates."""
+"""This module holds what was found of one candidate, with its mismatches, and ranks several candidates."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The per-layer errors and KL that show how far each part of a candidate is from the reference's."""
+"""Per-layer errors and KL show how far each part of a candidate is from the reference's."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Statistics of a candidate's rows, under hf2q's field names and tie rules, with 95 % intervals.
+"""A candidate's rows are summed up under hf2q's field names and tie rules, with 95 % intervals.
 
 Rows of one sequence move together, so each interval is a jackknife over sequences. Padding counts in no statistic.
 """

@@ -1,4 +1,4 @@
-"""Greedy continuations of one prompt by both sides, and where they first diverge."""
+"""Both sides continue a prompt greedily, and a trajectory records where they first diverge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

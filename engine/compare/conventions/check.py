@@ -1,4 +1,4 @@
-"""Checking that each candidate has the reference's tokenization, special tokens, chat template and config."""
+"""Each candidate is checked for the reference's tokenization, special tokens, chat template and config."""
 
 import re
 import unicodedata

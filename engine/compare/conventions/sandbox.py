@@ -1,4 +1,4 @@
-"""Rendering chat templates in a process of their own, which runs this file as a script.
+"""Chat templates are rendered in a process of their own, which runs this file as a script.
 
 Jinja's sandbox keeps a template from reaching Python. Only a process can also be kept from using all time and memory.
 """

@@ -1,4 +1,4 @@
-"""Checking that two chat templates render the same prompts, however their source is written."""
+"""Two chat templates should render the same prompts, however their source is written."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

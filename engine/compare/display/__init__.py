@@ -1,1 +1,1 @@
-"""The parts of a comparison's description, which its presenter puts together."""
+"""These are the parts of a comparison's description, which its presenter puts together."""

@@ -1,4 +1,4 @@
-"""A comparison's charts."""
+"""These are a comparison's charts."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The input as running text, in which each scored token stands for the row that predicts it."""
+"""The input is shown as running text, in which each scored token stands for the row that predicts it."""
 
 import codecs
 import re

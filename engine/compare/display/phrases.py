@@ -1,4 +1,4 @@
-"""The words for a comparison's values, rows and mismatches, which its verdicts, tables and pages share."""
+"""A comparison's verdicts, tables and pages share these words for its values, rows and mismatches."""
 
 from collections.abc import Sequence
 

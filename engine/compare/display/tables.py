@@ -1,4 +1,4 @@
-"""A comparison's tables, and its rows for CSV."""
+"""These are a comparison's tables, and its rows for CSV."""
 
 from collections.abc import Iterator
 from itertools import repeat

@@ -1,4 +1,4 @@
-"""The badge, the sentence and the figures that a comparison opens on."""
+"""A comparison opens on a badge, a sentence and its figures."""
 
 from collections.abc import Iterator, Sequence
 

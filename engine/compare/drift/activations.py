@@ -1,4 +1,4 @@
-"""Reading and comparing dumps of per-layer activations: `.npz`, `.safetensors`, a stacked `.npy` or a folder."""
+"""This module reads and compares dumps of activations: `.npz`, `.safetensors`, a stacked `.npy` or a folder."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Finding where dumped activations first depart from a model's, which is run on the same tokens."""
+"""This module finds where dumped activations first depart from a model's, which is run on the same tokens."""
 
 from collections.abc import Sequence
 from typing import Any

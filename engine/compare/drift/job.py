@@ -1,4 +1,4 @@
-"""The drift jobs: on a user's input, or on the first rows of a comparison that has been made."""
+"""Drift is measured on a user's input, or on the first rows of a comparison that has been made."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack

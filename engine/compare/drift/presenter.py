@@ -1,4 +1,4 @@
-"""The verdict, table and charts of the layers, for a drift and for a comparison that has measured them."""
+"""A drift, and a comparison that has measured layers, share this verdict, table and charts."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reading a user's text, chats, token ids and prompts, and turning them into sequences of tokens.
+"""A user's text, chats, token ids and prompts are read, and turned into sequences of tokens.
 
 A chat goes through the model's chat template, and only the assistant's tokens are scored.
 """

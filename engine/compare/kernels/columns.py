@@ -1,4 +1,4 @@
-"""What is recorded about each row of one candidate, as columns."""
+"""Columns hold what is recorded about each row of one candidate."""
 
 from dataclasses import dataclass, field, fields
 

@@ -1,4 +1,4 @@
-"""The row kernel: everything recorded about a pair of float32 rows, in two vectorised float64 passes.
+"""The row kernel computes all that is recorded about a pair of float32 rows, in two vectorised float64 passes.
 
 The first pass finds each side's likeliest tokens and the largest difference. With x and y the rows minus their maxima,
 the second sums A = Σ exp(x), B = Σ exp(y) and T = Σ exp(x)·(x − y); then KL = T/A + ln(B/A).

@@ -1,4 +1,4 @@
-"""The row kernel for logits that stay on a GPU. Only each row's few recorded numbers come back.
+"""This is the row kernel for logits that stay on a GPU. Only each row's few recorded numbers come back.
 
 Every chunk of a row is reduced on its own, by Triton or else by torch, and the chunks are then combined here.
 """

@@ -1,4 +1,4 @@
-"""Measuring one candidate, batch by batch, by the most exact method that the two sides' rows allow."""
+"""One candidate is measured, batch by batch, by the most exact method that the two sides' rows allow."""
 
 import math
 from collections.abc import Callable, Iterable

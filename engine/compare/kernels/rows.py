@@ -1,4 +1,4 @@
-"""The forms in which a source can give a batch of rows. The form decides what can be measured."""
+"""A source gives a batch of rows in one of these forms. The form decides what can be measured."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeAlias

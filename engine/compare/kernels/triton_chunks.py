@@ -1,4 +1,4 @@
-"""The Triton form of `device.reduce_with_torch`: one program per chunk, which reads each logit once."""
+"""This is `device.reduce_with_torch` in Triton, with one program per chunk, which reads each logit once."""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-"""Measuring each part's isolated KL, by running the reference with that part alone taken from the candidate.
+"""A part's isolated KL is measured by running the reference with that part alone taken from the candidate.
 
 The blocks before the part are replayed from the reference's own pass, and a part that gives the reference's output
 bit for bit is not followed further. So a model of L blocks costs about L / 2 passes at most.

@@ -1,4 +1,4 @@
-"""The one comparison loop. It holds one batch of logits per side at a time, however many rows there are."""
+"""This is the one comparison loop. It holds one batch of logits per side at a time, however many rows there are."""
 
 from collections.abc import Callable, Sequence
 

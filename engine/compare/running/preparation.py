@@ -1,4 +1,4 @@
-"""Preparing sources for loading, and checking that they agree on the tokenizer, the rows and the width."""
+"""Sources are prepared for loading, and checked to agree on the tokenizer, the rows and the width."""
 
 from collections.abc import Sequence
 from itertools import product

@@ -1,4 +1,4 @@
-"""The processes that share a comparison under `torchrun`. A process that runs alone imports no torch here."""
+"""Several processes may share a comparison under `torchrun`. A process that runs alone imports no torch here."""
 
 import heapq
 import os

@@ -1,4 +1,4 @@
-"""Storing a reference's rows in a checkpoint, so that its logits can be made again after it has been unloaded."""
+"""A reference's rows are stored in a checkpoint, so that its logits can be made again after it has been unloaded."""
 
 import uuid
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Where a comparison's progress is saved, what it must match to be resumed, and reading it while it is unfinished."""
+"""This module says where a comparison's progress is saved and what it must match, and reads it while unfinished."""
 
 import os
 import tempfile

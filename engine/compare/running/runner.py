@@ -1,4 +1,4 @@
-"""Loading the sides and measuring them: all at once where they fit in memory, and otherwise one after another."""
+"""The sides are loaded and measured all at once where they fit in memory, and otherwise one after another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""All that a running comparison has found so far. It is saved, and exchanged between ranks, as ranges of rows."""
+"""The state is all that a comparison has found so far. It is saved, and exchanged by ranks, as ranges of rows."""
 
 import uuid
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The interface between the comparison and a source of logits.
+"""This is the interface between the comparison and a source of logits.
 
 To add a kind of source, write a module with one subclass and list it in `registry.SOURCES`. For logits in a file,
 subclass `FileSource`, which needs less.

@@ -1,4 +1,4 @@
-"""A capture: a reference stored once, whose logits are replayed through its head."""
+"""A capture is a reference stored once, whose logits are replayed through its head."""
 
 from functools import cached_property
 from pathlib import Path

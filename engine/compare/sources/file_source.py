@@ -1,4 +1,4 @@
-"""The base class of every source whose rows are fixed in a file, and the reader that hashes that file."""
+"""Every source whose rows are fixed in a file has this base class, and a reader that hashes the file."""
 
 import hashlib
 import os

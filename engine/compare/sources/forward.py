@@ -1,4 +1,4 @@
-"""Running a loaded transformers model for the rows of a layout, and extracting its head to run that alone.
+"""A loaded transformers model is run for the rows of a layout. Its head can be extracted and run alone.
 
 A head is a linear map, then perhaps a scale and a soft cap.
 """

@@ -1,4 +1,4 @@
-"""Reading a GGUF file's metadata, tensors and vocabulary."""
+"""This module reads a GGUF file's metadata, tensors and vocabulary."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""A GGUF file's weights alone, widened and run by transformers.
+"""A GGUF file's weights alone are widened and run by transformers.
 
 This shows what rounding the weights costs. It cannot see llama.cpp's kernels, which also round activations.
 """

@@ -1,4 +1,4 @@
-"""llama.cpp's base file, as `llama-perplexity --kl-divergence-base` writes and reads it.
+"""This module reads and writes the base file of `llama-perplexity --kl-divergence-base`.
 
 After a header and the token ids of equal chunks, it holds the second half of each chunk's rows: a scale, a floor, and a
 16-bit code per token. Everything more than 16 nats below the top token is clipped to the floor.

@@ -1,4 +1,4 @@
-"""A GGUF file run by llama.cpp's own kernels: `llama.cpp:FILE [--build FOLDER] [llama.cpp's arguments]`.
+"""A GGUF file is run by llama.cpp's own kernels, given as `llama.cpp:FILE [--build FOLDER] [llama.cpp's arguments]`.
 
 `llama-results` gives the float32 logits of a whole sequence in one pass, but takes text. Where that text does not come
 back as the same tokens, as with a chat's control tokens, a private `llama-server` is fed the ids one at a time instead.

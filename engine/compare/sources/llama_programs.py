@@ -1,4 +1,4 @@
-"""Finding and running the programs of one llama.cpp build."""
+"""This module finds and runs the programs of one llama.cpp build."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""A Hugging Face model as a source: as it is stored, or as a variant in a narrower float or with rounded weights."""
+"""A Hugging Face model is a source as it is stored, or as a variant in a narrower float or with rounded weights."""
 
 import gc
 import re

@@ -1,4 +1,4 @@
-"""The kinds of source, in the order in which they are offered an argument."""
+"""The kinds of source are listed in the order in which they are offered an argument."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""A running llama-server or vLLM as a source, and the client that sends it token ids.
+"""A running llama-server or vLLM is a source, through a client that sends it token ids.
 
 A server gives only the likeliest tokens' log-probs, so its KL is a lower bound.
 """

@@ -1,4 +1,4 @@
-"""An array in a `.npy`, `.npz`, `.safetensors` or headerless file: finding it, then reading a few rows at a time."""
+"""An array is found in a `.npy`, `.npz`, `.safetensors` or headerless file, and read a few rows at a time."""
 
 import errno
 import io

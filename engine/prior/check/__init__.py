@@ -1,1 +1,1 @@
-"""The job `check`, which tries each way of choosing on held-out tasks, against the best fixed graph."""
+"""The job `check` tries each way of choosing on held-out tasks, against the best fixed graph."""

@@ -1,4 +1,4 @@
-"""Cross-validation: what each policy picks for tasks that it has never seen, and what those picks earned.
+"""Cross-validation finds what each policy picks for tasks that it has never seen, and what those picks earned.
 
 Everything, the codebook too, is fitted without the held-out tasks.
 """
@@ -79,7 +79,7 @@ def held_out_picks(
 
 @dataclass(frozen=True)
 class Score:
-    """A policy's means over the scored tasks, and its paired difference from the best fixed graph."""
+    """It holds a policy's means over the scored tasks, and its paired difference from the best fixed graph."""
 
     reward: float
     utility: float

@@ -1,4 +1,4 @@
-"""The check: does choosing a graph by the query beat always using the best one?"""
+"""The check asks whether choosing a graph by the query beats always using the best one."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path

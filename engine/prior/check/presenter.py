@@ -1,4 +1,4 @@
-"""What is said of a check: each policy against the best fixed graph, the configurations, and the runs to do next."""
+"""A check is described by each policy against the best fixed graph, the configurations, and the runs to do next."""
 
 from collections.abc import Iterator
 from itertools import groupby

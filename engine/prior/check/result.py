@@ -1,4 +1,4 @@
-"""A finished check and its verdict. It keeps each task's picks and every run, and derives its statistics from them."""
+"""A finished check keeps each task's picks and every run, and derives its statistics and verdict from them."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -46,7 +46,7 @@ class Diagnostics:
 
 @dataclass(frozen=True)
 class Configuration:
-    """The means of one team's own runs, in which averaged repeats count once."""
+    """It holds the means of one team's own runs, in which averaged repeats count once."""
 
     team: int
     name: str
@@ -109,7 +109,7 @@ class Check(Result):
 
     @property
     def winner(self) -> Policy | None:
-        """The policy to route with, if any showed a gain."""
+        """Return the policy to route with, if any showed a gain."""
         return self.best_learner if self.outcomes.scores and self.outcomes.scores[self.best_learner].gain else None
 
     @property

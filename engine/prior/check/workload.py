@@ -1,4 +1,4 @@
-"""What a check finds about the journal itself.
+"""A check also finds facts about the journal itself.
 
 It tests the three properties that the method rests on, finds repeated queries and runs that depend on outcomes, both of
 which can make noise look like a gain, and plans the runs that would let a thin journal be checked.
@@ -129,7 +129,7 @@ def _pearson(a: np.ndarray, b: np.ndarray) -> float | None:
 
 @dataclass(frozen=True)
 class Dependence:
-    """Whether a task ran the team `second` goes with how the team `first` did on it, as when a failure is retried."""
+    """A task ran the team `second` or not according to how the team `first` did on it, as when a failure is retried."""
 
     first: int
     second: int

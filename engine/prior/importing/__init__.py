@@ -1,1 +1,1 @@
-"""The job `import`, which turns a table of runs, with columns of any name, into a journal."""
+"""The job `import` turns a table of runs, with columns of any name, into a journal."""

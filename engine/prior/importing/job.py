@@ -1,4 +1,4 @@
-"""Importing: each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
+"""Each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -44,7 +44,7 @@ class ImportRequest(Request):
 
 @dataclass(frozen=True, eq=False)
 class Import(Result):
-    """The result of an import. It is never saved as a run, because the journal is what an import leaves."""
+    """An import is never saved as a run, because the journal is what it leaves."""
 
     kind: ClassVar[str] = "import"
 

@@ -1,4 +1,4 @@
-"""What is said of an import: how the columns were read, and which rows were left out."""
+"""An import is described by how the columns were read, and which rows were left out."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The roles that a table's columns can have, and how they are guessed from the columns' names."""
+"""A table's columns can have these roles, which are guessed from the columns' names."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Turns a row of a table into a record of a journal. A number that could mean two things is never guessed."""
+"""This turns a row of a table into a record of a journal. A number that could mean two things is never guessed."""
 
 import re
 import unicodedata
@@ -43,7 +43,7 @@ _NUMBER = {
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """Describes how one column spells its numbers."""
+    """It describes how one column spells its numbers."""
 
     marks: frozenset[str]  # the decimal marks that its unambiguous cells use
     whole: bool  # it holds counts, so 1,234 and 1.234 are both thousands

@@ -1,4 +1,4 @@
-"""Reads CSV or JSON as rows of named cells. A row that cannot be read does not end the reading."""
+"""This module reads CSV or JSON as rows of named cells. A row that cannot be read does not end the reading."""
 
 import re
 from collections.abc import Iterator, Sequence

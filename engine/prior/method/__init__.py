@@ -1,1 +1,1 @@
-"""The method that leads from runs to a choice. Nothing here reads or writes a file."""
+"""The method leads from runs to a choice. Nothing here reads or writes a file."""

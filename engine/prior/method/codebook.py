@@ -1,4 +1,4 @@
-"""The short list of graphs that the prior chooses among. A code is a position in it."""
+"""The codebook is the short list of graphs that the prior chooses among. A code is a position in it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

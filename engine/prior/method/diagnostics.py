@@ -1,4 +1,4 @@
-"""What a journal's runs show: the best fixed graph, the gaps in their coverage, and whether a head uses its codes."""
+"""A journal's runs show the best fixed graph, the gaps in their coverage, and whether a head uses its codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _MOST_NAMED = 4
 
 @dataclass(frozen=True)
 class Contender:
-    """A configuration run too seldom to be the baseline, which clearly beat the baseline where both ran."""
+    """A contender was run too seldom to be the baseline, but clearly beat the baseline where both ran."""
 
     team: int
     tasks: int
@@ -135,7 +135,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class CodeUse:
-    """How often a head ranks each code first, over the journal's own tasks."""
+    """It counts how often a head ranks each code first, over the journal's own tasks."""
 
     firsts: tuple[int, ...]
     unused: tuple[int, ...]

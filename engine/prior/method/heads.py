@@ -1,4 +1,4 @@
-"""The two heads, which give a query its prior over the codes, and the proxy, which estimates utility and cost.
+"""The two heads give a query its prior over the codes, and the proxy estimates utility and cost.
 
 The kernel head blends the anchor tasks' soft targets by their closeness to the query. The MLP head and the proxy are
 networks held as plain arrays, so that only training them needs torch.
@@ -175,7 +175,7 @@ def _weights(history: History, counted: np.ndarray, settings: Settings) -> np.nd
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Linear layers with a ReLU between them."""
+    """A network is linear layers with a ReLU between them."""
 
     weights: tuple[np.ndarray, ...]  # float32 [inputs, outputs]
     biases: tuple[np.ndarray, ...]

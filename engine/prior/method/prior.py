@@ -1,4 +1,4 @@
-"""A prior, and what it answers for one query."""
+"""This module holds a prior, and what it answers for one query."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,7 +26,7 @@ class CodeStatistics:
 
 @dataclass(frozen=True)
 class Fit:
-    """What is known of a prior beyond its predictor file."""
+    """It holds what is known of a prior beyond its predictor file."""
 
     settings: SavedSettings
     embedder: str | None
@@ -62,7 +62,7 @@ class Answer:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A prior. One from a bare predictor file has only its predictor, and so knows codes and tasks by number."""
+    """A prior from a bare predictor file has only its predictor, and so knows codes and tasks by number."""
 
     predictor: Predictor
     codebook: Codebook | None = None

@@ -1,4 +1,4 @@
-"""The settings of a fit, and which of their values make sense."""
+"""This module holds the settings of a fit, and says which of their values make sense."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -59,7 +59,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class SavedSettings(Settings):
-    """The settings as a folder holds them. A folder that does not say how it counted repeats summed them."""
+    """A folder holds its settings so. One that does not say how it counted repeats summed them."""
 
     repeats: Repeats = "sum"
 

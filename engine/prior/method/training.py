@@ -1,4 +1,4 @@
-"""Trains the MLP head and the proxy, on the CPU and from a seed, so that a fit can be repeated."""
+"""This module trains the MLP head and the proxy, on the CPU and from a seed, so that a fit can be repeated."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -1,1 +1,1 @@
-"""The jobs `fit` and `predict`, and the result that they share."""
+"""The jobs `fit` and `predict` share one result."""

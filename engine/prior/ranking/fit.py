@@ -1,4 +1,4 @@
-"""The job `fit`. It imports torch only to train the networks or to embed a new text."""
+"""The job `fit` imports torch only to train the networks or to embed a new text."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The job `predict`, which queries a prior. It imports torch only to embed a new text."""
+"""The job `predict` queries a prior. It imports torch only to embed a new text."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What is said of a prior and its answers: the codes that it favours, and the anchor tasks behind them."""
+"""A prior and its answers are described by the codes that it favours, and the anchor tasks behind them."""
 
 import math
 from collections.abc import Iterator
@@ -228,7 +228,7 @@ class RankingPresenter(Presenter[Ranking]):
 
 @dataclass(frozen=True, eq=False)
 class _TaskMap:
-    """The anchor tasks and the queries, projected on the tasks' first two principal axes."""
+    """The anchor tasks and the queries are projected on the tasks' first two principal axes."""
 
     tasks: np.ndarray  # [T, 2]
     queries: np.ndarray  # [Q, 2]

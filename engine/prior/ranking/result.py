@@ -1,4 +1,4 @@
-"""A prior, with what it says about some queries. A fresh fit is one with no queries yet."""
+"""A ranking is a prior with what it says about some queries. A fresh fit is one with no queries yet."""
 
 import re
 from dataclasses import asdict, dataclass, replace

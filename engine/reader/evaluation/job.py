@@ -1,4 +1,4 @@
-"""Evaluates a reader: three arms answer the same held-out questions."""
+"""This module evaluates a reader: three arms answer the same held-out questions."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Describes an evaluation, and its scores while it goes on."""
+"""This module describes an evaluation, and its scores while it goes on."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Declares what to evaluate a reader on."""
+"""This module declares what to evaluate a reader on."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Holds what each arm answered to each question, and computes the scores and their paired 95 % intervals."""
+"""This holds what each arm answered to each question, and computes the scores and their paired 95 % intervals."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -46,7 +46,7 @@ class ArmAnswer:
 
 @dataclass(frozen=True)
 class ScoredQuestion:
-    """Holds one question's answers and scores. Its documents are those that were read, as the model saw them."""
+    """It holds one question's answers and scores. Its documents are those that were read, as the model saw them."""
 
     query: Query
     answers: tuple[str, ...]

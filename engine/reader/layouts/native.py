@@ -1,4 +1,4 @@
-"""Audits agentinputlab's trained artifact: a checkpoint of the paper's layout, with a tokenizer, hashes and proofs."""
+"""This audits agentinputlab's trained artifact: a checkpoint in the paper's layout, a tokenizer, hashes and proofs."""
 
 from dataclasses import replace
 from pathlib import Path

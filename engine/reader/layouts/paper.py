@@ -1,4 +1,4 @@
-"""Audits a checkpoint as the paper's own code saves it: a config and the tensors, with no hashes or tokenizer."""
+"""This audits a checkpoint as the paper's own code saves it: a config and the tensors, with no hashes or tokenizer."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Tells a reader's layout from its folder, and checks its base model."""
+"""This module tells a reader's layout from its folder, and checks its base model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

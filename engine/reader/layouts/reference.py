@@ -1,4 +1,4 @@
-"""Audits the closed folder of the reference reader, which is also what training writes."""
+"""This module audits the closed folder of the reference reader, which is also what training writes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +68,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """Holds what a trained artifact says of its own making, with none of the data's words."""
+    """It holds what a trained artifact says of its own making, with none of the data's words."""
 
     command: str
     data: dict[str, str]  # each file's SHA-256, by name

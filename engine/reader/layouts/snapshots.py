@@ -1,4 +1,4 @@
-"""Audits agentinputlab's two lists of a model's files: one inside a closed folder, and one beside a model."""
+"""This audits agentinputlab's two lists of a model's files: one inside a closed folder, and one beside a model."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""Prepares what training learns from: the questions, their documents' features, and the model's prompts."""
+"""This module prepares what training learns from: the questions, their documents' features, and the model's prompts."""
 
 import time
 from bisect import bisect_left
@@ -36,7 +36,7 @@ _OUTLIERS_ONE_IN = 20  # so few long prompts are skipped, and do not shorten the
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Holds N questions with K documents, in O orders: the one to read them in, by rank, and shuffled.
+    """It holds N questions with K documents, in O orders: the one to read them in, by rank, and shuffled.
 
     The other orders keep the R²-Former from leaning on position, so that its users may reorder documents.
     """
@@ -49,7 +49,7 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class TrainingSample:
-    """Holds one question as the language model is shown it."""
+    """It holds one question as the language model is shown it."""
 
     row: int  # in the training data
     prompt: Prompt

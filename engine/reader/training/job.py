@@ -1,4 +1,4 @@
-"""Trains a reader. The artifact appears whole at the end; until then there is only saved progress beside it."""
+"""This trains a reader. The artifact appears whole at the end; until then there is only saved progress beside it."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Trains in two phases, and saves progress as it goes. A step depends only on the seed, its number and the state."""
+"""Training has two phases, and saves its progress. A step depends only on the seed, its number and the state."""
 
 import copy
 import math
@@ -38,7 +38,7 @@ _PROGRESS_UNITS = 10_000
 
 
 class Trainer:
-    """Holds the weights being learned. They learn on the CPU, from standardised features."""
+    """It holds the weights being learned. They learn on the CPU, from standardised features."""
 
     def __init__(self, sizes: Sizes, training_data: TrainingData, embedding_std: float, seed: int) -> None:
         self._seed = seed

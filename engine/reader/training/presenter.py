@@ -1,4 +1,4 @@
-"""Describes a training run, and its losses while it goes on."""
+"""This module describes a training run, and its losses while it goes on."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Declares what to train a reader on, and how."""
+"""This module declares what to train a reader on, and how."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial

@@ -1,4 +1,4 @@
-"""Holds what training made, and how its losses fell."""
+"""This module holds what training made, and how its losses fell."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _MOST_STEPS_AVERAGED = 40
 
 @dataclass(frozen=True)
 class Losses:
-    """Holds each step's loss, in nats. As a partial result, it holds only the steps since the last report."""
+    """It holds each step's loss, in nats. As a partial result, it holds only the steps since the last report."""
 
     warming: list[float] = field(default_factory=list)  # relevance, while the R²-Former learns alone
     answer: list[float] = field(default_factory=list)  # these two are the parts of the joint loss

@@ -1,1 +1,1 @@
-"""The Audit panel."""
+"""This package is the Audit panel."""

@@ -1,4 +1,4 @@
-"""The view of a diff. The chart, the table and the detail point at the same tensor."""
+"""In the view of a diff, the chart, the table and the detail point at the same tensor."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QTabWidget, QWidget

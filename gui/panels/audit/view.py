@@ -85,7 +85,7 @@ class AuditView(QWidget):
 
 
 class TableWithDetail(QWidget):
-    """A table, with the selected row described beside it. `detail_width` is a percentage."""
+    """The selected row of a table is described beside it. `detail_width` is a percentage."""
 
     def __init__(self, table: Table, describe: Callable[[int], list[Span]], detail_width: int = 31) -> None:
         super().__init__()
@@ -143,7 +143,7 @@ class _Entry(QTreeWidgetItem):
 
 
 class ManifestTree(QTreeWidget):
-    """A tree of an artifact's documents. A branch is filled when opened, since it can hold thousands of rows."""
+    """This tree shows an artifact's documents. A branch is filled when opened, since it can hold thousands of rows."""
 
     def __init__(self, documents: dict[str, Any]) -> None:
         super().__init__()

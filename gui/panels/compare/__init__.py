@@ -1,1 +1,1 @@
-"""The Compare panel."""
+"""This package is the Compare panel."""

@@ -1,4 +1,4 @@
-"""The Compare panel's form. It reads its fields as the request of any of the panel's jobs."""
+"""The Compare panel's form reads its fields as the request of any of the panel's jobs."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The gate, as fields that can be edited. Each change is checked against the run at once."""
+"""The gate is shown as fields that can be edited. Each change is checked against the run at once."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The tabs of a comparison that lay out its presenter's tables, charts and words."""
+"""These tabs of a comparison lay out its presenter's tables, charts and words."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""One row of a comparison: its context, and what each side would say next."""
+"""This view shows one row of a comparison, with its context, and what each side would say next."""
 
 import math
 

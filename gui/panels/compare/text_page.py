@@ -1,4 +1,4 @@
-"""The input as running text, each token shaded by the KL of the row that predicts it."""
+"""The input is shown as running text, with each token shaded by the KL of the row that predicts it."""
 
 from bisect import bisect_right
 

@@ -1,4 +1,4 @@
-"""The views of a finished comparison and of a drift. In each, the charts and tables all point at the same row."""
+"""In the views of a finished comparison and of a drift, the charts and tables all point at the same row."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,1 +1,1 @@
-"""The Prior panel."""
+"""This package is the Prior panel."""

@@ -1,4 +1,4 @@
-"""The view of a check: the verdict, each policy against the best fixed graph, and the tasks and runs behind them."""
+"""The view of a check has the verdict, each policy against the best fixed graph, and the runs behind them."""
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal

@@ -1,4 +1,4 @@
-"""The card of the codes: their table with each graph drawn in it, and the selected code in full."""
+"""This card shows the table of codes with each graph drawn in it, and the selected code in full."""
 
 from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF

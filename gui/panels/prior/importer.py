@@ -1,4 +1,4 @@
-"""The form that maps a table's columns, with a preview of the journal that the mapping would give."""
+"""This form maps a table's columns, with a preview of the journal that the mapping would give."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The Prior panel's form: importing a table, fitting and checking a journal, and querying an open prior."""
+"""The Prior panel imports a table, fits and checks a journal, and queries an open prior."""
 
 from collections.abc import Callable
 from functools import partial

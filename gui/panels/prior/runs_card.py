@@ -1,4 +1,4 @@
-"""The card that lists the runs behind whatever was last clicked."""
+"""This card lists the runs behind whatever was last clicked."""
 
 import numpy as np
 from PySide6.QtWidgets import QFrame

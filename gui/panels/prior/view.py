@@ -1,4 +1,4 @@
-"""The view of a ranking: the codes for one query, and the anchor tasks and runs behind them."""
+"""The view of a ranking shows the codes for one query, and the anchor tasks and runs behind them."""
 
 from pathlib import Path
 
@@ -170,7 +170,7 @@ class RankingView(QWidget):
 
 
 class _HeatMap(ChartView):
-    """An image with a row for each code. A click, Up or Down picks a code as well as a task."""
+    """The image has a row for each code. A click, Up or Down picks a code as well as a task."""
 
     code_picked = Signal(int)
 

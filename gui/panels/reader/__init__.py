@@ -1,1 +1,1 @@
-"""The Reader panel."""
+"""This package is the Reader panel."""

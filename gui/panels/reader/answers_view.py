@@ -1,4 +1,4 @@
-"""Shows a question with its answer, beside plain RAG's and earlier ones, and the prompt that the model saw."""
+"""This shows a question with its answer, beside plain RAG's and earlier ones, and the prompt that the model saw."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -176,7 +176,7 @@ class PlainView(QWidget):
 
 
 class HistoryView(QWidget):
-    """Lists the questions asked so far, any of which can be set beside the one on show."""
+    """It lists the questions asked so far, any of which can be set beside the one on show."""
 
     def __init__(self, answers: Sequence[Answer]) -> None:
         super().__init__()

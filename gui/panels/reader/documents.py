@@ -1,4 +1,4 @@
-"""Lists an answer's documents, which the user may remove, add to and reorder before asking again."""
+"""This module lists an answer's documents, which the user may remove, add to and reorder before asking again."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Shows the arms' paired differences, and the questions behind each."""
+"""This module shows the arms' paired differences, and the questions behind each."""
 
 from collections.abc import Callable
 from functools import partial

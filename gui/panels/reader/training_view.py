@@ -1,4 +1,4 @@
-"""Shows the loss curves, while they grow and when training has ended, and what to do with the reader next."""
+"""This shows the loss curves, while they grow and when training has ended, and what to do with the reader next."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -23,7 +23,7 @@ _LEAST_HEIGHT = 230
 
 
 class LossCard(ChartCard):
-    """Shows one chart. Its caption gives the selected step, which at first is the last."""
+    """It shows one chart. Its caption gives the selected step, which at first is the last."""
 
     def __init__(self, chart: Chart) -> None:
         super().__init__([chart], caption := ElidedLabel(role="caption"))
@@ -41,7 +41,7 @@ class LossCard(ChartCard):
 
 
 class LossCurves(QWidget):
-    """Shows charts side by side: those of a result, or those of the losses that a running job has reported."""
+    """It shows charts side by side: those of a result, or those of the losses that a running job has reported."""
 
     def __init__(self) -> None:
         super().__init__(minimumHeight=_LEAST_HEIGHT)
