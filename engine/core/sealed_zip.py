@@ -31,6 +31,7 @@ from engine.core.progress import Progress
 T = TypeVar("T")
 
 _DIGITS = 64
+_LONG_AND_PLAIN = tuple[int, ...], tuple[str, ...], dict[int, bytes], dict[int, str]  # an item for each row or token
 _MAKE_AGAIN = "Use another copy, or make it again."
 # What zipfile, numpy's header parser and the JSON decoders raise for bytes that are not what they should be.
 _UNDECODABLE = (
@@ -83,8 +84,8 @@ class Reader:
 
 
 def _fields_to_search(value: Any) -> list[str]:
-    """Name the fields that may hold dataclasses. Plain tuples are passed over, as some have an item for each row."""
-    return [field.name for field in fields(value) if field.type not in (tuple[int, ...], tuple[str, ...])]
+    """Name the fields that may hold dataclasses."""
+    return [field.name for field in fields(value) if field.type not in _LONG_AND_PLAIN]
 
 
 def _with_every_field(value: Any) -> Any:

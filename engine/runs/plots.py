@@ -95,7 +95,8 @@ def _lay_out(axis: Axis, drawn: matplotlib.axis.Axis) -> None:
         drawn.set_ticks([place for place, _ in axis.ticks], [visible(name, keep="\n") for _, name in axis.ticks])
     else:
         is_whole = axis.scale != "linear"
-        drawn.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1))
+        bins: int | Literal["auto"] = 10 if axis.scale == "log" else "auto"  # every decade, where there are few
+        drawn.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=1))
         drawn.set_major_formatter(FuncFormatter(lambda value, _: axis.tick_text(value + 0.0)))
     drawn.set_inverted(axis.inverted)
     drawn.grid(axis.grid)
@@ -105,6 +106,8 @@ def _lay_out(axis: Axis, drawn: matplotlib.axis.Axis) -> None:
 def _draw_points(points: Points, places: np.ndarray, drawn: int, axes: Axes) -> Any:
     x, y, size = (values[places] for values in points.by_x)
     colour = LIGHT.colour(points.colour)
+    if np.ndim(points.size) == 0:  # markers of one size are stamped on whole pixels, which halves the picture's bytes
+        size = size[:1]
     return axes.scatter(
         x,
         y,
