@@ -29,6 +29,7 @@ _PLAIN, _BOLD, _FIXED = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
 _MARGIN = 42
 _WIDTH = A4[0] - 2 * _MARGIN - 12  # a page's frame has padding of its own
 _CELL_SIZE, _CELL_GAP = 7.5, 12
+_SECTION_HEAD, _BLOCK_HEAD, _FIRST_LINES = 60, 32, 80
 _UNSPLIT_ROWS = 10
 _TALLEST_UNSPLIT_ROW = A4[1] / 3
 _FIGURE_SHARES = 0.34, 0.22, 0.22, 0.22  # the first figure often has an interval
@@ -43,7 +44,7 @@ def render(outline: Outline) -> bytes:
     ]
     for title, blocks in outline.sections:
         story += [
-            platypus.CondPageBreak(140),
+            platypus.CondPageBreak(_SECTION_HEAD + max(map(_unsplit_height, blocks[:1]), default=0)),
             platypus.HRFlowable("100%", 0.6, color=LIGHT.border, spaceBefore=14, spaceAfter=10),
         ]
         if title:
@@ -77,26 +78,32 @@ def _flowables(block: StaticBlock) -> Iterator[platypus.Flowable]:
             if rows := [cells[start : start + _FIGURES_ACROSS] for start in range(0, len(cells), _FIGURES_ACROSS)]:
                 yield platypus.Table(rows, [_WIDTH * share for share in _FIGURE_SHARES], style=_flush(), spaceAfter=4)
         case Heading():
-            yield from _heading(block.text)
+            yield from _heading(block.text, block)
         case Text():
             yield _styled(block, 8.5, spaceAfter=3)
         case Chart():
-            height = _WIDTH * block.height / WIDTH_INCHES
-            yield from _heading(block.title, height)
-            yield platypus.Image(io.BytesIO(picture([block], "png")), _WIDTH, height)
+            yield from _heading(block.title, block)
+            yield platypus.Image(io.BytesIO(picture([block], "png")), _WIDTH, _WIDTH * block.height / WIDTH_INCHES)
         case Shaded():
-            yield from _heading(block.caption)
+            yield from _heading(block.caption, block)
             yield platypus.Paragraph("".join(_shaded(*piece) for piece in block.pieces), _style(8, _FIXED, LIGHT.text))
         case Grid():
-            yield (
-                platypus.KeepTogether(_table(block))
-                if len(block.rows) <= _UNSPLIT_ROWS and not block.headers
-                else _table(block)
-            )
+            yield platypus.KeepTogether(_table(block)) if _is_unsplit(block) else _table(block)
 
 
-def _heading(text: str, room: float = 50) -> Iterator[platypus.Flowable]:
-    yield platypus.CondPageBreak(room + 32)
+def _is_unsplit(table: Grid) -> bool:
+    return len(table.rows) <= _UNSPLIT_ROWS and not table.headers
+
+
+def _unsplit_height(block: StaticBlock) -> float:
+    """Return the room that the start of a block needs, so that no heading is left alone at the foot of a page."""
+    if isinstance(block, Chart):
+        return _BLOCK_HEAD + _WIDTH * block.height / WIDTH_INCHES
+    return _table(block).wrap(_WIDTH, A4[1])[1] if isinstance(block, Grid) and _is_unsplit(block) else _FIRST_LINES
+
+
+def _heading(text: str, block: StaticBlock) -> Iterator[platypus.Flowable]:
+    yield platypus.CondPageBreak(_unsplit_height(block))
     yield _paragraph(text, 9, _BOLD, spaceBefore=12, spaceAfter=4)
 
 

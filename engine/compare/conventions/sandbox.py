@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, NoReturn
 
 TIME_LIMIT_SECONDS = 20
@@ -45,8 +46,6 @@ def render(jobs: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Rendering]:
 
 def _serve() -> None:
     """Render the jobs on standard input. This copies transformers' environment, which takes seconds to import."""
-    from functools import cache
-
     from jinja2 import Template, TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

@@ -18,7 +18,8 @@ from engine import api
 from engine.compare.display.phrases import kl_text
 from engine.compare.gates import Gate
 from engine.compare.presenter import ComparisonPresenter
-from engine.core.document import Table, Text, for_report
+from engine.core.chart import Axis, Chart
+from engine.core.document import Facts, Table, Text, for_report
 from engine.runs import pdf_report
 from engine.runs.outline import Outline
 from tests.builders import PASSAGE
@@ -154,6 +155,19 @@ def test_a_short_row_of_a_pdf_stays_on_one_page(lines_above):
     pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], [("", list(for_report(blocks)))])))).pages
     [page] = [text for page in pages if "first" in (text := page.extract_text())]
     assert "last" in page
+
+
+@pytest.mark.parametrize("lines_above", range(34, 50, 2))
+@pytest.mark.parametrize(
+    "first",
+    [Facts([("Opening", "x"), *[("fact", "two\nlines")] * 8]), Chart("Opening", Axis("x"), Axis("y"), [])],
+    ids=["facts", "chart"],
+)
+def test_a_section_of_a_pdf_starts_on_the_page_of_its_title(lines_above, first):
+    sections = [("", [Text("above")] * lines_above), ("Title", list(for_report([first])))]
+    pages = pypdf.PdfReader(io.BytesIO(pdf_report.render(Outline("", "", [], sections)))).pages
+    [page] = [text for page in pages if "Title" in (text := page.extract_text())]
+    assert "Opening" in page
 
 
 def test_a_row_taller_than_a_page_of_a_pdf_is_split_and_whole():
