@@ -13,7 +13,7 @@ from engine.audit.result import FINDING_KEYS, Audit, Contents
 from engine.core import jsonio
 from engine.core.document import Block, CellBar, Column, Heading, Hint, Section, Sheet, Table, Text
 from engine.core.findings import STATUS_WORDS, Finding
-from engine.core.presenter import Presenter, failures_first, findings_table
+from engine.core.presenter import Presenter, failures_first, findings_table, name_column
 from engine.core.results import Summary
 from engine.core.wording import count, excerpt, size, visible
 from engine.models.description import flatten
@@ -84,7 +84,9 @@ class AuditPresenter(Presenter[Audit]):
         if self.chat_templates:
             blocks: list[Block] = []
             for name, template in self.chat_templates:
-                blocks += [Heading(visible(name)), Text(visible(template, keep="\n"), fixed=True)]
+                if len(self.chat_templates) > 1:
+                    blocks.append(Heading(visible(name)))
+                blocks.append(Text(visible(template, keep="\n"), fixed=True))
             yield Section("Chat template", blocks, detail=True)
 
     def sheet(self) -> Sheet:
@@ -133,11 +135,11 @@ class AuditPresenter(Presenter[Audit]):
 
         bar = CellBar(lambda row: sizes[row] / largest)
         columns = [
-            Column("Tensor", lambda row: visible(rows[row].name), range(len(rows)), stretch=True, elide_start=True),
+            name_column("Tensor", [tensor.name for tensor in rows]),
             Column("Type", lambda row: visible(rows[row].type), [tensor.type for tensor in rows]),
             Column("Shape", lambda row: rows[row].shape_text, [tensor.elements for tensor in rows], numeric=True),
             Column("Size", lambda row: size(sizes[row]), sizes, numeric=True, width=120, drawing=bar),
-            Column("Alike", lambda row: f"{repeats[patterns[row]]:,}", numeric=True),
+            Column("Tensors like it", lambda row: f"{repeats[patterns[row]]:,}", numeric=True, secondary=True),
             Column("File", lambda row: visible(self.shortened(rows[row].file)), secondary=True, width=260),
         ]
         title = "One tensor for all that differ only in the numbers in their names"

@@ -94,7 +94,7 @@ class Column:
     # The rest concerns only the window.
     secondary: bool = False  # hidden while the table is too narrow for it
     stretch: bool = False
-    width: int | None = None  # in pixels; by default it fits the first rows
+    width: int | None = None  # in pixels, and the least if it stretches; by default it fits the first rows
     elide_start: bool = False
     drawing: CellBar | CellInterval | None = None  # a column with a drawing and no title is shown nowhere else
 

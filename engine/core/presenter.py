@@ -59,6 +59,11 @@ def status_text(finding: Finding) -> Text:
     return Text(word, tone)
 
 
+def name_column(title: str, names: Sequence[str]) -> Column:
+    """List tensors or files, with room for a long tensor's name. They sort in the order given."""
+    return Column(title, lambda row: visible(names[row]), range(len(names)), stretch=True, width=340, elide_start=True)
+
+
 def findings_table(findings: Iterable[Finding]) -> Table:
     """Its rows are numbered in the order of `failures_first`."""
     rows = failures_first(findings)

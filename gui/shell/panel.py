@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QApplication, QMenu, QStackedWidget, QWidget
+from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QStackedWidget, QWidget
 
 from engine.core import catalogue
 from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault, explain
@@ -86,6 +86,7 @@ class Panel(QWidget, Generic[R]):
         self.result: R | None = None
         self.view: QWidget | None = None
         self.job: Job | None = None
+        self._started_from: QWidget | None = None
         self._revealed: QWidget | None = None
         self.banner = Banner()
         self._subtitle = ElidedLabel(role="muted")
@@ -186,6 +187,7 @@ class Panel(QWidget, Generic[R]):
         job.succeeded.connect(self._on_succeeded)
         job.failed.connect(self._on_failed)
         job.cancelled.connect(self._on_cancelled)
+        self._started_from = QApplication.focusWidget()
         self.setFocus()  # a button that is disabled while it has the focus passes it to some unrelated control
         self.set_running(True)
         self.noted.emit("")
@@ -308,6 +310,8 @@ class Panel(QWidget, Generic[R]):
         job = self._end_job()
         if self.hasFocus():
             self.take_focus()
+            if self._started_from in self.findChildren(QLineEdit) and self._started_from.isVisible():
+                self._started_from.setFocus()
         return job
 
     def _on_reported(self, event: Event) -> None:

@@ -64,6 +64,7 @@ class _AxisItem(pg.AxisItem):  # type: ignore[misc]
         self.setTextPen(palette.muted)
         self.setStyle(tickLength=4, maxTickLevel=1)
         self.setLabel(html.escape(visible(axis.label)), color=palette.muted)  # pyqtgraph reads it as HTML
+        self.resizeEvent()  # nothing else centres a new label
         names = [(place, visible(name.partition("\n")[0])) for place, name in axis.ticks or ()]
         self.setTicks(None if axis.ticks is None else [names])
         self.setVisible(not axis.hidden)
@@ -254,10 +255,18 @@ class ChartView(QWidget):
         self._cursor.setVisible(has_ring and self.chart.zoom == "x")
         self._band.setVisible(self.selected >= 0 and not has_ring)
         if has_ring:
-            self._ring.setData([x], [y])
+            self._ring.setData([x], [y], **self._ring_style(x, y))
             self._cursor.setPos(x)
         elif (middle := y if x is None else x) is not None:
             self._band.setRegion((middle - self._targets.width / 2, middle + self._targets.width / 2))
+
+    def _ring_style(self, x: float | None, y: float | None) -> dict[str, Any]:
+        """The ring outlines a cell of an image, and otherwise stands clear of the point that it holds."""
+        if any(isinstance(mark, Image) for mark in self.chart.marks):
+            return {"symbol": "s", "size": 1, "pxMode": False}
+        drawn = (scatter.data for scatter in self._scatters.values())
+        sizes = [size for spots in drawn for size in spots["size"][(spots["x"] == x) & (spots["y"] == y)]]
+        return {"size": max(_RING, max(sizes, default=0) + GAP)}
 
     def _draw(self) -> None:
         self._palette = palette = colours()
@@ -275,7 +284,7 @@ class ChartView(QWidget):
             orientation=direction, brush=palette.selection, pen=pg.mkPen(None), movable=False
         )
         self._cursor = pg.InfiniteLine(pen=self._pen(palette.muted, style=Qt.PenStyle.DotLine))
-        self._ring = pg.ScatterPlotItem(pen=self._pen(palette.text, 1.5), brush=None, size=_RING)
+        self._ring = pg.ScatterPlotItem(pen=self._pen(palette.text, 1.5), brush=None)
         items = [item for mark in chart.marks for item in self._items(mark)]
         for depth, item in enumerate([self._band, self._cursor, *items, self._ring]):
             item.setZValue(depth)
@@ -293,7 +302,9 @@ class ChartView(QWidget):
         colour = QColor(self._palette.colour(mark.colour))
         match mark:
             case Points():
-                pen, brush = (self._pen(colour), None) if mark.hollow else (None, colour)
+                pen, brush = (
+                    (self._pen(colour, 2 if mark.shape == "star" else 1), None) if mark.hollow else (None, colour)
+                )
                 self._scatters[mark] = pg.ScatterPlotItem(pen=pen, brush=brush, symbol=_SHAPES[mark.shape][0])
                 return [self._scatters[mark]]
             case Bars():
@@ -314,9 +325,10 @@ class ChartView(QWidget):
                 (_, right), (_, top) = self.chart.ranges
                 pen = self._pen(colour, style=Qt.PenStyle.DotLine)
                 fill = self._palette.surface if mark.text else None
-                text = pg.TextItem(
-                    visible(mark.text), colour, anchor=(1, 1) if mark.horizontal else (0.5, 0), fill=fill
-                )
+                depth = [other for other in self.chart.marks if isinstance(other, Rule)].index(mark)
+                # Each further text is a line lower, and right of its rule, where it hides none of a histogram's peak.
+                anchor = (1, 1) if mark.horizontal else (0 if depth else 0.5, -depth)
+                text = pg.TextItem(visible(mark.text), colour, anchor=anchor, fill=fill)
                 text.setPos(*((right, mark.at) if mark.horizontal else (mark.at, top)))
                 return [pg.InfiniteLine(mark.at, 0 if mark.horizontal else 90, pen), text]
             case Labels():
@@ -363,8 +375,10 @@ class ChartView(QWidget):
     def _place_points(self) -> None:
         if not self._scatters:
             return
-        sample = self.chart.sample(_MOST_POINTS, self.view.viewRange()[0])
-        usual = _LARGE_POINT if sum(map(len, sample.values())) < _FEW_POINTS else _SMALL_POINT
+        low, high = self.view.viewRange()[0]
+        sample = self.chart.sample(_MOST_POINTS, (low, high))
+        places_in_view = high - low if self.chart.x.scale == "whole" else 0  # a running job has yet to fill them
+        usual = _LARGE_POINT if max(places_in_view, sum(map(len, sample.values()))) < _FEW_POINTS else _SMALL_POINT
         for points, places in sample.items():
             x, y, sizes = (values[places] for values in points.by_x)
             size = np.asarray(points.size).item() if np.ndim(points.size) == 0 else sizes

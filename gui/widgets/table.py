@@ -251,14 +251,14 @@ class TableView(QTableView):
                 widest = max(
                     [title, *(metrics.horizontalAdvance(_one_line(column, row)[:_WIDEST_CHARACTERS]) for row in sample)]
                 )
-                self._widths[section] = column.width or widest + PAD + GAP
+                self._widths[section] = max(column.width or widest + PAD + GAP, title and title + GAP + TIGHT)
                 header.resizeSection(section, self._widths[section])
         self._hide_what_does_not_fit()
 
     def _hide_what_does_not_fit(self) -> None:
         """Secondary columns are shown from the left, as far as there is room."""
         columns = self._model.columns
-        widths = [self._widths.get(section, _LEAST_STRETCH) for section in range(len(columns))]
+        widths = [self._widths.get(section, column.width or _LEAST_STRETCH) for section, column in enumerate(columns)]
         room = self.width() - sum(width for width, column in zip(widths, columns, strict=True) if not column.secondary)
         for section, column in enumerate(columns):
             if column.secondary:

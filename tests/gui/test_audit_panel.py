@@ -102,6 +102,26 @@ def test_a_diff_points_plot_table_and_detail_at_one_tensor_and_goes_on_to_compar
     assert (compare.form.reference.path(), compare.form.candidate.path()) == (tiny_model, model)
 
 
+def test_secondary_columns_leave_room_for_every_tensors_name(user, model, tiny_model):
+    edit_tensors(model / WEIGHTS, lambda tensors: tensors.update({name: 2 * one for name, one in tensors.items()}))
+    panel = user.form("Audit", a=tiny_model, b=model)
+    user.click(panel.diff_form.start_button)
+    user.wait()
+    table = panel.view.tensors.listing.table
+    longest = "model.layers.0.post_attention_layernorm.weight"
+    assert table.columnWidth(1) > table.fontMetrics().horizontalAdvance(longest)
+
+
+def test_a_failed_job_gives_the_keyboard_back_to_the_field_that_started_it(user, model):
+    panel = user.form("Audit", a=model, b=model / "absent")
+    (edit := panel.diff_form["b"].edit).setFocus()
+    user.qtbot.waitUntil(edit.hasFocus)
+    user.qtbot.keyClick(edit, Qt.Key.Key_Return)
+    user.wait()
+    assert "absent" in panel.banner.text()
+    assert edit.hasFocus()
+
+
 def test_a_diff_names_an_empty_field_and_says_when_nothing_differs(user, model, tiny_model):
     panel = user.form("Audit", a=model)
     user.click(panel.diff_form.start_button)

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 
 import resources
 from engine import api
-from engine.compare.display import tables
+from engine.compare.display import charts, tables
 from engine.compare.presenter import ComparisonPresenter
 from engine.core.chart import Arrows, Axis, Bars, Chart, Image, Intervals, Labels, Line, Points, Rule, Targets
 from engine.core.document import Column, Detail, Grid, Hint, Table, Text, for_report, for_terminal
@@ -142,3 +142,35 @@ def test_details_wait_for_the_flag_and_hints_stay_in_the_terminal():
     assert list(for_terminal(blocks, in_full=False)) == [Text("hint"), brief]
     assert list(for_terminal(blocks, in_full=True)) == [Text("detail"), Text("hint"), whole]
     assert list(for_report(blocks)) == [Text("detail"), NEW_CHART, whole]
+
+
+def shown(qtbot, chart):
+    qtbot.addWidget(view := ChartView(chart))
+    view.resize(600, 300)
+    with qtbot.waitExposed(view):
+        view.show()
+    view.grab()  # pyqtgraph lays itself out when first painted
+    return view
+
+
+def test_the_title_of_an_axis_is_centred_after_another_chart(qtbot):
+    view = shown(qtbot, NEW_CHART)
+    view.show_chart(replace(NEW_CHART, x=Axis("a much longer title than the first")))
+    view.grab()
+    middle = view.item.getAxis("bottom").label.sceneBoundingRect().center().x()
+    assert middle == pytest.approx(view.view.sceneBoundingRect().center().x(), abs=3)
+
+
+def test_the_texts_of_close_rules_do_not_cover_each_other(qtbot):
+    view = shown(qtbot, replace(NEW_CHART, marks=[*NEW_CHART.marks, Rule(0.5, "median"), Rule(0.51, "99 %")]))
+    first, second = (item.textItem.sceneBoundingRect() for item in view.item.items if hasattr(item, "textItem"))
+    assert first.bottom() <= second.top() + 1
+
+
+def test_rows_keep_their_size_while_a_comparison_fills_its_plot(qtbot):
+    kl = np.full(600, 0.01)
+    sizes = []
+    for done in (60, 600):
+        view = shown(qtbot, charts.kl_so_far(np.where(np.arange(600) < done, kl, np.nan)))
+        sizes += [set(scatter.data["size"]) for scatter in view._scatters.values()]
+    assert sizes[0] == sizes[1]

@@ -11,7 +11,7 @@ from engine.audit.diff.result import STATUSES, Change, Difference, SettingChange
 from engine.audit.presenter import IN_JSON, first_few
 from engine.core.chart import Axis, Chart, Intervals, Mark, Points, Targets
 from engine.core.document import Block, CellBar, Column, Detail, Facts, Heading, Section, Sheet, Table, Text
-from engine.core.presenter import Presenter
+from engine.core.presenter import Presenter, name_column
 from engine.core.results import ExitStatus, Summary
 from engine.core.wording import count, excerpt, listed, number, percent, visible
 
@@ -76,15 +76,17 @@ class DifferencePresenter(Presenter[Difference]):
         keys = np.array([math.inf if change.relative is None else change.relative for change in changes])
         largest = max(change.relative or 0 for change in changes) or 1
         bar = CellBar(lambda row: (changes[row].relative or 0) / largest)
+        gaps = [change.distance.max_abs if change.distance else -1 for change in changes]
+        shares = [change.distance.changed_share if change.distance else -1 for change in changes]
 
         def changed_share(row: int) -> str:
-            return percent(distance.changed_share) if (distance := changes[row].distance) else ""
+            return percent(shares[row]) if changes[row].distance else ""
 
         columns = [
             *_leading_columns("Tensor", changes),
             Column("Relative change", lambda row: _relative_text(changes[row]), keys, numeric=True, drawing=bar),
-            Column("Largest", lambda row: _largest_text(changes[row]), numeric=True, secondary=True),
-            Column("Values changed", changed_share, numeric=True, secondary=True),
+            Column("Largest change", lambda row: _largest_text(changes[row]), gaps, numeric=True, secondary=True),
+            Column("Values changed", changed_share, shares, numeric=True, secondary=True),
             Column("A → B", lambda row: visible(before_and_after(changes[row])), secondary=True),
         ]
         order = np.argsort(-keys, kind="stable")
@@ -142,8 +144,7 @@ def unified_diff(setting: SettingChange) -> list[str]:
 
 
 def _leading_columns(title: str, changes: Sequence[Change]) -> list[Column]:
-    names = Column(title, lambda row: visible(changes[row].name), range(len(changes)), stretch=True, elide_start=True)
-    return [_status_column([change.status for change in changes]), names]
+    return [_status_column([change.status for change in changes]), name_column(title, [one.name for one in changes])]
 
 
 def _status_column(statuses: Sequence[Status]) -> Column:

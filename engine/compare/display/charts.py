@@ -76,7 +76,7 @@ def kl_per_row(candidate: Candidate) -> Chart:
 def kl_so_far(kl: np.ndarray) -> Chart:
     """Chart a running comparison, whose rows are NaN until they are measured."""
     rows = np.flatnonzero(np.isfinite(kl))
-    along = Axis("row", "whole", low=0, high=max(len(kl), 1))
+    along = Axis("row", "whole", low=-0.02 * len(kl), high=1.02 * max(len(kl), 1))
     return Chart("KL so far", along, Axis("KL (nats)", "log", floor=_FLOOR_DECADE), [Points(rows, _height(kl[rows]))])
 
 

@@ -13,7 +13,7 @@ from engine.compare.result import Comparison
 from engine.core.document import Column, Sheet, Table, Text
 from engine.core.wording import number, percent, size, visible
 
-_CONTEXT_TOKENS = 8
+_CONTEXT_TOKENS = 12
 _SHARED_TOKENS = 16
 _ROWS_AT_ONCE = 2**14
 _SHEET_HEADERS = (

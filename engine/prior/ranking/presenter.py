@@ -105,8 +105,9 @@ class RankingPresenter(Presenter[Ranking]):
             bar = CellBar(lambda code: head.item(code) / largest, colour, beside=True)
             return Column(title, lambda code: percent(head.item(code)), numeric=True, width=width, drawing=bar)
 
+        code_width = 74 if self._prior.has_graphs else 52
         columns = [
-            Column(CODE_COLUMN, str, numeric=True, width=74 if self._prior.has_graphs else 52),
+            Column(CODE_COLUMN, lambda code: Text(str(code), muted=True), numeric=True, width=code_width),
             Column("Name", lambda code: visible(self._prior.code_name(code)), stretch=True),
         ]
         if answer.mlp is None or (estimates := answer.estimates) is None or (scores := answer.scores) is None:

@@ -72,12 +72,14 @@ def step_text(chart: Chart, place: int) -> str:
 def _chart(title: str, losses: Sequence[float], first_step: int, colour: Colour) -> Chart:
     steps, means, label = first_step + np.arange(len(losses)), running_mean(losses), "step"
     marks: list[Mark] = [Line(steps, np.array(losses), colour=colour, faint=True)]
-    marks.append(Line(steps, means, colour=colour, width=2))
+    marks += [Line(steps, means, colour=colour, width=2), Rule(0, horizontal=True)]
     if first_step <= 0:
         marks.append(Rule(0.5))
         label = "step (up to 0, the R²-Former learns alone)"
-    x = Axis(label, "whole", low=None if losses else 0)
-    return Chart(title, x, Axis("nats", low=0, grid=True), marks, targets=Targets(steps, means))
+    low = None if losses else 0
+    return Chart(
+        title, Axis(label, "whole", low=low), Axis("nats", low=low, grid=True), marks, targets=Targets(steps, means)
+    )
 
 
 def _change(losses: Sequence[float]) -> str:

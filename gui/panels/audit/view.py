@@ -103,11 +103,8 @@ class TableWithDetail(QWidget):
 def _tensors_view(presenter: AuditPresenter) -> TableWithDetail:
     """Show every tensor, beside the selected one's place in its file and the totals of each type."""
     totals = presenter.type_table()
-    names, *figures = totals.columns
-    lines = []
-    for place in map(int, totals.order):
-        cells = (f"{figure.title.lower()} {Text.of(figure.cell(place)).text}" for figure in figures)
-        lines.append(f"{Text.of(names.cell(place)).text}: {', '.join(cells)}")
+    cells = ({column.title: Text.of(column.cell(int(row))).text for column in totals.columns} for row in totals.order)
+    lines = ["{Tensors} of {Type}: {Size}".format_map(row) for row in cells]
 
     def describe(row: int) -> list[Span]:
         tensor = presenter.tensors[row]
