@@ -52,7 +52,7 @@ class Progress:
         self._listener = listener
         self._cancelled = threading.Event()
         self._stage = ""
-        self._done = self._total = 0
+        self._done = self._total = self._saved = 0
         self._started = self._reported = 0.0
 
     @property
@@ -74,11 +74,11 @@ class Progress:
         """Report even after a cancellation, as a job must while it winds down."""
         self._listener(event)
 
-    def stage(self, name: str, total: int = 0) -> None:
-        """Begin a stage of `total` units of work, or of unknown length."""
-        self._stage, self._done, self._total = name, 0, total
+    def stage(self, name: str, total: int = 0, *, saved: int = 0) -> None:
+        """Begin a stage of `total` units of work, or of unknown length. An earlier run did `saved` more."""
+        self._stage, self._done, self._total, self._saved = name, 0, total, saved
         self._started = self._reported = time.monotonic()
-        self.report(Step(name, 0.0 if total else None))
+        self.report(Step(name, saved / (saved + total) if total else None))
 
     def advance(self, units: int = 1) -> None:
         self.check()
@@ -90,4 +90,5 @@ class Progress:
         fraction = min(self._done / self._total, 1.0)
         elapsed = now - self._started
         seconds_left = elapsed * (1 - fraction) / fraction if elapsed >= _SECONDS_BEFORE_ESTIMATE else None
-        self.report(Step(self._stage, fraction, seconds_left))
+        of_whole = (self._saved + fraction * self._total) / (self._saved + self._total)
+        self.report(Step(self._stage, of_whole, seconds_left))

@@ -26,7 +26,8 @@ def compare_sources(
     from engine.compare.kernels.cpu import RowKernel
 
     lacking = [~metrics.measured if among is None else ~metrics.measured & among for _, metrics in candidates]
-    progress.stage("Comparing", sum(int(rows.sum()) for rows in lacking))
+    saved = sum(int(metrics.measured.sum()) for _, metrics in candidates) if among is None else 0
+    progress.stage("Comparing", sum(int(rows.sum()) for rows in lacking), saved=saved)
 
     def measure(batch: Batch) -> None:
         expected, targets = reference.read(layout, batch), layout.targets(batch)

@@ -52,8 +52,8 @@ class RowStore:
     ) -> None:
         """Store the rows that are missing. `make` gives a batch's values, and how far they are from the truth."""
         pending = (self._piece_of_row < 0) if among is None else (self._piece_of_row < 0) & among
-        announce_saved_rows(int((self._piece_of_row >= 0).sum()), self._layout, progress)
-        progress.stage(stage, int(pending.sum()))
+        announce_saved_rows(saved := int((self._piece_of_row >= 0).sum()), self._layout, progress)
+        progress.stage(stage, int(pending.sum()), saved=saved if among is None else 0)
 
         def store(batch: Batch) -> None:
             self._unsaved.append(StoredRows(np.arange(batch.rows.start, batch.rows.stop), *make(batch)))

@@ -113,6 +113,15 @@ def test_a_file_that_shrinks_or_grows_while_it_is_read_is_refused(tmp_path, leng
         stream(path, [SimpleNamespace(update=lambda _: os.truncate(path, length))], lambda _: None)
 
 
+def test_a_resumed_stage_counts_the_work_that_was_saved(monkeypatch):
+    monkeypatch.setattr("engine.core.progress._SECONDS_BETWEEN_STEPS", 0)
+    steps = []
+    progress = Progress(steps.append)
+    progress.stage("Comparing", 300, saved=100)
+    progress.advance(100)
+    assert [step.fraction for step in steps] == [0.25, 0.5]
+
+
 def test_parallel_work_reports_bytes_and_time_left_and_can_be_cancelled():
     def work(name, advance):
         while True:
