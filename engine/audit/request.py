@@ -24,7 +24,7 @@ class AuditRequest(Request):
         str | None,
         Option("Base model", "a reader artifact’s base model, as a folder or a downloaded name", role="model"),
     ] = None
-    key: Annotated[Path | None, Option("Public key", "the signer’s public key", "PEM")] = None
-    against: Annotated[Path | None, Option("List or signature", "digests kept elsewhere")] = None
+    key: Annotated[Path | None, Option("Public key", "the signer’s public key, in PEM", "PEM")] = None
+    against: Annotated[Path | None, Option("List or signature", "a checksum list or signature kept elsewhere")] = None
     scan: Annotated[bool, Option("Scan for NaN and infinity", "also look for NaN and infinite weights")] = False
     threads: Threads = None

@@ -91,7 +91,8 @@ def _add_command(commands: Any, word: str, requests: Sequence[type[Request]]) ->
     taken = {option.name for option in common}
     parser.add_options([own[name] for name in ordered if name not in taken], first.exclusive, first.needs_one)
     if first.saves_run:
-        parser.add_argument(first.details_flag, dest="details", action="store_true", help="print all of the result")
+        words = "print all of the result, such as every row or tensor"
+        parser.add_argument(first.details_flag, dest="details", action="store_true", help=words)
     parser.add_common([*common, *_GLOBAL])
 
 

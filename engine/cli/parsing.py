@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import partial
 from itertools import pairwise, takewhile
 from typing import Any, NoReturn
@@ -31,16 +32,26 @@ class _StoreOnce(argparse.Action):
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
     ) -> None:
         given = vars(namespace).setdefault("given_flags", {})
-        if flag and self.dest in given and given[self.dest] != value:
+        if flag and self.dest in given and not _is_same(given[self.dest], value):
             raise AnchorscopeError(f"`{flag}` was given twice, with different values.", "Give it once.")
         given[self.dest] = value
         setattr(namespace, self.dest, value)
 
 
+def _is_same(first: Any, second: Any) -> bool:
+    """Values are still text here, so one number may be spelled in two ways."""
+    try:
+        return bool(first == second or Decimal(first) == Decimal(second))
+    except (ArithmeticError, TypeError):
+        return False
+
+
 def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
     words = option.help
     if option.bare:
-        words += f" (alone: {option.bare})"
+        words += f" (with no value: {option.bare})"
+    if option.repeats and not option.positional:
+        words += " (repeatable)"
     if option.default_words:
         words += f" (default: {option.default_words})"
     add = partial(parser.add_argument, default=argparse.SUPPRESS, help=words.replace("%", "%%"))

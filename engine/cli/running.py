@@ -74,6 +74,8 @@ def present(result: Result, terminal: Terminal, *, with_rows: bool = False) -> i
     else:
         presenter = presenter_for(result)
         terminal.sections(presenter.sections(), in_full=with_rows)
+        if presenter.warnings:
+            terminal.line()
         for warning in presenter.warnings:
             terminal.line(warning, "caution")
     return result.exit_status

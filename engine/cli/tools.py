@@ -15,14 +15,13 @@ from engine.compare.result import Comparison
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.files import walk
-from engine.core.options import Option, Request
+from engine.core.options import REPORT_SUFFIXES, Option, Request
 from engine.core.output import write_files
 from engine.core.results import ExitStatus, Result
 from engine.hf2q.gate_file import read_gate
 from engine.hf2q.job import EvidenceRequest, compare_evidence, is_evidence, receipts_beside, write_quality_gate
 from engine.models import diagnostics
 from engine.opening import FormInput, open_path
-from engine.runs.report import SUFFIXES
 from engine.runs.run_file import RUN
 from engine.runs.sharing import shareable
 
@@ -57,7 +56,9 @@ class Export(Request):
     saves_run = False
 
     path: _Run
-    report: Annotated[Path, Option("Report", f"its name ends in {SUFFIXES}", "FILE", role="report", positional=True)]
+    report: Annotated[
+        Path, Option("Report", f"its name ends in {REPORT_SUFFIXES}", "FILE", role="report", positional=True)
+    ]
 
     def run(self, saving: Saving, terminal: Terminal) -> int:
         result = _open_sound(self.path, terminal)

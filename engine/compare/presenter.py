@@ -113,7 +113,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield "Reference", self._reference()
         yield "Candidate", candidate.description
         if comparison.noise_floor:
-            yield "Noise floor", comparison.noise_floor.description
+            yield "Noise floor from", comparison.noise_floor.description
         if comparison.start_token:
             yield "Start token", phrases.start_token_text(comparison.start_token, comparison.layout)
         yield "Besides the weights", phrases.coverage(candidate)
@@ -145,7 +145,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield self.verdict(index)
         mismatches = [(phrases.mismatch_heading(comparison, one), one.message("It")) for one in candidate.mismatches]
         yield Facts(mismatches, "Mismatches")
-        yield Facts([*self.sides(candidate), *self.breakdown(candidate)], "Measurement" if mismatches else "")
+        yield Facts([*self.sides(candidate), *self.breakdown(candidate)], "Measurement")
         yield Detail([tables.gate_checks(comparison, candidate)])
         for check in comparison.checks_of(candidate):  # a log of CI gets sentences, which name the gate's own keys
             if check.name not in KINDS:

@@ -14,7 +14,7 @@ from engine.models.devices import Compute
 
 DEFAULT_LAYER_ROWS = 256  # Each row costs about half as many passes as there are blocks.
 
-GateFile = Annotated[Path | None, Option("Gate", "bounds in TOML, or hf2q’s thresholds")]
+GateFile = Annotated[Path | None, Option("Gate", "bounds in TOML; hf2q’s thresholds will also do")]
 
 _NOISES = {"batch": "Another batch shape", "bf16": "The reference in bf16", "fp16": "The reference in fp16"}
 
@@ -32,7 +32,12 @@ class CompareRequest(Request):
 
     reference: Annotated[
         str,
-        Option("Reference", "a source, such as HuggingFaceTB/SmolLM2-135M-Instruct", role="source", positional=True),
+        Option(
+            "Reference",
+            "a source, such as HuggingFaceTB/SmolLM2-135M-Instruct; or an hf2q folder or receipt",
+            role="source",
+            positional=True,
+        ),
     ]
     candidates: Annotated[
         tuple[str, ...],
@@ -43,7 +48,7 @@ class CompareRequest(Request):
         Option("Variants", f"a candidate made from the reference: {', '.join(VARIANTS)}", "NAME", flag="--variant"),
     ] = ()
     rows: DecodeRowOptions = field(default_factory=DecodeRowOptions)
-    prompts: Annotated[Path | None, Option("Prompts", "prompts to continue, one a line")] = None
+    prompts: Annotated[Path | None, Option("Prompts", "one prompt a line; each is continued greedily")] = None
     sources: SourceOptions = field(default_factory=SourceOptions)
     noise_floor: Annotated[
         Noise | None,

@@ -10,7 +10,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -28,6 +28,8 @@ Input = Literal["file", "folder", "path", "model", "source"]
 Output = Literal["output file", "output folder", "report", "run file"]
 # Where values come from. The command line and a form give numbers as text, and each has its own name for an option.
 Caller = Literal["python", "command", "form"]
+
+REPORT_SUFFIXES = ".html, .pdf, .md, .csv or .json, or .png or .svg for the plots alone"
 
 _METAVARS: dict[object, str] = {int: "N", float: "X", "folder": "FOLDER", "path": "PATH", "model": "MODEL"}
 
@@ -102,7 +104,7 @@ class Option:
     def called(self, caller: Caller) -> str:
         if caller == "command":
             return f"`{self.metavar if self.positional else self.flag}`"
-        return f"“{self.label}”" if caller == "form" else self.name
+        return f"“{self.label.removeprefix('or ')}”" if caller == "form" else self.name
 
     def spelled(self, value: Any) -> Any:
         """Return a value as the user would give it."""
@@ -116,7 +118,8 @@ class Option:
         if self.default is None and (value is None or (self.role == "model" and value == "")):
             return value
         if self.repeats:
-            return tuple(self._accept_one(item, caller) for item in ([value] if isinstance(value, str) else value))
+            is_many = isinstance(value, Iterable) and not isinstance(value, str)
+            return tuple(self._accept_one(item, caller) for item in (value if is_many else [value]))
         return self._accept_one(value, caller)
 
     def refusal(self, caller: Caller, found: str, next_step: str) -> BadOption:
@@ -141,7 +144,7 @@ class Option:
         word = os.fspath(value) if isinstance(value, str | os.PathLike) else None
         if not isinstance(word, str) or not word or "\0" in word:
             found = "will not do: the path is empty" if word == "" else f"will not do: {value!r} is not a path"
-            raise self.refusal(caller, found, "Give a file, a folder or a name.")
+            raise self.refusal(caller, found, "Name it." if self.is_output else "Give a file, a folder or a name.")
         # A source is checked when it is opened. An output's name is new, so only an address is suspect there.
         if self.role != "source" and (self.is_input or ":/" in word):
             refuse_credentials(word)
@@ -188,7 +191,7 @@ RunFile = Annotated[
 ]
 ReportFile = Annotated[
     Path | None,
-    Option("Report", "also export a report, in the format of its suffix", role="report", recorded="never"),
+    Option("Report", f"also export a report: {REPORT_SUFFIXES}", role="report", recorded="never"),
 ]
 
 

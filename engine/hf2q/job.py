@@ -46,10 +46,11 @@ class EvidenceRequest(Request):
         Path | None, Option("Receipt", "for hf2q’s evidence, write hf2q’s own receipt", role="output file")
     ] = None
     commit: Annotated[
-        str | None, Option("Commit", "of the comparing program, for the receipt", "HEX", unset="this checkout’s")
+        str | None, Option("Commit", "the comparing program’s commit, for the receipt", "HEX", unset="this checkout’s")
     ] = None
     completion_sha256: Annotated[
-        str | None, Option("Completion hash", "of the native run, for the receipt", "HEX", unset="the summary’s")
+        str | None,
+        Option("Completion hash", "the native run’s completion hash, for the receipt", "HEX", unset="the summary’s"),
     ] = None
     force: Force = False
 

@@ -20,7 +20,7 @@ DATA_HELP = "a HotpotQA, 2Wiki, MuSiQue or Natural Questions file, or a folder o
 Seed = Annotated[
     int, Option("Seed", "fixes every random choice", at_least=0, at_most=2**64 - 1, checked_on_resume="the seed")
 ]
-AnswerLimit = Annotated[int, Option("Answer limit", "the most tokens of an answer", at_least=1)]
+AnswerLimit = Annotated[int, Option("Answer tokens", "the most tokens of an answer", at_least=1)]
 # A resumed run may be given more time. Training checks how many questions the limit left it.
 Minutes = Annotated[
     float | None,
@@ -50,7 +50,9 @@ class ReaderChoice:
     wrapper: Annotated[
         str | None,
         Option(
-            "Prompt wrapper", "for a checkpoint of the paper’s code", choices={name: name for name in PAPER_WRAPPERS}
+            "Paper’s wrapper",
+            "how a checkpoint of the paper’s code wraps its prompt",
+            choices={name: name for name in PAPER_WRAPPERS},
         ),
     ] = None
     expect_sha256: Annotated[str | None, Option("Manifest SHA-256", "pins the artifact’s manifest", "HEX")] = None
@@ -88,7 +90,7 @@ class AskRequest(ReaderRequest):
         ),
     ] = ()
     expected: Annotated[
-        str | None, Option("Expected", "the right answer; if another is given, it fails and says why")
+        str | None, Option("Expected", "the right answer; if another is given, it says why and exits with 1")
     ] = None
     explain: Annotated[
         bool,

@@ -13,6 +13,7 @@ from typing import Literal
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import open_regular, read_head
+from engine.core.options import REPORT_SUFFIXES
 from engine.core.output import atomic_file, write_file, write_files
 from engine.core.presenter import presenter_for
 from engine.core.results import Result
@@ -90,13 +91,12 @@ _FORMATS: dict[str, Callable[[Result, Path, bool], None]] = {
     ".png": partial(_plots, "png"),
     ".svg": partial(_plots, "svg"),
 }
-SUFFIXES = ".html, .pdf, .md, .csv or .json, or .png or .svg for the plots alone"
 
 
 def check_format(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise AnchorscopeError(
-            f"{path.name} does not end in a format that can be exported.", f"End the name in {SUFFIXES}."
+            f"{path.name} does not end in a format that can be exported.", f"End the name in {REPORT_SUFFIXES}."
         )
 
 

@@ -261,7 +261,8 @@ def _control_for(option: Option) -> Control:
 def _hint(option: Option) -> str:
     if option.unset:
         return _capitalised(option.unset)
-    return option.default_words or (_capitalised(option.help) if option.is_required else f"Optional: {option.help}")
+    words = option.help.partition(";")[0]  # the tooltip has the rest
+    return option.default_words or (_capitalised(words) if option.is_required else f"Optional: {words}")
 
 
 def _capitalised(words: str) -> str:

@@ -36,7 +36,7 @@ class RowOptions:
     """These options choose the rows that a job works on."""
 
     text: Annotated[Path | None, Option("Text", "a text file to score")] = None
-    chat: Annotated[Path | None, Option("or chats", "JSON Lines of messages")] = None
+    chat: Annotated[Path | None, Option("or chats", "JSON Lines of messages; the assistant’s tokens are scored")] = None
     tokens: Annotated[Path | None, Option("or token ids", "JSON Lines, one array of ids a line")] = None
     context: Annotated[
         int | None, Option("Context", "the length of a text’s sequences", unset=f"{DEFAULT_CONTEXT} tokens", at_least=2)

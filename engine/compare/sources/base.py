@@ -36,7 +36,10 @@ Noise = Literal["batch", "bf16", "fp16"]  # how the reference is run again, for 
 
 @dataclass(frozen=True)
 class SourceOptions:
-    vocab: Annotated[int | None, Option("Vocabulary size", "ids to compare; a .bin dump’s width", at_least=1)] = None
+    vocab: Annotated[
+        int | None,
+        Option("Vocabulary size", "a .bin dump’s width; of any source, only the first N ids are compared", at_least=1),
+    ] = None
     top_k: Annotated[
         int | None,
         Option(

@@ -37,7 +37,7 @@ class CheckPresenter(Presenter[Check]):
         yield Section("Configurations", [self.configurations_table(), *self.charts()])
         yield Section("Runs to do next", [self.next_runs_table()])
         findings = check.findings()
-        next_steps = (Hint(f"{finding.subject}: {finding.next_step}") for finding in findings if finding.next_step)
+        next_steps = (Hint(f"Next, for “{one.subject}”: {one.next_step}") for one in findings if one.next_step)
         yield Section("Diagnostics", [findings_table(findings), *next_steps])
 
     def sheet(self) -> Sheet:

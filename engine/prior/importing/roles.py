@@ -64,7 +64,8 @@ class ColumnMapping:
     ] = None
     utility_max: Annotated[float, Option("Perfect score", "the score that counts as 1", positive=True)] = 1.0
     agents: Annotated[
-        int | None, Option("Agents", "to draw names such as chain and star", at_least=2, at_most=MAX_AGENTS)
+        int | None,
+        Option("Agents", "draw names such as chain and star for this many agents", at_least=2, at_most=MAX_AGENTS),
     ] = None
     embedder: Annotated[
         str | None, Option("Vectors’ encoder", "the encoder that made the table’s vectors", role="model")

@@ -37,11 +37,14 @@ class PredictRequest(Request):
     path: Annotated[Path, Option("Prior", "a fitted folder or a predictor file", role="path", positional=True)]
     text: Annotated[str | None, Option("Query", "one query")] = None
     queries: Annotated[Path | None, Option("Queries", "JSON Lines with query (numbers) or text")] = None
-    temperature: Annotated[float | None, Option("Temperature β", "of the kernel head", "B", unset=_AS_FITTED)] = None
+    temperature: Annotated[
+        float | None, Option("Temperature β", "the kernel head’s temperature", "B", unset=_AS_FITTED)
+    ] = None
     encoder: Annotated[str | None, Option("Encoder", "embeds the texts", role="model", unset=_AS_FITTED)] = None
     head: Annotated[Head | None, Option("Head", "the head that answers", unset=_AS_FITTED)] = None
     top: Annotated[
-        int, Option("Codes", "to list, and for the selector to score", "M", at_least=0, recorded="always")
+        int,
+        Option("Codes", "how many codes to list, and for the selector to score", "M", at_least=0, recorded="always"),
     ] = DEFAULT_TOP
     opened: Ranking | None = None  # query this result's prior instead of reading `path` again
     compute: Compute = field(default_factory=Compute)

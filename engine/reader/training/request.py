@@ -36,10 +36,15 @@ class TrainRequest(Request):
     document_chars: Annotated[
         int | None,
         _resolved(
-            "Characters", "the most of each document", unset=f"{DEFAULT_DOCUMENT_CHARS}, or what fits", at_least=1
+            "Characters",
+            "the most characters to read of each document",
+            unset=f"{DEFAULT_DOCUMENT_CHARS}, or what fits, of each",
+            at_least=1,
         ),
     ] = None
-    width: Annotated[int, Option("Width", "of the R²-Former", "D", at_least=1, checked_on_resume="the width")] = 256
+    width: Annotated[int, Option("Width", "the R²-Former’s width", "D", at_least=1, checked_on_resume="the width")] = (
+        256
+    )
     max_examples: MostQuestions = None
     minutes: Minutes = None  # from when the language model has loaded
     steps: Annotated[
@@ -49,7 +54,9 @@ class TrainRequest(Request):
         ),
     ] = None
     epochs: Annotated[int, _resolved("Epochs", "passes over the questions", at_least=1)] = 2
-    batch: Annotated[int, Option("Batch", "the questions of a step", at_least=1, checked_on_resume="the batch")] = 1
+    batch: Annotated[
+        int, Option("Questions a step", "how many questions make a step", at_least=1, checked_on_resume="the batch")
+    ] = 1
     seed: Seed = 0
     save_run: RunFile = None
     resume: Resume = False

@@ -22,7 +22,8 @@ from gui.widgets.table import TableView
 
 _FIELDS_IN_A_ROW = 3
 _PREVIEW_HEIGHT = 300
-_HINTS = {"agents": "To draw chain, star…", "embedder": "If known"}  # their help is too long for these narrow fields
+# The help of these is too long for a narrow field, or true only of the command.
+_HINTS = {"agents": "To draw chain, star…", "embedder": "If known", "out": "A new file"}
 
 
 def unused_path(path: Path, ending: str) -> Path:

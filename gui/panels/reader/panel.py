@@ -56,11 +56,13 @@ class AskForm(Form):
         )
         super().__init__([AskRequest], introduction, "Ask", on_start)
         corpus = self.options["corpus"]
-        self.add(Field(replace(corpus, help=f"{corpus.help}; or queries with their documents", is_required=True)))
+        self.add(Field(replace(corpus, help=f"{corpus.help}, or queries with their documents", is_required=True)))
         self.add(Field(self.options["question"], "What do you want to know?"))
         for name in ("expected", "artifact", "explain"):
             self.add(name)
         self.controls["explain"].set(True)
+        self.add("model", "encoder", folded=True)
+        self.add("expect_sha256", "encoder_sha256", folded=True)
         self.add_the_rest("queries", "documents", "plain", *_PREFIXES)  # a result's page chooses documents
 
     def read(self) -> AskRequest:
@@ -105,6 +107,8 @@ class EvaluateForm(Form):
         self.add("artifact")
         self.add(Field(self.options["minutes"], str(_MINUTES)), "max_examples")
         self.add("explain")
+        self.add("model", "encoder", folded=True)
+        self.add("expect_sha256", "encoder_sha256", folded=True)
         self.add_the_rest(*_PREFIXES)
 
     def read(self) -> EvaluateRequest:

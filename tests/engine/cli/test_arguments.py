@@ -26,7 +26,7 @@ def test_the_command_and_the_launcher_name_the_flag(cli, capsys):
 
 
 def test_the_same_value_and_repeatable_flags_may_come_twice():
-    words = "a --max-rows 5 --max-rows 5 --rows --rows --variant q4_0 --variant q8_0"
+    words = "a --max-memory 4 --max-memory 4.0 --max-rows 5 --max-rows 5 --rows --rows --variant q4_0 --variant q8_0"
     arguments = parsers()["anchorscope compare"].parse_args(words.split())
     assert (arguments.max_rows, arguments.variants) == ("5", ["q4_0", "q8_0"])
 

@@ -81,6 +81,11 @@ def test_an_amount_is_a_finite_number_above_zero(text):
         CompareRequest.of({"reference": "a", "timeout": text}, "form")
 
 
+def test_a_repeated_option_refuses_what_is_not_a_list_by_name():
+    with pytest.raises(BadOption, match="variants is None"):
+        CompareRequest.of({"reference": "a", "variants": None})
+
+
 def test_exclusive_options_are_refused_together_and_one_may_be_needed():
     with pytest.raises(BadOption, match="tokens cannot be given with text"):
         CompareRequest.of({"reference": "a", "text": "t", "tokens": "u"})
