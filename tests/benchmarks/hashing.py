@@ -28,10 +28,12 @@ def sealed_model(folder, shards, shard_bytes):
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))  # by which a model's folder is known
     piece = np.random.default_rng(0).normal(size=2**18).astype(np.float32).tobytes()
-    for shard in range(1, shards + 1):
+    files = {f"layers.{shard}.weight": f"model-{shard:05}-of-{shards:05}.safetensors" for shard in range(1, shards + 1)}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    for name, file_name in files.items():
         tensor = {"dtype": "F32", "shape": [shard_bytes // 4], "data_offsets": [0, shard_bytes]}
-        header = json.dumps({f"layers.{shard}.weight": tensor}).encode()
-        with (folder / f"model-{shard:05}-of-{shards:05}.safetensors").open("wb") as file:
+        header = json.dumps({name: tensor}).encode()
+        with (folder / file_name).open("wb") as file:
             file.writelines([struct.pack("<Q", len(header)), header, *[piece] * (shard_bytes // len(piece))])
             os.fsync(file.fileno())  # or writing it out would compete with the first contenders
     return seal(folder)
