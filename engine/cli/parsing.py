@@ -32,18 +32,23 @@ class _StoreOnce(argparse.Action):
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
     ) -> None:
         given = vars(namespace).setdefault("given_flags", {})
-        if flag and self.dest in given and not _is_same(given[self.dest], value):
+        if flag and self.dest in given and not self.is_same(given[self.dest], value):
             raise AnchorscopeError(f"`{flag}` was given twice, with different values.", "Give it once.")
         given[self.dest] = value
         setattr(namespace, self.dest, value)
 
+    def is_same(self, first: str, second: str) -> bool:
+        return first == second
 
-def _is_same(first: Any, second: Any) -> bool:
+
+class _StoreNumberOnce(_StoreOnce):
     """Values are still text here, so one number may be spelled in two ways."""
-    try:
-        return bool(first == second or Decimal(first) == Decimal(second))
-    except (ArithmeticError, TypeError):
-        return False
+
+    def is_same(self, first: str, second: str) -> bool:
+        try:
+            return first == second or Decimal(first) == Decimal(second)
+        except ArithmeticError:
+            return False
 
 
 def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
@@ -60,10 +65,11 @@ def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
     elif option.kind is bool:
         add(option.flag, dest=option.name, action="store_true")
     else:
+        store = _StoreNumberOnce if option.kind in (int, float) else _StoreOnce
         add(
             option.flag,
             dest=option.name,
-            action="append" if option.repeats else None,  # type: ignore[arg-type]
+            action="append" if option.repeats else store,
             nargs="?" if option.bare else None,
             const=option.bare,
             choices=option.choices,

@@ -25,6 +25,12 @@ def test_the_command_and_the_launcher_name_the_flag(cli, capsys):
     assert "`--theme` was given twice" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("flag", ["--text", "--gate", "--commit"])
+@pytest.mark.parametrize(("first", "second"), [("1.1", "1.10"), ("01", "1"), ("1e2", "100")])
+def test_names_that_look_like_one_number_are_different_values(cli, flag, first, second):
+    assert f"`{flag}` was given twice" in cli.refusal("compare", "a", flag, first, flag, second)
+
+
 def test_the_same_value_and_repeatable_flags_may_come_twice():
     words = "a --max-memory 4 --max-memory 4.0 --max-rows 5 --max-rows 5 --rows --rows --variant q4_0 --variant q8_0"
     arguments = parsers()["anchorscope compare"].parse_args(words.split())
