@@ -251,7 +251,8 @@ class TableView(QTableView):
                 widest = max(
                     [title, *(metrics.horizontalAdvance(_one_line(column, row)[:_WIDEST_CHARACTERS]) for row in sample)]
                 )
-                self._widths[section] = max(column.width or widest + PAD + GAP, title and title + GAP + TIGHT)
+                least = title + GAP + TIGHT if title else 0
+                self._widths[section] = max(column.width or widest + PAD + GAP, least)
                 header.resizeSection(section, self._widths[section])
         self._hide_what_does_not_fit()
 

@@ -49,6 +49,11 @@ _PREFIXES = "query_prefix", "document_prefix"  # they end in a space, which a fi
 _LIVE_CURVES_HEIGHT = 270  # pixels; the form stays in view above them
 
 
+def _add_model_fields(form: Form) -> None:
+    form.add("model", "encoder", folded=True)
+    form.add("expect_sha256", "encoder_sha256", folded=True)
+
+
 class AskForm(Form):
     def __init__(self, on_start: Callable[[], object]) -> None:
         introduction = (
@@ -61,8 +66,7 @@ class AskForm(Form):
         for name in ("expected", "artifact", "explain"):
             self.add(name)
         self.controls["explain"].set(True)
-        self.add("model", "encoder", folded=True)
-        self.add("expect_sha256", "encoder_sha256", folded=True)
+        _add_model_fields(self)
         self.add_the_rest("queries", "documents", "plain", *_PREFIXES)  # a result's page chooses documents
 
     def read(self) -> AskRequest:
@@ -107,8 +111,7 @@ class EvaluateForm(Form):
         self.add("artifact")
         self.add(Field(self.options["minutes"], str(_MINUTES)), "max_examples")
         self.add("explain")
-        self.add("model", "encoder", folded=True)
-        self.add("expect_sha256", "encoder_sha256", folded=True)
+        _add_model_fields(self)
         self.add_the_rest(*_PREFIXES)
 
     def read(self) -> EvaluateRequest:
