@@ -13,7 +13,7 @@ from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.wording import excerpt, visible
 from gui.widgets.basics import STRETCH, card, column, label, scrolling
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import provenance_view
 from gui.widgets.filtered_table import FilteredTable
 from gui.widgets.lazy_tabs import LazyTabs

@@ -2,7 +2,6 @@
 
 import html
 import math
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -12,7 +11,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QBuffer, QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QKeyEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtSvg import QSvgGenerator
-from PySide6.QtWidgets import QComboBox, QFrame, QLabel, QWidget
+from PySide6.QtWidgets import QWidget
 
 from engine.core.chart import (
     FAINT,
@@ -31,20 +30,20 @@ from engine.core.chart import (
 )
 from engine.core.output import write_file
 from engine.core.wording import visible
-from gui.widgets.basics import GAP, STRETCH, TIGHT, WIDE, ask_where, colours, column, label, named, row
+from gui.widgets.basics import GAP, TIGHT, WIDE, ask_where, colours, column
 
 _PNG_SCALE = 2
 _MOST_POINTS = 5000  # drawing stays quick up to a few thousand markers
 _FEW_POINTS = 150
 _LARGE_POINT, _SMALL_POINT, _RING = 8, 4, 16  # pixels
 _ARROW_GAP = 0.12  # of its length
-# For each shape: pyqtgraph's symbol, how much wider it must be to look as large as a circle, and its sign in a legend.
+# For each shape: pyqtgraph's symbol, and how much wider it must be to look as large as a circle.
 _SHAPES = {
-    "circle": ("o", 1, "●"),
-    "diamond": ("d", 1.5, "◆"),
-    "square": ("s", 1, "■"),
-    "cross": ("x", 1.5, "✕"),
-    "star": ("star", 1.5, "★"),
+    "circle": ("o", 1),
+    "diamond": ("d", 1.5),
+    "square": ("s", 1),
+    "cross": ("x", 1.5),
+    "star": ("star", 1.5),
 }
 
 
@@ -220,6 +219,10 @@ class ChartView(QWidget):
             self._draw()
 
     @property
+    def _has_image(self) -> bool:
+        return any(isinstance(mark, Image) for mark in self.chart.marks)
+
+    @property
     def _targets(self) -> Targets:
         return self.chart.targets or Targets()
 
@@ -262,7 +265,7 @@ class ChartView(QWidget):
 
     def _ring_style(self, x: float | None, y: float | None) -> dict[str, Any]:
         """The ring outlines a cell of an image, and otherwise stands clear of the point that it holds."""
-        if any(isinstance(mark, Image) for mark in self.chart.marks):
+        if self._has_image:
             return {"symbol": "s", "size": 1, "pxMode": False}
         drawn = (scatter.data for scatter in self._scatters.values())
         sizes = [size for spots in drawn for size in spots["size"][(spots["x"] == x) & (spots["y"] == y)]]
@@ -289,7 +292,7 @@ class ChartView(QWidget):
         for depth, item in enumerate([self._band, self._cursor, *items, self._ring]):
             item.setZValue(depth)
             self.item.addItem(item, ignoreBounds=True)
-        if any(isinstance(mark, Image) for mark in chart.marks):  # which would hide a band behind it
+        if self._has_image:  # which would hide a band behind it
             self._band.setZValue(self._ring.zValue())
             self._band.setBrush(pg.mkBrush(None))
             for edge in self._band.lines:
@@ -302,9 +305,8 @@ class ChartView(QWidget):
         colour = QColor(self._palette.colour(mark.colour))
         match mark:
             case Points():
-                pen, brush = (
-                    (self._pen(colour, 2 if mark.shape == "star" else 1), None) if mark.hollow else (None, colour)
-                )
+                outline = 2 if mark.shape == "star" else 1
+                pen, brush = (self._pen(colour, outline), None) if mark.hollow else (None, colour)
                 self._scatters[mark] = pg.ScatterPlotItem(pen=pen, brush=brush, symbol=_SHAPES[mark.shape][0])
                 return [self._scatters[mark]]
             case Bars():
@@ -405,62 +407,3 @@ class ChartView(QWidget):
     def _on_scene_clicked(self, event: Any) -> None:
         if event.button() == Qt.MouseButton.LeftButton and self.view.sceneBoundingRect().contains(event.scenePos()):
             self.clicked_at(self.view.mapSceneToView(event.scenePos()))
-
-
-class ChartCard(QFrame):
-    """A chart stands under its title and legend. Several share the card, with a chooser in place of the title.
-
-    `beside` follows the legend, and the first of it takes the spare room. A narrow card can do without a title.
-    """
-
-    def __init__(self, charts: Sequence[Chart], *beside: QWidget, caption: str = "", titled: bool = True) -> None:
-        super().__init__()
-        self.setProperty("role", "card")
-        self.plot, self.chooser = ChartView(charts[0]), named(QComboBox(), "Chart")
-        self._title, self._legend, self._titled = label(role="strong"), row(), titled
-        self._title.setContentsMargins(TIGHT, 0, GAP, 0)
-        spare = beside or [STRETCH]
-        heading = row(self.chooser, self._title, self._legend, *spare, grow=spare[0])
-        self.setLayout(layout := column(heading, self.plot, grow=self.plot, margin=GAP))
-        if caption:
-            layout.insertWidget(0, label(caption, wrap=True))
-        self._charts: Sequence[Chart] = ()
-        self.show_charts(charts)
-        self.chooser.currentIndexChanged.connect(self._show_chart)
-
-    def show_charts(self, charts: Sequence[Chart]) -> None:
-        chosen = self.chooser.currentIndex() if len(charts) == len(self._charts) else 0
-        self._charts = charts
-        self.chooser.blockSignals(True)
-        self.chooser.clear()
-        self.chooser.addItems([visible(chart.title) for chart in charts])
-        self.chooser.setCurrentIndex(chosen)
-        self.chooser.blockSignals(False)
-        self.chooser.setVisible(len(charts) > 1)
-        self._title.setVisible(self._titled and len(charts) == 1)
-        self._show_chart(chosen)
-
-    def _show_chart(self, index: int) -> None:
-        chart = self._charts[index]
-        if chart is not self.plot.chart:
-            self.plot.show_chart(chart)
-        self._title.setText(visible(chart.title))
-        while (entry := self._legend.takeAt(0)) and (widget := entry.widget()):
-            widget.hide()
-            widget.deleteLater()
-        for mark in chart.legend:
-            self._legend.addWidget(_legend_entry(mark))
-
-
-def _legend_entry(mark: Mark) -> QLabel:
-    if isinstance(mark, Points):
-        sign = {"circle": "○", "star": "☆"}.get(mark.shape, "◇") if mark.hollow else _SHAPES[mark.shape][2]
-    elif isinstance(mark, Bars):
-        sign = "▨" if mark.hatched else "■"
-    else:
-        sign = "┊" if isinstance(mark, Rule) else "▬"
-    entry = label(
-        f"{sign} {visible(mark.label)}", mark.colour if mark.colour in ("reference", "candidate") else "caption"
-    )
-    entry.setProperty("tone", "neutral" if mark.colour == "accent" else mark.colour)
-    return entry

@@ -11,7 +11,7 @@ from engine.audit.presenter import AuditPresenter
 from engine.core.chart import Axis, Chart, Points
 from engine.core.document import Column, Section
 from engine.core.findings import Finding
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from tests.builders import CHAT_TEMPLATE, write_gguf
 from tests.engine.audit.downloads import WEIGHTS, edit_tensors, hub_cache, key_pair, sha256, sign
 from tests.gui.support import cell

@@ -9,7 +9,7 @@ from engine.core.wording import number, percent, visible
 from gui.panels.audit.view import TableWithDetail
 from gui.widgets.basics import column, split
 from gui.widgets.blocks import charts_in
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import provenance_view
 from gui.widgets.text_view import Span, facts
 from gui.widgets.verdict import VerdictCard

@@ -60,7 +60,7 @@ class AuditView(QWidget):
             self.tabs.addTab(card(self.templates), "Chat template")
         blocks = unwrapped(block for section in presenter.sections() for block in section.blocks)
         if charts := [block for block in blocks if isinstance(block, Chart)]:
-            from gui.widgets.chart import ChartCard  # it brings in the plotting library
+            from gui.widgets.chart_card import ChartCard  # it brings in the plotting library
 
             self.tabs.addTab(ChartCard(charts), "Charts")
         sources, signer = ("\n".join(contents.evidence), contents.signer) if contents else ("", "")

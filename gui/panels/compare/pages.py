@@ -24,7 +24,7 @@ from engine.core.document import Block, Table, unwrapped
 from engine.core.wording import count, size, visible
 from gui.widgets.basics import ElidedLabel, card, column, label, named, row, split
 from gui.widgets.blocks import BlocksView, charts_in
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 

@@ -30,7 +30,7 @@ from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.text_page import TextPage
 from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, named, split
 from gui.widgets.blocks import BlocksView, charts_in
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
 from gui.widgets.table import TableView

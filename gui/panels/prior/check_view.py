@@ -10,7 +10,7 @@ from engine.prior.check.presenter import CheckPresenter
 from engine.prior.check.result import Check
 from gui.panels.prior.runs_card import RunsCard
 from gui.widgets.basics import GAP, button, card, column, holding, label, row, split
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.filtered_table import FilteredTable
 from gui.widgets.table import TableView

@@ -14,7 +14,8 @@ from engine.prior.ranking.result import Ranking
 from gui.panels.prior.codes_card import CodesCard
 from gui.panels.prior.runs_card import RunsCard
 from gui.widgets.basics import GAP, ElidedLabel, button, card, column, label, named, row, split
-from gui.widgets.chart import ChartCard, ChartView
+from gui.widgets.chart import ChartView
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import provenance_view
 from gui.widgets.table import TableView
 from gui.widgets.verdict import VerdictCard

@@ -12,7 +12,7 @@ from engine.reader.training.presenter import TrainingPresenter, loss_charts, ste
 from engine.reader.training.result import Losses, Training
 from gui.widgets.basics import ElidedLabel, button, column, row
 from gui.widgets.blocks import charts_in
-from gui.widgets.chart import ChartCard
+from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import provenance_view
 from gui.widgets.verdict import VerdictCard
 
