@@ -21,7 +21,7 @@ from engine.models import safetensors_header
 from engine.models.tensors import layer_of
 from engine.prior.importing.table import is_run_table, resembles_runs
 from engine.prior.ranking.predict import PredictRequest, predict
-from engine.reader.corpus_files import is_corpus
+from engine.reader.corpus.files import is_corpus
 from engine.reader.datasets import is_training_data
 from engine.reader.queries import is_queries_file
 from engine.runs.run_file import load_run

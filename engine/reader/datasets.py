@@ -21,7 +21,7 @@ from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.records import read_records
 from engine.core.wording import count, size
-from engine.reader.corpus_files import JSON
+from engine.reader.corpus.files import JSON
 from engine.reader.queries import Document, Query
 
 Use = Literal["training", "evaluation"]

@@ -11,7 +11,7 @@ from engine.core.progress import Partial, Progress
 from engine.core.results import Input
 from engine.core.wording import count, excerpt, short_path
 from engine.reader.artifact import QWEN_FP8_BACKBONE
-from engine.reader.corpus import read_corpus, retrieve
+from engine.reader.corpus.collection import read_corpus
 from engine.reader.diagnosis import diagnose, relevance_warning
 from engine.reader.features import closest_first, features_of, reordered
 from engine.reader.handoff import AgentState, handoff_problem, make_patch, read_state
@@ -19,6 +19,7 @@ from engine.reader.pipeline import Pipeline, load_pipeline, open_artifact
 from engine.reader.queries import Query, places_of, read_queries
 from engine.reader.request import AskRequest
 from engine.reader.result import Answer, Answers, Search
+from engine.reader.retrieval import retrieve
 from engine.reader.scoring import holds
 
 _LONGEST_PASSAGE = 600  # characters; a shorter one makes a sharper citation

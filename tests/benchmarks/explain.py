@@ -8,7 +8,7 @@ import torch
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.devices import Compute
-from engine.reader.corpus import chunk_text
+from engine.reader.corpus.collection import chunk_text
 from engine.reader.explanation import measure_effects
 from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.queries import Document, Query

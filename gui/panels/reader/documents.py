@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 from engine.core.files import stays_inside
 from engine.core.palette import MARKS
 from engine.core.wording import excerpt, visible
-from engine.reader.corpus_files import is_corpus
+from engine.reader.corpus.files import is_corpus
 from engine.reader.presenter import document_table, legend
 from engine.reader.queries import Document, places_of
 from engine.reader.result import Answer, Answers

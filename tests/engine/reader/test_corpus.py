@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader.corpus import chunk_markdown, chunk_text, read_corpus
-from engine.reader.corpus_files import is_corpus
+from engine.reader.corpus.collection import chunk_markdown, chunk_text, read_corpus
+from engine.reader.corpus.files import is_corpus
 from engine.reader.presenter import search_text
 from engine.reader.result import Search
 from tests.engine.reader.samples import overriding
@@ -108,7 +108,7 @@ def test_only_what_changed_is_embedded_again(cli, search, notes):
 
 
 def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatch):
-    monkeypatch.setattr("engine.reader.corpus.MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("engine.reader.corpus.collection.MAX_FILE_BYTES", 1000)
     (notes / ".git").mkdir()
     files = {
         ".git/a.txt": b"a",
@@ -184,7 +184,7 @@ def test_an_empty_or_oversized_corpus_is_refused_by_cause(cli, search, notes, tm
     assert "does not exist" in cli.refusal(*search, "nowhere")
     assert "blank" in cli.refusal(*overriding(*search, notes, "--question", " "))
     assert "max_sequence_length" in cli.refusal(*overriding(*search, notes, "--question", "why " * 600))
-    monkeypatch.setattr("engine.reader.corpus.MAX_PASSAGES", 3)
+    monkeypatch.setattr("engine.reader.corpus.collection.MAX_PASSAGES", 3)
     assert "more than 3 passages" in cli.refusal(*search, notes)
 
 

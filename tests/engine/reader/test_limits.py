@@ -9,8 +9,9 @@ import pytest
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader import corpus_files, datasets
-from engine.reader.corpus import MAX_FILE_BYTES, read_corpus
+from engine.reader import datasets
+from engine.reader.corpus import files
+from engine.reader.corpus.collection import MAX_FILE_BYTES, read_corpus
 from tests.engine.reader.test_ordinary_files import FILES
 
 SCRAPS = [
@@ -36,7 +37,7 @@ def refusal_and_peak(read):
 
 @pytest.mark.parametrize(("name", "unit"), [("a.md", "# a\n"), ("a.csv", "a,b\n"), ("a.txt", "a" * 4)])
 def test_too_many_passages_are_refused_before_they_are_all_cut(tmp_path, monkeypatch, name, unit):
-    monkeypatch.setattr("engine.reader.corpus.MAX_PASSAGES", 100)
+    monkeypatch.setattr("engine.reader.corpus.collection.MAX_PASSAGES", 100)
     (tmp_path / name).write_text(text := unit * 100_000)
     cause, peak = refusal_and_peak(lambda: read_corpus(tmp_path, 4, Progress()))
     assert "more than 100 passages" in cause
@@ -57,12 +58,12 @@ def test_a_log_with_the_wrong_suffix_is_given_up_on(tmp_path):
 
 
 def test_a_folder_is_limited_in_depth_and_in_files(tmp_path, monkeypatch):
-    (deepest := tmp_path.joinpath(*"a" * corpus_files.MAX_DEPTH)).joinpath("b").mkdir(parents=True)
+    (deepest := tmp_path.joinpath(*"a" * files.MAX_DEPTH)).joinpath("b").mkdir(parents=True)
     for folder in (deepest, deepest / "b"):
         (folder / "c").write_text("Wheat.")
     corpus = read_corpus(tmp_path, 100, Progress())
     assert (corpus.file_count, [file.reason for file in corpus.skipped]) == (1, ["It lies more than 64 folders deep."])
-    monkeypatch.setattr(corpus_files, "MAX_FILES", 1)
+    monkeypatch.setattr(files, "MAX_FILES", 1)
     with pytest.raises(AnchorscopeError, match="more than 1 files"):
         read_corpus(tmp_path, 100, Progress())
 

@@ -8,7 +8,7 @@ import pytest
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader.corpus import read_corpus
+from engine.reader.corpus.collection import read_corpus
 from engine.reader.datasets import data_files, read_examples
 from engine.reader.handoff import read_state
 from engine.reader.queries import is_queries_file, read_queries

@@ -1,26 +1,22 @@
-"""This reads a folder or file of documents as passages, and finds those closest to a question. It imports no torch."""
+"""This reads a folder or file of documents as passages. It imports no torch."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from pathlib import Path
-
-import numpy as np
 
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import read_text
 from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
 from engine.core.records import MOST_COLUMNS, find_header, json_records, table_records
-from engine.core.wording import count, short_path, size
-from engine.reader.corpus_files import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
-from engine.reader.encoder import FeatureEncoder
-from engine.reader.queries import Document, Query, places_of
-from engine.reader.request import CORPUS_KINDS, AskRequest
-from engine.reader.result import Search, Skipped
+from engine.core.wording import count, size
+from engine.reader.corpus.files import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
+from engine.reader.queries import Document
+from engine.reader.request import CORPUS_KINDS
+from engine.reader.result import Skipped
 
 MAX_FILE_BYTES = 2**26
 MAX_FILE_LINES = 1_000_000  # and as many JSON objects, which take far more time and memory than their bytes do
@@ -32,7 +28,6 @@ _MOST_BLANK_RECORDS = 100_000
 _TEXT_KEYS = ("text", "content", "contents", "body", "passage", "page_content", "paragraph_text", "document")
 _TITLE_KEYS = ("title", "heading", "subject")
 _ID_KEYS = ("id", "_id", "doc_id", "docid")
-_RUNNERS_UP = 6
 
 _FENCE_OR_HEADING = re.compile(
     r"^(?:[^\S\n]*+(?P<fence>```|~~~)| {0,3}(?P<marks>#{1,6})[^\S\n]++(?P<words>\S.*))", re.MULTILINE
@@ -90,30 +85,6 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
         raise AnchorscopeError(f"The corpus {path} is empty. {found}", f"Give a folder or file of {CORPUS_KINDS}.")
     folder = (path if path.is_dir() else path.parent).resolve()
     return Corpus(folder, _with_unique_ids(passages), len(hashes), tuple(skipped), hash_tree(hashes))
-
-
-def retrieve(
-    corpus: Corpus, question: str, wanted: int, request: AskRequest, encoder: FeatureEncoder, progress: Progress
-) -> tuple[Query, np.ndarray, Search]:
-    """Return the `wanted` closest passages or those that the request names, and their vectors after the question's."""
-    passages = corpus.passages
-    progress.stage(f"Embedding {count(len(passages), 'passage')}", len(passages))
-    vectors, embedded = encoder.embed_cached([encoder.document_text(passage) for passage in passages], progress)
-    [asked] = encoder.embed([encoder.question_text(question)], progress)
-    scores = np.clip(np.einsum("ij,j->i", vectors, asked, dtype=np.float64), -1, 1)
-    ranking: list[int] = np.argsort(-scores, kind="stable").tolist()
-    chosen = _named(request.documents, passages, ranking, wanted) if request.documents else ranking[:wanted]
-    unread = (place for place in ranking if place not in chosen)
-    others = list(islice(unread, _RUNNERS_UP))
-    if (expected := request.expected) and not any(passages[place].holds(expected) for place in chosen + others):
-        others += islice((place for place in unread if passages[place].holds(expected)), 1)
-
-    def scored(place: int) -> Document:
-        return replace(passages[place], score=float(scores[place]), corpus_revision=f"sha256:{corpus.sha256}")
-
-    runners_up = tuple(replace(scored(place), rank=ranking.index(place) + 1) for place in others)
-    search = Search(short_path(corpus.folder), corpus.file_count, len(passages), embedded, corpus.skipped, runners_up)
-    return Query("1", question, tuple(map(scored, chosen))), np.vstack([asked, vectors[chosen]]), search
 
 
 def _describe_bad_lines(lines: list[int]) -> str:
@@ -223,26 +194,6 @@ def _with_unique_ids(passages: list[Document]) -> tuple[Document, ...]:
             seen[qualified := f"{passage.metadata['file']}#{passage.id}"] += 1
             passages[index] = replace(passage, id=f"{qualified} ({seen[qualified]})".removesuffix(" (1)"))
     return tuple(passages)
-
-
-def _named(names: tuple[str, ...], passages: tuple[Document, ...], ranking: list[int], wanted: int) -> list[int]:
-    """A name is a passage's id, or a file. Files share the room that is left, which their closest passages fill."""
-    by_path, by_name = defaultdict(list), defaultdict(list)
-    for place in ranking:
-        path = _as_typed(passages[place].metadata["file"])
-        by_path[path].append(place)
-        by_name[path.rpartition("/")[2]].append(place)
-    ids, known = {passage.id for passage in passages}, by_name | by_path
-    files = {name: known[_as_typed(name)] for name in names if _as_typed(name) in known and name not in ids}
-    own = [name for name in names if name not in files]
-    exact = dict(zip(own, places_of(own, passages, "The corpus"), strict=True))
-    share = max((wanted - len(own)) // max(len(files), 1), 1)
-    return [place for name in names for place in (files[name][:share] if name in files else [exact[name]])]
-
-
-def _as_typed(path: str) -> str:
-    """Windows users type backslashes and any letter case, and macOS may store an accent apart from its letter."""
-    return unicodedata.normalize("NFC", path).replace("\\", "/").casefold()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""This package turns a folder of documents into passages. `files` lists them, and `collection` reads them."""
