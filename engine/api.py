@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from engine.audit.protection import inputs_of, protect_inputs
 from engine.audit.result import Audit
@@ -123,6 +123,10 @@ def ask(
     encoder: _Path | None = None,
     expected: str | None = None,
     explain: bool = False,
+    answer: str | None = None,
+    arm: Literal["plain", "r2ag"] | None = None,
+    reranker: _Path | None = None,
+    min_score: float | None = None,
     max_new_tokens: int = DEFAULT_MAX_NEW_TOKENS,
     device: str = "auto",
     dtype: DtypeName = "float32",

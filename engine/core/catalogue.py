@@ -51,6 +51,7 @@ JOBS = (
     Job("reader ask", "answers", "Reader", "reader.job:ask", "reader.presenter"),
     Job("reader train", "training", "Reader", "reader.training.job:train", "reader.training.presenter"),
     Job("reader evaluate", "evaluation", "Reader", "evaluating:evaluate", "reader.evaluation.presenter"),
+    Job("reader evaluate", "scorecard", "Reader", "evaluating:score", "reader.scorecard.presenter"),
     Job("prior import", "import", "Prior", "prior.importing.job:import_runs", "prior.importing.presenter"),
     Job("prior check", "check", "Prior", "prior.check.job:check", "prior.check.presenter"),
     Job("prior fit", "ranking", "Prior", "prior.ranking.fit:fit", "prior.ranking.presenter"),

@@ -97,6 +97,15 @@ def _run_3_to_4(index: Index) -> None:
     _add(index, "result.provenance", dtype=None)
 
 
+def _run_4_to_5(index: Index) -> None:
+    if index["kind"] == "answers":
+        result = index["result"]
+        _add(result, "", has_markers=True)
+        _add(result, "readings", arm="r2ag", evidence=[], least_score=None, read=[], attribution=None)
+        for reading in _objects(result, "readings"):
+            _add(reading, "plain", r2ag_answer=reading["anchor"])
+
+
 def _capture_1_to_2(index: Index) -> None:
     _add(index, "capture", conventions=None)
 
@@ -121,7 +130,13 @@ def _progress_2_to_3(index: Index) -> None:
             _add(index, "value.*", reference_is_broken=False)
 
 
+def _progress_3_to_4(index: Index) -> None:
+    match index["kind"]:
+        case "material":
+            _add(index, "value", shown=[])
+
+
 # In each, the first leads from version 1 to 2, the second from 2 to 3, and so on.
-RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3, _run_3_to_4)
+RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3, _run_3_to_4, _run_4_to_5)
 CAPTURE_MIGRATIONS = (_capture_1_to_2, _capture_2_to_3)
-PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3)
+PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3, _progress_3_to_4)

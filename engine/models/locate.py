@@ -20,7 +20,7 @@ from engine.models import gguf_header, hub, safetensors_header
 from engine.models.quantised import Quantization
 from engine.models.tensors import Tensor, WeightFile, parts_of
 
-Purpose = Literal["language model", "encoder"]
+Purpose = Literal["language model", "encoder", "reranker"]
 
 MEND_INDEX = (
     "Put in the index that was saved with these shards, or write one whose weight_map gives each tensor's file. "
@@ -51,10 +51,15 @@ _COMMON_FILES = (
 _SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
     "language model": (*_COMMON_FILES, "generation_config.json", "chat_template.jinja"),
     "encoder": (*_COMMON_FILES, "README.md", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    "reranker": _COMMON_FILES,
 }
 # Another program may have cached the weights without these. The model would load, but with no BOS or chat template,
 # or with another pooling.
-_SETTINGS: dict[Purpose, str] = {"language model": "tokenizer_config.json", "encoder": _MODULES}
+_SETTINGS: dict[Purpose, str] = {
+    "language model": "tokenizer_config.json",
+    "encoder": _MODULES,
+    "reranker": "tokenizer_config.json",
+}
 _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
 
 # What a clone, a download to a folder, a seal or a signature adds to a model's own files.

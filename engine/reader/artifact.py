@@ -51,6 +51,7 @@ class Requirements:
     max_document_chars: int | None = None
     marker: str | None = None
     marker_id: int | None = None
+    evidence_frame: tuple[str, str] | None = None  # if it was trained on the best sentences, the text around its prompt
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ def read_examples(files: list[Path], progress: Progress) -> list[Example]:
     for path in files:
         progress.stage(f"Reading {path.name}")
         by_file.append([])
-        for number, (where, value) in enumerate(_records(path), 1):
+        for number, (where, value) in enumerate(records_of(path), 1):
             progress.check()
             by_file[-1].append(_to_example(value, str(number), where))
     if not (examples := [example for turn in zip_longest(*by_file) for example in turn if example]):
@@ -169,7 +169,7 @@ def _data_files(folder: Path) -> list[Path]:
     return [path for path in named if not path.name.startswith(".") and is_training_data(path)]
 
 
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
+def records_of(path: Path) -> Iterator[tuple[str, Any]]:
     with _unpacked(path, MAX_TEXT_BYTES + 1) as plain:
         if plain != path and plain.stat().st_size > MAX_TEXT_BYTES:
             raise AnchorscopeError(

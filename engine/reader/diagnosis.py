@@ -1,6 +1,7 @@
 """This module finds signs that an answer is wrong and, where the right one is known, the cause."""
 
 import math
+import re
 from functools import partial
 
 from engine.core.wording import count, excerpt, percent
@@ -11,13 +12,28 @@ _RELEVANT = 0.5
 _FAR_LESS = 0.5  # of the highest relevance
 _DECISIVE = math.log(10)  # nats: the passage makes the answer ten times as likely
 _CHARACTERS_SHOWN = 240
+_NUMBER = re.compile(r"\d{2,}")  # a single digit may number a list, or be spelled out in the text
 
 
 def relevance_warning(answer: Answer) -> str:
-    """Warn if the reader's own ratings cast doubt on its answer, unless that has a diagnosis."""
-    relevance, best, sources = answer.relevance, answer.most_relevant, _sources(answer)
-    if answer.diagnosis:
+    """Warn if the evidence or the reader's own ratings cast doubt on an answer that has no diagnosis."""
+    if answer.diagnosis or not answer.found:
         return ""
+    if answer.has_weak_evidence:
+        return "No sentence of these documents seems to answer the question, so the answer is a guess."
+    if answer.read and (invented := _invented_numbers(answer)):
+        return f"The answer may be wrong: {invented[0]} is not in the documents."
+    return _doubt_of_ratings(answer) if answer.least_score is None and answer.arm == "r2ag" else ""
+
+
+def _invented_numbers(answer: Answer) -> list[str]:
+    texts = [answer.query.question, *(f"{own.title} {own.text}" for own in answer.query.documents)]
+    known = set(_NUMBER.findall(" ".join(texts).replace(",", "")))
+    return [number for number in _NUMBER.findall(answer.anchor.replace(",", "")) if number not in known]
+
+
+def _doubt_of_ratings(answer: Answer) -> str:
+    relevance, best, sources = answer.relevance, answer.most_relevant, _sources(answer)
     if relevance[best] <= _RELEVANT:
         return (
             f"No passage seems relevant: the highest is rated {percent(relevance[best])}. "
@@ -42,13 +58,13 @@ def diagnose(
     `shown` is each document's title and text as the model saw them. With `is_chosen`, the user picked the documents.
     """
     found, quoted, documents = partial(Diagnosis, expected), f"“{excerpt(expected, 60)}”", answer.query.documents
-    if holds(answer.anchor, expected):
+    if answer.found and holds(answer.anchor, expected):
         message = f"The answer holds {quoted}."
         if is_chosen and search:
             message += " That is over documents that you chose: mend the files, then search again."
         return found(None, message)
     holders = [place for place, parts in enumerate(shown) if holds(" ".join(parts), expected)]
-    if not holders:
+    if not (holders and answer.found):
         return _never_seen(answer, expected, quoted, search)
     sources = _sources(answer)
     if sources and sources[0] not in holders and _supplied_the_answer(answer, sources[0]):
@@ -58,7 +74,7 @@ def diagnose(
             f"{answer.cite(*misleading)}."
         )
         rating = max(answer.relevance[place] for place in misleading)
-        if rating < _FAR_LESS * max(answer.relevance[place] for place in holders):
+        if answer.least_score is None and rating < _FAR_LESS * max(answer.relevance[place] for place in holders):
             message += f" That is rated only {percent(rating)} relevant, so the model may be at fault, not the file."
         others = tuple(document.id for place, document in enumerate(documents) if place not in misleading)
         return found("misled", message, others)
@@ -68,14 +84,21 @@ def diagnose(
         return found("ignored", f"{part} If that is enough, expect fewer words.")
     used = "took other words from it" if holder in sources else "did not use it"
     message = f"Retrieved but ignored: {quoted} is in {answer.cite(holder)}, and the model {used}."
-    if len(documents) == 1:
-        return found("ignored", f"{message} Reword the question or the passage, or use a reader of a larger model.")
+    if len(documents) == 1 or {own.document for own in answer.read} == {holder}:
+        return found("ignored", f"{message} Reword the question or the passage, or use a larger model.")
     return found("ignored", message, (documents[holder].id,))
 
 
 def _never_seen(answer: Answer, expected: str, quoted: str, search: Search | None) -> Diagnosis:
     found, documents = partial(Diagnosis, expected), answer.query.documents
     if cut := [place for place, document in enumerate(documents) if document.holds(expected)]:
+        ids = (documents[cut[0]].id,)
+        if not answer.found:
+            message = f"Not found, though {quoted} is in {answer.cite(*cut)}: no sentence scores high enough."
+            return found("not_found", f"{message} Ask in the passage’s own words, or lower the least score.", ids)
+        if answer.read:
+            message = f"Cut off: {quoted} is in {answer.cite(*cut)}, in a sentence that ranks too low to be read."
+            return found("cut_off", f"{message} Ask in that sentence’s own words.", ids)
         where = f"{quoted} is in {answer.cite(*cut)}, past the part that the model is shown"
         return found("cut_off", f"Cut off: {where}. Split that document.")
     if search is None:

@@ -17,7 +17,7 @@ from engine.reader.artifact import Artifact, Requirements
 from engine.reader.queries import Document, Query
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
 
-_TEXTS_PER_SAVE = 192
+_TEXTS_PER_SAVE = 64
 
 
 class SilentProgress(Progress):
@@ -41,6 +41,7 @@ class FeatureEncoder:
     document_prefix: str
     prompt: str = ""  # before either prefix, in place of the encoder's default prompt
     cache: VectorCache = field(default_factory=VectorCache)
+    role: str = "encoder"  # one of each role stays loaded
 
     @classmethod
     def for_training(cls, files: ModelFiles, device: Device, progress: Progress) -> "FeatureEncoder":
@@ -67,7 +68,12 @@ class FeatureEncoder:
         """Embed the texts as [len(texts), d], in one call of the encoder and within the caller's stage."""
         from engine.models.encoder import embed
 
-        return embed(self.files, texts, self.prompt, self.device, SilentProgress(progress))
+        return embed(self.files, texts, self.prompt, self.device, SilentProgress(progress), self.role)
+
+    def tokenize(self, texts: Sequence[str], progress: Progress) -> tuple[list[list[int]], int | None, int]:
+        from engine.models.encoder import tokenize
+
+        return tokenize(self.files, texts, self.device, SilentProgress(progress), self.role)
 
     def embed_cached(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
         """Embed through the cache, and also return how many were not in it. `progress` advances by one a text."""

@@ -1,60 +1,114 @@
 """This module measures what an answer rests on, and how far the markers moved the model."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, compress
 
+import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.models.batches import Batches, with_room
-from engine.reader.backbone import Backbone, CachedPrefix
 from engine.reader.generation import Generation, Reader
 from engine.reader.prompt import Prompt
 from engine.reader.queries import Query
-from engine.reader.result import Effects, PlainAnswer
+from engine.reader.result import Attribution, Effects, PlainAnswer, SentenceEffect
+from engine.reader.scorer import AnswerScorer
+from engine.reader.sentences import Sentence, keeping
 
-# Each pass costs a reading of all the weights, however short it is, but attention within a pack grows as its square.
-_MOST_PACKED_TOKENS = 640
-_MOST_BATCH_TOKENS = 4096  # those in the cache included
-# The work that a batch may add, in padding and in prefixes cut back to the shortest. A GPU has it to spare.
-_MOST_WASTE = {"cpu": 1.08, "other": 1.6}
+_FRESH_ABLATIONS = 10
 
 
-def measure_effects(reader: Reader, query: Query, generation: Generation, progress: Progress) -> Effects:
-    """Score the answer without each document, and with each alone. `progress` advances by up to two for each."""
-    words = generation.tokens[:-1] if generation.has_ended else generation.tokens
-    scorer = AnswerScorer(
-        reader.backbone, generation.prefix, words or generation.tokens, generation.projection, progress
-    )
-    places = set(range(len(query.documents)))
-    bare = reader.prompts.build(query, places)
-    totals = {
-        generation.prompt: scorer.total(scorer.distributions(generation.prompt)),
-        bare: scorer.total(scorer.distributions(bare, keep=True)),
-    }
-    without = [reader.prompts.build(query, {place}) for place in sorted(places)]
-    alone = [reader.prompts.build(query, places - {place}) for place in sorted(places)]
-    for prompt, total in scorer.totals([prompt for prompt in without + alone if prompt not in totals]):
-        totals[prompt] = total
-        progress.advance()
-    _require_finite(list(totals.values()))
-    return Effects(
-        totals[generation.prompt],
-        totals[bare],
-        tuple(totals[generation.prompt] - totals[prompt] for prompt in without),
-        tuple(totals[prompt] - totals[bare] for prompt in alone),
-    )
+@dataclass(frozen=True)
+class Ablations:
+    """It scores one answer with parts of its prompt taken out."""
+
+    reader: Reader
+    generation: Generation
+    progress: Progress
+
+    def of_documents(self, query: Query) -> Effects:
+        """Score the answer without each document, and with each alone. `query` is as the model was shown it."""
+        places = set(range(len(query.documents)))
+        bare = self._prompt(query, places)
+        without = [self._prompt(query, {place}) for place in sorted(places)]
+        alone = [self._prompt(query, places - {place}) for place in sorted(places)]
+        scores = self._scores(bare, [self.generation.prompt, *without, *alone], "documents")
+        total = {prompt: float(own.sum()) for prompt, own in scores.items()}
+        whole = total[self.generation.prompt]
+        return Effects(
+            whole,
+            total[bare],
+            tuple(whole - total[prompt] for prompt in without),
+            tuple(total[prompt] - total[bare] for prompt in alone),
+        )
+
+    def of_sentences(
+        self, query: Query, tried: Sequence[Sentence], read: Collection[Sentence], seed: int
+    ) -> Attribution:
+        """Give each of the `tried` sentences the mean of its effect alone and its effect among all of them.
+
+        The first finds both of two sentences with one fact, and the second a sentence that needs another. Sentences
+        that were `read` and are not tried always stay.
+        """
+        length, staying = len(tried), [sentence for sentence in read if sentence not in tried]
+        each = np.eye(length, dtype=bool)
+        fresh = _fresh_masks(length, seed)
+        masks = np.vstack([np.ones(length, bool), np.zeros(length, bool), each, ~each, fresh])
+        prompts = [self._prompt(keeping(query, [*staying, *compress(tried, mask)])) for mask in masks]
+        scores = self._scores(prompts[0], prompts[1:], "sentences")
+        rows = np.array([scores[prompt] for prompt in prompts])  # [masks, answer tokens]
+        (whole,), (bare,), alone, without, tests = np.split(rows, np.cumsum([1, 1, length, length]))
+        effects = (alone - bare + whole - without) / 2
+        found = [SentenceEffect(own, own in read, tuple(row)) for own, row in zip(tried, effects.tolist(), strict=True)]
+        return Attribution(
+            tuple(sorted(found, key=lambda own: -own.effect)),
+            self._token_ends(),
+            _rank_correlation(fresh @ effects.sum(1), tests.sum(1)),
+            len(fresh),
+        )
+
+    def _prompt(self, query: Query, blanked: Collection[int] = ()) -> Prompt:
+        prompts = self.reader.prompts
+        return (prompts.build_plain if self.generation.projection is None else prompts.build)(query, blanked)
+
+    def _scores(self, base: Prompt, others: list[Prompt], parts: str) -> dict[Prompt, np.ndarray]:
+        """The `others` reuse whatever beginning they share with `base` or with the answer's own prompt."""
+        generation, others = self.generation, [prompt for prompt in dict.fromkeys(others) if prompt != base]
+        self.progress.stage(f"Measuring the effects of the {parts}", len(others))
+        scorer = AnswerScorer(
+            self.reader.backbone, generation.prefix, generation.words, generation.projection, self.progress
+        )
+        scores = {base: scorer.of_answer(scorer.distributions(base, keep=True))}
+        for prompt, own in scorer.scores(others):
+            scores[prompt] = own
+            self.progress.advance()
+        _require_finite([float(own.sum()) for own in scores.values()])
+        return scores
+
+    def _token_ends(self) -> tuple[int, ...]:
+        words, decode = self.generation.words, self.reader.prompts.decode
+        ends = (len(decode(words[: place + 1]).lstrip()) for place in range(len(words)))
+        return tuple(min(end, len(self.generation.text)) for end in accumulate(ends, max))
 
 
-def compare_with_plain(
-    reader: Reader, query: Query, generation: Generation, max_new_tokens: int, progress: Progress
-) -> PlainAnswer:
+def _fresh_masks(length: int, seed: int) -> np.ndarray:
+    """Draw different masks that keep at least two sentences and drop at least two, as no measured one does."""
+    every = np.arange(2**length)[:, None] >> np.arange(length) & 1
+    unused = every[(every.sum(1) > 1) & (every.sum(1) < length - 1)]
+    return np.random.default_rng(seed).permutation(unused)[:_FRESH_ABLATIONS].astype(bool)
+
+
+def _rank_correlation(predicted: np.ndarray, measured: np.ndarray) -> float | None:
+    from scipy.stats import spearmanr
+
+    is_defined = len(set(predicted)) > 1 and len(set(measured)) > 1
+    return float(spearmanr(predicted, measured).statistic) if is_defined else None
+
+
+def compare_with_plain(reader: Reader, generation: Generation, plain: Generation, progress: Progress) -> PlainAnswer:
     """Both models are fed the R²AG answer, so that each position has two distributions over the same next token."""
-    plain = reader.generate(reader.prompts.build_plain(query), None, max_new_tokens, lambda text: progress.check())
     ours, theirs = (
         AnswerScorer(reader.backbone, side.prefix, generation.tokens, side.projection, progress)
         .distributions(side.prompt)
@@ -65,123 +119,9 @@ def compare_with_plain(
     kl = torch.where(ours > -math.inf, ours.exp() * (ours - theirs), 0).sum(-1).clamp(min=0).tolist()
     _require_finite(kl)
     spelled = tuple(reader.prompts.tokenizer.decode([token]) for token in generation.tokens)
-    return PlainAnswer(plain.text, len(plain.tokens), int(plain.was_kept_going), spelled, tuple(kl))
+    return PlainAnswer(plain.text, len(plain.tokens), int(plain.was_kept_going), spelled, tuple(kl), generation.text)
 
 
 def _require_finite(values: list[float]) -> None:
     if not all(map(math.isfinite, values)):
         raise AnchorscopeError("The model gave non-finite logits.", "Check the base model, or use another device.")
-
-
-class AnswerScorer:
-    """It scores one answer after many prompts, and computes a beginning that they share only once.
-
-    All the prompts must take the same `projection` at their markers.
-    """
-
-    def __init__(
-        self,
-        backbone: Backbone,
-        prefix: CachedPrefix,
-        answer: Sequence[int],
-        projection: torch.Tensor | None,
-        progress: Progress,
-    ) -> None:
-        self._backbone, self._answer, self._projection = backbone, tuple(answer), projection
-        self._prefixes, self._progress = [prefix], progress
-
-    def distributions(self, prompt: Prompt, *, keep: bool = False) -> torch.Tensor:
-        """Return log-probabilities [answer tokens, V] after `prompt`. With `keep`, later prompts reuse its cache."""
-        prefix = self._best_prefix(prompt)
-        [rows], cache = with_room(lambda: self._run(prefix, [prompt], keep), self._progress)
-        if keep:
-            self._prefixes.append(CachedPrefix(prompt.tokens, cache))
-        return rows
-
-    def total(self, distributions: torch.Tensor) -> float:
-        return float(distributions[range(len(self._answer)), self._answer].cpu().double().sum())
-
-    def totals(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, float]]:
-        """Yield the answer's log-probability after each different prompt, in the order that batches best."""
-        for prefix in self._prefixes:
-            own = [prompt for prompt in dict.fromkeys(prompts) if self._best_prefix(prompt) is prefix]
-            is_packed = self._backbone.takes_any_mask and all(map(prefix.shared_with, own))
-            for group in (self._packs if is_packed else self._batches)(prefix, own):
-                score = partial(self._score, prefix, group, is_packed)
-                for scored in Batches(len(group), "prompt", self._progress).cover(0, len(group), score):
-                    yield from scored
-
-    def _score(
-        self, prefix: CachedPrefix, group: list[Prompt], is_packed: bool, part: slice
-    ) -> list[tuple[Prompt, float]]:
-        prompts = group[part]
-        rows = self._run_packed(prefix, prompts) if is_packed else self._run(prefix, prompts, False)[0]
-        return list(zip(prompts, map(self.total, rows), strict=True))
-
-    def _best_prefix(self, prompt: Prompt) -> CachedPrefix:
-        return max(self._prefixes, key=lambda prefix: prefix.shared_with(prompt))
-
-    def _batches(self, prefix: CachedPrefix, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
-        most_waste = _MOST_WASTE["cpu" if self._backbone.store.device.type == "cpu" else "other"]
-        spans = {prompt: (prefix.shared_with(prompt), len(prompt.tokens) + len(self._answer)) for prompt in prompts}
-        batch: list[Prompt] = []
-        for prompt in sorted(prompts, key=spans.__getitem__):
-            starts, ends = zip(*(spans[member] for member in (*batch, prompt)), strict=True)
-            is_wasteful = len(ends) * (max(ends) - min(starts)) > most_waste * (sum(ends) - sum(starts))
-            if batch and (is_wasteful or len(ends) * max(ends) > _MOST_BATCH_TOKENS):
-                yield batch
-                batch = []
-            batch.append(prompt)
-        if batch:
-            yield batch
-
-    def _packs(self, prefix: CachedPrefix, prompts: list[Prompt]) -> Iterator[list[Prompt]]:
-        lengths = {prompt: len(prompt.tokens) + len(self._answer) - prefix.shared_with(prompt) for prompt in prompts}
-        pack: list[Prompt] = []
-        for prompt in sorted(prompts, key=lengths.__getitem__):
-            if pack and sum(lengths[member] for member in (*pack, prompt)) > _MOST_PACKED_TOKENS:
-                yield pack
-                pack = []
-            pack.append(prompt)
-        if pack:
-            yield pack
-
-    @torch.inference_mode()
-    def _run_packed(self, prefix: CachedPrefix, prompts: list[Prompt]) -> list[torch.Tensor]:
-        """Run the prompts end to end in one row, with no padding. Each sees only itself and its part of the prefix."""
-        starts = list(map(prefix.shared_with, prompts))
-        rows = [self._embed(prompt)[start:] for prompt, start in zip(prompts, starts, strict=True)]
-        packed, lengths = torch.cat(rows), torch.tensor(list(map(len, rows)))
-        own_start = torch.tensor(starts).repeat_interleave(lengths)
-        positions = torch.cat([start + torch.arange(len(row)) for start, row in zip(starts, rows, strict=True)])
-        within = torch.block_diag(*(torch.ones(len(row), len(row)).tril() for row in rows)).bool()
-        seen = torch.cat([torch.arange(max(starts)) < own_start[:, None], within], dim=1)
-        answers = (lengths.cumsum(0)[:, None] + torch.arange(-len(self._answer), 0)).flatten()
-        logits, _ = self._backbone.last_logits(
-            packed[None],
-            answers.tolist(),
-            attention_mask=torch.where(seen, 0, torch.finfo(packed.dtype).min).to(packed)[None, None],
-            position_ids=positions[None].to(packed.device),
-            cache=prefix.cut(max(starts), 1),
-            use_cache=True,
-        )
-        return list(logits[0].log_softmax(-1).split(len(self._answer)))
-
-    def _embed(self, prompt: Prompt) -> torch.Tensor:
-        """Embed the prompt and the answer that follows it, as [L, H]."""
-        return self._backbone.embed(prompt.tokens + self._answer[:-1], prompt.marker_positions, self._projection)[0]
-
-    @torch.inference_mode()
-    def _run(self, prefix: CachedPrefix, prompts: list[Prompt], keep: bool) -> tuple[list[torch.Tensor], Any]:
-        """Padding follows each row's answer, where a causal model cannot see it, so there is no mask."""
-        shared, length = min(map(prefix.shared_with, prompts)), len(self._answer)
-        rows = [self._embed(prompt)[shared:] for prompt in prompts]
-        shortest = min(map(len, rows))
-        logits, cache = self._backbone.last_logits(
-            pad_sequence(rows, batch_first=True),
-            max(map(len, rows)) - shortest + length,
-            cache=prefix.cut(shared, len(rows)) if shared else None,
-            use_cache=keep or shared > 0,
-        )
-        own = (logits[index, len(row) - shortest :][:length] for index, row in enumerate(rows))
-        return [part.log_softmax(-1) for part in own], cache

@@ -1,8 +1,9 @@
 """This module loads a reader, which replaces the markers and generates greedily. The last one used stays loaded."""
 
+import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,9 +18,12 @@ from engine.models.locate import ModelFiles
 from engine.reader.artifact import QWEN_FP8_BACKBONE, Artifact
 from engine.reader.backbone import Backbone, CachedPrefix, load_backbone
 from engine.reader.features import Features, feature_matrix
-from engine.reader.prompt import INCONSISTENT, Prompt, PromptBuilder
+from engine.reader.prompt import INCONSISTENT, Prompt, PromptBuilder, frame_of
 from engine.reader.rformer import Conditioner, Conditioning, load_conditioner
-from engine.reader.templates import MARKER, Template
+from engine.reader.templates import EVIDENCE, MARKER, Template
+
+_FIRST_LINE = re.compile(r".*\n")
+_ANSWER_OR_LIST = re.compile(r".*[^:\s] *\n|.*: *\n\s*(\S.*\n)+\n")  # a line that ends in a colon announces more
 
 _loaded: dict[object, tuple[Conditioner, PromptBuilder]] = {}
 
@@ -35,6 +39,11 @@ class Generation:
     has_ended: bool  # by its last token, and not by the limit
     was_kept_going: bool  # the model would have stopped before it had said anything
     prefix: CachedPrefix
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        """These are the tokens without the one that ended the answer."""
+        return self.tokens[:-1] if self.has_ended and len(self.tokens) > 1 else self.tokens
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,8 @@ class Reader:
     ) -> Generation:
         stops, so_far, text, was_kept_going = self.backbone.stop_tokens, list[int](), "", False
 
+        is_over, may_list = False, projection is None and self.prompts.template.reads_evidence
+
         def keep_going(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             """Forbid a stop token before any text, since an untrained model often stops at once."""
             nonlocal was_kept_going
@@ -73,12 +84,13 @@ class Reader:
             return scores
 
         def on_token(token: int) -> bool:
-            nonlocal text
+            nonlocal text, is_over
             so_far.append(token)
             said = self.prompts.decode(so_far).lstrip()
-            text = (said.partition("\n")[0] if self.one_line else said).rstrip()
+            answer = self.one_line and (_ANSWER_OR_LIST if may_list else _FIRST_LINE).match(said)
+            text, is_over = (answer[0] if answer else said).rstrip(), bool(answer)
             on_text(text)
-            return self.one_line and "\n" in said
+            return is_over
 
         tokens, cache = generate_with_cache(
             self.backbone.model,
@@ -88,10 +100,21 @@ class Reader:
             suppress_tokens=self._suppressed_tokens() or None,
             logits_processor=[keep_going],
         )
-        has_ended = tokens[-1] in stops or (self.one_line and "\n" in self.prompts.decode(tokens).lstrip())
+        has_ended = tokens[-1] in stops or is_over
         return Generation(
             prompt, projection, tuple(tokens), text, has_ended, was_kept_going, CachedPrefix(prompt.tokens, cache)
         )
+
+    def follow(self, prompt: Prompt, projection: torch.Tensor | None, text: str) -> Generation:
+        """Take a given answer as if the model had generated it."""
+
+        @torch.inference_mode()
+        def read() -> CachedPrefix:
+            embeddings = self.backbone.embed(prompt.tokens, prompt.marker_positions, projection)
+            return CachedPrefix(prompt.tokens, self.backbone.last_logits(embeddings, 1, use_cache=True)[1])
+
+        tokens = self.prompts.encode_answer(text)
+        return Generation(prompt, projection, tokens, text, False, False, with_room(read, self.progress))
 
     def _suppressed_tokens(self) -> list[int]:
         """List the marker, and the rows that pad an embedding table beyond its tokenizer."""
@@ -101,14 +124,15 @@ class Reader:
 
 
 def load_reader(
-    artifact: Artifact, model: ModelFiles, template: Template, device: Device, dtype: str, progress: Progress
+    artifact: Artifact, model: ModelFiles, template: Template | None, device: Device, dtype: str, progress: Progress
 ) -> Reader:
+    """With no `template`, the model is not the artifact's, and is only asked without markers, in its own frame."""
     key = (artifact.manifest_sha256, artifact.needs, model.state(), template)
     if key not in _loaded:
         _loaded.clear()
         conditioner = load_conditioner(artifact)
         width = getattr(loading.load_config(model).get_text_config(), "hidden_size", None)
-        if width != conditioner.sizes.model_width:
+        if template and width != conditioner.sizes.model_width:
             raise AnchorscopeError(
                 f"{model.name} is {width} wide, and the artifact makes vectors {conditioner.sizes.model_width} wide.",
                 f"Use the model that the artifact was made for, {artifact.needs.backbone}.",
@@ -119,9 +143,9 @@ def load_reader(
     return Reader(*_loaded[key], backbone, artifact.needs.one_line, progress)
 
 
-def _prompt_builder(artifact: Artifact, model: ModelFiles, template: Template) -> PromptBuilder:
+def _prompt_builder(artifact: Artifact, model: ModelFiles, template: Template | None) -> PromptBuilder:
     needs = artifact.needs
-    if artifact.tokenizer_folder:
+    if template and artifact.tokenizer_folder:
         tokenizer = _own_tokenizer(artifact, artifact.tokenizer_folder)
         marker, marker_id = tokenizer.added_tokens_decoder.get(needs.marker_id), needs.marker_id
         if marker is None or marker.content != needs.marker or marker_id is None:
@@ -137,9 +161,12 @@ def _prompt_builder(artifact: Artifact, model: ModelFiles, template: Template) -
         marker_id = tokenizer.convert_tokens_to_ids(word)
     else:
         raise AnchorscopeError(
-            f"Neither the artifact nor {model.name} holds a tokenizer.",
+            f"Neither the artifact nor {model.name} holds a tokenizer."
+            if template
+            else f"{model.name} has no tokenizer.",
             "Copy the tokenizer files of the model that it was tuned from into the model's folder.",
         )
+    template = template or replace(EVIDENCE, frame=frame_of(tokenizer, model.name))
     return PromptBuilder(tokenizer, marker_id, template, needs.max_document_chars)
 
 

@@ -1,26 +1,30 @@
 """This module audits the reader that a request chooses, and loads it with its encoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import resources
+from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import read_text
 from engine.core.findings import AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
 from engine.models.devices import Compute, Device, DtypeName, choose_device
-from engine.models.locate import ModelFiles, ModelPlan, plan_model
+from engine.models.locate import ModelFiles, ModelPlan, Purpose, plan_model
 from engine.models.placement import announce
 from engine.reader.artifact import Artifact
 from engine.reader.encoder import FeatureEncoder, check_encoder
+from engine.reader.evidence import Ranker
 from engine.reader.layouts import reference, snapshots
 from engine.reader.layouts.recognition import LAYOUTS, confirm_base_model, layout_of
 from engine.reader.layouts.reference import read_record
 from engine.reader.prompt import Prompt
 from engine.reader.request import ReaderChoice
-from engine.reader.templates import PAPER_WRAPPERS, REFERENCE
+from engine.reader.templates import EVIDENCE, PAPER_WRAPPERS, REFERENCE, Template
 
 if TYPE_CHECKING:
     from engine.reader.generation import Reader
@@ -45,6 +49,7 @@ class Pipeline:
     dtype: DtypeName
     base_model_confirmed: bool
     inputs: tuple[Input, ...]
+    has_markers: bool  # False with a model that the reader was not made for: the R²-Former then only rates relevance
 
     @property
     def documents(self) -> int:
@@ -63,6 +68,13 @@ class Pipeline:
 
     def warnings(self, audit_log: AuditLog) -> list[str]:
         return [*filter(None, [self.device.note]), *audit_log.warnings(), *self.encoder.cache.warnings]
+
+    def require_markers(self, purpose: str) -> None:
+        if not self.has_markers:
+            raise AnchorscopeError(
+                f"{purpose} needs R²AG, and the shipped reader was made for {self.artifact.needs.backbone}.",
+                "Leave the model out, or train a reader for it with `reader train --model`.",
+            )
 
     def overflow(self, prompt: Prompt, max_new_tokens: int, agent_budget: int | None = None) -> str:
         """Say which limit the prompt breaks, or nothing if it fits."""
@@ -122,13 +134,14 @@ def load_pipeline(
             snapshot.require_sound(files.name)
             audit_log.add(files.label, "ok", f"Its files are those of its {snapshots.MANIFEST_NAME}.")
     encoder = check_encoder(choice, artifact, models.encoder, models.device, audit_log, progress)
-    confirmed = confirm_base_model(artifact, models.model, audit_log, progress)
+    has_markers = bool(choice.artifact) or _is_base_model(artifact, models.model, progress)
+    confirmed = has_markers and confirm_base_model(artifact, models.model, audit_log, progress)
     audit_log.require_sound("The base model")
     if artifact.needs.without_model:
         audit_log.add("base model", "warning", f"{artifact.needs.without_model} {models.model.label} is used for it.")
     from engine.reader.generation import load_reader
 
-    template = PAPER_WRAPPERS[choice.wrapper or "instruction"] if artifact.is_from_paper_code else REFERENCE
+    template = _template(choice, artifact) if has_markers else None
     reader = load_reader(artifact, models.model, template, models.device, models.dtype, progress)
     manifest = short_path(artifact.folder / artifact.manifest_name) if choice.artifact else "the shipped reader"
     inputs = (
@@ -136,7 +149,7 @@ def load_pipeline(
         Input("base model", models.model.name, models.model.tree_hash(progress)),
         Input("encoder", models.encoder.name, encoder.sha256),
     )
-    return Pipeline(artifact, reader, encoder, models.device, models.dtype, confirmed, inputs)
+    return Pipeline(artifact, reader, encoder, models.device, models.dtype, confirmed, inputs, has_markers)
 
 
 def fetch_models(
@@ -151,6 +164,46 @@ def fetch_models(
         weight_bytes = model.weight_bytes(dtype, device.name) + encoder.weight_bytes("float32", device.name)
         announce([model, encoder], weight_bytes, device, progress)
     return Models(model.fetch(progress), encoder.fetch(progress), device, dtype)
+
+
+def is_local(encoder: ModelFiles) -> bool:
+    """Whoever gives the encoder as a folder may have no network, so no other model is fetched to go with it."""
+    return Path(encoder.name).expanduser().is_dir()
+
+
+def fetch_helper(name: str, purpose: Purpose, device: Device, progress: Progress) -> ModelFiles:
+    """Get a reranker or a second encoder onto the disk, after saying what that will cost."""
+    plan = plan_model(name, purpose, progress)
+    if not plan.on_disk:
+        announce([plan], plan.weight_bytes("float32", device.name), device, progress)
+    return plan.fetch(progress)
+
+
+def load_ranker(name: str | None, default: str, encoder: ModelFiles, device: Device, progress: Progress) -> Ranker:
+    if not name and is_local(encoder):
+        return Ranker(None, device)
+    files = fetch_helper(name or default, "reranker", device, progress)
+    config = jsonio.parse(read_text(files.folder / "config.json"), f"config.json of {files.name}")
+    # Any other model would load too, with a random head.
+    if not (isinstance(config, dict) and "SequenceClassification" in str(config.get("architectures"))) or (
+        len(config.get("id2label") or "0") != 1
+    ):
+        raise AnchorscopeError(
+            f"{files.name} is not a cross-encoder that gives one score.", f"Give a reranker such as {default}."
+        )
+    return Ranker(files, device)
+
+
+def _is_base_model(artifact: Artifact, model: ModelFiles, progress: Progress) -> bool:
+    needs = artifact.needs
+    hashes = (form.tree_hash(progress) for form in model.forms("language model"))
+    return model.name == needs.base_model or any(own == needs.base_model_sha256 for own in hashes)
+
+
+def _template(choice: ReaderChoice, artifact: Artifact) -> Template:
+    if artifact.is_from_paper_code:
+        return PAPER_WRAPPERS[choice.wrapper or "instruction"]
+    return replace(EVIDENCE, frame=frame) if (frame := artifact.needs.evidence_frame) else REFERENCE
 
 
 def _model_names(choice: ReaderChoice, artifact: Artifact) -> tuple[str, str]:

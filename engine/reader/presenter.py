@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from engine.core.shell import command_line
 from engine.core.wording import count, excerpt, number, percent, visible
 from engine.reader.artifact import FEATURE_NAMES
 from engine.reader.queries import Document
-from engine.reader.result import Answer, Answers, PlainAnswer, Search
+from engine.reader.result import Answer, Answers, Attribution, PlainAnswer, Search
+from engine.reader.sentences import Sentence
 
 KL_LEGEND = (
     "Plain RAG is the same model with the same documents and no markers. Both are fed the R²AG answer; the KL of "
@@ -30,6 +31,8 @@ _EFFECT_LEGEND = (
     "is the only text shown, which stays large when another passage holds the same fact."
 )
 _HYPOTHESIS = "Hypothesis, not evidence"
+_ARM_CAPTIONS = {"r2ag": "R²AG with", "plain": "Plain RAG with", "given": "Explained with"}
+_SENTENCES_SHOWN = 3
 _CONTROL_TOKEN = re.compile(r"<.+>|\[[A-Z/_]+\]")
 _LONGEST_PRINTED = 600  # characters
 _LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it is an answer's largest
@@ -37,20 +40,28 @@ _LEAST_FULL_BAR = 10  # nats, so that a slight effect looks slight even when it 
 
 class AnswersPresenter(Presenter[Answers]):
     def verdict(self, index: int = 0) -> Summary:
-        answer, rests_on = self.result.readings[index], "not measured"
-        if answer.effects:
-            rests_on = answer.cite(*answer.rests_on) or "no document"
-        figures = (
-            ("Rests on", rests_on),
-            *([("KL from plain RAG", f"{number(answer.plain.mean_kl)} nats")] if answer.plain else []),
-            ("Base model", self.result.base_model_status),
-            ("Prompt tokens", f"{len(answer.prompt.tokens):,}"),
-            ("Answer tokens", f"{len(answer.output_ids):,}"),
-        )
+        answer = self.result.readings[index]
+        best = [
+            ("Best evidence" if answer.found else "Nearest", excerpt(own.sentence.source(answer.query.documents), 44))
+            for own in answer.evidence[:1]
+        ]
+        if not answer.found:
+            sentence = f"{answer.anchor}: no passage seems to answer the question."
+            return Summary(
+                answer.diagnosis.tone if answer.diagnosis else "neutral", "No evidence", sentence, tuple(best)
+            )
+        figures = [*best, *([("Rests on", answer.cite(*answer.rests_on) or "no document")] if answer.effects else [])]
+        if answer.attribution and (faithfulness := answer.attribution.faithfulness) is not None:
+            figures.append(("Faithfulness", f"{faithfulness:.2f}".replace("-", "−")))
+        model = excerpt(self.result.model.replace("\\", "/").rpartition("/")[2], 30)
+        figures.append((_ARM_CAPTIONS[answer.arm], model))
+        if self.result.has_markers and not self.result.base_model_confirmed:
+            figures.append(("Base model", self.result.base_model_status))
         if diagnosis := answer.diagnosis:
             badge = "Hypothesis, not as expected" if diagnosis.cause else "Hypothesis, as expected"
-            return Summary(diagnosis.tone, badge, answer.anchor, figures)
-        return Summary("caution", _HYPOTHESIS, answer.anchor, figures)
+            return Summary(diagnosis.tone, badge, answer.anchor, tuple(figures))
+        badge = "Another system’s answer" if answer.arm == "given" else _HYPOTHESIS
+        return Summary("caution", badge, answer.anchor, tuple(figures))
 
     def sections(self) -> Iterator[Section]:
         search = self.result.search
@@ -62,7 +73,7 @@ class AnswersPresenter(Presenter[Answers]):
             else:
                 yield Section(title, blocks)
         if search:
-            yield Section("Corpus", [Text(f"Searched {search_text(search)}"), skipped_table(search)])
+            yield corpus_section(search)
 
     def sheet(self) -> Sheet:
         headers = ["query", "question", "hypothesis", "place", "id", "title", "source", "effect", "effect_alone"]
@@ -135,8 +146,51 @@ def document_table(answer: Answer, unread: tuple[Document, ...] = ()) -> Table:
     return Table(columns, len(documents), noun="document", most_printed=len(documents))
 
 
-def token_table(answer: Answer, plain: PlainAnswer) -> Table:
-    kl, tokens = np.array(plain.kl), _spelled_tokens(answer, plain)
+def evidence_table(answer: Answer) -> Table:
+    evidence = answer.evidence[:_SENTENCES_SHOWN]
+    score = Column("Score", lambda row: signed(evidence[row].score), numeric=True)
+    title = "Evidence" if answer.found else "Nearest sentences"
+    return _sentence_table(answer, [own.sentence for own in evidence], score, title)
+
+
+def attribution_table(answer: Answer, attribution: Attribution) -> Table:
+    found = attribution.sentences
+    effect = Column("Effect", lambda row: signed(found[row].effect), numeric=True)
+    table = _sentence_table(answer, [own.sentence for own in found], effect, "What the answer rests on")
+    if all(own.was_read for own in found):
+        return table
+    return replace(table, columns=[*table.columns, Column("Read", lambda row: "yes" if found[row].was_read else "no")])
+
+
+def _sentence_table(answer: Answer, sentences: Sequence[Sentence], figure: Column, title: str) -> Table:
+    documents = answer.query.documents
+    columns = [
+        Column("Sentence", lambda row: visible(sentences[row].text(documents)), stretch=True),
+        Column("Source", lambda row: visible(sentences[row].source(documents))),
+        figure,
+    ]
+    return Table(columns, len(sentences), title, noun="sentence")
+
+
+def faithfulness_text(attribution: Attribution) -> str:
+    effect = "Effect is how much a sentence raises the answer’s log-probability, in nats."
+    if attribution.faithfulness is None:
+        return f"{effect} These sentences leave too few fresh ablations to test that on."
+    ablations = count(attribution.fresh_ablations, "fresh ablation")
+    return f"{effect} Faithfulness is how well the effects rank {ablations}, from −1 to 1."
+
+
+def corpus_section(search: Search) -> Section:
+    return Section("Corpus", [Text(f"Searched {search_text(search)}"), skipped_table(search)])
+
+
+def _passage(answer: Answer, place: int) -> Text:
+    document = answer.query.documents[place]
+    return Text(f"[{place + 1}] {document.name} ({document.source}): {document.text.strip()}")
+
+
+def token_table(plain: PlainAnswer) -> Table:
+    kl, tokens = np.array(plain.kl), _spelled_tokens(plain)
 
     def token(row: int) -> str:
         return f"“{visible(tokens[row])}”" if tokens[row] == plain.tokens[row] else tokens[row].strip()
@@ -164,22 +218,28 @@ def _evidence(answer: Answer) -> Iterator[Block]:
         if diagnosis.try_documents:
             flags = command_line(document=diagnosis.try_documents).removeprefix("anchorscope ")
             yield Hint(f"To test that, ask again with {flags}")
-    yield document_table(answer)
-    yield Detail([Text(legend(answer), muted=True)])
-    if not answer.effects:
-        yield Hint("Relevance does not say where the answer came from; --explain measures that.")
-    for index in answer.rests_on:
-        document = answer.query.documents[index]
-        yield Detail([Heading(f"[{index + 1}] {document.name}")])
-        yield from _quoted(f"Rests on {document.source}", document.text.strip())
+    if answer.evidence:
+        yield evidence_table(answer)
+    if attribution := answer.attribution:
+        yield attribution_table(answer, attribution)
+        yield Text(faithfulness_text(attribution), muted=True)
+    elif answer.found:
+        yield Hint("--explain measures which sentences the answer rests on.")
+    documents: list[Block] = [document_table(answer), Detail([Text(legend(answer), muted=True)])]
+    yield from [Detail([Heading("Passages and features"), *documents])] if answer.evidence else documents
+    for index in answer.rests_on or [answer.main_source]:
+        yield Detail([_passage(answer, index)])
     if plain := answer.plain:
-        yield Detail([Heading("Beside plain RAG"), Text(f"R²AG says: {answer.anchor}")])
-        yield from _quoted("Plain RAG says", plain.answer)
+        arms = [("R²AG says", plain.r2ag_answer), ("Plain RAG says", plain.answer)]
+        shown, other = arms if answer.arm == "r2ag" else arms[::-1]
+        yield Detail([Heading("Both arms"), Text(": ".join(shown))])
+        yield from _quoted(*other)
         shades = np.divide(plain.kl, max(*plain.kl, 1.0)).tolist()
-        pieces = list(zip(_spelled_tokens(answer, plain), shades, strict=True))
+        pieces = list(zip(_spelled_tokens(plain), shades, strict=True))
         shaded = Shaded("The R²AG answer, each token shaded by its KL", pieces)
-        yield Detail([Text(KL_LEGEND, muted=True), shaded, token_table(answer, plain)])
-    yield Detail([Heading("Prompt"), Text(answer.prompt.text, fixed=True)])
+        yield Detail([Text(KL_LEGEND, muted=True), shaded, token_table(plain)])
+    if answer.found:
+        yield Detail([Heading("Prompt"), Text(answer.prompt.text, fixed=True)])
 
 
 def _quoted(lead: str, text: str) -> list[Block]:
@@ -188,10 +248,10 @@ def _quoted(lead: str, text: str) -> list[Block]:
     return [whole] if line == text else [Hint(f"{lead}: {line}"), Detail([whole])]
 
 
-def _spelled_tokens(answer: Answer, plain: PlainAnswer) -> list[str]:
+def _spelled_tokens(plain: PlainAnswer) -> list[str]:
     """List the tokens that have a KL. A control token, which the answer's text leaves out, is put in words."""
     tokens = list(plain.tokens)
     for place, token in enumerate(plain.tokens):
-        if _CONTROL_TOKEN.fullmatch(token) and token not in answer.anchor:
+        if _CONTROL_TOKEN.fullmatch(token) and token not in plain.r2ag_answer:
             tokens[place] = " (end of answer)" if place == len(tokens) - 1 else " (control token)"
     return tokens

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import AnchorscopeError
+from engine.models import sandbox
 from engine.reader.queries import Query
 from engine.reader.templates import MARKER, Template
 
@@ -23,6 +24,22 @@ class Prompt:
         return MARKER.join(self.pieces)
 
 
+def frame_of(tokenizer: Any, name: str) -> tuple[str, str]:
+    """Give what a model's chat template puts around a user's message, or a plain frame if it has none."""
+    if not tokenizer.chat_template:
+        adds_start = tokenizer.encode("a")[0] == tokenizer.bos_token_id
+        return tokenizer.bos_token if adds_start else "", "\nAnswer:"
+    message = uuid.uuid4().hex
+    variables = {"messages": [{"role": "user", "content": message}], "add_generation_prompt": True}
+    variables |= {"enable_thinking": False, "tools": None, "documents": None}
+    [rendering] = sandbox.render([(tokenizer.get_chat_template(), tokenizer.special_tokens_map | variables)])
+    if rendering.text.count(message) != 1:
+        cause = rendering.error or "it does not give the message once"
+        raise AnchorscopeError(f"The chat template of {name} cannot be used: {cause}.", "Mend it, or remove it.")
+    before, _, after = rendering.text.partition(message)
+    return before, after
+
+
 class PromptBuilder:
     """It builds prompts with `tokenizer`, which it changes, and in which `marker_id` must be an added token."""
 
@@ -31,7 +48,7 @@ class PromptBuilder:
 
         marker = tokenizer.added_tokens_decoder[marker_id]
         self.tokenizer, self.marker_id, self.marker_text = tokenizer, marker_id, marker.content
-        self._template, self.max_document_chars = template, max_document_chars
+        self.template, self.max_document_chars = template, max_document_chars
         self.vocabulary_size = len(tokenizer)
         self._control_tokens = [
             MARKER,
@@ -43,11 +60,15 @@ class PromptBuilder:
         flags = {flag: getattr(marker, flag) for flag in ("lstrip", "rstrip", "normalized")}
         tokenizer.add_tokens([AddedToken(marker.content, special=True, **flags)], special_tokens=True)
         tokenizer.add_tokens([AddedToken(self._stand_in, special=False, **flags)])
+        self._before, self._after = (
+            tuple(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False))
+            for text in template.frame
+        )
 
     def build(self, query: Query, blanked: Collection[int] = ()) -> Prompt:
         """The documents at the `blanked` indices keep their marker and title, and lose their text."""
-        pieces = self._template.pieces(query.question.strip(), self.shown(query, blanked))
-        tokens = self.encode(self._stand_in.join(pieces))
+        pieces = self.template.pieces(self._question(query), self.shown(query, blanked))
+        tokens = self._before + self.encode(self._stand_in.join(pieces)) + self._after
         stand_in = self.tokenizer.convert_tokens_to_ids(self._stand_in)
         positions = tuple(position for position, token in enumerate(tokens) if token == stand_in)
         if len(positions) != len(query.documents):
@@ -55,18 +76,30 @@ class PromptBuilder:
                 f"The artifact's tokenizer gave {len(positions)} markers for {len(query.documents)} documents.",
                 INCONSISTENT,
             )
-        return Prompt(pieces, tuple(self.marker_id if token == stand_in else token for token in tokens), positions)
+        marked = tuple(self.marker_id if token == stand_in else token for token in tokens)
+        before, after = self.template.frame
+        return Prompt((before + pieces[0], *pieces[1:-1], pieces[-1] + after), marked, positions)
 
-    def build_plain(self, query: Query) -> Prompt:
+    def build_plain(self, query: Query, blanked: Collection[int] = ()) -> Prompt:
         """Build the prompt of plain RAG: the same question and documents, with no marker and no word of one."""
-        text = self._template.plain(query.question.strip(), self.shown(query))
-        return Prompt((text,), self.encode(text), ())
+        shown = self.shown(query, blanked)
+        if self.template.reads_evidence:  # a document with no chosen sentence is only there for its marker
+            shown = [own for own, document in zip(shown, query.documents, strict=True) if document.text]
+        text = self.template.plain(self._question(query), shown)
+        return Prompt((text.join(self.template.frame),), self._before + self.encode(text) + self._after, ())
+
+    def encode_answer(self, text: str) -> tuple[int, ...]:
+        return self.encode(text if self.template.frame[1][-1:].isspace() else f" {text}")
+
+    def _question(self, query: Query) -> str:
+        question = query.question.strip()
+        return f"{question}?" if self.template.reads_evidence and question[-1:].isalnum() else question
 
     def shown(self, query: Query, blanked: Collection[int] = ()) -> list[tuple[str, str]]:
         """Give each document's title and text as the model sees them."""
         shown = [
             (document.name, document.text.strip()[: self.max_document_chars])
-            if self._template.strips_text
+            if self.template.strips_text
             else (document.title, document.text)
             for document in query.documents
         ]

@@ -14,6 +14,8 @@ from engine.core.files import mentions_keys
 from engine.core.records import read_records
 from engine.reader.scoring import holds
 
+_PLACES = ("page", "line", "paragraph")
+
 
 @dataclass(frozen=True)
 class Document:
@@ -30,10 +32,17 @@ class Document:
         return self.title.strip() or self.id
 
     @property
+    def location(self) -> dict[str, Any]:
+        return {key: self.metadata[key] for key in ("file", *_PLACES) if key in self.metadata}
+
+    @property
+    def place(self) -> str:
+        return next((f"{key} {self.metadata[key]}" for key in _PLACES if key in self.metadata), "")
+
+    @property
     def source(self) -> str:
-        """This is the file and line that a passage came from, or else the document's id."""
-        place = self.metadata
-        return f"{place['file']}, line {place['line']}" if "file" in place and "line" in place else self.id
+        """This is the file and the line or page that a passage came from, or else the document's id."""
+        return f"{self.metadata['file']}, {self.place}" if "file" in self.metadata and self.place else self.id
 
     def holds(self, words: str) -> bool:
         return holds(f"{self.title} {self.text}", words)

@@ -8,9 +8,15 @@ from engine.core import jsonio
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Tone
 from engine.core.wording import count, excerpt
+from engine.reader.evidence import Evidence
 from engine.reader.features import Features
 from engine.reader.prompt import Prompt
 from engine.reader.queries import Document, Query
+from engine.reader.sentences import Sentence
+
+NOT_FOUND = "Not found"
+
+Cause = Literal["not_in_corpus", "not_retrieved", "not_found", "cut_off", "misled", "ignored", "unfounded"]
 
 _MOST_CITED = 2
 
@@ -65,6 +71,31 @@ class Effects:
 
 
 @dataclass(frozen=True)
+class SentenceEffect:
+    sentence: Sentence
+    was_read: bool  # a runner-up was not, and is tried too, so that a second source of the same fact is found
+    by_token: tuple[float, ...]  # the rise in the log-probability of each token of the answer; nats
+
+    @property
+    def effect(self) -> float:
+        return math.fsum(self.by_token)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    sentences: tuple[SentenceEffect, ...]  # by falling effect
+    token_ends: tuple[int, ...]  # in the answer's text
+    faithfulness: float | None  # Spearman's correlation of summed effects with measured ones, over fresh ablations
+    fresh_ablations: int  # three sentences or fewer leave none
+
+    def effects_on(self, start: int, end: int) -> dict[Sentence, float]:
+        """Give each sentence's effect on the tokens that touch a stretch of the answer."""
+        spans = zip((0, *self.token_ends), self.token_ends, strict=False)
+        touched = [place for place, (first, last) in enumerate(spans) if first < end and last > start]
+        return {own.sentence: math.fsum(own.by_token[place] for place in touched) for own in self.sentences}
+
+
+@dataclass(frozen=True)
 class PlainAnswer:
     """It holds what the same model says of the same documents with no markers."""
 
@@ -73,6 +104,7 @@ class PlainAnswer:
     min_new_tokens: int
     tokens: tuple[str, ...]  # the R²AG answer's
     kl: tuple[float, ...]  # of R²AG's next-token distribution from the plain one, at each of those; nats
+    r2ag_answer: str
 
     @property
     def mean_kl(self) -> float:
@@ -84,13 +116,23 @@ class Diagnosis:
     """It says why an answer is not the one that the user expected."""
 
     expected: str
-    cause: Literal["not_in_corpus", "not_retrieved", "cut_off", "misled", "ignored"] | None  # None if it is right
+    cause: Cause | None  # None if it is right
     message: str
     try_documents: tuple[str, ...] = ()  # the ids to ask over, to test the cause
 
     @property
     def tone(self) -> Tone:
         return "bad" if self.cause else "good"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """This is the partial result: the evidence as soon as it is known, then with the answer so far."""
+
+    query: Query
+    evidence: tuple[Evidence, ...]
+    read: tuple[Sentence, ...]
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,6 +149,19 @@ class Answer:
     effects: Effects | None = None
     plain: PlainAnswer | None = None
     diagnosis: Diagnosis | None = None
+    arm: Literal["r2ag", "plain", "given", "none"] = "r2ag"  # who gave the anchor; nobody, if nothing was found
+    evidence: tuple[Evidence, ...] = ()  # the best first
+    least_score: float | None = None  # that evidence must have; None if no reranker judged it
+    read: tuple[Sentence, ...] = ()  # empty if the documents were read whole, or not at all
+    attribution: Attribution | None = None
+
+    @property
+    def found(self) -> bool:
+        return self.arm != "none"
+
+    @property
+    def has_weak_evidence(self) -> bool:
+        return self.least_score is not None and not (self.evidence and self.evidence[0].score >= self.least_score)
 
     @property
     def rests_on(self) -> list[int]:
@@ -114,20 +169,21 @@ class Answer:
 
     @property
     def main_source(self) -> int:
-        """This is the document that the answer most rests on, or else the one rated most relevant."""
-        return self.rests_on[0] if self.rests_on else self.most_relevant
+        """This is the document that the answer most rests on, or else that of the best evidence."""
+        by_evidence = [own.sentence.document for own in self.evidence]
+        return [*self.rests_on, *by_evidence, self.most_relevant][0]
 
     @property
     def most_relevant(self) -> int:
         return self.relevance_logits.index(max(self.relevance_logits))
 
     def cite(self, *places: int) -> str:
-        """Name passages by file and line, and other documents by title."""
+        """Name passages by file and line or page, and other documents by title."""
         cited = []
         for place in places[:_MOST_CITED]:
             document = self.query.documents[place]
-            file, line = (document.metadata.get(key) for key in ("file", "line"))
-            where = f"{excerpt(str(file).rpartition('/')[2], 30)}, line {line}" if file and line else document.name
+            file = str(document.metadata.get("file", "")).rpartition("/")[2]
+            where = f"{excerpt(file, 30)}, {document.place}" if file and document.place else document.name
             cited.append(f"[{place + 1}] {excerpt(where, 44)}")
         more = len(places) - len(cited)
         return f"{', '.join(cited)} and {more} more" if more else " and ".join(cited)
@@ -153,6 +209,9 @@ class Answer:
             "id": self.query.id,
             "status": "ok",
             "question": self.query.question,
+            "found": self.found,
+            "arm": self.arm,
+            "evidence": [self._sentence_json(own.sentence, "sentence") | {"score": own.score} for own in self.evidence],
             "documents": [self._document_json(index) for index in range(len(self.query.documents))],
             "features": [asdict(row) for row in self.features],
             "reader": {
@@ -162,7 +221,7 @@ class Answer:
                 **self.tensor_hashes,
             },
             "usage": {
-                "model_calls": 1,
+                "model_calls": int(self.found),
                 "retrieval_calls": 0,
                 "tool_calls": 0,
                 "embedding_calls": 1,
@@ -177,11 +236,22 @@ class Answer:
             described["rests_on"] = [self.query.documents[index].id for index in self.rests_on]
             described["log_probability"] = self.effects.log_probability
             described["log_probability_without_documents"] = self.effects.without_documents
+        if attribution := self.attribution:
+            described["sentences"] = [
+                self._sentence_json(own.sentence, "text") | {"effect": own.effect, "read": own.was_read}
+                for own in attribution.sentences
+            ]
+            described |= {"faithfulness": attribution.faithfulness, "fresh_ablations": attribution.fresh_ablations}
         if self.plain:
             described["plain"] = asdict(self.plain) | {"mean_kl": self.plain.mean_kl}
         if self.diagnosis:
             described["diagnosis"] = self.diagnosis
         return described
+
+    def _sentence_json(self, sentence: Sentence, key: str) -> dict[str, Any]:
+        documents = self.query.documents
+        own = sentence.located(documents)
+        return {"document": own.id, key: sentence.text(documents), **own.location}
 
     def _document_json(self, index: int) -> dict[str, Any]:
         document = self.query.documents[index]
@@ -191,7 +261,7 @@ class Answer:
             "text": document.text,
             "relevance": self.relevance[index],
             "relevance_logit": self.relevance_logits[index],
-            **{key: document.metadata[key] for key in ("file", "line") if key in document.metadata},
+            **document.location,
         }
         if self.effects:
             described |= {"effect": self.effects.effect[index], "effect_alone": self.effects.alone[index]}
@@ -209,6 +279,11 @@ class Answers(Result):
     handoffs: tuple[dict[str, Any], ...]  # one patch per answer, or none if they do not qualify
     search: Search | None
     documents_were_chosen: bool  # by the user, not by retrieval
+    has_markers: bool = True  # False if the model was asked with no reader of its own
+
+    @property
+    def model(self) -> str:
+        return next(entry.name for entry in self.provenance.inputs if entry.role == "base model")
 
     @property
     def base_model_status(self) -> str:

@@ -14,6 +14,8 @@ class Template:
     closing: str
     omitted: tuple[tuple[str, str], ...]  # what plain RAG replaces in the opening and the closing
     strips_text: bool  # whether titles and texts are stripped, and texts cut
+    reads_evidence: bool = False  # the model is shown only the best sentences of the documents
+    frame: tuple[str, str] = ("", "")  # before and after all that; only here are control tokens read as such
 
     def pieces(self, question: str, documents: Sequence[tuple[str, str]]) -> tuple[str, ...]:
         """Return the text before, between and after the markers. `documents` are (title, text)."""
@@ -39,6 +41,16 @@ REFERENCE = Template(
     closing="\nAnswer:",
     omitted=(("retrieval signals and ", ""),),
     strips_text=True,
+)
+
+EVIDENCE = Template(
+    opening="Answer the question from the context, in one sentence.\n\nContext:",
+    signal=" ",
+    document=" {title}: {text}",
+    closing="\n\nQuestion: {question}",
+    omitted=(),
+    strips_text=True,
+    reads_evidence=True,
 )
 
 _ONLY_THE_ANSWER = "Only give me the answer and do not output any other words."

@@ -12,6 +12,7 @@ R = TypeVar("R", bound=Result)
 
 # The fields that quote a user's text or a model's answer. Figures and hashes describe them exactly as they are.
 _QUOTED = {"text", "pieces", "question", "anchor", "answer", "answers", "tokens", "handoffs", "task_texts", "label"}
+_QUOTED |= {"r2ag_answer", "known"}
 
 
 def shareable(result: R) -> R:

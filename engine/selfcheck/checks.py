@@ -175,7 +175,12 @@ def _tiny_reader(trial: Trial) -> Path:
     question = {"question": QUESTION, "answer": ANSWER, "paragraphs": paragraphs}
     data, folder = write_lines(trial.folder / "train.jsonl", [question]), trial.folder / "reader"
     models = str(trial.models.in_bfloat16), str(trial.models.encoder)
-    train(TrainRequest(data, *models, out=folder, width=_READER_WIDTH, steps=0, compute=trial.compute), trial.progress)
+    train(
+        TrainRequest(
+            data, *models, out=folder, prompt="reference", width=_READER_WIDTH, steps=0, compute=trial.compute
+        ),
+        trial.progress,
+    )
     return folder
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from engine.compare.analysis.candidate import Example, Mismatch
-from engine.compare.conventions import sandbox
 from engine.compare.inputs.vocabulary import Message
 from engine.compare.sources.conventions import SHADOWED, Conventions
 from engine.core.wording import excerpt, visible
+from engine.models import sandbox
 
 _MOST_OWN_CHATS = 50
 _REMEDY = "Give it the reference's chat template."

@@ -20,12 +20,14 @@ from engine.reader.datasets import Example, data_files, is_training_data, read_e
 from engine.reader.encoder import SilentProgress
 from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import ArmAnswer, Evaluation, ScoredQuestion
+from engine.reader.evidence import Ranker, best_first, to_read
 from engine.reader.features import choose_documents, features_of, reordered
 from engine.reader.layouts.recognition import layout_of
 from engine.reader.layouts.reference import read_record
-from engine.reader.pipeline import Pipeline, load_pipeline, open_artifact
-from engine.reader.request import seconds_allowed
+from engine.reader.pipeline import Pipeline, load_pipeline, load_ranker, open_artifact
+from engine.reader.request import DEFAULT_RERANKER, seconds_allowed
 from engine.reader.scoring import is_correct, word_f1
+from engine.reader.sentences import keeping
 
 _QUESTIONS_AT_ONCE = 8
 
@@ -64,15 +66,19 @@ def evaluating(
         rows = read_examples(files, progress)
         examples, held_out, warnings = _hold_out(rows, artifact)
         pipeline = load_pipeline(choice, artifact, request.compute, audit_log, progress)
+        pipeline.require_markers("Without a corpus, an evaluation")
+        ranker = None
+        if pipeline.reader.prompts.template.reads_evidence and not request.ranking_only:
+            ranker = load_ranker(request.reranker, DEFAULT_RERANKER, pipeline.encoder.files, pipeline.device, progress)
         usable, notes = select_questions(
             examples, rows, pipeline.documents, request.max_examples, request.seed, request.data.name
         )
         warnings += notes
-        provenance = pipeline.provenance(request.command(), data)
+        provenance = pipeline.provenance(request.command(), [*(ranker.inputs(progress) if ranker else ()), *data])
         inputs = what_must_match(provenance, _inputs_of(pipeline, data), request, provenance.device)
         checkpoint.begin(inputs | {"the number of questions": len(usable)})
 
-        tried = _try_questions(usable, pipeline, request, checkpoint, progress)
+        tried = _try_questions(usable, pipeline, ranker, request, checkpoint, progress)
         if not (results := tuple(question.scored for question in tried if question.scored)):
             checkpoint.clear()  # resuming could only meet the same refusal
             raise AnchorscopeError(
@@ -118,7 +124,12 @@ def _inputs_of(pipeline: Pipeline, data: Sequence[Input]) -> dict[str, object]:
 
 
 def _try_questions(
-    examples: list[Example], pipeline: Pipeline, request: EvaluateRequest, checkpoint: Checkpoint, progress: Progress
+    examples: list[Example],
+    pipeline: Pipeline,
+    ranker: Ranker | None,
+    request: EvaluateRequest,
+    checkpoint: Checkpoint,
+    progress: Progress,
 ) -> list[TriedQuestion]:
     """Try the questions that are not saved, while there is time. What the saved ones took counts against it."""
     with keeping_units(checkpoint, "questions", TriedQuestion) as units:
@@ -130,9 +141,10 @@ def _try_questions(
                 progress.report(Partial(saved.scored))
         started = time.monotonic() - max((saved.seconds for saved in done.values()), default=0)
         deadline = started + seconds_allowed(request.minutes)
-        for number, example, vectors in _with_chosen_documents(examples, done, pipeline, SilentProgress(progress)):
+        for number, whole, embedded in _with_chosen_documents(examples, done, pipeline, SilentProgress(progress)):
             if time.monotonic() > deadline and any(question.scored for question in done.values()):
                 break
+            example, vectors = _as_shown(whole, embedded, ranker, progress) if ranker else (whole, embedded)
             prompt = pipeline.reader.prompts.build(example.query)
             overflow = "" if request.ranking_only else pipeline.overflow(prompt, request.max_new_tokens)
             scored = None if overflow else _score_question(example, vectors, pipeline, request, progress)
@@ -162,10 +174,18 @@ def _with_chosen_documents(
                 yield number, example.with_documents(order), reordered(vectors, order)
 
 
+def _as_shown(example: Example, vectors: np.ndarray, ranker: Ranker, progress: Progress) -> tuple[Example, np.ndarray]:
+    """Put the documents in the order of their best sentences, and keep only the sentences that are read."""
+    evidence = ranker.evidence(example.query, progress)
+    order = best_first(evidence, len(example.query.documents))
+    shown = replace(example, query=keeping(example.query, to_read(evidence)))
+    return shown.with_documents(order), reordered(vectors, order)
+
+
 def _score_question(
     example: Example, vectors: np.ndarray, pipeline: Pipeline, request: EvaluateRequest, progress: Progress
 ) -> ScoredQuestion:
-    from engine.reader.explanation import measure_effects
+    from engine.reader.explanation import Ablations
 
     reader, query = replace(pipeline.reader, one_line=True), example.query  # only the first line is scored
     features = features_of(vectors)
@@ -192,5 +212,7 @@ def _score_question(
         scores = is_correct(generation.text, example.answers), word_f1(generation.text, example.answers)
         scored.attempts[arm] = ArmAnswer(generation.text, *scores)
         if request.explain and arm == "r2ag":
-            scored = replace(scored, effects=measure_effects(reader, query, generation, SilentProgress(progress)))
+            scored = replace(
+                scored, effects=Ablations(reader, generation, SilentProgress(progress)).of_documents(query)
+            )
     return scored

@@ -43,7 +43,7 @@ class EvaluationPresenter(Presenter[Evaluation]):
             finding = f"The features themselves {'add to' if features.sign > 0 else 'take from'} it."
         elif is_few:
             finding = "There are too few questions to tell whether the features help."
-        headline = f"{_accuracy_text(questions, _points(both))} {finding} {no_area}".rstrip()
+        headline = f"{_accuracy_text(questions, in_points(both))} {finding} {no_area}".rstrip()
         figures = (*_arm_figures(result.arms), ("Relevance AUC", areas))
         return Summary(_TONES.get(both.sign, "neutral"), badge, headline, figures)
 
@@ -105,7 +105,7 @@ class EvaluationPresenter(Presenter[Evaluation]):
             f"Of {count(rates['questions'], 'question')} shown a supporting document, the top effect is one in "
             f"{percent(rates['top_effect'])}, the top mean of effect and effect alone in {percent(rates['rests_on'])}, "
             f"and the top cosine in {percent(rates['top_cosine'])}; chance is {percent(rates['chance'])}. "
-            f"Effect less cosine: {_points(rates['effect_less_cosine'])} points."
+            f"Effect less cosine: {in_points(rates['effect_less_cosine'])} points."
         )
 
     def _chart(self) -> Chart:
@@ -123,7 +123,7 @@ def scores_so_far(scored: Sequence[ScoredQuestion]) -> Summary:
     questions = f"{count(len(scored), 'question')} so far"
     if not (arms := arm_scores(scored)):
         return Summary("neutral", "Partial", f"Relevance has ranked {questions}. Its AUC comes at the end.")
-    headline = _accuracy_text(questions, _in_points(arms["r2ag"]["accuracy"] - arms["plain"]["accuracy"]))
+    headline = _accuracy_text(questions, _signed(arms["r2ag"]["accuracy"] - arms["plain"]["accuracy"]))
     return Summary("neutral", "Partial", f"{headline} Intervals come at the end.", _arm_figures(arms))
 
 
@@ -138,20 +138,20 @@ def _arm_figures(arms: dict[str, dict[str, float]]) -> tuple[tuple[str, str], ..
     )
 
 
-def _in_points(share: float) -> str:
+def _signed(share: float) -> str:
     return f"{100 * share:+.1f}".replace("-", "−")
 
 
-def _points(gap: Difference) -> str:
-    bounds = " to ".join(map(_in_points, gap.interval)) if gap.interval else "no interval"
-    return f"{_in_points(gap.difference)} ({bounds})"
+def in_points(gap: Difference) -> str:
+    bounds = " to ".join(map(_signed, gap.interval)) if gap.interval else "no interval"
+    return f"{_signed(gap.difference)} ({bounds})"
 
 
 def _difference_columns(name: str, gaps: list[Difference]) -> list[Column]:
     tones = [_TONES.get(gap.sign) for gap in gaps]
     drawing = CellInterval([(gap.difference, *(gap.interval or ())) for gap in gaps], tones.__getitem__)
     return [
-        Column(f"{name}, points (95 %)", lambda row: Text(_points(gaps[row]), tones[row]), numeric=True),
+        Column(f"{name}, points (95 %)", lambda row: Text(in_points(gaps[row]), tones[row]), numeric=True),
         Column("", lambda row: "", width=96, drawing=drawing),
     ]
 

@@ -6,15 +6,18 @@ from typing import Annotated
 
 from engine.core.options import Force, Option, OwnRunFile, ReportFile, Resume
 from engine.models.devices import Compute
-from engine.reader.request import DATA_HELP, AnswerLimit, Minutes, MostQuestions, ReaderRequest, Seed
+from engine.reader.request import DATA_HELP, AnswerLimit, Minutes, MostQuestions, ReaderRequest, Reranker, Seed
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateRequest(ReaderRequest):
     name = "reader evaluate"
-    purpose = "score a reader against plain RAG and shuffled features"
+    purpose = "score your own questions on a corpus, or R²AG against plain RAG"
 
-    data: Annotated[Path, Option("Questions", DATA_HELP.format("dev"), role="path", positional=True)]
+    data: Annotated[
+        Path,
+        Option("Questions", "your own with a corpus, or else " + DATA_HELP.format("dev"), role="path", positional=True),
+    ]
     max_examples: MostQuestions = None
     minutes: Minutes = None  # loading aside
     explain: Annotated[
@@ -24,6 +27,7 @@ class EvaluateRequest(ReaderRequest):
         False
     )
     max_new_tokens: AnswerLimit = 32
+    reranker: Reranker = None
     seed: Seed = 0
     compute: Compute = field(default_factory=Compute)
     out: OwnRunFile = None

@@ -64,6 +64,7 @@ class Manifest(msgspec.Struct, frozen=True):
     document_prefix: str | None = None
     prefixes_replace_prompt: bool = False  # the encoder's default prompt was left out in training
     document_order: str | None = None  # "any", or "rerank" if it was trained only on falling rerank
+    evidence_frame: tuple[str, str] | None = None  # the text around the evidence prompt, if it was trained in that
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class TrainingRecord:
     versions: dict[str, str]
     questions: tuple[str, ...]  # the key of each one trained on, so that an evaluation can leave it out
     format: Literal["anchorscope-reader-training"] = "anchorscope-reader-training"
-    version: int = 1
+    version: int = 2  # 1 had no evidence prompt
 
     @property
     def data_sha256(self) -> str:
@@ -145,6 +146,7 @@ def _artifact(folder: Path, manifest: Manifest, digest: str) -> Artifact:
         max_document_chars=manifest.max_document_chars,
         marker=MARKER,
         marker_id=manifest.marker_token_id,
+        evidence_frame=manifest.evidence_frame,
     )
     sizes = Sizes(
         manifest.num_documents,

@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,12 @@ from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.reader.datasets import Example, select_questions
 from engine.reader.encoder import FeatureEncoder
+from engine.reader.evidence import Ranker, best_first, renumbered, to_read
 from engine.reader.features import choose_documents, feature_matrix, retrieval_features
 from engine.reader.prompt import Prompt, PromptBuilder
 from engine.reader.request import DEFAULT_MAX_NEW_TOKENS
 from engine.reader.scoring import normalise
+from engine.reader.sentences import Sentence, keeping
 from engine.reader.training.request import DEFAULT_DOCUMENT_CHARS, TrainRequest
 
 if TYPE_CHECKING:
@@ -45,6 +47,11 @@ class TrainingData:
     features: np.ndarray  # [N, O, K, 3]
     supporting: np.ndarray  # [N, O, K]
     seconds: float  # that it took to compute
+    shown: tuple[tuple[Sentence, ...], ...] = ()  # for each question; empty if the documents are shown whole
+
+    def as_shown(self, row: int, example: Example) -> Example:
+        ordered = example.with_documents(self.orders[row, 0].tolist())
+        return replace(ordered, query=keeping(ordered.query, self.shown[row])) if self.shown else ordered
 
 
 @dataclass(frozen=True)
@@ -70,25 +77,40 @@ def select_examples(examples: list[Example], request: TrainRequest) -> tuple[lis
 
 
 def compute_features(
-    examples: list[Example], documents: int, encoder: FeatureEncoder, seed: int, seconds: float, progress: Progress
+    examples: list[Example],
+    documents: int,
+    encoder: FeatureEncoder,
+    ranker: Ranker | None,
+    seed: int,
+    seconds: float,
+    progress: Progress,
 ) -> TrainingData:
-    """Compute the features of as many of the first `examples` as can be embedded in about `seconds`."""
+    """Compute the features of as many of the first `examples` as can be embedded in about `seconds`.
+
+    With a `ranker`, the documents are read in the order of their best sentences, and only those sentences are shown.
+    """
     started, random = time.monotonic(), np.random.default_rng(seed)
     progress.stage("Computing features", sum(1 + len(example.query.documents) for example in examples))
-    orders, features, supporting = [], [], []
+    orders, features, supporting, shown = [], [], [], []
     for start in range(0, len(examples), _QUESTIONS_AT_ONCE):
         batch = examples[start : start + _QUESTIONS_AT_ONCE]
         embedded = encoder.embed_queries([example.query for example in batch], progress)
         for example, vectors in zip(batch, embedded, strict=True):
             question, passages = vectors[0], vectors[1:]
             own = [choose_documents(question, passages, documents, ranked=ranked) for ranked in (False, True)]
+            if ranker:
+                evidence = ranker.evidence(example.query.with_documents(own[0]), progress)
+                order = best_first(evidence, documents)
+                own[0] = [own[0][place] for place in order]
+                shown.append(to_read(renumbered(evidence, order)))
             own += [random.permutation(own[0]).tolist() for _ in range(_SHUFFLED_ORDERS)]
             orders.append(own)
             features.append([feature_matrix(retrieval_features(question, passages[order])) for order in own])
             supporting.append(np.array(example.supporting, np.float32)[own])
         if time.monotonic() - started > seconds:
             break
-    return TrainingData(np.array(orders), np.array(features), np.array(supporting), time.monotonic() - started)
+    arrays = np.array(orders), np.array(features), np.array(supporting)
+    return TrainingData(*arrays, time.monotonic() - started, tuple(shown))
 
 
 def fit_documents(
@@ -97,8 +119,7 @@ def fit_documents(
     """Set `prompts` to show as much of each document as leaves room for an answer, and return that length."""
     progress.stage("Fitting the prompts to the model")
     room = _token_limit(backbone) - DEFAULT_MAX_NEW_TOKENS
-    sample = zip(examples[:_PROMPTS_MEASURED], data.orders, strict=False)
-    queries = [example.query.with_documents(orders[0].tolist()) for example, orders in sample]
+    queries = [data.as_shown(row, example).query for row, example in enumerate(examples[:_PROMPTS_MEASURED])]
 
     def fits(chars: int) -> bool:
         progress.check()
@@ -128,12 +149,12 @@ def prepare_samples(
     limit = _token_limit(backbone)
     answerable: list[TrainingSample] = []
     others: list[TrainingSample] = []
-    for row, orders in enumerate(data.orders):
-        example = examples[row].with_documents(orders[0].tolist())
+    for row in range(len(data.orders)):
+        example = data.as_shown(row, examples[row])
         seen = normalise(" ".join(f"{title} {text}" for title, text in prompts.shown(example.query)) + " yes no")
         found = [answer for answer in example.answers if normalise(answer) in seen] if any(example.supporting) else []
         answers = found or example.answers
-        target = (*prompts.encode(" " + answers[random.integers(len(answers))]), stop)
+        target = (*prompts.encode_answer(answers[random.integers(len(answers))]), stop)
         sample = TrainingSample(row, prompts.build(example.query), target)
         if len(sample.prompt.tokens) + len(target) <= limit:
             (answerable if found else others).append(sample)

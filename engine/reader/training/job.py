@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,10 @@ from engine.reader.layouts.reference import (
     TOKENIZER_FOLDER,
     TrainingRecord,
 )
-from engine.reader.pipeline import PACKAGES, Models, fetch_models
-from engine.reader.prompt import PromptBuilder
-from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, seconds_allowed
-from engine.reader.templates import MARKER, REFERENCE
+from engine.reader.pipeline import PACKAGES, Models, fetch_models, load_ranker
+from engine.reader.prompt import PromptBuilder, frame_of
+from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, DEFAULT_RERANKER, seconds_allowed
+from engine.reader.templates import EVIDENCE, MARKER, REFERENCE
 from engine.reader.training.data import (
     MAX_TOKENS,
     TrainingData,
@@ -88,12 +88,19 @@ def _train(
     # Saved progress that names no prefixes had E5's, after any default prompt. It is of use only if that is the same.
     prefixes = encoder.query_prefix, encoder.document_prefix
     is_plain = prefixes == (DEFAULT_QUERY_PREFIX, DEFAULT_DOCUMENT_PREFIX) and not encoder.declared.default
+    saved = checkpoint.load(_DATA_PIECE, TrainingData)
+    ranker, reranking = None, []
+    if request.prompt == "evidence" or (request.prompt is None and (saved is None or saved.shown)):
+        ranker = load_ranker(request.reranker, DEFAULT_RERANKER, models.encoder, models.device, progress)
+        reranking = ranker.inputs(progress)
     checkpoint.begin(
         {
             "the data": " ".join(data.hashes.values()),
             "the base model": model_sha256,
             "the encoder": encoder.sha256,
             **({} if is_plain else {"the encoder's prefixes": prefixes}),
+            **({"the prompt": "evidence"} if ranker else {}),
+            **{f"the {entry.role}": entry.sha256 for entry in reranking},
             "the number of documents": data.documents,
             "the number of questions": len(data.examples),
             "the characters of each document": request.document_chars or "as many as fit",
@@ -106,11 +113,14 @@ def _train(
         tokenizer = load_tokenizer(models.model.folder, models.model.name)
         tokenizer.add_tokens([MARKER])
         files = _tokenizer_files(tokenizer)
-        prompts = PromptBuilder(tokenizer, tokenizer.convert_tokens_to_ids(MARKER), REFERENCE, request.document_chars)
+        template = replace(EVIDENCE, frame=frame_of(tokenizer, models.model.name)) if ranker else REFERENCE
+        prompts = PromptBuilder(tokenizer, tokenizer.convert_tokens_to_ids(MARKER), template, request.document_chars)
         backbone = load_backbone(models.model, models.device, models.dtype, progress)
-        if (training_data := checkpoint.load(_DATA_PIECE, TrainingData)) is None:
+        if (training_data := saved) is None:
             seconds = _FEATURE_SHARE * seconds_allowed(request.minutes)
-            training_data = compute_features(data.examples, data.documents, encoder, request.seed, seconds, progress)
+            training_data = compute_features(
+                data.examples, data.documents, encoder, ranker, request.seed, seconds, progress
+            )
             checkpoint.save(_DATA_PIECE, training_data)
         examples = data.examples[: len(training_data.orders)]
         chars = request.document_chars or fit_documents(examples, training_data, prompts, backbone, progress)
@@ -130,13 +140,14 @@ def _train(
         *(Input("data", name, digest) for name, digest in data.hashes.items()),
         Input("base model", models.model.name, model_sha256),
         Input("encoder", models.encoder.name, encoder.sha256),
+        *reranking,
     ]
     provenance = Provenance.record(request.command(), inputs, models.device.label, PACKAGES, request.dtype)
     steps, planned = len(losses.answer), loop.planned_steps(request, len(samples))
     keys = tuple(example.key for example in examples)
     record = TrainingRecord(provenance.command, data.hashes, steps, provenance.versions, keys)
     files = {CHECKPOINT_NAME: checkpoint_bytes(trainer.averaged_conditioner()), **files, RECORD_NAME: _json(record)}
-    manifest = _manifest(files, sizes, prompts.marker_id, chars, models.model, model_sha256, encoder, record)
+    manifest = _manifest(files, sizes, prompts, chars, models.model, model_sha256, encoder, record)
     write_folder(request.out, files | {MANIFEST_NAME: manifest}, force=request.force)
 
     warnings = [*data.warnings, *encoder.cache.warnings, *filter(None, [models.device.note])]
@@ -195,7 +206,7 @@ def _tokenizer_files(tokenizer: Any) -> dict[str, bytes]:
 def _manifest(
     files: dict[str, bytes],
     sizes: Sizes,
-    marker_id: int,
+    prompts: PromptBuilder,
     document_chars: int,
     model: ModelFiles,
     model_sha256: str,
@@ -208,7 +219,7 @@ def _manifest(
         upstream_commit=UPSTREAM_COMMIT,
         modeling_source_sha256=reference.MODELING_SOURCE_SHA256,
         marker_token=MARKER,
-        marker_token_id=marker_id,
+        marker_token_id=prompts.marker_id,
         feature_names=FEATURE_NAMES,
         reader_backbone=model.label,
         base_model_load_set_sha256=model_sha256,
@@ -233,6 +244,7 @@ def _manifest(
         document_prefix=encoder.document_prefix,
         prefixes_replace_prompt=True,
         document_order="any",
+        evidence_frame=prompts.template.frame if prompts.template.reads_evidence else None,
     )
     return _json(manifest)
 

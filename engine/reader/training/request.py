@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, Request, Resume, RunFile
 from engine.models.devices import Compute, Dtype
-from engine.reader.request import DATA_HELP, Minutes, MostQuestions, Seed
+from engine.reader.request import DATA_HELP, DEFAULT_ENCODER, DEFAULT_MODEL, Minutes, MostQuestions, Reranker, Seed
 
 DEFAULT_DOCUMENT_CHARS = 600
 HEADS = 4
@@ -25,10 +25,19 @@ class TrainRequest(Request):
     saves_run = False
 
     data: Annotated[Path, Option("Questions", DATA_HELP.format("train"), role="path", positional=True)]
-    model: Annotated[str, _model("Base model", "the frozen model")] = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    encoder: Annotated[str, _model("Encoder", "the sentence encoder")] = "intfloat/e5-small-v2"
+    model: Annotated[str, _model("Base model", "the frozen model")] = DEFAULT_MODEL
+    encoder: Annotated[str, _model("Encoder", "the sentence encoder")] = DEFAULT_ENCODER
     _: KW_ONLY
     out: Annotated[Path, Option("Save as", "a new folder for the reader", "FOLDER", role="output folder")]
+    reranker: Reranker = None
+    prompt: Annotated[
+        Literal["evidence", "reference"] | None,
+        _resolved(
+            "Prompt",
+            "the best sentences in the model’s chat template, or the reference reader’s whole documents with none",
+            unset="evidence",
+        ),
+    ] = None
     documents: Annotated[
         int | None,
         _resolved("Documents", "read the closest of each question’s documents", "K", unset="all", at_least=2),

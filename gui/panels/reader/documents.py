@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from PySide6.QtCore import Qt, QUrl, Signal
-from PySide6.QtGui import QDesktopServices
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
-from engine.core.files import stays_inside
 from engine.core.palette import MARKS
 from engine.core.wording import excerpt, visible
-from engine.reader.corpus.files import is_corpus
 from engine.reader.presenter import document_table, legend
 from engine.reader.queries import Document, places_of
 from engine.reader.result import Answer, Answers
+from gui.panels.reader.evidence_view import file_of, open_file
 from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, on_keys, row, split
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
@@ -90,23 +87,15 @@ class DocumentsView(QWidget):
         self._source.setText(lead + visible(document.source))
         text = Span(visible(document.text.strip(), keep="\n\t"))
         self.passage.show_spans([text, Span(f"\n\n{legend(answer)}", "muted")])
-        self.open_button.setVisible(self._file(document) is not None)
+        self.open_button.setVisible(file_of(document, self._search) is not None)
         self.up_button.setEnabled(place != self._order[0])
         self.down_button.setEnabled(place != self._order[-1])
         self.remove_button.setEnabled(len(self._order) > 1)
         self.reset_button.setEnabled(bool(self.chosen_ids))
 
-    def _file(self, document: Document) -> Path | None:
-        """A saved run may come from anyone, so only a kind of file that a corpus is made of is ever opened."""
-        name = str(document.metadata.get("file", ""))
-        if not (self._search and stays_inside(name)) or self._search.folder.startswith(("//", "\\\\")):
-            return None
-        path = Path(self._search.folder, name).expanduser()
-        return path if path.is_absolute() and path.is_file() and is_corpus(path.resolve()) else None
-
     def _open_file(self) -> None:
-        if path := self._file(self._documents[self.table.selected or 0]):
-            QDesktopServices.openUrl(QUrl.fromLocalFile(path))
+        if path := file_of(self._documents[self.table.selected or 0], self._search):
+            open_file(path)
 
     def _move(self, by: int) -> None:
         order, place = [*self._order], self.table.selected or 0

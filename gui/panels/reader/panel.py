@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,9 +12,10 @@ from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
+from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
-from engine.evaluating import evaluate
+from engine.evaluating import evaluate, score
 from engine.models.devices import Compute
 from engine.opening import FormInput
 from engine.reader.datasets import is_training_data
@@ -24,13 +26,19 @@ from engine.reader.handoff import handoff_problem
 from engine.reader.job import ask
 from engine.reader.presenter import answer_so_far
 from engine.reader.queries import is_queries_file
-from engine.reader.request import AskRequest
-from engine.reader.result import Answer, Answers
+from engine.reader.request import DEFAULT_MODEL, AskRequest
+from engine.reader.result import Answer, Answers, Draft
+from engine.reader.scorecard.presenter import cases_so_far
+from engine.reader.scorecard.request import ScorecardRequest
+from engine.reader.scorecard.result import Case, Scorecard, as_scorecard
 from engine.reader.training.job import train
 from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses, Training
+from engine.runs.run_file import load_run
 from gui.panels.reader.answers_view import AnswersView
 from gui.panels.reader.evaluation_view import EvaluationView
+from gui.panels.reader.evidence_view import EvidenceView
+from gui.panels.reader.scorecard_view import ScorecardView
 from gui.panels.reader.training_view import LossCurves, TrainingView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import REPORTS, Export
@@ -46,12 +54,9 @@ _DOCUMENTS, _MINUTES = 4, 20
 _PREFIXES = "query_prefix", "document_prefix"  # they end in a space, which a field would drop
 
 
-_LIVE_CURVES_HEIGHT = 270  # pixels; the form stays in view above them
+_LIVE_HEIGHT = 270  # pixels, of curves and evidence; the form stays in view above them
 
-
-def _add_model_fields(form: Form) -> None:
-    form.add("model", "encoder", folded=True)
-    form.add("expect_sha256", "encoder_sha256", folded=True)
+ReaderResult = Answers | Training | Evaluation | Scorecard
 
 
 class AskForm(Form):
@@ -63,10 +68,12 @@ class AskForm(Form):
         corpus = self.options["corpus"]
         self.add(Field(replace(corpus, help=f"{corpus.help}, or queries with their documents", is_required=True)))
         self.add(Field(self.options["question"], "What do you want to know?"))
-        for name in ("expected", "artifact", "explain"):
-            self.add(name)
-        self.controls["explain"].set(True)
-        _add_model_fields(self)
+        self.add("expected")
+        self.add(Field(replace(self.options["model"], label="Model"), f"{DEFAULT_MODEL}, or any other causal model"))
+        self.add("explain")
+        self.add("answer", folded=True)
+        self.add("artifact", "encoder", folded=True)
+        self.add("expect_sha256", "encoder_sha256", folded=True)
         self.add_the_rest("queries", "documents", "plain", *_PREFIXES)  # a result's page chooses documents
 
     def read(self) -> AskRequest:
@@ -103,29 +110,42 @@ class TrainForm(Form):
 class EvaluateForm(Form):
     def __init__(self, on_start: Callable[[], object]) -> None:
         introduction = (
-            "Plain RAG, R²AG, and R²AG with shuffled features answer the same questions. "
-            "Those that the reader was trained on are left out."
+            "With documents, your own questions are asked of them, and the wrong answers are counted by cause. "
+            "Without, plain RAG, R²AG, and R²AG with shuffled features answer questions that bring their passages."
         )
-        super().__init__([EvaluateRequest], introduction, "Evaluate", on_start)
+        super().__init__([EvaluateRequest, ScorecardRequest], introduction, "Evaluate", on_start)
         self.add("data")
+        self.add("corpus")
         self.add("artifact")
         self.add(Field(self.options["minutes"], str(_MINUTES)), "max_examples")
-        self.add("explain")
-        _add_model_fields(self)
+        self.add("explain", folded=True)
+        self.add("model", "encoder", folded=True)
+        self.add("expect_sha256", "encoder_sha256", folded=True)
+        self.add(Field(self.options["max_new_tokens"], "32, or 96 with documents"), folded=True)
         self.add_the_rest(*_PREFIXES)
 
-    def read(self) -> EvaluateRequest:
-        return self.request(EvaluateRequest, minutes=self["minutes"].text() or _MINUTES)
+    def read(self) -> EvaluateRequest | ScorecardRequest:
+        minutes = self["minutes"].text() or _MINUTES
+        if self["corpus"].text():
+            return self.request(ScorecardRequest, minutes=minutes)
+        return self.request(EvaluateRequest, minutes=minutes)
 
 
 def _write_handoff(answers: Answers, path: Path) -> None:
     if not answers.handoffs:
+        if any(answer.arm != "r2ag" for answer in answers.readings):
+            raise AnchorscopeError("A hand-off holds R²AG’s own answer.", "Ask R²AG, then export that.")
         reason = next(filter(None, (handoff_problem(answer.query) for answer in answers.readings)), "")
         raise AnchorscopeError(f"No hand-off can be made. {reason}", "Correct the documents and ask again.")
     write_file(path, answers.handoff_file(), force=True)
 
 
-class ReaderPanel(Panel[Answers | Training | Evaluation]):
+def _beside_file(order: tuple[Scorecard, Path], progress: Progress) -> Scorecard:
+    card, path = order
+    return card.beside(as_scorecard(load_run(path), path.name), path.name)
+
+
+class ReaderPanel(Panel[ReaderResult]):
     commands = "reader ask", "reader train", "reader evaluate"
     exports = (*REPORTS, Export("Agent hand-off", ".jsonl", _write_handoff))
     keeps_results = True
@@ -135,6 +155,8 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         self._requests: WeakKeyDictionary[Result, AskRequest] = WeakKeyDictionary()
         self._history: dict[int, Answer] = {}  # by identity, in the order first shown
         self._scored: list[ScoredQuestion] = []
+        self._cases: list[Case] = []
+        self._scorecards: dict[int, Scorecard] = {}  # by the identity of their cases, in the order first shown
         self.asking, self.training = AskForm(self.on_start), TrainForm(self.on_start)
         self.evaluating = EvaluateForm(self.on_start)
         self._forms: tuple[Form, ...] = (self.asking, self.training, self.evaluating)
@@ -144,11 +166,12 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         self.modes.setDrawBase(False)
         for form in self._forms:
             self.modes.addTab(form.start_button.text())
-        self.live, self.curves = VerdictCard(), LossCurves()
-        self.curves.setFixedHeight(_LIVE_CURVES_HEIGHT)
-        for hidden in (self.training, self.evaluating, self.live, self.curves):
+        self.live, self.curves, self.evidence = VerdictCard(), LossCurves(), EvidenceView()
+        for tall in (self.curves, self.evidence):
+            tall.setFixedHeight(_LIVE_HEIGHT)
+        for hidden in (under_form := (self.training, self.evaluating, self.live, self.curves, self.evidence)):
             hidden.hide()
-        self.assemble(self.training, self.evaluating, self.live, self.curves)
+        self.assemble(*under_form)
         layout = self.layout()
         assert isinstance(layout, QBoxLayout)
         layout.insertWidget(layout.indexOf(self.banner) + 1, self.modes)
@@ -162,16 +185,23 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         elif self.form is self.training:
             self._run("Training", train, self.training.read())
         else:
-            self._run("Evaluating", evaluate, self.evaluating.read())
+            request = self.evaluating.read()
+            self._run("Evaluating", score if isinstance(request, ScorecardRequest) else evaluate, request)
 
-    def build_view(self, result: Answers | Training | Evaluation) -> QWidget:
+    def build_view(self, result: ReaderResult) -> QWidget:
         if isinstance(result, Evaluation):
             return EvaluationView(result)
+        if isinstance(result, Scorecard):
+            self._scorecards.setdefault(id(result.cases), result)
+            card = ScorecardView(result, list(self._scorecards.values()))
+            card.earlier_chosen.connect(partial(self._set_beside, result))
+            return card
         if isinstance(result, Training):
             return TrainingView(result, self._ask_with, self._audit, self._evaluate)
         self._history |= {id(answer): answer for answer in result.readings}
         view = AnswersView(result, list(self._history.values()), can_ask=result in self._requests)
         view.asked.connect(self._ask_again)
+        view.training_requested.connect(self._train_for)
         return view
 
     def finish(self, request: Any, result: Result) -> None:
@@ -192,12 +222,13 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
                 data.set(form_input.path)
             self.choose(self.evaluating if self.form is self.evaluating else self.training)
         else:
-            self.asking["corpus"].set(form_input.path)
+            for form in (self.asking, self.evaluating) if self.form is self.evaluating else (self.asking,):
+                form["corpus"].set(form_input.path)
             self.choose(self.asking)
             self.asking["question"].setFocus()
 
     def resume(self, run: Unfinished) -> None:
-        self.choose(self.evaluating if run.kind == Evaluation.kind else self.training)
+        self.choose(self.training if run.kind == Training.kind else self.evaluating)
         super().resume(run)
 
     def choose(self, form: Form) -> None:
@@ -213,19 +244,27 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
         if isinstance(value, ScoredQuestion):
             self._scored.append(value)
             so_far = scores_so_far(self._scored)
+        elif isinstance(value, Case):
+            self._cases.append(value)
+            so_far = cases_so_far(self._cases)
         else:
-            so_far = answer_so_far(str(value))
+            assert isinstance(value, Draft)
+            so_far = answer_so_far(value.text)
             if isinstance(self.view, AnswersView) and self.view.is_asking:
-                self.view.verdict.show_summary(so_far)
+                self.view.show_draft(value)
         self.live.show_summary(so_far)
         self.reveal(self.live)
+        if isinstance(value, Draft):
+            self.evidence.show_draft(value)
+            self.reveal(self.evidence)
 
     def set_running(self, running: bool) -> None:
         for form in self._forms:
             form.start_button.setEnabled(not running)
         self._scored.clear()
+        self._cases.clear()
         self.curves.losses = Losses()
-        for live in (self.live, self.curves):
+        for live in (self.live, self.curves, self.evidence):
             live.hide()
         if isinstance(self.view, AnswersView) and not running:
             self.view.stop_asking()
@@ -244,11 +283,27 @@ class ReaderPanel(Panel[Answers | Training | Evaluation]):
 
     def _ask_again(self, changes: dict[str, Any]) -> None:
         if self.result is not None and isinstance(self.view, AnswersView) and not self.refuses_for_now():
-            self._run("Asking", ask, replace(self._requests[self.result], state=None, **changes))
+            request = self._requests[self.result]
+            answering = replace(request.answering, arm=changes.pop("arm", request.answering.arm))
+            changes.setdefault("explain", bool(self.asking.controls["explain"].value()))
+            self._run("Asking", ask, replace(request, state=None, answering=answering, **changes))
             self.view.start_asking()
+
+    def _train_for(self, model: str) -> None:
+        self.training["model"].set(model)
+        self.choose(self.training)
+
+    def _set_beside(self, card: Scorecard, earlier: Scorecard | str) -> None:
+        if isinstance(earlier, str):
+            self.start("Opening the earlier run", _beside_file, (card, Path(earlier)), needs_model=False)
+            return
+        number = list(self._scorecards).index(id(earlier.cases)) + 1
+        with self.showing_errors():
+            self.produced.emit(card.beside(earlier, f"evaluation {number}"))
 
     def _ask_with(self, training: Training) -> None:
         self.asking["artifact"].set(training.folder)
+        self.asking["model"].set("")
         self.choose(self.asking)
 
     def _audit(self, training: Training) -> None:

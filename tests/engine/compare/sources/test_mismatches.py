@@ -12,9 +12,9 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import processors
 
 from engine import api
-from engine.compare.conventions import sandbox
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
 from engine.core.hashing import hash_bytes
+from engine.models import sandbox
 from engine.models.locate import find_on_disk
 from tests import builders
 from tests.builders import CHAT, CHAT_TEMPLATE, LLAMA, PASSAGE

@@ -1,0 +1,92 @@
+"""The sentences of a question's documents are ranked as evidence, and the best are chosen for the model to read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engine.core.progress import Progress
+from engine.core.results import Input
+from engine.models.devices import Device
+from engine.models.locate import ModelFiles
+from engine.reader.encoder import SilentProgress
+from engine.reader.queries import Document, Query
+from engine.reader.sentences import Sentence, sentences_of
+from engine.reader.words import WordIndex, code_penalties
+
+# A small model is misled by more. Both were chosen on training questions.
+_MOST_READ, _MOST_BEHIND = 2, 3.0
+_MOST_SCORED = 64  # sentences; of more, those that share most words with the question
+_START, _END = 200, 600  # characters of a long question
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sentence: Sentence
+    score: float  # the mean of the reranker's logits for it and for its passage, or else BM25
+
+
+@dataclass(frozen=True)
+class Ranker:
+    """With no reranker, it goes by the words that a text shares with the question."""
+
+    reranker: ModelFiles | None
+    device: Device
+
+    def inputs(self, progress: Progress) -> list[Input]:
+        return [Input("reranker", self.reranker.name, self.reranker.tree_hash(progress))] if self.reranker else []
+
+    def passage_scores(self, question: str, documents: Sequence[Document], progress: Progress) -> np.ndarray:
+        return self._scores(question, [f"{own.title}: {own.text}" for own in documents], progress)
+
+    def evidence(self, query: Query, progress: Progress, passage_scores: np.ndarray | None = None) -> list[Evidence]:
+        """Rank the sentences, the best first. Each is read after its title, which says what "it" is."""
+        documents, question = query.documents, query.question
+        if passage_scores is None:
+            passage_scores = self.passage_scores(question, documents, progress)
+        sentences = sentences_of(documents)
+        texts = [f"{documents[sentence.document].title}: {sentence.text(documents)}" for sentence in sentences]
+        places = list(range(len(texts)))
+        if len(places) > _MOST_SCORED:
+            places = sorted(list(dict.fromkeys([*WordIndex().add(texts).scores(question), *places]))[:_MOST_SCORED])
+        scores = self._scores(question, [texts[place] for place in places], progress)
+        ranked = [
+            Evidence(sentences[place], float(score + passage_scores[sentences[place].document]) / 2)
+            for place, score in zip(places, scores, strict=True)
+        ]
+        return sorted(ranked, key=lambda evidence: -evidence.score)
+
+    def _scores(self, question: str, texts: Sequence[str], progress: Progress) -> np.ndarray:
+        if self.reranker and texts:
+            from engine.models.encoder import rerank
+
+            scores = rerank(self.reranker, as_ranked(question), texts, self.device, SilentProgress(progress))
+        else:
+            by_words = WordIndex().add(texts).scores(question)
+            scores = np.array([by_words.get(place, 0.0) for place in range(len(texts))])
+        lessened: np.ndarray = scores - np.array(code_penalties(question, texts))
+        return lessened
+
+
+def as_ranked(question: str) -> str:
+    """Keep a long question's start and its end, where the point usually is. It must leave room for a passage."""
+    whole = question.strip()
+    return whole if len(whole) <= _START + _END else f"{whole[:_START]} … {whole[-_END:]}"
+
+
+def to_read(evidence: Sequence[Evidence]) -> tuple[Sentence, ...]:
+    return tuple(own.sentence for own in evidence[:_MOST_READ] if own.score >= evidence[0].score - _MOST_BEHIND)
+
+
+def best_first(evidence: Sequence[Evidence], documents: int) -> list[int]:
+    """Order the documents' places by their best sentences."""
+    return list(dict.fromkeys([*(own.sentence.document for own in evidence), *range(documents)]))
+
+
+def renumbered(evidence: Sequence[Evidence], order: Sequence[int]) -> list[Evidence]:
+    """Give the evidence as it is once only the documents in `order` are kept."""
+    return [
+        replace(own, sentence=replace(own.sentence, document=order.index(own.sentence.document)))
+        for own in evidence
+        if own.sentence.document in order
+    ]

@@ -1,0 +1,1 @@
+"""This package asks a corpus the user's own questions, and counts the wrong answers by their cause."""
