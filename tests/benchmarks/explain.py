@@ -8,7 +8,8 @@ import torch
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.models.devices import Compute
-from engine.reader.corpus.collection import chunk_text
+from engine.reader.corpus.blocks import Block
+from engine.reader.corpus.passages import cut_passages
 from engine.reader.explanation import measure_effects
 from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.queries import Document, Query
@@ -23,9 +24,8 @@ def run(scratch):
     choice, audit_log, progress = ReaderChoice(), AuditLog(), Progress()
     pipeline = load_pipeline(choice, open_artifact(choice, audit_log, progress), Compute("cpu"), audit_log, progress)
     reader = pipeline.reader
-    pieces = list(
-        chunk_text(" ".join(real_text()[:20_000].split()), "A note", pipeline.artifact.needs.max_document_chars)
-    )
+    note = Block(" ".join(real_text()[:20_000].split()), 1, ("A note",))
+    pieces = list(cut_passages([note], pipeline.artifact.needs.max_document_chars, "free"))
     for count in (pipeline.documents, 10):
         documents = tuple(Document(str(n), piece.text, piece.title) for n, piece in enumerate(pieces[:count]))
         query = Query("1", "Who is the subject of these notes?", documents)

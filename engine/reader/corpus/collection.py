@@ -1,44 +1,32 @@
-"""This reads a folder or file of documents as passages. It imports no torch."""
+"""This reads a folder or file of documents as passages. It remembers the latest, and parses only what has changed."""
 
-import re
+import os
+import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice, repeat
+from importlib import import_module
+from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from engine.core.errors import AnchorscopeError, explain
-from engine.core.files import read_text
 from engine.core.hashing import hash_file, hash_tree
 from engine.core.progress import Progress
-from engine.core.records import MOST_COLUMNS, find_header, json_records, table_records
 from engine.core.wording import count, size
-from engine.reader.corpus.files import JSON, MARKDOWN, PROSE, TABLES, Entry, list_files
+from engine.reader.corpus.blocks import MAX_TEXT_BYTES, Block, Source
+from engine.reader.corpus.files import Entry, kind_of, list_files
+from engine.reader.corpus.passages import Layout, cut_passages
 from engine.reader.queries import Document
 from engine.reader.request import CORPUS_KINDS
 from engine.reader.result import Skipped
 
-MAX_FILE_BYTES = 2**26
-MAX_FILE_LINES = 1_000_000  # and as many JSON objects, which take far more time and memory than their bytes do
+MAX_FILE_BYTES = MAX_TEXT_BYTES
+MAX_PACKED_BYTES = 2**29  # a PDF or Word file may be mostly pictures
 MAX_PASSAGES = 200_000
-MAX_BAD_LINES = 10_000
 
-_LINES_LISTED = 10
-_MOST_BLANK_RECORDS = 100_000
-_TEXT_KEYS = ("text", "content", "contents", "body", "passage", "page_content", "paragraph_text", "document")
-_TITLE_KEYS = ("title", "heading", "subject")
-_ID_KEYS = ("id", "_id", "doc_id", "docid")
-
-_FENCE_OR_HEADING = re.compile(
-    r"^(?:[^\S\n]*+(?P<fence>```|~~~)| {0,3}(?P<marks>#{1,6})[^\S\n]++(?P<words>\S.*))", re.MULTILINE
-)
-_FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*\n(?:.*\n){0,60}?)---[ \t]*(?:\n|\Z)")
-_FRONT_TITLE = re.compile(r"^title:(.+)$", re.MULTILINE | re.IGNORECASE)
-# From the most natural: a paragraph's end, a sentence's, a line's, a word's.
-_BREAKS = tuple(map(re.compile, (r"\n[ \t]*\n", r"[.!?][\"'”’)]?\s|[。！？]", r"\n", r"\s")))  # noqa: RUF001
-_NOT_SPACE = re.compile(r"\S")
-_LEAST_FILL = 0.3  # of the limit, for a break to be taken
-_LONGEST_TITLE = 120
+# In nanoseconds, how long a file's time may stand still. Some file systems count whole seconds, and in twos.
+_FINE_TICK, _COARSE_TICK = 20_000_000, 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -50,34 +38,61 @@ class Corpus:
     sha256: str  # the tree hash of the files that were read
 
 
-@dataclass(frozen=True)
-class _Article:
-    id: str  # may be empty, as may the title
-    title: str
-    text: str
-    line: int  # for a JSON array, the item's number
+class _Format(NamedTuple):
+    module: str  # it is imported when a file needs it, because its libraries are slow to load
+    function: str
+    layout: Layout
+    unit: str = "line"  # of a passage's place
+
+
+_FORMATS = {
+    "prose": _Format("plain", "read_prose", "lines"),
+    "log": _Format("plain", "read_log", "lines"),
+    "settings": _Format("plain", "read_settings", "lines"),
+    "markdown": _Format("markdown", "read_markdown", "lines"),
+    "html": _Format("web", "read_html", "free"),
+    "word": _Format("word", "read_word", "free", "paragraph"),
+    "pdf": _Format("pdf", "read_pdf", "pages", "page"),
+    "json": _Format("records", "read_json", "free"),
+    "table": _Format("records", "read_table", "free"),
+}
+
+
+class _File(NamedTuple):
+    passages: tuple[Document, ...] = ()
+    skipped: Skipped | None = None
+    sha256: str = ""
+    state: tuple[int, ...] = ()  # empty if the file was so new that it could change again and keep its time
+
+
+_latest: dict[tuple[Path, int], dict[str, _File]] = {}  # the files of one corpus, under its path and limit
 
 
 def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
     entries = list_files(path, progress)
-    progress.stage(f"Reading {path.name}", len(entries))
+    key = path.resolve(), passage_chars
+    before = _latest.get(key, {})
+    known = {entry.name: before[entry.name] for entry in entries if entry.name in before}
+    _latest.clear()
+    _latest[key] = known  # it is filled file by file, so a reading that is cancelled is not lost
+    looks = [_look(entry) for entry in entries]
+    progress.stage(f"Reading {path.name}", sum(look.st_size for look in looks if not isinstance(look, str)))
     passages: list[Document] = []
     hashes, skipped = {}, []
-    for entry in entries:
-        bad_lines: list[int] = []
-        try:
-            own = list(islice(_passages(entry, passage_chars, bad_lines), MAX_PASSAGES + 1 - len(passages)))
-            if not own:
-                raise AnchorscopeError("It holds no text.")
-            hashes[entry.name] = hash_file(entry.path, Progress())
-            passages += own
-            if bad_lines:
-                skipped.append(Skipped(entry.name, _describe_bad_lines(bad_lines), partly=True))
-        except (AnchorscopeError, OSError) as error:
-            skipped.append(Skipped(entry.name, explain(error).cause))
-        if len(passages) > MAX_PASSAGES:
+    for entry, look in zip(entries, looks, strict=True):
+        if isinstance(look, str):
+            skipped.append(Skipped(entry.name, look))
+            continue
+        room = MAX_PASSAGES - len(passages)
+        file = _current(entry, look, known.get(entry.name), passage_chars, room, progress)
+        if len(file.passages) > room:
             raise AnchorscopeError(f"{path} holds more than {MAX_PASSAGES:,} passages.", "Give a part of it.")
-        progress.advance()
+        known[entry.name] = file
+        passages += file.passages
+        if file.passages:
+            hashes[entry.name] = file.sha256
+        if file.skipped:
+            skipped.append(file.skipped)
     if not passages:
         found = "It holds no files."
         if skipped:
@@ -87,102 +102,60 @@ def read_corpus(path: Path, passage_chars: int, progress: Progress) -> Corpus:
     return Corpus(folder, _with_unique_ids(passages), len(hashes), tuple(skipped), hash_tree(hashes))
 
 
-def _describe_bad_lines(lines: list[int]) -> str:
-    if len(lines) == 1:
-        return f"Line {lines[0]} is not a JSON record. The rest was read."
-    more = f" and {len(lines) - _LINES_LISTED:,} more" if len(lines) > _LINES_LISTED else ""
-    return f"Lines {', '.join(map(str, lines[:_LINES_LISTED]))}{more} are not JSON records. The rest was read."
-
-
-def _passages(entry: Entry, limit: int, bad_lines: list[int]) -> Iterator[Document]:
-    file, name = entry.path, Path(entry.name)
-    suffix, stem = name.suffix.lower(), name.stem.replace("_", " ")
+def _look(entry: Entry) -> os.stat_result | str:
+    """Return the status of a file that is worth opening, or else the reason why it is not."""
     if entry.reason:
-        raise AnchorscopeError(entry.reason)
-    if suffix not in ("", *PROSE, *TABLES):
-        raise AnchorscopeError(f"Files that end in {name.suffix} are not read. Save a copy as text.")
-    if (byte_count := file.stat().st_size) > MAX_FILE_BYTES:
-        raise AnchorscopeError(f"It holds {size(byte_count)}; the limit is {size(MAX_FILE_BYTES)}.")
-    text = read_text(file)
-    if text.count("\n") > MAX_FILE_LINES or (suffix in JSON and text.count("{") > MAX_FILE_LINES):
-        raise AnchorscopeError(f"It holds more than {MAX_FILE_LINES:,} lines or JSON objects. Split it.")
-
-    def passage(own_id: str, chunk: Chunk, line: int) -> Document:
-        return Document(own_id, chunk.text, chunk.title, metadata={"file": entry.name, "line": line})
-
-    if suffix not in TABLES:
-        for number, chunk in enumerate((chunk_markdown if suffix in MARKDOWN else chunk_text)(text, stem, limit), 1):
-            yield passage(f"{entry.name}#{number}", chunk, chunk.line)
-        return
-    articles = _json_articles(text, file.name, bad_lines) if suffix in JSON else _table_articles(text, file.name)
-    blanks = 0
-    for place, article in enumerate(articles, 1):
-        if not article.text and (blanks := blanks + 1) > _MOST_BLANK_RECORDS:
-            raise AnchorscopeError(f"More than {_MOST_BLANK_RECORDS:,} of its records hold no text.")
-        own_id, is_whole = article.id or f"{entry.name}#{place}", len(article.text) <= limit
-        for number, chunk in enumerate(chunk_text(article.text, article.title or stem, limit), 1):
-            yield passage(own_id if is_whole else f"{own_id}.{number}", chunk, article.line)
+        return entry.reason
+    try:
+        most = MAX_PACKED_BYTES if kind_of(entry.path) in ("pdf", "word") else MAX_FILE_BYTES
+        status = entry.path.stat()
+    except (AnchorscopeError, OSError) as error:
+        return explain(error).cause
+    return status if status.st_size <= most else f"It holds {size(status.st_size)}; the limit is {size(most)}."
 
 
-def _json_articles(text: str, name: str, bad_lines: list[int]) -> Iterator[_Article]:
-    """Where some records are sound, the lines of the others are added to `bad_lines`."""
-    is_sound, is_damaged, bad_items = False, False, 0
-    for line, _, value, error in json_records(text, name):
-        is_damaged |= error is not None
-        if is_damaged and not isinstance(value, dict):  # a text or a list may be a fragment of a broken record
-            value = None
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, dict | str):
-                is_sound = True
-                yield _article(item if isinstance(item, dict) else {"text": item}, line)
-            elif (bad_items := bad_items + 1) > MAX_BAD_LINES:
-                raise AnchorscopeError(f"More than {MAX_BAD_LINES:,} of its lines or items are not JSON records.")
-            elif line not in bad_lines[-1:]:
-                bad_lines.append(line)
-    if bad_lines and not is_sound:
-        raise AnchorscopeError(f"{name} holds neither JSON objects nor texts.", 'Write {"text": "…"}.')
+def _current(
+    entry: Entry, status: os.stat_result, known: _File | None, limit: int, room: int, progress: Progress
+) -> _File:
+    """Return what is `known` of a file, or read it if it has changed. Past `room` passages, the reading stops."""
+    state: tuple[int, ...] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    if known and known.state == state:
+        progress.advance(status.st_size)
+        return known
+    if abs(time.time_ns() - status.st_mtime_ns) < (_FINE_TICK if status.st_mtime_ns % 10**7 else _COARSE_TICK):
+        state = ()
+    source = Source(entry.path, entry.name, status.st_size, progress)
+    try:
+        sha256 = hash_file(entry.path, Progress())
+        file = known if known and known.sha256 == sha256 else _parsed(source, limit, room)
+        file = file._replace(sha256=sha256, state=state)
+    except (AnchorscopeError, OSError) as error:  # this may pass, so the file is tried again next time
+        file = _File(skipped=Skipped(entry.name, explain(error).cause))
+    source.reach(1)
+    return file
 
 
-def _table_articles(text: str, name: str) -> Iterator[_Article]:
-    header = find_header(text, _meanings, enough_alone=frozenset({"text"}))
-    _check_width(header.names)
-    for line, _, cells, error in table_records(text, name, header, strict=False):
-        if error:
-            raise error
-        if len(header.names) == 1:  # in a single column, a separator is text
-            cells = [header.separator.join(cells)]
-        _check_width(cells)
-        columns = (cell.strip() or f"column {place}" for place, cell in enumerate(chain(header.names, repeat("")), 1))
-        yield _article(dict(zip(columns, cells, strict=False)), line)
+def _parsed(source: Source, limit: int, room: int) -> _File:
+    try:
+        passages = tuple(islice(_documents(source, limit), room + 1))
+    except AnchorscopeError as error:
+        return _File(skipped=Skipped(source.name, error.cause))
+    unread = " ".join(source.unread)
+    if not passages:
+        return _File(skipped=Skipped(source.name, unread or "It holds no text."))
+    return _File(passages, Skipped(source.name, f"{unread} The rest was read.", partly=True) if unread else None)
 
 
-def _check_width(cells: list[str]) -> None:
-    if len(cells) > MOST_COLUMNS:
-        raise AnchorscopeError(f"It has more than {MOST_COLUMNS:,} columns.")
-
-
-def _meanings(names: Iterable[str]) -> set[str]:
-    keys = set(map(_key, names))
-    return {
-        meaning for meaning, own in (("id", _ID_KEYS), ("title", _TITLE_KEYS), ("text", _TEXT_KEYS)) if keys & {*own}
-    }
-
-
-def _article(fields: Mapping[str, object], line: int) -> _Article:
-    """With no text field, the text is every other field under its name."""
-    plain = {name: str(value).strip() for name, value in fields.items() if isinstance(value, str | int | float)}
-    by_key = {_key(name): value for name, value in plain.items()}
-    own_id, title, text = (
-        next((by_key[key] for key in keys if key in by_key), "") for keys in (_ID_KEYS, _TITLE_KEYS, _TEXT_KEYS)
-    )
-    if "text" not in _meanings(fields):
-        others = ((name, value) for name, value in plain.items() if _key(name) not in _ID_KEYS + _TITLE_KEYS)
-        text = "\n".join(f"{name}: {value}" for name, value in others if value)
-    return _Article(own_id, title, text or title, line)
-
-
-def _key(name: str) -> str:
-    return name.strip().lower()
+def _documents(source: Source, limit: int) -> Iterator[Document]:
+    form = _FORMATS[kind_of(source.path)]
+    read: Callable[[Source], Iterator[Block]] = getattr(import_module(f"{__package__}.{form.module}"), form.function)
+    passages = cut_passages(read(source), limit, form.layout, source.title)
+    for record, group in groupby(passages, lambda passage: passage.record):
+        first = list(islice(group, 2))
+        for number, (title, text, place, _) in enumerate(chain(first, group), 1):
+            source.reach(place / max(source.extent, 1))
+            own_id = f"{source.name}#{number}" if not record else f"{record.id}.{number}" if first[1:] else record.id
+            yield Document(own_id, text, title, metadata={"file": source.name, form.unit: place})
 
 
 def _with_unique_ids(passages: list[Document]) -> tuple[Document, ...]:
@@ -194,56 +167,3 @@ def _with_unique_ids(passages: list[Document]) -> tuple[Document, ...]:
             seen[qualified := f"{passage.metadata['file']}#{passage.id}"] += 1
             passages[index] = replace(passage, id=f"{qualified} ({seen[qualified]})".removesuffix(" (1)"))
     return tuple(passages)
-
-
-@dataclass(frozen=True)
-class Chunk:
-    title: str
-    text: str
-    line: int  # where it starts, from 1
-
-
-def chunk_text(text: str, title: str, limit: int, first_line: int = 1) -> Iterator[Chunk]:
-    """Cut chunks of at most `limit` characters. Together they hold all of `text` but the white space between them."""
-    end = counted = 0
-    line = first_line
-    while found := _NOT_SPACE.search(text, end):
-        start = found.start()
-        window = text[start : start + limit + 1]
-        end = start + (len(window) if len(window) <= limit else _best_break(window, limit))
-        line, counted = line + text.count("\n", counted, start), start
-        yield Chunk(title[:_LONGEST_TITLE], text[start:end].rstrip(), line)
-
-
-def chunk_markdown(text: str, title: str, limit: int) -> Iterator[Chunk]:
-    """A heading starts a new chunk and names it, after the first heading of the file."""
-    start = 0
-    if (front := _FRONT_MATTER.match(text)) and _NOT_SPACE.search(text, front.end()):  # alone, it is the note
-        start = front.end()
-        title = ((named := _FRONT_TITLE.search(front[1])) and named[1].strip(" \t\"'")) or title
-    own_title, is_code, level, words, line = title, False, 0, "", 1 + text.count("\n", 0, start)
-
-    def section(end: int, next_level: int) -> Iterator[Chunk]:
-        body = text[start:end]  # from the end of its heading's line
-        is_bare = not body.strip() and next_level <= level  # a heading over nothing is itself the note
-        return chunk_text(words if is_bare else body, own_title, limit, line)
-
-    for found in _FENCE_OR_HEADING.finditer(text, start):
-        is_code ^= bool(found["fence"])
-        if found["marks"] and not is_code:
-            yield from section(found.start(), len(found["marks"]))
-            words = found["words"].rstrip()
-            words = words.rstrip("#").rstrip() if " #" in words else words
-            if not level and found["marks"] == "#":
-                title = words
-            own_title = words if words == title else f"{title[:_LONGEST_TITLE]}: {words}"
-            line, start, level = line + text.count("\n", start, found.end()), found.end(), len(found["marks"])
-    yield from section(len(text), 0)
-
-
-def _best_break(window: str, limit: int) -> int:
-    for pattern in _BREAKS:
-        ends = [found.end() for found in pattern.finditer(window) if len(window[: found.end()].rstrip()) <= limit]
-        if ends and ends[-1] >= _LEAST_FILL * limit:
-            return ends[-1]
-    return limit

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.reader.corpus.collection import chunk_markdown, chunk_text, read_corpus
+from engine.reader.corpus.blocks import Block
+from engine.reader.corpus.collection import read_corpus
 from engine.reader.corpus.files import is_corpus
+from engine.reader.corpus.passages import cut_passages
 from engine.reader.presenter import search_text
 from engine.reader.result import Search
 from tests.engine.reader.samples import overriding
@@ -34,16 +36,18 @@ def passages(path):
 
 @given(AWKWARD, st.integers(1, 30))
 def test_cutting_loses_nothing_keeps_to_the_limit_and_knows_the_line(text, limit):
-    pieces = list(chunk_text(text, "", limit))
+    pieces = list(cut_passages([Block(text, 1, ("a",))], limit, "lines"))
     assert "".join("".join(piece.text for piece in pieces).split()) == "".join(text.split())
-    for piece in [*pieces, *chunk_markdown(text, "", limit)]:
+    for piece in pieces:
         assert 0 < len(piece.text) <= limit
-        assert piece.text.split("\n")[0] in text.split("\n")[piece.line - 1]
+        assert piece.text.split("\n")[0] in text.split("\n")[piece.place - 1]
 
 
-def test_markdown_is_cut_at_headings_and_then_at_sentences():
+def test_markdown_is_cut_at_headings_and_then_at_sentences(tmp_path):
     text = "---\ntags: a\n---\n# Mill\nOld.\n##\xa0Wheel\nIt is of elm. It turns slowly.\n## C#\n```\n# code\n```\n"
-    assert [(piece.title, piece.text, piece.line) for piece in chunk_markdown(text, "file", 20)] == [
+    (path := tmp_path / "file.md").write_text(text)
+    assert [(one.title, one.text, one.metadata["line"]) for one in read_corpus(path, 20, Progress()).passages] == [
+        ("file", "tags: a", 2),
         ("Mill", "Old.", 5),
         ("Mill: Wheel", "It is of elm.", 7),
         ("Mill: Wheel", "It turns slowly.", 7),
@@ -54,13 +58,13 @@ def test_markdown_is_cut_at_headings_and_then_at_sentences():
 @pytest.mark.parametrize(
     ("text", "found"),
     [
-        ("name,kind\nLease,letter\nPlan,document\n", ["name: Lease\nkind: letter", "name: Plan\nkind: document"]),
-        ("Rooms, by floor\nroom,seats,floor\nAtlas,12,1\n", ["room: Atlas\nseats: 12\nfloor: 1"]),
-        ("Notes, 2024\ntitle,text\nMill,Wheat.\n", ["Wheat."]),
+        ("name,kind\nLease,letter\nPlan,document\n", ["name: Lease; kind: letter", "name: Plan; kind: document"]),
+        ("Rooms, by floor\nroom,seats,floor\nAtlas,12,1\n", ["room: Atlas; seats: 12; floor: 1"]),
+        ("Notes, 2024\ntitle,text\nMill,Wheat.\n", ["Wheat.", "Notes, 2024"]),
         ("text\nWheat, barley.\nOats, rye.\n", ["Wheat, barley.", "Oats, rye."]),
         ("crop\nWheat\nOats; rye\nFlax\n", ["crop: Wheat", "crop: Oats; rye", "crop: Flax"]),
-        (",crop\n0,Wheat\n1,Oats\n", ["column 1: 0\ncrop: Wheat", "column 1: 1\ncrop: Oats"]),
-        ("field\tcrop\nEast\tWheat, oats, rye\n", ["field: East\ncrop: Wheat, oats, rye"]),
+        (",crop\n0,Wheat\n1,Oats\n", ["column 1: 0; crop: Wheat", "column 1: 1; crop: Oats"]),
+        ("field\tcrop\nEast\tWheat, oats, rye\n", ["field: East; crop: Wheat, oats, rye"]),
     ],
 )
 def test_the_header_is_told_from_a_title_above_it_and_from_the_rows_below(tmp_path, text, found):
@@ -70,12 +74,12 @@ def test_the_header_is_told_from_a_title_above_it_and_from_the_rows_below(tmp_pa
 
 def test_a_table_with_no_text_is_read_from_its_other_fields(tmp_path):
     (path := tmp_path / "tides.csv").write_text("port,height\nDover,6.7\n")
-    assert passages(path) == [("tides", "port: Dover\nheight: 6.7")]
+    assert passages(path) == [("tides", "port: Dover; height: 6.7")]
     path.write_text("title,text\nSpring tides,\n,\n")
     assert passages(path) == [("Spring tides", "Spring tides")]
 
 
-@given(text=AWKWARD, suffix=st.sampled_from([".csv", ".jsonl", ".md"]))
+@given(text=AWKWARD, suffix=st.sampled_from([".csv", ".jsonl", ".md", ".html", ".rst", ".yaml"]))
 def test_any_file_gives_passages_or_a_reason(tmp_path, text, suffix):
     (path := tmp_path / f"a{suffix}").write_text(text, encoding="utf-8")
     with suppress(AnchorscopeError):
@@ -112,7 +116,7 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
     (notes / ".git").mkdir()
     files = {
         ".git/a.txt": b"a",
-        "a.pdf": b"%PDF",
+        "a.odt": b"PK",
         "b.txt": b"\0\1\2\xff" * 9,
         "c.md": b"",
         "d.jsonl": b"{",
@@ -125,7 +129,7 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
     reasons = {file["path"]: file["reason"] for file in output["corpus"]["skipped"]}
     causes = {
         ".git": "hidden",
-        "a.pdf": "end in .pdf",
+        "a.odt": "end in .odt",
         "b.txt": "UTF-8",
         "c.md": "empty",
         "d.jsonl": "JSON",
@@ -141,7 +145,7 @@ def test_skipped_files_are_listed_with_the_reason(cli, search, notes, monkeypatc
     [
         ("a.md", "# Dentist at 9\n", ["Dentist at 9"]),
         ("a.md", "# To do\n## Dentist at 9\n## Shop\nMilk.\n## Call Jo", ["Dentist at 9", "Milk.", "Call Jo"]),
-        ("a.md", "---\ncode: 12\n---\n", ["---\ncode: 12\n---"]),
+        ("a.md", "---\ncode: 12\n---\n", ["code: 12"]),
         ("README", "The code is 12.", ["The code is 12."]),
     ],
 )

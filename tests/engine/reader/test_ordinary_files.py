@@ -39,6 +39,8 @@ QUESTIONS = lines(
 FILES = {
     "notes.txt": (passages, "The café opens at nine.\n"),
     "notes.md": (passages, "# Café\nIt opens at nine.\n## Tea\nIt costs €5.\n"),
+    "notes.html": (passages, "<h1>Café</h1>\n<p>It opens at nine.\n<h2>Tea</h2>\n<ul><li>It costs €5.</ul>\n"),
+    "notes.toml": (passages, '[cafe]\nprice = "€5 at the café"\n'),
     "notes.csv": (passages, "title,text\nCafé,It opens at nine.\nTea,It costs €5.\n"),
     "notes.jsonl": (passages, lines({"title": "Café", "text": "It opens at nine."}, {"title": "Tea", "text": "€5"})),
     "queries.jsonl": (queries, lines(*({"question": "Café?", "documents": [{"id": n, "text": "€5"}]} for n in (1, 2)))),
@@ -55,6 +57,7 @@ class Form:
     suffixes: tuple = ("",)  # of the files that it applies to
     spell: object = str  # the suffix
     refusal: str = ""
+    added: tuple = ()  # the passages of the words that the change adds
 
 
 LINES = (".jsonl", ".gz")
@@ -73,7 +76,9 @@ FORMS = {
         suffixes=("queries.jsonl", "train.jsonl", ".gz", ".json"),
         refusal="[qQ]ue",
     ),
-    "title above the header": Form(lambda text: "Notes, as of May\n\n" + text, suffixes=(".csv",)),
+    "title above the header": Form(
+        lambda text: "Notes, as of May\n\n" + text, suffixes=(".csv",), added=(("notes", "Notes, as of May"),)
+    ),
     "title above the lines": Form(
         lambda text: "Notes\n" + text, suffixes=LINES, refusal="[lL]ine 1 is not|holds no file"
     ),
@@ -98,6 +103,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result_or_the_cause(tmp_path, 
     if form.refusal:
         with pytest.raises(AnchorscopeError, match=form.refusal):
             read(path)
+    elif form.added:
+        assert read(path) == [*read(saved(tmp_path / "clean", name, Form())), *form.added]
     else:
         assert read(path) == read(saved(tmp_path / "clean", name, Form()))
 
