@@ -20,6 +20,7 @@ from engine.reader.corpus.web import BLOCK_TAGS, INLINE_TAGS, html_blocks
 
 _LINES_AT_ONCE = 500
 _MOST_NESTING = 100  # the parser leaves out what lies deeper
+_LONGEST_PARSED = 20_000  # a longer paragraph keeps its marks, because parsing them could not be cancelled
 _MARKUP = re.compile(r"[*_\[<&\\]")
 _TAG = re.compile(r"\s*</?([a-zA-Z][\w-]*)")
 _ALT = re.compile(r"""\balt=(?:"([^"]*)"|'([^']*)')""")
@@ -107,6 +108,7 @@ def _blocks(tokens: list[Token], lines: list[str], offset: int, outline: Outline
             case "html_block":
                 yield outline.block(token.content.rstrip(), line, depth=depth)
             case "tr_open":
+                source.progress.check()
                 rows.append(Row(line, []))
             case "th_open" | "td_open":
                 rows[-1].cells.append(Cell(_plain(tokens[at + 1].content), token.tag == "th"))
@@ -138,7 +140,7 @@ def _is_html(text: str) -> bool:
 
 
 def _plain(text: str, *, with_links: bool = True) -> str:
-    if not _MARKUP.search(text):
+    if len(text) > _LONGEST_PARSED or not _MARKUP.search(text):
         return text
     return _inline(_parser().parseInline(text)[0].children or [], with_links=with_links)
 

@@ -10,7 +10,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.wording import listed
 from engine.reader.corpus.blocks import LABEL_LEVEL, LONGEST_HEADING, Block, Outline, Source, is_real_title
 from engine.reader.corpus.passages import SENTENCE_END
-from engine.reader.corpus.pdf_pages import Bookmark, Line, Pages, read_pages
+from engine.reader.corpus.pdf_pages import Bookmark, Line, Pages, Span, read_pages
 from engine.reader.corpus.tables import Cell, Row, table_blocks
 
 _BULLET = re.compile(r"(?:[•◦▪■●○‣·*–-]|\(?(?:\d{1,2}|[a-z])[.)])(?:\s|$)|•")
@@ -196,12 +196,13 @@ class _Reading:
     def _section(self, lines: list[Line], page: int) -> Iterator[Block]:
         done = at = 0
         while at < len(lines):
-            rows = _table(lines, at)
-            if not _is_table(rows):
+            grid, end = _table(lines, at)
+            if not grid:
                 at += 1
                 continue
+            rows = [Row(page, [self._cell(cell) for cell in cells]) for cells in grid]
             yield from self._paragraphs(lines[done:at], page)
-            header, done = rows[0], at + len(rows)
+            header, done = rows[0], end
             if not at and (before := self._columns) and len(before.cells) == len(header.cells):
                 rows, header = rows if before.cells == header.cells else [before, *rows], before
             yield from table_blocks(rows, self._outline)
@@ -209,6 +210,9 @@ class _Reading:
         if done < len(lines):
             self._columns = None
         yield from self._paragraphs(lines[done:], page)
+
+    def _cell(self, lines: list[Line]) -> Cell:
+        return Cell(self._joined(lines), lines[0].is_bold) if lines else Cell("")
 
     def _paragraphs(self, lines: list[Line], page: int) -> Iterator[Block]:
         steps = sorted(step for one, two in pairwise(lines) if (step := one.base - two.base) > 0.9 * two.size)
@@ -295,30 +299,47 @@ def _is_term(line: Line, below: Line) -> bool:
     return is_near and is_indented and is_prose
 
 
-def _table(lines: list[Line], start: int) -> list[Row]:
-    """Return the rows from `start` on whose parts stand in the columns of the first."""
-    columns = lines[start].spans
-    rows: list[Row] = []
-    if len(columns) < 2 or lines[start].is_fixed or _BULLET.fullmatch(columns[0].text):
-        return []
+def _table(lines: list[Line], start: int) -> tuple[list[list[list[Line]]], int]:
+    """Gather the lines from `start` on whose parts stand in the columns of the first.
+
+    Return the lines of each cell of each row, and where the table ends. There are no rows if no table starts here.
+    """
+    header, columns = lines[start], lines[start].spans
+    is_labelled = columns[-1].text.startswith(("[", "("))  # as an equation is, or an entry in a reference manual
+    if len(columns) < 2 or header.is_fixed or is_labelled or _BULLET.fullmatch(columns[0].text):
+        return [], start
+    may_wrap = header.is_bold or len(columns) > 2  # with less to go by, prose would pass for a cell
+    rows: list[list[list[Line]]] = []
+    column, lowest, ends = len(columns), header.base, []
     for at in range(start, len(lines)):
-        line, cells = lines[at], [""] * len(columns)
-        for span in line.spans:
-            under = [
-                place for place, top in enumerate(columns) if span.left < top.right + 2 and top.left < span.right + 2
-            ]
-            if len(under) != 1 or cells[under[0]] or len(line.spans) < 2 or _LEADER.search(span.text):
-                return rows
-            cells[under[0]] = span.text
-        rows.append(Row(line.page, [Cell(cell, line.is_bold) for cell in cells]))
-    return rows
+        line = lines[at]
+        places = [_column_of(span, columns) for span in line.spans]
+        drop = (lowest - line.base) / max(line.size, 1)
+        is_near = drop < 2.5 or any(other.base > line.base for other in lines[at + 1 : at + 2])  # beside a taller cell
+        is_loose = len(places) < 2 and not (may_wrap and is_near and line.size <= header.size)
+        if is_loose or -1 in places or places != sorted(set(places)) or _LEADER.search(line.text):
+            break
+        # Cells come one after the other, each with all its lines. So going back to the left starts a row.
+        if (not places[0] and column) or (places[0] <= column and drop > 1.4):
+            rows.append([[] for _ in columns])
+            ends.append(at)
+        elif not rows:
+            break
+        for column, span in zip(places, line.spans, strict=True):
+            rows[-1][column].append(line._replace(text=span.text))
+        lowest, ends[-1] = min(lowest, line.base), at + 1
+    while rows and sum(map(bool, rows[-1])) < 2:
+        del rows[-1], ends[-1]
+    # A first row that repeats a word of the line above it shows that this was no header.
+    if len(rows) < 2 or any(cell and cell[0].text == name.text for name, cell in zip(columns, rows[1], strict=True)):
+        return [], start
+    return rows, ends[-1]
 
 
-def _is_table(rows: list[Row]) -> bool:
-    """Lines with the same label at their right, as in a reference manual, stand in columns too."""
-    return len(rows) > 1 and all(
-        name.text != cell.text for name, cell in zip(rows[0].cells, rows[1].cells, strict=True)
-    )
+def _column_of(span: Span, columns: tuple[Span, ...]) -> int:
+    """Return the column that a part of a line is nearest to, or -1 if it lies across two."""
+    gaps = [max(top.left - span.right, span.left - top.right, 0) for top in columns]
+    return -1 if gaps.count(0) > 1 else gaps.index(min(gaps))
 
 
 def _printed(mark: Bookmark, lines: list[Line], squeezed: list[str], start: int) -> range | None:

@@ -8,6 +8,7 @@ from engine.reader.corpus.blocks import LABEL_LEVEL, LONGEST_HEADING, Block, Out
 
 _RULE = re.compile(r"([=\-~^*#+\"'`_])\1{2,}\s*")
 _BULLET = re.compile(r"\s*(?:[-*+•–]|\(?(?:\d{1,3}|[a-z#])[.)])\s+\S")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")  # what a terminal was told, in a saved log
 _SECTION = re.compile(r"\[\[?([^\[\]]+)\]\]?\s*")
 _DIRECTIVE_OF_CODE = re.compile(r"\s*\.\. (?:code|sourcecode|code-block)::")
 _GRID_BORDER = re.compile(r"\s*\+(?:[-=]+\+)+\s*|\s*=+(?: +=+)+\s*")
@@ -17,7 +18,7 @@ def read_prose(source: Source) -> Iterator[Block]:
     outline = Outline(source.title)
     styles: list[tuple[str, bool]] = []  # as in reStructuredText, a style's level is the order of its first use
     code_indent = None  # what is indented further than this is code
-    for line, lines in _paragraphs(source.text()):
+    for line, lines in _paragraphs(source):
         done = 0
         while found := _heading(lines[done : done + 3]):
             words, style, height = found
@@ -53,7 +54,7 @@ def read_settings(source: Source) -> Iterator[Block]:
 def _indented_lines(source: Source, *, has_sections: bool) -> Iterator[Block]:
     """Each line is an item, so that the keys or the message that it is indented under become its context."""
     outline = Outline(source.title)
-    for first, lines in _paragraphs(source.text()):
+    for first, lines in _paragraphs(source):
         for number, line in enumerate(lines, first):
             if has_sections and (section := _SECTION.fullmatch(line)):
                 yield from outline.heading(section[1], 1, number)
@@ -63,8 +64,8 @@ def _indented_lines(source: Source, *, has_sections: bool) -> Iterator[Block]:
     yield from outline.close()
 
 
-def _paragraphs(text: str) -> Iterator[tuple[int, list[str]]]:
-    number = 1
+def _paragraphs(source: Source) -> Iterator[tuple[int, list[str]]]:
+    number, text = 1, _COLOUR.sub("", source.text())
     for is_filled, group in groupby(lines_of(text), lambda line: bool(line.strip())):
         lines = list(group)
         if is_filled:

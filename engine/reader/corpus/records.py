@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import islice, repeat, zip_longest
 
 from engine.core.errors import AnchorscopeError
 from engine.core.jsonio import parse
@@ -48,8 +48,8 @@ def read_table(source: Source) -> Iterator[Block]:
             if error:
                 raise error
             check_width(len(cells))
-            names = (name.strip() or f"column {at}" for at, name in enumerate(chain(header.names, repeat("")), 1))
-            yield _Object(list(zip(names if header.names else ["text"], _mended(cells, header), strict=False)), line)
+            named = enumerate(zip_longest(header.names or ["text"], _mended(cells, header), fillvalue=""), 1)
+            yield _Object([(name.strip() or f"column {at}", cell) for at, (name, cell) in named if cell.strip()], line)
 
     unused = {name.strip(): header.line for name in header.names}
     return _file_blocks(rows(), source, unused, _above_header(text, header))
@@ -187,6 +187,7 @@ def _json_records(source: Source) -> Iterator[_Object]:
             elif line not in bad_lines[-1:]:
                 bad_lines.append(line)
     if bad_lines and not is_sound:
+        parse(text, source.path.name)  # if it is damaged, this says how
         raise AnchorscopeError(f"{source.path.name} holds neither JSON objects nor texts.", 'Write {"text": "…"}.')
     if bad_lines:
         source.unread.append(_describe_bad_lines(bad_lines))

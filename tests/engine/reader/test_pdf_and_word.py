@@ -45,6 +45,18 @@ def test_a_pdf_has_its_evident_headings_its_tables_and_its_pages(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("alignment", ["TOP", "MIDDLE", "BOTTOM"])
+def test_a_row_of_a_pdf_whose_cells_wrap_is_one_line(tmp_path, alignment):
+    use = "It holds the upper stone clear of the lower one while the wheel is at rest"
+    cells = [["Part", "Use", "Bin"], ["AX-4410", use, "C7"], ["Long spindle of forged iron", "Spare", "C8"]]
+    table = Table(
+        [list(map(styled, row)) for row in cells], [90, 150, 60], style=[("VALIGN", (0, 0), (-1, -1), alignment)]
+    )
+    assert shown(flowed_pdf(tmp_path / "a.pdf", [table, styled("Ask Jo.")])) == [
+        ("a", f"Part: AX-4410; Use: {use}; Bin: C7\nPart: Long spindle of forged iron; Use: Spare; Bin: C8\n\nAsk Jo.")
+    ]
+
+
 def test_bookmarks_name_the_sections_of_a_pdf(tmp_path):
     canvas = Canvas(str(path := tmp_path / "a.pdf"))
     canvas.setTitle("Manual")

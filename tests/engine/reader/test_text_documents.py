@@ -158,6 +158,7 @@ def test_nested_json_is_titled_with_its_path_and_knows_its_line(tmp_path):
             '{"tip": "Row.", "tip": "Walk.", "Bring oars": null}',
             [("a", "tip: Row.; tip: Walk."), ("a", "Left empty: Bring oars")],
         ),
+        ("a.csv", "shop,town,\nMill,Rye,", [("a", "shop: Mill; town: Rye")]),
         ("a.csv", "id,text\n1,It shuts at five, or at noon.", [("a", "It shuts at five, or at noon.")]),
         ("a.csv", "shop,hours,town\nMill,nine, or ten,Rye", [("a", "shop: Mill; hours: nine, or ten; town: Rye")]),
         (
@@ -171,6 +172,14 @@ def test_nested_json_is_titled_with_its_path_and_knows_its_line(tmp_path):
 )
 def test_a_record_of_any_shape_is_read_whole(tmp_path, name, text, found):
     assert shown(written(tmp_path, name, text)) == found
+
+
+def test_damaged_json_is_skipped_with_what_is_wrong(tmp_path):
+    assert "trailing comma" in reason(written(tmp_path, "a.json", '{\n"text": "Wheat.",\n}'))
+
+
+def test_a_log_loses_only_its_colours(tmp_path):
+    assert shown(written(tmp_path, "a.log", "\x1b[32mstarted\x1b[0m\nstopped\n")) == [("a", "started\nstopped")]
 
 
 def test_a_setting_is_titled_with_what_it_stands_under(tmp_path):
