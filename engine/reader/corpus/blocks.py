@@ -75,7 +75,7 @@ class Outline:
     def __init__(self, title: str) -> None:
         self._path: tuple[str, ...] = (title,)
         self._levels = [0]
-        self._is_named = False
+        self._headings_seen = 0
         self._bare: Block | None = None  # the last heading, while nothing stands under it
 
     def name(self, title: str, place: int) -> Iterator[Block]:
@@ -86,11 +86,13 @@ class Outline:
         if not (text := one_line(text)):
             return
         yield from self.close(level)
-        if may_name and level == 1 and not self._is_named:
+        self._headings_seen += 1
+        if self._headings_seen == 2 and self._path == (text,):  # a page often prints its title as its first heading
+            return
+        if may_name and level == 1 and self._headings_seen == 1:
             self._path, self._levels = (text,), [0]
         else:
             self._path, self._levels = (*self._path, text), [*self._levels, level]
-        self._is_named = True
         self._bare = Block(text, place, self._path)
         if len(text) > LONGEST_HEADING:
             yield self.block(text, place)

@@ -129,6 +129,7 @@ class _Document:
         }
         self._places = {paragraph: at for at, paragraph in enumerate(self._body.iter("{*}p"), 1)}
         self._counts: Counter[tuple[str, int]] = Counter()
+        self._has_term = False  # whose definition is being read
         self._asides: list[Block] = []  # notes wait for the end of a list or table, which they would split
         source.extent = len(self._places)
         if embedded := sum(kind in ("oleObject", "package", "aFChunk") for kind, _ in related):
@@ -178,17 +179,24 @@ class _Document:
             yield from self._waiting()
         if not (text := self._text(paragraph, place).strip()):
             return
+        if self._has_term and not style.name.startswith("definition"):
+            yield from outline.close(LABEL_LEVEL)
+            self._has_term = False
         if style.name == "title":
             yield from outline.name(text, place)
         elif style.level:
             yield from outline.heading(text, style.level, place)
+        elif style.name == "definition term":
+            yield from outline.heading(text, LABEL_LEVEL, place)
+            self._has_term = True
+        elif any(word in style.name for word in ("code", "preformatted", "macro")):
+            yield outline.block(text, place, "code", style.indent + 2 if style.numbering else 0)
         elif style.numbering:
             yield outline.block(self._marker(style) + one_line(text), place, "item", style.indent + 1)
         elif len(text) <= LONGEST_HEADING and text[-1] not in ".!,;:" and _is_bold(paragraph):
             yield from outline.heading(text, _BOLD_LEVEL, place)
         else:
-            is_code = any(word in style.name for word in ("code", "preformatted", "macro"))
-            yield outline.block(text, place, "item" if is_code else "prose")
+            yield outline.block(text, place)
 
     def _marker(self, style: _Style) -> str:
         key = style.numbering, style.indent
@@ -244,7 +252,9 @@ class _Document:
             elif tag == "docPr":
                 self._put_aside("Picture: ", one_line(f"{child.get('title', '')} {child.get('descr', '')}"), place)
             elif tag not in _UNSEEN:
-                parts.append(self._text(child, place) + (" " if tag == "p" else ""))
+                text = self._text(child, place)
+                is_power = text.isdecimal() and (tag == "sup" or _is_raised(child))  # 10², which is not 102
+                parts.append(f"^{text}" if is_power else f"{text} " if tag == "p" else text)
         return "".join(parts)
 
     def _words(self, element: Element, place: int) -> str:
@@ -323,6 +333,10 @@ def _parts(parent: Element, tags: tuple[str, ...]) -> Iterator[Element]:
 def _is_bold(element: Element) -> bool:
     runs = [run for run in element.iter("{*}r") if (run.findtext("{*}t") or "").strip()]
     return bool(runs) and all(_is_on(run.find("{*}rPr/{*}b")) for run in runs)
+
+
+def _is_raised(run: Element) -> bool:
+    return _attribute(run.find("{*}rPr/{*}vertAlign")) == "superscript"
 
 
 def _is_on(switch: Element | None) -> bool:

@@ -5,6 +5,7 @@ from random import Random
 
 import docx
 import pytest
+from docx.enum.style import WD_STYLE_TYPE
 from docx.oxml import parse_xml
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import PageBreak, Table
@@ -139,6 +140,15 @@ def test_word_has_its_headings_lists_tables_and_paragraph_numbers(tmp_path):
         ("Manual: Backups: Retention: To restore", "To restore:\n\n1. Stop the mill\n2. Copy the files", 4),
         ("Manual: Stock: Spare parts", ROWS, 11),
     ]
+
+
+def test_word_keeps_a_term_with_its_definition_the_lines_of_code_and_a_power(tmp_path):
+    document = docx.Document()
+    for style, text in {"Definition Term": "Sluice", "Definition": "A gate.", "Source Code": "stop\nstart"}.items():
+        document.add_paragraph(text, document.styles.add_style(style, WD_STYLE_TYPE.PARAGRAPH))
+    document.add_paragraph("It holds 10").add_run("3").font.superscript = True
+    document.save(path := tmp_path / "a.docx")
+    assert shown(path) == [("a: Sluice", "A gate."), ("a", "stop\nstart\n\nIt holds 10^3")]
 
 
 def test_what_stands_around_the_text_in_word_is_read_once(tmp_path):

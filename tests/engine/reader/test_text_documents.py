@@ -42,6 +42,11 @@ def test_a_row_is_one_line_with_the_names_of_its_columns(tmp_path, name, limit):
     assert lines == ["Part: AX-4410; Price: 12.50; Bin: C7", "Part: AX-4411; Bin: C8"]
 
 
+def test_a_title_that_is_printed_again_is_no_passage(tmp_path):
+    text = "<title>Mill</title><h1>Mill</h1><h1>Wheel</h1>It is of elm."
+    assert shown(written(tmp_path, "a.html", text)) == [("Mill: Wheel", "It is of elm.")]
+
+
 def test_a_long_title_loses_its_middle_and_the_lost_headings_are_still_read(tmp_path):
     middle = [f"Chapter {word} of the miller's long handbook" for word in ("one", "two", "three", "four")]
     text = "".join(f"{'#' * level} {words}\n" for level, words in enumerate(["Manual", *middle, "Retention"], 1))
