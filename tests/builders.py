@@ -91,6 +91,17 @@ def encoder(folder):
     return folder / "encoder"
 
 
+def reranker(folder):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.BertConfig(vocab_size=VOCABULARY, initializer_range=0.5, num_labels=1, **sizes)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    own = tokenizer()
+    own.chat_template = None
+    own.save_pretrained(folder)
+    return folder
+
+
 def file_hashes(folder):
     return {
         path.relative_to(folder).as_posix(): hash_bytes(path.read_bytes())

@@ -112,6 +112,11 @@ def tiny_encoder(tmp_path_factory):
     return builders.encoder(tmp_path_factory.mktemp("encoder"))
 
 
+@pytest.fixture(scope="session")
+def tiny_reranker(tmp_path_factory):
+    return builders.reranker(tmp_path_factory.mktemp("models") / "reranker")
+
+
 @pytest.fixture
 def artifact(tmp_path, tiny_model):
     return builders.reader_artifact(tmp_path / "artifact", tiny_model)

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
+from engine.reader.request import DEFAULT_MODEL, DEFAULT_RERANKER
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -124,3 +125,10 @@ def edit_json(path, **changes):
     document = read_json(path) | changes
     kept = {key: value for key, value in document.items() if value is not None or key not in changes}
     path.write_text(json.dumps(kept), encoding="utf-8")
+
+
+needs_shipped_reader = [
+    pytest.mark.hub(DEFAULT_MODEL, "language model"),
+    pytest.mark.hub(E5, "encoder"),
+    pytest.mark.hub(DEFAULT_RERANKER, "reranker"),
+]

@@ -173,7 +173,7 @@ class Answerer:
             vectors = np.vstack([encoder.embed([question], progress), encoder.embed_cached(documents, progress)[0]])
         else:
             vectors = encoder.embed(texts, progress)
-        [tokens], _, limit = encoder.tokenize([question], progress)
+        [tokens], _, limit = encoder.tokenize([encoder.prompt + question], progress)
         subject = "The question" if found.search else f"The question of query {query.id}"
         if len(tokens) > limit:
             notes.append(

@@ -64,10 +64,10 @@ def diagnose(
             message += " That is over documents that you chose: mend the files, then search again."
         return found(None, message)
     holders = [place for place, parts in enumerate(shown) if holds(" ".join(parts), expected)]
-    if not (holders and answer.found):
-        return _never_seen(answer, expected, quoted, search)
-    sources = _sources(answer)
-    if sources and sources[0] not in holders and _supplied_the_answer(answer, sources[0]):
+    sources, was_shown = _sources(answer) if answer.found else [], bool(holders and answer.found)
+    if answer.read and not holders:  # another passage's sentences may have taken the place of the right one
+        holders = [place for place, document in enumerate(documents) if document.holds(expected)]
+    if holders and sources and sources[0] not in holders and _supplied_the_answer(answer, sources[0]):
         misleading = [place for place in sources if place not in holders]
         message = (
             f"Misled by another passage: {quoted} is in {answer.cite(*holders)}, but the answer comes from "
@@ -78,6 +78,8 @@ def diagnose(
             message += f" That is rated only {percent(rating)} relevant, so the model may be at fault, not the file."
         others = tuple(document.id for place, document in enumerate(documents) if place not in misleading)
         return found("misled", message, others)
+    if not was_shown:
+        return _never_seen(answer, expected, quoted, search)
     holder = next((place for place in sources if place in holders), max(holders, key=answer.relevance.__getitem__))
     if holder in sources and holds(expected, answer.anchor):
         part = f"The answer comes from {answer.cite(holder)}, and is only a part of {quoted}."

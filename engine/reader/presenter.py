@@ -42,8 +42,8 @@ class AnswersPresenter(Presenter[Answers]):
     def verdict(self, index: int = 0) -> Summary:
         answer = self.result.readings[index]
         best = [
-            ("Best evidence" if answer.found else "Nearest", excerpt(own.sentence.source(answer.query.documents), 44))
-            for own in answer.evidence[:1]
+            ("Best evidence" if answer.found else "Nearest", excerpt(source.rpartition("/")[2], 44))
+            for source in (own.sentence.source(answer.query.documents) for own in answer.evidence[:1])
         ]
         if not answer.found:
             sentence = f"{answer.anchor}: no passage seems to answer the question."

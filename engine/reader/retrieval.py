@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from engine.core.folders import cache_folder
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import count, short_path
@@ -137,7 +138,8 @@ def retrieve(
 def _index(corpus: Corpus, encoder: FeatureEncoder | None, progress: Progress) -> tuple[_Index, int]:
     """Return the corpus's index, and how many of its passages had to be embedded for it."""
     passages, embedded = corpus.passages, 0
-    key = corpus.sha256, len(passages), encoder and (encoder.sha256, encoder.prompt, encoder.document_prefix)
+    reading = encoder and (encoder.sha256, encoder.prompt, encoder.document_prefix, cache_folder())
+    key = corpus.sha256, len(passages), reading
     if key not in _indexed:
         _indexed.clear()
         vectors, words = None, WordIndex()

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import PurePath
 
+from engine.reader.corpus.files import KINDS
 from engine.reader.queries import Document, Query
 
 _LONGEST = 600  # characters; the reranker would not see the end of a much longer one
@@ -28,7 +30,8 @@ class Sentence:
     def located(self, documents: Sequence[Document]) -> Document:
         """Give its document, with the sentence's own line if the passage has the lines of its file."""
         own = documents[self.document]
-        if not (isinstance(line := own.metadata.get("line"), int) and own.metadata.get("verbatim")):
+        line, kind = own.metadata.get("line"), KINDS.get(PurePath(str(own.metadata.get("file"))).suffix.lower())
+        if not isinstance(line, int) or kind not in ("prose", "markdown", "log", "settings"):
             return own
         return replace(own, metadata=own.metadata | {"line": line + own.text.count("\n", 0, self.start)})
 

@@ -48,9 +48,10 @@ def test_a_folder_is_asked_and_its_documents_are_rearranged_while_the_model_stay
     user.open(resources.EXAMPLE_NOTES)
     user.start(panel)
     assert "“Question” is empty" in panel.banner.text()
-    fill(panel.asking, question="Who feeds <b>here</b>?", max_new_tokens=5)
+    fill(panel.asking, question="Who feeds <b>here</b>?", max_new_tokens=5, explain=True)
     user.start(panel)
     first, documents = panel.view.answer, panel.view.documents
+    panel.view.tabs.setCurrentWidget(documents)
     assert "Hypothesis" in panel.view.verdict.badge.text()
     assert "Question: Who feeds <b>here</b>?" in panel.view.prompt.toPlainText()
     assert [float(text.replace("−", "-")) for text in cells(documents.table, 3)] == pytest.approx(
@@ -146,7 +147,7 @@ def test_the_example_shows_what_its_answer_rests_on_and_cannot_be_edited(user):
 
 
 def test_a_distracted_answer_is_doubted_in_the_verdict(user, tmp_path):
-    panel = user.open(resources.EXAMPLES / "reader-answer.ascope")
+    panel = user.open(DATA / "saved/run-v1/explained/answers.ascope")
     assert not panel.view.remark.isVisible()
     [reading] = panel.result.readings
     logits = tuple(4.0 if place == 3 else -4.0 for place in range(4))
@@ -179,17 +180,25 @@ def test_a_wrong_answer_is_traced_and_tested_from_the_keyboard(user, panel, arti
     assert (first.query.question, first.diagnosis.expected) == ("w", "1928")
     assert first.diagnosis.message in panel.view.remark.text()
     assert panel.view.question.hasFocus()
-    assert tab_to(user, panel.view.test_button) == ["Expected answer", "Search and ask", "Test that"]
+    assert tab_to(user, panel.view.test_button) == [
+        "Expected answer",
+        "Search and ask",
+        "Explain",
+        "Ask plain RAG",
+        "Test that",
+    ]
     user.press("Return")
     user.wait()
     assert tuple(document.id for document in panel.view.answer.query.documents) == first.diagnosis.try_documents
 
+    panel.view.tabs.setCurrentWidget(panel.view.documents)
     assert tab_to(user, panel.view.documents.reset_button)[-2:] == ["Add…", "Reset"]
     user.press("Return")
     tab_to(user, panel.view.ask_button)
     user.press("Return")
     user.wait()
     assert panel.view.answer.query == first.query
+    panel.view.tabs.setCurrentWidget(panel.view.documents)
     tab_to(user, panel.view.documents.table)
     user.press("Up", "Up", "Alt+Down", "Down", "Delete")
     assert panel.view.documents.chosen_ids == tuple(first.query.documents[place].id for place in (1, 0))

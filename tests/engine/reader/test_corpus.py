@@ -93,12 +93,12 @@ def test_records_that_share_an_id_can_still_be_told_apart(tmp_path):
     assert ids == ["a.jsonl#1", "a.jsonl#1 (2)", "a.jsonl", "b.jsonl#1", "b.jsonl#1 (2)", "b.jsonl"]
 
 
-def test_passages_are_the_closest_and_link_back_to_their_files(cli, search, notes):
-    output = cli.json(*search, notes)
-    [result] = output["results"]
-    cosines = [row["rerank"] for row in result["features"]]
-    assert cosines == sorted(cosines, reverse=True)
-    assert cosines[-1] >= output["corpus"]["runners_up"][0]["score"]
+def test_passages_follow_their_evidence_and_link_back_to_their_files(cli, search, notes):
+    [result] = cli.json(*search, notes)["results"]
+    cited = list(dict.fromkeys(evidence["document"] for evidence in result["evidence"]))
+    assert [document["id"] for document in result["documents"]][: len(cited)] == cited
+    for evidence in result["evidence"]:
+        assert evidence["sentence"][:8] in (notes / evidence["file"]).read_text().split("\n")[evidence["line"] - 1]
     for document in result["documents"]:
         assert document["text"][:20] in (notes / document["file"]).read_text().split("\n")[document["line"] - 1]
 

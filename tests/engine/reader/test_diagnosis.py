@@ -13,9 +13,9 @@ from engine.reader.scoring import holds
 from engine.runs.run_file import load_run
 from tests.builders import query
 from tests.engine.reader.samples import overriding
-from tests.support import write_lines
+from tests.support import DATA, write_lines
 
-EXAMPLE = resources.EXAMPLES / "reader-answer.ascope"
+EXAMPLE = DATA / "saved/run-v1/explained/answers.ascope"
 NOTES = {"boiler.md": "Ivo serviced the boiler.", "people.csv": "Ada Brenn, 555", "sub/trip.md": "Ada Brenn drives."}
 
 
@@ -78,7 +78,7 @@ def test_a_doubt_is_the_first_warning(cli, ask, other_model, monkeypatch):
 @pytest.mark.parametrize(
     ("weights", "cited"),
     [
-        (None, "not measured"),
+        (None, None),
         ((0, 0, 0), "no document"),
         ((0, 8, 9), "[3] trip.md, line 3 and [2] people.csv, line 3"),
         ((7, 8, 9), "[3] trip.md, line 3, [2] people.csv, line 3 and 1 more"),
@@ -86,13 +86,13 @@ def test_a_doubt_is_the_first_warning(cli, ask, other_model, monkeypatch):
 )
 def test_the_verdict_cites_only_what_was_measured(answers, weights, cited):
     reading = reading_of(answers, (0.97, 0.06, 0.09), weights)
-    assert replace(answers, readings=(reading,)).summary().figures[0] == ("Rests on", cited)
+    assert dict(replace(answers, readings=(reading,)).summary().figures).get("Rests on") == cited
 
 
 def test_a_report_puts_the_stop_token_in_words(cli, answers, tmp_path):
     [reading] = answers.readings
-    plain = replace(reading.plain, tokens=("<b>", "<|im_end|>"))
-    tokens = token_table(replace(reading, anchor="<b>"), plain).columns[0]
+    plain = replace(reading.plain, tokens=("<b>", "<|im_end|>"), r2ag_answer="<b>")
+    tokens = token_table(plain).columns[0]
     assert [tokens.cell(row) for row in range(2)] == ["“<b>”", "(end of answer)"]
     assert cli("export", EXAMPLE, "report.html").status == 0
     assert "im_end" not in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -57,9 +57,9 @@ def test_a_trained_reader_keeps_auditing_and_knows_its_questions(cli, trained, m
 
 def test_a_reader_of_a_newer_version_is_refused(cli, trained, asking):
     record = trained / "training.json"
-    record.write_text(json.dumps(read_json(record) | {"version": 2, "questions": None}))
+    record.write_text(json.dumps(read_json(record) | {"version": 3, "questions": None}))
     write_manifest(trained)
-    assert "version 2, which is newer than this program" in cli.refusal(*asking)
+    assert "version 3, which is newer than this program" in cli.refusal(*asking)
 
 
 def test_a_reader_whose_line_endings_were_converted_is_refused_for_that(cli, trained, asking):

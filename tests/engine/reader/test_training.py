@@ -204,6 +204,7 @@ def test_documents_are_cut_to_fit_the_model_unless_their_length_is_given(cli, fi
         for _, sentences in row["context"]:
             sentences.append(" QZX" * 150)
     write_lines(questions, rows)
+    fit = (*fit[:-1], "--prompt", "reference", fit[-1])
     refusal = cli.refusal(*fit, "reader", "--document-chars", 600)
     assert ("longer than 2,048" in refusal, "--resume" in refusal, list(tmp_path.glob("reader*"))) == (True, False, [])
     output = cli.json(*overriding(*fit, "reader", "--steps", 1))

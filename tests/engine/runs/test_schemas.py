@@ -32,6 +32,7 @@ from engine.prior.method.codebook import Codebook
 from engine.prior.method.prior import Fit
 from engine.reader.evaluation.job import TriedQuestion
 from engine.reader.layouts.reference import TrainingRecord
+from engine.reader.scorecard.job import TimedCase
 from engine.reader.training.data import TrainingData
 from engine.reader.training.loop import TrainingState
 from engine.runs.run_file import KINDS_WITHOUT_RUN_FILES, RUN, load_run
@@ -81,6 +82,7 @@ PIECES = {
     "departures": dict[int, list[MeanRelativeError]],
     "blocks": dict[int, MeanRelativeError],
     "questions": dict[int, TriedQuestion],
+    "cases": dict[int, TimedCase],
     "material": TrainingData,
     "state": TrainingState,
     "read": dict[str, Prefix],  # a part of every other piece
@@ -90,7 +92,8 @@ FORMATS = (
     Format("capture", "capture", CAPTURE.version, CAPTURE.migrations, {"capture": Capture}),
     Format("progress", "value", PIECE.version, PIECE.migrations, PIECES),
     Format("prior", "value", prior_folder.FORMAT_VERSION, (), {"fit": Fit, "codebook": Codebook}, first_version=2),
-    Format("reader", "value", TrainingRecord.version, (), {"training": TrainingRecord}),
+    # Version 2 of a reader adds a key to the manifest, and its record has the fields of version 1.
+    Format("reader", "value", TrainingRecord.version, (lambda index: None,), {"training": TrainingRecord}),
 )
 BY_NAME = {format.name: format for format in FORMATS}
 each_format = pytest.mark.parametrize("format", FORMATS, ids=BY_NAME)
