@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from engine.reader.generation import Generation
 
 _LONGEST_PASSAGE = 600  # characters; a shorter one makes a sharper citation
-_EVIDENCE_KEPT = 8  # sentences
+_EVIDENCE_KEPT = 8  # sentences, and the best of each document
 # Explaining n sentences takes 2n + 12 passes. Whole documents need more sentences, since all of theirs were read.
 _SENTENCES_TRIED, _SENTENCES_TRIED_OF_WHOLE = 6, 10
 _LIKE_THE_ANSWER = 2  # of those, the ones chosen for the words that they share with it
@@ -148,6 +148,8 @@ class Answerer:
         notes, subject = [], "The answer" if found.search else f"The answer to query {shown.id}"
         if not (generation.has_ended or request.answer):
             notes.append(f"{subject} reached the limit of {self._max_new_tokens} new tokens.")
+        if answer.has_weak_evidence and (request.handoff or self._state):  # the agent sees only these notes
+            notes.append("The hand-off is made although the evidence is weak.")
         if answer.min_new_tokens:
             notes.append(f"{subject} was kept from stopping at once (min_new_tokens=1).")
         return answer, notes
@@ -202,7 +204,9 @@ class Answerer:
 
     def _draft(self, found: Found) -> Draft:
         read = () if self._declines(found) else self._to_read(found)
-        return Draft(found.query, tuple(found.evidence[:_EVIDENCE_KEPT]), read)
+        best_of_each = {own.sentence.document: own for own in reversed(found.evidence)}
+        kept = {*found.evidence[:_EVIDENCE_KEPT], *best_of_each.values()}
+        return Draft(found.query, tuple(own for own in found.evidence if own in kept), read)
 
     def _to_read(self, found: Found) -> tuple[Sentence, ...]:
         if not self._reader.prompts.template.reads_evidence:

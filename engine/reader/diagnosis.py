@@ -12,7 +12,9 @@ _RELEVANT = 0.5
 _FAR_LESS = 0.5  # of the highest relevance
 _DECISIVE = math.log(10)  # nats: the passage makes the answer ten times as likely
 _CHARACTERS_SHOWN = 240
-_NUMBER = re.compile(r"\d{2,}")  # a single digit may number a list, or be spelled out in the text
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+# A single digit may number a list, and any word has a capital at the start of a sentence.
+_CHECKED = re.compile(r"\b(?:\d{2,}|[a-z]+_\w+|(?<=[a-z,] )[A-Z][a-z]+)\b")
 
 
 def relevance_warning(answer: Answer) -> str:
@@ -21,15 +23,16 @@ def relevance_warning(answer: Answer) -> str:
         return ""
     if answer.has_weak_evidence:
         return "No sentence of these documents seems to answer the question, so the answer is a guess."
-    if answer.read and (invented := _invented_numbers(answer)):
-        return f"The answer may be wrong: {invented[0]} is not in the documents."
+    if answer.read and (invented := _invented(answer)):
+        return f"The answer may be wrong: “{excerpt(invented[0], 40)}” is in none of the passages."
     return _doubt_of_ratings(answer) if answer.least_score is None and answer.arm == "r2ag" else ""
 
 
-def _invented_numbers(answer: Answer) -> list[str]:
+def _invented(answer: Answer) -> list[str]:
+    """List the answer's numbers, names and identifiers that neither the question nor the passages have."""
     texts = [answer.query.question, *(f"{own.title} {own.text}" for own in answer.query.documents)]
-    known = set(_NUMBER.findall(" ".join(texts).replace(",", "")))
-    return [number for number in _NUMBER.findall(answer.anchor.replace(",", "")) if number not in known]
+    known = _THOUSANDS.sub("", " ".join(texts))
+    return [term for term in _CHECKED.findall(_THOUSANDS.sub("", answer.anchor)) if not holds(known, term)]
 
 
 def _doubt_of_ratings(answer: Answer) -> str:

@@ -12,7 +12,7 @@ from engine.models.locate import ModelFiles
 from engine.reader.encoder import SilentProgress
 from engine.reader.queries import Document, Query
 from engine.reader.sentences import Sentence, sentences_of
-from engine.reader.words import WordIndex, code_penalties
+from engine.reader.words import WordIndex, look_alike_penalties
 
 # A small model is misled by more. Both were chosen on training questions.
 _MOST_READ, _MOST_BEHIND = 2, 3.0
@@ -64,7 +64,7 @@ class Ranker:
         else:
             by_words = WordIndex().add(texts).scores(question)
             scores = np.array([by_words.get(place, 0.0) for place in range(len(texts))])
-        lessened: np.ndarray = scores - np.array(code_penalties(question, texts))
+        lessened: np.ndarray = scores - np.array(look_alike_penalties(question, texts))
         return lessened
 
 

@@ -31,7 +31,7 @@ _EFFECT_LEGEND = (
     "is the only text shown, which stays large when another passage holds the same fact."
 )
 _HYPOTHESIS = "Hypothesis, not evidence"
-_ARM_CAPTIONS = {"r2ag": "R²AG with", "plain": "Plain RAG with", "given": "Explained with"}
+_ARM_CAPTIONS = {"r2ag": "Model (R²AG)", "plain": "Model (plain RAG)", "given": "Explaining model"}
 _SENTENCES_SHOWN = 3
 _CONTROL_TOKEN = re.compile(r"<.+>|\[[A-Z/_]+\]")
 _LONGEST_PRINTED = 600  # characters

@@ -20,7 +20,7 @@ from engine.reader.pipeline import Pipeline, fetch_helper, is_local, load_ranker
 from engine.reader.queries import Document, Query, places_of
 from engine.reader.request import DEFAULT_RERANKER, MULTILINGUAL_ENCODER, MULTILINGUAL_RERANKER, Answering
 from engine.reader.result import Search
-from engine.reader.words import WordIndex, code_penalties
+from engine.reader.words import WordIndex, look_alike_penalties
 
 _RERANKED = 16  # passages
 _RUNNERS_UP = 6
@@ -106,7 +106,7 @@ def retrieve(
     if ranker.reranker:
         scores = ranker.passage_scores(question, documents, progress)
     else:  # the order so far also knows the passages' meaning
-        scores = -np.arange(len(documents)) - np.array(code_penalties(question, [own.text for own in documents]))
+        scores = -np.arange(len(documents)) - np.array(look_alike_penalties(question, [own.text for own in documents]))
     score_of = dict(zip(candidates, scores.tolist(), strict=True))
     if not named:
         candidates = sorted(candidates, key=lambda place: -score_of[place])

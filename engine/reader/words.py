@@ -1,9 +1,11 @@
-"""Texts are searched by their words, and a code in a question is told from others that only look like it."""
+"""Texts are searched by their words, and a code or name in a question is told from others that only look like it."""
 
 import re
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+from engine.reader.scoring import holds
 
 # These scripts put no space between words, so each pair of letters stands for one: Thai to Khmer, kana, Han, Hangul.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
@@ -11,8 +13,9 @@ _TERM = re.compile(r"\w+(?:[-./:]\w+)*")
 _MOST_TERMS = 256  # of a question
 _CODE = re.compile(r"[a-z0-9]+(?:[-./:_][a-z0-9]+)*")
 _YEAR_OR_QUANTITY = re.compile(r"\d{1,2}|(1\d|20)\d\d([-/]\d+)?|\d+(st|nd|rd|th|s)|\d+\.\d|\d+-[a-z-]+")
-# These are taken from a reranker's score. The second is enough to make any text "not found".
-_FOR_ANOTHER_NUMBER, _FOR_ANOTHER_CODE = 2.0, 20.0
+_TWO_WORDS = re.compile(r"\b(\w+) (?=(\w+))")
+# These are taken from a reranker's score. Bill may be William, but the last is enough to make any text "not found".
+_FOR_ANOTHER_NUMBER, _FOR_ANOTHER_NAME, _FOR_ANOTHER_CODE = 2.0, 6.0, 20.0
 
 
 class WordIndex:
@@ -40,12 +43,13 @@ class WordIndex:
         return dict(self._database.execute(search, [" OR ".join(f'"{term}"' for term in terms)]))
 
 
-def code_penalties(question: str, texts: Sequence[str]) -> list[float]:
-    """Give what each text loses for having, in place of a code or number of the question, another of its shape.
+def look_alike_penalties(question: str, texts: Sequence[str]) -> list[float]:
+    """Give what each text loses for having, in place of a code, number or name of the question, another like it.
 
     A reranker scores the row of AX-4411 as it does that of AX-4410.
     """
-    held, penalties = [_codes(text) for text in texts], [0.0] * len(texts)
+    held, names = [_codes(text) for text in texts], set() if question.istitle() else _names(question[1:])
+    penalties = [_FOR_ANOTHER_NAME * any(_has_another(name, text) for name in names) for text in texts]
     for code in _codes(question):
         is_number = bool(_YEAR_OR_QUANTITY.fullmatch(code))
         holders = [any(_bare(code) in (_bare(own), *re.split(r"[-./:_]", own)) for own in codes) for codes in held]
@@ -55,6 +59,17 @@ def code_penalties(question: str, texts: Sequence[str]) -> list[float]:
             if not holders[place] and any(_shape(own) == _shape(code) for own in codes):
                 penalties[place] += _FOR_ANOTHER_NUMBER if is_number else _FOR_ANOTHER_CODE
     return penalties
+
+
+def _names(text: str) -> set[tuple[str, str]]:
+    """Find each two capitalised words in a row."""
+    pairs = (pair for pair in _TWO_WORDS.findall(text) if pair[0] != "The")
+    return {(first, last) for first, last in pairs if first.istitle() and last.istitle()}
+
+
+def _has_another(name: tuple[str, str], text: str) -> bool:
+    shares_half = any(first == name[0] or last == name[1] for first, last in _names(text))
+    return shares_half and not all(holds(text, word) for word in name)
 
 
 def _codes(text: str) -> set[str]:

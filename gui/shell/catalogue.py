@@ -47,7 +47,7 @@ PANELS = (
     ),
     PanelEntry(
         name="Reader",
-        question="What did retrieval do to this answer, and what does it rest on?",
+        question="What do my documents say, and which sentence says it?",
         explanation="Answers a question from your own documents. The answer is a hypothesis, never evidence.",
         action="Ask a question",
         again="Reader set-up",

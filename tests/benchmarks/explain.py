@@ -10,14 +10,14 @@ from engine.core.progress import Progress
 from engine.models.devices import Compute
 from engine.reader.corpus.blocks import Block
 from engine.reader.corpus.passages import cut_passages
-from engine.reader.explanation import measure_effects
+from engine.reader.explanation import Ablations
 from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.queries import Document, Query
 from engine.reader.request import ReaderChoice
 from engine.reader.rformer import Conditioner
 from tests.benchmarks.measure import Figure, best_seconds, real_text
 
-ANSWER_TOKENS = 6
+ANSWER_TOKENS, DOCUMENT_CHARS = 6, 320
 
 
 def run(scratch):
@@ -25,7 +25,7 @@ def run(scratch):
     pipeline = load_pipeline(choice, open_artifact(choice, audit_log, progress), Compute("cpu"), audit_log, progress)
     reader = pipeline.reader
     note = Block(" ".join(real_text()[:20_000].split()), 1, ("A note",))
-    pieces = list(cut_passages([note], pipeline.artifact.needs.max_document_chars, "free"))
+    pieces = list(cut_passages([note], DOCUMENT_CHARS, "free"))
     for count in (pipeline.documents, 10):
         documents = tuple(Document(str(n), piece.text, piece.title) for n, piece in enumerate(pieces[:count]))
         query = Query("1", "Who is the subject of these notes?", documents)
@@ -35,7 +35,7 @@ def run(scratch):
             reader.prompts.build(query), conditioning.projection, ANSWER_TOKENS, lambda text: None
         )
         ours, theirs = best_seconds(
-            partial(measure_effects, reader, query, generation, progress),
+            partial(Ablations(reader, generation, progress).of_documents, query),
             partial(separately, reader, query, generation),
             rounds=2,
         )

@@ -1,9 +1,9 @@
 import shutil
 
-import pytest
-
 from tests.manual.pages import blocks, follow, statuses
-from tests.support import E5, SMOLLM2, Outcome
+from tests.support import Outcome, needs_shipped_reader
+
+pytestmark = needs_shipped_reader
 
 
 def copy(words):
@@ -16,13 +16,13 @@ def remove(words):
     return Outcome(0, "", "")
 
 
-@pytest.mark.hub(SMOLLM2, "language model")
-@pytest.mark.hub(E5, "encoder")
-def test_the_shipped_readers_wrong_answer_is_traced_and_mended(cli):
+def test_the_shipped_reader_is_asked_explained_debugged_and_evaluated(cli):
     outcomes = follow("reader.md", cli, others={"cp": copy, "rm": remove})
-    assert statuses(outcomes) == [0, 1, 0, 0, 0, 0]
-    _, wrong, _, _, mended, explained = outcomes
-    for shown, outcome in zip(blocks("reader.md", "text"), (wrong, mended), strict=True):
+    assert statuses(outcomes) == [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
+    first, explained, given, _, wrong, _, _, mended, _, beside = outcomes
+    for shown, outcome in zip(blocks("reader.md", "text"), (first, wrong, mended, beside), strict=True):
         assert all(line in " ".join(outcome.out.split()) for line in shown.splitlines())
     assert "ask again with --document" in wrong.out
-    assert explained.json["results"][0]["rests_on"] == ["tide-mill.md#1"]
+    [result] = explained.json["results"]
+    assert (result["rests_on"], "1928" in result["sentences"][0]["text"]) == (["tide-mill.md#1"], True)
+    assert "Another system’s answer: In 1928" in given.out

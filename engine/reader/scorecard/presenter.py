@@ -19,7 +19,7 @@ CAUSES: dict[Cause, tuple[str, str]] = {
     "cut_off": ("Cut off", "Say it in one sentence, with the question’s words."),
     "misled": ("Misled", "Correct or remove the other passage."),
     "ignored": ("Read and ignored", "Reword the passage, or use a larger model."),
-    "unfounded": ("Answered unfounded", "Raise the least score."),
+    "unfounded": ("Wrongly answered", "Raise the least score."),
 }
 _RATES = {
     "correct_and_short": f"Right in at most {SHORT_WORDS} words",
@@ -40,7 +40,7 @@ class ScorecardPresenter(Presenter[Scorecard]):
             headline += f" The commonest cause of a wrong one is “{CAUSES[cause][0]}”."
         badge = count(wrong, "wrong answer") if wrong else "Every answer is right"
         if result.earlier:
-            badge, tone = f"{len(result.mended):,} mended, {len(result.broken):,} broken", tone
+            badge = f"{len(result.mended):,} mended, {len(result.broken):,} broken"
             headline = f"{_right_text(result.cases)} {self.change_text()}"
         return Summary(tone, badge, headline, _figures(result.cases))
 

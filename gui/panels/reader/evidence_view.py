@@ -1,10 +1,11 @@
 """This view shows a question's passages, with the sentences that matter marked in them."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QUrl
+from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QWidget
 
@@ -99,8 +100,9 @@ class EvidenceView(QWidget):
         opener = [button("Open file", partial(open_file, path), "quiet")] if path else []
         heading = row(title, where, score, *opener, spacing=2 * GAP)
         heading.setContentsMargins(TIGHT, 0, 0 if path else TIGHT, 0)
-        for stretching in (0, 1):
-            heading.setStretch(stretching, 1)
+        where.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        for part, share in enumerate((3, 2)):
+            heading.setStretch(part, share)
         return card(column(heading, text, spacing=0))
 
     def _paint(self, styles: Mapping[Sentence, Callable[[str], Span]]) -> None:
@@ -115,4 +117,4 @@ class EvidenceView(QWidget):
 
 
 def _shown(text: str) -> str:
-    return visible(text, keep="\n\t")
+    return visible(re.sub(r"\n\s*\n", "\n", text), keep="\n\t")

@@ -16,7 +16,7 @@ from engine.reader.scorecard.result import Case, Scorecard
 from engine.runs.run_file import SUFFIX
 from gui.panels.reader.answers_view import add_common_tabs, corpus_view
 from gui.panels.reader.evidence_view import EvidenceView
-from gui.widgets.basics import button, card, column, split
+from gui.widgets.basics import GAP, button, card, column, label, split
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 from gui.widgets.verdict import VerdictCard
@@ -65,7 +65,10 @@ class ScorecardView(QWidget):
         self.groups, self.questions = TableView("Causes"), TableView("Questions")
         self.case, self.earlier = CaseView(result.search), CaseView(result.search)
         lists = QWidget()
-        lists.setLayout(column(card(self.groups), listing := card(self.questions), grow=listing))
+        self.advice = label(role="muted", wrap=True)
+        self.advice.setContentsMargins(GAP, 0, GAP, 0)
+        listing = card(self.advice, self.questions, grow=self.questions)
+        lists.setLayout(column(card(self.groups), listing, grow=listing))
         panes = [(lists, 48), (self.case, 52)]
         if result.earlier:
             panes = [(lists, 36), (self.earlier, 32), (self.case, 32)]
@@ -77,15 +80,14 @@ class ScorecardView(QWidget):
         add_common_tabs(tabs, self._presenter)
         self.setLayout(column(self.verdict, tabs, grow=tabs))
 
-        names, advice, members = zip(*self._groups, strict=True)
+        names, _, members = zip(*self._groups, strict=True)
         bar = CellBar(lambda row: len(members[row]) / len(result.cases))
         columns = [
-            Column("Outcome", names.__getitem__, width=190),
+            Column("Outcome", names.__getitem__, stretch=True),
             Column("Questions", lambda row: f"{len(members[row]):,}", numeric=True),
             Column("", lambda row: "", width=64, drawing=bar),
-            Column("What to do", advice.__getitem__, stretch=True),
         ]
-        self.groups.show_rows(columns[:3] if result.earlier else columns, len(names))
+        self.groups.show_rows(columns, len(names))
         self.groups.fit_height(len(names))
         self.groups.picked.connect(self._show_group)
         self.questions.picked.connect(self._show_case)
@@ -102,8 +104,11 @@ class ScorecardView(QWidget):
         return [group for group in (*groups, (Text("Right", "good"), "", having(None))) if group[2]]
 
     def _show_group(self, place: int) -> None:
-        rows = self._groups[place][2]
-        self.questions.show_table(self._presenter.question_table(rows))
+        _, advice, rows = self._groups[place]
+        self.advice.setText(advice)
+        self.advice.setVisible(bool(advice))
+        table = self._presenter.question_table(rows)
+        self.questions.show_rows(table.columns[:1] if self._result.earlier else table.columns, rows)
         self.questions.select(rows[0])
         self._show_case(rows[0])
 

@@ -10,6 +10,7 @@ from engine.reader.presenter import token_table
 from engine.reader.queries import Document, Query
 from engine.reader.result import Effects, Search, Skipped
 from engine.reader.scoring import holds
+from engine.reader.sentences import Sentence
 from engine.runs.run_file import load_run
 from tests.builders import query
 from tests.engine.reader.samples import overriding
@@ -170,3 +171,14 @@ def test_a_passage_that_is_beside_the_point_is_not_blamed(answers, rating, is_ex
     reading, shown = reading_of(answers, (0.9, rating, 0.1), (0, 9, 0)), [("", text) for text in NOTES.values()]
     message = diagnose(reading, "Ivo", shown, None, is_chosen=False).message
     assert ("rated only 6.0 % relevant, so the model may be at fault" in message) == is_excused
+
+
+@pytest.mark.parametrize(
+    ("anchor", "invented"),
+    [("It was Ivo, on 555.", ""), ("It was Ivo, on 556.", "556"), ("Ask Ivor.", "Ivor"), ("Run fix_it.", "fix_it")],
+)
+def test_a_name_or_number_that_no_passage_has_is_doubted(answers, anchor, invented):
+    reading = replace(reading_of(answers, (0.9, 0.9, 0.9), anchor=anchor), read=(Sentence(0, 0, 24),))
+    assert relevance_warning(reading) == (
+        invented and f"The answer may be wrong: “{invented}” is in none of the passages."
+    )

@@ -14,7 +14,7 @@ from engine.models.onednn import multiply_with_onednn
 from engine.reader.job import ask as run_ask
 from engine.reader.request import AskRequest, ReaderChoice
 from engine.reader.sentences import spans_of
-from engine.reader.words import WordIndex, code_penalties
+from engine.reader.words import WordIndex, look_alike_penalties
 from tests import builders
 from tests.support import write_lines
 
@@ -67,11 +67,12 @@ def test_words_are_found_in_any_form_and_are_never_read_as_syntax(question, firs
         ("What does AX-9999 cost?", ["AX-4410: 9", "AX-4411: 8"], [20, 20]),
         ("Who won in 2018?", ["In 2018 Ada won.", "In 2017 Ivo won."], [0, 2]),
         ("Who won in 2018?", ["Ada won, as in 2016."], [0]),
+        ("What is Anna Berg's room?", ["Berg, Anna: 1", "Anna Borg: 2", "Jon Berg: 3", "Anna M Berg: 4"], [0, 6, 6, 0]),
         ("Is 4410 in stock?", ["AX-4410: 1200", "AX-4411: 1300"], [0, 20]),
     ],
 )
-def test_a_code_is_told_from_its_look_alikes(question, texts, penalties):
-    assert code_penalties(question, texts) == penalties
+def test_a_code_or_name_is_told_from_its_look_alikes(question, texts, penalties):
+    assert look_alike_penalties(question, texts) == penalties
 
 
 def test_a_code_is_found_among_rows_that_a_reranker_cannot_tell_apart(cli, models, tiny_reranker, tmp_path):

@@ -102,3 +102,10 @@ def test_a_saved_diagnosis_keeps_opening(cli):
 def test_its_report_has_the_cause_and_the_skipped_files(cli, tmp_path, suffix):
     assert cli("export", DIAGNOSED, report := tmp_path / f"report{suffix}").status != 2
     assert all(words in report.read_text(encoding="utf-8") for words in ("Retrieved but ignored", "plan.pdf"))
+
+
+@pytest.mark.parametrize(("version", "ending"), [(1, "\nAnswer:"), (2, "<|end|>\nassistant:\n")])
+def test_a_trained_reader_keeps_the_prompt_that_it_learnt(cli, models, queries, version, ending):
+    arguments = SAVED / f"reader-v{version}", *models, "--queries", queries, "--max-new-tokens", 1
+    [result] = cli.json("reader", "ask", *arguments)["results"]
+    assert (result["prompt"].endswith(ending), result["arm"]) == (True, "r2ag")
