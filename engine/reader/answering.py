@@ -182,7 +182,7 @@ class Answerer:
                 f"{subject} was cut: the encoder read {limit:,} of its {len(tokens):,} tokens for the features."
             )
         if (found.search or self._least_score is not None) and as_ranked(query.question) != query.question.strip():
-            notes.append(f"{subject} was cut to its start and its end, to rank the passages by meaning.")
+            notes.append(f"{subject} was cut to rank the passages: “{excerpt(as_ranked(query.question), 120)}”")
         if self._is_marked and len(documents) < (trained_on := self._pipeline.documents):
             notes.append(
                 f"The reader was trained on {trained_on} documents and read {len(documents)}, so its relevance is "
@@ -213,7 +213,7 @@ class Answerer:
             return ()
         if given := self._request.answer:  # the other system may have read any of them
             return tuple(_likely_sources(found, given, [], _SENTENCES_TRIED))
-        return to_read(found.evidence)
+        return to_read(found.evidence, found.query.documents)
 
     def _to_try(self, found: Found, answer: Answer, read: Sequence[Sentence]) -> list[Sentence]:
         if answer.read:

@@ -6,15 +6,15 @@ from functools import partial
 
 from engine.core.wording import count, excerpt, percent
 from engine.reader.result import Answer, Diagnosis, Search
-from engine.reader.scoring import holds
+from engine.reader.scoring import holds, words_of
 
 _RELEVANT = 0.5
 _FAR_LESS = 0.5  # of the highest relevance
 _DECISIVE = math.log(10)  # nats: the passage makes the answer ten times as likely
 _CHARACTERS_SHOWN = 240
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_FILLERS = "a an and are for in is of on the to was with you your"
 # A single digit may number a list, and any word has a capital at the start of a sentence.
-_CHECKED = re.compile(r"\b(?:\d{2,}|[a-z]+_\w+|(?<=[a-z,] )[A-Z][a-z]+)\b")
+_CHECKED = re.compile(r"\b(?:\d[\d.,]*\d|[a-z]+_\w+|(?<=[a-z,] )[A-Z][a-z]+)\b")
 
 
 def relevance_warning(answer: Answer) -> str:
@@ -25,14 +25,22 @@ def relevance_warning(answer: Answer) -> str:
         return "No sentence of these documents seems to answer the question, so the answer is a guess."
     if answer.read and (invented := _invented(answer)):
         return f"The answer may be wrong: “{excerpt(invented[0], 40)}” is in none of the passages."
+    if answer.read and _takes_nothing(answer):
+        return "The answer takes no word from its evidence. Read that instead."
     return _doubt_of_ratings(answer) if answer.least_score is None and answer.arm == "r2ag" else ""
 
 
 def _invented(answer: Answer) -> list[str]:
-    """List the answer's numbers, names and identifiers that neither the question nor the passages have."""
-    texts = [answer.query.question, *(f"{own.title} {own.text}" for own in answer.query.documents)]
-    known = _THOUSANDS.sub("", " ".join(texts))
-    return [term for term in _CHECKED.findall(_THOUSANDS.sub("", answer.anchor)) if not holds(known, term)]
+    """List the answer's names, identifiers and numbers that no passage has. The question may give a number."""
+    known = " ".join(f"{own.title} {own.text}" for own in answer.query.documents)
+    lacking = (term for term in _CHECKED.findall(answer.anchor) if not holds(known, term))
+    return [term for term in lacking if not (term[0].isdigit() and holds(answer.query.question, term))]
+
+
+def _takes_nothing(answer: Answer) -> bool:
+    documents = answer.query.documents
+    read = words_of(" ".join(f"{documents[own.document].title} {own.text(documents)}" for own in answer.read))
+    return not (set(read) & set(words_of(answer.anchor))) - set(words_of(f"{answer.query.question} {_FILLERS}"))
 
 
 def _doubt_of_ratings(answer: Answer) -> str:

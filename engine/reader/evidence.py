@@ -1,5 +1,6 @@
 """The sentences of a question's documents are ranked as evidence, and the best are chosen for the model to read."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,8 +17,10 @@ from engine.reader.words import WordIndex, look_alike_penalties
 
 # A small model is misled by more. Both were chosen on training questions.
 _MOST_READ, _MOST_BEHIND = 2, 3.0
+_STEP, _MOST_STEPS = re.compile(r"\d+[.)] "), 6
 _MOST_SCORED = 64  # sentences; of more, those that share most words with the question
-_START, _END = 200, 600  # characters of a long question
+_LONGEST_QUESTION = 800  # characters
+_ASKED = re.compile(r"(?:^|(?<=[.!?\n] )|(?<=\n))(?:[^.!?\n]|\.(?=\S))+\?")
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,18 @@ class Ranker:
 
 
 def as_ranked(question: str) -> str:
-    """Keep a long question's start and its end, where the point usually is. It must leave room for a passage."""
-    whole = question.strip()
-    return whole if len(whole) <= _START + _END else f"{whole[:_START]} … {whole[-_END:]}"
+    """A question must leave room for a passage. Of a long one, keep what ends in a question mark, or else its end."""
+    if len(whole := question.strip()) <= _LONGEST_QUESTION:
+        return whole
+    return (" ".join(map(str.strip, _ASKED.findall(whole))) or whole)[-_LONGEST_QUESTION:]
 
 
-def to_read(evidence: Sequence[Evidence]) -> tuple[Sentence, ...]:
-    return tuple(own.sentence for own in evidence[:_MOST_READ] if own.score >= evidence[0].score - _MOST_BEHIND)
+def to_read(evidence: Sequence[Evidence], documents: Sequence[Document]) -> tuple[Sentence, ...]:
+    """Choose the best sentences. If those are steps of one list, the question is about all of its steps."""
+    best = [own.sentence for own in evidence[:_MOST_READ] if own.score >= evidence[0].score - _MOST_BEHIND]
+    beside = (own.sentence for own in evidence if own.sentence.document == best[0].document)
+    steps = [sentence for sentence in beside if _STEP.match(sentence.text(documents))]
+    return tuple(steps[:_MOST_STEPS] if len(best) > 1 and set(best) <= set(steps) else best)
 
 
 def best_first(evidence: Sequence[Evidence], documents: int) -> list[int]:

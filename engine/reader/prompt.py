@@ -1,5 +1,6 @@
 """This builds the reader's prompt and its tokens. What users wrote is never read as a marker or a control token."""
 
+import re
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,9 +9,15 @@ from typing import Any
 from engine.core.errors import AnchorscopeError
 from engine.models import sandbox
 from engine.reader.queries import Query
-from engine.reader.templates import MARKER, Template
+from engine.reader.templates import MARKER, REPORTING, Template
 
 INCONSISTENT = "The artifact is inconsistent; get it again from its source."
+
+_YES_OR_NO = re.compile(
+    r"(am|is|are|was|were|do|does|did|has|have|can|could|may|must|shall|should|will|would)(n['’]t)? "
+    r"(?!you (tell|say|explain|list|show|give|know))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -82,14 +89,19 @@ class PromptBuilder:
 
     def build_plain(self, query: Query, blanked: Collection[int] = ()) -> Prompt:
         """Build the prompt of plain RAG: the same question and documents, with no marker and no word of one."""
-        shown = self.shown(query, blanked)
+        question, shown, lead = self._question(query), self.shown(query, blanked), ""
         if self.template.reads_evidence:  # a document with no chosen sentence is only there for its marker
             shown = [own for own, document in zip(shown, query.documents, strict=True) if document.text]
-        text = self.template.plain(self._question(query), shown)
-        return Prompt((text.join(self.template.frame),), self._before + self.encode(text) + self._after, ())
+            lead = self._as_answer(REPORTING) if _YES_OR_NO.match(question) else ""
+        text = self.template.plain(question, shown)
+        tokens = self._before + self.encode(text) + self._after + self.encode(lead)
+        return Prompt((text.join(self.template.frame) + lead,), tokens, ())
 
     def encode_answer(self, text: str) -> tuple[int, ...]:
-        return self.encode(text if self.template.frame[1][-1:].isspace() else f" {text}")
+        return self.encode(self._as_answer(text))
+
+    def _as_answer(self, text: str) -> str:
+        return text if self.template.frame[1][-1:].isspace() else f" {text}"
 
     def _question(self, query: Query) -> str:
         question = query.question.strip()

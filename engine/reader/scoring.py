@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ACCENT = re.compile("[\u0300-\u036f]")
-_WORD = re.compile(r"[a-z0-9]+|[^\W_]")  # other scripts go letter by letter, since some put no space between words
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+# A decimal or a version is one word. Other scripts go letter by letter, since some put no space between words.
+_WORD = re.compile(r"(?:[a-z0-9]|(?<=\d)\.(?=\d))+|[^\W_]")
 
 
 def normalise(text: str) -> str:
@@ -33,8 +35,12 @@ def word_f1(output: str, answers: Sequence[str]) -> float:
     return max(2 * (said & gold).total() / ((said.total() + gold.total()) or 1) for gold in golds)
 
 
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(_THOUSANDS.sub("", _ACCENT.sub("", unicodedata.normalize("NFKD", text))).casefold())
+
+
 def _folded(text: str) -> str:
-    return " ".join(_WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold()))
+    return " ".join(words_of(text))
 
 
 def _first_line(output: str) -> str:

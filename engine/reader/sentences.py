@@ -15,6 +15,8 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _PIECE = re.compile(rf"\S(?:.{{0,{_LONGEST - 2}}}\S)?(?!\S)|\S{{1,{_LONGEST}}}", re.DOTALL)
 _ITEM = re.compile(r"\s*([-*+•|]|\d+[.)])\s")
 _FIELD = re.compile(r"\s*[^\s:=][^:=\n]{0,30}(: | ?= ?)\S")
+# A question, a lead-in and an item's number say nothing without what follows them.
+_LEADS_ON = re.compile(r"[?:？：][*_]*$|^\d+[.)]$")  # noqa: RUF001
 _SENTENCE_END = re.compile(r"[.!?][\"'”’)]?(\s|$)|[。！？]")  # noqa: RUF001
 
 
@@ -45,6 +47,19 @@ def sentences_of(documents: Sequence[Document]) -> list[Sentence]:
 
 def spans_of(text: str) -> Iterator[tuple[int, int]]:
     """Yield where each sentence starts and ends. Together they hold all of the text but the white space between."""
+    leading: tuple[int, int] | None = None
+    for start, end in _parts(text):
+        if leading and end - leading[0] > _LONGEST:
+            yield leading
+            leading = None
+        span = leading[0] if leading else start, end
+        if not (leading := span if _LEADS_ON.search(text[start:end]) else None):
+            yield span
+    if leading:
+        yield leading
+
+
+def _parts(text: str) -> Iterator[tuple[int, int]]:
     import sentencex
 
     for start, end in pairwise([0, *_line_breaks(text), len(text)]):

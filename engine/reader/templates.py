@@ -53,6 +53,9 @@ EVIDENCE = Template(
     reads_evidence=True,
 )
 
+# A small model answers "Yes" whatever the context says, unless its answer is begun for it.
+REPORTING = "The context says that"
+
 _ONLY_THE_ANSWER = "Only give me the answer and do not output any other words."
 _SIMILARITY = " The similarity information is provided in front of search results."
 

@@ -12,10 +12,18 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 _TERM = re.compile(r"\w+(?:[-./:]\w+)*")
 _MOST_TERMS = 256  # of a question
 _CODE = re.compile(r"[a-z0-9]+(?:[-./:_][a-z0-9]+)*")
-_YEAR_OR_QUANTITY = re.compile(r"\d{1,2}|(1\d|20)\d\d([-/]\d+)?|\d+(st|nd|rd|th|s)|\d+\.\d|\d+-[a-z-]+")
+_NUMBER = re.compile(r"\d+([.:/-]\d+)?(-?[a-z][a-z-]*)?")  # with any unit
+_YEAR = re.compile(r"(1[89]|20)\d\d(\D.*)?")
 _TWO_WORDS = re.compile(r"\b(\w+) (?=(\w+))")
+_NO_LABELS = frozenset(
+    re.split(
+        " ",
+        "the this that these each every all any our your their its and for from with about over under above below "
+        "after before than within until are was were has have had can will does not",
+    )
+)
 # These are taken from a reranker's score. Bill may be William, but the last is enough to make any text "not found".
-_FOR_ANOTHER_NUMBER, _FOR_ANOTHER_NAME, _FOR_ANOTHER_CODE = 2.0, 6.0, 20.0
+_FOR_A_NUMBER, _FOR_A_NAME, _FOR_A_CODE = 3.0, 6.0, 20.0
 
 
 class WordIndex:
@@ -48,27 +56,40 @@ def look_alike_penalties(question: str, texts: Sequence[str]) -> list[float]:
 
     A reranker scores the row of AX-4411 as it does that of AX-4410.
     """
-    held, names = [_codes(text) for text in texts], set() if question.istitle() else _names(question[1:])
-    penalties = [_FOR_ANOTHER_NAME * any(_has_another(name, text) for name in names) for text in texts]
+    held, penalties = [_codes(text) for text in texts], [0.0] * len(texts)
+    for name in set() if question.istitle() else _names(question[1:]):
+        penalties = [
+            max(own, _FOR_A_NAME * _has_another(name, text)) for own, text in zip(penalties, texts, strict=True)
+        ]
     for code in _codes(question):
-        is_number = bool(_YEAR_OR_QUANTITY.fullmatch(code))
         holders = [any(_bare(code) in (_bare(own), *re.split(r"[-./:_]", own)) for own in codes) for codes in held]
-        if is_number and not any(holders):
-            continue  # a question may well give a year that the answer's text leaves out
-        for place, codes in enumerate(held):
-            if not holders[place] and any(_shape(own) == _shape(code) for own in codes):
-                penalties[place] += _FOR_ANOTHER_NUMBER if is_number else _FOR_ANOTHER_CODE
+        label = _label_of(code, question)
+        for place, text in enumerate(texts):
+            alike = [own for own in held[place] if not holders[place] and _shape(own) == _shape(code)]
+            if not _NUMBER.fullmatch(code) or (label and any(_label_of(own, text) == label for own in alike)):
+                penalties[place] += _FOR_A_CODE * bool(alike)
+            elif any(holders):  # otherwise it is a year or an amount that the answer's text need not repeat
+                penalties[place] += _FOR_A_NUMBER * any(len(own) >= len(code) for own in alike)
     return penalties
 
 
+def _label_of(number: str, text: str) -> str:
+    """Find the word that makes a number of three or more digits a code, as in "job 1042"."""
+    found = re.search(rf"([^\W\d]{{3,}}):? #?{re.escape(number)}\b", text.casefold())
+    is_long = len(number) > 2 and not _YEAR.fullmatch(number)
+    return found[1] if found and is_long and found[1] not in _NO_LABELS else ""
+
+
 def _names(text: str) -> set[tuple[str, str]]:
-    """Find each two capitalised words in a row."""
-    pairs = (pair for pair in _TWO_WORDS.findall(text) if pair[0] != "The")
-    return {(first, last) for first, last in pairs if first.istitle() and last.istitle()}
+    """Find each capitalised word with the word after it, as in "Anna Berg" and "Berlin office"."""
+    pairs = (pair for pair in _TWO_WORDS.findall(text) if not {word.lower() for word in pair} & _NO_LABELS)
+    return {(first, last) for first, last in pairs if first.istitle() and len(first) > 1 < len(last) - 1}
 
 
 def _has_another(name: tuple[str, str], text: str) -> bool:
-    shares_half = any(first == name[0] or last == name[1] for first, last in _names(text))
+    is_full = name[1].istitle()
+    pairs = (pair for pair in _names(text) if pair[1].istitle() == is_full)
+    shares_half = any(last == name[1] or (is_full and first == name[0]) for first, last in pairs)
     return shares_half and not all(holds(text, word) for word in name)
 
 
@@ -82,7 +103,8 @@ def _bare(code: str) -> str:
 
 
 def _shape(code: str) -> str:
-    return re.sub(r"\d", "0", re.sub("[a-z]+", "a", _bare(code)))
+    """AX-441, BX-4410 and AX-4410B have one shape."""
+    return re.sub(r"\d+", "0", re.sub("[a-z]+", "a", _bare(code))).removesuffix("a")
 
 
 def _spaced(text: str) -> str:

@@ -96,8 +96,11 @@ class _Reading:
     def _title(self, lines: list[Line]) -> Iterator[Block]:
         """The title is in the file's properties, or else is the largest type on its cover or in the whole document."""
         largest = max((line.size for line in lines), default=0)
-        own = [line for line in lines[:6] if line.size == largest >= _LARGER * self._body]
+        runs = groupby(lines[:6], lambda line: line.size == largest >= _LARGER * self._body)
+        own = next((list(run) for is_largest, run in runs if is_largest), [])
         is_alone = len(own) == sum(line.size >= largest for line in chain(*self._pages.lines))
+        if own[1:] and own[0].left - largest > own[-1].left <= min(line.left for line in lines) + 1:
+            own, is_alone = own[:-1], True  # a centred title, and a heading in the same type at the margin
         is_cover = len(lines) < 12 and len(self._pages.lines) > 2 and all(line.text[-1] != "." for line in lines)
         if is_real_title(self._pages.title):
             yield from self._outline.name(self._pages.title, 1)

@@ -178,7 +178,7 @@ def _as_shown(example: Example, vectors: np.ndarray, ranker: Ranker, progress: P
     """Put the documents in the order of their best sentences, and keep only the sentences that are read."""
     evidence = ranker.evidence(example.query, progress)
     order = best_first(evidence, len(example.query.documents))
-    shown = replace(example, query=keeping(example.query, to_read(evidence)))
+    shown = replace(example, query=keeping(example.query, to_read(evidence, example.query.documents)))
     return shown.with_documents(order), reordered(vectors, order)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from engine.core.document import CellBar, Column, Detail, Heading, Hint, Section, Sheet, Table, Text
+from engine.core.document import CellBar, Column, Heading, Section, Sheet, Table, Text
 from engine.core.presenter import Presenter
 from engine.core.results import Summary, Tone
 from engine.core.wording import count, excerpt, percent, visible
@@ -57,8 +57,7 @@ class ScorecardPresenter(Presenter[Scorecard]):
             if places:
                 yield Section(title, [self.question_table(places)])
         if wrong := [place for place, case in enumerate(result.cases) if case.cause]:
-            hint = Hint("--rows lists them, each with its evidence.")
-            yield Section("Wrong answers by cause", [self.cause_table(), hint, Detail([self.question_table(wrong)])])
+            yield Section("Wrong answers by cause", [self.cause_table(), self.question_table(wrong)])
             yield Section("The evidence of the wrong answers", self._evidence(wrong[:_MOST_DETAILED]), detail=True)
         yield corpus_section(result.search)
 
@@ -101,7 +100,7 @@ class ScorecardPresenter(Presenter[Scorecard]):
             *([earlier] if pairs else []),
             Column("Answer", lambda row: given(cases[row]), [not case.cause for case in cases], stretch=True),
         ]
-        return Table(columns, rows, noun="question", most_reported=200, rest_in="an export as CSV")
+        return Table(columns, rows, noun="question", most_reported=200, most_printed=10, rest_in="an export as CSV")
 
     def _evidence(self, places: Sequence[int]) -> Iterator[Heading | Text | Table]:
         for answer in (self.result.cases[place].reading for place in places):

@@ -102,7 +102,7 @@ def compute_features(
                 evidence = ranker.evidence(example.query.with_documents(own[0]), progress)
                 order = best_first(evidence, documents)
                 own[0] = [own[0][place] for place in order]
-                shown.append(to_read(renumbered(evidence, order)))
+                shown.append(to_read(renumbered(evidence, order), example.query.with_documents(own[0]).documents))
             own += [random.permutation(own[0]).tolist() for _ in range(_SHUFFLED_ORDERS)]
             orders.append(own)
             features.append([feature_matrix(retrieval_features(question, passages[order])) for order in own])

@@ -106,6 +106,9 @@ def test_a_report_puts_the_stop_token_in_words(cli, answers, tmp_path):
         ("The limit is €140.", "140", True),
         ("Meet at north car-park", "The north car park", True),
         ("会议在东京举行", "东京", True),
+        ("It costs 12.50.", "12", False),
+        ("It is 2.3.1.", "2.3", False),
+        ("It is 1,900 m.", "1900", True),
         ("It is 1400.", "140", False),
         ("It is 42.", "4.2", False),
         ("It is.", "?", False),
@@ -182,3 +185,8 @@ def test_a_name_or_number_that_no_passage_has_is_doubted(answers, anchor, invent
     assert relevance_warning(reading) == (
         invented and f"The answer may be wrong: “{invented}” is in none of the passages."
     )
+
+
+def test_an_answer_that_only_repeats_the_question_is_doubted(answers):
+    reading = reading_of(answers, (0.9, 0.9, 0.9), anchor="The boiler was serviced.")
+    assert "takes no word" in relevance_warning(replace(reading, read=(Sentence(0, 0, 24),)))

@@ -33,6 +33,8 @@ def asking(models):
         ["The mill was built beside the creek by the people of\nHallow in 1804. ", "It burned."],
         ["Part: AX-4410; Price: 12.50; Note: ask Dr. Brenn first\n", "Part: AX-4411; Price: 9.00; Note: none"],
         ["node-17 reported that its second disk was full today\n", "node-18 reported nothing. ", "Good."],
+        ["Do you ship to Canada?\nNo. ", "We are sorry."],
+        ["1. Stop it.\n", "2. Load the snapshot:\n    vaultctl restore --all\n", "3. Start it."],
         ["Bring these things with you when you come to the gate\n", "- a rope\n", "- a lamp."],
         ["钥匙在保安室。", "费用交给财务部！"],  # noqa: RUF001
     ],
@@ -64,11 +66,14 @@ def test_words_are_found_in_any_form_and_are_never_read_as_syntax(question, firs
     ("question", "texts", "penalties"),
     [
         ("What does ax4410 cost?", ["AX-4410: 9", "AX-4411: 8", "It costs 7."], [0, 20, 0]),
-        ("What does AX-9999 cost?", ["AX-4410: 9", "AX-4411: 8"], [20, 20]),
-        ("Who won in 2018?", ["In 2018 Ada won.", "In 2017 Ivo won."], [0, 2]),
+        ("What does AX-9999 cost?", ["AX-4410: 9", "AX-4410B: 8"], [20, 20]),
+        ("Did job 1044 fail?", ["job 1042 failed", "It took 1043 seconds."], [20, 0]),
+        ("Is an expense of 750 euros allowed after 12,000 miles?", ["Over 500 euros, after 10,000 miles"], [0]),
+        ("When does the Berlin office open?", ["The Paris office opens at 9.", "Each office opens at 8."], [6, 0]),
+        ("Who won in 2018?", ["In 2018 Ada won.", "In 2017 Ivo won."], [0, 3]),
         ("Who won in 2018?", ["Ada won, as in 2016."], [0]),
         ("What is Anna Berg's room?", ["Berg, Anna: 1", "Anna Borg: 2", "Jon Berg: 3", "Anna M Berg: 4"], [0, 6, 6, 0]),
-        ("Is 4410 in stock?", ["AX-4410: 1200", "AX-4411: 1300"], [0, 20]),
+        ("Is 4410 in stock?", ["AX-4410: 1200", "AX-4411: 1300"], [0, 3]),
     ],
 )
 def test_a_code_or_name_is_told_from_its_look_alikes(question, texts, penalties):
@@ -183,7 +188,7 @@ def test_a_question_that_was_cut_says_so(cli, models, tiny_reranker):
     arguments = "--corpus", resources.EXAMPLE_NOTES, "--question", question, "--reranker", tiny_reranker
     warnings = " ".join(cli.json("reader", "ask", *models, *arguments, "--min-score", 99)["warnings"])
     assert "The question was cut: the encoder read 512 of its" in warnings
-    assert "cut to its start and its end" in warnings
+    assert f"cut to rank the passages: “{QUESTION}”" in warnings
 
 
 def test_a_local_encoder_that_cannot_read_the_language_ranks_nothing(cli, tiny_model, tiny_encoder, tmp_path):
@@ -208,3 +213,10 @@ def test_onednn_gives_a_linear_layers_own_product(is_held, monkeypatch):
     multiply_with_onednn(layer)
     with torch.inference_mode():
         assert torch.allclose(layer(inputs), expected, atol=1e-5)
+
+
+def test_the_steps_of_a_list_are_read_together(cli, models, tmp_path):
+    (tmp_path / "restore.txt").write_text("1. Stop it.\n2. Copy the backup.\n3. Check the backup.\n\nIt is quick.")
+    arguments = "--corpus", "restore.txt", "--question", "backup", "--max-new-tokens", 1
+    [result] = cli.json("reader", "ask", *models, *arguments)["results"]
+    assert "restore: 1. Stop it. 2. Copy the backup. 3. Check the backup.\n" in result["prompt"]

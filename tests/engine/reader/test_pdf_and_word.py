@@ -201,3 +201,14 @@ def test_a_damaged_file_gives_passages_or_a_reason(tmp_path, name, cases=100):
             results.append(shown(path))
     assert results
     assert all(results)
+
+
+def test_a_centred_title_is_not_joined_to_a_heading_in_the_same_type(tmp_path):
+    story = [
+        styled("Handbook", "Title"),
+        styled("Leave", "Heading1"),
+        styled("Staff get 25 days of paid leave a year."),
+    ]
+    story += [styled("Meals", "Heading1"), styled("Meals under 50 euros need no receipt at all.")]
+    titles = [title for title, *_ in placed(flowed_pdf(tmp_path / "a.pdf", story), "page")]
+    assert titles == ["Handbook: Leave", "Handbook: Meals"]

@@ -57,3 +57,17 @@ def test_another_language_gets_multilingual_models(ask, tmp_path, question, text
     result, output = ask(corpus, question, "--max-new-tokens", 1)
     assert result["evidence"][0]["sentence"] == texts[0]
     assert {MULTILINGUAL_ENCODER, MULTILINGUAL_RERANKER} < {entry["name"] for entry in output["provenance"]["inputs"]}
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "words"),
+    [
+        ("Can visitors park in the garage?", "Visitors may not park in the garage.", "not"),
+        ("Do you ship to Canada?", "Do you ship to Canada?\nNo. We ship only within Europe.", "no"),
+        ("Did job 1042 succeed?", "job 1041 succeeded\njob 1042 failed", "failed"),
+    ],
+)
+def test_the_answer_to_a_closed_question_is_not_always_yes(ask, tmp_path, question, text, words):
+    (tmp_path / "notes.txt").write_text(text)
+    anchor = ask("notes.txt", question)[0]["reader"]["anchor"]
+    assert (words in anchor.lower(), "Yes" in anchor) == (True, False)
