@@ -13,9 +13,9 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from engine.core.progress import Progress
 from engine.models.batches import Batches
 from engine.models.devices import Device
+from engine.models.held import prefer_onednn
 from engine.models.loading import loading
 from engine.models.locate import ModelFiles
-from engine.models.onednn import multiply_with_onednn
 from engine.models.placement import place
 from engine.models.store import WeightStore
 
@@ -96,7 +96,7 @@ def _load(kind: type, role: str, files: ModelFiles, device: Device, progress: Pr
                 model_kwargs={"use_safetensors": True, "dtype": "float32"},
             )
         store.settle(model, torch.float32)
-        multiply_with_onednn(model)
+        prefer_onednn(model)
         store.announce(progress)
         _loaded[role] = key, model, store
     return _loaded[role][1]

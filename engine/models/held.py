@@ -6,6 +6,7 @@ unchanged, and all of its activations are on that one device.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 # How many weights are widened at once. Fewer would not keep the device busy, and more would only take memory.
 _CPU_PIECE, _GPU_PIECE = 2**21, 2**24
 _FEW_INPUTS = 4  # with more, torch's own product repays a widened copy
+_FEWEST_FOR_ONEDNN = 16  # inputs; fewer do not repay the change of layout
 _MOST_ROWS = 2**14  # the backward pass sums over them, and M1 and M2 GPUs get sums of 32,767 terms or more wrong
 # These need none of a tensor's values.
 _DESCRIBING = {
@@ -46,6 +48,7 @@ class OnDisk:
 class HeldWeight(torch.Tensor):
     kept: torch.Tensor | OnDisk
     _is_param = True  # so that a module takes it as a parameter
+    prefers_onednn = False
 
     def __new__(cls, kept: torch.Tensor | OnDisk, dtype: torch.dtype, device: torch.device) -> "HeldWeight":
         weight = torch.Tensor._make_wrapper_subclass(cls, kept.shape, dtype=dtype, device=device)
@@ -112,6 +115,13 @@ class HeldWeight(torch.Tensor):
         return _with_widened(function, args, kwargs or {})
 
 
+def prefer_onednn(model: torch.nn.Module) -> None:
+    """torch's own float32 product is MKL's, which has less than half the speed of oneDNN's on AMD's processors."""
+    for weight in model.parameters():
+        if isinstance(weight, HeldWeight):
+            weight.prefers_onednn = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
 def stored_values(weight: torch.Tensor) -> torch.Tensor:
     return weight.stored if isinstance(weight, HeldWeight) else weight.detach()
 
@@ -150,14 +160,28 @@ def _linear(inputs: torch.Tensor, weight: HeldWeight, bias: torch.Tensor | None 
         outputs = few_rows.multiply(inputs, weight.stored.contiguous())
         return outputs if bias is None else outputs + bias
     multiply: Callable[..., torch.Tensor] = _Linear.apply if is_learning else _product
+    is_many = inputs.numel() >= _FEWEST_FOR_ONEDNN * width
+    if weight.prefers_onednn and is_many and inputs.is_cpu and not is_learning and inputs.dtype == torch.float32:
+        multiply = partial(_product, linear=_onednn_linear)
     return multiply(inputs, weight.pieces, weight.shape[0], bias)
 
 
-def _product(inputs: torch.Tensor, pieces: Pieces, width: int, bias: torch.Tensor | None) -> torch.Tensor:
+def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    outputs = functional.linear(inputs.reshape(-1, inputs.shape[-1]).to_mkldnn(), weight).to_dense()
+    return (outputs if bias is None else outputs.add_(bias)).view(*inputs.shape[:-1], -1)
+
+
+def _product(
+    inputs: torch.Tensor,
+    pieces: Pieces,
+    width: int,
+    bias: torch.Tensor | None,
+    linear: Callable[..., torch.Tensor] = functional.linear,
+) -> torch.Tensor:
     outputs, moved = None, inputs
     for rows, piece in pieces():
         moved = moved.to(piece.device)
-        part = functional.linear(moved, piece, None if bias is None else bias[rows].to(piece.device))
+        part = linear(moved, piece, None if bias is None else bias[rows].to(piece.device))
         if len(piece) == width:
             return part.to(inputs.device)
         if outputs is None:

@@ -12,8 +12,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import loading
 from engine.models.devices import Device
+from engine.models.held import prefer_onednn
 from engine.models.locate import ModelFiles, plan_of
-from engine.models.onednn import multiply_with_onednn
 from engine.models.placement import place
 from engine.models.store import WeightStore
 from engine.reader.prompt import Prompt
@@ -61,8 +61,7 @@ class Backbone:
             drop_fp8_gate_exclusions(config)
         self.context_limit = loading.context_limit(config)
         self.store, self.model = store, loading.load_language_model(files, config, dtype, store, progress)
-        if store.device.type == "cpu":
-            multiply_with_onednn(self.model)
+        prefer_onednn(self.model)
         # Rotary positions follow the position ids that they are given, where ALiBi's follow the mask.
         is_rotary = bool(getattr(config, "rope_parameters", None)) and not getattr(config, "alibi", False)
         self.takes_any_mask = is_rotary and self.model.config._attn_implementation in ("sdpa", "eager")

@@ -17,7 +17,7 @@ from engine.reader.words import WordIndex, look_alike_penalties
 
 # A small model is misled by more. Both were chosen on training questions.
 _MOST_READ, _MOST_BEHIND = 2, 3.0
-_STEP, _MOST_STEPS = re.compile(r"\d+[.)] "), 6
+_STEP, _MOST_STEPS = re.compile(r"(^|: )\d+[.)] "), 6
 _MOST_SCORED = 64  # sentences; of more, those that share most words with the question
 _LONGEST_QUESTION = 800  # characters
 _ASKED = re.compile(r"(?:^|(?<=[.!?\n] )|(?<=\n))(?:[^.!?\n]|\.(?=\S))+\?")
@@ -82,7 +82,7 @@ def to_read(evidence: Sequence[Evidence], documents: Sequence[Document]) -> tupl
     """Choose the best sentences. If those are steps of one list, the question is about all of its steps."""
     best = [own.sentence for own in evidence[:_MOST_READ] if own.score >= evidence[0].score - _MOST_BEHIND]
     beside = (own.sentence for own in evidence if own.sentence.document == best[0].document)
-    steps = [sentence for sentence in beside if _STEP.match(sentence.text(documents))]
+    steps = [sentence for sentence in beside if _STEP.search(sentence.text(documents))]
     return tuple(steps[:_MOST_STEPS] if len(best) > 1 and set(best) <= set(steps) else best)
 
 

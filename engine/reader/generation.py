@@ -23,7 +23,8 @@ from engine.reader.rformer import Conditioner, Conditioning, load_conditioner
 from engine.reader.templates import EVIDENCE, MARKER, Template
 
 _FIRST_LINE = re.compile(r".*\n")
-_ANSWER_OR_LIST = re.compile(r".*[^:\s] *\n|.*: *\n\s*(\S.*\n)+\n")  # a line that ends in a colon announces more
+# A list, or a line that announces one, goes on until the model stops or begins another prompt.
+_ANSWER_OR_LIST = re.compile(r"(?!1[.)] ).*[^:\s] *\n|(?s:.+?)\n(?=Question|Answer|Context)")
 
 _loaded: dict[object, tuple[Conditioner, PromptBuilder]] = {}
 

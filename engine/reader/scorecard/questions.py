@@ -47,7 +47,7 @@ def _meaning(name: str) -> str | None:
 
 def _question(record: Any, where: str) -> Question:
     fields = {_meaning(name): value for name, value in record.items()} if isinstance(record, dict) else {}
-    if not isinstance(text := fields.get("question"), str) or not text.strip() or "answer" not in fields:
+    if not isinstance(text := fields.get("question"), str) or not holds(text, text) or "answer" not in fields:
         raise AnchorscopeError(f"{where} lacks a question or its answers.", _LAYOUT)
     given = fields["answer"] if isinstance(fields["answer"], list) else [fields["answer"]]
     if any(isinstance(answer, dict | list | bool) for answer in given):
@@ -57,4 +57,4 @@ def _question(record: Any, where: str) -> Question:
         raise AnchorscopeError(
             f"The answer of {where} has no letter or digit.", "Leave it empty if the documents should not hold one."
         )
-    return Question(text, tuple(answers))
+    return Question(" ".join(text.split()), tuple(answers))

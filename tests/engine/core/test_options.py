@@ -28,6 +28,8 @@ def one_value(option):
         return st.sampled_from(list(option.choices))
     if option.kind is bool:
         return st.booleans()
+    if option.kind is float and option.at_least is not None:
+        return st.floats(option.at_least, option.at_most)
     if option.kind is float or option.scale:
         return st.floats(0.001, 1000) if option.positive else st.floats(-1e20, 1e20)
     if option.kind is int:

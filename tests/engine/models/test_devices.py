@@ -297,7 +297,15 @@ def heavy_model(tmp_path_factory):
     return builders.language_model(tmp_path_factory.mktemp("models") / "heavy", config, edit=lambda m: m.bfloat16())
 
 
-@pytest.mark.parametrize("stage", ["Answering “", "Measuring what", "Answering without"])
+@pytest.mark.parametrize(
+    "stage",
+    [
+        "Answering “",
+        "Measuring the effects of the documents",
+        "Measuring the effects of the sentences",
+        "Answering without",
+    ],
+)
 def test_a_reader_that_runs_out_of_memory_answers_alike(cli, heavy_model, tiny_encoder, queries, monkeypatch, stage):
     artifact, models = (
         builders.reader_artifact(Path("reader"), heavy_model),

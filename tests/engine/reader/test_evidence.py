@@ -9,8 +9,7 @@ import transformers
 
 import resources
 from engine.core.progress import Partial, Progress
-from engine.models.held import HeldWeight
-from engine.models.onednn import multiply_with_onednn
+from engine.models.held import HeldWeight, prefer_onednn
 from engine.reader.job import ask as run_ask
 from engine.reader.request import AskRequest, ReaderChoice
 from engine.reader.sentences import spans_of
@@ -202,15 +201,14 @@ def test_a_local_encoder_that_cannot_read_the_language_ranks_nothing(cli, tiny_m
     assert any("by their words alone" in warning for warning in output["warnings"])
 
 
-@pytest.mark.parametrize("is_held", [False, True])
-def test_onednn_gives_a_linear_layers_own_product(is_held, monkeypatch):
-    monkeypatch.setattr("engine.models.held._CPU_PIECE", 24 * 16)
+@pytest.mark.parametrize("piece", [16, 40], ids=["in pieces", "whole"])
+def test_onednn_gives_a_linear_layers_own_product(piece, monkeypatch):
+    monkeypatch.setattr("engine.models.held._CPU_PIECE", 24 * piece)
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(24, 40).bfloat16().float(), torch.randn(2, 24, 17).mT
     expected = layer(inputs).detach()
-    if is_held:
-        layer._parameters["weight"] = HeldWeight(layer.weight.detach().bfloat16(), torch.float32, torch.device("cpu"))
-    multiply_with_onednn(layer)
+    layer._parameters["weight"] = HeldWeight(layer.weight.detach().bfloat16(), torch.float32, torch.device("cpu"))
+    prefer_onednn(layer)
     with torch.inference_mode():
         assert torch.allclose(layer(inputs), expected, atol=1e-5)
 

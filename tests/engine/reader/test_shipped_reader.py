@@ -71,3 +71,10 @@ def test_the_answer_to_a_closed_question_is_not_always_yes(ask, tmp_path, questi
     (tmp_path / "notes.txt").write_text(text)
     anchor = ask("notes.txt", question)[0]["reader"]["anchor"]
     assert (words in anchor.lower(), "Yes" in anchor) == (True, False)
+
+
+def test_an_answer_gives_every_step(ask, tmp_path):
+    steps = "1. Stop the service:\n\n       systemctl stop vaultd\n\n2. Load the snapshot.\n3. Start the service again."
+    (tmp_path / "manual.txt").write_text(f"To restore a backup, follow these steps:\n\n{steps}\n")
+    anchor = ask("manual.txt", "How do I restore a backup?")[0]["reader"]["anchor"].lower()
+    assert anchor.index("stop") < anchor.index("snapshot") < anchor.index("start")
