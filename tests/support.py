@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
-from engine.reader.request import DEFAULT_MODEL, DEFAULT_RERANKER
+from engine.reader.request import ANSWER_CHECKER, DEFAULT_MODEL, DEFAULT_RERANKER
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -131,4 +131,5 @@ needs_shipped_reader = [
     pytest.mark.hub(DEFAULT_MODEL, "language model"),
     pytest.mark.hub(E5, "encoder"),
     pytest.mark.hub(DEFAULT_RERANKER, "reranker"),
+    pytest.mark.hub(ANSWER_CHECKER, "reranker"),
 ]

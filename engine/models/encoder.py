@@ -37,9 +37,11 @@ def embed(
     )
 
 
-def rerank(files: ModelFiles, question: str, texts: Sequence[str], device: Device, progress: Progress) -> np.ndarray:
+def rerank(
+    files: ModelFiles, question: str, texts: Sequence[str], device: Device, progress: Progress, role: str = "reranker"
+) -> np.ndarray:
     """Return a cross-encoder's logit of each text's relevance to the question."""
-    reranker = _load(CrossEncoder, "reranker", files, device, progress)
+    reranker = _load(CrossEncoder, role, files, device, progress)
     progress.stage(f"Ranking with {files.label}", len(texts))
 
     def score(batch: list[str]) -> np.ndarray:

@@ -15,8 +15,9 @@ from engine.reader.queries import Document, Query
 from engine.reader.sentences import Sentence, sentences_of
 from engine.reader.words import WordIndex, look_alike_penalties
 
-# A small model is misled by more. Both were chosen on training questions.
+# A small model is misled by more. These four were chosen on training questions.
 _MOST_READ, _MOST_BEHIND = 2, 3.0
+_CHECKED, _CHECKER_WEIGHT = 4, 0.7
 _STEP, _MOST_STEPS = re.compile(r"(^|: )\d+[.)] "), 6
 _MOST_SCORED = 64  # sentences; of more, those that share most words with the question
 _LONGEST_QUESTION = 800  # characters
@@ -26,7 +27,7 @@ _ASKED = re.compile(r"(?:^|(?<=[.!?\n] )|(?<=\n))(?:[^.!?\n]|\.(?=\S))+\?")
 @dataclass(frozen=True)
 class Evidence:
     sentence: Sentence
-    score: float  # the mean of the reranker's logits for it and for its passage, or else BM25
+    score: float  # on the scale of the reranker's logits, or else of BM25
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,11 @@ class Ranker:
 
     reranker: ModelFiles | None
     device: Device
+    checker: ModelFiles | None = None  # a reranker knows what a sentence is about, and this whether it has the answer
 
     def inputs(self, progress: Progress) -> list[Input]:
-        return [Input("reranker", self.reranker.name, self.reranker.tree_hash(progress))] if self.reranker else []
+        models = {"reranker": self.reranker, "answer checker": self.checker}
+        return [Input(role, files.name, files.tree_hash(progress)) for role, files in models.items() if files]
 
     def passage_scores(self, question: str, documents: Sequence[Document], progress: Progress) -> np.ndarray:
         return self._scores(question, [f"{own.title}: {own.text}" for own in documents], progress)
@@ -57,7 +60,23 @@ class Ranker:
             Evidence(sentences[place], float(score + passage_scores[sentences[place].document]) / 2)
             for place, score in zip(places, scores, strict=True)
         ]
-        return sorted(ranked, key=lambda evidence: -evidence.score)
+        ranked.sort(key=lambda evidence: -evidence.score)
+        return self._checked(ranked, query, progress)
+
+    def _checked(self, ranked: list[Evidence], query: Query, progress: Progress) -> list[Evidence]:
+        """Let the checker reorder the best few. The top score stays the reranker's, on which "not found" is decided."""
+        from engine.models.encoder import rerank
+
+        texts = [own.sentence.text(query.documents) for own in ranked[:_CHECKED]]
+        if not self.checker or len(texts) < 2:
+            return ranked
+        question = as_ranked(query.question).rstrip("?") + "?"
+        logits = rerank(self.checker, question, texts, self.device, SilentProgress(progress), "answer checker")
+        gains = np.zeros(len(ranked))
+        gains[: len(texts)] = (logits - logits.min()) * np.equal(look_alike_penalties(question, texts), 0)
+        scores = np.array([own.score for own in ranked]) + _CHECKER_WEIGHT * gains
+        scores += ranked[0].score - scores.max()
+        return [replace(ranked[place], score=float(scores[place])) for place in np.argsort(-scores, kind="stable")]
 
     def _scores(self, question: str, texts: Sequence[str], progress: Progress) -> np.ndarray:
         if self.reranker and texts:

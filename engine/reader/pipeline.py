@@ -23,7 +23,7 @@ from engine.reader.layouts import reference, snapshots
 from engine.reader.layouts.recognition import LAYOUTS, confirm_base_model, layout_of
 from engine.reader.layouts.reference import read_record
 from engine.reader.prompt import Prompt
-from engine.reader.request import ReaderChoice
+from engine.reader.request import ANSWER_CHECKER, DEFAULT_RERANKER, ReaderChoice
 from engine.reader.templates import EVIDENCE, PAPER_WRAPPERS, REFERENCE, Template
 
 if TYPE_CHECKING:
@@ -191,7 +191,8 @@ def load_ranker(name: str | None, default: str, encoder: ModelFiles, device: Dev
         raise AnchorscopeError(
             f"{files.name} is not a cross-encoder that gives one score.", f"Give a reranker such as {default}."
         )
-    return Ranker(files, device)
+    is_default = files.name == DEFAULT_RERANKER
+    return Ranker(files, device, fetch_helper(ANSWER_CHECKER, "reranker", device, progress) if is_default else None)
 
 
 def _is_base_model(artifact: Artifact, model: ModelFiles, progress: Progress) -> bool:

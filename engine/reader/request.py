@@ -14,6 +14,7 @@ from engine.reader.templates import PAPER_WRAPPERS
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_ENCODER = "intfloat/e5-small-v2"
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+ANSWER_CHECKER = "cross-encoder/qnli-electra-base"  # it goes with that reranker
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MULTILINGUAL_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 DEFAULT_MAX_NEW_TOKENS = 96

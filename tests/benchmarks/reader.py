@@ -10,7 +10,6 @@ from engine.core.progress import Progress
 from engine.evaluating import score
 from engine.models.devices import Compute
 from engine.reader.corpus.collection import read_corpus
-from engine.reader.evaluation.result import paired_rates
 from engine.reader.job import ask
 from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.request import Answering, AskRequest, ReaderChoice
@@ -22,7 +21,7 @@ from tests.benchmarks.measure import Figure
 from tests.support import ROOT, write_lines
 
 QUESTIONS = ROOT.parent / "shared/data/nq/dev.jsonl.gz"
-EXPLAINED = 40
+EXPLAINED = 30
 
 
 def run(scratch):
@@ -32,17 +31,11 @@ def run(scratch):
     rows = [json.loads(line) for line in gzip.decompress(QUESTIONS.read_bytes()).splitlines()]
     passages = dict.fromkeys((row["ctxs"][0]["title"], row["ctxs"][0]["text"]) for row in rows)
     corpus = write_lines(scratch / "corpus.jsonl", [{"title": title, "text": text} for title, text in passages])
-    plain, marked = (
-        score(ScorecardRequest(data=QUESTIONS, corpus=corpus, answering=Answering(arm)), Progress()).cases
-        for arm in (None, "r2ag")
-    )
+    plain = score(ScorecardRequest(data=QUESTIONS, corpus=corpus), Progress()).cases
     rates = rates_of(plain)
     yield Figure("Right in at most 30 words", rates["correct_and_short"], at_least=0.65, detail=length(rates))
     yield Figure("The first evidence holds the answer", rates["first_evidence"], at_least=0.8)
     yield Figure("Answers when the passage is there", rates["answered"], at_least=0.9)
-    gap = paired_rates(*([not case.cause and case.words <= 30 for case in arm] for arm in (marked, plain)))
-    detail = f"{length(rates_of(marked))}; less the default: {gap}"
-    yield Figure("R²AG, right in at most 30 words", rates_of(marked)["correct_and_short"], detail=detail)
 
     choice, audit_log, progress = ReaderChoice(), AuditLog(), Progress()
     pipeline = load_pipeline(choice, open_artifact(choice, audit_log, progress), Compute(), audit_log, progress)

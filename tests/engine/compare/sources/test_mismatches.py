@@ -461,7 +461,9 @@ def sentencepiece_model(tmp_path):
     return model, vocabulary | {"token_merges": None, "bos_token_id": 1, "add_bos_token": True, "chat_template": None}
 
 
-def test_a_sentencepiece_conversion_is_sound_until_it_loses_its_scores(mismatches, sentencepiece_model, tmp_path):
+def test_a_sentencepiece_conversion_is_sound_until_it_loses_its_scores(
+    mismatches, sentencepiece_model, llama_cpp, tmp_path
+):
     model, vocabulary = sentencepiece_model
     assert mismatches(model, builders.write_gguf(model, tmp_path / "sound.gguf", **vocabulary)) == {}
     flat = builders.write_gguf(model, tmp_path / "flat.gguf", **vocabulary | {"token_scores": [0.0] * 384})
