@@ -39,7 +39,7 @@ def run(scratch):
 
         # The real encoder takes the same time for each passage, and would hide all that does not.
         tiny = "--model", builders.language_model(scratch / "model"), "--encoder", builders.encoder(scratch)
-        asking = "reader", "ask", *tiny, "--question", "Who wrote the poem?", "--max-new-tokens", 1, "--corpus"
+        asking = "reader", "ask", *tiny, "--question", "Who wrote the poem?", "--max-new-tokens", 8, "--corpus"
         base, small, large = (program_cost(*asking, corpus(f"{n}.jsonl", n, 12)) for n in (10, PASSAGES, 10 * PASSAGES))
     for place, (name, unit, scale) in enumerate([("time", "s", 1), ("memory", "MB", 1e6)]):
         before, after = ((cost[place] - base[place]) / scale for cost in (small, large))
