@@ -9,10 +9,12 @@ from typing import Any
 from engine.core.errors import AnchorscopeError
 from engine.models import sandbox
 from engine.reader.queries import Query
-from engine.reader.templates import MARKER, REPORTING, Template
+from engine.reader.templates import LISTING, MARKER, REPORTING, Template
 
 INCONSISTENT = "The artifact is inconsistent; get it again from its source."
 
+_HOW_TO = re.compile(r"how (do|can|should|to) |what are the steps", re.IGNORECASE)
+_STEPS = re.compile(r"(^|\s)1[.)] .*\s2[.)] ", re.DOTALL)
 _YES_OR_NO = re.compile(
     r"(am|is|are|was|were|do|does|did|has|have|can|could|may|must|shall|should|will|would)(n['’]t)? "
     r"(?!you (tell|say|explain|list|show|give|know))",
@@ -92,7 +94,10 @@ class PromptBuilder:
         question, shown, lead = self._question(query), self.shown(query, blanked), ""
         if self.template.reads_evidence:  # a document with no chosen sentence is only there for its marker
             shown = [own for own, document in zip(shown, query.documents, strict=True) if document.text]
-            lead = self._as_answer(REPORTING) if _YES_OR_NO.match(question) else ""
+            if _YES_OR_NO.match(question):
+                lead = self._as_answer(REPORTING)
+            elif _HOW_TO.match(question) and any(_STEPS.search(own.text) for own in query.documents):
+                lead = self._as_answer(LISTING)
         text = self.template.plain(question, shown)
         tokens = self._before + self.encode(text) + self._after + self.encode(lead)
         return Prompt((text.join(self.template.frame) + lead,), tokens, ())

@@ -55,6 +55,7 @@ EVIDENCE = Template(
 
 # A small model answers "Yes" whatever the context says, unless its answer is begun for it.
 REPORTING = "The context says that"
+LISTING = "These are all the steps, in order:\n\n"  # asked for one sentence, it would leave some out
 
 _ONLY_THE_ANSWER = "Only give me the answer and do not output any other words."
 _SIMILARITY = " The similarity information is provided in front of search results."
