@@ -13,6 +13,7 @@ _FAR_LESS = 0.5  # of the highest relevance
 _DECISIVE = math.log(10)  # nats: the passage makes the answer ten times as likely
 _CHARACTERS_SHOWN = 240
 _FILLERS = "a an and are for in is of on the to was with you your"
+_COMMAND = re.compile(r"^\d+[.)] [^:\n]*:\s+([a-z].*)", re.MULTILINE)  # after a step
 # A single digit may number a list, and any word has a capital at the start of a sentence.
 _CHECKED = re.compile(r"\b(?:\d[\d.,]*\d|[a-z]+_\w+|(?<=[a-z,] )[A-Z][a-z]+)\b")
 
@@ -31,9 +32,11 @@ def relevance_warning(answer: Answer) -> str:
 
 
 def _invented(answer: Answer) -> list[str]:
-    """List the answer's names, identifiers and numbers that no passage has. The question may give a number."""
+    """List the answer's commands, names, identifiers and numbers that no passage has. The question may give a number."""
     known = " ".join(f"{own.title} {own.text}" for own in answer.query.documents)
-    lacking = (term for term in _CHECKED.findall(answer.anchor) if not holds(known, term))
+    lacking = (
+        term for term in _COMMAND.findall(answer.anchor) + _CHECKED.findall(answer.anchor) if not holds(known, term)
+    )
     return [term for term in lacking if not (term[0].isdigit() and holds(answer.query.question, term))]
 
 

@@ -178,7 +178,13 @@ def test_a_passage_that_is_beside_the_point_is_not_blamed(answers, rating, is_ex
 
 @pytest.mark.parametrize(
     ("anchor", "invented"),
-    [("It was Ivo, on 555.", ""), ("It was Ivo, on 556.", "556"), ("Ask Ivor.", "Ivor"), ("Run fix_it.", "fix_it")],
+    [
+        ("It was Ivo, on 555.", ""),
+        ("It was Ivo, on 556.", "556"),
+        ("Ask Ivor.", "Ivor"),
+        ("Run fix_it.", "fix_it"),
+        ("1. See Ivo: boiler reset", "boiler reset"),
+    ],
 )
 def test_a_name_or_number_that_no_passage_has_is_doubted(answers, anchor, invented):
     reading = replace(reading_of(answers, (0.9, 0.9, 0.9), anchor=anchor), read=(Sentence(0, 0, 24),))
