@@ -32,7 +32,7 @@ def relevance_warning(answer: Answer) -> str:
 
 
 def _invented(answer: Answer) -> list[str]:
-    """List the answer's commands, names, identifiers and numbers that no passage has. The question may give a number."""
+    """List the commands, names, identifiers and numbers that are in no passage. A question's number is known."""
     known = " ".join(f"{own.title} {own.text}" for own in answer.query.documents)
     lacking = (
         term for term in _COMMAND.findall(answer.anchor) + _CHECKED.findall(answer.anchor) if not holds(known, term)
