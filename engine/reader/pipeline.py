@@ -166,9 +166,9 @@ def fetch_models(
     return Models(model.fetch(progress), encoder.fetch(progress), device, dtype)
 
 
-def is_local(encoder: ModelFiles) -> bool:
-    """Whoever gives the encoder as a folder may have no network, so no other model is fetched to go with it."""
-    return Path(encoder.name).expanduser().is_dir()
+def is_local(model: ModelFiles) -> bool:
+    """Tell whether it was given as a folder. Whoever gives the encoder so may have no network to fetch others."""
+    return Path(model.name).expanduser().is_dir()
 
 
 def fetch_helper(name: str, purpose: Purpose, device: Device, progress: Progress) -> ModelFiles:

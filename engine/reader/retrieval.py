@@ -129,7 +129,7 @@ def retrieve(
     others = list(islice(unread, _RUNNERS_UP))
     if expected and not any(map(holds_expected, chosen + others)):
         others += islice(filter(holds_expected, unread), 1)
-    ranked = chosen + [place for place in ranking if place not in chosen] if others and not named else ranking
+    ranked = ranking if named else chosen + [place for place in ranking if place not in chosen]
     runners_up = tuple(replace(scored(place), rank=ranked.index(place) + 1) for place in others)
     search = Search(short_path(corpus.folder), corpus.file_count, len(passages), embedded, corpus.skipped, runners_up)
     return Found(query.with_documents(order), renumbered(evidence, order), search)

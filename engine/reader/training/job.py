@@ -28,7 +28,7 @@ from engine.reader.layouts.reference import (
     TOKENIZER_FOLDER,
     TrainingRecord,
 )
-from engine.reader.pipeline import PACKAGES, Models, fetch_models, load_ranker
+from engine.reader.pipeline import PACKAGES, Models, fetch_models, is_local, load_ranker
 from engine.reader.prompt import PromptBuilder, frame_of
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, DEFAULT_RERANKER, seconds_allowed
 from engine.reader.templates import EVIDENCE, MARKER, REFERENCE
@@ -251,7 +251,7 @@ def _manifest(
 
 def _name(model: ModelFiles) -> str:
     """Give a name that finds the model again from any working folder."""
-    return short_path(model.folder.resolve()) if Path(model.name).expanduser().is_dir() else model.name
+    return short_path(model.folder.resolve()) if is_local(model) else model.name
 
 
 def _json(value: object) -> bytes:
