@@ -107,7 +107,7 @@ def test_two_evaluations_are_set_side_by_side_and_lead_to_their_evidence(user, p
     fill(panel.evaluating, data=write_lines(tmp_path / "own.jsonl", rows))
     panel.choose(panel.evaluating)
     user.start(panel)
-    assert cells(panel.view.groups, 0) == ["✗ Wrongly answered", "✗ Not in the corpus"]
+    assert cells(panel.view.groups, 0) == ["✗ Unanswerable, yet answered", "✗ Not in the corpus"]
     panel.view.groups.select(1)
     assert "no passage holds “zebra”" in panel.view.case.answer.toPlainText()
     assert "tide" in panel.view.case.evidence.passages[0].toPlainText()

@@ -19,7 +19,7 @@ CAUSES: dict[Cause, tuple[str, str]] = {
     "cut_off": ("Cut off", "Say it in one sentence, with the question’s words."),
     "misled": ("Misled", "Correct or remove the other passage."),
     "ignored": ("Read and ignored", "Reword the passage, or use a larger model."),
-    "unfounded": ("Wrongly answered", "Raise the least score."),
+    "unfounded": ("Unanswerable, yet answered", "Raise the least score."),
 }
 _RATES = {
     "correct_and_short": f"Right in at most {SHORT_WORDS} words",
