@@ -18,6 +18,13 @@ _PLACES = ("page", "line", "paragraph")
 
 
 @dataclass(frozen=True)
+class Skipped:
+    path: str  # relative to the corpus
+    reason: str
+    partly: bool = False  # only some of its lines
+
+
+@dataclass(frozen=True)
 class Document:
     id: str
     text: str

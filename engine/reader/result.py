@@ -11,7 +11,7 @@ from engine.core.wording import count, excerpt
 from engine.reader.evidence import Evidence
 from engine.reader.features import Features
 from engine.reader.prompt import Prompt
-from engine.reader.queries import Document, Query
+from engine.reader.queries import Document, Query, Skipped
 from engine.reader.sentences import Sentence
 
 NOT_FOUND = "Not found"
@@ -19,13 +19,6 @@ NOT_FOUND = "Not found"
 Cause = Literal["not_in_corpus", "not_retrieved", "not_found", "cut_off", "misled", "ignored", "unfounded"]
 
 _MOST_CITED = 2
-
-
-@dataclass(frozen=True)
-class Skipped:
-    path: str  # relative to the corpus
-    reason: str
-    partly: bool = False  # only some of its lines
 
 
 @dataclass(frozen=True)

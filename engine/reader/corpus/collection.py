@@ -17,9 +17,8 @@ from engine.core.wording import count, size
 from engine.reader.corpus.blocks import MAX_TEXT_BYTES, Block, Source
 from engine.reader.corpus.files import Entry, kind_of, list_files
 from engine.reader.corpus.passages import Layout, cut_passages
-from engine.reader.queries import Document
+from engine.reader.queries import Document, Skipped
 from engine.reader.request import CORPUS_KINDS
-from engine.reader.result import Skipped
 
 MAX_FILE_BYTES = MAX_TEXT_BYTES
 MAX_PACKED_BYTES = 2**29  # a PDF or Word file may be mostly pictures
