@@ -6,7 +6,9 @@ what could not run raises `AnchorscopeError`.
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, replace
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -14,6 +16,7 @@ from typing import Any, Literal, cast
 from engine.audit.protection import inputs_of, protect_inputs
 from engine.audit.result import Audit
 from engine.compare.gates import Gate
+from engine.compare.inputs.dataset import BuiltIn
 from engine.compare.result import Comparison, GateOutcome
 from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.base import Noise
@@ -28,7 +31,8 @@ from engine.hf2q.gate_file import read_gate
 from engine.models.devices import DtypeName
 from engine.reader.request import DEFAULT_MAX_NEW_TOKENS
 from engine.runs import report
-from engine.runs.run_file import KINDS_WITHOUT_RUN_FILES
+from engine.runs.card import write_card
+from engine.runs.run_file import KINDS_WITHOUT_RUN_FILES, SUFFIX
 from engine.runs.run_file import load_run as _load_run
 from engine.runs.run_file import save_run as _save_run
 from engine.runs.sharing import shareable
@@ -46,6 +50,7 @@ __all__ = [
     "diff",
     "drift",
     "export",
+    "extend",
     "gate",
     "load_run",
     "save_run",
@@ -53,6 +58,7 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
+_Paths = _Path | Sequence[_Path] | None
 _INPUT = Option("Path", "a file to read").of_field("path", Path, MISSING)
 _OUTPUT = replace(_INPUT, role="output file")
 
@@ -70,8 +76,10 @@ def audit(
 
 
 @explaining()
-def diff(a: _Path, b: _Path) -> Result:
-    return _run("diff", locals())
+def diff(a: Result | _Path, b: Result | _Path) -> Result:
+    """Both are models, or both are comparisons."""
+    with _as_file(a, "a") as first, _as_file(b, "b") as second:
+        return _run("diff", {"a": first, "b": second})
 
 
 @explaining()
@@ -79,10 +87,15 @@ def compare(
     reference: _Path,
     *candidates: _Path,
     variants: Sequence[str] = (),
-    text: _Path | None = None,
-    chat: _Path | None = None,
+    text: _Paths = None,
+    chat: _Paths = None,
+    sets: Sequence[BuiltIn] = (),
     tokens: _Path | None = None,
+    prompt: str | Sequence[str] = (),
+    message: str | Sequence[str] = (),
+    cases: _Path | None = None,
     prompts: _Path | None = None,
+    size_limit: float | None = None,
     context: int | None = None,
     max_rows: int | None = None,
     vocab: int | None = None,
@@ -96,13 +109,28 @@ def compare(
 
 
 @explaining()
+def extend(
+    run: Result | _Path,
+    *candidates: _Path,
+    variants: Sequence[str] = (),
+    reference: _Path | None = None,
+    device: str = "auto",
+) -> Comparison:
+    """Add candidates to a comparison, or to a saved one."""
+    arguments = dict(locals())
+    with _as_file(run) as path:
+        return cast(Comparison, _run("extend", arguments | {"run": path}))
+
+
+@explaining()
 def drift(
     reference: _Path,
     candidate: _Path | None = None,
     *,
     variant: str | None = None,
-    text: _Path | None = None,
-    chat: _Path | None = None,
+    text: _Paths = None,
+    chat: _Paths = None,
+    sets: Sequence[BuiltIn] = (),
     tokens: _Path | None = None,
     context: int | None = None,
     max_rows: int | None = None,
@@ -161,9 +189,9 @@ def as_json(result: Result) -> dict[str, Any]:
 
 
 @explaining()
-def export(result: Result, path: _Path, *, force: bool = False) -> None:
+def export(result: Result, path: _Path, *, force: bool = False, card: bool = False) -> None:
     """The format follows the suffix."""
-    report.export(result, _output(result, path), force=force)
+    (write_card if card else report.export)(result, _output(result, path), force=force)
 
 
 @explaining()
@@ -184,6 +212,17 @@ def _run(command: str, arguments: Mapping[str, Any]) -> Result:
     job, request = job_to_run(job_named(command).request_type.of(arguments))
     result: Result = job.run(request, Progress())
     return result
+
+
+@contextmanager
+def _as_file(given: Result | _Path, name: str = "run") -> Iterator[_Path]:
+    """Give a path as it is, and save a result for as long as it is needed."""
+    if isinstance(given, Result):
+        with tempfile.TemporaryDirectory() as folder:
+            _save_run(given, path := Path(folder, name + SUFFIX))
+            yield path
+    else:
+        yield given
 
 
 def _input(path: _Path) -> Path:

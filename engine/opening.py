@@ -1,5 +1,6 @@
 """The one Open recognises a path by its content, and gives the result that shows it best. It imports no torch."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ from engine.audit.recognition import recognise, whole_artifact
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.compare.running.resuming import read_unfinished
+from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.registry import is_source
 from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
@@ -24,7 +26,7 @@ from engine.prior.ranking.predict import PredictRequest, predict
 from engine.reader.corpus.files import is_corpus
 from engine.reader.datasets import is_training_data
 from engine.reader.queries import is_queries_file
-from engine.runs.run_file import load_run
+from engine.runs.run_file import RUN, load_run
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,15 @@ def open_path(path: Path, progress: Progress) -> Result | FormInput:
     if path.is_file() and comparable_paths(audit):
         return compare_evidence(EvidenceRequest(str(path)), progress)
     return audit
+
+
+def can_be_candidate(path: Path) -> bool:
+    """Tell quickly whether a path is a source of logits, or a folder of GGUF files."""
+    with suppress(AnchorscopeError, OSError):
+        if path.suffix == ".safetensors":
+            return _holds_logits(path)
+        return GgufFolder.recognises(str(path)) or (is_source(path) and not RUN.recognises(path))
+    return False
 
 
 def _holds_logits(path: Path) -> bool:

@@ -12,7 +12,7 @@ from random import Random
 from shutil import copy, copytree
 
 import resources
-from engine.compare.inputs.dataset import DecodeRowOptions
+from engine.compare.inputs.dataset import DecodeRowOptions, PromptOptions
 from engine.compare.request import CompareRequest
 from engine.core import jsonio
 from engine.core.progress import Progress
@@ -79,8 +79,9 @@ def _save(result: Result, name: str, *warnings: str) -> None:
 
 def _comparison() -> None:
     text, prompts = (Path(copy(resources.EXAMPLES / name, ".")) for name in ("passage.txt", "prompts.txt"))
-    rows = DecodeRowOptions(text, context=96)
-    request = CompareRequest(_MODEL, variants=("q4_0",), rows=rows, prompts=prompts, noise_floor="batch", layers=190)
+    rows = DecodeRowOptions((text,), context=96)
+    asked = PromptOptions(prompts=prompts)
+    request = CompareRequest(_MODEL, variants=("q4_0",), rows=rows, asked=asked, noise_floor="batch", layers=190)
     _save(run_comparison(request, Progress()), "smollm2-q4_0.ascope")
 
 

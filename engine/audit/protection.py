@@ -5,10 +5,9 @@ Files are told apart by what they are and not by their names, so a link of eithe
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from engine.audit.digests import checksum_list, model_signature
@@ -23,8 +22,9 @@ from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head, read_text, user_path
 from engine.core.options import Request
 from engine.core.results import Result
+from engine.core.shell import read_command
 from engine.models.tensors import parts_of
-from engine.runs.report import is_report, plots_folder
+from engine.runs.report import card_plot, is_report, plots_folder
 from engine.runs.run_file import RUN
 
 _CAPTURE_SIGNS = b"anchorscope-capture.json", b"_logits_"
@@ -80,20 +80,16 @@ def inputs_of(result: Result) -> list[str | Path]:
 
 def _named_in(command: str) -> list[str]:
     """List the inputs in a recorded command. An audit and a diff have no other record of theirs."""
-    try:
-        words = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
-    except ValueError:  # a run file may have come from anyone
-        return []
-    jobs = [job for job in JOBS if job.command in (" ".join(words[1:2]), " ".join(words[1:3]))]
-    flags = {option.flag for job in jobs for option in job.request_type.options() if option.is_input}
-    arguments = takewhile(lambda word: not word.startswith("--"), words[2:])
-    return [*arguments, *(value for flag, value in pairwise(words) if flag in flags)]
+    words, flags = read_command(command)
+    jobs = [job for job in JOBS if job.command in (" ".join(words[:1]), " ".join(words[:2]))]
+    inputs = {option.flag for job in jobs for option in job.request_type.options() if option.is_input}
+    return [*words[1:], *(value for flag, value in flags if flag in inputs and isinstance(value, str))]
 
 
 def _replaced_by(output: Path) -> list[Path]:
     if output.name.endswith(checkpoint.SUFFIX) and output.is_dir():  # discarding progress leaves any other file there
         return [path for path in output.iterdir() if path.suffix in _PROGRESS_SUFFIXES]
-    pictures = plots_folder(output).glob("plot-*.png") if output.suffix.lower() == ".md" else ()
+    pictures = [card_plot(output), *plots_folder(output).glob("plot-*.png")] if output.suffix.lower() == ".md" else ()
     return [_real(output), *pictures]
 
 

@@ -51,6 +51,17 @@ class _StoreNumberOnce(_StoreOnce):
             return False
 
 
+class _AppendInOrder(argparse.Action):
+    """It also notes the order of the flags that repeat, which their separate lists would lose."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        values = vars(namespace)
+        values.setdefault(self.dest, []).append(value)
+        values["flag_order"] = (*values.get("flag_order", ()), self.dest)
+
+
 def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
     words = option.help
     if option.bare:
@@ -69,7 +80,7 @@ def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:
         add(
             option.flag,
             dest=option.name,
-            action="append" if option.repeats else store,
+            action=_AppendInOrder if option.repeats else store,
             nargs="?" if option.bare else None,
             const=option.bare,
             choices=None if option.synonyms else option.choices,

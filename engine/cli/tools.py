@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 import resources
+from engine.audit.protection import inputs_of, protect_inputs
 from engine.audit.result import Audit
 from engine.cli.running import Saving, present
 from engine.cli.terminal import Terminal
-from engine.compare.result import Comparison
+from engine.compare.request import SizeLimit
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.files import walk
@@ -22,6 +23,9 @@ from engine.hf2q.gate_file import read_gate
 from engine.hf2q.job import EvidenceRequest, compare_evidence, is_evidence, receipts_beside, write_quality_gate
 from engine.models import diagnostics
 from engine.opening import FormInput, open_path
+from engine.runs.card import write_card
+from engine.runs.comparing import require_comparison
+from engine.runs.report import card_plot
 from engine.runs.run_file import RUN
 from engine.runs.sharing import shareable
 
@@ -59,10 +63,20 @@ class Export(Request):
     report: Annotated[
         Path, Option("Report", f"its name ends in {REPORT_SUFFIXES}", "FILE", role="report", positional=True)
     ]
+    card: Annotated[bool, Option("Card", "of a comparison, write only a short block for a model card")] = False
+    size_limit: SizeLimit = None
 
     def run(self, saving: Saving, terminal: Terminal) -> int:
         result = _open_sound(self.path, terminal)
-        replace(saving, report=self.report).write(result, terminal)
+        if self.size_limit:
+            result = require_comparison(result, self.path).with_size_limit(self.size_limit)
+        if self.card:
+            protect_inputs(self.report, inputs_of(result))
+            write_card(result, self.report, force=saving.force)
+            terminal.wrote(self.report)
+            terminal.wrote(card_plot(self.report))
+        else:
+            replace(saving, report=self.report).write(result, terminal)
         if terminal.as_json:
             terminal.json({"path": str(self.report), "warnings": shareable(result).warnings})
         return ExitStatus.DONE
@@ -87,12 +101,7 @@ class Gate(Request):
 
     def run(self, saving: Saving, terminal: Terminal) -> int:
         gate = read_gate(self.gate)
-        comparison = _open_sound(self.path, terminal)
-        if not isinstance(comparison, Comparison):
-            raise AnchorscopeError(
-                f"{self.path.name} is not a comparison.", "Give a run saved by `anchorscope compare`."
-            )
-        comparison = gate.apply(comparison)
+        comparison = gate.apply(require_comparison(_open_sound(self.path, terminal), self.path))
         if self.receipt and comparison.exit_status is ExitStatus.DONE:
             write_quality_gate(self.path, self.gate, self.receipt, force=saving.force)
             terminal.wrote(self.receipt)

@@ -1,7 +1,8 @@
 """This package measures how far a candidate model's logits are from its reference's.
 
 Start at `job`, which turns a `request` into a `result`. `gates` passes or fails that, and `presenter` describes it.
-`capture` is the job that stores a reference. Each sub-package imports only those that are listed before it:
+`capture` stores a reference, and `extension` adds candidates to a run.
+Each sub-package imports only those that are listed before it:
 
     inputs/       turns the user's files into sequences of tokens and the rows to score
     kernels/      does the arithmetic on one batch of rows
@@ -9,6 +10,8 @@ Start at `job`, which turns a `request` into a `result`. `gates` passes or fails
     sources/      has each kind of thing that gives logits
     conventions/  compares tokenizers, chat templates and configs
     running/      has the loop over the rows, its saved progress, and ranks
+    live/         continues a typed prompt on both sides, and keeps the models loaded
     drift/        is the job that finds which layer does the damage
     display/      has the verdicts, tables, charts and shaded text that `presenter` puts together
+    run_diff/     sets two runs side by side
 """

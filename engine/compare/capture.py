@@ -8,7 +8,7 @@ from typing import IO, Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from engine.compare.conventions.check import for_capture
-from engine.compare.inputs.dataset import ROW_FILES, Dataset, DecodeRowOptions
+from engine.compare.inputs.dataset import Dataset, DecodeRowOptions
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import in_memory
@@ -56,7 +56,6 @@ class CaptureRequest(Request):
     name = "capture"
     purpose = "run a reference once and store it, to compare with later"
     saves_run = False
-    exclusive = ROW_FILES
 
     model: Annotated[str, Option("Reference", "a model folder or name, or a GGUF file", role="model", positional=True)]
     rows: DecodeRowOptions
@@ -96,7 +95,7 @@ def run_capture(request: CaptureRequest, progress: Progress) -> StoredReference:
         vocabulary = prepare_sources([source], context)
         limits, max_rows, as_capture = [source.context_limit], request.rows.max_rows, request.store_as == "capture"
         if as_capture:
-            layout = dataset.lay_out(vocabulary, limits, max_rows).first_rows(max_rows)
+            layout = dataset.lay_out(vocabulary, limits, max_rows).first_rows_of_each_set(max_rows)
         else:
             layout = _whole_chunks(dataset, source)
         source.check(layout, ())

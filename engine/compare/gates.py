@@ -11,7 +11,6 @@ from typing import Any
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import KINDS, Candidate, Kind
-from engine.compare.analysis.statistics import without_padding
 from engine.compare.kernels.columns import ROUNDING_KL
 from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION
 from engine.compare.result import Check, Comparison, GateOutcome
@@ -126,10 +125,10 @@ class Gate:
         return "".join(lines)
 
     def apply(self, comparison: Comparison) -> Comparison:
-        candidates = tuple(_reaggregated(candidate, comparison) for candidate in comparison.candidates)
+        comparison = comparison.reaggregated()
         checks = tuple(
             check
-            for candidate in candidates
+            for candidate in comparison.candidates
             for check in (
                 *self.check(candidate),
                 *self._validity_checks(candidate, comparison),
@@ -144,8 +143,6 @@ class Gate:
             )
         return replace(
             comparison,
-            candidates=candidates,
-            allows_for_tail=True,
             gate=GateOutcome(bool(checks) and all(check.passed for check in checks), checks, self.accept),
             provenance=provenance,
         )
@@ -176,13 +173,6 @@ class Gate:
     def _mismatches(self, candidate: Candidate) -> Iterator[Check]:
         for kind, found in Counter(mismatch.kind for mismatch in candidate.mismatches).items():
             yield Check(candidate.name, kind, 0, found, kind in self.accept, accepted=kind in self.accept)
-
-
-def _reaggregated(candidate: Candidate, comparison: Comparison) -> Candidate:
-    """Aggregate the rows again. A run saved by an earlier version counted padding and had a narrower interval."""
-    ran_a_model = bool(comparison.reference_model or candidate.model)
-    columns = without_padding(candidate.columns, comparison.layout, comparison.provenance, ran_a_model=ran_a_model)
-    return replace(candidate, columns=columns, aggregate=statistics.aggregate(columns, comparison.layout))
 
 
 def _read_kinds(value: object, name: str) -> tuple[Kind, ...]:

@@ -1,17 +1,20 @@
 """A comparison opens its sources, checks that they agree, and measures their rows."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate, ModelName
+from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
 from engine.compare.conventions.check import check_candidates
-from engine.compare.inputs.dataset import Dataset
-from engine.compare.inputs.vocabulary import StartToken
+from engine.compare.inputs.dataset import CASES_SET, Dataset, PromptOptions
+from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.prompts import lay_out_cases
+from engine.compare.inputs.vocabulary import StartToken, Vocabulary
 from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION, RowMetrics
+from engine.compare.live import loaded
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.running.preparation import agree_on_rows, agree_on_width, prepare_sources
@@ -21,68 +24,98 @@ from engine.compare.running.runner import ComparisonRunner
 from engine.compare.running.state import ComparisonPlan, ComparisonState
 from engine.compare.sources.base import LogitSource, SourceContext, dtype_of
 from engine.compare.sources.model import ModelSource
-from engine.compare.sources.registry import open_candidates, open_source
+from engine.compare.sources.registry import open_candidates, open_reference
 from engine.core.checkpoint import Checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.resuming import keeping_run, progress_folder
-from engine.core.wording import number
+from engine.core.wording import count, number, numbered
+
+_MOST_NAMES = 3  # in a title
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """It holds what the sides are fed."""
+
+    dataset: Dataset
+    vocabulary: Vocabulary | None
+    layout: Layout
+    prompts: list[list[int]]
+    continued: dict[int, Continuation] = field(default_factory=dict)  # by prompt: the reference's, where it is known
 
 
 @contextmanager
 def comparing(request: CompareRequest, progress: Progress) -> Iterator[Comparison]:
     """Measure the rows. The saved progress is kept until the block, which gates and writes the run, has ended well."""
-    dataset = Dataset.read(request.rows, request.prompts)
+    dataset = Dataset.read(request.rows, request.asked)
     group = ProcessGroup.launched() if request.across_ranks else ProcessGroup()
     with ExitStack() as held:
         compute = held.enter_context(group.joined(request.compute))
         with ExitStack() as cleanup:
-            context = SourceContext(compute, progress, cleanup, request.sources, request.rows.decode, request.dtype)
-            sources = _open_sources(request, dataset, context)
+            context = context_for(replace(request, compute=compute), progress, cleanup)
+            sources = _open_sources(request, context)
             names = [source.name for source in (sources[:-1] if request.noise_floor else sources)]
-            title = f"{', '.join(names[1:])} vs {names[0]}"
+            title = title_of(names[0], names[1:])
             folder = group.gather(progress_folder(request))[0]
             checkpoint = held.enter_context(
                 keeping_run(replace(request, across_ranks=False), Comparison.kind, title, progress, folder, group.rank)
             )
-            comparison = _compare(request, title, dataset, sources, checkpoint, group)
-        yield comparison
+            comparison = measure(request, title, sources, _rows_of(dataset, sources), checkpoint, group)
+        yield replace(comparison, size_limit_bytes=request.size_limit)
         group.gather(None)  # no rank may remove the saved progress before the run is written
 
 
-def _compare(
+def context_for(request: CompareRequest, progress: Progress, cleanup: ExitStack) -> SourceContext:
+    loaded.unload_all()  # Live's models would take the memory that this job is about to count
+    return SourceContext(request.compute, progress, cleanup, request.sources, request.rows.decode, request.dtype)
+
+
+def title_of(reference: str, candidates: Sequence[str]) -> str:
+    return (
+        f"{count(len(candidates), 'candidate') if candidates[_MOST_NAMES:] else ', '.join(candidates)} vs {reference}"
+    )
+
+
+def measure(
     request: CompareRequest,
     title: str,
-    dataset: Dataset,
     sources: Sequence[LogitSource],
+    rows: Rows,
     checkpoint: Checkpoint,
     group: ProcessGroup,
 ) -> Comparison:
-    reference, context = sources[0], sources[0].context
-    vocabulary = prepare_sources(sources, context)
+    """Compare prepared sources. The first is the reference, and any noise floor is the last."""
+    reference, context, dataset, layout, prompts = (
+        sources[0],
+        sources[0].context,
+        rows.dataset,
+        rows.layout,
+        rows.prompts,
+    )
     widths = [agree_on_width(reference, other, request.sources.vocab) for other in sources[1:]]
-    layout = agree_on_rows(sources, dataset, vocabulary)
-    prompts = dataset.encode_prompts(vocabulary)
     for source in sources:
         source.check(layout, prompts)
-    given = dict(zip(sources, ["reference", *["candidate"] * len(request.candidates)], strict=False))
+    compared = sources[:-1] if request.noise_floor else sources
+    given = {reference: "reference"} | {
+        source: "candidate" for source in compared[1:] if not (isinstance(source, ModelSource) and source.variant)
+    }
     packages = dict.fromkeys(["numba", *(package for source in sources for package in source.packages)])
     provenance = Provenance.record(request.command(), dataset.files, context.device_label, packages, dtype_of(sources))
     checkpoint.begin(inputs_of(given, provenance, request, context) | tokens_of(layout, prompts))
 
     names = tuple(source.name for source in sources)
-    models = tuple(
-        ModelName(source.files.name, source.variant) if isinstance(source, ModelSource) else None for source in sources
-    )
-    findings = check_candidates(sources[:-1] if request.noise_floor else sources, dataset, layout)
-    if start := StartToken.of(vocabulary, layout):
+    models = tuple(_model_name(source, reference) for source in sources)
+    findings = check_candidates(compared, dataset, layout)
+    if start := StartToken.of(rows.vocabulary, layout):
         for warning in start.doubling(layout, prompts):
             context.warn(warning)
     plan = ComparisonPlan(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)
     metrics = [RowMetrics(len(layout), width, context.warn) for width in widths]
     state = ComparisonState(plan, metrics, context.warnings)
-    ComparisonRunner(sources, vocabulary, state, checkpoint, group, request.layers).run()
+    state.notes.continuations |= {f"0 {index}": continuation for index, continuation in rows.continued.items()}
+    ComparisonRunner(sources, rows.vocabulary, state, checkpoint, group, request.layers).run()
     inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *dataset.files)
     device = f"{context.device_label}, {group.size} ranks" if group.size > 1 else context.device_label
     comparison = state.result(replace(provenance, inputs=inputs, device=device))
@@ -90,30 +123,59 @@ def _compare(
     return replace(comparison, warnings=tuple(warnings))
 
 
-def _open_sources(request: CompareRequest, dataset: Dataset, context: SourceContext) -> list[LogitSource]:
+def _model_name(source: LogitSource, reference: LogitSource) -> ModelName | None:
+    hashed = reference if source.argument == reference.argument else source  # so a variant's file is hashed once
+    if isinstance(source, ModelSource) and isinstance(hashed, ModelSource):
+        return ModelName(source.files.name, source.variant, hashed.loaded_sha256)
+    return None
+
+
+def _rows_of(dataset: Dataset, sources: Sequence[LogitSource]) -> Rows:
+    reference, context = sources[0], sources[0].context
+    vocabulary = prepare_sources(sources, context)
+    needs_input = not (dataset.sets or dataset.case_count or any(source.is_stored for source in sources))
+    if needs_input and vocabulary and vocabulary.can_encode:
+        dataset = dataset.with_built_in_sets(vocabulary, [source.context_limit for source in sources])
+    for warning in dataset.warnings():
+        context.warn(warning)
+    if not dataset.case_count:
+        return Rows(
+            dataset, vocabulary, agree_on_rows(sources, dataset, vocabulary), dataset.encode_prompts(vocabulary)
+        )
+    parts = agree_on_rows(sources, dataset, vocabulary).parts() if dataset.sets else {}
+    prompts = dataset.encode_prompts(vocabulary)
+    cases = dict(list(enumerate(prompts))[-dataset.case_count :])
+
+    def with_cases(continuations: Sequence[Sequence[int]]) -> Layout:
+        return Layout.of_sets(parts | {CASES_SET: lay_out_cases(cases, continuations)})
+
+    longest = with_cases([[0] * TRAJECTORY_TOKENS] * len(cases))
+    for source in sources:  # so that any refusal comes before the reference is loaded
+        source.check(longest, prompts)
+    reference.load()
+    context.progress.stage(f"Continuing the prompts with {reference.name}", len(cases) * TRAJECTORY_TOKENS)
+    continued = {index: reference.continue_greedily(prompt, TRAJECTORY_TOKENS) for index, prompt in cases.items()}
+    layout = with_cases([one.up_to(reference.stop_tokens) for one in continued.values()])
+    return Rows(dataset, vocabulary, layout, prompts, continued)
+
+
+def _open_sources(request: CompareRequest, context: SourceContext) -> list[LogitSource]:
     """Open the reference, the candidates and the variants, each under a name of its own, and then any noise floor."""
-    reference = open_source(request.reference, context)
-    candidates = open_candidates(reference, request.candidates, request.variants)
-    seen: Counter[str] = Counter()
-    for source in candidates:
-        seen[source.name] += 1
-        if seen[source.name] > 1:
-            source.name += f" ({seen[source.name]})"
+    reference, arguments = open_reference(request.reference, request.candidates, context)
+    candidates = open_candidates(reference, arguments, request.variants)
+    for source, name in zip(candidates, numbered(source.name for source in candidates), strict=True):
+        source.name = name
     sources = [reference, *candidates]
-    if not any(source.is_stored for source in sources):
-        dataset.require_rows()
-    _check_options_apply(request, sources, context)
+    check_options_apply(request, sources, context)
     return [*sources, reference.for_noise_floor(request.noise_floor)] if request.noise_floor else sources
 
 
-def _check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], context: SourceContext) -> None:
+def check_options_apply(request: CompareRequest, sources: Sequence[LogitSource], context: SourceContext) -> None:
     stored = [source.name for source in sources if source.is_stored]
-    if request.prompts and stored:
+    if request.asked != PromptOptions() and stored:
         raise AnchorscopeError(
             f"{stored[0]} is a stored file, so it cannot continue a prompt.", "Leave out the prompts."
         )
-    if request.rows.context and not request.rows.text:
-        context.warn("The context was ignored: it only says how a text is cut.")
     if request.rows.decode and len(stored) == len(sources):
         context.warn("No side runs a model, so nothing was fed token by token.")
     if request.dtype != "float32" and not dtype_of(sources):

@@ -8,7 +8,7 @@ import numpy as np
 from engine.compare.analysis.breakdown import llama_cpp_summary
 from engine.compare.analysis.candidate import KINDS, Candidate
 from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL
-from engine.compare.display import charts, passages, phrases, tables, verdicts
+from engine.compare.display import charts, choosing, exploring, passages, phrases, tables, verdicts
 from engine.compare.drift import presenter as layers
 from engine.compare.result import Comparison
 from engine.core.document import Block, Detail, Facts, Heading, Hint, Section, Shaded, Sheet, Text
@@ -24,11 +24,13 @@ _LLAMA_CPP_LINES = {
     "dp_rms_pct": "RMS Δp, %",
     "same_top_pct": "Same top p, %",
 }
-_READING = (
+_MOST_PROMPTS = 8  # of a run's own, in the terminal and in a report
+READING = (
     "KL, in nats, is how far a candidate’s next-token probabilities are from the reference’s; 0 means the same. "
-    "Brackets hold 95 % intervals."
+    "p99 is the 99th percentile of the rows’ KL, “same top” is how often both pick the same token, and bits are per "
+    "weight. A set’s column holds its mean KL."
 )
-_METHOD = (
+METHOD = (
     "A row is one position’s next-token distribution. KL is KL(reference ‖ candidate) over the whole vocabulary, in "
     "nats, computed in float64; “≥” marks a lower bound from top-k log-probs, and “≈” a value from a 16-bit clipped "
     "file. The logit gap is the largest absolute difference of raw logits; it also reacts to a constant shift and to "
@@ -54,11 +56,11 @@ class ComparisonPresenter(Presenter[Comparison]):
         if has_several:
             yield Section("", self.ranking(), printed_last=True)
         for standing in comparison.standings:
-            title = comparison.candidates[standing.index].name if has_several else ""
+            title = comparison.labels[comparison.candidates[standing.index].name] if has_several else ""
             yield Section(title, self._candidate(standing.index))
         if comparison.findings:
             yield Section("Audit of the evidence", [findings_table(comparison.findings)], detail=True)
-        method = [Text(_METHOD, muted=True)]
+        method = [Text(METHOD, muted=True)]
         if any(candidate.layers for candidate in comparison.candidates):
             method.append(Text(layers.METHOD, muted=True))
         yield Section("Method", method, detail=True)
@@ -71,11 +73,13 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield self.verdict()
         row_count = max(candidate.aggregate.row_count for candidate in comparison.candidates)
         extent = f"{count(row_count, 'row')} in {count(len(comparison.layout.sequence_ids), 'sequence')}"
-        yield Text(f"Reference: {self._reference()}. Measured on {extent}.", muted=True)
-        yield tables.ranking(comparison)
-        yield Detail([Text(_READING, muted=True)])
-        if chart := charts.size_against_kl(comparison.candidates):
+        closest = f" {verdicts.closest(comparison)}" if choosing.advice(comparison) else ""
+        yield Text(f"Reference: {self._reference()}. Measured on {extent}.{closest}", muted=True)
+        if chart := choosing.chart(comparison):
             yield chart
+        yield choosing.table(comparison)
+        details = [choosing.details(comparison, comparison.candidates[one.index]) for one in comparison.standings]
+        yield Detail([*(Text(words, muted=True) for words in details if words), Text(READING, muted=True)])
 
     def topics(self, candidate: Candidate) -> dict[str, Callable[[], Iterator[Block]]]:
         """Give what follows a candidate's rows. In the window, each topic is a tab."""
@@ -146,13 +150,25 @@ class ComparisonPresenter(Presenter[Comparison]):
         mismatches = [(phrases.mismatch_heading(comparison, one), one.message("It")) for one in candidate.mismatches]
         yield Facts(mismatches, "Mismatches")
         yield Facts([*self.sides(candidate), *self.breakdown(candidate)], "Measurement")
+        yield tables.sets(comparison, candidate)
         yield Detail([tables.gate_checks(comparison, candidate)])
         for check in comparison.checks_of(candidate):  # a log of CI gets sentences, which name the gate's own keys
             if check.name not in KINDS:
                 yield Hint(check.outcome(), phrases.check_tone(check))
         yield charts.kl_per_row(candidate)
-        yield tables.rows(comparison, candidate)
-        yield Detail(self._text_round_worst_row(candidate))
+        if not comparison.has_only_prompts:
+            yield tables.rows(comparison, candidate)
+            yield Detail(self._text_round_worst_row(candidate))
+        else:
+            yield Detail([tables.rows(comparison, candidate)])
+        tried = [branch for branch in comparison.branches if candidate.name in branch.readings]
+        prompts = {branch.prompt for branch in tried if branch.parent is None}
+        for branch in (
+            *(one for one in comparison.scored_prompts[:_MOST_PROMPTS] if one.prompt not in prompts),
+            *tried,
+        ):
+            yield Heading(f"{'Prompt' if branch.parent is None else 'Branch'}: {exploring.title(branch)}")
+            yield from exploring.blocks(comparison, branch, candidate.name)
         for topic in self.topics(candidate).values():
             yield from topic()
 

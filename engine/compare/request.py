@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from engine.compare.inputs.dataset import ROW_FILES, DecodeRowOptions
+from engine.compare.inputs.dataset import DecodeRowOptions, PromptOptions
 from engine.compare.sources.base import Noise, SourceOptions
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.model import VARIANTS
@@ -16,6 +16,28 @@ DEFAULT_LAYER_ROWS = 256  # Each row costs about half as many passes as there ar
 
 GateFile = Annotated[Path | None, Option("Gate", "bounds in TOML; hf2q’s thresholds will also do")]
 
+Candidates = Annotated[
+    tuple[str, ...],
+    Option("Candidate", "a source, or a folder of GGUF files", "CANDIDATE", role="source", positional=True),
+]
+Variants = Annotated[
+    tuple[str, ...],
+    Option("Variants", f"a candidate made from the reference: {', '.join(VARIANTS)}", "NAME", flag="--variant"),
+]
+SizeLimit = Annotated[
+    int | None,
+    Option(
+        "Size limit (MB)",
+        "recommend the closest candidate of at most this many megabytes",
+        "MB",
+        unset="the frontier’s knee",
+        positive=True,
+        at_most=10**9,
+        scale=10**6,
+        checked_on_resume=False,
+    ),
+]
+
 _NOISES = {"batch": "Another batch shape", "bf16": "The reference in bf16", "fp16": "The reference in fp16"}
 
 
@@ -26,9 +48,8 @@ class CompareRequest(Request):
     epilog = (
         f"{describe_kinds()} A plain GGUF file gives its weights only. For llama.cpp's own kernels and settings, "
         f"give '{PREFIX}FILE.gguf [--build FOLDER] [ARGUMENTS]'. A folder of hf2q evidence, or an hf2q receipt, "
-        "brings both sides."
+        "brings both sides. A folder of GGUF files stands for each of them. With no input, the built-in sets are used."
     )
-    exclusive = ROW_FILES
 
     reference: Annotated[
         str,
@@ -39,16 +60,10 @@ class CompareRequest(Request):
             positional=True,
         ),
     ]
-    candidates: Annotated[
-        tuple[str, ...],
-        Option("Candidate", "a source with the same tokenizer", "CANDIDATE", role="source", positional=True),
-    ] = ()
-    variants: Annotated[
-        tuple[str, ...],
-        Option("Variants", f"a candidate made from the reference: {', '.join(VARIANTS)}", "NAME", flag="--variant"),
-    ] = ()
+    candidates: Candidates = ()
+    variants: Variants = ()
     rows: DecodeRowOptions = field(default_factory=DecodeRowOptions)
-    prompts: Annotated[Path | None, Option("Prompts", "one prompt a line; each is continued greedily")] = None
+    asked: PromptOptions = field(default_factory=PromptOptions)
     sources: SourceOptions = field(default_factory=SourceOptions)
     noise_floor: Annotated[
         Noise | None,
@@ -71,6 +86,7 @@ class CompareRequest(Request):
     ] = None
     dtype: Dtype = "float32"
     gate: GateFile = None
+    size_limit: SizeLimit = None
     compute: Compute = field(default_factory=Compute)
     out: OwnRunFile = None
     report: ReportFile = None

@@ -1,7 +1,9 @@
 """The results of a comparison, of its gate and of a drift are plain data."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -10,15 +12,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from engine.compare.analysis import statistics
+from engine.compare.analysis.branches import Branch, scored_prompts
 from engine.compare.analysis.breakdown import Breakdown, llama_cpp_summary
 from engine.compare.analysis.candidate import KINDS, Candidate, Kind, ModelName, Standing, rank
+from engine.compare.analysis.choice import Choice
 from engine.compare.analysis.layers import LayerProfile
-from engine.compare.analysis.statistics import Pair
+from engine.compare.analysis.statistics import Aggregate, Pair
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import StartToken, TokenText
 from engine.compare.kernels.columns import PADDING
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result
+from engine.core.shell import read_command, spell_command
 from engine.core.wording import number
 
 
@@ -141,6 +146,31 @@ class Comparison(Result):
     reference_size_bytes: int | None = None  # of its weights as stored
     start_token: StartToken | None = None
     allows_for_tail: bool = True  # in its intervals. A run of version 1 keeps the narrower ones that it was saved with
+    size_limit_bytes: int | None = None  # the user's own, under which a candidate is chosen
+    branches: tuple[Branch, ...] = ()  # what was tried in Live
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Give each candidate's shortest name: the type of its file, unless another has that too."""
+        types = {one.name: (one.storage and one.storage.file_type) or one.name for one in self.candidates}
+        uses = Counter(types.values())
+        return {name: label if uses[label] == 1 else name for name, label in types.items()}
+
+    @cached_property
+    def choice(self) -> Choice:
+        failing = {check.candidate for check in (self.gate.checks if self.gate else ()) if not check.passed}
+        return Choice.among(self.candidates, self.pairs, failing, is_finished=not self.planned_row_count)
+
+    @cached_property
+    def set_totals(self) -> dict[str, dict[str, Aggregate]]:
+        """Sum up each candidate's rows in each set, by their names."""
+        if len(rows_of := self.layout.set_rows()) == 1:
+            return {one.name: dict.fromkeys(rows_of, one.aggregate) for one in self.candidates}
+        parts = {name: self.layout.only(np.arange(rows.start, rows.stop)) for name, rows in rows_of.items()}
+        return {
+            one.name: {name: statistics.aggregate(one.columns[rows], parts[name]) for name, rows in rows_of.items()}
+            for one in self.candidates
+        }
 
     @cached_property
     def pairs(self) -> tuple[Pair, ...]:
@@ -164,6 +194,49 @@ class Comparison(Result):
         if candidate not in self._breakdowns:
             self._breakdowns[candidate] = Breakdown.of(candidate.columns, self.layout, self.allows_for_tail)
         return self._breakdowns[candidate]
+
+    @cached_property
+    def scored_prompts(self) -> tuple[Branch, ...]:
+        return tuple(scored_prompts(self.layout, self.token_text, self.candidates))
+
+    @property
+    def has_only_prompts(self) -> bool:
+        return len(self.scored_prompts) == len(self.layout.sequence_ids)
+
+    @property
+    def has_chats(self) -> bool:
+        return any("chat" in (entry.role, entry.name) for entry in self.provenance.inputs)
+
+    def of_branch(self, branch: Branch, name: str) -> "Comparison":
+        """Give a branch as a comparison of its own, with the one candidate of that name."""
+        reading, layout = branch.readings[name], branch.layout(len(branch.readings[name].columns))
+        totals = statistics.aggregate(reading.columns, layout)
+        candidate = Candidate(name, "", reading.columns, totals, ())
+        return Comparison(self.title, self.provenance, (), self.reference_name, "", layout, (candidate,), branch.text)
+
+    def reaggregated(self) -> "Comparison":
+        """Sum up the rows again. A run saved by an earlier version counted padding and had narrower intervals."""
+        candidates = []
+        for one in self.candidates:
+            ran_a_model = bool(self.reference_model or one.model)
+            columns = statistics.without_padding(one.columns, self.layout, self.provenance, ran_a_model=ran_a_model)
+            candidates.append(replace(one, columns=columns, aggregate=statistics.aggregate(columns, self.layout)))
+        return replace(self, candidates=tuple(candidates), allows_for_tail=True)
+
+    def with_size_limit(self, byte_count: int) -> "Comparison":
+        words, flags = read_command(self.provenance.command)
+        kept = [(flag, value) for flag, value in flags if flag != "--size-limit"]
+        command = spell_command(words, [*kept, ("--size-limit", f"{byte_count / 1e6:.12g}")])
+        return self._noting(size_limit_bytes=byte_count, provenance=replace(self.provenance, command=command))
+
+    def with_branches(self, branches: Sequence[Branch]) -> "Comparison":
+        return self._noting(branches=tuple(branches))
+
+    def _noting(self, **changes: object) -> "Comparison":
+        """Change what no figure depends on. Unlike `replace`, this keeps what has been computed from the rows."""
+        noted = copy(self)
+        vars(noted).update(changes)
+        return noted
 
     def with_layers(self, index: int, profile: LayerProfile) -> "Comparison":
         candidates = list(self.candidates)
@@ -231,12 +304,14 @@ class Comparison(Result):
                 "covered_mass": candidate.mean_covered_mass,
                 "largest_left_out": candidate.largest_left_out,
                 "size_bytes": candidate.size_bytes,
+                "storage": candidate.storage,
                 "mismatches": [
                     {"kind": mismatch.kind, "message": mismatch.message(candidate.name)}
                     for mismatch in candidate.mismatches
                 ],
                 "checked": candidate.checked,
                 "aggregate": candidate.aggregate,
+                "sets": [{"name": name, "aggregate": of} for name, of in self.set_totals[candidate.name].items()],
                 "breakdown": self.breakdown(candidate),
                 "drift": candidate.layers and candidate.layers.to_json(),
                 "llama_cpp": None if candidate.accuracy == "lower_bound" else llama_cpp_summary(candidate.columns),
@@ -256,6 +331,7 @@ class Comparison(Result):
             "candidates": candidates,
             "pairs": self.pairs,
             "ranking": [{"name": self.candidates[entry.index].name, "place": entry.place} for entry in self.standings],
+            "choice": self.choice.to_json(self.size_limit_bytes),
             "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
             "start_token": self.start_token,
             "gate": None if self.gate is None else self.gate.to_json(),

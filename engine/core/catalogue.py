@@ -46,6 +46,8 @@ JOBS = (
     Job("diff", "diff", "Audit", "audit.diff.job:run_diff", "audit.diff.presenter"),
     Job("compare", "comparison", "Compare", "runs.comparing:run_comparison", "compare.presenter"),
     Job("compare", "comparison", "Compare", "hf2q.job:compare_evidence", "compare.presenter"),
+    Job("extend", "comparison", "Compare", "runs.comparing:run_extension", "compare.presenter"),
+    Job("diff", "run_diff", "Compare", "runs.diffing:diff_runs", "compare.run_diff.presenter"),
     Job("capture", "stored", "Compare", "compare.capture:run_capture", "compare.capture"),
     Job("drift", "drift", "Compare", "runs.comparing:run_drift", "compare.drift.presenter"),
     Job("reader ask", "answers", "Reader", "reader.job:ask", "reader.presenter"),

@@ -21,6 +21,7 @@ Range = tuple[float, float]
 FAINT = 0.3  # the opacity of a faint mark
 
 _MOST_CATEGORIES = 40  # that are named along an axis
+_FEW_DECADES = 3
 _LEAST_SAMPLE = 200  # points of one mark, so that a rare kind is not lost beside a common one
 
 
@@ -45,6 +46,18 @@ class Axis:
         """Put category n at n. Inverted, an upright axis lists them from the top."""
         ticks = list(enumerate(names))[:: math.ceil(len(names) / _MOST_CATEGORIES) or 1]
         return cls(label, low=-0.5, high=max(len(names), 1) - 0.5, ticks=ticks, inverted=inverted)
+
+    def named_ticks(self) -> Sequence[tuple[float, str]] | None:
+        """Give the ticks that are not left to the renderer. Whole decades are too few for a short log axis."""
+        if self.ticks is not None or self.scale != "log" or self.low is None or self.high is None:
+            return self.ticks
+        if (decades := self.high - self.low) > _FEW_DECADES:
+            return None
+        steps = (1, 2, 5) if decades > 1 else (1, 1.5, 2, 3, 4, 5, 6, 8) if decades > 0.3 else np.arange(1, 10, 0.2)
+        places = (
+            power + math.log10(step) for power in range(math.floor(self.low), math.ceil(self.high)) for step in steps
+        )
+        return [(place, self.tick_text(place)) for place in places if self.low <= place <= self.high]
 
     def tick_text(self, value: float) -> str:
         if self.scale == "whole":
@@ -151,6 +164,7 @@ class Rule(_Mark):
     _: KW_ONLY
     colour: Colour = "muted"
     horizontal: bool = False
+    is_movable: bool = False  # by dragging it in the window
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +176,8 @@ class Labels(_Mark):
     texts: Sequence[str]
     _: KW_ONLY
     colour: Colour = "text"
-    side: Literal["above", "right"] = "above"
+    side: Literal["above", "right", "around"] = "above"  # around: wherever it is clear of the other places and texts
+    is_muted: ArrayLike = False  # for all or for each
 
 
 @dataclass(frozen=True, eq=False)

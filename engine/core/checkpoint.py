@@ -35,7 +35,7 @@ from engine.core.wording import count, excerpt, short_path
 
 T = TypeVar("T")
 
-PIECE = SealedFormat("anchorscope-progress", version=4, migrations=PROGRESS_MIGRATIONS)
+PIECE = SealedFormat("anchorscope-progress", version=5, migrations=PROGRESS_MIGRATIONS)
 SUFFIX = ".unfinished"
 
 _PIECE_SUFFIX = ".piece"

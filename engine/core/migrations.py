@@ -106,12 +106,26 @@ def _run_4_to_5(index: Index) -> None:
             _add(reading, "plain", r2ag_answer=reading["anchor"])
 
 
+def _run_5_to_6(index: Index) -> None:
+    if index["kind"] == "comparison":
+        result = index["result"]
+        _add(result, "", size_limit_bytes=None, branches=[])
+        _add(result, "layout", sets=[])
+        _add(result, "candidates", storage=None)
+        for model in ("reference_model", "candidates.model"):
+            _add(result, model, sha256="")
+
+
 def _capture_1_to_2(index: Index) -> None:
     _add(index, "capture", conventions=None)
 
 
 def _capture_2_to_3(index: Index) -> None:
     _add(index, "capture.provenance", dtype=None)
+
+
+def _capture_3_to_4(index: Index) -> None:
+    _add(index, "capture.layout", sets=[])
 
 
 def _progress_1_to_2(index: Index) -> None:
@@ -136,7 +150,24 @@ def _progress_3_to_4(index: Index) -> None:
             _add(index, "value", shown=[])
 
 
+def _progress_4_to_5(index: Index) -> None:
+    match index["kind"]:
+        case "outline":
+            _add(index, "value.layout", sets=[])
+            _add(index, "value.models", sha256="")
+        case "stretch":
+            _add(index, "value.notes.facts.*", storage=None)
+
+
+def unfinished_1_to_2(request: Index) -> None:
+    """A request of version 1 has at most one text or one file of chats, and no prompts but a file of them."""
+    for rows in _objects(request, "rows"):
+        rows |= {key: [rows[key]] if rows.get(key) else [] for key in ("text", "chat")}
+    if "candidates" in request:
+        request["asked"] = {"prompts": request.pop("prompts", None)}
+
+
 # In each, the first leads from version 1 to 2, the second from 2 to 3, and so on.
-RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3, _run_3_to_4, _run_4_to_5)
-CAPTURE_MIGRATIONS = (_capture_1_to_2, _capture_2_to_3)
-PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3, _progress_3_to_4)
+RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3, _run_3_to_4, _run_4_to_5, _run_5_to_6)
+CAPTURE_MIGRATIONS = (_capture_1_to_2, _capture_2_to_3, _capture_3_to_4)
+PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3, _progress_3_to_4, _progress_4_to_5)

@@ -20,7 +20,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from engine.core.shell import command_line
+from engine.core.shell import read_command, spell_command
 
 # What a value stands for. A "path" is a file or a folder, a "model" is a folder or a Hugging Face name, and a "source"
 # is anything that gives logits. A job writes its own outputs, but whoever runs it writes a "run file".
@@ -119,6 +119,8 @@ class Option:
         if self.default is None and (value is None or (self.role == "model" and value == "")):
             return value
         if self.repeats:
+            if value is None:
+                return ()
             is_many = isinstance(value, Iterable) and not isinstance(value, str)
             return tuple(self._accept_one(item, caller) for item in (value if is_many else [value]))
         return self._accept_one(value, caller)
@@ -235,6 +237,19 @@ class Request:
         return request
 
     @classmethod
+    def of_command(cls, command: str) -> Self:
+        """Undo `command`."""
+        words, flags = read_command(command)
+        words = words[len(cls.name.split()) :]
+        values: dict[str, Any] = {}
+        for option in cls.options():
+            given = words if option.positional else [value for flag, value in flags if flag == option.flag]
+            if given:
+                values[option.name] = tuple(given) if option.repeats else given.pop(0)
+        names = {option.flag: option.name for option in cls.options()}
+        return cls.of(values | {"flag_order": tuple(names[flag] for flag, _ in flags if flag in names)}, "command")
+
+    @classmethod
     def in_place_of(cls, first: Any, values: Mapping[str, Any]) -> Self | None:
         """Return this job's request if it takes over from the first job of the same command.
 
@@ -263,15 +278,15 @@ class Request:
     def command(self) -> str:
         """Return the shell command that repeats it."""
         words: list[object] = [*self.name.split()]
-        flags: dict[str, object] = {}
+        flags: list[tuple[str, object]] = []
         for option, value in _values(self):
             if value is None or option.recorded == "never":
                 continue
             if option.positional:
                 words += value if option.repeats else [value]
             elif option.recorded == "always" or value != option.default:
-                flags[option.flag.removeprefix("--")] = option.spelled(value)
-        return command_line(*words, **flags)
+                flags.append((option.flag, option.spelled(value)))
+        return spell_command(words, flags)
 
     def settings_to_resume(self) -> dict[str, object]:
         """Return the settings that saved progress must share. A job checks its inputs itself, by their content."""
@@ -323,12 +338,24 @@ def _build(group: type, values: Mapping[str, Any]) -> Any:
     return group(**arguments)
 
 
+def in_given_order(group: Any) -> Iterator[tuple[Option, Any]]:
+    """Yield each value of the repeated options of a group, in the order of its `flag_order` as far as that goes."""
+    repeated = {option.name: option for option in options_of(type(group)) if option.repeats}
+    left = {name: list(getattr(group, name)) for name in repeated}
+    for name in (*group.flag_order, *(name for name, values in left.items() for _ in values)):
+        if left.get(name):
+            yield repeated[name], left[name].pop(0)
+
+
 def _values(group: Any) -> Iterator[tuple[Option, Any]]:
     kind: type = type(group)
+    if is_ordered := "flag_order" in _parts(kind):
+        yield from ((option, (value,)) for option, value in in_given_order(group))
     for name, part in _parts(kind).items():
         value = getattr(group, name)
         if isinstance(part, Option):
-            yield part, value
+            if not (is_ordered and part.repeats):
+                yield part, value
         elif isinstance(part, type):
             yield from _values(value)
         elif part:

@@ -15,9 +15,10 @@ import msgspec
 from engine.core.errors import AnchorscopeError
 from engine.core.folders import data_folder
 from engine.core.hashing import hash_bytes
+from engine.core.migrations import unfinished_1_to_2
 from engine.core.output import write_file
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -56,5 +57,7 @@ def list_unfinished() -> list[Unfinished]:
         with suppress(OSError, msgspec.MsgspecError):
             run = msgspec.json.decode(note.read_bytes(), type=Unfinished)
             if run.version <= VERSION and Path(run.folder).is_dir():
+                if run.version == 1:
+                    unfinished_1_to_2(run.request)
                 runs.append((note.stat().st_mtime, run))
     return [run for _, run in sorted(runs, key=lambda dated: -dated[0])]

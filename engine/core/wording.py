@@ -4,7 +4,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,16 @@ def count(amount: int, noun: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     return " and ".join([", ".join(names[:-1]), names[-1]] if names[1:] else names)
+
+
+def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Put a number after each name that came before, or is taken."""
+    used, distinct = set(taken), []
+    for name in names:
+        spellings = (f"{name} ({place})" if place > 1 else name for place in range(1, len(used) + 2))
+        distinct.append(next(spelling for spelling in spellings if spelling not in used))
+        used.add(distinct[-1])
+    return distinct
 
 
 def number(value: float | None, digits: int = 3) -> str:

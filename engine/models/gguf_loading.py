@@ -79,7 +79,7 @@ def _converted(
 ) -> dict[str, torch.Tensor]:
     found: dict[str, torch.Tensor] = {}
     for tensor in tensors:
-        stored = np.fromfile(file.path, np.uint8, tensor.byte_count, offset=tensor.start)
+        stored = np.fromfile(file.path.with_name(tensor.file), np.uint8, tensor.byte_count, offset=tensor.start)
         stored, kind = stored.reshape(*tensor.shape[:-1], -1), gguf.GGMLQuantizationType[tensor.type]
         # A layer's matrix is only ever rearranged, which can be done to its bits. Others may be computed with.
         is_narrow = tensor.type in NARROW_TYPES and len(tensor.shape) == 2 and tensor.name.endswith(".weight")

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,9 @@ sdpa_attention.use_gqa_in_sdpa = _may_group_heads
 def load_config(files: ModelFiles) -> Config:
     with loading(files.name, "a language model"):
         if _is_plain_gguf(files):
-            config = _config_of_gguf(files.headers[0])
+            config = _config_of_gguf(_joined(files))
+        elif files.gguf and len(files.files) > 1:
+            raise AnchorscopeError(f"{files.name} is split, and transformers loads this architecture only whole.")
         else:
             config = transformers.AutoConfig.from_pretrained(files.folder, **_options(files.gguf))
     quantization = Quantization.of(config.to_dict())
@@ -93,6 +96,11 @@ def _is_plain_gguf(files: ModelFiles) -> bool:
     return bool(files.gguf) and not is_gguf_arch_supported(files.headers[0].metadata.get("general.architecture"))
 
 
+def _joined(files: ModelFiles) -> WeightFile:
+    """Of a split file, the first part has the settings, and each tensor names its own part."""
+    return replace(files.headers[0], tensors=[tensor for header in files.headers for tensor in header.tensors])
+
+
 def _config_of_gguf(file: WeightFile) -> Config:
     with tempfile.TemporaryDirectory() as folder:
         write_settings(file, Path(folder, file.name))
@@ -106,7 +114,7 @@ def _load_plain(
     auto: Any, files: ModelFiles, config: Config, dtype: torch.dtype, store: WeightStore, progress: Progress
 ) -> LanguageModel:
     if _is_plain_gguf(files):
-        model = load_gguf(auto, copy.deepcopy(config), files.headers[0], dtype, store, progress)
+        model = load_gguf(auto, copy.deepcopy(config), _joined(files), dtype, store, progress)
         _require_whole(files, [name for name, weight in model.named_parameters() if weight.is_meta])
     else:
         options = {"quantization_config": transformers.GgufConfig(dequantize=True)} if files.gguf else {}

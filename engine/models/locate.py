@@ -84,7 +84,7 @@ class ModelFiles:
     label: str  # the last part of the name or folder
     folder: Path
     files: dict[str, Path]
-    gguf: str | None = None  # the one file that holds everything, if it is a GGUF
+    gguf: str | None = None  # if it is a GGUF file, that one or its first part
 
     @property
     def has_tokenizer(self) -> bool:
@@ -99,7 +99,7 @@ class ModelFiles:
     def headers(self) -> list[WeightFile]:
         """Read those of the weight files, which also finds a cut or missing file before anything is loaded."""
         if self.gguf:
-            return [gguf_header.read(self.files[self.gguf], self.gguf)]
+            return [gguf_header.read(path, name) for name, path in self.files.items()]
         _require_weights(self, weights := self.weights)
         return [_read_header(self, filename) for filename in weights]
 
@@ -118,14 +118,19 @@ class ModelFiles:
                 _file_hashes[states[name]] = digest
         return hash_tree({name: _file_hashes[state] for name, state in states.items()})
 
+    def as_loaded(self, purpose: Purpose) -> "ModelFiles":
+        """Keep only the files that loading reads."""
+        if "adapter_config.json" in self.files:  # with which transformers would put an adapter on the weights
+            return self
+        others, weights = _file_names(purpose, self.files.get, self.files.__contains__)
+        return replace(self, files={name: self.files[name] for name in (*others, *weights) if name in self.files})
+
     def forms(self, purpose: Purpose) -> Iterator["ModelFiles"]:
         """List it and the other sets of its files that load as the same model, though their tree hashes differ."""
         yield self
         whole = _folder_files(self.folder).files
         own = {name: path for name, path in whole.items() if not (is_litter(name) or _RECORDS.fullmatch(name))}
-        if "adapter_config.json" not in own:  # with which transformers would put an adapter on the weights
-            others, weights = _file_names(purpose, own.get, own.__contains__)
-            yield replace(self, files={name: own[name] for name in (*others, *weights) if name in own})
+        yield replace(self, files=own).as_loaded(purpose)
         yield replace(self, files=own)
         yield replace(self, files=whole)
 

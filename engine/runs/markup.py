@@ -1,7 +1,7 @@
 """A report is spelled as HTML or as Markdown.
 
-The HTML is one file, with no script and no link to anything outside it. The Markdown is for a model card, and such
-pages show no inline pictures, so its charts are files beside it.
+The HTML is one file, with no script and no link to anything outside it. The pages that show Markdown
+draw no inline pictures, so its charts are files beside it.
 """
 
 import base64
@@ -62,11 +62,11 @@ def render_markdown(outline: Outline, folder_name: str) -> tuple[bytes, dict[str
                 caption = _escaped(block.title)
                 paragraphs += [f"### {caption}", f"![{caption}]({quote(folder_name)}/{name})"]
             else:
-                paragraphs += _paragraphs(block)
+                paragraphs += paragraphs_of(block)
     return ("\n\n".join(paragraphs) + "\n").encode(), pictures
 
 
-def _paragraphs(block: StaticBlock) -> Iterator[str]:
+def paragraphs_of(block: StaticBlock) -> Iterator[str]:
     """Shaded text has no form in Markdown."""
     match block:
         case Summary():

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from engine.core.chart import FAINT, Arrows, Axis, Bars, Chart, Image, Intervals, Labels, Line, Mark, Points, Rule
+from engine.core.labelling import place_labels
 from engine.core.palette import LIGHT
 from engine.core.wording import visible
 
@@ -51,16 +52,25 @@ def picture(charts: Sequence[Chart], kind: Literal["png", "svg"], *, captioned: 
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((WIDTH_INCHES, sum(heights)), layout="constrained")
         parts = figure.subfigures(len(charts), squeeze=False, height_ratios=heights).flat
+        drawn = {}
         for chart, part in zip(charts, parts, strict=True):
             if captioned:
                 part.suptitle(visible(chart.title), x=0.005, ha="left", weight="bold", size=10)
-            _draw(chart, part.subplots())
+            drawn[chart] = part.subplots()
+            _draw(chart, drawn[chart])
+        for chart, axes in drawn.items():
+            for mark in chart.marks:
+                if isinstance(mark, Labels) and mark.side == "around":
+                    figure.draw_without_rendering()  # which settles the size of the axes
+                    _draw_around(mark, axes)
         unsaid = ["Creator", "Date", "Format", "Type"] if kind == "svg" else ["Software"]
         figure.savefig(buffer, format=kind, dpi=_DOTS_PER_INCH, metadata=dict.fromkeys(unsaid))
     return buffer.getvalue()
 
 
 def _draw(chart: Chart, axes: Axes) -> None:
+    x_range, y_range = chart.ranges
+    axes.set(xlim=x_range, ylim=y_range)
     sample = chart.sample(_MOST_POINTS)
     drawn, total = sum(map(len, sample.values())), sum(len(points.by_x[0]) for points in sample)
     artists = {
@@ -69,8 +79,7 @@ def _draw(chart: Chart, axes: Axes) -> None:
     }
     if drawn < total:
         axes.set_title(f"{drawn:,} of {total:,} points are drawn, every spike among them", loc="left", size=9)
-    x_range, y_range = chart.ranges
-    axes.set(xlim=x_range, ylim=y_range)
+    axes.set(xlim=x_range, ylim=y_range)  # again, since an image sets its own
     _lay_out(chart.x, axes.xaxis)
     _lay_out(chart.y, axes.yaxis)
     if chart.equal_scales:
@@ -91,8 +100,8 @@ def _draw(chart: Chart, axes: Axes) -> None:
 
 def _lay_out(axis: Axis, drawn: matplotlib.axis.Axis) -> None:
     drawn.set_label_text(visible(axis.label))
-    if axis.ticks is not None:
-        drawn.set_ticks([place for place, _ in axis.ticks], [visible(name, keep="\n") for _, name in axis.ticks])
+    if (ticks := axis.named_ticks()) is not None:
+        drawn.set_ticks([place for place, _ in ticks], [visible(name, keep="\n") for _, name in ticks])
     else:
         is_whole = axis.scale != "linear"
         bins: int | Literal["auto"] = 10 if axis.scale == "log" else "auto"  # every decade, where there are few
@@ -121,6 +130,22 @@ def _draw_points(points: Points, places: np.ndarray, drawn: int, axes: Axes) -> 
     )
 
 
+def _draw_around(labels: Labels, axes: Axes) -> None:
+    places, frame = np.column_stack([labels.x, labels.y]), axes.get_window_extent()
+    colours = np.broadcast_to(np.where(labels.is_muted, LIGHT.muted, LIGHT.colour(labels.colour)), len(places))
+    texts = [
+        axes.text(place[0], place[1], visible(text), ha="center", va="center", color=colour, in_layout=False)
+        for place, text, colour in zip(places, labels.texts, colours, strict=True)
+    ]
+    sizes = np.array([text.get_window_extent().size for text in texts])
+    dots, to_data = axes.transData.transform(places) - frame.p0, axes.transData.inverted().transform
+    placings = place_labels(dots, sizes, (frame.width, frame.height), 0.7 * sizes[0, 1])
+    for text, place, placing in zip(texts, places, placings, strict=True):
+        text.set_position(tuple(to_data(placing.middle + frame.p0)))
+        if placing.tip is not None:
+            axes.plot(*np.array([place, to_data(placing.tip + frame.p0)]).T, color=LIGHT.muted, linewidth=0.5)
+
+
 def _draw_mark(mark: Mark, axes: Axes) -> Any:
     """Draw any mark but points, and give what stands for it in the legend."""
     colour = LIGHT.colour(mark.colour)
@@ -142,11 +167,11 @@ def _draw_mark(mark: Mark, axes: Axes) -> Any:
             place = axes.get_yaxis_transform()
             axes.text(1, mark.at, visible(mark.text), transform=place, ha="right", va="bottom", size=8)
             return axes.axhline(mark.at, color=colour, linestyle=":", linewidth=1)
-        case Rule():
+        case Rule() if axes.get_xlim()[0] <= mark.at <= axes.get_xlim()[1]:
             place = axes.get_xaxis_transform()
             axes.text(mark.at, 1, visible(mark.text), transform=place, ha="center", va="bottom", size=8)
             return axes.axvline(mark.at, color=colour, linestyle=":", linewidth=1)
-        case Labels():
+        case Labels() if mark.side != "around":
             offset, ha, va = ((0, 3), "center", "bottom") if mark.side == "above" else ((7, 0), "left", "center")
             for x, y, text in zip(np.asarray(mark.x), np.asarray(mark.y), mark.texts, strict=True):
                 axes.annotate(visible(text), (x, y), offset, textcoords="offset points", ha=ha, va=va, color=colour)

@@ -27,6 +27,7 @@ _SIGNS = (
     (rb"\A<!DOCTYPE html>[^\0]*? \xc2\xb7 Anchorscope</title>", rb"</html>\s*\Z"),
     (rb"\A%PDF", rb"/Creator \(Anchorscope\)"),
     (rb"\A# .*\n\n\*Anchorscope \w+ report\*\n", rb"\n## Provenance\n\n(?:\|.*\n)+\Z"),
+    (rb"\A## Distance from the reference\n", rb"\nanchorscope .*\n`+\n\Z"),
     (rb'\A\{\n "', rb'\n "provenance": \{\n  "command": "anchorscope '),
 )
 
@@ -107,6 +108,10 @@ def export(result: Result, path: Path, *, force: bool = False) -> None:
 
 def plots_folder(page: Path) -> Path:
     return page.with_name(f"{page.stem}-plots")
+
+
+def card_plot(page: Path) -> Path:
+    return page.with_name(f"{page.stem}-kl.png")
 
 
 def is_report(path: Path) -> bool:

@@ -20,27 +20,27 @@ def shareable(result: R) -> R:
     command = result.provenance.command
     names_a_program = result.kind == "comparison" and ("://" in command or "llama.cpp:" in command)
     if names_a_program and without_credentials(command) != command:  # release 0.1.0 let some into its run files
-        result = _respelt(result, without_credentials)
-    shortened: R = _respelt(result, home_shortener())
+        result = respelt(result, without_credentials)
+    shortened: R = respelt(result, home_shortener())
     return shortened
 
 
-def _respelt(value: Any, respell: Callable[[str], str]) -> Any:
+def respelt(value: Any, respell: Callable[[str], str]) -> Any:
     """What does not change is the same object, and so keeps whatever it has cached."""
     if type(value) is str:
         return value if (text := respell(value)) == value else text
     if type(value) in (list, tuple):
-        items = [_respelt(item, respell) for item in value]
+        items = [respelt(item, respell) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else type(value)(items)
     if isinstance(value, dict):
         pairs = list(value.items())
-        return value if (respelt := _respelt(pairs, respell)) is pairs else dict(respelt)
+        return value if (changed := respelt(pairs, respell)) is pairs else dict(changed)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         changes = {
             name: new
             for name, old in fields.items()
-            if name not in _QUOTED and (new := _respelt(old, respell)) is not old
+            if name not in _QUOTED and (new := respelt(old, respell)) is not old
         }
         return dataclasses.replace(value, **changes) if changes else value
     return value

@@ -26,6 +26,7 @@ class Export:
     title: str
     suffix: str
     write: Callable[[Any, Path], None] = _report
+    stem: str = ""  # of the name that is offered; by default, the result's title
 
 
 RUN_FILE = Export("Run file", SUFFIX, _save_run)

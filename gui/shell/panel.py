@@ -1,6 +1,6 @@
 """Every panel has a form that starts a job, the view of a result, and messages in place."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ from engine.runs.run_file import SUFFIX
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import REPORTS, RUN_FILE, Export
 from gui.shell.jobs import Job, JobRunner, Work
-from gui.shell.user_data import file_stem
+from gui.shell.user_data import UserData, file_stem
 from gui.widgets.banner import Banner
 from gui.widgets.basics import (
     GAP,
@@ -67,6 +67,7 @@ class Panel(QWidget, Generic[R]):
     produced = Signal(object)
     revised = Signal(object, object)  # a result, and what takes its place
     keep_requested = Signal(object)
+    worked_on = Signal(object)  # a result that changes too often to keep each time, and is kept when it is closed
     compare_requested = Signal(object)  # hf2q evidence to plot
     form_input_offered = Signal(object)
     saved = Signal(object)
@@ -79,9 +80,11 @@ class Panel(QWidget, Generic[R]):
     keeps_results = False  # whether its results are slow enough to make that closing the window should not lose them
     form: Form
 
-    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
+    def __init__(
+        self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute], user_data: UserData
+    ) -> None:
         super().__init__()
-        self.entry, self._runner, self.compute = entry, runner, compute
+        self.entry, self._runner, self.compute, self.user_data = entry, runner, compute, user_data
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.result: R | None = None
         self.view: QWidget | None = None
@@ -99,7 +102,7 @@ class Panel(QWidget, Generic[R]):
         for choice in self.exports:
             menu.addAction(f"{choice.title}…", partial(self.choose_file, choice))
 
-    def assemble(self, *under_form: QWidget) -> None:
+    def assemble(self, *under_form: QWidget, for_results: Sequence[QWidget] = ()) -> None:
         others = [job for job in catalogue.JOBS if job.panel == self.entry.name and job.command not in self.commands]
         self.plain_forms = {job.command: self._plain_form(job) for job in others}
         self._form_page = scrolling(column(self.form, *under_form, *self.plain_forms.values(), STRETCH))
@@ -107,7 +110,7 @@ class Panel(QWidget, Generic[R]):
             self._scroll_to_revealed, Qt.ConnectionType.QueuedConnection
         )
         self._pages.addWidget(self._form_page)
-        buttons = self.switch_button, self.copy_button, self.save_button, self.export_button
+        buttons = *for_results, self.switch_button, self.copy_button, self.save_button, self.export_button
         header = row(label(self.entry.name, "title"), self._subtitle, *buttons, grow=self._subtitle)
         header.insertSpacing(1, GAP // 2)
         layout = column(header, self.banner, self._pages, grow=self._pages)
@@ -126,6 +129,10 @@ class Panel(QWidget, Generic[R]):
 
     def take(self, form_input: "FormInput") -> None:
         """Put an opened file into the form."""
+
+    def take_drop(self, paths: Sequence[Path]) -> bool:
+        """Use files that were dropped on the panel, and tell whether it did. Otherwise they are opened."""
+        return False
 
     def show_partial(self, value: object) -> None:
         """Show a piece of the running job's result."""
@@ -240,7 +247,7 @@ class Panel(QWidget, Generic[R]):
     def choose_file(self, choice: Export) -> None:
         if result := self.shown_result:
             write = partial(self.write_file, choice, result)
-            ask_where(self, choice.title, file_stem(result.title), choice.suffix, write)
+            ask_where(self, choice.title, choice.stem or file_stem(result.title), choice.suffix, write)
 
     def save_run(self) -> None:
         self.choose_file(RUN_FILE)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from PySide6.QtCore import QSettings
 
@@ -29,6 +30,9 @@ class UserData:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or data_folder()
         self.kept = KeptRuns(self.folder / "runs")
+        self.cases = self.folder / "cases.jsonl"
+        # For each open result, the file that it was opened from and the copies of it since, the latest last.
+        self.files: WeakKeyDictionary[Result, tuple[Path, ...]] = WeakKeyDictionary()
         self._settings = QSettings(str(self.folder / "window.ini"), QSettings.Format.IniFormat)
         self._settings.setValue("version", self._settings.value("version", SETTINGS_VERSION))
 
@@ -65,7 +69,8 @@ class UserData:
 
     def keep(self, result: Result, progress: Progress) -> Path:
         """Save a result where it stays until the user deletes it. It runs as a job."""
-        return self.kept.add(result)
+        self.files[result] = *self.files.get(result, ()), (path := self.kept.add(result))
+        return path
 
     def _recent(self) -> Iterator[Path]:
         yield from (opened := self.opened)

@@ -75,6 +75,7 @@ class MainWindow(QMainWindow):
         self.resize(1280, 720)
         self._panels: dict[str, Panel[Any]] = {}
         self._opened: dict[tuple[Path, str], Result] = {}
+        self._unkept: set[Result] = set()
         self.is_closing = False
         self.runner = JobRunner(self)
         self.runner.idle.connect(self._on_idle)
@@ -112,10 +113,13 @@ class MainWindow(QMainWindow):
 
     def panel(self, entry: PanelEntry) -> "Panel[Any]":
         if entry.name not in self._panels:
-            self._panels[entry.name] = panel = pkgutil.resolve_name(entry.widget)(entry, self.runner, self._compute)
+            self._panels[entry.name] = panel = pkgutil.resolve_name(entry.widget)(
+                entry, self.runner, self._compute, self.user_data
+            )
             panel.produced.connect(self._on_produced)
             panel.revised.connect(self._on_revised)
             panel.keep_requested.connect(self._keep)
+            panel.worked_on.connect(self._on_worked_on)
             panel.job_ended.connect(self.unfinished.refresh)
             panel.compare_requested.connect(self._plot_evidence)
             panel.form_input_offered.connect(self._take)
@@ -184,6 +188,7 @@ class MainWindow(QMainWindow):
             self.sidebar.remove(shown)
 
     def show_opened(self, path: Path, outcome: Result) -> None:
+        self.user_data.files[outcome] = (path.absolute(),)
         self.sidebar.add(outcome)
         self.show_result(outcome)
         # Opening a path again shows it as it is now, in place of what it was.
@@ -204,11 +209,15 @@ class MainWindow(QMainWindow):
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open_all([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if not (paths and (panel := self.current_panel) and panel.take_drop(paths)):
+            self.open_all(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         """Exiting while a thread runs aborts the process, so jobs are cancelled first and the close is repeated."""
         self.is_closing = True
+        for result in list(self._unkept):
+            self._keep(result)
         if self.runner.is_busy:
             self.runner.cancel_all()
             event.ignore()
@@ -268,10 +277,17 @@ class MainWindow(QMainWindow):
 
     def _on_revised(self, old: Result, new: Result) -> None:
         self.sidebar.replace(old, new)
+        self.user_data.files[new] = self.user_data.files.get(old, ())
+        if old in self._unkept:
+            self._unkept ^= {old, new}
         # Opening its file again must not throw the revision away.
         self._opened = {key: other for key, other in self._opened.items() if other is not old}
 
+    def _on_worked_on(self, result: Result) -> None:
+        self._unkept.add(result)
+
     def _keep(self, result: Result) -> None:
+        self._unkept.discard(result)
         job = Job("Keeping a copy", self.user_data.keep, result, must_finish=True)
         job.succeeded.connect(self.recent.remember)
         job.failed.connect(self._on_keep_failed)
@@ -281,6 +297,8 @@ class MainWindow(QMainWindow):
         self.banner.say(f"No copy of the result could be kept. {error.cause}", "caution", "Use Save run to keep it.")
 
     def _on_result_closed(self, result: Result) -> None:
+        if result in self._unkept:
+            self._keep(result)
         self._opened = {key: other for key, other in self._opened.items() if other is not result}
         panel = self.panel(entry_for(result.kind))
         if panel.result is result:

@@ -31,6 +31,7 @@ from engine.core.chart import (
 from engine.core.output import write_file
 from engine.core.wording import visible
 from gui.widgets.basics import GAP, TIGHT, WIDE, ask_where, colours, column
+from gui.widgets.dot_labels import DotLabels
 
 _PNG_SCALE = 2
 _MOST_POINTS = 5000  # drawing stays quick up to a few thousand markers
@@ -64,8 +65,8 @@ class _AxisItem(pg.AxisItem):  # type: ignore[misc]
         self.setStyle(tickLength=4, maxTickLevel=1)
         self.setLabel(html.escape(visible(axis.label)), color=palette.muted)  # pyqtgraph reads it as HTML
         self.resizeEvent()  # nothing else centres a new label
-        names = [(place, visible(name.partition("\n")[0])) for place, name in axis.ticks or ()]
-        self.setTicks(None if axis.ticks is None else [names])
+        names = [(place, visible(name.partition("\n")[0])) for place, name in axis.named_ticks() or ()]
+        self.setTicks(None if axis.named_ticks() is None else [names])
         self.setVisible(not axis.hidden)
         if self.orientation == "left":  # left to itself, it finds too late that 0.0005 reaches under the title
             is_wide = axis.scale == "linear" and axis.ticks is None and not axis.hidden
@@ -96,6 +97,7 @@ class ChartView(QWidget):
     """It shows one chart at a time. If that has targets, a click or an arrow key picks one."""
 
     picked = Signal(int)  # by the user: the row that the target stands for
+    rule_moved = Signal(float)  # while the user drags it
 
     def __init__(self, chart: Chart) -> None:
         self._palette = colours()
@@ -120,6 +122,11 @@ class ChartView(QWidget):
             self.addAction(f"Save as {suffix[1:].upper()}…").triggered.connect(partial(self._choose_file, suffix))
         self._scatters: dict[Mark, pg.ScatterPlotItem] = {}
         self._centred_texts: list[tuple[pg.TextItem, str]] = []
+        self.dot_labels: list[DotLabels] = []
+        self.handle = pg.InfiniteLine(movable=True)  # one for good, since the chart is redrawn while it is dragged
+        self.handle.setCursor(Qt.CursorShape.SizeHorCursor)
+        self.handle.addMarker("<|>", 0.5, 2 * GAP)
+        self.handle.sigDragged.connect(lambda: self.rule_moved.emit(self.handle.value()))
         self.fit()
         self._draw()
         self.canvas.scene().sigMouseClicked.connect(self._on_scene_clicked)
@@ -281,7 +288,7 @@ class ChartView(QWidget):
         self.item.getAxis("bottom").show_axis(chart.x, self._pen(palette.border))
         self.item.getAxis("left").show_axis(chart.y, self._pen(palette.border))
         self.item.clear()
-        self._scatters, self._centred_texts = {}, []
+        self._scatters, self._centred_texts, self.dot_labels = {}, [], []
         direction = "horizontal" if self._targets.x is None else "vertical"
         self._band = pg.LinearRegionItem(
             orientation=direction, brush=palette.selection, pen=pg.mkPen(None), movable=False
@@ -323,6 +330,8 @@ class ChartView(QWidget):
                 across, along = np.asarray(mark.places, float)[known].repeat(2), ends[known].ravel()
                 x, y = (along, across) if mark.horizontal else (across, along)
                 return [pg.PlotCurveItem(x, y, connect="pairs", pen=self._pen(colour, mark.width))]
+            case Rule() if mark.is_movable:
+                return self._movable(mark, colour)
             case Rule():
                 (_, right), (_, top) = self.chart.ranges
                 pen = self._pen(colour, style=Qt.PenStyle.DotLine)
@@ -333,6 +342,9 @@ class ChartView(QWidget):
                 text = pg.TextItem(visible(mark.text), colour, anchor=anchor, fill=fill)
                 text.setPos(*((right, mark.at) if mark.horizontal else (mark.at, top)))
                 return [pg.InfiniteLine(mark.at, 0 if mark.horizontal else 90, pen), text]
+            case Labels() if mark.side == "around":
+                self.dot_labels.append(labels := DotLabels(mark, self._palette, self._pen(self._palette.muted)))
+                return [labels.lines, *labels.texts]
             case Labels():
                 return self._texts(mark, colour)
             case Arrows():
@@ -344,6 +356,17 @@ class ChartView(QWidget):
                 image.setLookupTable(pg.ColorMap([0, 1], [self._palette.surface, colour]).getLookupTable())
                 image.setRect(QRectF(-0.5, -0.5, columns, rows))
                 return [image]
+
+    def _movable(self, rule: Rule, colour: QColor) -> list[Any]:
+        ends, (_, top) = self.chart.ranges
+        self.handle.setPen(self._pen(colour, 1.5, style=Qt.PenStyle.DashLine))
+        self.handle.setHoverPen(self._pen(colour, 3))
+        self.handle.setBounds(ends)
+        self.handle.setValue(rule.at)
+        is_on_right = self.handle.value() > np.average(ends, weights=(1, 4))
+        text = pg.TextItem(f" {visible(rule.text)} ", colour, anchor=(int(is_on_right), 0))
+        text.setPos(self.handle.value(), top)
+        return [self.handle, text]
 
     def _bars(self, bars: Bars, colour: QColor) -> pg.BarGraphItem:
         places, lengths, starts = (np.asarray(values, float) for values in (bars.places, bars.lengths, bars.starts))
@@ -389,6 +412,8 @@ class ChartView(QWidget):
     def _keep_texts_inside(self) -> None:
         """A text that is centred on a place near an edge slides inwards, where it would be cut off."""
         (low, high), room = self.view.viewRange()[0], self.view.width()
+        for labels in self.dot_labels:
+            labels.place(self.view)
         for item, text in self._centred_texts:
             metrics = QFontMetrics(item.textItem.font())
             item.setText(metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, int(room) - GAP))

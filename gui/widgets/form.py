@@ -1,5 +1,6 @@
 """A form's fields come from the options that its job's request declares, and the form only lays them out."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -90,7 +91,9 @@ class Field(Control):
 
     def value(self) -> object:
         text = self.text()
-        return [part.strip() for part in text.split(",")] if text and self.option.repeats else text
+        if not (text and self.option.repeats) or os.path.exists(text):
+            return text
+        return [name for part in text.split(";" if self.option.role else ",") if (name := part.strip().strip('"'))]
 
     def set(self, value: object) -> None:
         self.edit.setText(str(value))
@@ -116,10 +119,16 @@ class Field(Control):
         event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.set(event.mimeData().urls()[0].toLocalFile())
+        self._take([url.toLocalFile() for url in event.mimeData().urls()])
+
+    def _take(self, paths: Sequence[str]) -> None:
+        """A field for several files gains them, with semicolons between."""
+        self.set("; ".join(filter(None, [self.text(), *paths])) if self.option.repeats else paths[0])
 
     def _choose_file(self) -> None:
-        if chosen := QFileDialog.getOpenFileName(self, self.option.label, self.text() or "")[0]:
+        if self.option.repeats:
+            self._take(QFileDialog.getOpenFileNames(self, self.option.label)[0])
+        elif chosen := QFileDialog.getOpenFileName(self, self.option.label, self.text() or "")[0]:
             self.set(chosen)
 
     def _choose_folder(self) -> None:

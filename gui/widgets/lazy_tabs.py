@@ -23,11 +23,22 @@ class LazyTabs(QTabWidget):
     @property
     def page(self) -> QWidget:
         """Return the page that is shown."""
-        if (title := self.titles[self.currentIndex()]) not in self._pages:
+        if (title := self.title) not in self._pages:
             self._pages[title] = self._makers[title]()
-            self._rooms[title].addWidget(self._pages[title])
+            self._rooms[title].addWidget(self._pages[title], 1)
             self._pages[title].show()
         return self._pages[title]
+
+    @property
+    def title(self) -> str:
+        return self.titles[self.currentIndex()]
+
+    def made(self, title: str) -> QWidget | None:
+        return self._pages.get(title)
+
+    def put_above_page(self, heading: QWidget) -> None:
+        """Move a widget that several pages share to the top of the one that is shown."""
+        self._rooms[self.title].insertWidget(0, heading)
 
     def turn_to(self, title: str) -> None:
         self.setCurrentIndex(self.titles.index(title))

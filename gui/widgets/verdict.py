@@ -46,6 +46,8 @@ class VerdictCard(QFrame):
             name, text = summary.figures[index] if index < len(summary.figures) else ("", "")
             value.setText(text)
             caption.setText(name)
+            for widget in (value, caption):
+                widget.setVisible(index < len(summary.figures))
 
 
 def _warning_lines(warnings: Sequence[str]) -> list[ElidedLabel]:

@@ -37,7 +37,7 @@ _MOST_TEXTS = 50
 @dataclass(frozen=True)
 class DiffRequest(Request):
     name = "diff"
-    purpose = "show what differs between two models, by tensor and by setting"
+    purpose = "show what differs between two models, by tensor and by setting, or between two saved comparisons"
 
     a: Annotated[Path, Option("Model A", f"the original: {PATH_HELP}", role="path", positional=True)]
     b: Annotated[Path, Option("Model B", "the one to hold against it", role="path", positional=True)]

@@ -1,7 +1,7 @@
 """This module holds what was found of one candidate, with its mismatches, and ranks several candidates."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -85,6 +85,20 @@ class ModelName:
 
     argument: str
     variant: str | None = None
+    sha256: str = ""  # of only the files that loading reads; a run of version 5 or earlier has none
+
+
+@dataclass(frozen=True)
+class Storage:
+    """It says how a side's weights are stored. Only a GGUF file has a type and a make-up."""
+
+    bits_per_weight: float
+    file_type: str = ""  # as its maker gave it, such as Q4_K_M
+    makeup: dict[str, float] = field(default_factory=dict)  # the share of the weights in each type, largest first
+
+    @property
+    def makeup_text(self) -> str:
+        return ", ".join(f"{share * 100:.0f} % {kind}" for kind, share in self.makeup.items() if share >= 0.005)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +116,7 @@ class Candidate:
     largest_left_out: float = 0.0  # the most probability that comparing only the first ids cut from any row
     mismatches: tuple[Mismatch, ...] = ()
     checked: tuple[Kind, ...] = ()  # the kinds of mismatch that both sides state enough to look for
+    storage: Storage | None = None
 
     @property
     def mean_covered_mass(self) -> float | None:
@@ -120,7 +135,7 @@ class Standing:
 def rank(candidates: Sequence[Candidate], pairs: Sequence[Pair]) -> list[Standing]:
     """A candidate takes a new place only if it is measurably farther than the first of the place before."""
     pair_of = {frozenset((pair.a, pair.b)): pair for pair in pairs}
-    order = [index for index, candidate in enumerate(candidates) if _can_be_ranked(candidate)]
+    order = [index for index, candidate in enumerate(candidates) if can_be_ranked(candidate)]
     order.sort(key=lambda index: candidates[index].aggregate.mean_kl_reference_to_native or 0)
     standings = [Standing(index, 1) for index in order[:1]]
     for position, (previous, index) in enumerate(pairwise(order), 2):
@@ -133,6 +148,6 @@ def rank(candidates: Sequence[Candidate], pairs: Sequence[Pair]) -> list[Standin
     return standings + [Standing(index, None) for index in range(len(candidates)) if index not in order]
 
 
-def _can_be_ranked(candidate: Candidate) -> bool:
+def can_be_ranked(candidate: Candidate) -> bool:
     totals = candidate.aggregate
     return totals.row_count > 0 and not totals.nonfinite_row_count and candidate.accuracy != "lower_bound"

@@ -1,6 +1,6 @@
 """Both sides continue a prompt greedily, and a trajectory records where they first diverge."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,10 @@ RECORDED_TOKENS = 100  # recorded at each step, so that the other side's choice 
 class Continuation:
     tokens: list[int]
     scores: list[dict[int, float]]  # at each step, the logits or log-probs of the likeliest tokens
+
+    def up_to(self, stops: Collection[int]) -> list[int]:
+        """Give the tokens up to the first that ends a reply, with that one."""
+        return self.tokens[: next((place + 1 for place, token in enumerate(self.tokens) if token in stops), None)]
 
     def lead(self, step: int, rival: int) -> float | None:
         """Give how far the chosen token was ahead of `rival`, in nats."""

@@ -9,18 +9,17 @@ import numpy as np
 from engine.compare.analysis.breakdown import Band
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.trajectories import Trajectory
-from engine.core.chart import Axis, Bars, Chart, Intervals, Labels, Mark, Points, Rule, Targets
+from engine.core.chart import Axis, Bars, Chart, Intervals, Points, Rule, Targets
 from engine.core.wording import count, excerpt
 
 # A log axis has no place for 0, and rounding alone gives values near 1e-16.
-_FLOOR_DECADE = -12
+FLOOR_DECADE = -12
 _BINS = 48
 _RULE_SPACING = 0.06  # of the axis
-_SAME_SPOT = 0.05  # decades of KL, within which two names would overlap
 
 
-def _height(kl: np.ndarray) -> np.ndarray:
-    height: np.ndarray = np.log10(np.maximum(kl, 10.0**_FLOOR_DECADE))
+def height_of(kl: np.ndarray) -> np.ndarray:
+    height: np.ndarray = np.log10(np.maximum(kl, 10.0**FLOOR_DECADE))
     return height
 
 
@@ -37,7 +36,7 @@ class KlHeights:
     def of(cls, candidate: Candidate) -> "KlHeights":
         columns = candidate.columns
         nonfinite, measured = columns.is_nonfinite, np.isfinite(columns.kl)
-        height = _height(columns.kl)
+        height = height_of(columns.kl)
         finite = height[measured] if measured.any() else np.zeros(1)
         limits = math.floor(finite.min() - 0.05), math.ceil(finite.max() + 0.05) + int(nonfinite.any())
         height[nonfinite] = limits[1] - 0.3
@@ -47,7 +46,7 @@ class KlHeights:
     def axis(self, *, grid: bool = False) -> Axis:
         low, high = self.limits
         room = 0.08 * (high - low)
-        return Axis(self.label, "log", low=low - room, high=high + room, floor=_FLOOR_DECADE, grid=grid)
+        return Axis(self.label, "log", low=low - room, high=high + room, floor=FLOOR_DECADE, grid=grid)
 
 
 def kl_per_row(candidate: Candidate) -> Chart:
@@ -77,7 +76,7 @@ def kl_so_far(kl: np.ndarray) -> Chart:
     """Chart a running comparison, whose rows are NaN until they are measured."""
     rows = np.flatnonzero(np.isfinite(kl))
     along = Axis("row", "whole", low=-0.02 * len(kl), high=1.02 * max(len(kl), 1))
-    return Chart("KL so far", along, Axis("KL (nats)", "log", floor=_FLOOR_DECADE), [Points(rows, _height(kl[rows]))])
+    return Chart("KL so far", along, Axis("KL (nats)", "log", floor=FLOOR_DECADE), [Points(rows, height_of(kl[rows]))])
 
 
 def distribution(candidate: Candidate) -> Chart:
@@ -140,33 +139,4 @@ def divergence(trajectories: Sequence[Trajectory]) -> Chart:
         ],
         height=0.9 + 0.26 * min(len(trajectories), 40),
         targets=Targets(y=places),
-    )
-
-
-def size_against_kl(candidates: Sequence[Candidate]) -> Chart | None:
-    """Each point leads to its candidate. There is no chart unless two have both a size and a mean KL."""
-    points = sorted(
-        (candidate.size_bytes / 1e6, index, mean, *(candidate.aggregate.mean_kl_interval or (mean, mean)))
-        for index, candidate in enumerate(candidates)
-        if candidate.size_bytes and (mean := candidate.aggregate.mean_kl_reference_to_native) is not None
-    )
-    if len(points) < 2:
-        return None
-    megabytes, indices, *kl = np.array(points).T
-    means, lows, highs = map(_height, kl)
-    spots: dict[tuple[int, int], list[int]] = {}
-    for place, (size, mean_height) in enumerate(zip(megabytes, means, strict=True)):
-        spots.setdefault((round(size), round(mean_height / _SAME_SPOT)), []).append(place)
-    marks: list[Mark] = [Intervals(megabytes, lows, highs), Points(megabytes, means, size=1.2)]
-    for places in spots.values():
-        first, *others = sorted(places, key=indices.__getitem__)
-        name = excerpt(candidates[int(indices[first])].name, 40)
-        marks.append(Labels([megabytes[first]], [highs[first]], [f"{name} +{len(others)}" if others else name]))
-    return Chart(
-        "Size against KL",
-        Axis("size of the weights (MB)", margin=0.2),
-        Axis("mean KL (nats)", "log", floor=_FLOOR_DECADE, grid=True),
-        marks,
-        height=2.4,
-        targets=Targets(megabytes, means, row_of=lambda place: int(indices[place])),
     )

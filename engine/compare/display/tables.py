@@ -6,12 +6,12 @@ from itertools import repeat
 import numpy as np
 
 from engine.compare.analysis.breakdown import flip_margins
-from engine.compare.analysis.candidate import Candidate, kinds_in
+from engine.compare.analysis.candidate import Candidate
 from engine.compare.display import phrases
 from engine.compare.kernels.columns import CANDIDATE, NONFINITE_CAUSES, PADDING, REFERENCE
 from engine.compare.result import Comparison
 from engine.core.document import Column, Sheet, Table, Text
-from engine.core.wording import number, percent, size, visible
+from engine.core.wording import number, percent, visible
 
 _CONTEXT_TOKENS = 12
 _SHARED_TOKENS = 16
@@ -21,7 +21,7 @@ _SHEET_HEADERS = (
     *("kl", "accuracy", "max_abs", "top1_match", "flip_margin"),
     *("reference_token_id", "candidate_token_id", "true_token_id"),
     *("reference_token", "candidate_token", "true_token"),
-    *("reference_true_logprob", "candidate_true_logprob", "run_is_finished", "nonfinite_cause"),
+    *("reference_true_logprob", "candidate_true_logprob", "run_is_finished", "nonfinite_cause", "set"),
 )
 
 
@@ -73,48 +73,21 @@ def rows(comparison: Comparison, candidate: Candidate) -> Table:
     )
 
 
-def ranking(comparison: Comparison) -> Table:
-    """List the candidates by rank. A row's number is the candidate's index in the comparison."""
-    candidates = comparison.candidates
-    standings = {standing.index: standing for standing in comparison.standings}
-    totals = [candidate.aggregate for candidate in candidates]
-
-    def stored_size(index: int) -> str:
-        byte_count = candidates[index].size_bytes
-        return size(byte_count) if byte_count else "n/a"
-
-    def mean(index: int) -> str:
-        return phrases.kl_text(candidates[index], totals[index].mean_kl_reference_to_native)
-
-    def interval(index: int) -> str:
-        ends = totals[index].mean_kl_interval
-        if ends is None:
-            return "n/a"
-        return (" to " if ends[0] < 0 else "–").join(map(number, ends))
-
-    def gate(index: int) -> Text:
-        return Text("failed", "bad") if comparison.failures_of(candidates[index]) else Text("passed", "good")
-
-    def mismatches(index: int) -> Text:
-        if found := candidates[index].mismatches:
-            return Text(kinds_in(found), "caution")
-        return Text("none" if candidates[index].checked else "not checked")
-
-    columns = [
-        Column("#", lambda index: str(standings[index].place or "–")),
-        Column("Candidate", lambda index: visible(candidates[index].name), stretch=True),
-        Column("Size", stored_size, numeric=True),
-        Column("Mean KL", mean, numeric=True),
-        Column("95 % interval", interval, numeric=True, secondary=True),
-        Column("Same top token", lambda index: percent(totals[index].top1_match_rate), numeric=True, secondary=True),
+def sets(comparison: Comparison, candidate: Candidate) -> Table:
+    """List a candidate's figures in each set, if there are several."""
+    totals = comparison.set_totals[candidate.name]
+    cells = [
+        (
+            visible(name),
+            f"{of.row_count:,}",
+            phrases.kl_text(candidate, of.mean_kl_reference_to_native, of.mean_kl_interval),
+            phrases.kl_text(candidate, of.p99_kl_reference_to_native),
+            percent(of.top1_match_rate),
+        )
+        for name, of in totals.items()
+        if len(totals) > 1
     ]
-    if comparison.gate is not None:
-        columns.append(Column("Gate", gate))
-    elif any(candidate.mismatches for candidate in candidates):
-        columns.append(Column("Mismatch", mismatches))
-    differences = {index: phrases.standing_text(standing, candidates[index]) for index, standing in standings.items()}
-    columns.append(Column("Paired difference", differences.__getitem__, secondary=True))
-    return Table(columns, list(standings), noun="candidate")
+    return Table.of(["Set", "Rows", "Mean KL (95 % interval)", "p99", "Same top token"], cells, (1, 2, 3, 4), "By set")
 
 
 def gate_checks(comparison: Comparison, candidate: Candidate) -> Table:
@@ -185,4 +158,5 @@ def _sheet_rows(comparison: Comparison, candidate: Candidate) -> Iterator[tuple[
             *part.target_logprobs.T.tolist(),
             repeat(int(not comparison.planned_row_count)),
             map(causes.get, part.nonfinite_cause.tolist()),
+            repeat(next((one.name for one in layout.sets[::-1] if one.first_sequence <= batch.sequence), None)),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import KINDS, Candidate, kinds_in
 from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL, row_shift
+from engine.compare.display.choosing import advice
 from engine.compare.display.phrases import VALIDITY_CHECKS, check_label, kl_text, subject_of
 from engine.compare.kernels.columns import NONFINITE_CAUSES
 from engine.compare.result import Check, Comparison
@@ -31,7 +32,8 @@ def on_run(comparison: Comparison) -> Summary:
     sentences = list(dict.fromkeys(reason for _, reason in found))[:_MOST_REASONS]
     if unmentioned := [candidate.name for candidate, reason in found if reason not in sentences]:
         sentences.append(f"See also {listed(unmentioned)}.")
-    sentences.append(closest(comparison))
+    # What is wrong comes first, since it decides the exit status.
+    sentences.append(advice(comparison) or closest(comparison))
     return Summary(*badge, " ".join(sentences))
 
 

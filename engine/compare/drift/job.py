@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Annotated, cast
+from typing import Annotated
 
 from engine.compare.analysis.candidate import ModelName
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.drift.activations import Activations, DumpInput, against_dump
-from engine.compare.inputs.dataset import ROW_FILES, Dataset, RowOptions
+from engine.compare.inputs.dataset import Dataset, RowOptions
 from engine.compare.inputs.layout import Layout
-from engine.compare.request import DEFAULT_LAYER_ROWS
-from engine.compare.result import Comparison, Drift
+from engine.compare.live import loaded
+from engine.compare.result import Drift
 from engine.compare.running.preparation import prepare_sources
 from engine.compare.running.resuming import files_of, live_input, tokens_of
 from engine.compare.sources.base import SourceContext, dtype_of
-from engine.compare.sources.model import ModelSource, check_variant
-from engine.compare.sources.registry import kind_of
+from engine.compare.sources.model import ModelSource
+from engine.compare.sources.reopening import RecordedPair, open_model, require_unchanged
 from engine.core.checkpoint import Checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, OwnRunFile, ReportFile, Request, Resume
@@ -24,7 +24,7 @@ from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.resuming import keeping_run, what_must_match
 from engine.core.wording import count
-from engine.models.devices import Compute, Dtype, DtypeName
+from engine.models.devices import Compute, Dtype
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,6 @@ class DriftRequest(Request):
         "A side is a model folder or name, a GGUF file, or a dump of activations: an .npz or .safetensors file, or a "
         "folder of .npy files, with one numbered array for each block."
     )
-    exclusive = ROW_FILES
 
     reference: Annotated[str, Option("Reference", "a model, or a dump of activations", role="source", positional=True)]
     candidate: Annotated[str | None, Option("Candidate", "the same", role="source", positional=True)] = None
@@ -63,21 +62,9 @@ class DriftRequest(Request):
 
 @dataclass(frozen=True, eq=False)
 class LayersRequest:
-    reference: ModelName
-    candidate: ModelName
+    pair: RecordedPair
     layout: Layout
-    hashes: frozenset[str]  # that the comparison recorded
     compute: Compute
-    dtype: DtypeName  # as the comparison computed
-
-    @classmethod
-    def of(cls, comparison: Comparison, index: int, compute: Compute) -> "LayersRequest | None":
-        """Make the request for one candidate, or give None unless both sides are models."""
-        reference, candidate = comparison.reference_model, comparison.candidates[index].model
-        hashes = frozenset(entry.sha256 for entry in comparison.provenance.inputs)
-        layout = comparison.layout.first_rows(DEFAULT_LAYER_ROWS)
-        dtype = cast(DtypeName, comparison.provenance.dtype or "float32")
-        return cls(reference, candidate, layout, hashes, compute, dtype) if reference and candidate else None
 
 
 @contextmanager
@@ -86,6 +73,7 @@ def drifting(request: DriftRequest, progress: Progress) -> Iterator[Drift]:
     if bool(request.candidate) == bool(request.variant):
         raise AnchorscopeError("Drift needs exactly one candidate.", "Give a second model or dump, or one variant.")
     dataset = Dataset.read(request.rows)
+    loaded.unload_all()
     arguments = [request.reference, *filter(None, [request.candidate])]
     with ExitStack() as cleanup:
         dumps = {word: Activations.open(word, cleanup) for word in arguments if Activations.recognises(word)}
@@ -94,14 +82,13 @@ def drifting(request: DriftRequest, progress: Progress) -> Iterator[Drift]:
         if dumps:
             if request.variant:
                 raise AnchorscopeError("A variant is made from a model, not from a dump.", "Give the model.")
-            sides = [dumps.get(argument) or _open_model(argument, context) for argument in arguments]
+            sides = [dumps.get(argument) or open_model(ModelName(argument), context) for argument in arguments]
         else:
             if request.tolerance:
                 context.warn("The tolerance was ignored: it is only for dumps of activations.")
             dataset.require_rows()
-            sides = _open_models(
-                ModelName(request.reference), ModelName(request.candidate or "", request.variant), context
-            )
+            named = ModelName(request.reference), ModelName(request.candidate or request.reference, request.variant)
+            sides = [open_model(model, context) for model in named]
         names = [side.path.name if isinstance(side, Activations) else side.name for side in sides]
         title = f"Layers of {names[1]} vs {names[0]}"
         checkpoint = cleanup.enter_context(keeping_run(request, Drift.kind, title, progress))
@@ -133,37 +120,21 @@ def drifting(request: DriftRequest, progress: Progress) -> Iterator[Drift]:
             models = [side for side in sides if isinstance(side, ModelSource)]
             vocabulary = prepare_sources(models, context, in_turn=False)
             layout = dataset.lay_out(vocabulary, [side.context_limit for side in models], request.rows.max_rows)
-            profile = _isolate(models, layout.first_rows(request.rows.max_rows), begin)
+            profile = _isolate(models, layout.first_rows_of_each_set(request.rows.max_rows), begin)
         reference, candidate = map(_describe, sides)
         yield Drift(title, record(), tuple(context.warnings), reference, candidate, profile)
 
 
 def measure_layers(request: LayersRequest, progress: Progress) -> LayerProfile:
+    pair = request.pair
+    loaded.unload_all()
     with ExitStack() as cleanup:
-        context = SourceContext(request.compute, progress, cleanup, dtype=request.dtype)
-        sides = _open_models(request.reference, request.candidate, context)
+        context = SourceContext(request.compute, progress, cleanup, dtype=pair.dtype)
+        sides = [open_model(model, context) for model in (pair.reference, pair.candidate)]
         prepare_sources(sides, context, in_turn=False)
-        for side in sides:
-            if side.identity.sha256 not in request.hashes:
-                raise AnchorscopeError(f"{side.identity.name} has changed since this comparison.", "Compare it again.")
+        for side, model in zip(sides, (pair.reference, pair.candidate), strict=True):
+            require_unchanged(side, model, pair.hashes)
         return _isolate(sides, request.layout)
-
-
-def _open_model(argument: str, context: SourceContext) -> ModelSource:
-    """Refuse any other kind of source before opening it, so that no server is asked and no program is started."""
-    if not issubclass(kind := kind_of(argument), ModelSource):
-        raise AnchorscopeError(
-            f"{argument} gives only logits, so its layers cannot be seen.",
-            "Give a model folder or name, a GGUF file without “llama.cpp:”, or a dump of activations.",
-        )
-    return kind(argument, context)
-
-
-def _open_models(reference: ModelName, candidate: ModelName, context: SourceContext) -> list[ModelSource]:
-    first = _open_model(reference.argument, context)
-    if candidate.variant:
-        return [first, first.as_variant(check_variant(candidate.variant))]
-    return [first, _open_model(candidate.argument, context)]
 
 
 def _isolate(

@@ -1,32 +1,36 @@
-"""A user's text, chats, token ids and prompts are read, and turned into sequences of tokens.
+"""A user's texts, chats and token ids are read, each as a named set, and turned into sequences of tokens."""
 
-A chat goes through the model's chat template, and only the assistant's tokens are scored.
-"""
-
+import tomllib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal, get_args
 
 import msgspec
 import numpy as np
 
-from engine.compare.inputs.layout import Layout, Tokens, check_row_count, shared_length
+import resources
+from engine.compare.inputs.chats import read_chats, scored_sequences
+from engine.compare.inputs.layout import Layout, Tokens, check_row_count
+from engine.compare.inputs.prompts import Prompt, checked, read_cases, read_prompts
 from engine.compare.inputs.vocabulary import Message, Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
-from engine.core.options import Option
+from engine.core.options import Option, in_given_order
 from engine.core.records import read_records
 from engine.core.results import Input
+from engine.core.wording import numbered
 
+BuiltIn = Literal["prose", "code", "multilingual", "chat"]
+
+BUILT_IN: tuple[BuiltIn, ...] = get_args(BuiltIn)
+CASES_SET = "prompts"
 DEFAULT_CONTEXT = 512
 MAX_TOKENIZED_CHARACTERS = 2**25
-MAX_PROMPTS_BYTES = 2**24
-ROW_FILES = "text", "chat", "tokens"  # a job takes at most one
 
 _UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 
 _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
 
@@ -35,15 +39,19 @@ _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspe
 class RowOptions:
     """These options choose the rows that a job works on."""
 
-    text: Annotated[Path | None, Option("Text", "a text file to score")] = None
-    chat: Annotated[Path | None, Option("or chats", "JSON Lines of messages; the assistant’s tokens are scored")] = None
+    text: Annotated[tuple[Path, ...], Option("Texts", "a text file to score, as a set of its own")] = ()
+    chat: Annotated[tuple[Path, ...], Option("Chats", "JSON Lines of messages; the assistant’s tokens are scored")] = ()
+    sets: Annotated[
+        tuple[BuiltIn, ...], Option("Built-in sets", "a small built-in set", flag="--set", checked_on_resume=False)
+    ] = ()
     tokens: Annotated[Path | None, Option("or token ids", "JSON Lines, one array of ids a line")] = None
     context: Annotated[
         int | None, Option("Context", "the length of a text’s sequences", unset=f"{DEFAULT_CONTEXT} tokens", at_least=2)
     ] = None
-    max_rows: Annotated[int | None, Option("Row limit", "stop after this many rows", unset="no limit", at_least=1)] = (
-        None
-    )
+    max_rows: Annotated[
+        int | None, Option("Row limit", "keep only this many rows of each set", unset="no limit", at_least=1)
+    ] = None
+    flag_order: tuple[str, ...] = ()  # the fields' names, as their flags were given
 
 
 @dataclass(frozen=True)
@@ -55,104 +63,180 @@ class DecodeRowOptions(RowOptions):
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """It holds the user's files, which are read before any model is touched so that a bad one is refused at once."""
+@dataclass(frozen=True)
+class PromptOptions:
+    prompt: Annotated[
+        tuple[str, ...], Option("Prompt", "a text for the reference to continue; its continuation is scored")
+    ] = ()
+    message: Annotated[tuple[str, ...], Option("Message", "the same, put through the chat template")] = ()
+    cases: Annotated[Path | None, Option("Cases", "JSON Lines of such prompts and messages, as Live keeps them")] = None
+    prompts: Annotated[Path | None, Option("Prompts", "one prompt a line; each is continued, but not scored")] = None
 
-    options: RowOptions
-    text: str | None
-    chats: list[list[Message]]
-    sequences: list[np.ndarray]
-    prompts: list[str]
-    files: tuple[Input, ...]
+
+@dataclass(frozen=True, eq=False)
+class InputSet:
+    """It holds one file's passages, chats or token ids."""
+
+    name: str
+    file: Input
+    passages: Sequence[str] = ()  # each is cut into sequences on its own
+    chats: Sequence[list[Message]] = ()
+    sequences: Sequence[np.ndarray] = ()
 
     @classmethod
-    def read(cls, options: RowOptions, prompts: Path | None = None) -> "Dataset":
-        given = {"text": options.text, "chat": options.chat, "tokens": options.tokens}
+    def read(cls, role: str, path: Path) -> "InputSet":
         return cls(
-            options,
-            read_text(options.text) if options.text else None,
-            read_chats(options.chat) if options.chat else [],
-            _read_token_sequences(options.tokens) if options.tokens else [],
-            _read_prompts(prompts) if prompts else [],
-            tuple(Input.from_file(role, path) for role, path in (given | {"prompts": prompts}).items() if path),
+            passages=[read_text(path)] if role == "text" else (),
+            chats=read_chats(path) if role == "chat" else (),
+            sequences=_read_token_sequences(path) if role == "tokens" else (),
+            name=path.stem,
+            file=Input.from_file(role, path),
         )
 
-    @property
-    def has_rows(self) -> bool:
-        return bool(self.options.text or self.options.chat or self.options.tokens)
+    @classmethod
+    def built_in(cls, name: BuiltIn) -> "InputSet":
+        path = resources.SETS / ("chat.jsonl" if name == "chat" else f"{name}.toml")
+        file = replace(Input.from_file("built-in set", path), name=name)
+        if name == "chat":
+            return cls(name, file, chats=read_chats(path))
+        return cls(name, file, tomllib.loads(read_text(path))["passages"])
 
-    def require_rows(self) -> None:
-        if not self.has_rows:
-            raise AnchorscopeError(
-                "There is no input to run on.", "Give a text (--text), chats (--chat) or token ids (--tokens)."
-            )
-
-    def lay_out(self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None) -> Layout:
-        """Make one row for every position that has a next token, or in a chat, that the assistant wrote.
-
-        With `enough`, it may end at any whole sequence past that many rows, so that a large file costs little.
-        """
+    def lay_out(self, vocabulary: Vocabulary | None, context: int, enough: int | None, prefix: str = "") -> Layout:
         kept: dict[str, tuple[Tokens, Tokens]] = {}
         row_count = 0
-        for index, pair in enumerate(self._scored(vocabulary, limits, enough)):
+        for index, pair in enumerate(self._scored(vocabulary, context, enough)):
             if len(pair[1]):
-                kept[f"sequence-{index}"] = pair
-            check_row_count(row_count := row_count + len(pair[1]), self.files[0].name)
+                kept[f"{prefix}sequence-{index}"] = pair
+            check_row_count(row_count := row_count + len(pair[1]), self.file.name)
             if enough and row_count > enough:
                 break
         if not kept:
             raise AnchorscopeError(
-                f"{self.files[0].name} gives no rows: a sequence needs at least two tokens.", "Give more input."
+                f"{self.file.name} gives no rows: a sequence needs at least two tokens.", "Give more input."
             )
         return Layout.of(list(kept), *zip(*kept.values(), strict=True))
 
-    def encode_prompts(self, vocabulary: Vocabulary | None) -> list[list[int]]:
-        """Control tokens are honoured here, so that a prompt can be written in the model's chat format."""
-        if not self.prompts:
-            return []
-        vocabulary = _required(vocabulary, "prompts")
-        lead = vocabulary.leading
-        encoded = [vocabulary.encode(prompt, control=True) for prompt in self.prompts]
-        return [tokens if tokens[: len(lead)] == lead else lead + tokens for tokens in encoded]
-
-    def compared_text(self, layout: Layout, vocabulary: Vocabulary) -> str:
-        """Give the user's own text that the rows and prompts cover. Token ids have none."""
+    def covered_text(self, layout: Layout, vocabulary: Vocabulary) -> str:
+        """Give as much of the set's own text as those rows cover. Token ids have none."""
         tokens, counts = np.unique(layout.tokens, return_counts=True)
         pieces = vocabulary.pieces(tokens.tolist())
         byte_count = sum(len(pieces.get(token, b"")) * n for token, n in zip(tokens.tolist(), counts, strict=True))
-        text = self.text or "\n".join(message["content"] for chat in self.chats for message in chat)
-        return "\n".join([text[:byte_count].encode()[:byte_count].decode(errors="ignore"), *self.prompts])
+        text = "\n".join([*self.passages, *(message["content"] for chat in self.chats for message in chat)])
+        return text[:byte_count].encode()[:byte_count].decode(errors="ignore")
 
     def _scored(
-        self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None
+        self, vocabulary: Vocabulary | None, context: int, enough: int | None
     ) -> Iterator[tuple[Tokens, Tokens]]:
         """Yield each sequence, with the length of the prefix before each of its rows."""
         for chat in self.chats:
             yield from scored_sequences(chat, _required(vocabulary, "chats"))
-        context = self.options.context or min([DEFAULT_CONTEXT, *filter(None, limits)])
-        for tokens in self.sequences if self.text is None else self._cut_text(vocabulary, context, enough):
+        cut = (tokens for text in self.passages for tokens in self._cut(text, vocabulary, context, enough))
+        for tokens in self.sequences or cut:
             yield tokens, np.arange(1, len(tokens))
 
-    def _cut_text(self, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
-        """Cut the text into sequences of `context` tokens, each with any BOS. The last may be shorter."""
+    def _cut(self, text: str, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
+        """Cut a text into sequences of `context` tokens, each with any BOS. The last may be shorter."""
         vocabulary = _required(vocabulary, "text")
         step = context - len(lead := vocabulary.leading)
-        tokens = self._tokenize(vocabulary, enough and (enough // (context - 1) + 1) * step)
+        tokens = self._tokenize(text, vocabulary, enough and (enough // (context - 1) + 1) * step)
         return [np.array([*lead, *tokens[start : start + step]], np.uint32) for start in range(0, len(tokens), step)]
 
-    def _tokenize(self, vocabulary: Vocabulary, wanted: int | None) -> list[int]:
+    def _tokenize(self, text: str, vocabulary: Vocabulary, wanted: int | None) -> list[int]:
         """Give all of the text's tokens, or the first `wanted`, tokenizing no more of it than they need."""
-        text = self.text or ""
         length = wanted + _UNSETTLED_TOKENS if wanted else len(text)
         while min(length := 2 * length, len(text)) <= MAX_TOKENIZED_CHARACTERS:
             tokens = vocabulary.encode(text[:length], control=False)
             if length >= len(text) or (wanted and len(tokens) >= wanted + _UNSETTLED_TOKENS):
                 return tokens[:wanted]
         raise AnchorscopeError(
-            f"{self.files[0].name} has {len(text):,} characters; at most {MAX_TOKENIZED_CHARACTERS:,} are tokenized.",
+            f"{self.file.name} has {len(text):,} characters; at most {MAX_TOKENIZED_CHARACTERS:,} are tokenized.",
             "Use a part of it, or give a lower row limit (--max-rows).",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """It holds the user's files, which are read before any model is touched so that a bad one is refused at once."""
+
+    options: RowOptions
+    sets: Sequence[InputSet]
+    prompts: Sequence[Prompt] = ()  # the cases come last
+    case_count: int = 0
+    other_files: tuple[Input, ...] = ()
+
+    @classmethod
+    def read(cls, options: RowOptions, asked: PromptOptions | None = None) -> "Dataset":
+        asked = asked or PromptOptions()
+        given = dict.fromkeys((option.name, value) for option, value in in_given_order(options))
+        cases = [*map(Prompt, asked.prompt), *(Prompt(text, is_chat=True) for text in asked.message)]
+        if options.tokens and (given or cases or asked.cases):  # only token ids are searched for padding
+            raise AnchorscopeError(
+                "Token ids (--tokens) cannot be given with any other input that is scored.", "Give one or the other."
+            )
+        sets = [InputSet.built_in(value) if role == "sets" else InputSet.read(role, value) for role, value in given]
+        sets += [InputSet.read("tokens", options.tokens)] if options.tokens else []
+        cases = [*map(checked, cases), *(read_cases(asked.cases) if asked.cases else ())]
+        names = numbered([one.name for one in sets], taken=[CASES_SET] if cases else [])
+        files = {"prompts": asked.prompts, "cases": asked.cases}
+        return cls(
+            options,
+            [replace(one, name=name) for one, name in zip(sets, names, strict=True)],
+            [*(read_prompts(asked.prompts) if asked.prompts else ()), *cases],
+            len(cases),
+            tuple(Input.from_file(role, path) for role, path in files.items() if path),
+        )
+
+    @property
+    def files(self) -> tuple[Input, ...]:
+        return *(one.file for one in self.sets), *self.other_files
+
+    @property
+    def chats(self) -> list[list[Message]]:
+        return [chat for one in self.sets for chat in one.chats]
+
+    def require_rows(self) -> None:
+        if not self.sets:
+            raise AnchorscopeError(
+                "There is no input to run on.", "Give a text (--text), chats (--chat) or token ids (--tokens)."
+            )
+
+    def with_built_in_sets(self, vocabulary: Vocabulary, limits: Iterable[int | None]) -> "Dataset":
+        """Give it every built-in set that the models can take. The chats need a template, and cannot be cut."""
+        *texts, chats = map(InputSet.built_in, BUILT_IN)
+        try:
+            longest = int(chats.lay_out(vocabulary, DEFAULT_CONTEXT, None).prefix_length.max())
+        except AnchorscopeError:
+            return replace(self, sets=texts)
+        return replace(self, sets=[*texts, chats] if all(longest <= limit for limit in limits if limit) else texts)
+
+    def warnings(self) -> Iterator[str]:
+        copies = Counter(one.file.sha256 for one in self.sets)
+        if repeated := [one.name for one in self.sets if copies[one.file.sha256] > 1]:
+            yield f"The sets {', '.join(repeated)} repeat one file, so the intervals of the whole are too narrow."
+        if self.options.context and not any(one.passages for one in self.sets):
+            yield "The context was ignored: it only says how a text is cut."
+
+    def lay_out(self, vocabulary: Vocabulary | None, limits: Iterable[int | None], enough: int | None) -> Layout:
+        """Make one row for every position that has a next token, or in a chat, that the assistant wrote.
+
+        With `enough`, each set may end at any whole sequence past that many rows, so that a large file costs little.
+        """
+        context = self.options.context or min([DEFAULT_CONTEXT, *filter(None, limits)])
+        parts = {
+            one.name: one.lay_out(vocabulary, context, enough, f"{one.name}/" if self.sets[1:] else "")
+            for one in self.sets
+        }
+        check_row_count(sum(map(len, parts.values())), "The input")
+        return Layout.of_sets(parts)
+
+    def encode_prompts(self, vocabulary: Vocabulary | None) -> list[list[int]]:
+        return [prompt.encode(_required(vocabulary, "prompts")) for prompt in self.prompts]
+
+    def compared_text(self, layout: Layout, vocabulary: Vocabulary) -> str:
+        """Give the user's own text that the rows and prompts cover."""
+        parts = layout.parts()
+        texts = [one.covered_text(parts.get(one.name, layout), vocabulary) for one in self.sets]
+        return "\n".join([*texts, *(prompt.text for prompt in self.prompts)])
 
 
 def _read_token_sequences(path: Path) -> list[np.ndarray]:
@@ -164,22 +248,6 @@ def _read_token_sequences(path: Path) -> list[np.ndarray]:
         raise AnchorscopeError(error.cause, "Save one JSON array of ids a line, such as [1, 504, 17].") from error
 
 
-def _read_prompts(path: Path) -> list[str]:
-    """Read one prompt a line, or a JSON array of them, which can also hold newlines."""
-    text = read_text(path, MAX_PROMPTS_BYTES)
-    try:
-        written = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
-    except AnchorscopeError as error:
-        written = text.split("\n")
-        if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("[\n"):  # its syntax is no prompt
-            raise AnchorscopeError(
-                error.cause, "Save a JSON array of strings, or a .txt file with one prompt a line."
-            ) from error
-    if not (prompts := [prompt for prompt in written if prompt.strip()]):
-        raise AnchorscopeError(f"{path.name} holds no prompts.", "Write one prompt a line.")
-    return prompts
-
-
 def _required(vocabulary: Vocabulary | None, what: str) -> Vocabulary:
     if vocabulary is None or not vocabulary.can_encode:
         raise AnchorscopeError(
@@ -187,69 +255,3 @@ def _required(vocabulary: Vocabulary | None, what: str) -> Vocabulary:
             "Add the tokenizer's files to the model folder, or give token ids (--tokens) alone.",
         )
     return vocabulary
-
-
-class _TextPart(msgspec.Struct):
-    text: str
-
-
-class _Message(msgspec.Struct):
-    role: str
-    content: str | list[_TextPart] | None = None
-
-
-class _Chat(msgspec.Struct):
-    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
-
-
-def read_chats(path: Path) -> list[list[Message]]:
-    chats = []
-    for where, value in read_records(path):
-        chat = jsonio.convert(_with_lower_keys(value), _Chat, where)
-        messages = [_tidied(_with_lower_keys(message), where) for message in chat.messages]
-        if not any(message["role"] == "assistant" for message in messages[1:]):
-            raise AnchorscopeError(
-                f"{where} has no reply from the assistant, so it gives no rows.", "Add one, or remove the chat."
-            )
-        chats.append(messages)
-    return chats
-
-
-def _with_lower_keys(value: Any) -> Any:
-    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else value
-
-
-def _tidied(message: Message, where: str) -> Message:
-    """Return the message with a plain role and text. Other keys, such as tool calls, are the template's business."""
-    parsed = jsonio.convert(message, _Message, f"{where}: a message")
-    if (role := parsed.role.strip().lower()) not in _ROLES:  # a misspelt reply would silently go unscored
-        raise AnchorscopeError(f"{where} has the role {parsed.role!r}.", f"Use one of {', '.join(_ROLES)}.")
-    if "content" not in message and not message.keys() & {"tool_calls", "function_call"}:
-        raise AnchorscopeError(f"{where} has a message with no “content”.", "Put its text under that key.")
-    text = "".join(part.text for part in parsed.content) if isinstance(parsed.content, list) else parsed.content
-    return message | {"role": role, "content": text or ""}
-
-
-def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
-    """Yield a chat's tokens, with the prefix length before each of the assistant's, its closing token included.
-
-    Some templates rewrite earlier replies, for instance to drop their reasoning. Such a reply is a sequence of its own.
-    """
-    tokens: list[int] = []
-    scored: list[int] = []
-    for turn, message in enumerate(messages):
-        if message["role"] != "assistant" or not turn:
-            continue
-        asked = vocabulary.render_chat(messages[:turn], open_reply=True)
-        # The model writes no closing newline.
-        answered = vocabulary.render_chat(messages[: turn + 1], open_reply=False).rstrip()
-        start = shared_length(asked, answered)
-        # A template may put words of its own, such as empty reasoning, before the reply.
-        start = max(start, answered.find(message["content"].strip(), start))
-        whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
-        if whole[: len(tokens)] != tokens:
-            yield tokens, scored
-            scored = []
-        tokens = whole
-        scored += range(max(shared_length(whole, before), 1), len(whole))
-    yield tokens, scored

@@ -1,8 +1,9 @@
 """A layout says which prefix of which token sequence each row stands for. All candidates of a run share one."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,6 +31,14 @@ class Batch:
         return int(self.rows.stop - self.rows.start)
 
 
+@dataclass(frozen=True)
+class RowSet:
+    """A set is the sequences of one input, such as a text. It ends where the next one begins."""
+
+    name: str
+    first_sequence: int
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     sequence_ids: tuple[str, ...]
@@ -39,6 +48,7 @@ class Layout:
     prefix_length: np.ndarray  # [N]: a row holds the next-token logits after this many tokens
     recorded_ordinals: tuple[int, ...] = ()  # a receipt's own, which may have gaps
     recorded_prefix_hashes: tuple[str, ...] = ()
+    sets: tuple[RowSet, ...] = ()  # none where the rows came from a dump, a base file or a receipt
 
     @classmethod
     def of(cls, ids: Sequence[str], sequences: Sequence[Tokens], prefix_lengths: Sequence[Tokens]) -> "Layout":
@@ -49,6 +59,20 @@ class Layout:
             offsets=np.cumsum([0, *map(len, sequences)]),
             sequence=np.repeat(np.arange(len(ids), dtype=np.int32), [len(lengths) for lengths in prefix_lengths]),
             prefix_length=np.concatenate([np.asarray(lengths, np.int32) for lengths in prefix_lengths]),
+        )
+
+    @classmethod
+    def of_sets(cls, parts: Mapping[str, "Layout"]) -> "Layout":
+        """Put layouts end to end, each as a set of that name."""
+        layouts = list(parts.values())
+        starts = np.cumsum([0, *(len(part.sequence_ids) for part in layouts)]).tolist()
+        return cls(
+            sequence_ids=tuple(name for part in layouts for name in part.sequence_ids),
+            tokens=np.concatenate([part.tokens for part in layouts]),
+            offsets=np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in layouts)])),
+            sequence=np.concatenate([part.sequence + start for part, start in zip(layouts, starts, strict=False)]),
+            prefix_length=np.concatenate([part.prefix_length for part in layouts]),
+            sets=tuple(map(RowSet, parts, starts)),
         )
 
     @classmethod
@@ -88,16 +112,42 @@ class Layout:
             offsets,
             self.sequence[:count],
             self.prefix_length[:count],
+            sets=tuple(one for one in self.sets if one.first_sequence <= last),
         )
+
+    def first_rows_of_each_set(self, count: int | None) -> "Layout":
+        if count is None or len(self.sets) < 2:
+            return self.first_rows(count)
+        return Layout.of_sets({name: part.first_rows(count) for name, part in self.parts().items()})
+
+    def set_rows(self) -> dict[str, slice]:
+        """Give the rows of each set. In an unfinished run, a set may have none."""
+        starts = np.searchsorted(self.sequence, [one.first_sequence for one in self.sets]).tolist()
+        return {one.name: slice(*ends) for one, ends in zip(self.sets, pairwise([*starts, len(self)]), strict=True)}
+
+    def parts(self) -> dict[str, "Layout"]:
+        """Undo `of_sets`."""
+        bounds = pairwise([*(one.first_sequence for one in self.sets), len(self.sequence_ids)])
+        return {
+            name: Layout(
+                self.sequence_ids[first:stop],
+                self.tokens[self.offsets[first] : self.offsets[stop]],
+                self.offsets[first : stop + 1] - self.offsets[first],
+                self.sequence[rows] - first,
+                self.prefix_length[rows],
+            )
+            for (name, rows), (first, stop) in zip(self.set_rows().items(), bounds, strict=True)
+        }
 
     def only(self, rows: np.ndarray) -> "Layout":
         """Keep only these rows, with their original numbers."""
-        is_start = len(rows) == 0 or rows[-1] == len(rows) - 1
+        ordinals = np.array(self.recorded_ordinals)[rows] if self.recorded_ordinals else rows
+        is_start = len(rows) == 0 or ordinals[-1] == len(rows) - 1
         return replace(
             self,
             sequence=self.sequence[rows],
             prefix_length=self.prefix_length[rows],
-            recorded_ordinals=() if is_start else tuple(rows.tolist()),
+            recorded_ordinals=() if is_start else tuple(ordinals.tolist()),
         )
 
     def tokens_of(self, sequence: int) -> np.ndarray:

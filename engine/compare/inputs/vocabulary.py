@@ -155,6 +155,9 @@ class TokenText:
         """Quote a token so that its spaces show, or give its id if its text is unknown."""
         return f"“{visible(self.join([token]))}”" if token in self.pieces else f"token {token}"
 
+    def of(self, tokens: Iterable[int]) -> "TokenText":
+        return TokenText({token: self.pieces[token] for token in tokens if token in self.pieces})
+
     def piece(self, token: int) -> bytes:
         return self.pieces.get(token, b" #%d" % token)
 

@@ -1,5 +1,6 @@
 """Columns hold what is recorded about each row of one candidate."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -16,6 +17,8 @@ NONFINITE_CAUSES = {
     INFINITE_KL: ("infinite_kl", "the candidate gives −inf to a token that the reference allows"),
 }
 PADDING = 8  # saved like those causes, but no fault: the row is left out
+
+_ROWS_SCANNED = 4096  # at a time, for the tokens that they mention
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,9 @@ class Columns:
 
     def arrays(self) -> tuple[np.ndarray, ...]:
         return tuple(getattr(self, column.name) for column in fields(self))
+
+    def mentioned_tokens(self) -> set[int]:
+        return tokens_in([self.top_tokens, self.max_abs_token])
 
     @property
     def top1_match(self) -> np.ndarray:
@@ -103,8 +109,21 @@ class Columns:
         keys = self._sort_keys()
         return int(np.count_nonzero(keys[:row] <= keys[row]) + np.count_nonzero(keys[row:] < keys[row]))
 
+    def stepped_among_worst(self, row: int, places: int) -> int:
+        """Give the row that many places further down the rows in order of falling KL, or up."""
+        place = int(np.clip(self.place_among_worst(row) + places, 0, len(self) - 1))
+        return int(self.worst_rows(place + 1)[-1])
+
     def _sort_keys(self) -> np.ndarray:
         keys = -self.kl
         missing = np.flatnonzero(np.isnan(keys))
         keys[missing] = np.where(self.nonfinite_cause[missing] == PADDING, np.inf, -np.inf)
         return keys
+
+
+def tokens_in(arrays: Iterable[np.ndarray]) -> set[int]:
+    found: set[int] = set()
+    for array in arrays:
+        for start in range(0, len(array), _ROWS_SCANNED):
+            found.update(np.unique(array[start : start + _ROWS_SCANNED]).tolist())
+    return found - {-1}

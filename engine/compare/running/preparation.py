@@ -43,7 +43,7 @@ def agree_on_rows(sources: Sequence[LogitSource], dataset: Dataset, vocabulary: 
     """Give the rows to compare. Every input that brings rows must bring the same ones, as nothing is cut to fit."""
     bos = vocabulary.bos if vocabulary else None
     layouts = [(source.name, own) for source in sources if (own := source.own_layout(bos))]
-    if dataset.has_rows:
+    if dataset.sets:
         # Rows that come without their tokens can be checked only by their number, which takes the whole input.
         enough = dataset.options.max_rows if all(own.has_tokens for _, own in layouts) else None
         given = dataset.lay_out(vocabulary, [source.context_limit for source in sources], enough)
@@ -52,12 +52,16 @@ def agree_on_rows(sources: Sequence[LogitSource], dataset: Dataset, vocabulary: 
     if layout is None or not (layout.has_tokens or all(source.is_stored for source in sources)):
         dataset.require_rows()
     assert layout is not None
+    limited = layout.first_rows_of_each_set(dataset.options.max_rows)
+    if all(own.has_rows_of(limited) for _, own in layouts[bool(dataset.sets) :]):
+        return limited
+    # A stored file is read by the number of the row, so only its end can be cut off.
     for other_name, other in layouts:
-        _require_same_rows(name, layout, other_name, other, dataset.options.max_rows)
+        require_same_rows(name, layout, other_name, other, dataset.options.max_rows)
     return layout.first_rows(dataset.options.max_rows)
 
 
-def _require_same_rows(name: str, layout: Layout, other_name: str, other: Layout, max_rows: int | None) -> None:
+def require_same_rows(name: str, layout: Layout, other_name: str, other: Layout, max_rows: int | None) -> None:
     shared = min(len(layout), len(other), max_rows or len(layout))
     ours, theirs = layout.first_rows(shared), other.first_rows(shared)
     if other.has_tokens and not theirs.has_rows_of(ours):

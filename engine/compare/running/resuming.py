@@ -1,6 +1,6 @@
 """This module says what a comparison's saved progress must match, and reads it while unfinished."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from engine.core.options import Request
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.resuming import WatchedInput, fingerprint_of, what_must_match
+from engine.core.wording import numbered
 
 _MOST_HASHED_FIRST = 2**26  # bytes; a larger file would be slow to read twice
 _ZIP = b"PK\x03\x04"
@@ -35,8 +36,9 @@ def inputs_of(
     return what_must_match(provenance, sides | files_of(provenance.inputs), request, context.device_label)
 
 
-def files_of(inputs: Iterable[Input]) -> dict[str, object]:
-    return {f"the {entry.role} file": fingerprint_of(entry.sha256) for entry in inputs}
+def files_of(inputs: Sequence[Input]) -> dict[str, object]:
+    names = numbered(f"the {entry.role} file" for entry in inputs)
+    return {name: fingerprint_of(entry.sha256) for name, entry in zip(names, inputs, strict=True)}
 
 
 def tokens_of(layout: Layout, prompts: Sequence[Sequence[int]] = ()) -> dict[str, object]:

@@ -8,12 +8,13 @@ import numpy as np
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
 from engine.compare.inputs.layout import Batch
 from engine.compare.inputs.vocabulary import Vocabulary
+from engine.compare.kernels.columns import tokens_in
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import RowSource
 from engine.compare.running.loop import announce_saved_rows, compare_sources
 from engine.compare.running.ranks import ProcessGroup
 from engine.compare.running.replay import Replay
-from engine.compare.running.state import ComparisonState, SideResults, SourceInfo, tokens_in
+from engine.compare.running.state import ComparisonState, SideResults, SourceInfo
 from engine.compare.sources.base import LogitSource, SourceContext
 from engine.compare.sources.model import ModelSource
 from engine.core.checkpoint import Checkpoint, saving_afterwards
@@ -90,7 +91,8 @@ class ComparisonRunner:
         if not sides and not self._prompts_of(0):
             return
         weights = [self._sources[side].weight_bytes() for side in (0, *sides)]
-        if np.count_nonzero(weights) > 1 and not fits(sum(weights), self._context.device):
+        held = weights[0] if self._sources[0].is_loaded else 0
+        if np.count_nonzero(weights) > 1 and not fits(sum(weights) - held, self._context.device):
             self._context.progress.report(Notice("The models do not fit in memory together, so they will run in turn."))
             self._measure_in_turn([side for side in sides if self._lacking([side]).any() or self._prompts_of(side)])
             self._measure_layers_in_turn([side for side in sides if self._wants_layers(side)])
@@ -159,7 +161,7 @@ class ComparisonRunner:
     def _load(self, side: int) -> LogitSource:
         source = self._sources[side]
         source.load()
-        self._state.notes.facts[side] = SourceInfo(source.description, source.size_bytes)
+        self._state.notes.facts[side] = SourceInfo(source.description, source.size_bytes, source.storage)
         return source
 
     def _compare(self, reference: RowSource, sides: Sequence[int]) -> None:

@@ -1,19 +1,19 @@
 """The state is all that a comparison has found so far. It is saved, and exchanged by ranks, as ranges of rows."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from engine.compare.analysis import statistics
-from engine.compare.analysis.candidate import Candidate, MismatchReport, ModelName
+from engine.compare.analysis.candidate import Candidate, MismatchReport, ModelName, Storage
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.statistics import without_padding
 from engine.compare.analysis.trajectories import Continuation, Trajectory
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import StartToken, TokenText
-from engine.compare.kernels.columns import Columns
+from engine.compare.kernels.columns import Columns, tokens_in
 from engine.compare.kernels.metrics import MeasuredRows, RowMetrics
 from engine.compare.result import Comparison, NoiseFloor
 from engine.core.checkpoint import Checkpoint, Pieces
@@ -22,7 +22,6 @@ from engine.core.results import Provenance
 # These are the names of saved pieces, so they must not change.
 PLAN_PIECE = "outline"
 _ROW_RANGE_PIECE = "stretch-"
-_ROWS_SCANNED = 4096  # at a time, for the tokens that they mention
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +45,7 @@ class SourceInfo:
 
     description: str = ""
     size_bytes: int | None = None
+    storage: Storage | None = None
 
 
 @dataclass(eq=False)
@@ -123,7 +123,7 @@ class ComparisonState:
         """Give every token id that the result may have to show."""
         tokens = tokens_in([self.plan.layout.tokens])
         for metrics in self.metrics.values():
-            tokens |= tokens_in([metrics.columns.top_tokens, metrics.columns.max_abs_token])
+            tokens |= metrics.columns.mentioned_tokens()
         return tokens.union(*self.plan.prompts, *(entry.tokens for entry in self.notes.continuations.values()))
 
     @property
@@ -182,6 +182,7 @@ class ComparisonState:
             largest_left_out=metrics.largest_left_out,
             mismatches=findings.mismatches,
             checked=findings.checked,
+            storage=facts.storage,
         )
 
     def _trajectories(self, side: int) -> tuple[Trajectory, ...]:
@@ -191,11 +192,3 @@ class ComparisonState:
             for index, prompt in enumerate(self.plan.prompts)
             if f"0 {index}" in known and f"{side} {index}" in known
         )
-
-
-def tokens_in(arrays: Iterable[np.ndarray]) -> set[int]:
-    found: set[int] = set()
-    for array in arrays:
-        for start in range(0, len(array), _ROWS_SCANNED):
-            found.update(np.unique(array[start : start + _ROWS_SCANNED]).tolist())
-    return found - {-1}

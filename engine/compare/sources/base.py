@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
+from engine.compare.analysis.candidate import Storage
 from engine.compare.analysis.trajectories import Continuation
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
@@ -124,9 +125,11 @@ class LogitSource(ABC):
     width: int | None = None  # V; a server does not say
     vocabulary: Vocabulary | None = None
     context_limit: int | None = None  # the longest sequence that it was built for
+    is_loaded = False  # whether it now holds what `weight_bytes` counts
     # These are final after `load`.
     description = ""  # how its logits are made
     size_bytes: int | None = None  # of its weights as stored
+    storage: Storage | None = None
 
     def __init__(self, argument: str, context: SourceContext) -> None:
         self.argument, self.context, self.progress = argument, context, context.progress
@@ -185,6 +188,10 @@ class LogitSource(ABC):
     def conventions(self) -> Conventions | None:
         """Give a model's tokenizer, template and config. This is asked for after `prepare`."""
         return None
+
+    @property
+    def stop_tokens(self) -> frozenset[int]:
+        return self.conventions.special.stops if self.conventions else frozenset()
 
     def own_tokenizers(self) -> list[Vocabulary]:
         """Give the source's tokenizer as each engine that it is made for would run it."""

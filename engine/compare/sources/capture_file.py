@@ -11,7 +11,7 @@ from engine.core.migrations import CAPTURE_MIGRATIONS
 from engine.core.results import Provenance
 from engine.core.sealed_zip import SealedFormat
 
-CAPTURE = SealedFormat("anchorscope-capture", version=3, migrations=CAPTURE_MIGRATIONS)
+CAPTURE = SealedFormat("anchorscope-capture", version=4, migrations=CAPTURE_MIGRATIONS)
 HIDDEN_MEMBER = "hidden.npy"  # [N, H], float32 or the bits of a 16-bit float
 
 

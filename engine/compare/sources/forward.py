@@ -95,14 +95,12 @@ class ForwardPass:
         return torch.cat([tokens, tokens[-1:].repeat(max(0, min(_PADDING, room)))]).repeat(2, 1)
 
     def _feed_until(self, tokens: torch.Tensor, length: int) -> torch.Tensor:
-        # A model ignores an argument that it does not name, and would then see each token with no past.
-        accepted = inspect.signature(self.model.forward).parameters
         # Until it has all been fed the cache is in no known state, and a retry must start the sequence again.
         fed, self._fed = self._fed, len(tokens)
         for position in range(fed, length):
             self._progress.check()
             output = self.model(input_ids=tokens[None, position : position + 1], use_cache=True, **self._state or {})
-            self._state = {name: output[name] for name in _CACHE_NAMES if name in output and name in accepted}
+            self._state = cache_in(output, self.model)
             if not self._state:
                 raise AnchorscopeError(
                     "This model returns no cache, so it cannot be fed token by token.", "Feed it whole sequences."
@@ -133,6 +131,12 @@ class ForwardPass:
             yield
         finally:
             decoder.forward = forward
+
+
+def cache_in(output: Any, model: LanguageModel) -> dict[str, Any]:
+    """Give the arguments that pass a cache back. A model ignores one that it does not name, and would have no past."""
+    accepted = inspect.signature(model.forward).parameters
+    return {name: output[name] for name in _CACHE_NAMES if name in output and name in accepted}
 
 
 def dtype_name(tensor: torch.Tensor) -> str:

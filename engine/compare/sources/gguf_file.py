@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from engine.compare.analysis.candidate import Storage
 from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
@@ -22,14 +23,29 @@ from engine.core.wording import short_path
 from engine.models import gguf_header
 from engine.models.conventions import gguf_tokenizer, probes
 from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
-from engine.models.tensors import Tensor, WeightFile, parts_of
+from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
+FLOAT_TYPES = "F32", "BF16", "F16"  # the most faithful first: nearly every model is published in bfloat16
+_TYPE_TAG = re.compile(
+    r"(?<![a-z\d])((?:UD-)?(?:[IT]?Q\d(?:_(?:[0-8]|K|NL|P|X{0,2}[SML]))+|B?FP?(?:16|32)|MXFP4(?:_MOE)?))(?![a-z\d])",
+    re.IGNORECASE,
+)
+
 
 def is_gguf(path: Path) -> bool:
     return gguf_header.starts_like(read_head(path, 4))
+
+
+def type_in_name(path: Path) -> str:
+    return str(tags[-1]).upper() if (tags := _TYPE_TAG.findall(path.stem)) else ""
+
+
+def model_stem(path: Path) -> str:
+    """Give a file's name without its suffix, or the number of its part."""
+    return match["stem"] if (match := NUMBERED.fullmatch(path.name)) else path.stem
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +63,7 @@ class GgufFile:
         names = parts_of(path.name)
         parts = [path.with_name(name) for name in names] if names[:1] == [path.name] else [path]
         progress.stage(f"Reading {path.name}")
-        headers = [_read_header(part) for part in parts]
+        headers = [read_header(part) for part in parts]
         tensors = {tensor.name: tensor for header in headers for tensor in header.tensors}
         if not tensors or not gguf_tokenizer.has_vocabulary(headers[0].metadata):
             raise AnchorscopeError(
@@ -60,13 +76,42 @@ class GgufFile:
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture"))
 
-    @property
-    def main_type(self) -> str:
-        """Give the type that most weights have."""
+    @cached_property
+    def storage(self) -> Storage:
         by_type: Counter[str] = Counter()
         for tensor in self.tensors.values():
             by_type[tensor.type] += tensor.elements
-        return by_type.most_common(1)[0][0]
+        total = max(by_type.total(), 1)
+        makeup = {kind: elements / total for kind, elements in by_type.most_common()}
+        bits = 8 * sum(tensor.byte_count for tensor in self.tensors.values()) / total
+        return Storage(bits, self._named_type or next(iter(makeup)), makeup)
+
+    @property
+    def main_type(self) -> str:
+        """Give the type that most weights have."""
+        return next(iter(self.storage.makeup))
+
+    @property
+    def type_text(self) -> str:
+        """Name the file's type, with what it is really made of if that says more."""
+        file_type, makeup = self.storage.file_type, self.storage.makeup_text
+        return file_type if makeup == f"100 % {file_type}" else f"{file_type} ({makeup})"
+
+    @property
+    def _named_type(self) -> str:
+        """The name comes first, because the header has no word for a maker's own mixture, such as Q4_K_XL."""
+        import gguf
+
+        if tag := type_in_name(self.path):
+            return tag
+        names = {kind.value: kind.name for kind in gguf.LlamaFileType if kind.name != "GUESSED"}
+        code = self.metadata.get("general.file_type")
+        name = names.get(code, "").partition("_")[2] if isinstance(code, int) else ""
+        return name if name not in FLOAT_TYPES or self.is_unquantised else ""  # a script may leave the original's
+
+    @property
+    def is_unquantised(self) -> bool:
+        return all(tensor.type in FLOAT_TYPES for tensor in self.tensors.values())
 
     def setting(self, key: str) -> Any:
         """Look up a value under the architecture's own name, such as its `block_count`."""
@@ -85,7 +130,7 @@ class GgufFile:
         return Input(role, short_path(self.path), hash_tree(hashes) if len(hashes) > 1 else hashes[self.path.name])
 
 
-def _read_header(path: Path) -> WeightFile:
+def read_header(path: Path) -> WeightFile:
     try:
         return gguf_header.read(path, path.name)
     except Violation as error:

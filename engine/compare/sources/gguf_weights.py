@@ -9,7 +9,7 @@ from typing import Any
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.sources.base import as_file
 from engine.compare.sources.conventions import Conventions, conventions_of_gguf
-from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary, is_gguf
+from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary, is_gguf, model_stem
 from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
@@ -37,15 +37,10 @@ class GgufWeightsSource(ModelSource):
     def find(self) -> ModelPlan:
         path = user_path(self.argument)
         self._file = GgufFile.read(path, self.progress)
-        if len(self._file.parts) > 1:
-            raise AnchorscopeError(
-                f"{path.name} is split, which transformers cannot load.", f"Run it in llama.cpp, as llama.cpp:{path}"
-            )
         if self._file.headers[0].is_big_endian:
             raise AnchorscopeError(f"{path.name} is big-endian.", "Use the little-endian file of the same model.")
-        files = ModelFiles(
-            short_path(path), f"{path.stem} (weights only)", path.parent, {path.name: path}, gguf=path.name
-        )
+        parts = {part.name: part for part in self._file.parts}
+        files = ModelFiles(short_path(path), f"{model_stem(path)} (weights only)", path.parent, parts, gguf=path.name)
         tensors = self._file.tensors.values()
         held = sum(tensor.elements * (2 if tensor.type in ("F16", "BF16") else 4) for tensor in tensors)
         return ModelPlan(self.argument, "language model", files, {}, sum(tensor.elements for tensor in tensors), held)
@@ -83,6 +78,8 @@ class GgufWeightsSource(ModelSource):
     def load(self) -> None:
         super().load()
         self._refuse_dropped_tensors()
+        if not self.variant:
+            self.storage = self._file.storage
 
     def _refuse_dropped_tensors(self) -> None:
         """transformers skips a tensor that its model has no place for, and the KL would be of another model."""
@@ -103,8 +100,12 @@ class GgufWeightsSource(ModelSource):
     def describe(self, model: Any) -> str:
         return (
             f"{super().describe(model)} by transformers: "
-            f"its {self._file.main_type} weights only, without llama.cpp's kernels"
+            f"its weights only, without llama.cpp's kernels. It is {self._file.type_text}"
         )
+
+    @property
+    def loaded_sha256(self) -> str:
+        return self.identity.sha256
 
     def identify(self, role: str) -> Input:
         return self._file.identify(role, self.progress)

@@ -25,7 +25,7 @@ from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources.base import LogitSource, Noise, SourceContext, as_file
 from engine.compare.sources.conventions import Conventions, conventions_of_gguf
-from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary
+from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary, model_stem
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.server import ServerClient
 from engine.compare.sources.stored_array import RowReader, StoredArray
@@ -82,13 +82,14 @@ class LlamaCppSource(LogitSource):
     def __init__(self, argument: str, context: SourceContext) -> None:
         super().__init__(argument, context)
         path, folder, self._own_arguments = _parse(argument)
-        self.name = f"{path.stem} ({' '.join(['llama.cpp', *self._own_arguments])})"
+        self.name = f"{model_stem(path)} ({' '.join(['llama.cpp', *self._own_arguments])})"
         self._build = LlamaBuild(folder, self.progress, context.cleanup)
         self._file = GgufFile.read(path, self.progress)
         self._version = self._build.version()
         self._sequence: int | None = None  # the last one run
         self._logits: StoredArray | None = None  # of that sequence, if it could be given as text
         self.size_bytes = sum(part.stat().st_size for part in self._file.parts)
+        self.storage = self._file.storage
 
     @classmethod
     def recognises(cls, argument: str) -> bool:
@@ -122,7 +123,7 @@ class LlamaCppSource(LogitSource):
         )
         self._note_blas()
         self.description = (
-            f"{short_path(self._file.path)}, mostly {self._file.main_type}, "
+            f"{short_path(self._file.path)}, {self._file.type_text}, "
             f"on the kernels of llama.cpp {self._version} with {shlex.join(self._settings)}"
         )
         announce_disk_use(

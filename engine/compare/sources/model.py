@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from engine.compare.analysis.candidate import Storage
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import (
@@ -124,6 +125,8 @@ class ModelSource(LogitSource):
         from engine.models.loading import load_language_model
         from engine.models.store import WeightStore
 
+        if self.is_loaded:
+            return
         self.progress.stage(f"Loading {self.name}")
         context = self.context
         placement = place(self.weight_bytes(), context.device)
@@ -141,6 +144,7 @@ class ModelSource(LogitSource):
             self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
             if share < _LOW_ROUNDED_SHARE:
                 self.context.warn(f"Only {percent(share)} of the weights could be rounded to {self.variant}.")
+        self.storage = Storage(8 * self.size_bytes / self.plan.parameters)
         if context.dtype != "float32":
             context.warn(
                 f"The models computed in {context.dtype}, so the figures include that type's rounding noise. "
@@ -150,9 +154,11 @@ class ModelSource(LogitSource):
         if context.decode:
             self.description += ", token by token"
         self.forward = ForwardPass(model, self.progress, decode=self.context.decode)
+        self.is_loaded = True
 
     def unload(self) -> None:
         del self.forward
+        self.is_loaded = False
         self.store.close()
         gc.collect()  # a model holds reference cycles
 
@@ -183,6 +189,11 @@ class ModelSource(LogitSource):
 
     def identify(self, role: str) -> Input:
         return Input(role, self.files.name, self.files.tree_hash(self.progress))
+
+    @property
+    def loaded_sha256(self) -> str:
+        """Unlike its identity, this stays the same when a quantisation or a note is saved into its folder."""
+        return self.files.as_loaded("language model").tree_hash(self.progress)
 
 
 class _ReshapedModel(LogitSource):

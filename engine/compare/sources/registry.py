@@ -9,6 +9,7 @@ from pathlib import Path
 from engine.compare.sources.base import LogitSource, SourceContext, as_file
 from engine.compare.sources.capture import CaptureSource
 from engine.compare.sources.dump import DumpSource
+from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
 from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
@@ -17,7 +18,7 @@ from engine.compare.sources.server import ServerSource
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from engine.core.wording import without_home
+from engine.core.wording import listed, without_home
 
 SOURCES: tuple[type[LogitSource], ...] = (
     ServerSource,
@@ -66,10 +67,36 @@ def paths_in(argument: str) -> list[Path]:
     return [user_path(word) for word in words if word]
 
 
+def open_reference(argument: str, candidates: Sequence[str], context: SourceContext) -> tuple[LogitSource, list[str]]:
+    """Open the reference, and give the candidates' arguments. A folder of GGUF files can be both."""
+    if not GgufFolder.recognises(argument):
+        return open_source(argument, context), list(candidates)
+    if (original := GgufFolder.read(argument).original(context.progress)) is None:
+        raise AnchorscopeError(
+            f"{argument} holds no unquantised file to be the reference.",
+            "Give the original model as the reference, and this folder as a candidate.",
+        )
+    return open_source(str(original), context), list(candidates or [argument])
+
+
+def _files_for(argument: str, reference: LogitSource) -> list[str]:
+    """Put each model of a folder of GGUF files in its place, except the reference."""
+    prefix = PREFIX if LlamaCppSource.recognises(argument) else ""
+    path, *flags = re.split(r"(?=\s+-)", argument.removeprefix(prefix).strip(), maxsplit=1) if prefix else [argument]
+    if not GgufFolder.recognises(path):
+        return [argument]
+    folder = GgufFolder.read(path)
+    if folder.left_out:
+        reference.context.warn(f"These are not models, and were left out: {listed(folder.left_out)}.")
+    own = {file.resolve() for file in paths_in(reference.argument) if as_file(str(file))}
+    return ["".join([prefix, str(model), *flags]) for model in folder.models if model.resolve() not in own]
+
+
 def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:
     """Open the sources that were named, and then the variants of the reference."""
     checked = dict.fromkeys(map(check_variant, variants))
-    candidates = [open_source(argument, reference.context) for argument in arguments]
+    files = [file for argument in arguments for file in _files_for(argument, reference)]
+    candidates = [open_source(file, reference.context) for file in files]
     if not candidates and not checked:
         raise AnchorscopeError(
             "There is nothing to compare the reference with.", "Give a candidate, or a variant such as q4_0."

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
-from engine.audit.diff.job import DiffRequest, run_diff
+from engine.audit.diff.job import DiffRequest
 from engine.audit.diff.result import Difference
 from engine.audit.job import run_audit
 from engine.audit.presenter import AuditPresenter
 from engine.audit.request import AuditRequest
 from engine.audit.result import Audit
 from engine.audit.seal import USUAL_NAME, Seal, SealPresenter, SealRequest, run_seal
+from engine.compare.sources.gguf_folder import GgufFolder
+from engine.core.catalogue import job_to_run
 from engine.core.results import Result
 from engine.models.devices import Compute
 from engine.opening import FormInput, comparable_paths
@@ -21,6 +23,7 @@ from gui.panels.audit.view import CHECK_FURTHER, AuditView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
+from gui.shell.user_data import UserData
 from gui.widgets.basics import button
 from gui.widgets.form import Field, Form
 
@@ -35,8 +38,10 @@ _MOST_MENU_ENTRIES = 30
 class AuditPanel(Panel[Audit | Difference]):
     commands = "audit", "seal", "diff"
 
-    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
-        super().__init__(entry, runner, compute)
+    def __init__(
+        self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute], user_data: UserData
+    ) -> None:
+        super().__init__(entry, runner, compute, user_data)
         self.seal_button = button("Seal the folder…", self._choose_seal)
         self.seal_button.setToolTip("Write a list of its files’ SHA-256 digests, to check them against later.")
         self.form = Form([AuditRequest], _AUDIT, "Audit", self.on_start, self.seal_button)
@@ -76,7 +81,8 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def _start_diff(self) -> None:
         with self.showing_errors():
-            self.start("Comparing the files", run_diff, self.diff_form.request(DiffRequest), needs_model=False)
+            job, request = job_to_run(self.diff_form.request(DiffRequest))
+            self.start("Comparing the files", job.run, request, needs_model=False)
 
     def _choose_seal(self) -> None:
         with self.showing_errors():
@@ -111,6 +117,9 @@ class AuditPanel(Panel[Audit | Difference]):
         if models := audit.contents.models if audit.contents else ():
             if len(models) == 1:
                 return button("Compare it", partial(self._offer, models), "primary")
+            if GgufFolder.recognises(audit.path):
+                folder = FormInput("source", Path(audit.path).expanduser(), starts_afresh=True)
+                return button("Compare them all", partial(self.form_input_offered.emit, folder), "primary")
             offers = {presenter.shortened(Path(model).as_posix()): partial(self._offer, [model]) for model in models}
             shared = len(posixpath.commonprefix(list(offers)).rpartition("/")[0])
             return _menu_button("Compare", {name[shared:].lstrip("/"): offer for name, offer in offers.items()})

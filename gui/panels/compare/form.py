@@ -1,17 +1,19 @@
 """The Compare panel's form reads its fields as the request of any of the panel's jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
 from engine.compare.capture import CaptureRequest, StoreAs
 from engine.compare.drift.activations import Activations
 from engine.compare.drift.job import DriftRequest
-from engine.compare.inputs.dataset import ROW_FILES
+from engine.compare.inputs.dataset import BUILT_IN
 from engine.compare.request import CompareRequest
+from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.model import VARIANTS
 from engine.compare.sources.registry import describe_kinds
@@ -19,11 +21,17 @@ from engine.compare.sources.server import ServerSource
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
+from engine.core.wording import short_path
 from engine.models.devices import Compute
-from gui.widgets.basics import GAP, STRETCH, TIGHT, named, row
+from gui.widgets.basics import GAP, STRETCH, TIGHT, ElidedLabel, named, row, tooltip
 from gui.widgets.form import Field, Form
 
 _MOST_CANDIDATES = 8
+_INTRODUCTION = (
+    "Name the original model, and drop its quantisations here, as files or as a folder. Nothing else is needed. "
+    "A side can also be a server, a capture or a dump of logits."
+)
+_REFERENCE_HINT = "The original: a model folder, a Hugging Face name or a GGUF file"
 
 
 class SourceField(Field):
@@ -51,7 +59,8 @@ class SourceField(Field):
     @property
     def _is_gguf(self) -> bool:
         text = self.text() or ""
-        return text.lower().endswith(".gguf") and not text.startswith(PREFIX)
+        is_folder = bool(text) and text.strip("/\\~.") != "" and GgufFolder.recognises(text)
+        return (is_folder or text.lower().endswith(".gguf")) and not text.startswith(PREFIX)
 
     @property
     def _runs_in_llama_cpp(self) -> bool:
@@ -65,34 +74,64 @@ class SourceField(Field):
 class CompareForm(Form):
     """A field that only some sources can use is shown while one of those is named."""
 
-    def __init__(self, on_start: Callable[[], object], *other_actions: QWidget) -> None:
-        introduction = f"{describe_kinds()} A folder of hf2q evidence brings both sides."
-        super().__init__([CompareRequest, DriftRequest], introduction, "Compare", on_start, *other_actions)
-        first = self.options["candidates"]
-        self.reference = SourceField(self.options["reference"])
-        self.candidate = SourceField(first, f"{first.help.capitalize()}, or tick variants below")
+    def __init__(self, on_start: Callable[[], object], cases: Path, *other_actions: QWidget) -> None:
+        super().__init__([CompareRequest, DriftRequest], _INTRODUCTION, "Compare", on_start, *other_actions)
+        self._cases = cases
+        first = replace(self.options["candidates"], repeats=False)
+        self.reference = SourceField(self.options["reference"], _REFERENCE_HINT)
+        self.reference.setToolTip(tooltip(f"{describe_kinds()} A folder of hf2q evidence brings both sides."))
+        self.candidate = SourceField(
+            first, f"{first.help.capitalize().replace('gguf', 'GGUF')}, or tick variants below"
+        )
         more = (
             SourceField(replace(first, name=f"candidate_{place}", label=f"Candidate {place}"), "Optional")
             for place in range(2, _MOST_CANDIDATES + 1)
         )
         self.sources = self.reference, self.candidate, *more
         self.variants = {name: QCheckBox(name) for name in VARIANTS}
+        self.sets = {name: QCheckBox(name) for name in BUILT_IN}
+        self.own_cases = QCheckBox("my cases from Live")
         for field in self.sources:
             self.add(field)
             field.changed.connect(self._show_what_applies)
         self.add_row("Variants", row(*self.variants.values(), STRETCH, spacing=GAP + TIGHT, margin=TIGHT))
-        for name, beside in zip(ROW_FILES, ("context", "max_rows", "vocab"), strict=True):
-            self.add(Field(replace(self.options[name], is_required=True)), beside)  # one of the three usually is
-        self.add("prompts", "gate")
+        self.add(Field(replace(self.options["prompt"], repeats=False), "Optional: a text for both sides to continue"))
+        self.add("text", "context")
+        self.add("chat", "max_rows")
+        hint = ElidedLabel("With no input, all four are used.", "caption")
+        sets = row(*self.sets.values(), self.own_cases, hint, grow=hint, spacing=GAP + TIGHT, margin=TIGHT)
+        self.add_row("Built-in sets", sets)
         self.add("top_k", "timeout")
         self.add("tolerance")
-        self.add("noise_floor", "dtype")
-        self.add("decode")
-        self.add_the_rest("variants", "candidate", "variant", "layers")  # a result's Layers page measures those
+        self.add(
+            Field(replace(self.options["message"], repeats=False), "Optional: a chat for both to reply to"), folded=True
+        )
+        self.add_the_rest("variants", "sets", "candidate", "variant", "layers")  # a result's Layers page measures those
         self._show_what_applies()
 
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self.own_cases.setVisible(self._cases.exists())
+        self.own_cases.setToolTip(tooltip(f"They are kept in {short_path(self._cases)}."))
+
+    def take(self, paths: Sequence[Path]) -> None:
+        """Each source goes into the first field that is free. A folder of GGUF files holds candidates."""
+        for path in paths:
+            fields = self.sources[1:] if GgufFolder.recognises(str(path)) else self.sources
+            next((field for field in fields if field.text() in (None, str(path))), fields[-1]).set(path)
+        if not self.reference.text():
+            self.reference.setFocus()
+
     def comparison(self, compute: Compute) -> CompareRequest:
-        return self.request(CompareRequest, candidates=self._candidates(), variants=self._variants(), compute=compute)
+        candidates, sets = self._candidates(), self._sets()
+        given: dict[str, object] = {}
+        if not self.reference.text() and candidates and GgufFolder.recognises(candidates[0]):
+            given["reference"] = candidates[0]  # which stands for its unquantised file
+        if self.own_cases.isChecked() and self._cases.exists() and not self["cases"].text():
+            given["cases"] = self._cases
+        return self.request(
+            CompareRequest, candidates=candidates, variants=self._variants(), sets=sets, compute=compute, **given
+        )
 
     def drift(self, compute: Compute) -> DriftRequest:
         self.reference.required()
@@ -102,21 +141,28 @@ class CompareForm(Form):
         if self.controls["decode"].value():
             raise AnchorscopeError("Finding the layer runs whole sequences only.", "Do not feed token by token.")
         candidate, variant = (next(iter(given), None) for given in (candidates, variants))
-        return self.request(DriftRequest, candidate=candidate, variant=variant, compute=compute)
+        return self.request(DriftRequest, candidate=candidate, variant=variant, sets=self._sets(), compute=compute)
 
     def capture(self, store_as: StoreAs, out: Path, compute: Compute) -> CaptureRequest:
         """The dialog has asked about replacing a file, but not about the progress of an earlier try."""
         model, resume = self.reference.value(), is_checkpoint(folder_for(out))
         return self.request(
-            CaptureRequest, model=model, store_as=store_as, out=out, force=True, resume=resume, compute=compute
+            CaptureRequest,
+            model=model,
+            store_as=store_as,
+            out=out,
+            force=True,
+            resume=resume,
+            sets=self._sets(),
+            compute=compute,
         )
 
     def use_stored(self, reference: str) -> None:
         """A stored reference brings its own tokens, and would be refused for the options that are cleared here."""
         self.reference.set(reference)
-        for name in (*ROW_FILES, "context", "prompts"):
+        for name in ("text", "chat", "tokens", "context", "prompt", "message", "cases", "prompts"):
             self[name].set("")
-        for box in self.variants.values():
+        for box in (*self.variants.values(), *self.sets.values(), self.own_cases):
             box.setChecked(False)
         self.controls["noise_floor"].set(None)
 
@@ -125,6 +171,9 @@ class CompareForm(Form):
 
     def _variants(self) -> tuple[str, ...]:
         return tuple(name for name, box in self.variants.items() if box.isChecked())
+
+    def _sets(self) -> tuple[str, ...]:
+        return tuple(name for name, box in self.sets.items() if box.isChecked())
 
     def _show_what_applies(self) -> None:
         for earlier, later in pairwise(self.sources[1:]):

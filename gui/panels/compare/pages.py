@@ -12,16 +12,15 @@ from engine.compare.analysis.breakdown import flip_kinds
 from engine.compare.analysis.candidate import Candidate
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.display import phrases, tables, verdicts
+from engine.compare.display import phrases, tables
 from engine.compare.display.passages import rows_mentioning
 from engine.compare.drift.presenter import part_text
 from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import Columns
-from engine.compare.presenter import ComparisonPresenter
 from engine.compare.result import Comparison
 from engine.core.chart import Chart
 from engine.core.document import Block, Table, unwrapped
-from engine.core.wording import count, size, visible
+from engine.core.wording import count, visible
 from gui.widgets.basics import ElidedLabel, card, column, label, named, row, split
 from gui.widgets.blocks import BlocksView, charts_in
 from gui.widgets.chart_card import ChartCard
@@ -94,44 +93,6 @@ class RowsPage(QWidget):
         self.table.show_table(replace(self._rows, rows=rows))
         total = count(len(columns), "row")
         self.extent.setText(total if len(rows) == len(columns) else f"{len(rows):,} of {total}")
-
-
-class CandidatesPage(QWidget):
-    """It ranks several candidates, beside a chart of size against KL. Picking one shows it."""
-
-    chosen = Signal(int)
-
-    def __init__(self, presenter: ComparisonPresenter) -> None:
-        super().__init__()
-        self._comparison = comparison = presenter.result
-        self.table, self.difference = TableView("Candidates"), label(role="muted", wrap=True)
-        self.table.show_table(tables.ranking(comparison))
-        self.table.picked.connect(self.chosen)
-        self.setFocusProxy(self.table)
-        verdict = label(verdicts.closest(comparison), "strong", wrap=True)
-        stored = comparison.reference_size_bytes
-        self.reference_size = label(f"Reference: {size(stored)}" if stored else "", "muted")
-        heading = row(verdict, self.reference_size, grow=verdict)
-        panes: list[tuple[QWidget, int]] = [(card(heading, self.table, self.difference, grow=self.table), 60)]
-        self.plot, blocks = None, list(unwrapped(presenter.ranking()))
-        if charts := charts_in(blocks):
-            panes.append((chart_card := ChartCard(charts, titled=False), 40))
-            self.plot = chart_card.plot
-            self.plot.picked.connect(self.chosen)
-        self.setLayout(
-            column(above_tables(split(Qt.Orientation.Horizontal, *panes), other_tables(blocks, "candidate")))
-        )
-
-    def show_candidate(self, index: int) -> None:
-        comparison = self._comparison
-        self.table.select(index)
-        ranked = [comparison.candidates[standing.index].name for standing in comparison.standings]
-        place = ranked.index(name := comparison.candidates[index].name)
-        neighbours = [{name, other} for other in ranked[max(0, place - 1) : place + 2]]
-        pairs = [pair for pair in comparison.pairs if {pair.a, pair.b} in neighbours]
-        self.difference.setText("\n".join(map(phrases.pair_sentence, pairs)))
-        if self.plot:
-            self.plot.select(index)
 
 
 class DistributionPage(QWidget):

@@ -1,32 +1,45 @@
 """The Compare panel starts its jobs, and plots a comparison's rows as they come in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.capture import StoreAs, StoredReference, run_capture
 from engine.compare.display.charts import kl_so_far
 from engine.compare.drift.job import LayersRequest, measure_layers
+from engine.compare.extension import ExtendRequest
 from engine.compare.gates import Gate
+from engine.compare.inputs.prompts import Prompt, keep_case
+from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison, Drift
 from engine.compare.running.runner import PartialRows
+from engine.compare.sources.model import VARIANTS
+from engine.compare.sources.reopening import RecordedPair
 from engine.core.catalogue import job_to_run
 from engine.core.output import write_file
+from engine.core.progress import Progress
 from engine.core.results import Result
-from engine.core.wording import number
+from engine.core.wording import count, listed, number
 from engine.models.devices import Compute
-from engine.opening import FormInput
-from engine.runs.comparing import run_drift
+from engine.opening import FormInput, can_be_candidate
+from engine.runs.card import write_card
+from engine.runs.comparing import run_drift, run_extension
+from engine.runs.diffing import RunDiffRequest, diff_runs
+from engine.runs.run_file import SUFFIX
 from gui.panels.compare.form import CompareForm
+from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.view import ComparisonView, DriftView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import PLOTS, REPORTS, Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
+from gui.shell.user_data import UserData
 from gui.widgets.basics import ask_where, button, card, label
 from gui.widgets.chart import ChartView
 
@@ -34,6 +47,16 @@ _STORES: dict[StoreAs, tuple[str, str]] = {
     "capture": ("Exact capture", ".capture"),
     "llama.cpp": ("llama.cpp base file", ".kld"),
 }
+_CARD = Export(
+    "Block for a model card", ".md", lambda result, path: write_card(result, path, force=path.exists()), "card"
+)
+_MOST_OTHER_RUNS = 8
+
+
+def _with_copy(order: tuple[ExtendRequest, Comparison, UserData], progress: Progress) -> ExtendRequest:
+    request, comparison, user_data = order
+    kept = [path for path in user_data.files.get(comparison, ())[-1:] if path in user_data.kept and path.exists()]
+    return replace(request, run=kept[0] if kept else user_data.keep(comparison, progress))
 
 
 class LivePlot(ChartView):
@@ -61,13 +84,15 @@ class LivePlot(ChartView):
 
 
 class ComparePanel(Panel[Comparison | Drift]):
-    commands = "compare", "capture", "drift"
-    exports = (*REPORTS, *PLOTS)
+    commands = "compare", "extend", "capture", "drift"
+    exports = (_CARD, *REPORTS, *PLOTS)
     keeps_results = True
     form: CompareForm
 
-    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
-        super().__init__(entry, runner, compute)
+    def __init__(
+        self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute], user_data: UserData
+    ) -> None:
+        super().__init__(entry, runner, compute, user_data)
         self.drift_button = button("Find the layer", self._find_layer)
         self.store_button = button("Store the reference", role="menu")
         self.store_button.setMenu(menu := QMenu(self))
@@ -75,12 +100,18 @@ class ComparePanel(Panel[Comparison | Drift]):
             menu.addAction(
                 f"{title}…", partial(ask_where, self, title, "reference", suffix, partial(self._store, store_as))
             )
-        self.form = CompareForm(self.on_start, self.store_button, self.drift_button)
+        self.form = CompareForm(self.on_start, user_data.cases, self.store_button, self.drift_button)
         self.live = LivePlot()
         self._live_caption = label(role="strong")
         self._live_card = card(self._live_caption, self.live)
         self._live_card.hide()
-        self.assemble(self._live_card)
+        self.diff_button = button("Side by side", role="menu")
+        self.diff_button.setMenu(runs := QMenu(self))
+        runs.aboutToShow.connect(self._list_other_runs)
+        self._base: Comparison | None = None  # what the running job adds to, as the user has since revised it
+        self.assemble(self._live_card, for_results=[self.diff_button])
+        self.page_changed.connect(lambda: self.diff_button.setVisible(isinstance(self.shown_result, Comparison)))
+        self.diff_button.hide()
 
     def submit(self) -> None:
         job, request = job_to_run(self.form.comparison(self.compute()))
@@ -89,26 +120,52 @@ class ComparePanel(Panel[Comparison | Drift]):
     def build_view(self, result: Comparison | Drift) -> QWidget:
         if isinstance(result, Drift):
             return DriftView(result)
-        view = ComparisonView(result)
-        view.revised.connect(self._on_gate_edited)
+        add = button("Add a candidate", role="menu")
+        add.setToolTip("Or drop its file here. The earlier candidates are not run again.")
+        add.setMenu(self._adding_menu(add))
+        jobs = LiveJobs(result, self._origin_of(result), self._runner, self.compute, self.banner)
+        view = ComparisonView(result, jobs, add)
+        add.setVisible(any(entry.role == "reference" for entry in result.provenance.inputs))
+        view.revised.connect(self._on_revised)
+        view.explored.connect(self._on_explored)
         view.layers_requested.connect(self._measure_layers)
         view.gate_save_requested.connect(self._save_gate)
+        view.case_offered.connect(self._keep_case)
         return view
 
     def take(self, form_input: FormInput) -> None:
-        """Each opened source goes into the first field that is free."""
-        fields = self.form.sources
         if form_input.starts_afresh:
-            for field in fields:
+            for field in self.form.sources:
                 field.set("")
-        free = (field for field in fields if field.text() in (None, str(form_input.path)))
-        next(free, fields[-1]).set(form_input.path)
+        self.form.take([form_input.path])
 
-    def finish(self, request: object, result: Result | LayerProfile) -> None:
+    def take_drop(self, paths: Sequence[Path]) -> bool:
+        """A model that is dropped on a run is added to it, and one that is dropped on the form fills it."""
+        if not all(map(can_be_candidate, paths)):
+            return False
+        if isinstance(self.shown_result, Comparison):
+            self.extend([str(path) for path in paths])
+        else:
+            self.show_form()
+            self.form.take(paths)
+        return True
+
+    def extend(self, candidates: Sequence[str], variants: Sequence[str] = ()) -> None:
+        """The job reads a kept copy of the run, which nothing will change before it is resumed."""
+        if isinstance(base := self.result, Comparison) and (candidates or variants) and not self.refuses_for_now():
+            self._base = base
+            request = ExtendRequest(Path(), tuple(candidates), tuple(variants), origin=self._origin_of(base))
+            self.start("Keeping a copy", _with_copy, (request, base, self.user_data), needs_model=False)
+
+    def finish(self, request: object, result: Result | LayerProfile | ExtendRequest) -> None:
         if isinstance(result, LayerProfile):
             self._add_layers(result)
+        elif isinstance(result, ExtendRequest):
+            self.start("Adding to the run", run_extension, replace(result, compute=self.compute()), needs_model=True)
         elif isinstance(result, StoredReference):
             self._use_as_reference(result)
+        elif isinstance(request, ExtendRequest) and isinstance(result, Comparison):
+            self._show_grown(result)
         else:
             super().finish(request, result)
 
@@ -139,26 +196,92 @@ class ComparePanel(Panel[Comparison | Drift]):
         with self.showing_errors():
             self.start("Finding the layer", run_drift, self.form.drift(self.compute()), needs_model=True)
 
+    def _origin_of(self, result: Result) -> Path | None:
+        return next(iter(self.user_data.files.get(result, ())), None)
+
+    def _adding_menu(self, parent: QWidget) -> QMenu:
+        menu = QMenu(parent)
+        menu.addAction("Files…", lambda: self.extend(QFileDialog.getOpenFileNames(self, "Add candidates")[0]))
+        menu.addAction("A folder…", self._add_folder)
+        variants = menu.addMenu("A variant of the reference")
+        for name in VARIANTS:
+            variants.addAction(name, partial(self.extend, (), [name]))
+        return menu
+
+    def _add_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Add a model folder, or a folder of GGUF files"):
+            self.extend([folder])
+
+    def _show_grown(self, grown: Comparison) -> None:
+        """The run keeps the gate, branches and size limit that it has been given since its copy was made."""
+        base = self._base
+        assert base is not None
+        gate = Gate.applied_to(base)
+        grown = (gate.apply(grown) if gate else Gate.removed_from(grown)).with_branches(base.branches)
+        grown = grown.with_size_limit(base.size_limit_bytes) if base.size_limit_bytes else grown
+        if base is not self.result:  # the user has gone on to another result
+            self.produced.emit(grown)
+            return
+        self.revised.emit(base, grown)
+        self.show_result(grown)
+        self.keep_requested.emit(grown)
+        added = [grown.labels[one.name] for one in grown.candidates[len(base.candidates) :]]
+        self.noted.emit(f"Added {listed(added)}")
+        if isinstance(self.view, ComparisonView):
+            self.view.chooser.setCurrentIndex(len(base.candidates))
+
+    def _list_other_runs(self) -> None:
+        menu, own = self.diff_button.menu(), self.user_data.files.get(self.result, ()) if self.result else ()
+        menu.clear()
+        others = [path for path in self.user_data.latest(_MOST_OTHER_RUNS) if path.suffix == SUFFIX and path not in own]
+        for path in others:
+            made = f"{datetime.fromtimestamp(path.stat().st_mtime):%d %b %H:%M}" if path.exists() else "gone"
+            menu.addAction(f"{path.stem.replace('&', '&&')} ({made})", partial(self.set_beside, path))
+        menu.addAction("Another run file…", self._choose_other_run)
+
+    def _choose_other_run(self) -> None:
+        if chosen := QFileDialog.getOpenFileName(self, "The earlier run", "", f"Run files (*{SUFFIX})")[0]:
+            self.set_beside(Path(chosen))
+
+    def set_beside(self, earlier: Path) -> None:
+        if self.result and (files := self.user_data.files.get(self.result)):
+            self.start("Pairing the runs", diff_runs, RunDiffRequest(earlier, files[-1]), needs_model=False)
+        else:
+            self.banner.say("This run is in no file yet.", "caution", "Save it, and open that file.")
+
     def _measure_layers(self, index: int) -> None:
         assert isinstance(self.result, Comparison)
-        if not self.refuses_for_now() and (request := LayersRequest.of(self.result, index, self.compute())):
-            self._layers_for = self.result, index
+        if not self.refuses_for_now() and (pair := RecordedPair.of(self.result, index, self._origin_of(self.result))):
+            self._base, self._layers_index = self.result, index
+            request = LayersRequest(pair, self.result.layout.first_rows(DEFAULT_LAYER_ROWS), self.compute())
             self.start("Finding the layer", measure_layers, request, needs_model=True)
 
     def _add_layers(self, profile: LayerProfile) -> None:
-        comparison, index = self._layers_for
-        revision = comparison.with_layers(index, profile)
-        if comparison is self.result and isinstance(self.view, ComparisonView):
+        assert self._base is not None
+        revision = self._base.with_layers(self._layers_index, profile)
+        if self._base is self.result and isinstance(self.view, ComparisonView):
             self.view.show_revision(revision, "Layers")
             self.revise(revision)
             self.keep_requested.emit(revision)
         else:  # the user has gone on to another result
             self.produced.emit(revision)
 
-    def _on_gate_edited(self, revision: Comparison) -> None:
-        if self.job and isinstance(self.job.request, LayersRequest) and self._layers_for[0] is self.result:
-            self._layers_for = revision, self._layers_for[1]
+    def _on_revised(self, revision: Comparison) -> None:
+        if self._base is self.result:
+            self._base = revision
         self.revise(revision)
+
+    def _on_explored(self, revision: Comparison) -> None:
+        self._on_revised(revision)
+        self.worked_on.emit(revision)
+
+    def _keep_case(self, prompt: Prompt) -> None:
+        with self.showing_errors():
+            kept = count(keep_case(self.user_data.cases, prompt), "case")
+            self.form.own_cases.setChecked(True)
+            self.banner.say(
+                f"Kept. You have {kept}.", "good", "A new comparison scores them while “my cases” is ticked."
+            )
 
     def _save_gate(self, gate: Gate) -> None:
         self.choose_file(Export("Gate", ".toml", lambda _, path: write_file(path, gate.to_toml().encode(), force=True)))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QTextCursor
-from PySide6.QtWidgets import QFrame
+from PySide6.QtWidgets import QFrame, QWidget
 
 from engine.compare.analysis.breakdown import flip_margins
 from engine.compare.analysis.candidate import Candidate
@@ -15,7 +15,7 @@ from engine.compare.result import Comparison
 from engine.core.document import CellBar, Column
 from engine.core.palette import MARKS, Colour
 from engine.core.wording import number, percent, visible
-from gui.widgets.basics import GAP, TIGHT, button, column, label, row, set_style
+from gui.widgets.basics import GAP, TIGHT, button, column, label, on_keys, row, set_style
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 
@@ -27,18 +27,25 @@ _CONTEXT_CHARACTERS = 88  # three lines of a narrow pane
 
 class RowDetail(QFrame):
     stepped = Signal(int)  # places down the rows in order of falling KL
+    forced = Signal(int)  # a token, in Live
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, action: QWidget | None = None, *, is_live: bool = False) -> None:
+        """`action` stands beside the heading."""
         super().__init__()
         self.setProperty("role", "card")
-        self._comparison = comparison
+        self._is_live, self._listed = is_live, list[int]()
         self.heading, self.outcome = label(role="figure"), label(wrap=True)
         self.facts = label(role="caption", wrap=True)
         self.context = TextView("Context")
         self.context.setFixedHeight(3 * self.fontMetrics().height() + GAP)
         self.context.document().setDocumentMargin(0)
         self.tokens = TableView("Likeliest tokens")
-        self.tokens.setSelectionMode(TableView.SelectionMode.NoSelection)
+        if is_live:
+            self.tokens.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
+            self.tokens.clicked.connect(self._force)
+            on_keys(self.tokens, self._force, "Return", "Enter")
+        else:
+            self.tokens.setSelectionMode(TableView.SelectionMode.NoSelection)
         self._no_tokens = label(role="muted", wrap=True)
         self._no_tokens.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.place = label(role="caption")
@@ -47,7 +54,7 @@ class RowDetail(QFrame):
         self.worse.setToolTip("P, or W for the very worst")
         self.next_worst.setToolTip("N")
         layout = column(
-            self.heading,
+            row(self.heading, *([action] if action else []), grow=self.heading),
             row(self.place, self.worse, self.next_worst, grow=self.place, spacing=TIGHT),
             self.outcome,
             self.context,
@@ -60,13 +67,14 @@ class RowDetail(QFrame):
         layout.setStretchFactor(self._no_tokens, 1)
         self.setLayout(layout)
 
-    def show_row(self, candidate: Candidate, row: int) -> None:
-        columns, ordinal = candidate.columns, self._comparison.layout.ordinal(row)
+    def show_row(self, comparison: Comparison, candidate: Candidate, row: int) -> None:
+        self._comparison, columns = comparison, candidate.columns
+        where = f"Token {row + 1}" if self._is_live else f"Row {comparison.layout.ordinal(row):,}"
         kl, place = columns.kl[row], columns.place_among_worst(row)
         amount = f"KL {phrases.kl_text(candidate, kl)} nats" if math.isfinite(kl) else "no finite KL"
         if columns.nonfinite_cause[row] == PADDING:
             amount = "padding"
-        self.heading.setText(f"Row {ordinal:,} · {amount}")
+        self.heading.setText(f"{where} · {amount}")
         self.place.setText(f"No. {place + 1:,} by KL")
         self.worse.setEnabled(place > 0)
         self.next_worst.setEnabled(place + 1 < len(columns))
@@ -78,6 +86,10 @@ class RowDetail(QFrame):
         self.context.show_spans([Span(context, fixed=True), Span("▮", "accent", fixed=True)])
         self.context.moveCursor(QTextCursor.MoveOperation.End)
         self._show_tokens(candidate, row)
+
+    def _force(self) -> None:
+        if (place := self.tokens.selected) is not None and 0 <= place < len(self._listed):
+            self.forced.emit(self._listed[place])
 
     def _outcome(self, candidate: Candidate, row: int) -> tuple[str, str]:
         """Give a sentence about the row's top tokens, and its tone."""
@@ -112,6 +124,11 @@ class RowDetail(QFrame):
         self.tokens.setVisible(bool(shares))
         self._no_tokens.setVisible(not shares)
         self._no_tokens.setText("This row has no probabilities." if columns.top_tokens.size else _UNRECORDED)
+        self._listed = [share.token for share in shares]
+        if self._is_live:
+            self.tokens.select(self._listed.index(target) if target in self._listed else -1)
+            self.facts.setText("Click another token to force it, and continue both sides from there.")
+            return
         facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
         if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
             most = _unbroken(text.label(shares[terms.argmax()].token))

@@ -11,10 +11,21 @@ from engine.compare.display import passages
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE
 from engine.compare.result import Comparison
 from engine.core.palette import DEEPEST_SHADE
-from engine.core.wording import number
+from engine.core.wording import number, visible
 from gui.widgets.basics import ElidedLabel, button, card, colours, column, label, row
 
 _PAGE_ROWS = 1000
+
+
+def shade_legend(deepest: float) -> str:
+    return f"Deepest shade: KL {number(deepest)} or more. Dotted: the top token differs."
+
+
+def space_lines(cursor: QTextCursor) -> None:
+    """Leave room between the shades of neighbouring lines."""
+    spacing = cursor.blockFormat()
+    spacing.setLineHeight(4, spacing.LineHeightTypes.LineDistanceHeight.value)
+    cursor.setBlockFormat(spacing)
 
 
 class TextPage(QWidget):
@@ -23,11 +34,11 @@ class TextPage(QWidget):
     def __init__(self, comparison: Comparison, candidate: Candidate) -> None:
         super().__init__()
         self._layout = comparison.layout
-        self.text = ShadedText(comparison, candidate)
+        self.text, deepest = ShadedText(), passages.deepest_kl(candidate.columns)
+        self.text.show_rows(comparison, candidate, deepest)
         self.text.picked.connect(self.picked)
         self._extent = label(role="caption")
-        deepest = number(self.text.deepest)
-        legend = ElidedLabel(f"Deepest shade: KL {deepest} or more. Dotted: the top token differs.", "caption")
+        legend = ElidedLabel(shade_legend(deepest), "caption")
         self._back = button("‹", lambda: self.picked.emit(self.text.rows.start - 1), "quiet")
         self._on = button("›", lambda: self.picked.emit(self.text.rows.stop), "quiet")
         for turn, name in ((self._back, "Earlier rows"), (self._on, "Later rows")):
@@ -50,16 +61,24 @@ class ShadedText(QTextEdit):
 
     picked = Signal(int)
 
-    def __init__(self, comparison: Comparison, candidate: Candidate) -> None:
+    def __init__(self) -> None:
         self.rows = range(0)
         super().__init__(readOnly=True, tabChangesFocus=True, undoRedoEnabled=False)
         self.setAccessibleName("Text, shaded by KL")
         self.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
-        self._comparison, self._columns = comparison, candidate.columns
-        self.deepest = passages.deepest_kl(candidate.columns)
         self._selected = 0
         self._spans: list[tuple[int, int]] = []  # of each row of the page, as positions in the document
+
+    def show_rows(self, comparison: Comparison, candidate: Candidate, deepest: float) -> None:
+        """They appear with the next `select`. `deepest` is the KL that gets the full shade."""
+        self._comparison, self._columns, self._deepest, self.rows = comparison, candidate.columns, deepest, range(0)
+
+    def show_unshaded(self, text: str) -> None:
+        self.rows = range(0)
+        self.clear()
+        self.setCurrentCharFormat(QTextCharFormat())
+        self.setPlainText(visible(text, keep="\n"))
 
     def select(self, row: int) -> None:
         self._selected = row
@@ -84,7 +103,7 @@ class ShadedText(QTextEdit):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
-        if event.button() == Qt.MouseButton.LeftButton and not self.textCursor().hasSelection():
+        if self.rows and event.button() == Qt.MouseButton.LeftButton and not self.textCursor().hasSelection():
             cursor = self.cursorForPosition(point := event.position().toPoint())
             # A cursor goes to the nearest gap, which for the right half of a letter is the one after it.
             position = cursor.position()
@@ -94,7 +113,7 @@ class ShadedText(QTextEdit):
             self.picked.emit(self.rows.start + max(place, 0))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if step := {Qt.Key.Key_Left: -1, Qt.Key.Key_Right: 1}.get(Qt.Key(event.key())):
+        if self.rows and (step := {Qt.Key.Key_Left: -1, Qt.Key.Key_Right: 1}.get(Qt.Key(event.key()))):
             self.picked.emit(min(max(self._selected + step, 0), len(self._columns) - 1))
         else:
             super().keyPressEvent(event)
@@ -120,14 +139,12 @@ class ShadedText(QTextEdit):
         self._spans = []
         cursor, tint = QTextCursor(self.document()), QColor(palette.candidate)
         cursor.beginEditBlock()
-        spacing = cursor.blockFormat()
-        spacing.setLineHeight(4, spacing.LineHeightTypes.LineDistanceHeight.value)
-        cursor.setBlockFormat(spacing)
+        space_lines(cursor)
         for piece in passages.passage(comparison.layout, comparison.token_text, self.rows):
             style, start = QTextCharFormat(), cursor.position()
             style.setForeground(QColor(palette.muted if piece.row is None else palette.text))
             if piece.row is not None:
-                tint.setAlphaF(DEEPEST_SHADE * passages.shade(columns, piece.row, self.deepest))
+                tint.setAlphaF(DEEPEST_SHADE * passages.shade(columns, piece.row, self._deepest))
                 style.setBackground(tint)
                 if columns.argmax[piece.row, REFERENCE] != columns.argmax[piece.row, CANDIDATE]:
                     style.setUnderlineStyle(QTextCharFormat.UnderlineStyle.DotLine)

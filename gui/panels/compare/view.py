@@ -1,208 +1,193 @@
-"""In the views of a finished comparison and of a drift, the charts and tables all point at the same row."""
+"""A finished comparison has a page for each question, and a drift has one view."""
 
 from collections.abc import Callable
-from functools import partial
 
-import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
 
-from engine.compare.display.charts import kl_per_row
-from engine.compare.drift.presenter import METHOD, DriftPresenter
+from engine.compare.analysis.branches import Branch, branch_at_row
+from engine.compare.analysis.candidate import Candidate
+from engine.compare.display import choosing
+from engine.compare.drift.presenter import METHOD as DRIFT_METHOD
+from engine.compare.drift.presenter import DriftPresenter
 from engine.compare.gates import Gate
-from engine.compare.presenter import ComparisonPresenter
+from engine.compare.presenter import METHOD, ComparisonPresenter
 from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison, Drift
-from engine.core.document import Block, Facts, Text, unwrapped
+from engine.core.document import Text, unwrapped
+from gui.panels.compare.choose_page import ChoosePage
 from gui.panels.compare.gate_page import GatePage
-from gui.panels.compare.pages import (
-    CandidatesPage,
-    DistributionPage,
-    DivergencePage,
-    LayersCard,
-    MismatchesPage,
-    RowsPage,
-    above_tables,
-    other_tables,
-)
-from gui.panels.compare.row_detail import RowDetail
-from gui.panels.compare.text_page import TextPage
-from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, named, split
-from gui.widgets.blocks import BlocksView, charts_in
-from gui.widgets.chart_card import ChartCard
+from gui.panels.compare.live_jobs import LiveJobs
+from gui.panels.compare.live_page import LivePage
+from gui.panels.compare.pages import LayersCard, MismatchesPage, above_tables, other_tables
+from gui.panels.compare.tokens_page import TokensPage
+from gui.widgets.basics import button, card, column, empty_state, holding, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
 from gui.widgets.table import TableView
 from gui.widgets.verdict import VerdictCard
 
 _ZOOM_STEP = 2
-_WHOLE_RUN_TABS = ("Candidates", "Gate", "Audit")  # the others are about one candidate
+_LONGEST_NAME = 260  # pixels, in the chooser
 
 
 class ComparisonView(QWidget):
-    revised = Signal(object)  # the comparison under another gate
+    revised = Signal(object)  # the comparison under another gate or size limit
+    explored = Signal(object)  # the comparison with other branches
     layers_requested = Signal(int)
     gate_save_requested = Signal(object)
+    case_offered = Signal(object)
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, live_jobs: LiveJobs, *actions: QWidget) -> None:
+        """`actions` stand at the end of the tabs."""
         super().__init__()
-        first = _first_to_show(comparison)
-        self.comparison, self.candidate = comparison, comparison.candidates[first]
-        self.row = int(self.candidate.columns.worst_rows(1)[0])
-        self.chooser = named(QComboBox(self), "Candidate")
-        self.chooser.addItems([candidate.name for candidate in comparison.candidates])
-        self.chooser.setCurrentIndex(first)
-        self.verdict = VerdictCard(comparison.warnings, self.chooser)
+        self.comparison, self._live_jobs = comparison, live_jobs
+        live_jobs.setParent(self)
+        self.chooser = named(QComboBox(), "Candidate")
+        self.chooser.addItems(list(comparison.labels.values()))
+        self.chooser.setCurrentIndex(_first_to_show(comparison))
+        self.chooser.setMaximumWidth(_LONGEST_NAME)
+        self.verdict = VerdictCard(comparison.warnings)
+        self.pages = LazyTabs(self._page_makers())
+        self.pages.setCornerWidget(holding(row(self.chooser, *actions)))
         self.chooser.setVisible(len(comparison.candidates) > 1)
-        fit = button("Fit", role="quiet")
-        self._kl_card = ChartCard(
-            [kl_per_row(self.candidate)], ElidedLabel("Click a row; + and − zoom", "caption"), fit
-        )
-        self.plot, self.detail = self._kl_card.plot, RowDetail(comparison)
-        fit.clicked.connect(self.plot.fit)
-        self.tabs = LazyTabs(self._page_makers())
-        left = split(Qt.Orientation.Vertical, (self._kl_card, 41), (self.tabs, 59))
-        panes = split(Qt.Orientation.Horizontal, (left, 66), (self.detail, 34))
-        self.setLayout(column(self.verdict, panes, grow=panes))
-        self.plot.picked.connect(self.select)
-        self.detail.stepped.connect(self.step)
-        self.tabs.page_shown.connect(self._update_page)
+        self.setLayout(column(self.pages))
+        self._keys = [
+            self._key("N", lambda page: page.step(1)),
+            self._key("P", lambda page: page.step(-1)),
+            self._key("W", TokensPage.select_worst),
+            self._key("L", lambda page: page.live_button.click()),
+            self._key("+", lambda page: page.plot.zoom(1 / _ZOOM_STEP)),
+            self._key("=", lambda page: page.plot.zoom(1 / _ZOOM_STEP)),  # + without Shift
+            self._key("-", lambda page: page.plot.zoom(_ZOOM_STEP)),
+            self._key("0", lambda page: page.plot.fit()),
+            self._key("Ctrl+F", TokensPage.search),
+        ]
+        first = "Live" if comparison.has_only_prompts else "Choose", "Mismatches", "Tokens"
+        self.pages.turn_to(next(title for title in first if title in self.pages.titles))
+        self.pages.page_shown.connect(self._update)
         self.chooser.currentIndexChanged.connect(self._show_candidate)
-        for keys, action in {
-            "N": partial(self.step, 1),
-            "P": partial(self.step, -1),
-            "W": lambda: self.select(int(self.candidate.columns.worst_rows(1)[0])),
-            "+": partial(self.plot.zoom, 1 / _ZOOM_STEP),
-            "=": partial(self.plot.zoom, 1 / _ZOOM_STEP),  # + without Shift
-            "-": partial(self.plot.zoom, _ZOOM_STEP),
-            "0": self.plot.fit,
-            "Ctrl+F": self._search,
-        }.items():
-            QShortcut(QKeySequence(keys), self).activated.connect(action)
-        self.verdict.show_summary(self.presenter.verdict(first))
-        first_tabs = "Mismatches", "Candidates", "Text" if comparison.token_text.pieces else "Rows"
-        self.tabs.turn_to(next(title for title in first_tabs if title in self.tabs.titles))
-        self.select(self.row)
+        self._update()
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.comparison.candidates[self.chooser.currentIndex()]
 
     @property
     def presenter(self) -> ComparisonPresenter:
         return ComparisonPresenter(self.comparison)
 
-    def select(self, row: int) -> None:
-        self.row = row
-        self.plot.select(row)
-        self.detail.show_row(self.candidate, row)
-        self._update_page(self.tabs.page)
+    def show_revision(self, comparison: Comparison, *stale_pages: str) -> None:
+        """Show the same rows with their layers measured, or under another gate or size limit."""
+        self.comparison = comparison
+        self.pages.drop("Method", *stale_pages)
 
-    def step(self, places: int) -> None:
-        """Go down the rows in order of falling KL, or up."""
-        columns = self.candidate.columns
-        place = int(np.clip(columns.place_among_worst(self.row) + places, 0, len(columns) - 1))
-        self.select(int(columns.worst_rows(place + 1)[-1]))
+    def _key(self, keys: str, act: Callable[[TokensPage], object]) -> QShortcut:
+        """These keys are of the Tokens page, and lead there."""
 
-    def show_revision(self, comparison: Comparison, *stale_tabs: str) -> None:
-        """Show the same comparison with its layers measured, or under another gate."""
-        self.comparison, self.candidate = comparison, comparison.candidates[self.chooser.currentIndex()]
-        self.verdict.show_summary(self.presenter.verdict(self.chooser.currentIndex()))
-        self.tabs.drop("Provenance", *stale_tabs)
+        def press() -> None:
+            self.pages.turn_to("Tokens")
+            if isinstance(page := self.pages.page, TokensPage):
+                act(page)
 
-    def _show_candidate(self, index: int) -> None:
-        self.candidate = self.comparison.candidates[index]
-        self.verdict.show_summary(self.presenter.verdict(index))
-        self._kl_card.show_charts([kl_per_row(self.candidate)])
-        self.tabs.drop(*(title for title in self.tabs.titles if title not in _WHOLE_RUN_TABS))
-        self.select(self.row)
+        shortcut = QShortcut(QKeySequence(keys), self)
+        shortcut.activated.connect(press)
+        return shortcut
 
-    def _update_page(self, page: QWidget) -> None:
-        if isinstance(page, TextPage | RowsPage):
-            page.select(self.row)
-        elif isinstance(page, CandidatesPage):
-            page.show_candidate(self.chooser.currentIndex())
+    def _show_candidate(self) -> None:
+        self.pages.drop("Mismatches", "Layers", "Method")
+
+    def _update(self) -> None:
+        page, title, index = self.pages.page, self.pages.title, self.chooser.currentIndex()
+        self.pages.put_above_page(self.verdict)
+        self.verdict.show_summary(self.presenter.verdict(None if title == "Choose" else index))
+        self.verdict.setVisible(title != "Live")
+        for shortcut in self._keys:
+            shortcut.setEnabled(title != "Live")
+        if isinstance(page, ChoosePage):
+            page.show_choice(self.comparison, index)
+        elif isinstance(page, TokensPage):
+            page.show_candidate(self.candidate)
+        elif isinstance(page, LivePage):
+            page.show_candidate(index)
         elif isinstance(page, GatePage):
             page.show_checks(self.comparison, self.candidate)
 
-    def _search(self) -> None:
-        self.tabs.turn_to("Rows")
-        if isinstance(page := self.tabs.page, RowsPage):
-            page.search.setFocus()
-
-    def _apply_gate(self, gate: Gate | None) -> None:
-        comparison = gate.apply(self.comparison) if gate else Gate.removed_from(self.comparison)
-        self.show_revision(comparison, "Candidates", "Mismatches")
-        self.revised.emit(comparison)
-
     def _page_makers(self) -> dict[str, Callable[[], QWidget]]:
         makers: dict[str, Callable[[], QWidget]] = {}
+        if len(self.comparison.candidates) > 1:
+            makers["Choose"] = self._choose_page
         if any(candidate.mismatches for candidate in self.comparison.candidates):
             makers["Mismatches"] = lambda: MismatchesPage(self.comparison, self.candidate)
-        makers["Text"] = self._text_page
-        makers["Rows"] = lambda: self._picking(RowsPage(self.comparison, self.candidate))
-        for title in self.presenter.topics(self.candidate):
-            makers[title] = partial(self._topic_page, title)
-        if self.comparison.pairs:
-            makers["Candidates"] = self._candidates_page
-        makers["Gate"] = self._gate_page
+        makers |= {"Tokens": self._tokens_page, "Live": self._live_page}
+        makers |= {"Layers": self._layers_page, "Gate": self._gate_page}
         if self.comparison.findings:
             makers["Audit"] = lambda: FindingsView(self.comparison.findings)
-        makers["Provenance"] = lambda: provenance_view(self.comparison, self.presenter.sides(self.candidate))
-        return makers
+        return makers | {"Method": self._method_page}
 
-    def _topic_page(self, title: str) -> QWidget:
-        blocks = list(unwrapped(self.presenter.topics(self.candidate)[title]()))
-        match title:
-            case "Distribution":
-                facts = Facts(list(self.presenter.breakdown(self.candidate)))
-                return self._picking(DistributionPage([facts, *blocks]))
-            case "Divergence":
-                return above_tables(self._divergence_page(blocks), other_tables(blocks, "prompt"))
-            case "Layers":
-                return above_tables(self._layers_page(blocks), other_tables(blocks))
-        return BlocksView(title, blocks)
-
-    def _picking(self, page: TextPage | RowsPage | DistributionPage) -> QWidget:
-        page.picked.connect(self._on_picked)
+    def _choose_page(self) -> QWidget:
+        page = ChoosePage(self.comparison)
+        page.chosen.connect(self.chooser.setCurrentIndex)
+        page.opened.connect(lambda: self.pages.turn_to("Tokens"))
+        page.limit_changed.connect(self._apply_limit)
         return page
 
-    def _on_picked(self, row: int) -> None:
-        if row != self.row:
-            self.select(row)
+    def _tokens_page(self) -> QWidget:
+        page = TokensPage(self.comparison, self.candidate)
+        page.live_requested.connect(self._open_in_live)
+        return page
 
-    def _text_page(self) -> QWidget:
-        if not self.comparison.layout.has_tokens:
-            return empty_state("These logits came without their tokens. Give token ids to see the rows as text.")
-        return self._picking(TextPage(self.comparison, self.candidate))
+    def _live_page(self) -> QWidget:
+        page = LivePage(self.comparison, self._live_jobs)
+        page.changed.connect(self._apply_branches)
+        page.case_offered.connect(self.case_offered)
+        return page
 
-    def _divergence_page(self, blocks: list[Block]) -> QWidget:
-        if not self.candidate.trajectories:
-            return empty_state("No prompts were continued. Add prompts to see where greedy text first diverges.")
-        return DivergencePage(charts_in(blocks), self.candidate.trajectories, self.comparison.token_text)
-
-    def _layers_page(self, blocks: list[Block]) -> QWidget:
+    def _layers_page(self) -> QWidget:
+        blocks = list(unwrapped(self.presenter.topics(self.candidate)["Layers"]()))
         if profile := self.candidate.layers:
-            return LayersCard(profile, blocks, " ".join(block.text for block in blocks if isinstance(block, Text)))
-        if not (self.comparison.reference_model and self.candidate.model):
-            return empty_state(
+            caption = " ".join(block.text for block in blocks if isinstance(block, Text))
+            page: QWidget = LayersCard(profile, blocks, caption)
+        elif self.comparison.reference_model and self.candidate.model:
+            rows = min(DEFAULT_LAYER_ROWS, len(self.comparison.layout))
+            page = empty_state(
+                f"Put each block of {self.chooser.currentText()} into the reference in turn, and see which does the "
+                f"damage. It loads both models again, and uses the first {rows:,} rows.",
+                button("Find the layer", lambda: self.layers_requested.emit(self.chooser.currentIndex()), "primary"),
+            )
+        else:
+            page = empty_state(
                 "This run does not name two models whose layers can be swapped. "
                 "Under “New comparison”, “Find the layer” takes two models, or dumps of their activations."
             )
-        rows = min(DEFAULT_LAYER_ROWS, len(self.comparison.layout))
-        return empty_state(
-            f"Put each block of {self.candidate.name} into the reference in turn, and see which does the damage. "
-            f"It loads both models again, and uses the first {rows:,} rows.",
-            button("Find the layer", lambda: self.layers_requested.emit(self.chooser.currentIndex()), "primary"),
-        )
-
-    def _candidates_page(self) -> QWidget:
-        page = CandidatesPage(self.presenter)
-        page.chosen.connect(self.chooser.setCurrentIndex)
-        return page
+        return above_tables(page, other_tables(blocks))
 
     def _gate_page(self) -> QWidget:
         page = GatePage(self.comparison)
         page.edited.connect(self._apply_gate)
         page.save_requested.connect(self.gate_save_requested)
         return page
+
+    def _method_page(self) -> QWidget:
+        return provenance_view(self.comparison, [*self.presenter.sides(self.candidate), ("Method", METHOD)])
+
+    def _open_in_live(self, row: int) -> None:
+        self.pages.turn_to("Live")
+        if isinstance(page := self.pages.page, LivePage):
+            page.begin(branch_at_row(self.comparison.layout, self.comparison.token_text, row))
+
+    def _apply_gate(self, gate: Gate | None) -> None:
+        self.show_revision(gate.apply(self.comparison) if gate else Gate.removed_from(self.comparison), "Mismatches")
+        self.revised.emit(self.comparison)
+
+    def _apply_limit(self, byte_count: int) -> None:
+        self.show_revision(self.comparison.with_size_limit(byte_count))
+        self.revised.emit(self.comparison)
+
+    def _apply_branches(self, branches: list[Branch]) -> None:
+        self.comparison = self.comparison.with_branches(branches)
+        self.explored.emit(self.comparison)
 
 
 class DriftView(QWidget):
@@ -218,15 +203,17 @@ class DriftView(QWidget):
         self.layers.plot.picked.connect(self.table.select)
         tabs = QTabWidget()
         tabs.addTab(above_tables(card(self.table), other_tables(blocks, "part")), "Parts")
-        tabs.addTab(provenance_view(drift, [*presenter.sides(), ("Method", METHOD)]), "Provenance")
+        tabs.addTab(provenance_view(drift, [*presenter.sides(), ("Method", DRIFT_METHOD)]), "Provenance")
         panes = split(Qt.Orientation.Vertical, (self.layers, 55), (tabs, 45))
         self.setLayout(column(self.verdict, panes, grow=panes))
         self.table.select(profile.parts.index(profile.suspect))
 
 
 def _first_to_show(comparison: Comparison) -> int:
-    """Choose a candidate that has something wrong, if any has, so that the verdict opens on it."""
-    troubles = [
-        (bool(comparison.failures_of(candidate)), bool(candidate.mismatches)) for candidate in comparison.candidates
+    """Choose a candidate that has something wrong, if any has, and otherwise the one to take."""
+    taken = choosing.taken(comparison)
+    weights = [
+        (bool(comparison.failures_of(one)), bool(one.mismatches), taken is not None and taken.name == one.name)
+        for one in comparison.candidates
     ]
-    return troubles.index(max(troubles))
+    return weights.index(max(weights))

@@ -27,6 +27,7 @@ from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
+from gui.shell.user_data import UserData
 from gui.widgets.basics import button, named, row
 from gui.widgets.form import Field, Form
 
@@ -52,8 +53,10 @@ _INTRODUCTION = (
 class PriorPanel(Panel[Ranking | Check]):
     commands = "prior import", "prior check", "prior fit", "prior predict"
 
-    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
-        super().__init__(entry, runner, compute)
+    def __init__(
+        self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute], user_data: UserData
+    ) -> None:
+        super().__init__(entry, runner, compute, user_data)
         self.heads = named(QComboBox(), "Answer with")
         self.heads.addItems([method.title for method in _METHODS.values()])
         self.import_button = button("Import a table…", self.show_importer)

@@ -44,6 +44,7 @@ from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import REPORTS, Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
+from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
 from gui.widgets.basics import named
 from gui.widgets.form import Field, Form, Switch
@@ -150,8 +151,10 @@ class ReaderPanel(Panel[ReaderResult]):
     exports = (*REPORTS, Export("Agent hand-off", ".jsonl", _write_handoff))
     keeps_results = True
 
-    def __init__(self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute]) -> None:
-        super().__init__(entry, runner, compute)
+    def __init__(
+        self, entry: PanelEntry, runner: JobRunner, compute: Callable[[], Compute], user_data: UserData
+    ) -> None:
+        super().__init__(entry, runner, compute, user_data)
         self._requests: WeakKeyDictionary[Result, AskRequest] = WeakKeyDictionary()
         self._history: dict[int, Answer] = {}  # by identity, in the order first shown
         self._scored: list[ScoredQuestion] = []

@@ -1,0 +1,40 @@
+"""Labels are placed round the dots of a chart. The window and reports both do so, each with its own measures."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+# Beside the dot comes first, because an interval runs up and down from it. Up is positive.
+_DIRECTIONS = (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1), (0, 1), (0, -1)
+_MOST_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Placing:
+    middle: np.ndarray  # [2]: of the label
+    tip: np.ndarray | None  # [2]: where a line from the dot meets the label, if the label would be unclear without one
+
+
+def place_labels(dots: np.ndarray, sizes: np.ndarray, room: tuple[float, float], gap: float) -> list[Placing]:
+    """Put each label as near to its dot as it can be while inside `room`, and clear of all dots and other labels.
+
+    `dots` and `sizes` are [N, 2], from the lower left corner. `gap` is the distance that clears a dot.
+    """
+    middles, halves = list(dots), [np.full(2, 0.7 * gap)] * len(dots)
+    placings = []
+    for index, (dot, half) in enumerate(zip(dots, sizes / 2, strict=True)):
+        options = []
+        for step, (order, direction) in product(range(_MOST_STEPS), enumerate(_DIRECTIONS)):
+            reach = (gap + step * half[1] * 1.5) / np.hypot(*direction)
+            middle = dot + np.multiply(direction, half + reach)
+            overlap = np.clip(np.add(halves, half) - np.abs(middles - middle), 0, None).prod(axis=1).sum()
+            outside = np.clip(np.maximum(half - middle, middle + half - room), 0, None).sum()
+            distances = np.hypot(*np.clip(np.abs(dots - middle) - half, 0, None).T)
+            is_unclear = step > 0 or bool((np.delete(distances, index) < 2 * distances[index]).any())
+            options.append(((overlap + outside * half[1], is_unclear, step, order), middle))
+        (_, is_unclear, *_), middle = min(options, key=lambda option: option[0])
+        placings.append(Placing(middle, np.clip(dot, middle - half, middle + half) if is_unclear else None))
+        middles.append(middle)
+        halves.append(half)
+    return placings

@@ -1,0 +1,111 @@
+"""A comparison is written as a short block for a model card, with one plot beside it. It names no local path."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from engine.compare.display import charts, choosing, verdicts
+from engine.compare.result import Comparison
+from engine.core.document import Block, Text, for_report
+from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
+from engine.core.output import write_files
+from engine.core.results import Result
+from engine.core.shell import read_command, spell_command
+from engine.core.wording import count, listed, visible
+from engine.models.hub import is_model_name
+from engine.runs.report import card_plot
+from engine.runs.sharing import respelt, shareable
+
+_MOST_ROWS = 26  # of the table, so that the card has at most 45 lines
+_TYPED = "--prompt", "--message"
+_ADDRESS = re.compile(r"\w+://[^\s)]+")
+_FOLDERS = re.compile(r"(?:\b[A-Za-z]:)?[^\s=:,(]*[/\\]+(?=[^\s/\\])")
+
+
+def write_card(result: Result, path: Path, *, force: bool = False) -> None:
+    from engine.runs.markup import paragraphs_of
+    from engine.runs.plots import picture
+
+    if not isinstance(result, Comparison):
+        raise AnchorscopeError(f"A card is made from a comparison, and this is a {result.kind}.", "Export a report.")
+    if path.suffix.lower() != ".md":
+        raise AnchorscopeError(f"A card is Markdown, and {path.name} does not end in .md.", "Rename it.")
+    command = _public_command((comparison := shareable(result)).provenance.command)
+    comparison = respelt(comparison, _public_text)
+    has_several = len(comparison.candidates) > 1
+    verdict = (
+        verdicts.on_run(comparison) if has_several else verdicts.on_candidate(comparison, comparison.candidates[0])
+    )
+    chart = choosing.chart(comparison) or charts.kl_per_row(comparison.candidates[comparison.standings[0].index])
+    table = replace(choosing.table(comparison), most_reported=_MOST_ROWS)
+    opening: list[Block] = [
+        Text(verdict.headline if verdict.tone == "neutral" else f"{verdict.badge}. {verdict.headline}"),
+        table,
+    ]
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    paragraphs = [
+        "## Distance from the reference",
+        *(paragraph for block in for_report(opening) for paragraph in paragraphs_of(block)),
+        f"![{chart.title}]({quote(card_plot(path).name)})",
+        *paragraphs_of(Text(_method(comparison))),
+        f"{fence}sh\n{command}\n{fence}",
+    ]
+    page = "\n\n".join(paragraphs) + "\n"
+    write_files({card_plot(path): picture([chart], "png"), path: page.encode()}, force=force)
+
+
+def _method(comparison: Comparison) -> str:
+    layout, candidates, provenance = comparison.layout, comparison.candidates, comparison.provenance
+    row_count = max(one.aggregate.row_count for one in candidates)
+    built_in = " (its built-in sets)" if all(entry.role not in ("text", "chat") for entry in provenance.inputs) else ""
+    has_built_in = any(entry.role == "built-in set" for entry in provenance.inputs)
+    sets = f" of {listed([one.name for one in layout.sets])}{built_in if has_built_in else ''}" if layout.sets else ""
+    sentences = [
+        f"Method: KL(reference ‖ candidate) of the next token, in nats, against {comparison.reference_name}; "
+        "0 means the same.",
+        f"Anchorscope {provenance.versions.get('anchorscope', '')} measured it on {count(row_count, 'position')} in "
+        f"{count(len(layout.sequence_ids), 'sequence')}{sets}.",
+        "Intervals leave out one sequence at a time. p99 is the 99th percentile over positions, “same top” is how "
+        "often both pick the same token, and bits are per weight.",
+    ]
+    if len(layout.sets) > 1:
+        sentences.append("A set’s column holds its mean KL.")
+    if own := [comparison.labels[one.name] for one in candidates if one.model]:
+        which = "The files" if len(own) == len(candidates) else listed(own)
+        dtype = provenance.dtype or "float32"
+        sentences.append(f"{which} ran in {dtype}, which shows what the weights cost, without an engine’s own kernels.")
+    if own := [comparison.labels[one.name] for one in candidates if "(llama.cpp" in one.name]:
+        sentences.append(f"{'The files' if len(own) == len(candidates) else listed(own)} ran on llama.cpp’s kernels.")
+    if any(one.accuracy != "exact" for one in candidates):
+        sentences.append("“≥” marks a lower bound, and “≈” an approximation.")
+    return " ".join([*sentences, "Closer to the reference says nothing of skill at a task."])
+
+
+def _public_command(command: str) -> str:
+    words, flags = read_command(command)
+    public = [
+        (flag, _public_argument(value) if isinstance(value, str) and flag not in _TYPED else value)
+        for flag, value in flags
+    ]
+    return visible(spell_command(map(_public_argument, words), public))
+
+
+def _public_argument(argument: str) -> str:
+    """Keep a Hugging Face name, and of a path only its last part."""
+    if is_model_name(argument) and not user_path(argument).exists() and not re.search(r"\.[a-z]+$", argument):
+        return argument
+    if "://" in argument:
+        return _public_text(argument)
+    prefix = "llama.cpp:" if argument.startswith("llama.cpp:") else ""
+    parts = re.split(r"(\s+-\S+\s*)", argument.removeprefix(prefix)) if prefix else [argument]
+    return prefix + "".join(
+        _public_text(part) if place % 2 else re.split(r"[/\\]", part.rstrip("/\\'\""))[-1]
+        for place, part in enumerate(parts)
+    )
+
+
+def _public_text(text: str) -> str:
+    """A name may hold a server's address or llama.cpp's arguments."""
+    return _FOLDERS.sub("", _ADDRESS.sub("SERVER", text))

@@ -1,0 +1,78 @@
+"""The Choose page plots size against KL over one table, with a size limit to drag."""
+
+import math
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QDoubleSpinBox, QWidget
+
+from engine.compare.display import choosing
+from engine.compare.presenter import READING, ComparisonPresenter
+from engine.compare.result import Comparison
+from engine.core.wording import count, size
+from gui.panels.compare.pages import above_tables, other_tables
+from gui.widgets.basics import ElidedLabel, card, column, label, named, split, tooltip
+from gui.widgets.chart_card import ChartCard
+from gui.widgets.table import TableView
+
+_MOST_ROWS_AT_ONCE = 7  # under a chart
+
+
+class ChoosePage(QWidget):
+    chosen = Signal(int)  # a candidate
+    opened = Signal()
+    limit_changed = Signal(object)  # bytes, which may not fit Qt's int
+
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__()
+        self._comparison = comparison
+        self.table, self.details = TableView("Candidates"), ElidedLabel(role="muted")
+        self.table.show_table(choosing.table(comparison))
+        self.table.horizontalHeader().setToolTip(tooltip(READING))
+        self.table.picked.connect(self.chosen)
+        self.table.activated.connect(self.opened)
+        self.setFocusProxy(self.table)
+        page: QWidget = card(self.table, self.details, grow=self.table)
+        self._chart_card = None
+        if chart := choosing.chart(comparison):
+            self._scale, unit = choosing.size_unit(comparison)
+            largest = max(one.size_bytes for one in comparison.choice.contenders.values()) / self._scale
+            self.limit = named(QDoubleSpinBox(suffix=f" {unit}"), "Size limit")
+            self.limit.setKeyboardTracking(False)
+            self.limit.setDecimals(max(0, 3 - math.floor(math.log10(largest))))
+            self.limit.setSingleStep(10.0 ** (1 - self.limit.decimals()))
+            self.limit.setRange(self.limit.singleStep(), 1e6)
+            self.limit.setButtonSymbols(QDoubleSpinBox.ButtonSymbols.NoButtons)
+            self.limit.setToolTip("Type a size, press Up or Down, or drag the dashed line.")
+            self.limit.setValue(comparison.choice.limit(comparison.size_limit_bytes) / self._scale)
+            self.limit.valueChanged.connect(lambda value: self.limit_changed.emit(round(value * self._scale)))
+            extent = ElidedLabel(_extent(comparison), "caption")
+            extent.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            self._chart_card = ChartCard([chart], extent, label("Size limit"), self.limit, titled=False)
+            self.plot = self._chart_card.plot
+            self.plot.picked.connect(self.chosen)
+            self.plot.rule_moved.connect(self._on_dragged)
+            if len(comparison.candidates) <= _MOST_ROWS_AT_ONCE:
+                self.table.fit_height(_MOST_ROWS_AT_ONCE)
+                page.setMaximumHeight(page.sizeHint().height())
+            page = split(Qt.Orientation.Vertical, (self._chart_card, 50), (page, 50))
+        self.setLayout(column(above_tables(page, other_tables(ComparisonPresenter(comparison).ranking(), "candidate"))))
+
+    def show_choice(self, comparison: Comparison, index: int) -> None:
+        if comparison is not self._comparison:
+            self._comparison = comparison
+            self.table.show_table(choosing.table(comparison))
+            if self._chart_card and (chart := choosing.chart(comparison)):
+                self._chart_card.show_charts([chart])
+        self.table.select(index)
+        details = choosing.details(comparison, comparison.candidates[index])
+        self.details.setText(f"{details} Double-click a row to see its tokens.".strip())
+        if self._chart_card:
+            self.plot.select(index)
+
+    def _on_dragged(self, value: float) -> None:
+        self.limit.setValue(round(value, self.limit.decimals() - 1))
+
+
+def _extent(comparison: Comparison) -> str:
+    stored = f" · reference {size(comparison.reference_size_bytes)}" if comparison.reference_size_bytes else ""
+    return f"Bars are 95 % intervals · {count(len(comparison.layout), 'row')}{stored}"
