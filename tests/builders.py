@@ -174,11 +174,11 @@ def query(**changes):
     return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes
 
 
-def write_gguf(folder, path, tensors=None, numbers=None, matrices="F32", **settings):
+def write_gguf(folder, path, tensors=None, numbers=None, matrices="F32", tensors_a_part=0, **settings):
     """A Llama model with a byte-level tokenizer, as a GGUF file, with any more tensors, keys and settings."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     words, config = transformers.AutoTokenizer.from_pretrained(folder), model.config
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=tensors_a_part)
     spellings = words.convert_ids_to_tokens(range(config.vocab_size))
     metadata = {
         "block_count": config.num_hidden_layers,

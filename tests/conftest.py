@@ -108,6 +108,16 @@ def other_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def quants(tmp_path_factory, tiny_model):
+    """A folder with three quantisations of the tiny model."""
+    folder = tmp_path_factory.mktemp("files") / "quants"
+    folder.mkdir()
+    for kind in ("Q8_0", "Q5_0", "Q4_0"):
+        builders.write_gguf(tiny_model, folder / f"tiny-{kind}.gguf", matrices=kind)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
     return builders.encoder(tmp_path_factory.mktemp("encoder"))
 

@@ -1,8 +1,7 @@
 """This package measures how far a candidate model's logits are from its reference's.
 
 Start at `job`, which turns a `request` into a `result`. `gates` passes or fails that, and `presenter` describes it.
-`capture` stores a reference, and `extension` adds candidates to a run.
-Each sub-package imports only those that are listed before it:
+`capture` stores a reference. Each sub-package imports only those that are listed before it:
 
     inputs/       turns the user's files into sequences of tokens and the rows to score
     kernels/      does the arithmetic on one batch of rows

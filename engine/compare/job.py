@@ -62,7 +62,7 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
             checkpoint = held.enter_context(
                 keeping_run(replace(request, across_ranks=False), Comparison.kind, title, progress, folder, group.rank)
             )
-            comparison = measure(request, title, sources, _rows_of(dataset, sources), checkpoint, group)
+            comparison = measure(request, title, sources, _rows_of(dataset, request.asked, sources), checkpoint, group)
         yield replace(comparison, size_limit_bytes=request.size_limit)
         group.gather(None)  # no rank may remove the saved progress before the run is written
 
@@ -130,10 +130,10 @@ def _model_name(source: LogitSource, reference: LogitSource) -> ModelName | None
     return None
 
 
-def _rows_of(dataset: Dataset, sources: Sequence[LogitSource]) -> Rows:
+def _rows_of(dataset: Dataset, asked: PromptOptions, sources: Sequence[LogitSource]) -> Rows:
     reference, context = sources[0], sources[0].context
     vocabulary = prepare_sources(sources, context)
-    needs_input = not (dataset.sets or dataset.case_count or any(source.is_stored for source in sources))
+    needs_input = not (dataset.sets or asked.prompt or asked.message or any(source.is_stored for source in sources))
     if needs_input and vocabulary and vocabulary.can_encode:
         dataset = dataset.with_built_in_sets(vocabulary, [source.context_limit for source in sources])
     for warning in dataset.warnings():

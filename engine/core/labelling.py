@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-# Beside the dot comes first, because an interval runs up and down from it. Up is positive.
-_DIRECTIONS = (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1), (0, 1), (0, -1)
+# In order of preference, with up positive. An interval runs up and down from a dot, and a frontier falls to its right.
+_DIRECTIONS = (1, 1), (-1, -1), (1, 0), (-1, 0), (1, -1), (-1, 1), (0, 1), (0, -1)
 _MOST_STEPS = 8
 
 

@@ -6,7 +6,7 @@ program to run, and a checkpoint may have come from anyone.
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,5 +59,6 @@ def list_unfinished() -> list[Unfinished]:
             if run.version <= VERSION and Path(run.folder).is_dir():
                 if run.version == 1:
                     unfinished_1_to_2(run.request)
+                    run = replace(run, version=2)
                 runs.append((note.stat().st_mtime, run))
     return [run for _, run in sorted(runs, key=lambda dated: -dated[0])]

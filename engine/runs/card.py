@@ -14,7 +14,7 @@ from engine.core.output import write_files
 from engine.core.results import Result
 from engine.core.shell import read_command, spell_command
 from engine.core.wording import count, listed, visible
-from engine.models.hub import is_model_name
+from engine.models.hub import cached_snapshot, is_model_name
 from engine.runs.report import card_plot
 from engine.runs.sharing import respelt, shareable
 
@@ -93,8 +93,8 @@ def _public_command(command: str) -> str:
 
 
 def _public_argument(argument: str) -> str:
-    """Keep a Hugging Face name, and of a path only its last part."""
-    if is_model_name(argument) and not user_path(argument).exists() and not re.search(r"\.[a-z]+$", argument):
+    """Keep a Hugging Face name, and of a path only its last part. Only the cache tells a name from a relative path."""
+    if is_model_name(argument) and cached_snapshot(argument) and not user_path(argument).exists():
         return argument
     if "://" in argument:
         return _public_text(argument)

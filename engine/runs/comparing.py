@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from engine.compare.drift.job import DriftRequest, drifting
-from engine.compare.extension import ExtendRequest, extending
 from engine.compare.job import comparing
 from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison, Drift
@@ -14,6 +13,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.hf2q.gate_file import read_gate
+from engine.runs.extension import ExtendRequest, extending
 from engine.runs.outputs import run_and_write
 from engine.runs.run_file import load_run
 

@@ -125,7 +125,7 @@ class ChartView(QWidget):
         self.dot_labels: list[DotLabels] = []
         self.handle = pg.InfiniteLine(movable=True)  # one for good, since the chart is redrawn while it is dragged
         self.handle.setCursor(Qt.CursorShape.SizeHorCursor)
-        self.handle.addMarker("<|>", 0.5, 2 * GAP)
+        self.handle.addMarker("<|>", 0.95, GAP + TIGHT)
         self.handle.sigDragged.connect(lambda: self.rule_moved.emit(self.handle.value()))
         self.fit()
         self._draw()
@@ -321,7 +321,9 @@ class ChartView(QWidget):
             case Line():
                 colour.setAlphaF(FAINT if mark.faint else 1)
                 x, y, pen = np.asarray(mark.x, float), np.asarray(mark.y, float), self._pen(colour, mark.width)
-                line = pg.PlotDataItem(x, y, pen=pen, connect="finite", antialias=not mark.faint)
+                line = pg.PlotDataItem(
+                    x, y, pen=pen, connect="finite", antialias=not mark.faint or len(x) < _FEW_POINTS
+                )
                 line.setDownsampling(ds=max(1, len(x) // _MOST_POINTS), method="peak")
                 return [line]
             case Intervals():
@@ -364,7 +366,7 @@ class ChartView(QWidget):
         self.handle.setBounds(ends)
         self.handle.setValue(rule.at)
         is_on_right = self.handle.value() > np.average(ends, weights=(1, 4))
-        text = pg.TextItem(f" {visible(rule.text)} ", colour, anchor=(int(is_on_right), 0))
+        text = pg.TextItem(f"  {visible(rule.text)}  ", colour, anchor=(int(is_on_right), 0))
         text.setPos(self.handle.value(), top)
         return [self.handle, text]
 

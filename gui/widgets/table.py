@@ -224,6 +224,11 @@ class TableView(QTableView):
         if changed:
             self.picked.emit(row)
 
+    def clear_selection(self) -> None:
+        self._selected = None
+        self.selectionModel().clear()
+        self.scrollToTop()
+
     def keyboardSearch(self, search: str) -> None:
         """Qt's own asks for the text of every row, which freezes a long table at the touch of a letter."""
 

@@ -53,7 +53,7 @@ class VerdictCard(QFrame):
 def _warning_lines(warnings: Sequence[str]) -> list[ElidedLabel]:
     lines = [ElidedLabel(f"{MARKS['caution']} {warning}") for warning in warnings[:_MOST_WARNINGS]]
     if len(warnings) > _MOST_WARNINGS:
-        lines.append(ElidedLabel(f"… and {len(warnings) - _MOST_WARNINGS} more, listed under Provenance"))
+        lines.append(ElidedLabel(f"… and {len(warnings) - _MOST_WARNINGS} more, listed on the last tab"))
     for line in lines:
         line.setProperty("tone", "caution")
     return lines

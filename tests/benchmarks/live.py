@@ -18,7 +18,7 @@ SEQUENCES, CONTEXT = 4, 512
 
 def run(scratch):
     (text := scratch / "text.txt").write_text(real_text(), encoding="utf-8")
-    rows = DecodeRowOptions(text, context=CONTEXT, max_rows=SEQUENCES * (CONTEXT - 1))
+    rows = DecodeRowOptions((text,), context=CONTEXT, max_rows=SEQUENCES * (CONTEXT - 1))
     request, ours, theirs = CompareRequest(SMOLLM2, (SMOLLM2,), rows=rows, compute=Compute("cpu")), [], []
     models = [transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32) for _ in range(2)]
     started = {}

@@ -50,16 +50,21 @@ def run(scratch):
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
     from PySide6.QtWidgets import QApplication
 
+    from engine.models.devices import Compute
+    from gui.panels.compare.live_jobs import LiveJobs
     from gui.panels.compare.view import ComparisonView
+    from gui.shell.jobs import JobRunner
     from gui.shell.theme import apply_theme
+    from gui.widgets.banner import Banner
 
     application = QApplication.instance() or QApplication([])
     apply_theme("light")
+    runner = JobRunner(application)
     (small, _), (large, spikes) = invented_run(10_000), invented_run(1_000_000)
     api.save_run(large, path := scratch / "large.ascope")
 
     def shown(comparison):
-        view = ComparisonView(comparison)
+        view = ComparisonView(comparison, LiveJobs(comparison, None, runner, Compute, Banner()))
         view.resize(1064, 620)
         view.show()
         application.processEvents()
@@ -77,17 +82,18 @@ def run(scratch):
     yield Figure("The same, up to its first paint", on_screen / plain, at_most=3, detail=f"{on_screen:.2f} s")
 
     def zoom(view, step):
-        view.plot.fit() if step % 5 == 0 else view.plot.zoom(0.9)  # the widest views are the costly ones
+        plot = view.pages.page.plot
+        plot.fit() if step % 5 == 0 else plot.zoom(0.9)  # the widest views are the costly ones
 
     def select(view, step):
-        view.select(step * 7919 * 131 % len(view.comparison.layout))
+        view.pages.page.select(step * 7919 * 131 % len(view.comparison.layout))
 
     views = [shown(small), shown(large)]
     for name, tab, action in (("Zoom", "Text", zoom), ("Selection", "Text", select), ("Selection", "Rows", select)):
         seconds = [[], []]
         for step in range(_STEPS):
             for view, taken in zip(views, seconds, strict=True):
-                view.tabs.turn_to(tab)
+                view.pages.page.tabs.turn_to(tab)
                 started = time.perf_counter()
                 action(view, step)
                 application.processEvents()

@@ -30,7 +30,7 @@ def run(scratch):
         yield Figure("Agreement between sources", None, detail="llama.cpp is not installed")
         return
     text, reference, candidate = make_files(scratch)
-    first = compare(SMOLLM2, candidate, text=text, context=CONTEXT, max_rows=CHUNKS * (CONTEXT - 1))
+    first = compare(SMOLLM2, candidate, text=(text,), context=CONTEXT, max_rows=CHUNKS * (CONTEXT - 1))
     exact, sequences = first.candidates[0].columns.kl, first.layout.tokens.reshape(CHUNKS, CONTEXT).tolist()
     tokens = write_lines(scratch / "tokens.jsonl", sequences)
     yield Figure("Model against GGUF weights, mean KL", exact.mean(), detail=f"{len(exact)} rows")

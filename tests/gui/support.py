@@ -1,6 +1,7 @@
 """Reading and clicking real widgets."""
 
-from PySide6.QtCore import QPointF
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
 
 
 def cell(table, row, column):
@@ -10,3 +11,23 @@ def cell(table, row, column):
 def click_plot(user, plot, x, y):
     user.qtbot.wait(20)  # pyqtgraph lays itself out when first painted
     user.click(plot.canvas.viewport(), plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(x, y))))
+
+
+def page(view, title):
+    """Turn to a page of a comparison, or to a tab of its Tokens page."""
+    tabs = view.pages if title in view.pages.titles else page(view, "Tokens").tabs
+    tabs.turn_to(title)
+    return tabs.page
+
+
+def every_page(view):
+    for title in (*view.pages.titles, *page(view, "Tokens").tabs.titles):
+        yield page(view, title)
+
+
+def drop(user, *paths):
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
+    buttons = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    user.window.dropEvent(QDropEvent(QPointF(600, 400), Qt.DropAction.CopyAction, data, *buttons))
+    user.wait()

@@ -19,15 +19,10 @@ from engine.runs.run_file import load_run
 from gui.widgets.table import TableView
 from tests import builders
 from tests.builders import PASSAGE, logits_of
-from tests.gui.support import cell, click_plot
+from tests.gui.support import cell, click_plot, every_page, page
 from tests.support import DATA
 
 EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
-
-
-def page(view, title):
-    view.tabs.turn_to(title)
-    return view.tabs.page
 
 
 def selected_text(text):
@@ -38,20 +33,20 @@ def selected_text(text):
 def test_the_plot_the_text_the_table_and_the_detail_point_at_the_same_row(user):
     view = user.open(EXAMPLE).view
     run, text = view.comparison, page(view, "Text").text
-    lowest = int(view.plot.chart.targets.y.argmin())
-    click_plot(user, view.plot, lowest, view.plot.chart.targets.y[lowest])
-    assert view.detail.heading.text().startswith(f"Row {lowest} ")
+    lowest = int(page(view, "Tokens").plot.chart.targets.y.argmin())
+    click_plot(user, page(view, "Tokens").plot, lowest, page(view, "Tokens").plot.chart.targets.y[lowest])
+    assert page(view, "Tokens").detail.heading.text().startswith(f"Row {lowest} ")
     assert selected_text(text) == run.token_text.join([run.layout.target(lowest)])
 
-    view.select(3)
+    page(view, "Tokens").select(3)
     user.click(text.viewport(), text.cursorRect(text.cursor_at(9)).center() + QPoint(3, 0))
-    assert view.detail.heading.text().startswith("Row 9 ")
+    assert page(view, "Tokens").detail.heading.text().startswith("Row 9 ")
     user.qtbot.keyClick(text, Qt.Key.Key_Right)
     table = page(view, "Rows").table
     assert cell(table, table.currentIndex().row(), 0) == "10"
     user.qtbot.keyClick(table, Qt.Key.Key_Down)
-    assert view.row != 10
-    assert selected_text(page(view, "Text").text) == run.token_text.join([run.layout.target(view.row)])
+    assert page(view, "Tokens").row != 10
+    assert selected_text(page(view, "Text").text) == run.token_text.join([run.layout.target(page(view, "Tokens").row)])
 
 
 def test_keys_step_through_the_worst_rows_and_zoom(user):
@@ -62,10 +57,10 @@ def test_keys_step_through_the_worst_rows_and_zoom(user):
     worst, visited = np.argsort(-view.candidate.columns.kl)[:3].tolist(), []
     for key in "wnnpw":
         user.qtbot.keyClick(text, key)
-        visited.append(view.row)
+        visited.append(page(view, "Tokens").row)
     assert visited == [worst[0], worst[1], worst[2], worst[1], worst[0]]
     user.qtbot.keyClick(text, "+")
-    assert np.ptp(view.plot.view.viewRange()[0]) < 0.6 * len(view.candidate.columns)
+    assert np.ptp(page(view, "Tokens").plot.view.viewRange()[0]) < 0.6 * len(view.candidate.columns)
 
 
 def test_the_table_filters_and_searches(user):
@@ -85,7 +80,10 @@ def test_a_band_leads_to_its_worst_row(user):
     distribution = page(view, "Distribution")
     distribution.chooser.setCurrentText("KL by position")
     click_plot(user, distribution.plot, 0, 0.01)
-    assert view.row == np.where(view.comparison.layout.prefix_length <= 4, view.candidate.columns.kl, 0).argmax()
+    assert (
+        page(view, "Tokens").row
+        == np.where(view.comparison.layout.prefix_length <= 4, view.candidate.columns.kl, 0).argmax()
+    )
 
 
 def test_the_gate_is_edited_saved_and_exported(user, tmp_path):
@@ -119,10 +117,10 @@ def test_the_gate_is_edited_saved_and_exported(user, tmp_path):
 
 def test_a_plot_saves_as_png_and_svg(user, tmp_path):
     panel = user.open(EXAMPLE)
-    for action, name in zip(panel.view.plot.actions(), ("plot.png", "plot.svg"), strict=True):
+    for action, name in zip(page(panel.view, "Tokens").plot.actions(), ("plot.png", "plot.svg"), strict=True):
         action.trigger()
         user.save_as(panel, tmp_path / name)
-    assert QImage(str(tmp_path / "plot.png")).size() == panel.view.plot.canvas.size() * 2
+    assert QImage(str(tmp_path / "plot.png")).size() == page(panel.view, "Tokens").plot.canvas.size() * 2
     assert "KL (nats)" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
 
 
@@ -133,11 +131,11 @@ def test_a_saved_run_ranks_its_candidates_and_goes_on_to_the_worst_layer(user, t
     api.save_run(api.compare(tiny_model, damaged, variants=["q8_0"], text=PASSAGE, context=64), tmp_path / "run")
     panel = user.open(tmp_path / "run")
     view = panel.view
-    ranking = page(view, "Candidates")
-    assert [cell(ranking.table, place, 1) for place in (0, 1)] == ["q8_0", "damaged"]
-    assert ranking.reference_size.text() == f"Reference: {cell(ranking.table, 1, 2)}"
+    ranking = page(view, "Choose")
+    assert [cell(ranking.table, place, 0) for place in (0, 1)] == ["q8_0", "damaged"]
+    assert ranking.extent.text().endswith(f"reference {cell(ranking.table, 1, 1)}")
     ranking.table.selectRow(0)
-    assert view.verdict.headline.text().startswith("q8_0")
+    assert view.candidate.name == "q8_0"
     ranking.table.selectRow(1)
     layers = page(view, "Layers")
     user.qtbot.wait(20)
@@ -159,12 +157,15 @@ def test_every_tab_shows_a_run_that_has_little_to_show(user, tmp_path, logits):
     np.save(path := tmp_path / "a.npy", logits)
     api.save_run(api.compare(path, path, path), tmp_path / "run")
     view = user.open(tmp_path / "run").view
-    for title in view.tabs.titles:
-        page(view, title)
-        view.step(1)
+    for _ in every_page(view):
         assert not view.grab().isNull()
-    assert view.row == len(logits) - 1
-    assert view.detail.outcome.text().startswith("✗ Both sides give NaN" if np.isnan(logits).any() else "Both pick")
+        page(view, "Tokens").step(1)
+    assert page(view, "Tokens").row == len(logits) - 1
+    assert (
+        page(view, "Tokens")
+        .detail.outcome.text()
+        .startswith("✗ Both sides give NaN" if np.isnan(logits).any() else "Both pick")
+    )
 
 
 def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
@@ -178,6 +179,8 @@ def test_a_comparison_asks_before_downloading_then_runs_and_is_kept(hub, user):
     user.click(panel.banner.accept_button)
     panel.job.reported.connect(partial_results.append)
     user.wait()
+    assert panel.view.verdict.headline.text().startswith("Under ")
+    page(panel.view, "Tokens")
     assert panel.view.verdict.headline.text().startswith("q8_0 picks")
     panel.view.chooser.setCurrentIndex(1)
     assert panel.view.verdict.headline.text().startswith("q4_0 picks")
@@ -255,11 +258,11 @@ def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone
         tab_to(field)
         user.qtbot.keyClicks(field, str(text))
 
-    def turn_to(title):
-        tab_to(view.tabs.tabBar())
-        steps = view.tabs.titles.index(title) - view.tabs.currentIndex()
+    def turn_to(title, tabs):
+        tab_to(tabs.tabBar())
+        steps = tabs.titles.index(title) - tabs.currentIndex()
         user.press(*["Right" if steps > 0 else "Left"] * abs(steps))
-        return view.tabs.page
+        return tabs.page
 
     type_into(form.reference.edit, tiny_model)
     for name in ("q8_0", "q4_0"):
@@ -271,17 +274,17 @@ def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone
     user.wait()
 
     view = panel.view
-    tab_to(view.plot)
-    user.press("Home", "Right", "Right")
-    assert view.detail.heading.text().startswith("Row 2 ")
-    tab_to(view.tabs.page.plot)
+    tab_to(view.pages.page.plot)
     user.press("Home")  # the smallest
+    tab_to((rows := turn_to("Tokens", view.pages)).plot)
     assert view.verdict.headline.text().startswith("q4_0 picks")
-    tab_to(turn_to("Distribution").plot)
+    user.press("Home", "Right", "Right")
+    assert rows.detail.heading.text().startswith("Row 2 ")
+    tab_to(turn_to("Distribution", rows.tabs).plot)
     user.press("End")
-    assert view.candidate.columns.place_among_worst(view.row) < 20
-    type_into(turn_to("Gate").fields["max_mean_kl"], 0.01)
-    user.press("Return", "Ctrl+E", "Return")
+    assert view.candidate.columns.place_among_worst(page(view, "Tokens").row) < 20
+    type_into(turn_to("Gate", view.pages).fields["max_mean_kl"], 0.01)
+    user.press("Return", "Ctrl+E", "Down", "Return")
     user.save_as(panel, tmp_path / "report.html")
     assert "Gate failed for 1 of 2 candidates" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -303,7 +306,7 @@ def test_a_mismatch_opens_on_its_example_and_fails_the_gate_until_it_is_accepted
     user.start(panel)
     view = panel.view
     assert view.verdict.headline.text().startswith("bad (weights only) has a chat template that renders other")
-    assert "Candidate  “<b>When is high tide?</b>”" in view.tabs.page.text.toPlainText()
+    assert "Candidate  “<b>When is high tide?</b>”" in view.pages.page.text.toPlainText()
     gate = page(view, "Gate")
     user.qtbot.keyClicks(gate.fields["max_mean_kl"], "0.01\r")
     assert view.verdict.badge.text() == "✗ Gate failed on chat template"
@@ -317,8 +320,10 @@ def test_several_candidates_open_on_the_one_with_a_mismatch(user, tiny_model, tm
     api.save_run(api.compare(tiny_model, *files, text=PASSAGE, max_rows=40), tmp_path / "run.ascope")
     view = user.open(tmp_path / "run.ascope").view
     assert view.verdict.headline.text().startswith("7 (weights only) stops at")
-    table = page(view, "Candidates").table
-    assert [cell(table, row, 6) for row in (0, 1)] == ["none", "! special tokens"]
+    assert view.candidate.name == "7 (weights only)"
+    table = page(view, "Choose").table
+    assert cell(table, 1, table.model().columnCount() - 1) == "! mismatch in special tokens"
+    assert cell(table, 0, table.model().columnCount() - 1) == "✓ take this"
 
 
 NEW_TABLE = Table.of(["New"], [["a new cell"]], title="A new table")
@@ -339,12 +344,12 @@ def test_a_table_added_to_a_topic_is_on_its_tab(monkeypatch, user, topic):
     assert new_tables_in(shown) == shown.findChildren(TableView) != []
 
 
-def test_a_table_added_to_the_ranking_is_on_the_candidates_tab(monkeypatch, user, tmp_path):
+def test_a_table_added_to_the_ranking_is_on_the_choose_page(monkeypatch, user, tmp_path):
     ranking = ComparisonPresenter.ranking
     monkeypatch.setattr(ComparisonPresenter, "ranking", lambda self: [*ranking(self), NEW_TABLE])
     np.save(path := tmp_path / "a.npy", np.eye(3) - 2)
     api.save_run(api.compare(path, path, path), tmp_path / "run")
-    shown = page(user.open(tmp_path / "run").view, "Candidates")
+    shown = page(user.open(tmp_path / "run").view, "Choose")
     assert (len(new_tables_in(shown)), len(shown.findChildren(TableView))) == (1, 2)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from engine import api
 from engine.compare.analysis.candidate import Mismatch
 from engine.compare.gates import Gate
+from tests.gui import support
 
 
 def opened(user, folder, logits, **changes):
@@ -15,8 +16,7 @@ def opened(user, folder, logits, **changes):
     run = replace(run, candidates=(replace(run.candidates[0], **changes),))
     api.save_run(Gate.of({"max_mean_kl": 0.02}).apply(run), folder / "run.ascope")
     panel = user.open(folder / "run.ascope")
-    panel.view.tabs.turn_to("Gate")
-    return panel, panel.view.tabs.page
+    return panel, support.page(panel.view, "Gate")
 
 
 def test_a_tick_accepts_a_kind_of_mismatch_and_is_saved_with_the_gate(user, tmp_path):
@@ -41,7 +41,6 @@ def test_a_tick_accepts_a_kind_of_mismatch_and_is_saved_with_the_gate(user, tmp_
 def test_a_run_of_only_padding_opens_on_every_tab_and_says_why_it_fails(user, tmp_path):
     panel, page = opened(user, tmp_path, np.zeros((40, 20)))
     assert "hold only padding" in page.note.text()
-    assert panel.view.detail.heading.text() == "Row 0 · padding"
-    for title in panel.view.tabs.titles:
-        panel.view.tabs.turn_to(title)
+    assert support.page(panel.view, "Tokens").detail.heading.text() == "Row 0 · padding"
+    for _ in support.every_page(panel.view):
         assert not panel.view.grab().isNull()

@@ -1,6 +1,6 @@
 from PySide6.QtCore import Qt
 
-from tests.gui.support import cell, click_plot
+from tests.gui.support import cell, click_plot, page
 from tests.support import flip_byte, shared
 
 
@@ -30,9 +30,8 @@ def test_audited_evidence_goes_on_to_its_plots(user, evidence):
     user.open(evidence).view.next_step.menu().actions()[0].trigger()
     user.wait()
     view = user.window.current_panel.view
-    assert view.detail.heading.text() == "Row 6 · KL 4.51 nats"
-    view.tabs.turn_to("Divergence")
-    divergence = view.tabs.page
+    assert view.pages.page.detail.heading.text() == "Row 6 · KL 4.51 nats"
+    divergence = page(view, "Divergence")
     click_plot(user, divergence.plot, 10, 1)
     assert divergence.chooser.currentText() == "syn-prompt-002: diverges after 7 of 32 tokens"
 
@@ -44,5 +43,5 @@ def test_the_real_receipts_verify_and_plot(user):
     for action in audit.view.next_step.menu().actions():
         action.trigger()
         user.wait()
-        row_counts.append(user.window.current_panel.view.tabs.page.table.model().rowCount())
+        row_counts.append(user.window.current_panel.view.pages.page.tabs.page.table.model().rowCount())
     assert row_counts[:3] == [1, 1, 22]

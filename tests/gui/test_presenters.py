@@ -18,7 +18,7 @@ from gui.widgets.blocks import ResultView
 from gui.widgets.chart import ChartView
 from gui.widgets.table import TableView
 from gui.widgets.text_view import TextView
-from tests.gui.support import cell
+from tests.gui.support import cell, page
 
 EXAMPLE = resources.EXAMPLES / "smollm2-q4_0.ascope"
 NEW_CHART = Chart("A new chart", Axis("x"), Axis("y"), [Line([0, 1], [2, 3])])
@@ -71,8 +71,7 @@ def test_a_column_added_once_is_in_the_terminal_the_window_and_reports(monkeypat
 
     monkeypatch.setattr(tables, "rows", with_column)
     view = user.open(EXAMPLE).view
-    view.tabs.turn_to("Rows")
-    table, expected = view.tabs.page.table, f"twice{2 * view.row}"
+    table, expected = page(view, "Rows").table, f"twice{2 * view.pages.page.row}"
     assert cell(table, 0, table.model().columnCount() - 1) == expected
     for text in (cli("show", EXAMPLE).out, report_of(tmp_path / "r.html"), report_of(tmp_path / "r.md")):
         assert "Twice" in text
@@ -87,8 +86,7 @@ def test_a_chart_added_once_is_in_the_window_and_reports(monkeypatch, user, tmp_
 
     monkeypatch.setattr(ComparisonPresenter, "topics", with_chart)
     view = user.open(EXAMPLE).view
-    view.tabs.turn_to(topic)
-    assert view.tabs.page.findChild(ChartView).chart is NEW_CHART
+    assert page(view, topic).findChild(ChartView).chart is NEW_CHART
     assert '<img alt="A new chart"' in report_of(tmp_path / "r.html")
 
 
@@ -97,10 +95,10 @@ def test_the_default_view_shows_every_section(qtbot):
     qtbot.addWidget(view)
     view.show()
     assert view.tabs.titles == ["Overview", "Method", "Provenance"]
-    page = view.tabs.page
-    assert {"KL per row", "Distribution of KL"} <= {plot.chart.title for plot in page.findChildren(ChartView)}
-    assert [table.model().rowCount() for table in page.findChildren(TableView)] == [744, 4]
-    assert "Perplexity ratio" in page.findChild(TextView).toPlainText()
+    shown = view.tabs.page
+    assert {"KL per row", "Distribution of KL"} <= {plot.chart.title for plot in shown.findChildren(ChartView)}
+    assert [table.model().rowCount() for table in shown.findChildren(TableView)] == [744, 4]
+    assert "Perplexity ratio" in shown.findChild(TextView).toPlainText()
 
 
 @pytest.mark.parametrize("chart", EVERY_MARK, ids=lambda chart: chart.title)

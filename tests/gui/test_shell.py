@@ -85,7 +85,7 @@ def test_open_items_can_be_switched_reopened_and_closed(user, evidence, tmp_path
 
 
 def test_the_theme_reaches_the_plots_and_is_remembered(user):
-    plot = user.open(COMPARISON).view.plot
+    plot = user.open(COMPARISON).view.pages.page.plot
     for name, palette in (("dark", DARK), ("light", LIGHT)):
         next(
             action for action in user.window.menus.themes.actions() if action.text().lower().startswith(name)
@@ -107,7 +107,7 @@ def test_garbage_is_collected_after_a_change_of_theme_and_not_during_it(user, mo
         def __init__(self):
             self.me = self
 
-    plot, made, freed_early = user.open(COMPARISON).view.plot, [], []
+    plot, made, freed_early = user.open(COMPARISON).view.pages.page.plot, [], []
 
     def draw():
         made.extend(weakref.ref(Cycle()) for _ in range(10 * gc.get_threshold()[0]))

@@ -54,10 +54,11 @@ def test_the_column_and_the_chart(user, tmp_path):
     for seed in range(3):
         np.save(tmp_path / f"{seed}.npy", np.random.default_rng(seed).normal(size=(7, 8)))
     api.save_run(api.compare(*sorted(tmp_path.glob("*.npy"))), tmp_path / "run")
-    tabs = user.open(tmp_path / "run").view.tabs
+    tabs = user.open(tmp_path / "run").view.pages
     table = tabs.page.findChild(TableView)
-    assert (table.model().headerData(3, Qt.Orientation.Horizontal), cell(table, 0, 3)) == ("Rows", "7")
-    tabs.turn_to("Distribution")
+    assert (table.model().headerData(4, Qt.Orientation.Horizontal), cell(table, 0, 4)) == ("Rows", "7")
+    tabs.turn_to("Tokens")
+    (tabs := tabs.page.tabs).turn_to("Distribution")
     assert tabs.page.findChild(QComboBox).findText("KL so far") > 0
 """
 

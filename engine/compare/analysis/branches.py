@@ -77,7 +77,7 @@ def scored_prompts(layout: Layout, text: TokenText, candidates: Sequence[Candida
     sequences = {name: sequence for sequence, name in enumerate(layout.sequence_ids)}
     by_id = [{trajectory.stable_id: trajectory for trajectory in one.trajectories} for one in candidates]
     for name, first in by_id[0].items():
-        if name not in sequences or not first.prompt:
+        if name not in sequences or not layout.sets:  # hf2q's evidence has no sets, and names its own sequences
             continue
         rows = np.flatnonzero(layout.sequence == sequences[name])
         tokens = tuple(layout.tokens_of(sequences[name])[len(first.prompt) :].tolist())

@@ -53,7 +53,8 @@ def details(comparison: Comparison, candidate: Candidate) -> str:
     labels, storage = comparison.labels, candidate.storage
     label, sentences = labels[candidate.name], []
     if storage and storage.makeup:
-        sentences.append(f"{label} holds {storage.makeup_text}.")
+        subject = label if label == candidate.name else f"{label} is {candidate.name}, and"
+        sentences.append(f"{subject} holds {storage.makeup_text}.")
     for name, pair in comparison.choice.ties(candidate.name)[:2]:
         sentences.append(f"{label} {_tie(comparison, pair, labels[name])}.")
     return " ".join(sentences)
@@ -91,7 +92,7 @@ def note(comparison: Comparison, candidate: Candidate) -> Text:
         more = _more_rows(comparison, pair)
         words.append(f"ties with {labels[other]}" + (f" (about {more:,} more rows to tell)" if more else ""))
     elif smaller := choice.dominating(name):
-        words.append(f"no closer than {labels[smaller.name]}, and no smaller")
+        words.append(f"no closer than {labels[smaller.name]}")
     if own and own is taken(comparison):
         return Text("; ".join(["take this", *words]), "good")
     return Text("".join(words), muted=True)
@@ -138,7 +139,7 @@ def table(comparison: Comparison) -> Table:
         by_set = [comparison.set_totals[one.name] for one in candidates]
         columns += [kl(visible(excerpt(one.name, 20)), means([of[one.name] for of in by_set])) for one in sets]
     notes = [note(comparison, one) for one in candidates]
-    columns.append(Column("Note", notes.__getitem__, stretch=True, width=230))
+    columns.append(Column("Note", notes.__getitem__, stretch=True, width=200))
     return Table(columns, [standing.index for standing in comparison.standings], noun="candidate")
 
 

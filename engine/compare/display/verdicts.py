@@ -1,5 +1,6 @@
 """A comparison opens on a badge, a sentence and its figures."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from engine.compare.analysis import statistics
@@ -34,7 +35,7 @@ def on_run(comparison: Comparison) -> Summary:
         sentences.append(f"See also {listed(unmentioned)}.")
     # What is wrong comes first, since it decides the exit status.
     sentences.append(advice(comparison) or closest(comparison))
-    return Summary(*badge, " ".join(sentences))
+    return Summary(*badge, _shortened(comparison, " ".join(sentences)))
 
 
 def on_candidate(comparison: Comparison, candidate: Candidate) -> Summary:
@@ -44,7 +45,16 @@ def on_candidate(comparison: Comparison, candidate: Candidate) -> Summary:
     elif reason.startswith(subject_of(candidate)):
         finding = "It" + finding.removeprefix(subject_of(candidate))
     headline = " ".join(filter(None, [reason, finding, _against_noise(comparison, candidate)]))
-    return Summary(*_badge(comparison, candidate), headline, tuple(_figures(comparison, candidate)))
+    return Summary(
+        *_badge(comparison, candidate), _shortened(comparison, headline), tuple(_figures(comparison, candidate))
+    )
+
+
+def _shortened(comparison: Comparison, text: str) -> str:
+    """Call each of several candidates by its label."""
+    labels = comparison.labels
+    names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    return re.sub(names, lambda name: labels[name[0]], text) if len(labels) > 1 else text
 
 
 def _against_noise(comparison: Comparison, candidate: Candidate) -> str:
@@ -109,7 +119,8 @@ def closest(comparison: Comparison) -> str:
     first = [name for name in ranked if {ranked[0], name} not in apart]
     if all(pair.interval is None for pair in pairs):
         return "There are too few sequences to tell which candidate is closest to the reference."
-    flawed = [name for name in first if name in mismatched]
+    flawed = [comparison.labels[name] for name in first if name in mismatched]
+    first = [comparison.labels[name] for name in first]
     if len(first) == 1:
         return f"{first[0]} is closest to the reference{' in KL, but has a mismatch' if flawed else ''}."
     if not flawed:

@@ -30,6 +30,8 @@ CASES_SET = "prompts"
 DEFAULT_CONTEXT = 512
 MAX_TOKENIZED_CHARACTERS = 2**25
 
+# A guess after a token or two has by far the largest KL, and would be too large a part of passages this short.
+_BUILT_IN_PREFIX = 4
 _UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
 
 _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
@@ -82,6 +84,7 @@ class InputSet:
     passages: Sequence[str] = ()  # each is cut into sequences on its own
     chats: Sequence[list[Message]] = ()
     sequences: Sequence[np.ndarray] = ()
+    least_prefix: int = 1  # the tokens that must come before a row of a passage
 
     @classmethod
     def read(cls, role: str, path: Path) -> "InputSet":
@@ -99,7 +102,7 @@ class InputSet:
         file = replace(Input.from_file("built-in set", path), name=name)
         if name == "chat":
             return cls(name, file, chats=read_chats(path))
-        return cls(name, file, tomllib.loads(read_text(path))["passages"])
+        return cls(name, file, tomllib.loads(read_text(path))["passages"], least_prefix=_BUILT_IN_PREFIX)
 
     def lay_out(self, vocabulary: Vocabulary | None, context: int, enough: int | None, prefix: str = "") -> Layout:
         kept: dict[str, tuple[Tokens, Tokens]] = {}
@@ -132,7 +135,7 @@ class InputSet:
             yield from scored_sequences(chat, _required(vocabulary, "chats"))
         cut = (tokens for text in self.passages for tokens in self._cut(text, vocabulary, context, enough))
         for tokens in self.sequences or cut:
-            yield tokens, np.arange(1, len(tokens))
+            yield tokens, np.arange(min(self.least_prefix, context - 1), len(tokens))
 
     def _cut(self, text: str, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
         """Cut a text into sequences of `context` tokens, each with any BOS. The last may be shorter."""

@@ -8,12 +8,11 @@ import numpy as np
 
 from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Candidate
-from engine.compare.analysis.statistics import Pair
 from engine.compare.display import phrases
-from engine.compare.inputs.layout import Layout, shared_length
+from engine.compare.inputs.layout import shared_length
 from engine.compare.kernels.columns import CANDIDATE
 from engine.compare.result import Comparison
-from engine.compare.run_diff.result import MovedRow, Movement, RunDiff
+from engine.compare.run_diff.result import Change, MovedRow, Movement, RunDiff
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Provenance
 from engine.core.wording import count, listed
@@ -92,9 +91,11 @@ def _movement(runs: tuple[Comparison, Comparison], names: tuple[str, str], a: Ca
     layout, sides = runs[0].layout, list(zip(runs, (a, b), strict=True))
     titles = [f"{one.name} in {name}" for one, name in zip((a, b), names, strict=True)]
 
-    def paired(rows: slice, part: Layout) -> Pair:
-        pair = statistics.pair(titles[0], a.columns.kl[rows], titles[1], b.columns.kl[rows], part)
-        return replace(pair, is_of_bounds="lower_bound" in (a.accuracy, b.accuracy))
+    def change(name: str, rows: slice) -> Change:
+        part, columns = layout.only(np.arange(rows.start, rows.stop)), (a.columns[rows], b.columns[rows])
+        pair = statistics.pair(titles[0], columns[0].kl, titles[1], columns[1].kl, part)
+        x, y = (statistics.aggregate(side, part).mean_kl_reference_to_native for side in columns)
+        return Change(name, (x, y), replace(pair, is_of_bounds="lower_bound" in (a.accuracy, b.accuracy)))
 
     def moved(row: int) -> MovedRow:
         x, y = (float(one.columns.kl[row]) if np.isfinite(one.columns.kl[row]) else None for one in (a, b))
@@ -105,8 +106,7 @@ def _movement(runs: tuple[Comparison, Comparison], names: tuple[str, str], a: Ca
     gaps[a.columns.is_nonfinite != b.columns.is_nonfinite] = np.inf
     return Movement(
         " → ".join(dict.fromkeys(run.labels[one.name] for run, one in sides)),
-        paired(slice(None), layout),
-        (a.aggregate.mean_kl_reference_to_native, b.aggregate.mean_kl_reference_to_native),
-        {name: paired(rows, layout.only(np.arange(rows.start, rows.stop))) for name, rows in layout.set_rows().items()},
+        change("", slice(0, len(layout))),
+        tuple(change(name, rows) for name, rows in layout.set_rows().items()),
         tuple(moved(row) for row in np.argsort(-gaps, kind="stable")[:_MOST_MOVED].tolist() if gaps[row] > 0),
     )

@@ -21,7 +21,8 @@ class RunDiffPresenter(Presenter[RunDiff]):
         if broken:
             return Summary("bad", "Non-finite rows", f"{broken[0].label} has rows with a finite KL in only one run.")
         if not changed:
-            return Summary("neutral", "No measurable difference", phrases.pair_sentence(movements[0].pair))
+            badge = "No measurable difference" if movements[0].pair.interval else "Too few sequences"
+            return Summary("neutral", badge, phrases.pair_sentence(movements[0].pair))
         largest = max(changed, key=lambda one: one.pair.gap[0])
         way = "closer to" if _tone(largest.pair) == "good" else "farther from"
         sentence = (
@@ -43,9 +44,9 @@ class RunDiffPresenter(Presenter[RunDiff]):
     def _pairs(self) -> Table:
         """Each difference reads from the first run to the second, which is the opposite of a `Pair`'s sign."""
         lines = [
-            (one, name, pair)
+            (one, change, change.pair)
             for one in self.result.movements
-            for name, pair in {"": one.pair, **(one.sets if len(one.sets) > 1 else {})}.items()
+            for change in (one.whole, *(one.sets if len(one.sets) > 1 else ()))
         ]
         changes = [
             (-(pair.mean_kl_difference or 0), *(-end for end in (pair.interval or ())[::-1])) for *_, pair in lines
@@ -54,7 +55,7 @@ class RunDiffPresenter(Presenter[RunDiff]):
         def mean(side: int) -> Column:
             return Column(
                 f"Mean KL in {self.result.names[side]}",
-                lambda row: "" if lines[row][1] else number(lines[row][0].mean_kl[side]),
+                lambda row: number(lines[row][1].mean_kl[side]),
                 numeric=True,
             )
 
@@ -68,8 +69,8 @@ class RunDiffPresenter(Presenter[RunDiff]):
             return Text({"good": "closer", "caution": "farther"}.get((tone := _tone(pair)) or "", words), tone)
 
         columns = [
-            Column("Candidate", lambda row: "" if lines[row][1] else visible(lines[row][0].label)),
-            Column("Rows", lambda row: visible(lines[row][1]) or "all"),
+            Column("Candidate", lambda row: "" if lines[row][1].name else visible(lines[row][0].label)),
+            Column("Rows", lambda row: visible(lines[row][1].name) or "all"),
             mean(0),
             mean(1),
             Column("Change (95 % interval)", change, numeric=True),

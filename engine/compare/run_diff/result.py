@@ -16,14 +16,26 @@ class MovedRow:
 
 
 @dataclass(frozen=True)
+class Change:
+    """It holds the mean KL of some rows in each run, and their paired difference."""
+
+    name: str  # of the set; empty for all of the rows
+    mean_kl: tuple[float | None, float | None]
+    pair: Pair
+
+
+@dataclass(frozen=True)
 class Movement:
     """It says how one candidate of the second run differs from one of the first."""
 
     label: str
-    pair: Pair
-    mean_kl: tuple[float | None, float | None]
-    sets: dict[str, Pair]
+    whole: Change
+    sets: tuple[Change, ...]
     rows: tuple[MovedRow, ...]  # those that moved most
+
+    @property
+    def pair(self) -> Pair:
+        return self.whole.pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +51,8 @@ class RunDiff(Result):
             {
                 "a": one.pair.a,
                 "b": one.pair.b,
-                "mean_kl": one.mean_kl,
-                "sets": [{"name": name, "pair": pair} for name, pair in one.sets.items()],
+                "mean_kl": one.whole.mean_kl,
+                "sets": one.sets,
                 "rows": one.rows,
             }
             for one in self.movements

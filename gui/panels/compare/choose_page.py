@@ -45,7 +45,7 @@ class ChoosePage(QWidget):
             self.limit.setToolTip("Type a size, press Up or Down, or drag the dashed line.")
             self.limit.setValue(comparison.choice.limit(comparison.size_limit_bytes) / self._scale)
             self.limit.valueChanged.connect(lambda value: self.limit_changed.emit(round(value * self._scale)))
-            extent = ElidedLabel(_extent(comparison), "caption")
+            self.extent = extent = ElidedLabel(_extent(comparison), "caption")
             extent.setAlignment(Qt.AlignmentFlag.AlignCenter)
             self._chart_card = ChartCard([chart], extent, label("Size limit"), self.limit, titled=False)
             self.plot = self._chart_card.plot

@@ -12,7 +12,7 @@ from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.live_parts import BranchTree, LensView, OwnText, PromptBox
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.text_page import ShadedText, shade_legend
-from gui.widgets.basics import ElidedLabel, button, card, column, empty_state, label, named, on_keys, row, split
+from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, empty_state, label, named, on_keys, row, split
 
 _MOST_PROMPTS = 50  # of the run's own
 _HINTS = (
@@ -68,18 +68,23 @@ class LivePage(QWidget):
         )
         self.undo_button.setToolTip("Take back the latest prompt or branch (Ctrl+Z)")
         self.keep_button.setToolTip("Have later comparisons score this prompt too.")
+        for text in (self.text, self.own_text):
+            text.setProperty("role", "reading")
         self.tree, self.detail, self.lens = BranchTree(), RowDetail(is_live=True), LensView()
         self.side = QTabWidget()
         self.side.addTab(self.detail, "Next token")
         self.side.addTab(self.lens, "Layer by layer")
+        reference = label("Reference", "reference")
+        for heading in (self.outcome, reference, self._own_name):
+            heading.setContentsMargins(TIGHT, TIGHT, 0, 0)  # as the texts have
         sides = row(
-            column(label("Reference", "reference"), self.text, spacing=0),
+            column(reference, self.text, spacing=0),
             column(self._own_name, self.own_text, spacing=0),
         )
         sides.setStretch(0, 1)
         sides.setStretch(1, 1)
         actions = self.more_button, self.reply_button, self.keep_button, self.undo_button
-        texts = card(self.outcome, sides, row(self.legend, *actions, grow=self.legend, spacing=0), grow=sides)
+        texts = card(self.outcome, sides, row(self.legend, *actions, grow=self.legend, spacing=TIGHT), grow=sides)
         left = split(Qt.Orientation.Vertical, (texts, 72), (card(self.tree), 28))
         self._body = QStackedWidget()
         for page in (empty_state(_EMPTY), empty_state(_NO_MODELS)):

@@ -13,7 +13,6 @@ from engine.compare.analysis.layers import LayerProfile
 from engine.compare.capture import StoreAs, StoredReference, run_capture
 from engine.compare.display.charts import kl_so_far
 from engine.compare.drift.job import LayersRequest, measure_layers
-from engine.compare.extension import ExtendRequest
 from engine.compare.gates import Gate
 from engine.compare.inputs.prompts import Prompt, keep_case
 from engine.compare.request import DEFAULT_LAYER_ROWS
@@ -31,6 +30,7 @@ from engine.opening import FormInput, can_be_candidate
 from engine.runs.card import write_card
 from engine.runs.comparing import run_drift, run_extension
 from engine.runs.diffing import RunDiffRequest, diff_runs
+from engine.runs.extension import ExtendRequest
 from engine.runs.run_file import SUFFIX
 from gui.panels.compare.form import CompareForm
 from gui.panels.compare.live_jobs import LiveJobs

@@ -66,6 +66,7 @@ class RowDetail(QFrame):
         )
         layout.setStretchFactor(self._no_tokens, 1)
         self.setLayout(layout)
+        self.context.setVisible(not is_live)  # where it is in full view
 
     def show_row(self, comparison: Comparison, candidate: Candidate, row: int) -> None:
         self._comparison, columns = comparison, candidate.columns
@@ -88,7 +89,7 @@ class RowDetail(QFrame):
         self._show_tokens(candidate, row)
 
     def _force(self) -> None:
-        if (place := self.tokens.selected) is not None and 0 <= place < len(self._listed):
+        if (place := self.tokens.selected) is not None and place < len(self._listed):
             self.forced.emit(self._listed[place])
 
     def _outcome(self, candidate: Candidate, row: int) -> tuple[str, str]:
@@ -126,7 +127,7 @@ class RowDetail(QFrame):
         self._no_tokens.setText("This row has no probabilities." if columns.top_tokens.size else _UNRECORDED)
         self._listed = [share.token for share in shares]
         if self._is_live:
-            self.tokens.select(self._listed.index(target) if target in self._listed else -1)
+            self.tokens.clear_selection()
             self.facts.setText("Click another token to force it, and continue both sides from there.")
             return
         facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]

@@ -22,7 +22,7 @@ from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.live_page import LivePage
 from gui.panels.compare.pages import LayersCard, MismatchesPage, above_tables, other_tables
 from gui.panels.compare.tokens_page import TokensPage
-from gui.widgets.basics import button, card, column, empty_state, holding, named, row, split
+from gui.widgets.basics import TIGHT, button, card, column, empty_state, holding, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
 from gui.widgets.lazy_tabs import LazyTabs
 from gui.widgets.table import TableView
@@ -50,7 +50,8 @@ class ComparisonView(QWidget):
         self.chooser.setMaximumWidth(_LONGEST_NAME)
         self.verdict = VerdictCard(comparison.warnings)
         self.pages = LazyTabs(self._page_makers())
-        self.pages.setCornerWidget(holding(row(self.chooser, *actions)))
+        self.pages.setCornerWidget(corner := holding(row(self.chooser, *actions)))
+        corner.setContentsMargins(0, 0, 0, TIGHT)
         self.chooser.setVisible(len(comparison.candidates) > 1)
         self.setLayout(column(self.pages))
         self._keys = [

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from engine.compare.inputs.dataset import read_chats
+from engine.compare.inputs.chats import read_chats
 from engine.core.errors import AnchorscopeError
 from engine.runs.run_file import load_run
 from tests import builders

@@ -111,7 +111,7 @@ class Counting(HuggingFaceVocabulary):
 def test_a_row_limit_gives_the_same_rows_from_only_the_start_of_a_file(tmp_path, tokenizer, kind):
     (tmp_path / "text").write_text(PASSAGE.read_text(encoding="utf-8") * 50, encoding="utf-8")
     write_lines(tmp_path / "chat", [{"messages": CHAT}] * 150)
-    given = Dataset.read(RowOptions(**{kind: tmp_path / kind}, context=50))
+    given = Dataset.read(RowOptions(**{kind: (tmp_path / kind,)}, context=50))
     whole = given.lay_out(everything := Counting(tokenizer), [], None)
     for rows in (1, 48, 49, 50, 300):
         assert (
@@ -123,7 +123,7 @@ def test_a_row_limit_gives_the_same_rows_from_only_the_start_of_a_file(tmp_path,
 def test_a_text_too_long_to_tokenize_is_refused_unless_a_row_limit_spares_it(tmp_path, tokenizer, monkeypatch):
     monkeypatch.setattr(dataset, "MAX_TOKENIZED_CHARACTERS", 50_000)
     (tmp_path / "text").write_text(PASSAGE.read_text(encoding="utf-8") * 50, encoding="utf-8")
-    given, vocabulary = Dataset.read(RowOptions(tmp_path / "text")), Counting(tokenizer)
+    given, vocabulary = Dataset.read(RowOptions((tmp_path / "text",))), Counting(tokenizer)
     with pytest.raises(AnchorscopeError, match="at most 50,000 are tokenized"):
         given.lay_out(vocabulary, [], None)
     assert vocabulary.characters == 0

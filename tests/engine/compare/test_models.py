@@ -164,7 +164,7 @@ def test_different_tokenizers_are_refused_with_an_example(cli, tiny_model, token
 
 def test_a_request_that_is_not_whole_says_what_it_lacks(cli, tiny_model, tokens):
     assert "candidate" in cli.refusal("compare", tiny_model, "--tokens", tokens)
-    assert "--text" in cli.refusal("compare", tiny_model, "--variant", "q4_0")
+    assert "--text" in cli.refusal("capture", tiny_model, "--out", "capture")
     assert "q8_0" in cli.refusal("compare", tiny_model, "--variant", "q9", "--tokens", tokens)
 
 

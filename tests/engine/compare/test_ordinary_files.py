@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from engine.compare.inputs.dataset import Dataset, RowOptions
+from engine.compare.inputs.prompts import Prompt, read_cases, read_prompts
 from engine.core.errors import AnchorscopeError
 from engine.hf2q.gate_file import read_gate
 from tests.builders import CHAT
@@ -23,14 +24,19 @@ def lines(records):
 
 # By name: the clean text, how it is read, and what that must give.
 READERS = {
-    "text": ("Déjà vu.\nIt cost 3 €.\n", lambda path: Dataset.read(RowOptions(text=path)).text, None),
-    "chat": (lines(CHATS), lambda path: Dataset.read(RowOptions(chat=path)).chats, [CHAT, CHAT[:3]]),
+    "text": ("Déjà vu.\nIt cost 3 €.\n", lambda path: Dataset.read(RowOptions(text=(path,))).sets[0].passages[0], None),
+    "chat": (lines(CHATS), lambda path: Dataset.read(RowOptions(chat=(path,))).chats, [CHAT, CHAT[:3]]),
     "tokens": (
         lines(TOKENS),
-        lambda path: [tokens.tolist() for tokens in Dataset.read(RowOptions(tokens=path)).sequences],
+        lambda path: [tokens.tolist() for tokens in Dataset.read(RowOptions(tokens=path)).sets[0].sequences],
         TOKENS,
     ),
-    "prompts": ("\n".join(PROMPTS) + "\n", lambda path: Dataset.read(RowOptions(), path).prompts, PROMPTS),
+    "prompts": ("\n".join(PROMPTS) + "\n", lambda path: [prompt.text for prompt in read_prompts(path)], PROMPTS),
+    "cases": (
+        lines([{"prompt": "Déjà vu"}, {"message": "Ça coûte 3 € ?"}]),
+        read_cases,
+        [Prompt("Déjà vu"), Prompt("Ça coûte 3 € ?", True)],
+    ),
     "gate": (
         "# réglé à la main\nmax_mean_kl = 0.02\nmax_abs = 5\n",
         lambda path: read_gate(path).limits,
@@ -97,7 +103,7 @@ def test_another_writing_gives_the_clean_files_result_or_names_the_line(path, na
 def test_records_are_not_taken_for_prompts(path):
     (path := path.with_suffix(".JSONL")).write_text(lines({"prompt": prompt} for prompt in PROMPTS), encoding="utf-8")
     with pytest.raises(AnchorscopeError, match="array of strings"):
-        Dataset.read(RowOptions(), path)
+        read_prompts(path)
 
 
 def test_arrays_are_found_in_any_letter_case_and_among_finders_litter(cli, path):

@@ -35,5 +35,12 @@ def holds(whole, part):
 
 def test_a_newer_programs_run_is_neither_offered_nor_removed(data_home):
     (data_home / "unfinished").mkdir()
-    (note := data_home / "unfinished/a.json").write_text(json.dumps(read_json(SAVED / "stored.json") | {"version": 2}))
+    (note := data_home / "unfinished/a.json").write_text(json.dumps(read_json(SAVED / "stored.json") | {"version": 99}))
     assert (list_unfinished(), note.exists()) == ([], True)
+
+
+def test_notes_of_version_2_give_back_their_requests(data_home):
+    shutil.copytree(DATA / "saved/unfinished-v2", data_home / "unfinished")
+    runs = sorted(list_unfinished(), key=lambda run: run.command)
+    assert [request_of(run).name for run in runs] == ["compare", "extend"]
+    assert [request_of(run).command() for run in runs] == [run.command for run in runs]

@@ -1,7 +1,7 @@
 """A finished run gains candidates. They are fed the run's own tokens, and its earlier candidates are not run again."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -33,6 +33,7 @@ from engine.core.results import Input
 from engine.core.resuming import keeping_run
 from engine.core.wording import listed, numbered
 from engine.models.devices import Compute
+from engine.runs.run_file import RUN
 
 _SAME_SERVER_NATS = 0.05  # the median gap in its top log-prob that a server's own noise is allowed
 
@@ -59,8 +60,13 @@ class ExtendRequest(Request):
     origin: Path | None = None  # the file that `run` is a copy of, near which its inputs are looked for
 
     def inputs(self) -> list[str | Path]:
-        """The run may grow in place, since the new one holds all of it."""
-        return [given for given in super().inputs() if not given == self.run == self.out]
+        """The run's own inputs count too. The run may grow in place, since the new one holds all of it."""
+        named = []
+        with suppress(AnchorscopeError, OSError), RUN.read(self.run) as reader:  # the job says what is wrong with it
+            named = [
+                find(entry["name"], self.origin or self.run) for entry in reader.index["result"]["provenance"]["inputs"]
+            ]
+        return [*(given for given in super().inputs() if not given == self.run == self.out), *named]
 
 
 @contextmanager
