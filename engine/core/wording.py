@@ -80,6 +80,11 @@ def visible(text: str, keep: str = "") -> str:
     )
 
 
+def unbroken(label: str) -> str:
+    """A line must not wrap at a token's own space."""
+    return label.replace(" ", "\N{NO-BREAK SPACE}")
+
+
 def excerpt(text: str, length: int) -> str:
     """Put `text` on one line, and cut it to `length` characters."""
     line = " ".join(text.split())

@@ -26,6 +26,7 @@ _FEW_POINTS = 200
 _RASTER_POINTS = 1000  # more markers than this are drawn as pixels, which keeps a report small
 _LARGE_AREA, _SMALL_AREA = 28, 6  # of a marker, in square points
 _MARKERS = {"circle": "o", "diamond": "D", "square": "s", "cross": "X", "star": "*"}
+_BEHIND_A_LABEL = {"facecolor": LIGHT.surface, "edgecolor": "none", "pad": 0.5}
 _STYLE = {
     "font.size": 9,
     "text.parse_math": False,  # a dollar sign in a name is text
@@ -134,7 +135,16 @@ def _draw_around(labels: Labels, axes: Axes) -> None:
     places, frame = np.column_stack([labels.x, labels.y]), axes.get_window_extent()
     colours = np.broadcast_to(np.where(labels.is_muted, LIGHT.muted, LIGHT.colour(labels.colour)), len(places))
     texts = [
-        axes.text(place[0], place[1], visible(text), ha="center", va="center", color=colour, in_layout=False)
+        axes.text(
+            place[0],
+            place[1],
+            visible(text),
+            ha="center",
+            va="center",
+            color=colour,
+            in_layout=False,
+            bbox=_BEHIND_A_LABEL,
+        )
         for place, text, colour in zip(places, labels.texts, colours, strict=True)
     ]
     sizes = np.array([text.get_window_extent().size for text in texts])

@@ -17,7 +17,12 @@ class DotLabels:
         self._places = np.column_stack([labels.x, labels.y])
         is_muted = np.broadcast_to(labels.is_muted, len(self._places))
         self.texts = [
-            pg.TextItem(visible(text), palette.muted if muted else palette.colour(labels.colour), anchor=(0.5, 0.5))
+            pg.TextItem(
+                visible(text),
+                palette.muted if muted else palette.colour(labels.colour),
+                anchor=(0.5, 0.5),
+                fill=palette.surface,
+            )
             for text, muted in zip(labels.texts, is_muted, strict=True)
         ]
         for text in self.texts:

@@ -31,7 +31,16 @@ def facts(pairs: Iterable[tuple[str, str | None]], *, fixed: bool = True) -> lis
     ]
 
 
+def space_lines(cursor: QTextCursor) -> None:
+    """Leave room between the shades of neighbouring lines."""
+    spacing = cursor.blockFormat()
+    spacing.setLineHeight(4, spacing.LineHeightTypes.LineDistanceHeight.value)
+    cursor.setBlockFormat(spacing)
+
+
 class TextView(QTextEdit):
+    is_spaced = False
+
     def __init__(self, name: str, spans: Iterable[Span] = ()) -> None:
         self._spans: list[Span] = []
         super().__init__(readOnly=True, tabChangesFocus=True, undoRedoEnabled=False)
@@ -44,6 +53,8 @@ class TextView(QTextEdit):
         self.clear()
         cursor, palette = QTextCursor(self.document()), colours()
         cursor.beginEditBlock()
+        if self.is_spaced:
+            space_lines(cursor)
         for span in self._spans:
             style = QTextCharFormat()
             if span.fixed:

@@ -10,7 +10,7 @@ from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import CANDIDATE, REFERENCE, Columns
 from engine.compare.result import Comparison
 from engine.core.document import Block, CellBar, Column, Detail, Facts, Shaded, Table, Text
-from engine.core.wording import count, excerpt, number, percent, visible
+from engine.core.wording import count, excerpt, number, percent, unbroken, visible
 
 _PROMPT_TOKENS = 60
 _TITLE_CHARACTERS = 60
@@ -25,11 +25,11 @@ def title(branch: Branch) -> str:
 def outcome(branch: Branch, name: str, label: str) -> str:
     """Say where a candidate parts from the reference. `label` is what it is called."""
     reading = branch.readings[name]
-    mean = "" if reading.mean_kl is None else f"Mean KL {number(reading.mean_kl)}."
+    mean = "" if reading.mean_kl is None else unbroken(f"Mean KL {number(reading.mean_kl)}.")
     if (step := reading.parts_at) is None:
         free = count(max(len(reading.columns) - branch.given_count, 0), "token")
         return f"{label} continues as the reference does, for {free}. {mean}".strip()
-    ours, theirs = branch.text.label(branch.tokens[step]), branch.text.label(reading.own_tokens[0])
+    ours, theirs = (unbroken(branch.text.label(token)) for token in (branch.tokens[step], reading.own_tokens[0]))
     return f"{label} parts from the reference at token {step + 1}, with {theirs} in place of {ours}. {mean}".strip()
 
 
@@ -66,7 +66,7 @@ def blocks(comparison: Comparison, branch: Branch, name: str) -> Iterator[Block]
 
 
 def layers_outcome(columns: Columns, text: TokenText, parts_at: int | None) -> str:
-    ours, theirs = (text.label(token) for token in columns.argmax[-1].tolist())
+    ours, theirs = (unbroken(text.label(token)) for token in columns.argmax[-1].tolist())
     if parts_at is None:
         widest = int(np.nan_to_num(columns.kl, nan=np.inf).argmax())
         return f"Both end on {ours}. They are farthest apart after block {widest}."
@@ -79,13 +79,24 @@ def layers_table(columns: Columns, text: TokenText) -> Table:
     """List the blocks from the last, where the prediction is made."""
     shares = np.nan_to_num(columns.kl / (np.nanmax(columns.kl, initial=0) or 1))
 
-    def with_share(row: int, side: int) -> str:
-        return f"{text.label(int(columns.argmax[row, side]))} {np.exp(columns.top_logprobs[row, side, 0, side]):.0%}"
+    def top(row: int, side: int) -> str:
+        return text.label(int(columns.argmax[row, side]))
+
+    def probability(side: int) -> Column:
+        return Column(
+            "p",
+            lambda row: f"{100 * np.exp(columns.top_logprobs[row, side, 0, side]):.0f} %",
+            numeric=True,
+            width=46,
+            secondary=True,
+        )
 
     table = [
         Column("Block", str, numeric=True, width=48),
-        Column("Reference", lambda row: with_share(row, REFERENCE), stretch=True, width=60),
-        Column("Candidate", lambda row: _marked(columns, row, with_share(row, CANDIDATE)), stretch=True, width=60),
+        Column("Reference", lambda row: top(row, REFERENCE), stretch=True, width=100),
+        probability(REFERENCE),
+        Column("Candidate", lambda row: _marked(columns, row, top(row, CANDIDATE)), stretch=True, width=100),
+        probability(CANDIDATE),
         Column(
             "KL",
             lambda row: number(columns.kl[row], 2),

@@ -13,8 +13,7 @@ from engine.compare.kernels.columns import PADDING, Columns
 from engine.core.wording import visible
 
 PART_OF_A_CHARACTER = "◌"
-
-_UNSCORED_TOKENS = 48  # the most that are shown in front of a row, as of a chat's prompt
+UNSCORED_TOKENS = 48  # the most that are shown in front of a row, as of a chat's prompt
 _DEEPEST_PERCENTILE = 99
 
 
@@ -24,7 +23,7 @@ class Piece:
     row: int | None = None  # None for a token that is only context, and for the gap between two sequences
 
 
-def passage(layout: Layout, text: TokenText, rows: range) -> Iterator[Piece]:
+def passage(layout: Layout, text: TokenText, rows: range, unscored: int = UNSCORED_TOKENS) -> Iterator[Piece]:
     """Spell out these rows. A character that spans several tokens is shown on the last of them."""
     decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
@@ -40,9 +39,9 @@ def passage(layout: Layout, text: TokenText, rows: range) -> Iterator[Piece]:
             sequence, shown = int(layout.sequence[row]), 0
             decoder.reset()
         tokens, place = layout.tokens_of(sequence), int(layout.prefix_length[row])
-        if place - shown > _UNSCORED_TOKENS:
-            shown = place - _UNSCORED_TOKENS
-            yield Piece("…")
+        if place - shown > unscored:
+            shown = place - unscored
+            yield Piece("…" if unscored else "")
         if place > shown:
             yield Piece("".join(map(spelled, tokens[shown:place].tolist())))
         yield Piece(spelled(int(tokens[place])) if place < len(tokens) else "▮", row)

@@ -77,7 +77,7 @@ class RunDiffPresenter(Presenter[RunDiff]):
             Column("", lambda _: "", drawing=CellInterval(changes, lambda row: _tone(lines[row][2])), stretch=True),
             Column("Now", outcome),
         ]
-        return Table(columns, len(lines), noun="pair")
+        return Table(columns, len(lines))
 
     def _rows(self, movement: Movement) -> Table:
         rows, (first, second) = movement.rows, self.result.names

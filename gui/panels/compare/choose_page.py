@@ -30,7 +30,6 @@ class ChoosePage(QWidget):
         self.table.horizontalHeader().setToolTip(tooltip(READING))
         self.table.picked.connect(self.chosen)
         self.table.activated.connect(self.opened)
-        self.setFocusProxy(self.table)
         page: QWidget = card(self.table, self.details, grow=self.table)
         self._chart_card = None
         if chart := choosing.chart(comparison):

@@ -1,7 +1,8 @@
 """On the Live page, a typed prompt is continued by both sides, and any token can be forced."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QApplication, QComboBox, QStackedWidget, QTabBar, QTabWidget, QWidget
 
 from engine.compare.analysis.branches import Branch
 from engine.compare.display import exploring, passages
@@ -9,7 +10,7 @@ from engine.compare.inputs.prompts import Prompt
 from engine.compare.live.job import NEW_TOKENS, Lens, LensRequest
 from engine.compare.result import Comparison
 from gui.panels.compare.live_jobs import LiveJobs
-from gui.panels.compare.live_parts import BranchTree, LensView, OwnText, PromptBox
+from gui.panels.compare.live_parts import BranchTree, LensView, OwnText, PromptBox, prompt_shown
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.text_page import ShadedText, shade_legend
 from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, empty_state, label, named, on_keys, row, split
@@ -59,7 +60,7 @@ class LivePage(QWidget):
         self.outcome, self.legend = label(role="strong", wrap=True), ElidedLabel(role="caption")
         self.text, self.own_text, self._own_name = ShadedText(), OwnText(), ElidedLabel(role="candidate")
         self.more_button, self.reply_button = (
-            button("More tokens", self.go_on, "quiet"),
+            button("More tokens", self._ask_for_more, "quiet"),
             button("Reply", self._reply, "quiet"),
         )
         self.undo_button, self.keep_button = (
@@ -89,11 +90,11 @@ class LivePage(QWidget):
         self._body = QStackedWidget()
         for page in (empty_state(_EMPTY), empty_state(_NO_MODELS)):
             self._body.addWidget(page)
-        self._body.addWidget(split(Qt.Orientation.Horizontal, (left, 66), (self.side, 34)))
+        self._body.addWidget(split(Qt.Orientation.Horizontal, (left, 63), (self.side, 37)))
         self._asking = card(row(self.mode, self.prompt, self.send_button, grow=self.prompt))
         self.setLayout(column(self._asking, self._body, grow=self._body))
-        self.setFocusProxy(self.prompt)
         self.text.picked.connect(self.select)
+        self.text.verticalScrollBar().valueChanged.connect(self.own_text.verticalScrollBar().setValue)
         self.tree.picked.connect(self.walk_to)
         self.detail.forced.connect(self.force)
         self.detail.stepped.connect(self._step_among_worst)
@@ -110,8 +111,8 @@ class LivePage(QWidget):
             self._index, self._name = index, self._comparison.candidates[index].name
             self._deepest = passages.deepest_kl(self._comparison.candidates[index].columns)
             self._catch_up()
-        if not self.branches:
-            self.prompt.setFocus()
+        if not self.branches and not isinstance(QApplication.focusWidget(), QTabBar | QComboBox):
+            self.prompt.setFocus()  # unless the arrow keys are only passing through
 
     def send(self) -> None:
         if (text := self.prompt.toPlainText()).strip():
@@ -181,6 +182,10 @@ class LivePage(QWidget):
             self._jobs.supersede()
             self.changed.emit(self.branches)
 
+    def _ask_for_more(self) -> None:
+        self._is_following = True
+        self.go_on()
+
     def _send_or_stop(self) -> None:
         if self._jobs.is_running:
             self._jobs.stop()
@@ -224,7 +229,6 @@ class LivePage(QWidget):
         self.reply_button.setEnabled(not is_running and bool(branch.tokens))
         self.undo_button.setEnabled(len(self.branches) > len(self._scored))
         self.side.setEnabled(reading is not None)
-        self.detail.setVisible(reading is not None and self.side.currentWidget() is self.detail)
         if reading is None:
             self._show_unread(label)
             return
@@ -234,9 +238,13 @@ class LivePage(QWidget):
         deepest = self._deepest or passages.deepest_kl(reading.columns)
         self.outcome.setText(exploring.outcome(branch, self._name, label))
         self.legend.setText(shade_legend(deepest))
-        self.text.show_rows(own, own.candidates[0], deepest)
+        self.text.show_rows(own, own.candidates[0], deepest, prompt_shown(branch))
         self.text.select(step)
         self.own_text.show_branch(branch, self._name)
+        if is_running and self._growing == self.current and self._is_following:
+            self.text.moveCursor(QTextCursor.MoveOperation.End)
+        self.own_text.document().size()  # lays it out, which sets its scroll bar's range
+        self.own_text.verticalScrollBar().setValue(self.text.verticalScrollBar().value())
         self.detail.show_row(own, own.candidates[0], step)
         self._show_layers()
 
@@ -247,12 +255,19 @@ class LivePage(QWidget):
             self.outcome.setText(f"{label} has not read this yet." if self._can_run else _NO_MODELS)
         self.text.show_unshaded(self.branch.typed.text + self.branch.text.join(self.branch.tokens))
         self.own_text.show_spans([])
+        self.detail.show_nothing()
+        self.lens.show_lens(None)
+        self._lens_key = ()
 
     def _wanted_lens(self) -> tuple[object, ...]:
         return self._jobs.pairs[self._index], self.branch.prompt + self.branch.tokens[: self.step]
 
     def _show_layers(self) -> None:
-        if self.side.currentWidget() is not self.lens or self._wanted_lens() == self._lens_key:
+        if (
+            self.side.currentWidget() is not self.lens
+            or self._name not in self.branch.readings
+            or self._wanted_lens() == self._lens_key
+        ):
             return
         self._lens_key = ()
         self.lens.show_lens(None, "Reading the layers…" if self._can_run else _NO_MODELS)
@@ -264,5 +279,5 @@ class LivePage(QWidget):
         elif self.branches and (request.pair, request.tokens) == self._wanted_lens():
             self._lens_key = self._wanted_lens()
             self.lens.show_lens(lens)
-        elif self.branches and self._name in self.branch.readings:
+        elif self.branches:
             self._show_layers()

@@ -11,13 +11,18 @@ from engine.compare.analysis.branches import Branch
 from engine.compare.display import exploring, passages
 from engine.compare.live.job import Lens
 from engine.core.wording import excerpt, number, visible
-from gui.panels.compare.text_page import space_lines
 from gui.widgets.basics import GAP, PAD, TIGHT, column, label, named, tooltip
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 
 _MOST_LINES = 5  # of the prompt box, before it scrolls
-_LONGEST_TOOLTIP = 400
+_LONGEST_TOOLTIP = 600
+_PROMPT_TOKENS = 24
+
+
+def prompt_shown(branch: Branch) -> int:
+    """Give how many tokens of the prompt stand before the continuation. A chat's template would fill the view."""
+    return 0 if branch.typed.is_chat else _PROMPT_TOKENS
 
 
 class PromptBox(QPlainTextEdit):
@@ -52,6 +57,8 @@ class PromptBox(QPlainTextEdit):
 class OwnText(TextView):
     """It shows the candidate's own continuation, after the text that it shares with the reference."""
 
+    is_spaced = True
+
     def __init__(self) -> None:
         super().__init__("The candidate’s continuation")
 
@@ -59,17 +66,13 @@ class OwnText(TextView):
         reading = branch.readings[name]
         shared = len(reading.columns) if reading.parts_at is None else reading.parts_at
         own = replace(branch, tokens=branch.tokens[:shared] + reading.own_tokens)
-        pieces = passages.passage(own.layout(len(own.tokens)), own.text, range(len(own.tokens)))
+        pieces = passages.passage(own.layout(len(own.tokens)), own.text, range(len(own.tokens)), prompt_shown(branch))
         self.show_spans(
             Span(piece.text, "muted")
             if piece.row is None or piece.row < shared
             else Span(piece.text, "candidate", bold=piece.row == shared, marked=piece.row == shared)
             for piece in pieces
         )
-        cursor = QTextCursor(self.document())
-        cursor.select(QTextCursor.SelectionType.Document)
-        space_lines(cursor)
-        self.moveCursor(QTextCursor.MoveOperation.End)
 
 
 class BranchTree(QTreeWidget):
@@ -101,7 +104,7 @@ class BranchTree(QTreeWidget):
         for item, branch in zip(self.items, branches, strict=True):
             for place, text in enumerate(_cells(branch, name)):
                 item.setText(place, text)
-            item.setToolTip(0, tooltip(branch.typed.text[-_LONGEST_TOOLTIP:]))
+            item.setToolTip(0, tooltip((branch.text.join(branch.prompt) or branch.typed.text)[-_LONGEST_TOOLTIP:]))
         self.expandAll()
         if branches:
             self.setCurrentItem(self.items[current])

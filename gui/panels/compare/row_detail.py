@@ -14,7 +14,7 @@ from engine.compare.kernels.columns import CANDIDATE, PADDING, REFERENCE
 from engine.compare.result import Comparison
 from engine.core.document import CellBar, Column
 from engine.core.palette import MARKS, Colour
-from engine.core.wording import number, percent, visible
+from engine.core.wording import number, percent, unbroken, visible
 from gui.widgets.basics import GAP, TIGHT, button, column, label, on_keys, row, set_style
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
@@ -88,6 +88,11 @@ class RowDetail(QFrame):
         self.context.moveCursor(QTextCursor.MoveOperation.End)
         self._show_tokens(candidate, row)
 
+    def show_nothing(self) -> None:
+        for words in (self.heading, self.place, self.outcome, self.facts):
+            words.clear()
+        self.tokens.show_rows([], 0)
+
     def _force(self) -> None:
         if (place := self.tokens.selected) is not None and place < len(self._listed):
             self.forced.emit(self._listed[place])
@@ -100,7 +105,7 @@ class RowDetail(QFrame):
         if why := columns.why_nonfinite(0)[1]:
             return f"{MARKS['bad']} {why[0].upper()}{why[1:]}.", "bad"
         ours, theirs = (
-            _unbroken(phrases.choice(self._comparison, candidate, row, side)) for side in (REFERENCE, CANDIDATE)
+            unbroken(phrases.choice(self._comparison, candidate, row, side)) for side in (REFERENCE, CANDIDATE)
         )
         if columns.top1_match[0]:
             return f"Both pick {ours}.", ""
@@ -130,9 +135,9 @@ class RowDetail(QFrame):
             self.tokens.clear_selection()
             self.facts.setText("Click another token to force it, and continue both sides from there.")
             return
-        facts = [] if target is None else [f"✓ The input goes on with {_unbroken(text.label(target))}."]
+        facts = [] if target is None else [f"✓ The input goes on with {unbroken(text.label(target))}."]
         if candidate.accuracy == "exact" and len(shares) and math.isfinite(kl) and kl > 0:
-            most = _unbroken(text.label(shares[terms.argmax()].token))
+            most = unbroken(text.label(shares[terms.argmax()].token))
             rest = kl - terms.sum()
             others = f"; the rest add {_signed(rest)}" if abs(rest) > _ROUNDING_NATS else ""
             facts.append(f"Of those listed, {most} adds most to the KL{others}.")
@@ -143,14 +148,9 @@ class RowDetail(QFrame):
         elif math.isfinite(columns.max_abs[row]):
             facts.append(
                 f"Largest logit gap {number(columns.max_abs[row])}, "
-                f"at {_unbroken(text.label(int(columns.max_abs_token[row])))}."
+                f"at {unbroken(text.label(int(columns.max_abs_token[row])))}."
             )
         self.facts.setText(" ".join(facts))
-
-
-def _unbroken(label: str) -> str:
-    """A line must not wrap at a token's own space."""
-    return label.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _share_column(title: str, side: Colour, shares: np.ndarray) -> Column:

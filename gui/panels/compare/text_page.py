@@ -13,19 +13,13 @@ from engine.compare.result import Comparison
 from engine.core.palette import DEEPEST_SHADE
 from engine.core.wording import number, visible
 from gui.widgets.basics import ElidedLabel, button, card, colours, column, label, row
+from gui.widgets.text_view import space_lines
 
 _PAGE_ROWS = 1000
 
 
 def shade_legend(deepest: float) -> str:
     return f"Deepest shade: KL {number(deepest)} or more. Dotted: the top token differs."
-
-
-def space_lines(cursor: QTextCursor) -> None:
-    """Leave room between the shades of neighbouring lines."""
-    spacing = cursor.blockFormat()
-    spacing.setLineHeight(4, spacing.LineHeightTypes.LineDistanceHeight.value)
-    cursor.setBlockFormat(spacing)
 
 
 class TextPage(QWidget):
@@ -70,9 +64,12 @@ class ShadedText(QTextEdit):
         self._selected = 0
         self._spans: list[tuple[int, int]] = []  # of each row of the page, as positions in the document
 
-    def show_rows(self, comparison: Comparison, candidate: Candidate, deepest: float) -> None:
+    def show_rows(
+        self, comparison: Comparison, candidate: Candidate, deepest: float, unscored: int = passages.UNSCORED_TOKENS
+    ) -> None:
         """They appear with the next `select`. `deepest` is the KL that gets the full shade."""
         self._comparison, self._columns, self._deepest, self.rows = comparison, candidate.columns, deepest, range(0)
+        self._unscored = unscored
 
     def show_unshaded(self, text: str) -> None:
         self.rows = range(0)
@@ -140,7 +137,7 @@ class ShadedText(QTextEdit):
         cursor, tint = QTextCursor(self.document()), QColor(palette.candidate)
         cursor.beginEditBlock()
         space_lines(cursor)
-        for piece in passages.passage(comparison.layout, comparison.token_text, self.rows):
+        for piece in passages.passage(comparison.layout, comparison.token_text, self.rows, self._unscored):
             style, start = QTextCharFormat(), cursor.position()
             style.setForeground(QColor(palette.muted if piece.row is None else palette.text))
             if piece.row is not None:
