@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from engine.compare.analysis import statistics
-from engine.compare.analysis.candidate import Candidate, ModelName
+from engine.compare.analysis.candidate import WEIGHTS_ONLY, Candidate, ModelName
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
 from engine.compare.conventions.check import check_candidates
 from engine.compare.inputs.dataset import CASES_SET, Dataset, PromptOptions
@@ -63,7 +63,7 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
                 keeping_run(replace(request, across_ranks=False), Comparison.kind, title, progress, folder, group.rank)
             )
             comparison = measure(request, title, sources, _rows_of(dataset, request.asked, sources), checkpoint, group)
-        yield replace(comparison, size_limit_bytes=request.size_limit)
+        yield replace(comparison, size_limit_bytes=request.size_limit, cases=dataset.cases)
         group.gather(None)  # no rank may remove the saved progress before the run is written
 
 
@@ -73,9 +73,8 @@ def context_for(request: CompareRequest, progress: Progress, cleanup: ExitStack)
 
 
 def title_of(reference: str, candidates: Sequence[str]) -> str:
-    return (
-        f"{count(len(candidates), 'candidate') if candidates[_MOST_NAMES:] else ', '.join(candidates)} vs {reference}"
-    )
+    names = count(len(candidates), "candidate") if candidates[_MOST_NAMES:] else ", ".join(candidates)
+    return f"{names.replace(WEIGHTS_ONLY, '') if candidates[1:] else names} vs {reference}"
 
 
 def measure(
@@ -138,13 +137,13 @@ def _rows_of(dataset: Dataset, asked: PromptOptions, sources: Sequence[LogitSour
         dataset = dataset.with_built_in_sets(vocabulary, [source.context_limit for source in sources])
     for warning in dataset.warnings():
         context.warn(warning)
-    if not dataset.case_count:
+    if not dataset.cases:
         return Rows(
             dataset, vocabulary, agree_on_rows(sources, dataset, vocabulary), dataset.encode_prompts(vocabulary)
         )
     parts = agree_on_rows(sources, dataset, vocabulary).parts() if dataset.sets else {}
     prompts = dataset.encode_prompts(vocabulary)
-    cases = dict(list(enumerate(prompts))[-dataset.case_count :])
+    cases = dict(list(enumerate(prompts))[-len(dataset.cases) :])
 
     def with_cases(continuations: Sequence[Sequence[int]]) -> Layout:
         return Layout.of_sets(parts | {CASES_SET: lay_out_cases(cases, continuations)})

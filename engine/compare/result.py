@@ -1,7 +1,6 @@
 """The results of a comparison, of its gate and of a drift are plain data."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, field, replace
@@ -14,11 +13,12 @@ import numpy as np
 from engine.compare.analysis import statistics
 from engine.compare.analysis.branches import Branch, scored_prompts
 from engine.compare.analysis.breakdown import Breakdown, llama_cpp_summary
-from engine.compare.analysis.candidate import KINDS, Candidate, Kind, ModelName, Standing, rank
+from engine.compare.analysis.candidate import KINDS, Candidate, Kind, ModelName, Standing, labels_of, rank
 from engine.compare.analysis.choice import Choice
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.statistics import Aggregate, Pair
 from engine.compare.inputs.layout import Layout
+from engine.compare.inputs.prompts import Prompt
 from engine.compare.inputs.vocabulary import StartToken, TokenText
 from engine.compare.kernels.columns import PADDING
 from engine.core.findings import Finding
@@ -147,14 +147,12 @@ class Comparison(Result):
     start_token: StartToken | None = None
     allows_for_tail: bool = True  # in its intervals. A run of version 1 keeps the narrower ones that it was saved with
     size_limit_bytes: int | None = None  # the user's own, under which a candidate is chosen
+    cases: tuple[Prompt, ...] = ()  # the prompts whose continuations are its last sequences
     branches: tuple[Branch, ...] = ()  # what was tried in Live
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """Give each candidate's shortest name: the type of its file, unless another has that too."""
-        types = {one.name: (one.storage and one.storage.file_type) or one.name for one in self.candidates}
-        uses = Counter(types.values())
-        return {name: label if uses[label] == 1 else name for name, label in types.items()}
+        return labels_of(self.candidates)
 
     @cached_property
     def choice(self) -> Choice:
@@ -197,15 +195,16 @@ class Comparison(Result):
 
     @cached_property
     def scored_prompts(self) -> tuple[Branch, ...]:
-        return tuple(scored_prompts(self.layout, self.token_text, self.candidates))
+        return tuple(scored_prompts(self.layout, self.token_text, self.candidates, self.cases))
 
     @property
     def has_only_prompts(self) -> bool:
-        return len(self.scored_prompts) == len(self.layout.sequence_ids)
+        return len(self.cases) == len(self.layout.sequence_ids)
 
     @property
     def has_chats(self) -> bool:
-        return any("chat" in (entry.role, entry.name) for entry in self.provenance.inputs)
+        inputs = self.provenance.inputs
+        return any(case.is_chat for case in self.cases) or any("chat" in (entry.role, entry.name) for entry in inputs)
 
     def of_branch(self, branch: Branch, name: str) -> "Comparison":
         """Give a branch as a comparison of its own, with the one candidate of that name."""

@@ -109,7 +109,7 @@ def _run_4_to_5(index: Index) -> None:
 def _run_5_to_6(index: Index) -> None:
     if index["kind"] == "comparison":
         result = index["result"]
-        _add(result, "", size_limit_bytes=None, branches=[])
+        _add(result, "", size_limit_bytes=None, cases=[], branches=[])
         _add(result, "layout", sets=[])
         _add(result, "candidates", storage=None)
         for model in ("reference_model", "candidates.model"):

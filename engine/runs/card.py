@@ -18,7 +18,7 @@ from engine.models.hub import cached_snapshot, is_model_name
 from engine.runs.report import card_plot
 from engine.runs.sharing import respelt, shareable
 
-_MOST_ROWS = 26  # of the table, so that the card has at most 45 lines
+_MOST_ROWS = 25  # of the table, so that the card has at most 45 lines
 _TYPED = "--prompt", "--message"
 _ADDRESS = re.compile(r"\w+://[^\s)]+")
 _FOLDERS = re.compile(r"(?:\b[A-Za-z]:)?[^\s=:,(]*[/\\]+(?=[^\s/\\])")
@@ -50,18 +50,20 @@ def write_card(result: Result, path: Path, *, force: bool = False) -> None:
         *(paragraph for block in for_report(opening) for paragraph in paragraphs_of(block)),
         f"![{chart.title}]({quote(card_plot(path).name)})",
         *paragraphs_of(Text(_method(comparison))),
+        *paragraphs_of(Text(" ".join(comparison.warnings), "caution" if comparison.warnings else None)),
         f"{fence}sh\n{command}\n{fence}",
     ]
-    page = "\n\n".join(paragraphs) + "\n"
+    page = "\n\n".join(filter(None, paragraphs)) + "\n"
     write_files({card_plot(path): picture([chart], "png"), path: page.encode()}, force=force)
 
 
 def _method(comparison: Comparison) -> str:
     layout, candidates, provenance = comparison.layout, comparison.candidates, comparison.provenance
     row_count = max(one.aggregate.row_count for one in candidates)
-    built_in = " (its built-in sets)" if all(entry.role not in ("text", "chat") for entry in provenance.inputs) else ""
-    has_built_in = any(entry.role == "built-in set" for entry in provenance.inputs)
-    sets = f" of {listed([one.name for one in layout.sets])}{built_in if has_built_in else ''}" if layout.sets else ""
+    built_in = {entry.name for entry in provenance.inputs if entry.role == "built-in set"}
+    own_sets = [one.name for one in layout.sets if one.name not in built_in]
+    names = [f"its own {listed([one.name for one in layout.sets if one.name in built_in])} samples"] * bool(built_in)
+    sets = f" of {', and '.join([*names, *([listed(own_sets)] if own_sets else [])])}" if layout.sets else ""
     sentences = [
         f"Method: KL(reference ‖ candidate) of the next token, in nats, against {comparison.reference_name}; "
         "0 means the same.",
@@ -89,7 +91,8 @@ def _public_command(command: str) -> str:
         (flag, _public_argument(value) if isinstance(value, str) and flag not in _TYPED else value)
         for flag, value in flags
     ]
-    return visible(spell_command(map(_public_argument, words), public))
+    # A newline is always inside quotes. Spelled like this, it keeps the command on one line.
+    return visible(spell_command(map(_public_argument, words), public).replace("\n", "'$'\\n''"), keep="\t")
 
 
 def _public_argument(argument: str) -> str:

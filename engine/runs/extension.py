@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from engine.compare.analysis.candidate import Candidate
 from engine.compare.gates import Gate
 from engine.compare.inputs.dataset import BUILT_IN, Dataset, InputSet
 from engine.compare.inputs.prompts import Prompt
@@ -86,9 +87,11 @@ def extending(earlier: Comparison, request: ExtendRequest, progress: Progress) -
             vocabulary = prepare_sources(sources, context)
             hashes = [entry.sha256 for entry in earlier.provenance.inputs if entry.role == "reference"]
             require_unchanged(reference, earlier.reference_model, hashes)
-            sources = [reference, *_new_among(sources[1:], earlier)]
+            remade = _remade(earlier, sources[1:], origin)
+            kept = [one for one in earlier.candidates if one not in remade]
+            sources = [reference, *_new_among(sources[1:], [one.name for one in kept], earlier)]
             _require_rows_of(earlier, sources, recorded.rows.max_rows)
-            names = [*(one.name for one in earlier.candidates), *(source.name for source in sources[1:])]
+            names = [*(one.name for one in kept), *(source.name for source in sources[1:])]
             title = title_of(earlier.reference_name, names)
             checkpoint = held.enter_context(keeping_run(request, Comparison.kind, title, progress))
             prompts = [list(trajectory.prompt) for trajectory in earlier.candidates[0].trajectories]
@@ -96,7 +99,7 @@ def extending(earlier: Comparison, request: ExtendRequest, progress: Progress) -
             added = measure(step, title, sources, rows, checkpoint, ProcessGroup())
         if isinstance(reference, ServerSource):
             _require_same_answers(earlier, added)
-        yield _joined(earlier, added, _request_for_all(recorded, request, sources[1:]))
+        yield _joined(earlier, added, remade, _request_for_all(recorded, request, sources[1:]))
 
 
 def _recorded_request(earlier: Comparison) -> CompareRequest:
@@ -143,9 +146,23 @@ def _read_inputs(earlier: Comparison, recorded: CompareRequest, origin: Path, co
     return Dataset(recorded.rows, sets, prompts, other_files=gone)
 
 
-def _new_among(candidates: Sequence[LogitSource], earlier: Comparison) -> list[LogitSource]:
+def _remade(earlier: Comparison, sources: Sequence[LogitSource], origin: Path) -> dict[Candidate, Input]:
+    """Find the earlier candidates that are given again with other bytes. Their figures are of no file any more."""
+    given = [one for one in earlier.candidates if not (one.model and one.model.variant)]
+    entries = [entry for entry in earlier.provenance.inputs if entry.role == "candidate"]
+    return {
+        one: entry
+        for one, entry in zip(given, entries, strict=False)
+        for source in sources
+        if one.name.startswith(source.name)
+        and source.identity.sha256 != entry.sha256
+        and user_path(source.identity.name).resolve() == user_path(find(entry.name, origin)).resolve()
+    }
+
+
+def _new_among(candidates: Sequence[LogitSource], names: Sequence[str], earlier: Comparison) -> list[LogitSource]:
     """Leave out those that the run has, so that a folder can be given again, and name the rest apart from them."""
-    names, hashes = [one.name for one in earlier.candidates], {entry.sha256 for entry in earlier.provenance.inputs}
+    hashes = {entry.sha256 for entry in earlier.provenance.inputs}
 
     def is_known(source: LogitSource) -> bool:
         is_variant = isinstance(source, ModelSource) and source.variant
@@ -184,7 +201,7 @@ def _request_for_all(recorded: CompareRequest, request: ExtendRequest, new: Sequ
     variants = {source: source.variant for source in new if isinstance(source, ModelSource) and source.variant}
     earlier = recorded.candidates or ([] if not GgufFolder.recognises(recorded.reference) else [recorded.reference])
     folders = {user_path(argument).resolve() for argument in earlier if GgufFolder.recognises(argument)}
-    files = [source.argument for source in new if source not in variants]
+    files = [source.argument for source in new if source not in variants and source.argument not in earlier]
     return replace(
         recorded,
         reference=request.reference or recorded.reference,
@@ -193,9 +210,12 @@ def _request_for_all(recorded: CompareRequest, request: ExtendRequest, new: Sequ
     )
 
 
-def _joined(earlier: Comparison, added: Comparison, whole: CompareRequest) -> Comparison:
+def _joined(
+    earlier: Comparison, added: Comparison, remade: dict[Candidate, Input], whole: CompareRequest
+) -> Comparison:
     old, new = earlier.provenance, added.provenance
     sides = [entry for entry in old.inputs if entry.role in ("reference", "candidate")]
+    sides = [entry for entry in sides if not any(entry is stale for stale in remade.values())]
     sides += [entry for entry in new.inputs if entry.role == "candidate"]
     provenance = replace(
         new,
@@ -207,12 +227,15 @@ def _joined(earlier: Comparison, added: Comparison, whole: CompareRequest) -> Co
     )
     upgraded = [f"{name} {version}" for name, version in old.versions.items() if provenance.versions[name] != version]
     notes = [f"The earlier candidates were measured with {listed(upgraded)}."] if upgraded else []
+    notes += [f"{one.name} has been made again, so its earlier figures were replaced." for one in remade]
+    kept = [one for one in earlier.candidates if one not in remade]
     grown = replace(
         earlier,
         title=added.title,
         provenance=provenance,
         warnings=tuple(dict.fromkeys([*earlier.warnings, *added.warnings, *notes])),
-        candidates=(*earlier.candidates, *added.candidates),
+        candidates=(*kept, *added.candidates),
+        branches=tuple(branch.read_only_by([one.name for one in kept]) for branch in earlier.branches),
         token_text=TokenText(dict(sorted((earlier.token_text.pieces | added.token_text.pieces).items()))),
         reference_model=added.reference_model,
     )

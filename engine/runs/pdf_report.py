@@ -29,6 +29,7 @@ _PLAIN, _BOLD, _FIXED = "DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono"
 _MARGIN = 42
 _WIDTH = A4[0] - 2 * _MARGIN - 12  # a page's frame has padding of its own
 _CELL_SIZE, _CELL_GAP = 7.5, 12
+_TIGHT_GAP, _SMALLEST_SCALE, _MOST_FIGURES = 5, 0.7, 5  # for a table with more columns of numbers than that
 _SECTION_HEAD, _BLOCK_HEAD, _FIRST_LINES = 60, 32, 80
 _UNSPLIT_ROWS = 10
 _TALLEST_UNSPLIT_ROW = A4[1] / 3
@@ -112,16 +113,21 @@ def _table(table: Grid) -> platypus.Table:
     if table.headers:
         rows.insert(0, [Text(header, muted=True) for header in table.headers])
     wanted = [max(map(_cell_width, column)) for column in zip(*rows, strict=True)]
+    size, gap = _CELL_SIZE, _CELL_GAP
+    if len(table.numeric) > _MOST_FIGURES and sum(wanted) > _WIDTH:  # smaller type, because a number must not wrap
+        gap, texts = _TIGHT_GAP, [width - _CELL_GAP for width in wanted]
+        scale = max(min((_WIDTH - gap * len(texts)) / sum(texts), 1), _SMALLEST_SCALE)
+        size, wanted = size * scale, [width * scale + gap for width in texts]
     cells = [
         [
-            _styled(cell, _CELL_SIZE, alignment=TA_RIGHT if index in table.numeric else TA_LEFT)
+            _styled(cell, size, alignment=TA_RIGHT if index in table.numeric else TA_LEFT)
             for index, cell in enumerate(row)
         ]
         for row in rows
     ]
-    style = [*_flush(), ("LINEBELOW", (0, 0), (-1, -1), 0.4, LIGHT.border)]
+    style = [*_flush(gap), ("LINEBELOW", (0, 0), (-1, -1), 0.4, LIGHT.border)]
     widths = _shared_out(wanted)
-    heights = (cell.wrap(width - _CELL_GAP, A4[1])[1] for row in cells for cell, width in zip(row, widths, strict=True))
+    heights = (cell.wrap(width - gap, A4[1])[1] for row in cells for cell, width in zip(row, widths, strict=True))
     may_split_rows = max(heights) > _TALLEST_UNSPLIT_ROW
     return platypus.Table(
         cells, widths, style=style, repeatRows=int(bool(table.headers)), splitInRow=int(may_split_rows), spaceAfter=4
@@ -143,9 +149,9 @@ def _cell_width(cell: Text) -> float:
     return max(pdfmetrics.stringWidth(line, font, _CELL_SIZE) for line in lines) + _CELL_GAP + 1
 
 
-def _flush() -> list[Any]:
+def _flush(gap: float = _CELL_GAP) -> list[Any]:
     everywhere = (0, 0), (-1, -1)
-    return [("VALIGN", *everywhere, "TOP"), ("LEFTPADDING", *everywhere, 0), ("RIGHTPADDING", *everywhere, _CELL_GAP)]
+    return [("VALIGN", *everywhere, "TOP"), ("LEFTPADDING", *everywhere, 0), ("RIGHTPADDING", *everywhere, gap)]
 
 
 def _shaded(text: str, shade: float) -> str:

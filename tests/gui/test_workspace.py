@@ -198,3 +198,31 @@ def test_two_runs_side_by_side(user, panel, tiny_model, tmp_path):
     user.wait()
     assert "is farther from the reference than in run" in panel.view.verdict.headline.text()
     assert user.open(DATA / "saved/run-v6/run_diff.ascope").view.tabs.titles[0] == "Overview"
+
+
+def test_a_prompt_that_has_not_finished_outlasts_a_new_candidate_and_another_run(user, panel):
+    live = page(panel.view, "Live")
+    panel.extend([], ["q4_1"])
+    user.wait(lambda: panel.job is not None and panel.job.needs_model)
+    send(user, live, "First")
+    user.wait()
+    live = panel.view.pages.page
+    assert (len(panel.result.candidates), live.branch.typed.text, len(live.branch.tokens) > 3) == (4, "First", True)
+    send(user, live, "Second")
+    shown = panel.result
+    user.open(DATA / "saved/run-v6/comparison.ascope")
+    [kept] = [run for run in user.window.sidebar.results if run.title == shown.title]
+    assert [branch.typed.text for branch in kept.branches] == ["First", "Second"]
+
+
+def test_another_candidate_takes_over_a_reply_that_is_still_coming_in(user, panel):
+    send(user, live := page(panel.view, "Live"), "The tide")
+    user.wait()
+    whole = live.branch.tokens
+    user.click(live.undo_button)
+    user.qtbot.keyClick(live.prompt, Qt.Key.Key_Return)
+    with user.qtbot.waitSignal(live.changed, timeout=60_000):
+        pass
+    panel.view.chooser.setCurrentIndex((panel.view.chooser.currentIndex() + 1) % 3)
+    user.wait()
+    assert (live.branch.tokens, live.branch.is_read_by(panel.view.candidate.name)) == (whole, True)

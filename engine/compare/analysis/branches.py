@@ -1,6 +1,6 @@
 """What is tried in Live forms a tree. A root is a prompt, and a branch leaves its parent at a forced token."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -60,6 +60,9 @@ class Branch:
         is_begun = len(self.tokens) > self.given_count or self.has_ended
         return is_begun and name in self.readings and len(self.readings[name].columns) == len(self.tokens)
 
+    def read_only_by(self, names: Collection[str]) -> "Branch":
+        return replace(self, readings={name: reading for name, reading in self.readings.items() if name in names})
+
     def starts_as(self, other: "Branch") -> bool:
         if self.prompt and other.prompt:
             return (self.prompt, self.tokens[: self.given_count]) == (other.prompt, other.tokens[: other.given_count])
@@ -72,17 +75,15 @@ def branch_at_row(layout: Layout, text: TokenText, row: int) -> Branch:
     return Branch(Prompt(text.join(context)), context, title=f"Row {layout.ordinal(row):,}", text=text.of(context))
 
 
-def scored_prompts(layout: Layout, text: TokenText, candidates: Sequence[Candidate]) -> Iterator[Branch]:
-    """Give each prompt whose continuation was scored in a run, as Live would have shown it."""
-    sequences = {name: sequence for sequence, name in enumerate(layout.sequence_ids)}
+def scored_prompts(
+    layout: Layout, text: TokenText, candidates: Sequence[Candidate], cases: Sequence[Prompt]
+) -> Iterator[Branch]:
+    """Give each case of a run as Live would have shown it. They are its last sequences."""
     by_id = [{trajectory.stable_id: trajectory for trajectory in one.trajectories} for one in candidates]
-    for name, first in by_id[0].items():
-        if name not in sequences or not layout.sets:  # hf2q's evidence has no sets, and names its own sequences
-            continue
-        rows = np.flatnonzero(layout.sequence == sequences[name])
-        tokens = tuple(layout.tokens_of(sequences[name])[len(first.prompt) :].tolist())
-        if len(rows) < len(tokens) or not all(name in trajectories for trajectories in by_id):  # it is unfinished
-            continue
+    for sequence, typed in enumerate(cases, len(layout.sequence_ids) - len(cases)):
+        first = by_id[0][name := layout.sequence_ids[sequence]]
+        rows = np.flatnonzero(layout.sequence == sequence)
+        tokens = tuple(layout.tokens_of(sequence)[len(first.prompt) :].tolist())
         readings, mentioned = {}, {*first.prompt, *tokens}
         for candidate, trajectories in zip(candidates, by_id, strict=True):
             reading, shared = Reading(candidate.columns[rows]), trajectories[name].matching_prefix
@@ -91,7 +92,7 @@ def scored_prompts(layout: Layout, text: TokenText, candidates: Sequence[Candida
             readings[candidate.name] = reading
             mentioned.update(reading.own_tokens, reading.columns.mentioned_tokens())
         yield Branch(
-            Prompt(text.join(first.prompt)),
+            typed,
             first.prompt,
             tokens,
             has_ended=len(tokens) < len(first.reference_tokens),

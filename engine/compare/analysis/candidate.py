@@ -1,5 +1,6 @@
 """This module holds what was found of one candidate, with its mismatches, and ranks several candidates."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -25,6 +26,7 @@ LABELS: dict[Kind, str] = {
     "config": "Config",
 }
 NATIVE = "native"  # hf2q's name for the candidate
+WEIGHTS_ONLY = " (weights only)"  # ends the name of a GGUF file that transformers runs
 
 _SHARED_SHOWN, _APART_SHOWN = 20, 50  # characters
 
@@ -123,6 +125,26 @@ class Candidate:
         if self.covered_mass is None or np.isnan(self.covered_mass).all():
             return None
         return float(np.nanmean(self.covered_mass))
+
+
+def labels_of(candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Call each candidate by the type of its file, with what sets it apart from any others of that type."""
+    by_type: dict[str, list[str]] = {}
+    for one in candidates:
+        by_type.setdefault((one.storage and one.storage.file_type) or one.name, []).append(one.name)
+    labels = {}
+    for file_type, names in by_type.items():
+        spellings = (
+            [name.replace(WEIGHTS_ONLY, "") for name in names] if all(WEIGHTS_ONLY in name for name in names) else names
+        )
+        common = spellings[0][: shared_length(min(spellings), max(spellings))]
+        shared = re.split(re.escape(file_type), common, flags=re.IGNORECASE)[0]
+        start = len(re.sub(r"[^-_. ]*$", "", shared))
+        for name, spelling in zip(names, spellings, strict=True):
+            rest = spelling[start:] if names[1:] else file_type
+            labels[name] = rest if file_type.lower() in rest.lower() else f"{file_type} ({rest})"
+    is_clear = len(set(labels.values())) == len(labels)
+    return {one.name: labels[one.name] if is_clear else one.name for one in candidates}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from engine.core.document import Column, Table, Text
 from engine.core.wording import count, excerpt, number, percent, size, visible
 
 _MOST_ROWS_NAMED = 10**8  # more than a comparison can hold
+_LONGEST_LABEL = 32  # characters, beside a dot
 
 
 def limit_text(byte_count: int) -> str:
@@ -38,6 +39,8 @@ def advice(comparison: Comparison) -> str:
         smallest = f"{labels[frontier[0].name]}, at {size(frontier[0].size_bytes)}"
         return f"There is nothing to take under {limit}. The smallest that can be taken is {smallest}."
     sentence = f"Under {limit}, take {labels[best.name]}."
+    if all(pair.interval is None for pair in comparison.pairs):
+        return f"{sentence} That is not certain, since it takes {MIN_SEQUENCES_FOR_INTERVAL} sequences to be sure."
     for name, pair in choice.ties(best.name):
         if (other := choice.contenders.get(name)) and not other.flaw and other.size_bytes < best.size_bytes:
             saved = size(best.size_bytes - other.size_bytes)
@@ -53,16 +56,20 @@ def details(comparison: Comparison, candidate: Candidate) -> str:
     labels, storage = comparison.labels, candidate.storage
     label, sentences = labels[candidate.name], []
     if storage and storage.makeup:
-        subject = label if label == candidate.name else f"{label} is {candidate.name}, and"
+        subject = (
+            label
+            if label == candidate.name
+            else f"{label} is {candidate.model.argument if candidate.model else candidate.name}, and"
+        )
         sentences.append(f"{subject} holds {storage.makeup_text}.")
-    for name, pair in comparison.choice.ties(candidate.name)[:2]:
+    for name, pair in [tie for tie in comparison.choice.ties(candidate.name) if tie[1].interval][:2]:
         sentences.append(f"{label} {_tie(comparison, pair, labels[name])}.")
     return " ".join(sentences)
 
 
 def _tie(comparison: Comparison, pair: Pair, other: str) -> str:
     if pair.interval is None:
-        return f"cannot be told from {other} on fewer than {MIN_SEQUENCES_FOR_INTERVAL} sequences"
+        return f"was measured on too few sequences to be told from {other}"
     if pair.interval == (0, 0):
         return f"has the same KL as {other}"
     more = _more_rows(comparison, pair)
@@ -167,7 +174,7 @@ def chart(comparison: Comparison) -> Chart | None:
         Points(x[is_flawed], y[is_flawed], shape="cross", colour="caution", label="not to be taken"),
     ]
     limit = choice.limit(comparison.size_limit_bytes)
-    names = [excerpt(comparison.labels[one.name], 40) for one in contenders]
+    names = [_shortened(comparison.labels[one.name]) for one in contenders]
     marks: list[Mark] = [
         Line(x[on_frontier], y[on_frontier], faint=True, width=2),
         Intervals(x, lows, highs, colour="muted"),
@@ -186,6 +193,11 @@ def chart(comparison: Comparison) -> Chart | None:
         height=3.2,
         targets=Targets(x, y, row_of=indices.__getitem__),
     )
+
+
+def _shortened(label: str) -> str:
+    """The end of a long name is what sets it apart."""
+    return label if len(label) <= _LONGEST_LABEL else f"…{label[1 - _LONGEST_LABEL :]}"
 
 
 def size_unit(comparison: Comparison) -> tuple[float, str]:

@@ -30,7 +30,7 @@ def on_run(comparison: Comparison) -> Summary:
     badge = _run_problem(comparison) or _passing_badge(comparison, candidates, count(len(candidates), "candidate"))
     found = [(candidate, reason) for candidate in candidates if (reason := _main_reason(comparison, candidate))]
     found.sort(key=lambda entry: (not comparison.failures_of(entry[0]), not entry[0].mismatches))
-    sentences = list(dict.fromkeys(reason for _, reason in found))[:_MOST_REASONS]
+    sentences = list(dict.fromkeys(reason for _, reason in found))[: 1 if advice(comparison) else _MOST_REASONS]
     if unmentioned := [candidate.name for candidate, reason in found if reason not in sentences]:
         sentences.append(f"See also {listed(unmentioned)}.")
     # What is wrong comes first, since it decides the exit status.
@@ -83,7 +83,10 @@ def _badge(comparison: Comparison, candidate: Candidate) -> _Badge:
     if not candidate.aggregate.row_count:
         return "caution", "Only padding"
     if problem:
-        return "caution", f"{problem[1]}, but not {'in' if comparison.gate is None else 'for'} {candidate.name}"
+        return (
+            "caution",
+            f"{problem[1]}, but not {'in' if comparison.gate is None else 'for'} {comparison.labels[candidate.name]}",
+        )
     return _passing_badge(comparison, [candidate], _BY_ACCURACY[candidate.accuracy])
 
 

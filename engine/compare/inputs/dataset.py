@@ -164,7 +164,7 @@ class Dataset:
     options: RowOptions
     sets: Sequence[InputSet]
     prompts: Sequence[Prompt] = ()  # the cases come last
-    case_count: int = 0
+    cases: tuple[Prompt, ...] = ()
     other_files: tuple[Input, ...] = ()
 
     @classmethod
@@ -185,7 +185,7 @@ class Dataset:
             options,
             [replace(one, name=name) for one, name in zip(sets, names, strict=True)],
             [*(read_prompts(asked.prompts) if asked.prompts else ()), *cases],
-            len(cases),
+            tuple(cases),
             tuple(Input.from_file(role, path) for role, path in files.items() if path),
         )
 

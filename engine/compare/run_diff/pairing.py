@@ -29,7 +29,7 @@ def pair_runs(runs: tuple[Comparison, Comparison], names: tuple[str, str], made:
     every = list(product(a.candidates, b.candidates))
     matching = [(x, y) for x, y in every if x.name == y.name]
     left = [(x, y) for x, y in every if all(x is not one and y is not other for one, other in matching)]
-    paired = matching + [(x, y) for x, y in left if a.labels[x.name] == b.labels[y.name]] or every
+    paired = matching + [(x, y) for x, y in left if a.labels[x.name].lower() == b.labels[y.name].lower()] or every
     movements = tuple(_movement(runs, names, x, y) for x, y in paired)
     return RunDiff(" vs ".join(names), made, tuple(_warnings(runs, names, paired)), names, len(a.layout), movements)
 

@@ -15,7 +15,9 @@ class RunDiffPresenter(Presenter[RunDiff]):
     def verdict(self) -> Summary:
         result, movements = self.result, self.result.movements
         if not any(one.rows for one in movements):
-            return Summary("neutral", "Unchanged", f"Every one of {count(result.row_count, 'row')} has the same KL.")
+            return Summary(
+                "neutral", "Unchanged", f"In every pair, all {count(result.row_count, 'row')} have the same KL."
+            )
         broken = [one for one in movements if one.rows and None in one.rows[0].kl]
         changed = [one for one in movements if one.pair.is_measurable]
         if broken:

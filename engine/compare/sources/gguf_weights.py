@@ -6,6 +6,7 @@ This shows what rounding the weights costs. It cannot see llama.cpp's kernels, w
 from functools import cached_property
 from typing import Any
 
+from engine.compare.analysis.candidate import WEIGHTS_ONLY
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.sources.base import as_file
 from engine.compare.sources.conventions import Conventions, conventions_of_gguf
@@ -40,7 +41,7 @@ class GgufWeightsSource(ModelSource):
         if self._file.headers[0].is_big_endian:
             raise AnchorscopeError(f"{path.name} is big-endian.", "Use the little-endian file of the same model.")
         parts = {part.name: part for part in self._file.parts}
-        files = ModelFiles(short_path(path), f"{model_stem(path)} (weights only)", path.parent, parts, gguf=path.name)
+        files = ModelFiles(short_path(path), model_stem(path) + WEIGHTS_ONLY, path.parent, parts, gguf=path.name)
         tensors = self._file.tensors.values()
         held = sum(tensor.elements * (2 if tensor.type in ("F16", "BF16") else 4) for tensor in tensors)
         return ModelPlan(self.argument, "language model", files, {}, sum(tensor.elements for tensor in tensors), held)

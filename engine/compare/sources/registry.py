@@ -63,33 +63,46 @@ def paths_in(argument: str) -> list[Path]:
             with suppress(ValueError):
                 values = shlex.split(rest[flag.start() :].replace("\\", "/"))
                 words += [*values, *(part for value in values for part in re.split("[=,]|:(?![/])", value))]
-        return [user_path(word) for word in words if as_file(word)]
+        return [user_path(word) for word in words if as_file(word) or word == _folder_in(argument)]
     return [user_path(word) for word in words if word]
 
 
 def open_reference(argument: str, candidates: Sequence[str], context: SourceContext) -> tuple[LogitSource, list[str]]:
     """Open the reference, and give the candidates' arguments. A folder of GGUF files can be both."""
-    if not GgufFolder.recognises(argument):
+    if (path := _folder_in(argument)) is None:
         return open_source(argument, context), list(candidates)
-    if (original := GgufFolder.read(argument).original(context.progress)) is None:
+    if (original := GgufFolder.read(path).original(context.progress)) is None:
         raise AnchorscopeError(
-            f"{argument} holds no unquantised file to be the reference.",
+            f"{path} holds no unquantised file to be the reference.",
             "Give the original model as the reference, and this folder as a candidate.",
         )
-    return open_source(str(original), context), list(candidates or [argument])
+    return open_source(_with_file(argument, path, original), context), list(candidates or [argument])
 
 
 def _files_for(argument: str, reference: LogitSource) -> list[str]:
     """Put each model of a folder of GGUF files in its place, except the reference."""
-    prefix = PREFIX if LlamaCppSource.recognises(argument) else ""
-    path, *flags = re.split(r"(?=\s+-)", argument.removeprefix(prefix).strip(), maxsplit=1) if prefix else [argument]
-    if not GgufFolder.recognises(path):
+    if (path := _folder_in(argument)) is None:
         return [argument]
     folder = GgufFolder.read(path)
     if folder.left_out:
         reference.context.warn(f"These are not models, and were left out: {listed(folder.left_out)}.")
     own = {file.resolve() for file in paths_in(reference.argument) if as_file(str(file))}
-    return ["".join([prefix, str(model), *flags]) for model in folder.models if model.resolve() not in own]
+    return [_with_file(argument, path, model) for model in folder.models if model.resolve() not in own]
+
+
+def _folder_in(argument: str) -> str | None:
+    """Find the folder of GGUF files that an argument names. Its name may itself hold what looks like a flag."""
+    paths = [argument]
+    if LlamaCppSource.recognises(argument):
+        rest = argument.removeprefix(PREFIX).strip()
+        paths = [rest, *(rest[: flag.start()] for flag in re.finditer(r"\s+-", rest))]
+    return next((path for path in paths if path and GgufFolder.recognises(path)), None)
+
+
+def _with_file(argument: str, folder: str, file: Path) -> str:
+    if not LlamaCppSource.recognises(argument):
+        return str(file)
+    return f"{PREFIX}{file}{argument.removeprefix(PREFIX).strip().removeprefix(folder)}"
 
 
 def open_candidates(reference: LogitSource, arguments: Sequence[str], variants: Sequence[str]) -> list[LogitSource]:

@@ -74,4 +74,5 @@ class ChoosePage(QWidget):
 
 def _extent(comparison: Comparison) -> str:
     stored = f" · reference {size(comparison.reference_size_bytes)}" if comparison.reference_size_bytes else ""
-    return f"Bars are 95 % intervals · {count(len(comparison.layout), 'row')}{stored}"
+    bars = "Bars are 95 % intervals · " if any(one.aggregate.mean_kl_interval for one in comparison.candidates) else ""
+    return f"{bars}{count(len(comparison.layout), 'row')}{stored}"

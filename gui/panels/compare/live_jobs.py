@@ -53,6 +53,7 @@ class LiveJobs(QObject):
         job.reported.connect(self._on_reported)
         job.succeeded.connect(self._on_succeeded)
         job.cancelled.connect(self._on_ended)
+        self.destroyed.connect(lambda *_, cancel=job.progress.cancel: cancel())  # with the view of its run
         self._runner.submit(job)
 
     def look(self, index: int, tokens: tuple[int, ...]) -> None:

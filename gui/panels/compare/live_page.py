@@ -40,12 +40,13 @@ class LivePage(QWidget):
         self._scored = comparison.scored_prompts[:_MOST_PROMPTS]
         self.branches = list(comparison.branches or self._scored)
         self.current, self.step = len(self.branches) - 1 if comparison.branches else 0, -1
-        self._index = self._growing = -1  # the candidate, and the branch that the running job is for
+        self._index = -1  # of the candidate
+        self._growing = self._goal = -1  # the branch that the running job is for, and the tokens that it will have
         self._is_following = True
         self._lens_key: tuple[object, ...] = ()
         self._build()
         jobs.grew.connect(self._on_grown)
-        jobs.ended.connect(self._on_ended)
+        jobs.ended.connect(self._show)
         jobs.looked.connect(self._on_looked)
         jobs.agreed.connect(self.go_on)
 
@@ -110,9 +111,22 @@ class LivePage(QWidget):
         if index != self._index:
             self._index, self._name = index, self._comparison.candidates[index].name
             self._deepest = passages.deepest_kl(self._comparison.candidates[index].columns)
-            self._catch_up()
+            if self._jobs.is_running and self._growing == self.current and self._can_run:
+                self._grow(self._goal - len(self.branch.tokens))
+            else:
+                self._catch_up()
         if not self.branches and not isinstance(QApplication.focusWidget(), QTabBar | QComboBox):
             self.prompt.setFocus()  # unless the arrow keys are only passing through
+
+    def take_over(self, earlier: "LivePage") -> None:
+        """Go on where the page of the same run stood before that gained a candidate."""
+        self.mode.setCurrentIndex(earlier.mode.currentIndex())
+        self.prompt.fill(earlier.prompt.toPlainText())
+        if earlier.prompt.textCursor().hasSelection():  # as a prompt is once it has been sent
+            self.prompt.selectAll()
+        self._jobs.was_used = earlier._jobs.was_used
+        if self.branches:
+            self.walk_to(earlier.current)
 
     def send(self) -> None:
         if (text := self.prompt.toPlainText()).strip():
@@ -123,13 +137,14 @@ class LivePage(QWidget):
         """Add a branch and continue it, or go to it if the tree already has it."""
         if not self._can_run:
             return
-        self._interrupt()
+        self._jobs.supersede()
         self.current = next((n for n, other in enumerate(self.branches) if other.starts_as(branch)), len(self.branches))
         if self.current == len(self.branches):
             self.branches.append(branch)
         # A forced token, or a recorded row, is what the user came to see.
         self.step, self._is_following = max(branch.given_count - 1, 0), not branch.prompt
         self._jobs.was_used = True
+        self.changed.emit(self.branches)
         self._catch_up()
 
     def force(self, token: int) -> None:
@@ -141,7 +156,7 @@ class LivePage(QWidget):
         self._grow(0 if is_begun and not self.branch.is_read_by(self._name) else NEW_TOKENS)
 
     def undo(self) -> None:
-        self._interrupt()
+        self._jobs.supersede()
         undone = self.branches.pop()
         if undone.parent is None and not undone.title:
             self.mode.setCurrentIndex(int(undone.typed.is_chat))
@@ -172,15 +187,9 @@ class LivePage(QWidget):
             self._show()
 
     def _grow(self, new_tokens: int) -> None:
-        self._interrupt()
-        self._growing = self.current
+        self._growing, self._goal = self.current, len(self.branch.tokens) + new_tokens
         self._jobs.grow(self._index, self.branch, new_tokens)
         self._show()
-
-    def _interrupt(self) -> None:
-        if self._jobs.is_running:
-            self._jobs.supersede()
-            self.changed.emit(self.branches)
 
     def _ask_for_more(self) -> None:
         self._is_following = True
@@ -204,12 +213,9 @@ class LivePage(QWidget):
 
     def _on_grown(self, branch: Branch) -> None:
         self.branches[self._growing] = branch
+        self.changed.emit(self.branches)
         if self._is_following and self._growing == self.current:
             self.step = -1
-        self._show()
-
-    def _on_ended(self) -> None:
-        self.changed.emit(self.branches)
         self._show()
 
     def _show(self) -> None:
@@ -227,6 +233,7 @@ class LivePage(QWidget):
         self.more_button.setEnabled(self._can_run and not is_running and not (is_read and branch.has_ended))
         self.reply_button.setVisible(branch.typed.is_chat and self._can_run)
         self.reply_button.setEnabled(not is_running and bool(branch.tokens))
+        self.keep_button.setEnabled(bool(branch.tokens))  # so that it is no prompt that was refused
         self.undo_button.setEnabled(len(self.branches) > len(self._scored))
         self.side.setEnabled(reading is not None)
         if reading is None:
@@ -252,8 +259,11 @@ class LivePage(QWidget):
         if self._jobs.is_running:
             self.outcome.setText(f"Starting {label}… The models load once, and then stay in memory.")
         else:
-            self.outcome.setText(f"{label} has not read this yet." if self._can_run else _NO_MODELS)
-        self.text.show_unshaded(self.branch.typed.text + self.branch.text.join(self.branch.tokens))
+            others = [self._comparison.labels[name] for name in self.branch.readings]
+            advice = f"Press Continue, or choose {' or '.join(others)} above." if others else "Press Continue."
+            self.outcome.setText(f"{label} has not read this yet. {advice}" if self._can_run else _NO_MODELS)
+        typed = self.branch.typed
+        self.text.show_unshaded(typed.text + "\n\n" * typed.is_chat + self.branch.text.join(self.branch.tokens))
         self.own_text.show_spans([])
         self.detail.show_nothing()
         self.lens.show_lens(None)

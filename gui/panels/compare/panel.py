@@ -216,26 +216,30 @@ class ComparePanel(Panel[Comparison | Drift]):
         """The run keeps the gate, branches and size limit that it has been given since its copy was made."""
         base = self._base
         assert base is not None
-        gate = Gate.applied_to(base)
-        grown = (gate.apply(grown) if gate else Gate.removed_from(grown)).with_branches(base.branches)
+        gate, figures = Gate.applied_to(base), {one.name: one.aggregate for one in base.candidates}
+        grown = gate.apply(grown) if gate else Gate.removed_from(grown)
+        kept = [one.name for one in grown.candidates if figures.get(one.name) == one.aggregate]
+        grown = grown.with_branches([branch.read_only_by(kept) for branch in base.branches])
         grown = grown.with_size_limit(base.size_limit_bytes) if base.size_limit_bytes else grown
         if base is not self.result:  # the user has gone on to another result
             self.produced.emit(grown)
             return
+        earlier = self.view
         self.revised.emit(base, grown)
         self.show_result(grown)
         self.keep_requested.emit(grown)
-        added = [grown.labels[one.name] for one in grown.candidates[len(base.candidates) :]]
-        self.noted.emit(f"Added {listed(added)}")
-        if isinstance(self.view, ComparisonView):
-            self.view.chooser.setCurrentIndex(len(base.candidates))
+        self.noted.emit(f"Added {listed([label for name, label in grown.labels.items() if name not in kept])}")
+        if isinstance(self.view, ComparisonView) and isinstance(earlier, ComparisonView):
+            self.view.take_over(earlier, len(grown.candidates) - 1)
 
     def _list_other_runs(self) -> None:
         menu, own = self.diff_button.menu(), self.user_data.files.get(self.result, ()) if self.result else ()
         menu.clear()
-        others = [path for path in self.user_data.latest(_MOST_OTHER_RUNS) if path.suffix == SUFFIX and path not in own]
+        others = [
+            path for path in self.user_data.latest(_MOST_OTHER_RUNS) if path.suffix == SUFFIX and path not in own[-1:]
+        ]
         for path in others:
-            made = f"{datetime.fromtimestamp(path.stat().st_mtime):%d %b %H:%M}" if path.exists() else "gone"
+            made = f"{datetime.fromtimestamp(path.stat().st_mtime):%d %b %H:%M:%S}" if path.exists() else "gone"
             menu.addAction(f"{path.stem.replace('&', '&&')} ({made})", partial(self.set_beside, path))
         menu.addAction("Another run file…", self._choose_other_run)
 

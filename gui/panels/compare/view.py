@@ -84,6 +84,16 @@ class ComparisonView(QWidget):
         self.comparison = comparison
         self.pages.drop("Method", *stale_pages)
 
+    def take_over(self, earlier: "ComparisonView", added: int) -> None:
+        """Open on a candidate that was added, unless the user is at work in Live."""
+        if earlier.pages.title == "Live" and isinstance(live := earlier.pages.page, LivePage):
+            self.chooser.setCurrentText(earlier.chooser.currentText())
+            self.pages.turn_to("Live")
+            if isinstance(page := self.pages.page, LivePage):
+                page.take_over(live)
+        else:
+            self.chooser.setCurrentIndex(added)
+
     def _key(self, keys: str, act: Callable[[TokensPage], object]) -> QShortcut:
         """These keys are of the Tokens page, and lead there."""
 

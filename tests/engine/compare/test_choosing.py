@@ -8,19 +8,22 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import pypdfium2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import api
 from engine.compare.analysis import statistics
+from engine.compare.analysis.candidate import Storage, labels_of
 from engine.compare.analysis.choice import Choice, Contender, rows_to_settle
 from engine.compare.inputs.layout import Layout
 from engine.compare.sources.gguf_file import type_in_name
 from engine.core.labelling import place_labels
+from engine.core.wording import number
 from tests import builders
 from tests.builders import PASSAGE
-from tests.support import DATA, kl_column
+from tests.support import DATA, kl_column, llama_program
 
 ROWS = "--text", PASSAGE, "--context", 32, "--max-rows", 300
 
@@ -171,7 +174,8 @@ def test_the_card_is_short_and_holds_no_local_path(cli, tiny_model, quants, tmp_
     card = Path("card.md").read_text(encoding="utf-8")
     assert "Under 1 MB, take Q8_0." in card
     assert card.endswith(
-        "anchorscope compare model quants --text a.txt --text config.json --context 32 --prompt 'a\\n```\\nb' "
+        "anchorscope compare model quants --text a.txt --text config.json --context 32 "
+        "--prompt 'a'$'\\n''```'$'\\n''b' "
         "--size-limit 1\n````\n"
     )
     assert "/" not in card
@@ -192,3 +196,41 @@ def test_a_card_of_many_candidates_and_of_programs_stays_within_its_limits(tiny_
     assert len(card.splitlines()) <= 45
     assert "compare SERVER 'llama.cpp:a.gguf --lora l.gguf'" in card
     assert not re.search("secret|10\\.1\\.2", card)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["Long-Name-Q4_K_M (weights only)", "Long-Name-i1-Q4_K_M (weights only)"], ["Q4_K_M", "i1-Q4_K_M"]),
+        (["m-Q4_K_M (weights only)", "m-Q4_K_M (llama.cpp)"], ["Q4_K_M (weights only)", "Q4_K_M (llama.cpp)"]),
+        (["mine (weights only)", "theirs (weights only)"], ["Q4_K_M (mine)", "Q4_K_M (theirs)"]),
+    ],
+)
+def test_files_of_one_type_are_called_by_what_sets_them_apart(names, labels):
+    candidate = api.load_run(DATA / "saved/run-v6/comparison.ascope").candidates[0]
+    candidates = [replace(candidate, name=name, storage=Storage(4.5, "Q4_K_M")) for name in names]
+    assert list(labels_of(candidates).values()) == labels
+
+
+def test_the_card_keeps_the_warnings_and_calls_only_its_own_sets_built_in(cli, tiny_model):
+    inputs = "--set", "code", "--prompt", "The", "--max-rows", 9
+    cli.json("compare", tiny_model, "--variant", "q8_0", *inputs, "--dtype", "bfloat16", "--out", "run")
+    cli.json("export", "run", "card.md", "--card")
+    card = Path("card.md").read_text(encoding="utf-8")
+    assert "of its own code samples, and prompts." in card
+    assert "rounding noise" in card
+
+
+def test_no_number_of_the_table_is_broken_in_a_pdf(cli, tiny_model, quants):
+    output = cli.json("compare", tiny_model, quants, "--report", "report.pdf")
+    text = pypdfium2.PdfDocument("report.pdf")[0].get_textpage().get_text_range()
+    for one in output["candidates"]:
+        assert "–".join(map(number, one["aggregate"]["mean_kl_interval"])) in text
+        assert all(number(own["aggregate"]["mean_kl_reference_to_native"]) in text for own in one["sets"])
+
+
+@pytest.mark.skipif(not llama_program("llama-results"), reason="llama.cpp is not installed")
+def test_llama_cpp_runs_each_file_of_a_folder(cli, tiny_model, quants):
+    builders.write_gguf(tiny_model, Path(shutil.copytree(quants, "a - b"), "tiny-F32.gguf"))
+    output = cli.json("compare", "llama.cpp:a - b -ub 16", "--text", PASSAGE, "--context", 32, "--max-rows", 20)
+    assert [one["name"] for one in output["candidates"]] == [f"tiny-Q{n}_0 (llama.cpp -ub 16)" for n in (4, 5, 8)]

@@ -161,3 +161,13 @@ def test_rows_without_tokens_pair_only_against_one_reference(cli):
     assert api.as_json(api.diff(runs[0], runs[1]))["pairs"][0]["mean_kl_difference"]
     with pytest.raises(api.AnchorscopeError, match="hold no tokens"):
         api.diff(runs[0], runs[2])
+
+
+def test_a_file_that_was_made_again_replaces_its_earlier_figures(cli, tiny_model, other_model, quants):
+    shutil.copytree(quants, "files")
+    command = "compare", tiny_model, "files", "--set", "code", "--max-rows", 20
+    cli.json(*command, "--out", "run")
+    builders.write_gguf(other_model, Path("files/tiny-Q8_0.gguf"), matrices="Q8_0")
+    grown, whole = cli.json("extend", "run", "files"), cli.json(*command)
+    assert (grown["candidates"], grown["provenance"]["inputs"]) == (whole["candidates"], whole["provenance"]["inputs"])
+    assert "tiny-Q8_0 (weights only) has been made again" in grown["warnings"][0]

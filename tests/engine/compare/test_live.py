@@ -142,7 +142,11 @@ def test_nothing_is_scored_after_the_end_of_a_reply(cli, tiny_model):
 def test_a_typed_chat_goes_through_the_template_and_can_be_replied_to(tiny_model):
     typed = "System: Be brief.\nuser: Is the tide in?\nIt was out.\nassistant: Not"
     [branch] = api.compare(tiny_model, variants=["q8_0"], message=typed).scored_prompts
-    assert branch.typed.text == "system:\nBe brief.<|end|>\nuser:\nIs the tide in?\nIt was out.<|end|>\nassistant:\nNot"
+    assert branch.typed == Prompt(typed, is_chat=True)
+    assert (
+        branch.text.join(branch.prompt)
+        == "system:\nBe brief.<|end|>\nuser:\nIs the tide in?\nIt was out.<|end|>\nassistant:\nNot"
+    )
     asked = replace(branch, typed=Prompt("Hello", is_chat=True))
     assert [turn["role"] for turn in typed_chat(asked.transcript() + "And now?")] == ["user", "assistant", "user"]
 
