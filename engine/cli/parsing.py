@@ -51,15 +51,14 @@ class _StoreNumberOnce(_StoreOnce):
             return False
 
 
-class _AppendInOrder(argparse.Action):
+class _AppendInOrder(argparse._AppendAction):
     """It also notes the order of the flags that repeat, which their separate lists would lose."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, value: Any, flag: str | None = None
     ) -> None:
-        values = vars(namespace)
-        values.setdefault(self.dest, []).append(value)
-        values["flag_order"] = (*values.get("flag_order", ()), self.dest)
+        super().__call__(parser, namespace, value, flag)
+        namespace.flag_order = (*getattr(namespace, "flag_order", ()), self.dest)
 
 
 def _add_option(parser: "argparse._ActionsContainer", option: Option) -> None:

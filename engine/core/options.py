@@ -119,7 +119,7 @@ class Option:
         if self.default is None and (value is None or (self.role == "model" and value == "")):
             return value
         if self.repeats:
-            if value is None:
+            if value is None and self.kind is Path:  # as for one file
                 return ()
             is_many = isinstance(value, Iterable) and not isinstance(value, str)
             return tuple(self._accept_one(item, caller) for item in (value if is_many else [value]))

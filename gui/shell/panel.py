@@ -219,6 +219,7 @@ class Panel(QWidget, Generic[R]):
                 if old.isAncestorOf(QApplication.focusWidget() or self):
                     self.setFocus()
                 self._pages.removeWidget(old)
+                old.blockSignals(True)  # until it is deleted, it could still revise what is now another result
                 old.deleteLater()
             if self.view:
                 self._pages.addWidget(self.view)

@@ -284,7 +284,7 @@ def test_a_quantisation_is_chosen_and_its_report_written_from_the_keyboard_alone
     user.press("End")
     assert view.candidate.columns.place_among_worst(page(view, "Tokens").row) < 20
     type_into(turn_to("Gate", view.pages).fields["max_mean_kl"], 0.01)
-    user.press("Return", "Ctrl+E", "Down", "Return")
+    user.press("Return", "Ctrl+E", "Return")
     user.save_as(panel, tmp_path / "report.html")
     assert "Gate failed for 1 of 2 candidates" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -319,7 +319,7 @@ def test_several_candidates_open_on_the_one_with_a_mismatch(user, tiny_model, tm
     files = [builders.write_gguf(tiny_model, tmp_path / f"{eos}.gguf", eos_token_id=eos) for eos in (0, 7)]
     api.save_run(api.compare(tiny_model, *files, text=PASSAGE, max_rows=40), tmp_path / "run.ascope")
     view = user.open(tmp_path / "run.ascope").view
-    assert view.verdict.headline.text().startswith("7 (weights only) stops at")
+    assert view.verdict.headline.text().startswith("F32 (7) stops at")
     assert view.candidate.name == "7 (weights only)"
     table = page(view, "Choose").table
     assert cell(table, 1, table.model().columnCount() - 1) == "! mismatch in special tokens"

@@ -63,7 +63,7 @@ def test_drop_choose_add_probe_and_export(user, tiny_model, quants, tmp_path):
     assert live.detail.heading.text().startswith("Token 1 ")
     assert live.branch.readings[view.candidate.name].columns.kl[0] == pytest.approx(worst, rel=1e-3)
 
-    panel.export_button.menu().actions()[0].trigger()
+    next(action for action in panel.export_button.menu().actions() if "card" in action.text()).trigger()
     user.save_as(panel, tmp_path / "card.md")
     assert "| Q4_1 |" in (tmp_path / "card.md").read_text(encoding="utf-8")
     assert (tmp_path / "card-kl.png").exists()

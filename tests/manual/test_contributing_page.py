@@ -127,8 +127,8 @@ def test_the_column_and_the_chart(anchorscope, tmp_path):
     (tmp_path / "a.rows").write_text("0 0\n0 1\n")
     printed = anchorscope("compare", "a.rows", "a.rows", "a.rows", "--report", "r.md").stdout
     report = (tmp_path / "r.md").read_text(encoding="utf-8")
-    assert re.search("Size +Rows +Mean KL", printed)
-    assert "| Size | Rows | Mean KL |" in report
+    assert re.search("p99 +Rows +Same top", printed)
+    assert "| p99 | Rows | Same top |" in report
     assert "![KL so far]" in report
 
 

@@ -21,4 +21,4 @@ def test_the_commands_open_the_window_run_tests_and_write_a_report(tmp_path, tin
         printed += subprocess.check_output([sys.executable, ROOT / script, *words], cwd=tmp_path, encoding="utf-8")
     assert " passed" in printed
     assert (tmp_path / "window.png").exists()
-    assert "q4_0" in (tmp_path / "q4_0.html").read_text(encoding="utf-8")
+    assert "q4_0" in (tmp_path / "quants.html").read_text(encoding="utf-8")

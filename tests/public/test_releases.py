@@ -30,6 +30,8 @@ COMMANDS = (
     "compare examples/synthetic-evidence --rows",
     "gate run.ascope --gate gate.toml",
     "show run.ascope",
+    "extend run.ascope --variant q8_0 --out grown.ascope",
+    "diff run.ascope grown.ascope",
     "export run.ascope report.html",
     "capture model --text passage.txt --max-rows 20 --out model.capture",
     "drift model --variant q4_0 --text passage.txt --max-rows 20",

@@ -3,7 +3,7 @@
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -53,7 +53,7 @@ class RowOptions:
     max_rows: Annotated[
         int | None, Option("Row limit", "keep only this many rows of each set", unset="no limit", at_least=1)
     ] = None
-    flag_order: tuple[str, ...] = ()  # the fields' names, as their flags were given
+    flag_order: tuple[str, ...] = field(default=(), compare=False)  # the fields' names, as their flags were given
 
 
 @dataclass(frozen=True)

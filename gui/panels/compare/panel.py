@@ -85,7 +85,7 @@ class LivePlot(ChartView):
 
 class ComparePanel(Panel[Comparison | Drift]):
     commands = "compare", "extend", "capture", "drift"
-    exports = (_CARD, *REPORTS, *PLOTS)
+    exports = (*REPORTS, _CARD, *PLOTS)
     keeps_results = True
     form: CompareForm
 

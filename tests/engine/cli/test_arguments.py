@@ -25,7 +25,7 @@ def test_the_command_and_the_launcher_name_the_flag(cli, capsys):
     assert "`--theme` was given twice" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flag", ["--text", "--gate", "--commit"])
+@pytest.mark.parametrize("flag", ["--tokens", "--gate", "--commit"])
 @pytest.mark.parametrize(("first", "second"), [("1.1", "1.10"), ("01", "1"), ("1e2", "100")])
 def test_names_that_look_like_one_number_are_different_values(cli, flag, first, second):
     assert f"`{flag}` was given twice" in cli.refusal("compare", "a", flag, first, flag, second)

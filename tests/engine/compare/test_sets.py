@@ -66,7 +66,7 @@ def test_files_of_one_name_are_told_apart_and_a_copy_is_pointed_out(cli, tiny_mo
 
 
 def test_token_ids_stand_alone(cli, tiny_model, tokens):
-    for other in (("--set", "code"), ("--prompt", "The")):
+    for other in (("--text", PASSAGE), ("--set", "code"), ("--prompt", "The")):
         assert "--tokens" in cli.refusal("compare", tiny_model, "--variant", "q4_0", "--tokens", tokens, *other)
 
 

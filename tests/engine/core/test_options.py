@@ -89,8 +89,8 @@ def test_a_repeated_option_refuses_what_is_not_a_list_by_name():
 
 
 def test_exclusive_options_are_refused_together_and_one_may_be_needed():
-    with pytest.raises(BadOption, match="tokens cannot be given with text"):
-        CompareRequest.of({"reference": "a", "text": "t", "tokens": "u"})
+    with pytest.raises(BadOption, match="corpus cannot be given with queries"):
+        AskRequest.of({"queries": "q", "corpus": "c"})
     with pytest.raises(BadOption, match="Give one of queries, corpus"):
         AskRequest.of({"question": "Why?"})
 
