@@ -30,8 +30,12 @@ def serve() -> None:
     jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, replies, jobs), daemon=True).start()
     while True:
-        send(replies, _run(*jobs.get()))
-        gc.collect()  # models hold reference cycles; return their memory before the next job measures it
+        job, request, progress = jobs.get()
+        send(replies, _run(job, request, progress))
+        # Models hold reference cycles, and their memory must be back before the next job measures it. Collecting is
+        # slow, so it is spared where the next job may be a click away, and this one has dropped no model.
+        if not getattr(request, "keeps_its_models", False):
+            gc.collect()
 
 
 def _run(job: Any, request: object, progress: Progress) -> Finished:

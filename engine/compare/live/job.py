@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -36,6 +36,8 @@ _FEWEST_OWN_TOKENS = 12  # of the candidate's continuation, however late it part
 
 @dataclass(frozen=True, eq=False)
 class LiveRequest:
+    keeps_its_models: ClassVar[bool] = True
+
     pair: RecordedPair
     name: str  # of the candidate
     branch: Branch
@@ -45,6 +47,8 @@ class LiveRequest:
 
 @dataclass(frozen=True, eq=False)
 class LensRequest:
+    keeps_its_models: ClassVar[bool] = True
+
     pair: RecordedPair
     tokens: Sequence[int]
     compute: Compute

@@ -9,7 +9,13 @@ import pytest
 import torch
 import transformers
 
+from engine import api
+from engine.compare.analysis.branches import Branch
+from engine.compare.inputs.prompts import Prompt
 from engine.compare.kernels.device import problem_with
+from engine.compare.live import loaded
+from engine.compare.live.job import LensRequest, LiveRequest, continue_branch, look_at_layers
+from engine.compare.sources.reopening import RecordedPair
 from engine.core.progress import Notice, Progress
 from engine.core.wording import size
 from engine.models import encoder, placement
@@ -49,6 +55,7 @@ MACHINES = {
 
 
 def forget_models():
+    loaded.unload_all()
     for kept in (backbone._loaded, encoder._loaded):
         kept.clear()
     problem_with.cache_clear()
@@ -131,6 +138,30 @@ def test_compare_with_prompts_layers_and_a_noise_floor(both, narrow_model, other
     on_cpu, on_gpu = both("compare", narrow_model, other_narrow_model, "--variant", "q4_0", *options)
     assert all(candidate["drift"] and candidate["trajectories"] for candidate in on_cpu["candidates"])
     assert_alike(on_gpu, on_cpu)
+
+
+def test_a_prompt_alone_and_one_more_candidate(both, narrow_model, other_narrow_model):
+    assert_alike(*both("compare", narrow_model, other_narrow_model, "--prompt", "The tide", "--rows"))
+    api.save_run(api.compare(narrow_model, variants=["q4_0"], text=PASSAGE, max_rows=20, device="cpu"), "run.ascope")
+    assert_alike(*both("extend", "run.ascope", other_narrow_model, "--rows", "--out", "more.ascope", "--force"))
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_live_continues_forces_and_reads_layers(name, narrow_model, other_narrow_model):
+    run = api.compare(narrow_model, other_narrow_model, text=PASSAGE, max_rows=2, device="cpu")
+    pair, (free, workers) = RecordedPair.of(run, 0, None), MACHINES[name]
+
+    def explore(compute):
+        root = continue_branch(LiveRequest(pair, "c", Branch(Prompt("The tide")), compute, 6), Progress())
+        forced = continue_branch(LiveRequest(pair, "c", root.forcing(0, 2, 77), compute, 4), Progress())
+        lens, reading = look_at_layers(LensRequest(pair, root.prompt, compute), Progress()), forced.readings["c"]
+        return [*forced.tokens, *reading.own_tokens, *reading.columns.kl.tolist(), *lens.columns.kl.tolist()]
+
+    on_cpu = explore(Compute("cpu"))
+    with machine_with(free) as machine, asking_for_tf32():
+        assert_alike(explore(Compute("auto")), on_cpu)
+    assert {device for device, _ in machine.products} >= workers
+    assert {dtype for _, dtype in machine.products} == {torch.float32}
 
 
 def test_a_16_bit_variant_token_by_token(both, narrow_model, tokens):
