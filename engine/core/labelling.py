@@ -27,12 +27,11 @@ def place_labels(dots: np.ndarray, sizes: np.ndarray, room: tuple[float, float],
         options = []
         for step, (order, direction) in product(range(_MOST_STEPS), enumerate(_DIRECTIONS)):
             reach = (gap + step * half[1] * 1.5) / np.hypot(*direction)
-            middle = dot + np.multiply(direction, half + reach)
+            middle = np.clip(dot + np.multiply(direction, half + reach), half, room - half)
             overlap = np.clip(np.add(halves, half) - np.abs(middles - middle), 0, None).prod(axis=1).sum()
-            outside = np.clip(np.maximum(half - middle, middle + half - room), 0, None).sum()
             distances = np.hypot(*np.clip(np.abs(dots - middle) - half, 0, None).T)
             is_unclear = step > 0 or bool((np.delete(distances, index) < 2 * distances[index]).any())
-            options.append(((overlap + outside * half[1], is_unclear, step, order), middle))
+            options.append(((overlap, is_unclear, step, order), middle))
         (_, is_unclear, *_), middle = min(options, key=lambda option: option[0])
         placings.append(Placing(middle, np.clip(dot, middle - half, middle + half) if is_unclear else None))
         middles.append(middle)

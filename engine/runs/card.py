@@ -87,12 +87,22 @@ def _method(comparison: Comparison) -> str:
 
 def _public_command(command: str) -> str:
     words, flags = read_command(command)
+    namesakes: dict[str, list[str]] = {}
+
+    def told_apart(argument: str) -> str:
+        """Two paths that end alike would read as one file, so the later one gets a number."""
+        name = _public_argument(argument)
+        if argument not in (known := namesakes.setdefault(name, [])):
+            known.append(argument)
+        place = known.index(argument)
+        return re.sub(r"^(llama\.cpp:)?", rf"\g<0>{place + 1}-", name) if place else name
+
+    words = [told_apart(word) for word in words]
     public = [
-        (flag, _public_argument(value) if isinstance(value, str) and flag not in _TYPED else value)
-        for flag, value in flags
+        (flag, told_apart(value) if isinstance(value, str) and flag not in _TYPED else value) for flag, value in flags
     ]
     # A newline is always inside quotes. Spelled like this, it keeps the command on one line.
-    return visible(spell_command(map(_public_argument, words), public).replace("\n", "'$'\\n''"), keep="\t")
+    return visible(spell_command(words, public).replace("\n", "'$'\\n''"), keep="\t")
 
 
 def _public_argument(argument: str) -> str:

@@ -1,6 +1,7 @@
 """The choice among several candidates is shown as one sentence, one chart and one table."""
 
 from collections.abc import Callable
+from pathlib import PureWindowsPath
 
 import numpy as np
 
@@ -56,11 +57,8 @@ def details(comparison: Comparison, candidate: Candidate) -> str:
     labels, storage = comparison.labels, candidate.storage
     label, sentences = labels[candidate.name], []
     if storage and storage.makeup:
-        subject = (
-            label
-            if label == candidate.name
-            else f"{label} is {candidate.model.argument if candidate.model else candidate.name}, and"
-        )
+        file = PureWindowsPath(candidate.model.argument).name if candidate.model else candidate.name  # either slash
+        subject = label if label == candidate.name else f"{label} is {file}, and"
         sentences.append(f"{subject} holds {storage.makeup_text}.")
     for name, pair in [tie for tie in comparison.choice.ties(candidate.name) if tie[1].interval][:2]:
         sentences.append(f"{label} {_tie(comparison, pair, labels[name])}.")

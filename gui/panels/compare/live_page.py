@@ -13,7 +13,20 @@ from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.live_parts import BranchTree, LensView, OwnText, PromptBox, prompt_shown
 from gui.panels.compare.row_detail import RowDetail
 from gui.panels.compare.text_page import ShadedText, shade_legend
-from gui.widgets.basics import TIGHT, ElidedLabel, button, card, column, empty_state, label, named, on_keys, row, split
+from gui.widgets.basics import (
+    STRETCH,
+    TIGHT,
+    ElidedLabel,
+    button,
+    card,
+    column,
+    empty_state,
+    label,
+    named,
+    on_keys,
+    row,
+    split,
+)
 
 _MOST_PROMPTS = 50  # of the run's own
 _HINTS = (
@@ -77,7 +90,7 @@ class LivePage(QWidget):
         self.side.addTab(self.detail, "Next token")
         self.side.addTab(self.lens, "Layer by layer")
         reference = label("Reference", "reference")
-        for heading in (self.outcome, reference, self._own_name):
+        for heading in (self.outcome, reference, self._own_name, self.legend):
             heading.setContentsMargins(TIGHT, TIGHT, 0, 0)  # as the texts have
         sides = row(
             column(reference, self.text, spacing=0),
@@ -86,7 +99,7 @@ class LivePage(QWidget):
         sides.setStretch(0, 1)
         sides.setStretch(1, 1)
         actions = self.more_button, self.reply_button, self.keep_button, self.undo_button
-        texts = card(self.outcome, sides, row(self.legend, *actions, grow=self.legend, spacing=TIGHT), grow=sides)
+        texts = card(self.outcome, sides, self.legend, row(*actions, STRETCH, spacing=TIGHT), grow=sides)
         left = split(Qt.Orientation.Vertical, (texts, 72), (card(self.tree), 28))
         self._body = QStackedWidget()
         for page in (empty_state(_EMPTY), empty_state(_NO_MODELS)):

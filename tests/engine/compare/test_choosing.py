@@ -198,6 +198,15 @@ def test_a_card_of_many_candidates_and_of_programs_stays_within_its_limits(tiny_
     assert not re.search("secret|10\\.1\\.2", card)
 
 
+def test_the_cards_command_tells_files_of_one_name_apart(tmp_path):
+    run = api.load_run(DATA / "saved/run-v6/comparison.ascope")
+    command = "anchorscope compare /f16/m.gguf /f16/m.gguf /q4/m.gguf llama.cpp:/a/m.gguf llama.cpp:/b/m.gguf"
+    provenance = replace(run.provenance, command=f"{command} --text /en/t.txt --text /de/t.txt")
+    api.export(replace(run, provenance=provenance), tmp_path / "card.md", card=True)
+    expected = "compare m.gguf m.gguf 2-m.gguf llama.cpp:m.gguf llama.cpp:2-m.gguf --text t.txt --text 2-t.txt\n"
+    assert expected in (tmp_path / "card.md").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(
     ("names", "labels"),
     [
