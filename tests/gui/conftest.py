@@ -76,7 +76,8 @@ def garbage_as_in_the_application(qapp):
 @pytest.fixture
 def user(qtbot, tmp_path):
     window = MainWindow(UserData(tmp_path / "user_data"), "light")
-    qtbot.addWidget(window, before_close_func=lambda _: (window.runner.cancel_all(), driver.wait()))
+    # Closing may start a job that keeps a copy, and deleting the window under a running job aborts the process.
+    qtbot.addWidget(window, before_close_func=lambda _: (window.close(), driver.wait()))
     window.show()
     driver = User(qtbot, window)
     driver.wait()

@@ -89,6 +89,7 @@ def test_looking_imports_neither_torch_nor_qt(arguments):
 @pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
 def test_an_interrupt_exits_with_130_and_writes_nothing(tiny_model, tmp_path):
     command = [PROGRAM, "compare", tiny_model, "--variant", "q4_0", "--text", PASSAGE, "--out", tmp_path / "run"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored, and would pass that on
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert "Nothing to download" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
