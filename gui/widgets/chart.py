@@ -126,7 +126,7 @@ class ChartView(QWidget):
         self.handle = pg.InfiniteLine(movable=True)  # one for good, since the chart is redrawn while it is dragged
         self.handle.setCursor(Qt.CursorShape.SizeHorCursor)
         self.handle.addMarker("<|>", 0.95, GAP + TIGHT)
-        self.handle.sigDragged.connect(lambda: self.rule_moved.emit(self.handle.value()))
+        self.handle.sigDragged.connect(self._on_dragged)  # a lambda would keep this view alive for good
         self.fit()
         self._draw()
         self.canvas.scene().sigMouseClicked.connect(self._on_scene_clicked)
@@ -430,6 +430,9 @@ class ChartView(QWidget):
 
     def _choose_file(self, suffix: str) -> None:
         ask_where(self, "Plot", self.accessibleName(), suffix, self.save)
+
+    def _on_dragged(self) -> None:
+        self.rule_moved.emit(self.handle.value())
 
     def _on_scene_clicked(self, event: Any) -> None:
         if event.button() == Qt.MouseButton.LeftButton and self.view.sceneBoundingRect().contains(event.scenePos()):

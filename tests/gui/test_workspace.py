@@ -1,11 +1,14 @@
 """The whole job of choosing a quantisation is done through the real widgets."""
 
+import gc
 import shutil
+import weakref
 
 import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QWidget
 
 from engine import api
 from engine.runs.run_file import load_run
@@ -226,3 +229,20 @@ def test_another_candidate_takes_over_a_reply_that_is_still_coming_in(user, pane
     panel.view.chooser.setCurrentIndex((panel.view.chooser.currentIndex() + 1) % 3)
     user.wait()
     assert (live.branch.tokens, live.branch.is_read_by(panel.view.candidate.name)) == (whole, True)
+
+
+def test_a_closed_run_leaves_none_of_its_pages_in_memory(user, panel):
+    for title in ("Choose", "Tokens", "Layers", "Gate", "Method"):
+        page(panel.view, title)
+    send(user, live := page(panel.view, "Live"), "The tide")
+    user.wait()
+    live.side.setCurrentWidget(live.lens)
+    user.wait()
+    own = [panel.result, *(one for one in panel.view.findChildren(QWidget) if type(one).__module__.startswith("gui."))]
+    watched = [weakref.ref(one) for one in own]
+    del live, own
+    user.window.sidebar.close_current()
+    user.wait()
+    user.qtbot.wait(50)
+    gc.collect()
+    assert [type(one()).__name__ for one in watched if one() is not None] == []
