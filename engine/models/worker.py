@@ -33,7 +33,7 @@ def serve() -> None:
         job, request, progress = jobs.get()
         send(replies, _run(job, request, progress))
         # Models hold reference cycles, and their memory must be back before the next job measures it. Collecting is
-        # slow, so it is spared where the next job may be a click away, and this one has dropped no model.
+        # slow, so it is spared after Live's jobs, which are a click apart and collect when they unload a model.
         if not getattr(request, "keeps_its_models", False):
             gc.collect()
 

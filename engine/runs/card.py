@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from engine.compare.display import charts, choosing, verdicts
 from engine.compare.result import Comparison
+from engine.compare.sources.llama_cpp import PREFIX
 from engine.core.document import Block, Text, for_report
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
@@ -60,15 +61,11 @@ def write_card(result: Result, path: Path, *, force: bool = False) -> None:
 def _method(comparison: Comparison) -> str:
     layout, candidates, provenance = comparison.layout, comparison.candidates, comparison.provenance
     row_count = max(one.aggregate.row_count for one in candidates)
-    built_in = {entry.name for entry in provenance.inputs if entry.role == "built-in set"}
-    own_sets = [one.name for one in layout.sets if one.name not in built_in]
-    names = [f"its own {listed([one.name for one in layout.sets if one.name in built_in])} samples"] * bool(built_in)
-    sets = f" of {', and '.join([*names, *([listed(own_sets)] if own_sets else [])])}" if layout.sets else ""
     sentences = [
         f"Method: KL(reference ‖ candidate) of the next token, in nats, against {comparison.reference_name}; "
         "0 means the same.",
         f"Anchorscope {provenance.versions.get('anchorscope', '')} measured it on {count(row_count, 'position')} in "
-        f"{count(len(layout.sequence_ids), 'sequence')}{sets}.",
+        f"{count(len(layout.sequence_ids), 'sequence')}{_of_sets(comparison)}.",
         "Intervals leave out one sequence at a time. p99 is the 99th percentile over positions, “same top” is how "
         "often both pick the same token, and bits are per weight.",
     ]
@@ -85,6 +82,16 @@ def _method(comparison: Comparison) -> str:
     return " ".join([*sentences, "Closer to the reference says nothing of skill at a task."])
 
 
+def _of_sets(comparison: Comparison) -> str:
+    built_in = {entry.name for entry in comparison.provenance.inputs if entry.role == "built-in set"}
+    names, phrases = [one.name for one in comparison.layout.sets], []
+    if samples := [name for name in names if name in built_in]:
+        phrases.append(f"its own {listed(samples)} samples")
+    if others := [name for name in names if name not in built_in]:
+        phrases.append(listed(others))
+    return f" of {', and '.join(phrases)}" if phrases else ""
+
+
 def _public_command(command: str) -> str:
     words, flags = read_command(command)
     namesakes: dict[str, list[str]] = {}
@@ -94,8 +101,8 @@ def _public_command(command: str) -> str:
         name = _public_argument(argument)
         if argument not in (known := namesakes.setdefault(name, [])):
             known.append(argument)
-        place = known.index(argument)
-        return re.sub(r"^(llama\.cpp:)?", rf"\g<0>{place + 1}-", name) if place else name
+        place, prefix = known.index(argument), PREFIX if name.startswith(PREFIX) else ""
+        return f"{prefix}{place + 1}-{name.removeprefix(prefix)}" if place else name
 
     words = [told_apart(word) for word in words]
     public = [
@@ -111,7 +118,7 @@ def _public_argument(argument: str) -> str:
         return argument
     if "://" in argument:
         return _public_text(argument)
-    prefix = "llama.cpp:" if argument.startswith("llama.cpp:") else ""
+    prefix = PREFIX if argument.startswith(PREFIX) else ""
     parts = re.split(r"(\s+-\S+\s*)", argument.removeprefix(prefix)) if prefix else [argument]
     return prefix + "".join(
         _public_text(part) if place % 2 else re.split(r"[/\\]", part.rstrip("/\\'\""))[-1]
