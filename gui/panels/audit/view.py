@@ -145,6 +145,7 @@ class ManifestTree(QTreeWidget):
     def __init__(self, documents: dict[str, Any]) -> None:
         super().__init__()
         self.setAccessibleName("Documents")
+        self.ensurePolished()  # or the first row would fix the height before the style sheet pads it
         self.setUniformRowHeights(True)
         self.setHeaderLabels(["Field", "Value"])
         self.setColumnWidth(0, 360)
