@@ -13,13 +13,14 @@ from dataclasses import MISSING, replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from engine.audit.protection import inputs_of, protect_inputs
+from engine.audit.protection import inputs_of, protect_inputs, protect_inputs_of
 from engine.audit.result import Audit
 from engine.compare.gates import Gate
 from engine.compare.inputs.dataset import BuiltIn
 from engine.compare.result import Comparison, GateOutcome
 from engine.compare.running.resuming import read_unfinished
 from engine.compare.sources.base import Noise
+from engine.compare.tensors.job import DEFAULT_MEASURED
 from engine.core import jsonio
 from engine.core.catalogue import job_named, job_to_run
 from engine.core.checkpoint import is_checkpoint
@@ -53,8 +54,10 @@ __all__ = [
     "extend",
     "gate",
     "load_run",
+    "recipe",
     "save_run",
     "selfcheck",
+    "tensors",
 ]
 
 _Path = str | os.PathLike[str]
@@ -142,6 +145,48 @@ def drift(
 
 
 @explaining()
+def tensors(
+    reference: _Path,
+    candidate: _Path | None = None,
+    *,
+    variant: str | None = None,
+    text: _Paths = None,
+    chat: _Paths = None,
+    sets: Sequence[BuiltIn] = (),
+    tokens: _Path | None = None,
+    context: int | None = None,
+    max_rows: int | None = None,
+    measure: int = DEFAULT_MEASURED,
+    device: str = "auto",
+    resume: bool = False,
+) -> Result:
+    return _run("tensors", locals())
+
+
+@explaining()
+def recipe(
+    model: _Path,
+    *,
+    out: _Path,
+    size: int | str | None = None,
+    like: _Path | None = None,
+    max_kl: float | None = None,
+    text: _Paths = None,
+    chat: _Paths = None,
+    sets: Sequence[BuiltIn] = (),
+    check_text: _Path | None = None,
+    imatrix: _Path | None = None,
+    pin: str | Sequence[str] = (),
+    context: int | None = None,
+    max_rows: int | None = None,
+    device: str = "auto",
+    force: bool = False,
+    resume: bool = False,
+) -> Result:
+    return _run("recipe", locals())
+
+
+@explaining()
 def ask(
     question: str,
     corpus: _Path,
@@ -210,6 +255,7 @@ def save_run(result: Result, path: _Path, *, force: bool = False) -> None:
 
 def _run(command: str, arguments: Mapping[str, Any]) -> Result:
     job, request = job_to_run(job_named(command).request_type.of(arguments))
+    protect_inputs_of(request)
     result: Result = job.run(request, Progress())
     return result
 

@@ -174,11 +174,11 @@ def query(**changes):
     return {"id": "q1", "question": "When did the mill stop?", "documents": documents} | changes
 
 
-def write_gguf(folder, path, tensors=None, numbers=None, matrices="F32", tensors_a_part=0, **settings):
+def write_gguf(folder, path, tensors=None, numbers=None, matrices="F32", tensors_a_part=0, kind="llama", **settings):
     """A Llama model with a byte-level tokenizer, as a GGUF file, with any more tensors, keys and settings."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     words, config = transformers.AutoTokenizer.from_pretrained(folder), model.config
-    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=tensors_a_part)
+    writer = gguf.GGUFWriter(path, kind, split_max_tensors=tensors_a_part)
     spellings = words.convert_ids_to_tokens(range(config.vocab_size))
     metadata = {
         "block_count": config.num_hidden_layers,
@@ -214,10 +214,33 @@ def write_gguf(folder, path, tensors=None, numbers=None, matrices="F32", tensors
         values = weight.detach().numpy()
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp interleaves the two halves of each head
             values = values.reshape(-1, 2, config.head_dim // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        kind = gguf.GGMLQuantizationType[matrices if values.ndim > 1 else "F32"]
-        writer.add_tensor(names.get_name(name, (".weight", ".bias")), gguf.quantize(values, kind), raw_dtype=kind)
+        stored = gguf.GGMLQuantizationType[matrices if values.ndim > 1 else "F32"]
+        if kind == "llama" or ".mlp." not in name:
+            spelt = names.get_name(name, (".weight", ".bias"))
+            writer.add_tensor(spelt, gguf.quantize(values, stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def write_experts_gguf(folder, path):
+    """A Qwen3 file with that model's attention, and four random experts in each layer."""
+    random = np.random.default_rng(0)
+    shapes = {"gate_inp": (4, 64), "gate_exps": (4, 96, 64), "up_exps": (4, 96, 64), "down_exps": (4, 64, 96)}
+    tensors = {
+        f"blk.{n}.ffn_{name}.weight": random.normal(0, 0.1, shape) for n in (0, 1) for name, shape in shapes.items()
+    }
+    tensors |= {f"blk.{n}.attn_{side}_norm.weight": np.ones(16) for n in (0, 1) for side in "qk"}
+    experts = {"expert_count": 4, "expert_used_count": 2, "expert_feed_forward_length": 96, "key_length": 16}
+    return write_gguf(folder, path, tensors, kind="qwen3moe", value_length=16, **experts)
+
+
+def uneven_model(folder, **settings):
+    def edit(model):
+        model.get_parameter("model.layers.1.mlp.down_proj.weight").mul_(0.05)
+        model.get_parameter("model.layers.1.self_attn.o_proj.weight").mul_(0.05)
+
+    settings = LLAMA | {"intermediate_size": 256, "initializer_range": 0.1} | settings
+    return language_model(folder, transformers.LlamaConfig(**settings), edit=edit)

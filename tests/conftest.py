@@ -13,7 +13,7 @@ from engine.core.progress import Progress
 from engine.models.locate import plan_model
 from tests import builders
 from tests.mock_hub import hub_handler, serving
-from tests.support import Outcome, write_lines
+from tests.support import Outcome, llama_program, write_lines
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 settings.register_profile(
@@ -157,3 +157,12 @@ def hub(tmp_path, tiny_model, monkeypatch):
         for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
             monkeypatch.delenv(name, raising=False)
         yield requests
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    """An F16 file whose feed-forward is wide enough for every type, and whose layers differ in how much they matter."""
+    if not llama_program("llama-quantize"):
+        pytest.skip("llama.cpp is not installed")
+    folder = tmp_path_factory.mktemp("original")
+    return builders.write_gguf(builders.uneven_model(folder / "model"), folder / "tiny-F16.gguf", matrices="F16")

@@ -28,7 +28,7 @@ from engine.runs.report import card_plot, is_report, plots_folder
 from engine.runs.run_file import RUN
 
 _CAPTURE_SIGNS = b"anchorscope-capture.json", b"_logits_"
-_PROGRESS_SUFFIXES = ".piece", ".lock", ".part"
+_PROGRESS_SUFFIXES = ".piece", ".lock", ".part", checkpoint.FILE_SUFFIX
 
 _Identity = tuple[int, int]
 

@@ -84,8 +84,13 @@ def measure(
     rows: Rows,
     checkpoint: Checkpoint,
     group: ProcessGroup,
+    *,
+    is_step: bool = False,
 ) -> Comparison:
-    """Compare prepared sources. The first is the reference, and any noise floor is the last."""
+    """Compare prepared sources. The first is the reference, and any noise floor is the last.
+
+    If it `is_step` of another job, that has begun the checkpoint.
+    """
     reference, context, dataset, layout, prompts = (
         sources[0],
         sources[0].context,
@@ -102,7 +107,8 @@ def measure(
     }
     packages = dict.fromkeys(["numba", *(package for source in sources for package in source.packages)])
     provenance = Provenance.record(request.command(), dataset.files, context.device_label, packages, dtype_of(sources))
-    checkpoint.begin(inputs_of(given, provenance, request, context) | tokens_of(layout, prompts))
+    if not is_step:
+        checkpoint.begin(inputs_of(given, provenance, request, context) | tokens_of(layout, prompts))
 
     names = tuple(source.name for source in sources)
     models = tuple(_model_name(source, reference) for source in sources)

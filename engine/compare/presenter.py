@@ -11,6 +11,7 @@ from engine.compare.analysis.statistics import MIN_SEQUENCES_FOR_INTERVAL
 from engine.compare.display import charts, choosing, exploring, passages, phrases, tables, verdicts
 from engine.compare.drift import presenter as layers
 from engine.compare.result import Comparison
+from engine.compare.tensors import presenter as costs
 from engine.core.document import Block, Detail, Facts, Heading, Hint, Section, Shaded, Sheet, Text
 from engine.core.presenter import Presenter, findings_table
 from engine.core.results import Summary
@@ -63,6 +64,8 @@ class ComparisonPresenter(Presenter[Comparison]):
         method = [Text(METHOD, muted=True)]
         if any(candidate.layers for candidate in comparison.candidates):
             method.append(Text(layers.METHOD, muted=True))
+        if any(candidate.tensors for candidate in comparison.candidates):
+            method.append(Text(costs.METHOD, muted=True))
         yield Section("Method", method, detail=True)
 
     def sheet(self) -> Sheet:
@@ -87,6 +90,7 @@ class ComparisonPresenter(Presenter[Comparison]):
             "Distribution": partial(self.distribution, candidate),
             "Divergence": partial(self.divergence, candidate),
             "Layers": partial(self.layers, candidate),
+            "Tensors": partial(self.tensors, candidate),
         }
 
     def distribution(self, candidate: Candidate) -> Iterator[Block]:
@@ -110,6 +114,13 @@ class ComparisonPresenter(Presenter[Comparison]):
             yield Heading("Layers")
             yield Text(f"{layers.headline(profile)} Measured on the first {count(profile.row_count, 'row')}.")
             yield from layers.charts(profile)
+
+    def tensors(self, candidate: Candidate) -> Iterator[Block]:
+        if profile := candidate.tensors:
+            yield Heading("Tensors")
+            yield Text(f"{costs.headline(profile)} Priced on {count(len(profile.rows), 'row')}.")
+            yield from costs.charts(profile)
+            yield from costs.tables(profile, self.result.layout, self.result.token_text)
 
     def sides(self, candidate: Candidate) -> Iterator[tuple[str, str]]:
         """Say how each side's logits were made, as (label, words)."""

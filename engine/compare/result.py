@@ -1,4 +1,4 @@
-"""The results of a comparison, of its gate and of a drift are plain data."""
+"""The results of a comparison, of its gate, of a drift and of pricing tensors are plain data."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,9 @@ from engine.compare.analysis.breakdown import Breakdown, llama_cpp_summary
 from engine.compare.analysis.candidate import KINDS, Candidate, Kind, ModelName, Standing, labels_of, rank
 from engine.compare.analysis.choice import Choice
 from engine.compare.analysis.layers import LayerProfile
+from engine.compare.analysis.prices import PriceList
 from engine.compare.analysis.statistics import Aggregate, Pair
+from engine.compare.analysis.tensor_costs import TensorProfile
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.prompts import Prompt
 from engine.compare.inputs.vocabulary import StartToken, TokenText
@@ -149,6 +151,7 @@ class Comparison(Result):
     size_limit_bytes: int | None = None  # the user's own, under which a candidate is chosen
     cases: tuple[Prompt, ...] = ()  # the prompts whose continuations are its last sequences
     branches: tuple[Branch, ...] = ()  # what was tried in Live
+    prices: PriceList | None = None  # of the reference's tensors in every type, from which better files are made
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -230,6 +233,14 @@ class Comparison(Result):
 
     def with_branches(self, branches: Sequence[Branch]) -> "Comparison":
         return self._noting(branches=tuple(branches))
+
+    def with_prices(self, prices: PriceList | None) -> "Comparison":
+        return self._noting(prices=prices)
+
+    def with_tensors(self, index: int, profile: TensorProfile) -> "Comparison":
+        candidates = list(self.candidates)
+        candidates[index] = replace(candidates[index], tensors=profile)
+        return self._noting(candidates=tuple(candidates))
 
     def _noting(self, **changes: object) -> "Comparison":
         """Change what no figure depends on. Unlike `replace`, this keeps what has been computed from the rows."""
@@ -313,6 +324,7 @@ class Comparison(Result):
                 "sets": [{"name": name, "aggregate": of} for name, of in self.set_totals[candidate.name].items()],
                 "breakdown": self.breakdown(candidate),
                 "drift": candidate.layers and candidate.layers.to_json(),
+                "tensors": candidate.tensors and candidate.tensors.to_json(),
                 "llama_cpp": None if candidate.accuracy == "lower_bound" else llama_cpp_summary(candidate.columns),
                 "trajectories": [trajectory.to_json() for trajectory in candidate.trajectories],
             }
@@ -356,6 +368,27 @@ class Drift(Result):
     @property
     def exit_status(self) -> ExitStatus:
         return ExitStatus.FOUND_FAILURE if any(part.nonfinite for part in self.profile.parts) else ExitStatus.DONE
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"reference": self.reference_description, "candidate": self.candidate_description}
+        return sides | self.profile.to_json() | super().to_json()
+
+
+@dataclass(frozen=True, eq=False)
+class TensorRun(Result):
+    kind: ClassVar[str] = "tensors"
+
+    reference_description: str
+    candidate_description: str
+    reference_model: ModelName
+    candidate_model: ModelName
+    layout: Layout
+    token_text: TokenText
+    profile: TensorProfile
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.DONE if self.profile.is_finite else ExitStatus.FOUND_FAILURE
 
     def to_json(self) -> dict[str, Any]:
         sides = {"reference": self.reference_description, "candidate": self.candidate_description}

@@ -50,6 +50,8 @@ JOBS = (
     Job("diff", "run_diff", "Compare", "runs.diffing:diff_runs", "compare.run_diff.presenter"),
     Job("capture", "stored", "Compare", "compare.capture:run_capture", "compare.capture"),
     Job("drift", "drift", "Compare", "runs.comparing:run_drift", "compare.drift.presenter"),
+    Job("tensors", "tensors", "Compare", "runs.comparing:run_tensors", "compare.tensors.presenter"),
+    Job("recipe", "recipe", "Compare", "compare.recipe.job:run_recipe", "compare.recipe.presenter"),
     Job("reader ask", "answers", "Reader", "reader.job:ask", "reader.presenter"),
     Job("reader train", "training", "Reader", "reader.training.job:train", "reader.training.presenter"),
     Job("reader evaluate", "evaluation", "Reader", "evaluating:evaluate", "reader.evaluation.presenter"),

@@ -195,6 +195,11 @@ class Image(_Mark):
     """Each value is a cell, centred on its (column, row). 0 has no colour, and the largest value has all of it."""
 
     values: np.ndarray  # [rows, columns]
+    key: Sequence[tuple[float, str]] = ()  # some shades with what they stand for. With a key, the largest value is 1
+
+    @property
+    def deepest(self) -> float:
+        return 1 if self.key else float(self.values.max()) or 1
 
 
 Mark = Points | Bars | Line | Intervals | Rule | Labels | Arrows | Image

@@ -37,6 +37,7 @@ T = TypeVar("T")
 
 PIECE = SealedFormat("anchorscope-progress", version=5, migrations=PROGRESS_MIGRATIONS)
 SUFFIX = ".unfinished"
+FILE_SUFFIX = ".built"
 
 _PIECE_SUFFIX = ".piece"
 _INPUTS = "inputs"
@@ -154,10 +155,18 @@ class Checkpoint(Pieces):
         self._saved = time.monotonic()
         self._tell()
 
-    def clear(self) -> None:
-        """Drop the saved work. The inputs stay until `begin` replaces them, as another rank may be doing."""
-        for name in self.names():
-            self._path(name).unlink(missing_ok=True)
+    def file(self, name: str) -> Path:
+        """Give the place of a finished file that is too large to be a piece. It goes when the pieces do."""
+        return self.folder / (name + FILE_SUFFIX)
+
+    def clear(self, keeping: tuple[str, ...] = ()) -> None:
+        """Drop the saved work, but for the pieces whose names start so.
+
+        The inputs stay until `begin` replaces them, as another rank may be doing.
+        """
+        pieces = [self._path(name) for name in self.names() if not name.startswith(keeping)]
+        for path in (*pieces, *_files(self.folder, f"*{FILE_SUFFIX}")):
+            path.unlink(missing_ok=True)
 
     def supersedes(self, other: Pieces) -> bool:
         """Tell whether the work saved in another folder is known to have had the same inputs as this job."""
@@ -287,7 +296,7 @@ def saving_afterwards(save: Callable[[], object]) -> Iterator[None]:
 def discard(run: Unfinished) -> None:
     """Remove a run's saved progress, with any half-written files, and nothing else."""
     folder = Path(run.folder)
-    for pattern in (f"*{_PIECE_SUFFIX}", "*.lock", ".*.part"):
+    for pattern in (f"*{_PIECE_SUFFIX}", f"*{FILE_SUFFIX}", "*.lock", ".*.part"):
         for path in _files(folder, pattern):
             with suppress(OSError):
                 path.unlink()

@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields, is_dataclass, replace
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -55,6 +56,7 @@ class Option:
     synonyms: Mapping[str, str] | None = None  # other spellings of the choices
     bare: object = None  # the value of the flag when nothing follows it
     scale: float | None = None  # the field holds the user's number times this, rounded
+    units: Mapping[str, int] | None = None  # in lower case, that may follow a whole number given as text
     recorded: Literal["if changed", "always", "never"] = "if changed"  # in the command that repeats the request
     # Whether saved progress must have had the same value. A string names the value there, and saves even the default.
     checked_on_resume: bool | str = True
@@ -158,6 +160,9 @@ class Option:
     def _accept_number(self, value: Any, caller: Caller) -> float:
         is_whole = self.kind is int and not self.scale
         is_number = isinstance(value, numbers.Integral if is_whole else numbers.Real) and not isinstance(value, bool)
+        amount = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]+)", value.strip().lower()) if isinstance(value, str) else None
+        if amount and (unit := (self.units or {}).get(amount[2])):
+            value, is_number = int(Decimal(amount[1]) * unit), True
         try:
             if is_number or caller != "python":
                 number = int(value) if is_whole else float(value)
@@ -166,7 +171,9 @@ class Option:
         except ValueError:
             pass
         wanted = "a whole number" if is_whole else "a number"
-        if self.positive:
+        if self.units:
+            wanted += ", or a number with its unit, such as 4.4GB"
+        elif self.positive:
             wanted += f" above 0, up to {self.at_most:,}" if self.at_most else " above 0"
         elif self.at_least is not None:
             wanted += f" from {self.at_least} to {self.at_most:,}" if self.at_most else f" of {self.at_least} or more"

@@ -44,7 +44,7 @@ def announce_disk_use(
     meanwhile = f", and {size(scratch)} more while it is made" if scratch else ""
     text = f"{what} will take {size(byte_count)} on disk{meanwhile}; {size(free)} is free."
     if byte_count + scratch > free:
-        raise AnchorscopeError(text, "Free some space, or use fewer rows.")
+        raise AnchorscopeError(text, "Free some space, or write something smaller.")
     if ask_first:
         raise ConsentNeeded(text)
     progress.report(Notice(text))
@@ -54,7 +54,7 @@ def announce_disk_use(
 def atomic_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """Open a file that takes the name `path` only if the block ends without an error."""
     check_output(path, force=force)
-    with _draft_of(path) as draft:
+    with draft_of(path) as draft:
         with draft.open("x+b") as file:
             yield file
             file.flush()
@@ -80,7 +80,7 @@ def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None
     """Write a folder that holds exactly `files`."""
     check_output_folder(path, files, force=force)
     path = path.resolve()
-    with _draft_of(path) as draft, _draft_of(path) as replaced:
+    with draft_of(path) as draft, draft_of(path) as replaced:
         draft.mkdir()
         for name, data in files.items():
             write_file(draft / name, data, force=False)
@@ -109,7 +109,7 @@ def _draft_prefix(path: Path) -> str:
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
+def draft_of(path: Path) -> Iterator[Path]:
     """Give an unused name beside `path`, and clear it afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex}.part")

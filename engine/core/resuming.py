@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from engine import __version__
 from engine.core.checkpoint import (
     SUFFIX,
     Checkpoint,
@@ -16,11 +17,13 @@ from engine.core.checkpoint import (
     Pieces,
     discard,
     folder_for,
+    is_checkpoint,
     is_in_use,
     keeping_progress,
 )
 from engine.core.files import changed_while_read
 from engine.core.folders import data_folder
+from engine.core.hashing import hash_content
 from engine.core.options import Request
 from engine.core.progress import Progress
 from engine.core.results import Provenance
@@ -58,6 +61,22 @@ def keeping_run(
     for attempt in _earlier_attempts(run.command):
         if checkpoint.supersedes(Pieces(Path(attempt.folder))):
             discard(attempt)
+
+
+@contextmanager
+def keeping_unlisted(inputs: Mapping[str, object], progress: Progress) -> Iterator[Checkpoint]:
+    """Keep the progress of work that no command repeats. It is resumed whenever the same inputs are given again."""
+    inputs = {"the version of anchorscope": __version__, **inputs}
+    folder = data_folder() / "unfinished" / (hash_content(list(map(str, inputs.items())))[:32] + SUFFIX)
+    run = _Unlisted(str(folder), "", "", "", "", None)
+    with keeping_progress(run, progress, resume=is_checkpoint(folder), force=True) as checkpoint:
+        checkpoint.begin(inputs)
+        yield checkpoint
+
+
+class _Unlisted(Unfinished):
+    def add_to_list(self) -> None:
+        """The list offers a run by its command, and this has none."""
 
 
 def progress_folder(request: Resumable) -> Path:

@@ -25,6 +25,10 @@ def spell_command(words: Iterable[object], flags: Iterable[tuple[str, object]]) 
     return " ".join(["anchorscope", *parts])
 
 
+def spell_words(words: Iterable[object]) -> str:
+    return " ".join(map(_quote, words))
+
+
 def read_command(command: str) -> tuple[list[str], list[tuple[str, str | bool]]]:
     """Undo `spell_command`. A run file may have come from anyone, so a command that does not parse has no words."""
     try:

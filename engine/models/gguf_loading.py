@@ -4,7 +4,7 @@ transformers' own loader would first hold all of them in float32, and cannot off
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -26,21 +26,28 @@ _TABLES = ("token_embd.weight", "output.weight")  # the largest tensors, which n
 gguf.get_tensor_name_map = cache(gguf.get_tensor_name_map)
 
 
-def write_settings(file: WeightFile, path: Path) -> None:
-    """Write a GGUF file that has only the settings and the tensors' names, from which to read the config.
+def write_settings(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], path: Path) -> None:
+    """Write a GGUF file that has a model's settings but not its vocabulary, and these tensors in place of its own.
 
     transformers' reader would make an array of every token and merge, which takes seconds and hundreds of megabytes.
     """
-    architecture, kinds = file.metadata["general.architecture"], gguf.GGUFValueType
-    writer, own_kinds = gguf.GGUFWriter(path, architecture), {int: kinds.INT64, float: kinds.FLOAT32}
-    for key, value in file.metadata.items():
+    architecture, kinds = metadata["general.architecture"], gguf.GGUFValueType
+
+    def kind_of(value: Any) -> Any:
+        """llama.cpp wants each count as an unsigned 32-bit number, and each array of them as signed."""
+        if type(value) is int:
+            return kinds.UINT32 if 0 <= value < 2**32 else kinds.INT64
+        return kinds.get_type(value)
+
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, value in metadata.items():
         if isinstance(value, list):
             if value and key.startswith(f"{architecture}."):
-                writer.add_key_value(key, value, kinds.ARRAY, own_kinds.get(type(value[0])))
+                writer.add_key_value(key, value, kinds.ARRAY, kinds.get_type(value[0]))
         elif key.startswith((f"{architecture}.", "tokenizer.", "general.name")):
-            writer.add_key_value(key, value, own_kinds.get(type(value)) or kinds.get_type(value))
-    for tensor in file.tensors:
-        writer.add_tensor(tensor.name, np.zeros(1, np.float32))
+            writer.add_key_value(key, value, kind_of(value))
+    for name, values in tensors.items():
+        writer.add_tensor(name, values)
     with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -53,8 +60,7 @@ def load_gguf(
     """Build the model of an `auto` class. A parameter that the file lacks is left on the meta device."""
     with init_empty_weights(include_buffers=False):
         model = auto.from_config(config, dtype=dtype, trust_remote_code=False)
-    kind = conversion.TENSOR_PROCESSORS.get(file.metadata["general.architecture"], conversion.TensorProcessor)
-    processor = kind(config=config.to_dict())
+    processor = _processor(file.metadata["general.architecture"], config)
     names = conversion.get_gguf_hf_weights_map(model, processor)
     groups = defaultdict(list)  # a layer's experts are joined into one tensor
     for tensor in sorted(file.tensors, key=lambda tensor: tensor.name not in _TABLES):
@@ -72,6 +78,26 @@ def load_gguf(
         store.hold_matrices(model, dtype)
     model.tie_weights()
     return model
+
+
+def names_in_file(model: Any, architecture: str, present: Collection[str]) -> dict[str, list[str]]:
+    """Give, for each of a model's parameters, the tensors of a GGUF file that it is made of."""
+    known = architecture in gguf.MODEL_ARCH_NAMES.values()
+    names = conversion.get_gguf_hf_weights_map(
+        model, _processor(architecture, model.config), architecture if known else None
+    )
+    parameters, found = dict(model.named_parameters(remove_duplicate=False)), defaultdict(list)
+    for name, path in sorted(names.items()):
+        spelt = name if name in present else f"{name}.weight"  # a stack of experts has no suffix in the model
+        if spelt in present and path in parameters:
+            found[path].append(spelt)
+    return found
+
+
+def _processor(architecture: str, config: Any) -> Any:
+    is_like_qwen = architecture == "qwen35moe"  # transformers loads it another way, but names its experts alike
+    kind = conversion.TENSOR_PROCESSORS.get("qwen3moe" if is_like_qwen else architecture, conversion.TensorProcessor)
+    return kind(config=config.to_dict())
 
 
 def _converted(

@@ -28,6 +28,9 @@ _DESCRIBING = {
 _TRANSPOSES = torch.Tensor.T.__get__, torch.Tensor.mT.__get__  # type: ignore[attr-defined]
 
 Pieces = Callable[[], Iterator[tuple[slice, torch.Tensor]]]
+Product = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]
+# It is given the inputs and the outputs of each use of a matrix, and as `expert` the matrix's number in any stack.
+Observer = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class HeldWeight(torch.Tensor):
     kept: torch.Tensor | OnDisk
     _is_param = True  # so that a module takes it as a parameter
     prefers_onednn = False
+    observer: Observer | None = None
 
     def __new__(cls, kept: torch.Tensor | OnDisk, dtype: torch.dtype, device: torch.device) -> "HeldWeight":
         weight = torch.Tensor._make_wrapper_subclass(cls, kept.shape, dtype=dtype, device=device)
@@ -80,6 +84,11 @@ class HeldWeight(torch.Tensor):
     def widened(self) -> torch.Tensor:
         return self.stored.to(self.device).to(self.dtype)  # in that order, only the stored bytes travel
 
+    def observed(self, inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        if self.observer:
+            self.observer(inputs, outputs)
+        return outputs
+
     def pieces(self) -> Iterator[tuple[slice, torch.Tensor]]:
         """Yield a matrix's rows a few at a time, widened. Those that lie on another GPU stay there."""
         stored = self.stored
@@ -100,10 +109,15 @@ class HeldWeight(torch.Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
         if function in (functional.linear, functional.embedding) and len(args) > 1 and isinstance(args[1], HeldWeight):
-            return (_linear if function is functional.linear else _embedding)(*args, **kwargs)
+            outputs = (_linear if function is functional.linear else _embedding)(*args, **kwargs)
+            return args[1].observed(args[0], outputs)
+        if function is torch.addmm and len(args) > 2 and isinstance(args[2], HeldWeight):  # GPT-2's linear layers
+            return args[2].observed(args[1], _with_widened(function, args, kwargs))
         if args and isinstance(weight := args[0], HeldWeight):
             if name == "__getitem__" and weight.dim() == 3 and _is_one_index(args[1]):  # one expert of a stack
-                return HeldWeight(weight.stored[int(args[1])], weight.dtype, weight.device)
+                expert = HeldWeight(weight.stored[int(args[1])], weight.dtype, weight.device)
+                expert.observer = weight.observer and partial(weight.observer, expert=int(args[1]))
+                return expert
             if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
                 weight.kept = weight.widened().clone()  # RWKV rescales its weights in place, and that must last
         return _with_widened(function, args, kwargs)
@@ -161,9 +175,8 @@ def _linear(inputs: torch.Tensor, weight: HeldWeight, bias: torch.Tensor | None 
         return outputs if bias is None else outputs + bias
     multiply: Callable[..., torch.Tensor] = _Linear.apply if is_learning else _product
     is_many = inputs.numel() >= _FEWEST_FOR_ONEDNN * width
-    if weight.prefers_onednn and is_many and inputs.is_cpu and not is_learning and inputs.dtype == torch.float32:
-        multiply = partial(_product, linear=_onednn_linear)
-    return multiply(inputs, weight.pieces, weight.shape[0], bias)
+    uses_onednn = weight.prefers_onednn and is_many and inputs.is_cpu and inputs.dtype == torch.float32
+    return multiply(inputs, weight.pieces, weight.shape[0], bias, _onednn_linear if uses_onednn else functional.linear)
 
 
 def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -172,11 +185,7 @@ def _onednn_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tenso
 
 
 def _product(
-    inputs: torch.Tensor,
-    pieces: Pieces,
-    width: int,
-    bias: torch.Tensor | None,
-    linear: Callable[..., torch.Tensor] = functional.linear,
+    inputs: torch.Tensor, pieces: Pieces, width: int, bias: torch.Tensor | None, linear: Product
 ) -> torch.Tensor:
     outputs, moved = None, inputs
     for rows, piece in pieces():
@@ -195,11 +204,13 @@ class _Linear(torch.autograd.Function):
     """It widens a frozen weight again for the backward pass. torch's own would keep every widened copy until then."""
 
     @staticmethod
-    def forward(context: Any, inputs: torch.Tensor, pieces: Pieces, width: int, bias: Any) -> torch.Tensor:
-        context.pieces = pieces
-        return _product(inputs, pieces, width, bias)
+    def forward(context: Any, inputs: torch.Tensor, pieces: Pieces, width: int, bias: Any, linear: Product) -> Any:
+        context.pieces, context.linear = pieces, linear
+        return _product(inputs, pieces, width, bias, linear)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        parts = (gradient[..., rows].to(piece.device) @ piece for rows, piece in context.pieces())
-        return sum(part.to(gradient.device) for part in parts), None, None, None
+        parts = (
+            context.linear(gradient[..., rows].to(piece.device), piece.T, None) for rows, piece in context.pieces()
+        )
+        return sum(part.to(gradient.device) for part in parts), None, None, None, None

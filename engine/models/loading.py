@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from transformers.integrations import sdpa_attention
@@ -103,7 +104,9 @@ def _joined(files: ModelFiles) -> WeightFile:
 
 def _config_of_gguf(file: WeightFile) -> Config:
     with tempfile.TemporaryDirectory() as folder:
-        write_settings(file, Path(folder, file.name))
+        write_settings(
+            file.metadata, {one.name: np.zeros(1, np.float32) for one in file.tensors}, Path(folder, file.name)
+        )
         config = transformers.AutoConfig.from_pretrained(folder, **_options(file.name))
     tables = (tensor.shape[0] for tensor in file.tensors if tensor.name == "token_embd.weight")
     config.get_text_config().vocab_size = next(tables, config.get_text_config().vocab_size)

@@ -1,4 +1,4 @@
-"""The comparison and drift jobs write the run file before the saved progress is let go."""
+"""Compare's jobs write their run file before the saved progress is let go."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,9 @@ from pathlib import Path
 from engine.compare.drift.job import DriftRequest, drifting
 from engine.compare.job import comparing
 from engine.compare.request import CompareRequest
-from engine.compare.result import Comparison, Drift
+from engine.compare.result import Comparison, Drift, TensorRun
 from engine.compare.running.ranks import ProcessGroup
+from engine.compare.tensors.job import TensorsRequest, pricing_tensors
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.results import Result
@@ -31,6 +32,10 @@ def run_extension(request: ExtendRequest, progress: Progress) -> Comparison:
 
 def run_drift(request: DriftRequest, progress: Progress) -> Drift:
     return run_and_write(drifting(request, progress), request.out, request.report, force=request.force)
+
+
+def run_tensors(request: TensorsRequest, progress: Progress) -> TensorRun:
+    return run_and_write(pricing_tensors(request, progress), request.out, request.report, force=request.force)
 
 
 def load_comparison(path: Path, progress: Progress) -> Comparison:

@@ -191,6 +191,8 @@ def _draw_mark(mark: Mark, axes: Axes) -> Any:
                 axes.annotate("", tuple(head), tuple(tail), arrowprops=style)
         case Image():
             shades = LinearSegmentedColormap.from_list("", [LIGHT.surface, colour])
-            image = axes.imshow(mark.values, shades, aspect="auto", interpolation="nearest", vmin=0)
-            axes.figure.colorbar(image, ax=axes, pad=0.01, aspect=10)
+            image = axes.imshow(mark.values, shades, aspect="auto", interpolation="nearest", vmin=0, vmax=mark.deepest)
+            bar = axes.figure.colorbar(image, ax=axes, pad=0.01, aspect=10)
+            if mark.key:
+                bar.set_ticks([shade for shade, _ in mark.key], labels=[words for _, words in mark.key])
     return None

@@ -281,7 +281,7 @@ class Panel(QWidget, Generic[R]):
 
         form = Form([kind], f"{kind.purpose[0].upper()}{kind.purpose[1:]}.", kind.name.split()[-1].capitalize(), start)
         for option in kind.options():
-            if option.is_required:
+            if option.is_required or option.name in kind.exclusive:
                 form.add(option.name)
         form.add_the_rest()
         return form

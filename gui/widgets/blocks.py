@@ -81,11 +81,14 @@ def _card(name: str, blocks: Sequence[Block], *, fills: bool) -> QWidget:
             if not fills:
                 listing.table.fit_height(_MOST_ROWS_AT_ONCE)
             return listing
-    spans = [span for block in blocks for span in _spans(block)]
-    text = TextView(name, spans[:-1])  # without the last line's end
+    text = TextView(name, spans_of(blocks))
     if not fills:
         text.fit_height()
     return card(text)
+
+
+def spans_of(blocks: Iterable[Block]) -> list[Span]:
+    return [span for block in blocks for span in _spans(block)][:-1]  # without the last line's end
 
 
 def _spans(block: Block) -> Iterator[Span]:

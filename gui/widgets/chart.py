@@ -354,7 +354,7 @@ class ChartView(QWidget):
                 return [item for tail, head in pairs for item in self._arrow(tail, head, colour)]
             case Image():
                 rows, columns = mark.values.shape
-                image = pg.ImageItem(mark.values, axisOrder="row-major", levels=(0, float(mark.values.max()) or 1))
+                image = pg.ImageItem(mark.values, axisOrder="row-major", levels=(0, mark.deepest))
                 image.setLookupTable(pg.ColorMap([0, 1], [self._palette.surface, colour]).getLookupTable())
                 image.setRect(QRectF(-0.5, -0.5, columns, rows))
                 return [image]

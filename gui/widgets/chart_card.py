@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtWidgets import QComboBox, QFrame, QLabel, QWidget
+from PySide6.QtWidgets import QComboBox, QFrame, QGraphicsOpacityEffect, QLabel, QWidget
 
-from engine.core.chart import Bars, Chart, Mark, Points, Rule
+from engine.core.chart import Bars, Chart, Image, Mark, Points, Rule
 from engine.core.wording import visible
-from gui.widgets.basics import GAP, STRETCH, TIGHT, column, label, named, row
+from gui.widgets.basics import GAP, STRETCH, TIGHT, column, holding, label, named, row
 from gui.widgets.chart import ChartView
 
 _SIGNS = {"circle": "●", "diamond": "◆", "square": "■", "cross": "✕", "star": "★"}
@@ -55,6 +55,11 @@ class ChartCard(QFrame):
             widget.deleteLater()
         for mark in chart.legend:
             self._legend.addWidget(_legend_entry(mark))
+        for image in (mark for mark in chart.marks if isinstance(mark, Image)):
+            for shade, words in image.key:
+                swatch = label("■", image.colour)
+                swatch.setGraphicsEffect(QGraphicsOpacityEffect(swatch, opacity=shade))  # so it follows the theme
+                self._legend.addWidget(holding(row(swatch, label(visible(words), "caption"), spacing=TIGHT // 2)))
 
 
 def _legend_entry(mark: Mark) -> QLabel:

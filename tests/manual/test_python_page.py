@@ -35,6 +35,9 @@ def test_each_function_gives_what_its_command_gives(cli, evidence, tiny_model, o
         ("drift", tiny_model, "--variant", "q4_0", "--text", PASSAGE, "--max-rows", 20): api.drift(
             tiny_model, variant="q4_0", text=PASSAGE, max_rows=20
         ),
+        ("tensors", tiny_model, "--variant", "q4_0", "--text", PASSAGE, "--max-rows", 20): api.tensors(
+            tiny_model, variant="q4_0", text=PASSAGE, max_rows=20
+        ),
         ("reader", "ask", artifact, "--question", "When?", "--corpus", notes, *reader): api.ask(
             "When?", notes, artifact=artifact, model=tiny_model, encoder=tiny_encoder, max_new_tokens=3
         ),

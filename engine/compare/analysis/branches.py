@@ -12,6 +12,8 @@ from engine.compare.inputs.prompts import Prompt
 from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import Columns
 
+AS_IT_IS, RESTORED = "as it is", "restored"  # the readings of a branch on which a tensor is restored
+
 _REPLY = "\nassistant: "
 
 

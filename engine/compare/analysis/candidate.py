@@ -1,7 +1,7 @@
 """This module holds what was found of one candidate, with its mismatches, and ranks several candidates."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, get_args
@@ -10,6 +10,7 @@ import numpy as np
 
 from engine.compare.analysis.layers import LayerProfile
 from engine.compare.analysis.statistics import Aggregate, Pair
+from engine.compare.analysis.tensor_costs import TensorProfile
 from engine.compare.analysis.trajectories import Trajectory
 from engine.compare.inputs.layout import shared_length
 from engine.compare.kernels.columns import Columns
@@ -100,7 +101,11 @@ class Storage:
 
     @property
     def makeup_text(self) -> str:
-        return ", ".join(f"{share * 100:.0f} % {kind}" for kind, share in self.makeup.items() if share >= 0.005)
+        return makeup_text(self.makeup)
+
+
+def makeup_text(makeup: Mapping[str, float]) -> str:
+    return ", ".join(f"{share * 100:.0f} % {kind}" for kind, share in makeup.items() if share >= 0.005)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +124,7 @@ class Candidate:
     mismatches: tuple[Mismatch, ...] = ()
     checked: tuple[Kind, ...] = ()  # the kinds of mismatch that both sides state enough to look for
     storage: Storage | None = None
+    tensors: TensorProfile | None = None
 
     @property
     def mean_covered_mass(self) -> float | None:

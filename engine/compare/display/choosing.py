@@ -155,7 +155,7 @@ def chart(comparison: Comparison) -> Chart | None:
     contenders, best = list(choice.contenders.values()), taken(comparison)
     index_of = {one.name: index for index, one in enumerate(comparison.candidates)}
     indices = [index_of[one.name] for one in contenders]
-    scale, unit = size_unit(comparison)
+    scale, unit = unit_for(contenders[-1].size_bytes)
     x, y = (
         np.array([one.size_bytes / scale for one in contenders]),
         height_of(np.array([one.mean_kl for one in contenders])),
@@ -198,6 +198,5 @@ def _shortened(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else f"…{label[1 - _LONGEST_LABEL :]}"
 
 
-def size_unit(comparison: Comparison) -> tuple[float, str]:
-    largest = max((one.size_bytes for one in comparison.choice.contenders.values()), default=0)
+def unit_for(largest: float) -> tuple[float, str]:
     return next(((scale, unit) for scale, unit in ((1e9, "GB"), (1e6, "MB")) if largest >= 2 * scale), (1e3, "kB"))

@@ -97,7 +97,7 @@ class InputSet:
         )
 
     @classmethod
-    def built_in(cls, name: BuiltIn) -> "InputSet":
+    def built_in(cls, name: BuiltIn | Literal["calibration"]) -> "InputSet":
         path = resources.SETS / ("chat.jsonl" if name == "chat" else f"{name}.toml")
         file = replace(Input.from_file("built-in set", path), name=name)
         if name == "chat":

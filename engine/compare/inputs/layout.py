@@ -150,6 +150,11 @@ class Layout:
             recorded_ordinals=() if is_start else tuple(ordinals.tolist()),
         )
 
+    def of_sequences(self, sequences: Tokens) -> "Layout":
+        """Make a layout of only these sequences, numbered anew."""
+        lengths = [self.prefix_length[self.sequence == one] for one in sequences]
+        return Layout.of([self.sequence_ids[one] for one in sequences], list(map(self.tokens_of, sequences)), lengths)
+
     def tokens_of(self, sequence: int) -> np.ndarray:
         return self.tokens[self.offsets[sequence] : self.offsets[sequence + 1]]
 

@@ -74,11 +74,14 @@ def continue_branch(request: LiveRequest, progress: Progress) -> Branch:
 
     The branch is reported as it grows, so that one which is cancelled keeps what it has.
     """
-    from engine.compare.kernels.cpu import RowKernel
-
     if not request.branch.prompt and len(checked(request.branch.typed).text) > MAX_PROMPT_CHARACTERS:
         raise AnchorscopeError(f"A prompt may have {MAX_PROMPT_CHARACTERS:,} characters.", "Use a part of it.")
-    reference, candidate = load_pair(request.pair, request.compute, progress)
+    return continue_on(request, *load_pair(request.pair, request.compute, progress), progress)
+
+
+def continue_on(request: LiveRequest, reference: Side, candidate: Side, progress: Progress) -> Branch:
+    from engine.compare.kernels.cpu import RowKernel
+
     with RowKernel(request.compute.threads) as kernel:
         return _Continuation(request, reference, candidate, kernel, progress).run()
 

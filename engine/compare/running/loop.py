@@ -22,13 +22,14 @@ def compare_sources(
     *,
     among: np.ndarray | None = None,
     after_batch: Callable[[Batch], object] = lambda batch: None,
+    stage: str = "Comparing",
 ) -> None:
     """Measure the rows set in `among` that each candidate still lacks, with one pass of the reference."""
     from engine.compare.kernels.cpu import RowKernel
 
     lacking = [~metrics.measured if among is None else ~metrics.measured & among for _, metrics in candidates]
     saved = sum(int(metrics.measured.sum()) for _, metrics in candidates) if among is None else 0
-    progress.stage("Comparing", sum(int(rows.sum()) for rows in lacking), saved=saved)
+    progress.stage(stage, sum(int(rows.sum()) for rows in lacking), saved=saved)
 
     def measure(batch: Batch) -> None:
         expected, targets = reference.read(layout, batch), layout.targets(batch)

@@ -62,15 +62,7 @@ class ForwardPass:
         with torch.inference_mode():
             if self._decode:
                 return torch.stack([self._feed_until(tokens, int(length)) for length in lengths])
-            positions = (lengths - 1).tolist()  # not a tensor, which would have to be on the last block's device
-            with self._decoder_cached():
-                logits: torch.Tensor = self.model(
-                    input_ids=self._reshape(tokens) if self._reshaped else tokens[None],
-                    use_cache=False,
-                    logits_to_keep=positions,
-                ).logits[0]
-        # A few architectures ignore logits_to_keep.
-        return logits if len(logits) == len(positions) else logits[positions]
+            return self._logits(tokens, lengths)
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         scores: list[dict[int, float]] = []
@@ -89,6 +81,20 @@ class ForwardPass:
 
         self._sequence = self._state = None  # a cache of the last rows would only take memory
         return Continuation(with_room(generate, self._progress), scores)
+
+    def _logits(self, tokens: torch.Tensor, lengths: np.ndarray) -> torch.Tensor:
+        positions = (lengths - 1).tolist()  # not a tensor, which would have to be on the last block's device
+        with self._decoder_cached():
+            logits: torch.Tensor = self.model(
+                input_ids=self._reshape(tokens) if self._reshaped else tokens[None],
+                use_cache=False,
+                logits_to_keep=positions,
+            ).logits[0]
+        # A few architectures ignore logits_to_keep.
+        return logits if len(logits) == len(positions) else logits[positions]
+
+    def _to_cache(self, decoded: Any) -> Any:
+        return decoded
 
     def _reshape(self, tokens: torch.Tensor) -> torch.Tensor:
         room = (context_limit(self.model.config) or len(tokens) + _PADDING) - len(tokens)
@@ -123,7 +129,7 @@ class ForwardPass:
 
         def cached(*arguments: object, **options: object) -> Any:
             if self._state is None:
-                self._state = forward(*arguments, **options)
+                self._state = self._to_cache(forward(*arguments, **options))
             return self._state
 
         decoder.forward = cached

@@ -1,5 +1,6 @@
 """This module reads a GGUF file's metadata, tensors and vocabulary."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 FLOAT_TYPES = "F32", "BF16", "F16"  # the most faithful first: nearly every model is published in bfloat16
 _TYPE_TAG = re.compile(
-    r"(?<![a-z\d])((?:UD-)?(?:[IT]?Q\d(?:_(?:[0-8]|K|NL|P|X{0,2}[SML]))+|B?FP?(?:16|32)|MXFP4(?:_MOE)?))(?![a-z\d])",
+    r"(?<![a-z\d])((?:UD-)?(?:[IT]?Q\d(?:_(?:[0-8]|K|NL|P|X{0,2}[SML]))+|B?FP?(?:16|32)|MXFP4(?:_MOE)?)"
+    r"|MIX-[\d.]+[KMG]B)(?![a-z\d])",  # a recipe's file is known by its size
     re.IGNORECASE,
 )
 
@@ -119,11 +121,20 @@ class GgufFile:
 
     def numbers(self, name: str) -> np.ndarray:
         """Read the values of a small tensor, flattened."""
+        return self.widened(name, self.rows(name)).ravel()
+
+    def rows(self, name: str) -> np.ndarray:
+        """Map a tensor's bytes as [matrices, rows, bytes], without reading them."""
+        tensor = self.tensors[name]
+        stored = np.memmap(self.path.with_name(tensor.file), np.uint8, "r", tensor.start, tensor.byte_count)
+        row_count = tensor.shape[-2] if tensor.shape[1:] else 1
+        return stored.reshape(math.prod(tensor.shape[:-2]), row_count, -1)
+
+    def widened(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Give some of a tensor's `rows` in float32."""
         import gguf
 
-        tensor = self.tensors[name]
-        stored = np.fromfile(self.path.with_name(tensor.file), np.uint8, tensor.byte_count, offset=tensor.start)
-        return gguf.dequantize(stored, gguf.GGMLQuantizationType[tensor.type])
+        return gguf.dequantize(np.array(rows), gguf.GGMLQuantizationType[self.tensors[name].type])
 
     def identify(self, role: str, progress: Progress) -> Input:
         hashes = hash_files({part.name: part for part in self.parts}, f"Hashing {self.path.name}", progress)

@@ -22,6 +22,10 @@ from engine.models.locate import ModelFiles, ModelPlan
 
 _DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later
 _BIASES = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
+_EXPERT_WIDTHS = {
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
+}
 _PLAIN_SCALING = {"type", "factor", "original_context_length", "finetuned"}
 # No key holds the attention scale of the largest Gemmas. llama.cpp knows them by their depth.
 _SCALED_BY_WIDTH = ("gemma2", 46), ("gemma3", 62)
@@ -37,29 +41,29 @@ class GgufWeightsSource(ModelSource):
 
     def find(self) -> ModelPlan:
         path = user_path(self.argument)
-        self._file = GgufFile.read(path, self.progress)
-        if self._file.headers[0].is_big_endian:
+        self.file = GgufFile.read(path, self.progress)
+        if self.file.headers[0].is_big_endian:
             raise AnchorscopeError(f"{path.name} is big-endian.", "Use the little-endian file of the same model.")
-        parts = {part.name: part for part in self._file.parts}
+        parts = {part.name: part for part in self.file.parts}
         files = ModelFiles(short_path(path), model_stem(path) + WEIGHTS_ONLY, path.parent, parts, gguf=path.name)
-        tensors = self._file.tensors.values()
+        tensors = self.file.tensors.values()
         held = sum(tensor.elements * (2 if tensor.type in ("F16", "BF16") else 4) for tensor in tensors)
         return ModelPlan(self.argument, "language model", files, {}, sum(tensor.elements for tensor in tensors), held)
 
     def prepare(self) -> None:
         try:
             super().prepare()
-            complete_config(self.config, self._file)
+            complete_config(self.config, self.file)
         except AnchorscopeError as error:  # transformers knows fewer architectures than llama.cpp
             raise AnchorscopeError(error.cause, f"Run it in llama.cpp instead, as llama.cpp:{self.argument}") from error
 
     def read_vocabulary(self) -> Vocabulary:
-        is_known = gguf_tokenizer.can_build(self._file.metadata)
-        return GgufVocabulary(self._file) if is_known else super().read_vocabulary()
+        is_known = gguf_tokenizer.can_build(self.file.metadata)
+        return GgufVocabulary(self.file) if is_known else super().read_vocabulary()
 
     @cached_property
     def conventions(self) -> Conventions:
-        return conventions_of_gguf(self._file.metadata, self._file.headers)
+        return conventions_of_gguf(self.file.metadata, self.file.headers)
 
     def own_tokenizers(self) -> list[Vocabulary]:
         """The file ships for llama.cpp, so transformers' guess at a tokenizer that is not known proves nothing."""
@@ -67,41 +71,41 @@ class GgufWeightsSource(ModelSource):
             return [self.vocabulary]
         build = LlamaBuild(None, self.progress, self.context.cleanup)
         if not build.has("llama-tokenize"):
-            name = visible(gguf_tokenizer.pre_tokenizer_of(self._file.metadata))
-            is_byte_level = self._file.metadata.get("tokenizer.ggml.model") == "gpt2"
+            name = visible(gguf_tokenizer.pre_tokenizer_of(self.file.metadata))
+            is_byte_level = self.file.metadata.get("tokenizer.ggml.model") == "gpt2"
             why = f"whose pre-tokenizer is “{name}”" if is_byte_level else "which is rare, or has lost its scores"
             raise AnchorscopeError(
-                f"Only llama.cpp can run the tokenizer of {self._file.path.name}, {why}.",
+                f"Only llama.cpp can run the tokenizer of {self.file.path.name}, {why}.",
                 f"Put llama.cpp on the PATH, or name its folder in {BUILD_VARIABLE}.",
             )
-        return [LlamaVocabulary(self._file, build)]
+        return [LlamaVocabulary(self.file, build)]
 
     def load(self) -> None:
         super().load()
         self._refuse_dropped_tensors()
         if not self.variant:
-            self.storage = self._file.storage
+            self.storage = self.file.storage
 
     def _refuse_dropped_tensors(self) -> None:
         """transformers skips a tensor that its model has no place for, and the KL would be of another model."""
         model = self.forward.model
         held = sum(tensor.numel() for tensor in model.state_dict().values())  # a tied head counts twice
         # The last blocks may only draft further tokens, and no engine runs those for the next one.
-        last, drafting = self._file.setting("block_count"), self._file.setting("nextn_predict_layers") or 0
+        last, drafting = self.file.setting("block_count"), self.file.setting("nextn_predict_layers") or 0
         unused = ("rope_", *(f"blk.{last - back}." for back in range(1, drafting + 1)))
-        stored = sum(tensor.elements for name, tensor in self._file.tensors.items() if not name.startswith(unused))
-        if "output.weight" not in self._file.tensors:
+        stored = sum(tensor.elements for name, tensor in self.file.tensors.items() if not name.startswith(unused))
+        if "output.weight" not in self.file.tensors:
             stored += model.get_output_embeddings().weight.numel()
         if stored > held:
             raise AnchorscopeError(
-                f"transformers has no place for {stored - held:,} of the weights in {self._file.path.name}.",
+                f"transformers has no place for {stored - held:,} of the weights in {self.file.path.name}.",
                 f"Run it in llama.cpp instead, as llama.cpp:{self.argument}",
             )
 
     def describe(self, model: Any) -> str:
         return (
             f"{super().describe(model)} by transformers: "
-            f"its weights only, without llama.cpp's kernels. It is {self._file.type_text}"
+            f"its weights only, without llama.cpp's kernels. It is {self.file.type_text}"
         )
 
     @property
@@ -109,7 +113,7 @@ class GgufWeightsSource(ModelSource):
         return self.identity.sha256
 
     def identify(self, role: str) -> Input:
-        return self._file.identify(role, self.progress)
+        return self.file.identify(role, self.progress)
 
 
 def complete_config(config: Any, file: GgufFile) -> None:
@@ -123,6 +127,9 @@ def complete_config(config: Any, file: GgufFile) -> None:
     for switch, tensor in _BIASES.items():
         if tensor in file.tensors and hasattr(config, switch):
             setattr(config, switch, True)
+    for setting, key in _EXPERT_WIDTHS.items():
+        if (width := file.setting(key)) and hasattr(config, setting):
+            setattr(config, setting, width)
     rope = getattr(config, "rope_parameters", None) or {}
     rope = rope.get("full_attention", rope)  # layers with a sliding window are not scaled
     if rope.get("rope_type") == "default":

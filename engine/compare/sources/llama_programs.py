@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -46,14 +46,23 @@ class LlamaBuild:
         log = self._ask("--version")
         return match[1].strip() if (match := re.search(r"version: (.*)", log)) else "of unknown version"
 
-    def run(self, program: str, arguments: Sequence[object]) -> str:
-        """Run a program to its end, and return what it printed."""
+    def run(
+        self,
+        program: str,
+        arguments: Sequence[object],
+        folder: Path | None = None,
+        watch: Callable[[Path], object] = lambda log: None,
+        *,
+        may_fail: bool = False,
+    ) -> str:
+        """Run a program to its end in `folder`, and return what it printed. Meanwhile, `watch` is given its log."""
         with ExitStack() as cleanup:
-            process, log = self._start(program, arguments, cleanup)
+            process, log = self._start(program, arguments, cleanup, folder)
             while process.poll() is None:
                 self._progress.check()
+                watch(log)
                 time.sleep(_POLL_SECONDS)
-        if process.returncode:
+        if process.returncode and not may_fail:
             raise _failure(program, process.returncode, log)
         return log.read_text(encoding="utf-8", errors="replace")
 
@@ -79,7 +88,7 @@ class LlamaBuild:
         return self.run("llama-results" if self.has("llama-results") else "llama-server", [flag])
 
     def _start(
-        self, program: str, arguments: Sequence[object], cleanup: ExitStack
+        self, program: str, arguments: Sequence[object], cleanup: ExitStack, folder: Path | None = None
     ) -> tuple["subprocess.Popen[bytes]", Path]:
         path = shutil.which(program, path=self._search)
         if path is None:
@@ -92,7 +101,11 @@ class LlamaBuild:
         log = self.scratch / f"{program}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [path, *map(_with_home, arguments)], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                [Path(path).absolute(), *map(_with_home, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
             )
         cleanup.enter_context(self._scratch_folder.supervising(process))
         return process, log
@@ -106,7 +119,8 @@ def _with_home(argument: object) -> str:
 def _failure(program: str, status: int, log: Path) -> AnchorscopeError:
     lines = [line for line in log.read_text(encoding="utf-8", errors="replace").splitlines() if line.strip()]
     said = next(
-        (line for line in lines if re.search(r"error|assert", line, re.IGNORECASE)), lines[-1] if lines else "nothing"
+        (line for line in lines if re.search(r"error|assert|failed to", line, re.IGNORECASE)),
+        lines[-1] if lines else "nothing",
     )
     return AnchorscopeError(
         f"{program} ended with status {status}, saying: {excerpt(said, 300)}", "Check its arguments and the GGUF file."

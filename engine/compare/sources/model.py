@@ -2,7 +2,7 @@
 
 import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +46,7 @@ class ModelSource(LogitSource):
     plan: ModelPlan
     forward: "ForwardPass"
     store: "WeightStore"
+    rounded: Collection[object] = ()  # the weights that its variant has rounded
 
     def __init__(self, argument: str, context: SourceContext, variant: str | None = None) -> None:
         super().__init__(argument, context)
@@ -138,7 +139,7 @@ class ModelSource(LogitSource):
         if self.variant in FLOAT_VARIANTS:
             self.size_bytes = 2 * model.num_parameters()
         elif self.variant:
-            share = round_weights(model, self.variant, self.store, self.progress)
+            self.rounded, share = round_weights(model, self.variant, self.store, self.progress)
             rounded_bytes = model.num_parameters() * bytes_per_weight(self.variant)
             self.size_bytes = round(share * rounded_bytes + (1 - share) * stored)
             self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
@@ -158,7 +159,7 @@ class ModelSource(LogitSource):
 
     def unload(self) -> None:
         del self.forward
-        self.is_loaded = False
+        self.is_loaded, self.rounded = False, ()
         self.store.close()
         gc.collect()  # a model holds reference cycles
 

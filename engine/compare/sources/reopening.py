@@ -13,6 +13,7 @@ from engine.compare.sources.model import ModelSource, check_variant
 from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
+from engine.core.results import Provenance
 from engine.models.devices import DtypeName
 
 
@@ -29,11 +30,15 @@ class RecordedPair:
     def of(cls, comparison: Comparison, index: int, run_file: Path | None) -> "RecordedPair | None":
         """Give None unless both sides are models that Anchorscope runs itself."""
         reference, candidate = comparison.reference_model, comparison.candidates[index].model
-        if not (reference and candidate):
-            return None
+        return cls.named(reference, candidate, comparison.provenance, run_file) if reference and candidate else None
+
+    @classmethod
+    def named(
+        cls, reference: ModelName, candidate: ModelName, made: Provenance, run_file: Path | None
+    ) -> "RecordedPair":
         reference, candidate = (replace(one, argument=find(one.argument, run_file)) for one in (reference, candidate))
-        hashes = frozenset(entry.sha256 for entry in comparison.provenance.inputs)
-        return cls(reference, candidate, hashes, cast(DtypeName, comparison.provenance.dtype or "float32"))
+        hashes = frozenset(entry.sha256 for entry in made.inputs)
+        return cls(reference, candidate, hashes, cast(DtypeName, made.dtype or "float32"))
 
 
 def find(name: str, run_file: Path | None) -> str:

@@ -21,8 +21,10 @@ def bytes_per_weight(variant: str) -> float:
     return block_bytes / block_length
 
 
-def round_weights(model: LanguageModel, variant: str, store: WeightStore, progress: Progress) -> float:
-    """Round the text decoder's matrices, and return the share of the text model's parameters that they are.
+def round_weights(
+    model: LanguageModel, variant: str, store: WeightStore, progress: Progress
+) -> tuple[set[HeldWeight], float]:
+    """Round the text decoder's matrices. Return them, and the share of the text model's parameters that they are.
 
     Embeddings, the head and the experts' routers are left alone, as llama.cpp keeps them finer than the rest. So is a
     matrix whose rows do not divide into the type's blocks.
@@ -58,7 +60,7 @@ def round_weights(model: LanguageModel, variant: str, store: WeightStore, progre
             pieces = values.flatten(0, -2).split(max(1, _WEIGHTS_AT_ONCE // values.shape[-1]))
             progress.advance(sum(pool.map(round_in_place, pieces)))
             store.replace(weight, values.movedim(-1, axis).to(weight.dtype).contiguous())
-    return float(rounded / sum(parameter.numel() for parameter in {*decoder.parameters(), *head.parameters()}))
+    return set(input_axes), rounded / sum(one.numel() for one in {*decoder.parameters(), *head.parameters()})
 
 
 def _matrices(name: str, module: torch.nn.Module) -> list[tuple[HeldWeight, int]]:

@@ -18,6 +18,7 @@ from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.model import VARIANTS
 from engine.compare.sources.registry import describe_kinds
 from engine.compare.sources.server import ServerSource
+from engine.compare.tensors.job import TensorsRequest
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
@@ -75,7 +76,9 @@ class CompareForm(Form):
     """A field that only some sources can use is shown while one of those is named."""
 
     def __init__(self, on_start: Callable[[], object], cases: Path, *other_actions: QWidget) -> None:
-        super().__init__([CompareRequest, DriftRequest], _INTRODUCTION, "Compare", on_start, *other_actions)
+        super().__init__(
+            [CompareRequest, DriftRequest, TensorsRequest], _INTRODUCTION, "Compare", on_start, *other_actions
+        )
         self._cases = cases
         first = replace(self.options["candidates"], repeats=False)
         self.reference = SourceField(self.options["reference"], _REFERENCE_HINT)
@@ -134,14 +137,10 @@ class CompareForm(Form):
         )
 
     def drift(self, compute: Compute) -> DriftRequest:
-        self.reference.required()
-        candidates, variants = self._candidates(), self._variants()
-        if len(candidates + variants) != 1:
-            raise AnchorscopeError("Finding the layer takes one candidate.", "Give one source, or tick one variant.")
-        if self.controls["decode"].value():
-            raise AnchorscopeError("Finding the layer runs whole sequences only.", "Do not feed token by token.")
-        candidate, variant = (next(iter(given), None) for given in (candidates, variants))
-        return self.request(DriftRequest, candidate=candidate, variant=variant, sets=self._sets(), compute=compute)
+        return self.request(DriftRequest, **self._one_candidate("Finding the layer"), compute=compute)
+
+    def tensors(self, compute: Compute) -> TensorsRequest:
+        return self.request(TensorsRequest, **self._one_candidate("Pricing the tensors"), compute=compute)
 
     def capture(self, store_as: StoreAs, out: Path, compute: Compute) -> CaptureRequest:
         """The dialog has asked about replacing a file, but not about the progress of an earlier try."""
@@ -165,6 +164,16 @@ class CompareForm(Form):
         for box in (*self.variants.values(), *self.sets.values(), self.own_cases):
             box.setChecked(False)
         self.controls["noise_floor"].set(None)
+
+    def _one_candidate(self, job: str) -> dict[str, object]:
+        self.reference.required()
+        candidates, variants = self._candidates(), self._variants()
+        if len(candidates + variants) != 1:
+            raise AnchorscopeError(f"{job} takes one candidate.", "Give one source, or tick one variant.")
+        if self.controls["decode"].value():
+            raise AnchorscopeError(f"{job} runs whole sequences only.", "Do not feed token by token.")
+        candidate, variant = (next(iter(given), None) for given in (candidates, variants))
+        return {"candidate": candidate, "variant": variant, "sets": self._sets()}
 
     def _candidates(self) -> tuple[str, ...]:
         return tuple(filter(None, (field.value() for field in self.sources[1:])))

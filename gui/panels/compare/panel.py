@@ -5,21 +5,29 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
+from engine.audit.protection import inputs_of, protect_inputs
 from engine.compare.analysis.layers import LayerProfile
+from engine.compare.analysis.prices import PriceList
+from engine.compare.analysis.tensor_costs import TensorProfile
 from engine.compare.capture import StoreAs, StoredReference, run_capture
 from engine.compare.display.charts import kl_so_far
 from engine.compare.drift.job import LayersRequest, measure_layers
 from engine.compare.gates import Gate
 from engine.compare.inputs.prompts import Prompt, keep_case
+from engine.compare.recipe.in_run import BuildRequest, PriceRequest, build, files_for, price_types
+from engine.compare.recipe.presenter import proof_in_run
+from engine.compare.recipe.request import PricingOptions
 from engine.compare.request import DEFAULT_LAYER_ROWS
-from engine.compare.result import Comparison, Drift
+from engine.compare.result import Comparison, Drift, TensorRun
 from engine.compare.running.runner import PartialRows
 from engine.compare.sources.model import VARIANTS
-from engine.compare.sources.reopening import RecordedPair
+from engine.compare.sources.reopening import RecordedPair, find
+from engine.compare.tensors.probing import ProbeRequest, price_tensors, rows_to_price
 from engine.core.catalogue import job_to_run
 from engine.core.output import write_file
 from engine.core.progress import Progress
@@ -28,12 +36,13 @@ from engine.core.wording import count, listed, number
 from engine.models.devices import Compute
 from engine.opening import FormInput, can_be_candidate
 from engine.runs.card import write_card
-from engine.runs.comparing import run_drift, run_extension
+from engine.runs.comparing import run_drift, run_extension, run_tensors
 from engine.runs.diffing import RunDiffRequest, diff_runs
 from engine.runs.extension import ExtendRequest
 from engine.runs.run_file import SUFFIX
 from gui.panels.compare.form import CompareForm
 from gui.panels.compare.live_jobs import LiveJobs
+from gui.panels.compare.tensors_page import ProbeJobs, TensorRunView
 from gui.panels.compare.view import ComparisonView, DriftView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import PLOTS, REPORTS, Export
@@ -83,8 +92,8 @@ class LivePlot(ChartView):
         )
 
 
-class ComparePanel(Panel[Comparison | Drift]):
-    commands = "compare", "extend", "capture", "drift"
+class ComparePanel(Panel[Comparison | Drift | TensorRun]):
+    commands = "compare", "extend", "capture", "drift", "tensors"
     exports = (*REPORTS, _CARD, *PLOTS)
     keeps_results = True
     form: CompareForm
@@ -94,13 +103,16 @@ class ComparePanel(Panel[Comparison | Drift]):
     ) -> None:
         super().__init__(entry, runner, compute, user_data)
         self.drift_button = button("Find the layer", self._find_layer)
+        self.tensors_button = button("Price the tensors", self._price_form)
         self.store_button = button("Store the reference", role="menu")
         self.store_button.setMenu(menu := QMenu(self))
         for store_as, (title, suffix) in _STORES.items():
             menu.addAction(
                 f"{title}…", partial(ask_where, self, title, "reference", suffix, partial(self._store, store_as))
             )
-        self.form = CompareForm(self.on_start, user_data.cases, self.store_button, self.drift_button)
+        self.form = CompareForm(
+            self.on_start, user_data.cases, self.store_button, self.drift_button, self.tensors_button
+        )
         self.live = LivePlot()
         self._live_caption = label(role="strong")
         self._live_card = card(self._live_caption, self.live)
@@ -109,6 +121,8 @@ class ComparePanel(Panel[Comparison | Drift]):
         self.diff_button.setMenu(runs := QMenu(self))
         runs.aboutToShow.connect(self._list_other_runs)
         self._base: Comparison | None = None  # what the running job adds to, as the user has since revised it
+        self._index = 0  # of the candidate that it is for
+        self._built: BuildRequest | None = None  # whose file is being added
         self.assemble(self._live_card, for_results=[self.diff_button])
         self.page_changed.connect(lambda: self.diff_button.setVisible(isinstance(self.shown_result, Comparison)))
         self.diff_button.hide()
@@ -117,18 +131,28 @@ class ComparePanel(Panel[Comparison | Drift]):
         job, request = job_to_run(self.form.comparison(self.compute()))
         self.start("Comparing", job.run, request, needs_model=True)
 
-    def build_view(self, result: Comparison | Drift) -> QWidget:
+    def build_view(self, result: Comparison | Drift | TensorRun) -> QWidget:
         if isinstance(result, Drift):
             return DriftView(result)
+        origin, probes = self._origin_of(result), ProbeJobs(self._runner, self.compute, self.banner)
+        if isinstance(result, TensorRun):
+            pair = RecordedPair.named(result.reference_model, result.candidate_model, result.provenance, origin)
+            priced = TensorRunView(result, pair, probes)
+            priced.explored.connect(self._on_explored)
+            return priced
         add = button("Add a candidate", role="menu")
         add.setToolTip("Or drop its file here. The earlier candidates are not run again.")
         add.setMenu(self._adding_menu(add))
-        jobs = LiveJobs(result, self._origin_of(result), self._runner, self.compute, self.banner)
-        view = ComparisonView(result, jobs, add)
+        jobs = LiveJobs(result, origin, self._runner, self.compute, self.banner)
+        view = ComparisonView(result, origin, jobs, probes, add)
         add.setVisible(any(entry.role == "reference" for entry in result.provenance.inputs))
         view.revised.connect(self._on_revised)
         view.explored.connect(self._on_explored)
         view.layers_requested.connect(self._measure_layers)
+        view.tensors_requested.connect(self._price_tensors)
+        view.prices_requested.connect(self._price_types)
+        view.build_requested.connect(self._build)
+        view.refused.connect(self.banner.show_error)
         view.gate_save_requested.connect(self._save_gate)
         view.case_offered.connect(self._keep_case)
         return view
@@ -151,15 +175,15 @@ class ComparePanel(Panel[Comparison | Drift]):
         return True
 
     def extend(self, candidates: Sequence[str], variants: Sequence[str] = ()) -> None:
-        """The job reads a kept copy of the run, which nothing will change before it is resumed."""
-        if isinstance(base := self.result, Comparison) and (candidates or variants) and not self.refuses_for_now():
-            self._base = base
-            request = ExtendRequest(Path(), tuple(candidates), tuple(variants), origin=self._origin_of(base))
-            self.start("Keeping a copy", _with_copy, (request, base, self.user_data), needs_model=False)
+        if (candidates or variants) and self._take_base():
+            self._extend_base(candidates, variants)
 
-    def finish(self, request: object, result: Result | LayerProfile | ExtendRequest) -> None:
-        if isinstance(result, LayerProfile):
-            self._add_layers(result)
+    def finish(self, request: object, result: Any) -> None:
+        if isinstance(result, LayerProfile | TensorProfile | PriceList):
+            self._add_to_base(result)
+        elif isinstance(request, BuildRequest):
+            self._built = request
+            self._extend_base([str(result)], ())
         elif isinstance(result, ExtendRequest):
             self.start("Adding to the run", run_extension, replace(result, compute=self.compute()), needs_model=True)
         elif isinstance(result, StoredReference):
@@ -176,7 +200,7 @@ class ComparePanel(Panel[Comparison | Drift]):
 
     def set_running(self, running: bool) -> None:
         super().set_running(running)
-        for action in (self.store_button, self.drift_button):
+        for action in (self.store_button, self.drift_button, self.tensors_button):
             action.setEnabled(not running)
         self._live_card.hide()
         self.live.restart()
@@ -196,6 +220,23 @@ class ComparePanel(Panel[Comparison | Drift]):
         with self.showing_errors():
             self.start("Finding the layer", run_drift, self.form.drift(self.compute()), needs_model=True)
 
+    def _price_form(self) -> None:
+        with self.showing_errors():
+            self.start("Pricing the tensors", run_tensors, self.form.tensors(self.compute()), needs_model=True)
+
+    def _take_base(self, index: int = 0) -> Comparison | None:
+        """Note the shown run as the one that a new job adds to, unless another job is running."""
+        if not isinstance(self.result, Comparison) or self.refuses_for_now():
+            return None
+        self._base, self._index, self._built = self.result, index, None
+        return self._base
+
+    def _extend_base(self, candidates: Sequence[str], variants: Sequence[str]) -> None:
+        """The job reads a kept copy of the run, which nothing will change before it is resumed."""
+        assert self._base is not None
+        request = ExtendRequest(Path(), tuple(candidates), tuple(variants), origin=self._origin_of(self._base))
+        self.start("Keeping a copy", _with_copy, (request, self._base, self.user_data), needs_model=False)
+
     def _origin_of(self, result: Result) -> Path | None:
         return next(iter(self.user_data.files.get(result, ())), None)
 
@@ -213,14 +254,19 @@ class ComparePanel(Panel[Comparison | Drift]):
             self.extend([folder])
 
     def _show_grown(self, grown: Comparison) -> None:
-        """The run keeps the gate, branches and size limit that it has been given since its copy was made."""
+        """The run keeps the gate, branches, prices and size limit that it has been given since its copy was made."""
         base = self._base
         assert base is not None
         gate, figures = Gate.applied_to(base), {one.name: one.aggregate for one in base.candidates}
         grown = gate.apply(grown) if gate else Gate.removed_from(grown)
         kept = [one.name for one in grown.candidates if figures.get(one.name) == one.aggregate]
         grown = grown.with_branches([branch.read_only_by(kept) for branch in base.branches])
-        grown = grown.with_size_limit(base.size_limit_bytes) if base.size_limit_bytes else grown
+        if limit := self._built.limit if self._built else base.size_limit_bytes:
+            grown = grown.with_size_limit(limit)
+        priced = {one.name: one.tensors for one in base.candidates if one.name in kept}
+        for index, one in enumerate(grown.candidates):
+            grown = grown.with_tensors(index, profile) if (profile := priced.get(one.name)) else grown
+        grown = grown.with_prices(base.prices)
         if base is not self.result:  # the user has gone on to another result
             self.produced.emit(grown)
             return
@@ -231,6 +277,11 @@ class ComparePanel(Panel[Comparison | Drift]):
         self.noted.emit(f"Added {listed([label for name, label in grown.labels.items() if name not in kept])}")
         if isinstance(self.view, ComparisonView) and isinstance(earlier, ComparisonView):
             self.view.take_over(earlier, len(grown.candidates) - 1)
+        if self._built:
+            proof = proof_in_run(grown, grown.candidates[-1].name)
+            self.banner.say(
+                proof.text, proof.tone or "neutral", f"{self._built.beside.paths[-1].name}, beside it, rebuilds it."
+            )
 
     def _list_other_runs(self) -> None:
         menu, own = self.diff_button.menu(), self.user_data.files.get(self.result, ()) if self.result else ()
@@ -254,28 +305,58 @@ class ComparePanel(Panel[Comparison | Drift]):
             self.banner.say("This run is in no file yet.", "caution", "Save it, and open that file.")
 
     def _measure_layers(self, index: int) -> None:
-        assert isinstance(self.result, Comparison)
-        if not self.refuses_for_now() and (pair := RecordedPair.of(self.result, index, self._origin_of(self.result))):
-            self._base, self._layers_index = self.result, index
-            request = LayersRequest(pair, self.result.layout.first_rows(DEFAULT_LAYER_ROWS), self.compute())
+        if (base := self._take_base(index)) and (pair := RecordedPair.of(base, index, self._origin_of(base))):
+            request = LayersRequest(pair, base.layout.first_rows(DEFAULT_LAYER_ROWS), self.compute())
             self.start("Finding the layer", measure_layers, request, needs_model=True)
 
-    def _add_layers(self, profile: LayerProfile) -> None:
+    def _price_tensors(self, index: int) -> None:
+        if (base := self._take_base(index)) and (pair := RecordedPair.of(base, index, self._origin_of(base))):
+            request = ProbeRequest(
+                pair, base.layout, rows_to_price(base.layout, base.candidates[index]), self.compute()
+            )
+            self.start("Pricing the tensors", price_tensors, request, needs_model=True)
+
+    def _price_types(self, options: PricingOptions) -> None:
+        if base := self._take_base():
+            smallest = min((one.size_bytes for one in base.choice.contenders.values()), default=0)
+            self.start(
+                "Pricing every type",
+                price_types,
+                PriceRequest(options, base.layout, smallest, self.compute()),
+                needs_model=True,
+            )
+
+    def _build(self, limit: int, out: Path) -> None:
+        if (base := self._take_base()) and (prices := base.prices):
+            source = replace(prices.source, argument=find(prices.source.argument, self._origin_of(base)))
+            request = BuildRequest(source, prices, limit, files_for(prices, out), self.compute())
+            with self.showing_errors():
+                for path in (out, *request.beside.paths):
+                    protect_inputs(path, [source.argument, *inputs_of(base)])
+                self.start(f"Building {out.name}", build, request, needs_model=True)
+
+    def _add_to_base(self, found: LayerProfile | TensorProfile | PriceList) -> None:
         assert self._base is not None
-        revision = self._base.with_layers(self._layers_index, profile)
+        if isinstance(found, LayerProfile):
+            revision, page = self._base.with_layers(self._index, found), "Layers"
+        elif isinstance(found, TensorProfile):
+            revision, page = self._base.with_tensors(self._index, found), "Tensors"
+        else:
+            revision, page = self._base.with_prices(found), "Recipe"
         if self._base is self.result and isinstance(self.view, ComparisonView):
-            self.view.show_revision(revision, "Layers")
+            self.view.probes.is_in_use = page == "Tensors"  # which leaves the models loaded
+            self.view.show_revision(revision, page)
             self.revise(revision)
             self.keep_requested.emit(revision)
         else:  # the user has gone on to another result
             self.produced.emit(revision)
 
-    def _on_revised(self, revision: Comparison) -> None:
-        if self._base is self.result:
+    def _on_revised(self, revision: Comparison | TensorRun) -> None:
+        if self._base is self.result and isinstance(revision, Comparison):
             self._base = revision
         self.revise(revision)
 
-    def _on_explored(self, revision: Comparison) -> None:
+    def _on_explored(self, revision: Comparison | TensorRun) -> None:
         self._on_revised(revision)
         self.worked_on.emit(revision)
 

@@ -88,7 +88,7 @@ class TokensPage(QWidget):
         }
         if len(self._comparison.layout.sets) > 1:
             makers["Sets"] = lambda: BlocksView("Sets", [tables.sets(self._comparison, self._candidate)])
-        topics = (title for title in self._presenter.topics(self._candidate) if title != "Layers")
+        topics = (title for title in self._presenter.topics(self._candidate) if title not in ("Layers", "Tensors"))
         return makers | {title: partial(self._topic_page, title) for title in topics}
 
     def _topic_page(self, title: str) -> QWidget:

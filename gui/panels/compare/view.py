@@ -1,6 +1,7 @@
 """A finished comparison has a page for each question, and a drift has one view."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
@@ -8,19 +9,26 @@ from PySide6.QtWidgets import QComboBox, QTabWidget, QWidget
 
 from engine.compare.analysis.branches import Branch, branch_at_row
 from engine.compare.analysis.candidate import Candidate
+from engine.compare.analysis.tensor_costs import TensorProfile
 from engine.compare.display import choosing
 from engine.compare.drift.presenter import METHOD as DRIFT_METHOD
 from engine.compare.drift.presenter import DriftPresenter
 from engine.compare.gates import Gate
 from engine.compare.presenter import METHOD, ComparisonPresenter
+from engine.compare.recipe.in_run import can_be_bettered
 from engine.compare.request import DEFAULT_LAYER_ROWS
 from engine.compare.result import Comparison, Drift
+from engine.compare.tensors import presenter as costs
+from engine.compare.tensors.probing import rows_to_price
 from engine.core.document import Text, unwrapped
+from engine.core.wording import count
 from gui.panels.compare.choose_page import ChoosePage
 from gui.panels.compare.gate_page import GatePage
 from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.live_page import LivePage
 from gui.panels.compare.pages import LayersCard, MismatchesPage, above_tables, other_tables
+from gui.panels.compare.recipe_page import RecipePage
+from gui.panels.compare.tensors_page import ProbeJobs, TensorsPage
 from gui.panels.compare.tokens_page import TokensPage
 from gui.widgets.basics import TIGHT, button, card, column, empty_state, holding, named, row, split
 from gui.widgets.evidence import FindingsView, provenance_view
@@ -36,14 +44,21 @@ class ComparisonView(QWidget):
     revised = Signal(object)  # the comparison under another gate or size limit
     explored = Signal(object)  # the comparison with other branches
     layers_requested = Signal(int)
+    tensors_requested = Signal(int)
+    prices_requested = Signal(object)
+    build_requested = Signal(object, object)
+    refused = Signal(object)  # an error in a form
     gate_save_requested = Signal(object)
     case_offered = Signal(object)
 
-    def __init__(self, comparison: Comparison, live_jobs: LiveJobs, *actions: QWidget) -> None:
+    def __init__(
+        self, comparison: Comparison, run_file: Path | None, live_jobs: LiveJobs, probes: ProbeJobs, *actions: QWidget
+    ) -> None:
         """`actions` stand at the end of the tabs."""
         super().__init__()
-        self.comparison, self._live_jobs = comparison, live_jobs
-        live_jobs.setParent(self)
+        self.comparison, self._run_file, self._live_jobs, self.probes = comparison, run_file, live_jobs, probes
+        for jobs in (live_jobs, probes):
+            jobs.setParent(self)
         self.chooser = named(QComboBox(), "Candidate")
         self.chooser.addItems(list(comparison.labels.values()))
         self.chooser.setCurrentIndex(_first_to_show(comparison))
@@ -80,7 +95,7 @@ class ComparisonView(QWidget):
         return ComparisonPresenter(self.comparison)
 
     def show_revision(self, comparison: Comparison, *stale_pages: str) -> None:
-        """Show the same rows with their layers measured, or under another gate or size limit."""
+        """Show the same rows with more measured on them, or under another gate or size limit."""
         self.comparison = comparison
         self.pages.drop("Method", *stale_pages)
 
@@ -107,15 +122,23 @@ class ComparisonView(QWidget):
         return shortcut
 
     def _show_candidate(self) -> None:
-        self.pages.drop("Mismatches", "Layers", "Method")
+        self.pages.drop("Mismatches", "Layers", "Tensors", "Method")
 
     def _update(self) -> None:
         page, title, index = self.pages.page, self.pages.title, self.chooser.currentIndex()
         self.pages.put_above_page(self.verdict)
-        self.verdict.show_summary(self.presenter.verdict(None if title == "Choose" else index))
-        self.verdict.setVisible(title != "Live")
+        if isinstance(page, TensorsPage) and (profile := self.candidate.tensors):
+            self.verdict.show_summary(costs.summary(profile))
+            tokens, live = self.pages.made("Tokens"), self.pages.made("Live")
+            page.offer(
+                tokens.row if isinstance(tokens, TokensPage) else None,
+                live.branch if isinstance(live, LivePage) and live.branches else None,
+            )
+        else:
+            self.verdict.show_summary(self.presenter.verdict(None if title == "Choose" else index))
+        self.verdict.setVisible(title not in ("Live", "Recipe"))
         for shortcut in self._keys:
-            shortcut.setEnabled(title != "Live")
+            shortcut.setEnabled(title not in ("Live", "Recipe"))
         if isinstance(page, ChoosePage):
             page.show_choice(self.comparison, index)
         elif isinstance(page, TokensPage):
@@ -132,7 +155,10 @@ class ComparisonView(QWidget):
         if any(candidate.mismatches for candidate in self.comparison.candidates):
             makers["Mismatches"] = lambda: MismatchesPage(self.comparison, self.candidate)
         makers |= {"Tokens": self._tokens_page, "Live": self._live_page}
-        makers |= {"Layers": self._layers_page, "Gate": self._gate_page}
+        makers |= {"Layers": self._layers_page, "Tensors": self._tensors_page}
+        if can_be_bettered(self.comparison):
+            makers["Recipe"] = self._recipe_page
+        makers["Gate"] = self._gate_page
         if self.comparison.findings:
             makers["Audit"] = lambda: FindingsView(self.comparison.findings)
         return makers | {"Method": self._method_page}
@@ -142,6 +168,7 @@ class ComparisonView(QWidget):
         page.chosen.connect(self.chooser.setCurrentIndex)
         page.opened.connect(lambda: self.pages.turn_to("Tokens"))
         page.limit_changed.connect(self._apply_limit)
+        page.better_requested.connect(self._open_recipe)
         return page
 
     def _tokens_page(self) -> QWidget:
@@ -173,6 +200,40 @@ class ComparisonView(QWidget):
                 "Under “New comparison”, “Find the layer” takes two models, or dumps of their activations."
             )
         return above_tables(page, other_tables(blocks))
+
+    def _tensors_page(self) -> QWidget:
+        comparison, index = self.comparison, self.chooser.currentIndex()
+        if (pair := self._live_jobs.pairs[index]) is None:
+            return empty_state(
+                "Pricing tensors needs two models that Anchorscope runs itself: model folders or names, variants, or "
+                "GGUF files by their weights."
+            )
+        if (profile := self.candidate.tensors) is None:
+            return empty_state(
+                f"See which tensors the KL of {self.chooser.currentText()} comes from. It loads both models again, and "
+                f"uses {count(len(rows_to_price(comparison.layout, self.candidate)), 'row')}.",
+                button("Price the tensors", lambda: self.tensors_requested.emit(index), "primary"),
+            )
+        page = TensorsPage(profile, comparison.layout, comparison.token_text, pair, self.probes)
+        page.measured.connect(self._apply_measurement)
+        return page
+
+    def _recipe_page(self) -> QWidget:
+        page = RecipePage(self.comparison, self._run_file)
+        page.prices_requested.connect(self.prices_requested)
+        page.build_requested.connect(self.build_requested)
+        page.refused.connect(self.refused)
+        return page
+
+    def _open_recipe(self) -> None:
+        self.pages.turn_to("Recipe")
+        if isinstance(page := self.pages.page, RecipePage):
+            page.start_at(self.comparison.choice.limit(self.comparison.size_limit_bytes))
+
+    def _apply_measurement(self, profile: TensorProfile) -> None:
+        self.comparison = self.comparison.with_tensors(self.chooser.currentIndex(), profile)
+        self.explored.emit(self.comparison)
+        self._update()
 
     def _gate_page(self) -> QWidget:
         page = GatePage(self.comparison)

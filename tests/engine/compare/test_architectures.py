@@ -71,7 +71,7 @@ def test_stacked_experts_are_rounded_along_their_inputs_and_the_router_is_not(ki
     before = {name: weight.clone() for name, weight in model.named_parameters()}
     store = WeightStore(kind, place(0, choose_device(Compute("cpu"))))
     store.settle(model, torch.float32)
-    share = round_weights(model, "q4_0", store, Progress())
+    _, share = round_weights(model, "q4_0", store, Progress())
     changed = {name for name, weight in model.named_parameters() if not torch.equal(weight, before[name])}
     assert share == pytest.approx(
         sum(before[name].numel() for name in changed) / sum(map(torch.numel, before.values()))

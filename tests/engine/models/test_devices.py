@@ -194,6 +194,17 @@ def test_drift_between_models_and_against_a_dump(both, narrow_model, other_narro
     assert_alike(*both("drift", narrow_model, "dump.npz", "--tokens", tokens))
 
 
+def test_tensors_are_priced_and_measured(both, narrow_model, tokens):
+    assert_alike(
+        *both("tensors", narrow_model, "--variant", "q4_0", "--tokens", tokens, "--measure", 2), tolerance=1e-6
+    )
+
+
+def test_a_recipe_is_priced_and_proved(both, original):
+    command = "recipe", original, "--text", PASSAGE, "--max-rows", 200, "--like", "Q5_K_M", "--out", "best.gguf"
+    assert_alike(*both(*command, "--force"), tolerance=1e-6)
+
+
 @pytest.fixture
 def reader(tmp_path, narrow_model, tiny_encoder):
     artifact = builders.reader_artifact(tmp_path / "reader", narrow_model)

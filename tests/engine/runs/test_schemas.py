@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 from engine.compare.analysis.layers import MeanRelativeError
+from engine.compare.recipe.sensitivity import Sensitivity
 from engine.compare.running.isolation import IsolatedSequence
 from engine.compare.running.replay import StoredRows
 from engine.compare.running.state import ComparisonPlan, RowRange
@@ -81,6 +82,11 @@ PIECES = {
     "isolated": dict[int, IsolatedSequence],
     "departures": dict[int, list[MeanRelativeError]],
     "blocks": dict[int, MeanRelativeError],
+    "estimates": dict[int, np.ndarray],
+    "swaps": dict[int, np.ndarray],
+    "sensitivity": Sensitivity,
+    "prices": dict[int, dict[str, float]],
+    "attempts": list[int],
     "questions": dict[int, TriedQuestion],
     "cases": dict[int, TimedCase],
     "material": TrainingData,

@@ -1,0 +1,1 @@
+"""Each tensor of a candidate is priced by the KL that it causes."""
