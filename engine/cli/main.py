@@ -85,7 +85,8 @@ def _add_command(commands: Any, word: str, requests: Sequence[type[Request]]) ->
     parser = commands.add_parser(word, help=first.purpose, description=description, epilog=first.epilog)
     parser.set_defaults(command=first.name)
     common = [option for option in Saving.options() if first.saves_run or option.name == "force"]
-    common += options_of(Compute)
+    products = {option.name for option in first.options() if option.is_required}  # such as a recipe's own --out
+    common = [*(option for option in common if option.name not in products), *options_of(Compute)]
     own = {option.name: option for request in reversed(requests) for option in request.options()}
     ordered = dict.fromkeys(option.name for request in requests for option in request.options())
     taken = {option.name for option in common}

@@ -12,5 +12,7 @@ Start at `job`, which turns a `request` into a `result`. `gates` passes or fails
     live/         continues a typed prompt on both sides, and keeps the models loaded
     drift/        is the job that finds which layer does the damage
     display/      has the verdicts, tables, charts and shaded text that `presenter` puts together
+    tensors/      prices each tensor of a candidate, by a backward pass and by swapping it in
+    recipe/       prices every type, and has llama-quantize build the best mix
     run_diff/     sets two runs side by side
 """

@@ -264,7 +264,7 @@ class Form(QFrame):
 def _control_for(option: Option) -> Control:
     if option.kind is bool:
         return Switch(option)
-    return Choice(option) if option.choices else Field(option)
+    return Choice(option) if option.choices and not option.repeats else Field(option)
 
 
 def _hint(option: Option) -> str:

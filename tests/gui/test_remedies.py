@@ -63,7 +63,7 @@ def test_a_row_and_a_live_text_recover_when_the_damaged_tensor_is_restored(user,
     tensors = view.pages.page
     assert view.verdict.headline.text().startswith(f"The damage is in {DOWN}")
     assert (tensors.name.text(), cell(tensors.rows, 0, 0)) == (DOWN, str(worst))
-    assert tensors.facts.text().startswith("F32, 24.6 kB. Estimated KL ")
+    assert tensors.facts.text().startswith("F32, 24.6 kB, 100 % of the KL. Estimated KL ")
     press(user, tensors, "Restore this tensor")
     assert f"The row’s KL falls from {view.candidate.columns.kl[worst]:.3g} to 0." in tensors.recovery.toPlainText()
 
@@ -128,6 +128,7 @@ def test_a_better_file_is_sized_built_and_proved_in_the_run(user, stock_run, tmp
     view.pages.page.form["text"].set("")
     press(user, view.pages.page, "Price every type")
     recipe, stock = view.pages.page, (tmp_path / "files/tiny-Q5_0.gguf").stat().st_size
+    assert "the built-in calibration set" in recipe.detail.text()
     assert set(recipe.curve.plot.chart.marks[3].texts) == {"Q4_0", "Q5_0", "Q8_0"}
 
     maps = []
@@ -160,4 +161,5 @@ def test_the_whole_recipe_has_a_form(user, original, tmp_path):
     form.start_button.click()
     user.wait()
     assert (tmp_path / "best.gguf").stat().st_size <= 130_000
+    assert "--set" not in panel.result.provenance.command
     assert panel.view.verdict.headline.text().startswith("On unseen text, best.gguf ")

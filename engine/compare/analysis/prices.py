@@ -108,7 +108,12 @@ class PriceList:
     def size_for(self, kl: float) -> int:
         """Give the least size that is predicted to stay under a KL, or else the largest that is of any use."""
         sizes, predicted = self.curve
-        return int(sizes[min(int((predicted > kl).sum()), len(sizes) - 1)])
+        place = min(int((predicted > kl).sum()), len(sizes) - 1)
+        low, high = int(sizes[max(place - 1, 0)]), int(sizes[place])
+        while high - low > low // 10_000 + 1:  # one step can be a large tensor's, where smaller ones would do
+            middle = (low + high) // 2
+            low, high = (low, middle) if self.within(middle).kl <= kl else (middle, high)
+        return high
 
     def stock_within(self, limit: int) -> StockMix:
         """Find the closest stock file that fits, or else the smallest."""
@@ -159,9 +164,9 @@ def require_room(limit: int, smallest: int, *, is_pinned: bool) -> None:
     if limit < smallest:
         pins = " with these pins" if is_pinned else ""
         raise AnchorscopeError(
-            f"No file of this model fits in {limit:,} bytes. The smallest possible{pins} "
+            f"No file of this model fits in {limit} bytes. The smallest possible{pins} "
             f"has {smallest} bytes ({size(smallest)}).",
-            "Ask for at least that size.",
+            "Ask for at least that size, or pin fewer tensors." if is_pinned else "Ask for at least that size.",
         )
 
 

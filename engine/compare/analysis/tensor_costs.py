@@ -44,7 +44,9 @@ class TensorCost:
 
     @property
     def damage(self) -> float:
-        return math.inf if self.estimated_kl is None else self.estimated_kl
+        """Give the measurement if there is one, since the estimate of a badly broken tensor can be far too high."""
+        kl = self.measured.kl if self.measured else self.estimated_kl
+        return math.inf if kl is None else kl
 
     @property
     def measured_kl(self) -> float | None:
@@ -64,17 +66,33 @@ class TensorCost:
 
 @dataclass(frozen=True, eq=False)
 class TensorProfile:
-    tensors: tuple[TensorCost, ...]  # the costliest first
+    tensors: tuple[TensorCost, ...]  # by falling estimate
     rows: np.ndarray  # the run's rows that they were priced on
     whole_kl: float | None  # on those rows; None if it is not finite
 
     @cached_property
     def summed_kl(self) -> float | None:
-        return finite(sum(one.damage for one in self.tensors))
+        return finite(np.array([one.estimated_kl for one in self.tensors], float).sum())
+
+    @cached_property
+    def damage(self) -> np.ndarray:
+        return np.array([one.damage for one in self.tensors])
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        """List the tensors' places, the costliest first."""
+        return [int(place) for place in np.argsort(-self.damage, kind="stable")]
+
+    @property
+    def worst(self) -> TensorCost:
+        return self.tensors[self.ranking[0]]
+
+    def share_of(self, tensor: TensorCost) -> float | None:
+        return tensor.damage / total if (total := finite(self.damage.sum())) else None
 
     @property
     def is_finite(self) -> bool:
-        return None not in (self.whole_kl, self.summed_kl)
+        return self.whole_kl is not None and math.isfinite(self.worst.damage)
 
     def with_measurement(self, name: str, measured: Measurement) -> "TensorProfile":
         tensors = (replace(one, measured=measured) if one.name == name else one for one in self.tensors)

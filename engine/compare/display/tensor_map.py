@@ -25,7 +25,9 @@ def tensor_map(
     values = np.zeros((len(place_of), x.max() + 1))
     np.maximum.at(values, (y, x), shades)
     step = -(-depth // _MOST_TICKS) or 1
-    ticks = [(float(layer), str(layer)) for layer in range(0, depth - step // 2, step)]
+    ticks = [
+        (float(layer), str(layer)) for layer in range(0, depth - (step if None in layers and step > 1 else 0), step)
+    ]
     order = np.lexsort((x, y))
     return Chart(
         title,

@@ -79,5 +79,5 @@ def build_mix(
         draft.unlink()
         raise AnchorscopeError(
             f"This {PROGRAM} wrote {found:,} bytes, where at most {limit:,} were planned, so the file was removed.",
-            f"Ask for {found - limit:,} bytes less.",
+            "Use a release of llama.cpp itself, whose headers are of a known size.",
         )

@@ -19,6 +19,7 @@ from engine.compare.running.preparation import prepare_sources
 from engine.compare.running.ranks import ProcessGroup
 from engine.compare.running.resuming import inputs_of, tokens_of
 from engine.compare.sources.base import LogitSource, SourceContext, as_file
+from engine.compare.sources.gguf_file import FLOAT_TYPES
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.core.checkpoint import Checkpoint, folder_for, keeping_progress
 from engine.core.errors import AnchorscopeError
@@ -140,6 +141,8 @@ class _Builder:
         notes = (
             [f"It took {len(limits)} builds, so the text of the proof helped to set the size."] if limits[1:] else []
         )
+        if sum(share for kind, share in recipe.makeup.items() if kind in FLOAT_TYPES) > 0.5:
+            notes.append("Most of the weights were left unquantised, since the size allows that.")
         return replace(recipe, warnings=(*recipe.warnings, *notes))
 
     def _first_limit(self) -> int:
@@ -153,7 +156,7 @@ class _Builder:
         request, prices, context, source = self._request, self._prices, self._context, self._source
         mix = prices.within(limit)
         base = self._rival if isinstance(self._rival, str) else prices.stock_within(limit).name
-        built = self._build(base, mix.types, limit)
+        built = self._build(base, mix.types, mix.size_bytes)
         ours = GgufWeightsSource(str(built), context)
         is_given = isinstance(self._rival, GgufWeightsSource)
         theirs = (

@@ -82,6 +82,11 @@ class Menu:
                     f"The pin “{visible(pattern.pattern)}” matches no tensor that can be quantised.",
                     f"They have names such as {self.names[0]} and {self.names[-1]}.",
                 )
+            if all(pinned.get(name, kind) != kind for name in names):
+                raise AnchorscopeError(
+                    f"The pin “{visible(pattern.pattern)}” would do nothing, since earlier pins hide it.",
+                    "Put the narrower pin first.",
+                )
             pinned = dict.fromkeys(names, kind) | pinned
         for name, kind in pinned.items():
             if kind not in (*self.types_of(name), *FLOAT_TYPES):

@@ -58,6 +58,8 @@ class RecipePresenter(Presenter[Recipe]):
         words = proof_sentence(
             built.name, baseline.name, recipe.difference, baseline.mean_kl, built.size_bytes - baseline.size_bytes
         )
+        if recipe.max_kl:
+            words = f"The KL stays under {number(recipe.max_kl)} in {size(built.size_bytes)}. {words}"
         if recipe.is_closer:
             return Summary("good", "Closer", words, figures)
         too_large = " No stock file is small enough." if baseline.size_bytes > recipe.limit_bytes else ""
@@ -66,13 +68,15 @@ class RecipePresenter(Presenter[Recipe]):
     def sections(self) -> Iterator[Section]:
         recipe, files = self.result, (self.result.built, self.result.baseline)
         measured = {one.name: (one.size_bytes, one.mean_kl) for one in files if one.mean_kl is not None}
+        allowed = "" if recipe.max_kl else f" of the {recipe.limit_bytes:,} allowed"
+        pinned = f"; {count(pins, 'tensor')} pinned" if (pins := sum(one.is_pinned for one in recipe.tensors)) else ""
         facts: list[tuple[str, str | Text]] = [
-            ("File", f"{recipe.path}, {recipe.built.size_bytes:,} bytes of the {recipe.limit_bytes:,} allowed"),
-            ("Made of", makeup_text(recipe.makeup)),
+            ("File", f"{recipe.path}, {recipe.built.size_bytes:,} bytes{allowed}"),
+            ("Made of", makeup_text(recipe.makeup) + pinned),
             ("Priced on", f"{recipe.priced_on}. The predicted KL is {number(recipe.predicted_kl)}"),
             ("Proved on", f"{count(recipe.built.totals.row_count, 'row')} of {recipe.proved_on}"),
             *(("Mismatch", mismatch.message(one.name)) for one in files for mismatch in one.mismatches),
-            ("To rebuild it", Text(recipe.built.command, fixed=True)),
+            ("Rebuild, in its folder", Text(recipe.built.command, fixed=True)),
         ]
         if recipe.recommends_baseline and recipe.baseline.command:
             facts.append((f"To build {recipe.baseline.name}", Text(recipe.baseline.command, fixed=True)))
@@ -111,8 +115,8 @@ def proof_sentence(ours: str, theirs: str, pair: Pair, their_kl: float | None, m
     if not pair.is_measurable:
         return f"On unseen text, {ours} is not measurably closer than {theirs}, {sized}."
     gap, (least, most) = pair.gap
+    direction, most = ("less", min(most, their_kl)) if (pair.mean_kl_difference or 0) < 0 else ("more", most)
     spread = f"{100 * gap / their_kl:.0f} % ({100 * least / their_kl:.0f} to {100 * most / their_kl:.0f})"
-    direction = "less" if (pair.mean_kl_difference or 0) < 0 else "more"
     return f"On unseen text, {ours} has {spread} {direction} KL than {theirs}, {sized}."
 
 
@@ -130,7 +134,7 @@ def proof_in_run(comparison: Comparison, name: str) -> Text:
     words = proof_sentence(labels[name], labels[rival.name], pair, rival.mean_kl, own.size_bytes - rival.size_bytes)
     if pair.is_measurable and own.mean_kl < rival.mean_kl:
         return Text(words, "good")
-    return Text(f"{words} Use {labels[rival.name]} instead." if fitting else words, "caution")
+    return Text(f"{words} Use {labels[rival.name]} instead." if fitting and pair.interval else words, "caution")
 
 
 def prediction(prices: PriceList, mix: Mix, limit: int) -> Summary:

@@ -98,7 +98,9 @@ class Pricing:
         try:
             self._errors(SAFE_TYPE, [name for name in self.menu.names if SAFE_TYPE in self.menu.types_of(name)])
         except AnchorscopeError as error:
-            raise AnchorscopeError(f"{given.name} cannot be used with this model. {error.cause}", advice) from error
+            raise AnchorscopeError(
+                f"{given.name} is damaged, or is of another model. {error.cause.rstrip('.')}.", advice
+            ) from error
 
     def _kl_by_type(
         self, columns: Mapping[str, "Columns"], row_count: int, checkpoint: Checkpoint | None

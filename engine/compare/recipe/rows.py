@@ -13,8 +13,9 @@ from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.recipe.request import CHECKED_ROWS, PRICED_ROWS
 from engine.compare.sources.model import ModelSource
+from engine.compare.tensors.job import FEW_ROWS
 from engine.core.errors import AnchorscopeError
-from engine.core.wording import count, listed
+from engine.core.wording import count, listed, numbered
 
 _RUN = 24  # tokens. A sequence has been seen if much of it is such runs from the other side
 _MOST_SEEN = 0.5
@@ -51,11 +52,19 @@ def split(priced: Dataset, checked: Dataset | None, source: ModelSource) -> tupl
         held = np.concatenate(last_thirds)
         first = whole.only(np.setdiff1d(np.arange(starts[-1]), held))
         if len(unseen := held[_is_unseen(whole.layout, first.layout)[held]]) >= MIN_SEQUENCES_FOR_INTERVAL:
-            return first, replace(whole.only(unseen), name=f"the last third of {whole.name}")
-        warn(f"{whole.name} is too short or repeats itself, so the proof is on the built-in sets.")
+            return _to_price(first, source), replace(whole.only(unseen), name=f"the last third of {whole.name}")
+        warn(f"The rows of {whole.name} are too few or repeat themselves, so the proof is on the built-in sets.")
     first = _lay_out(priced, source, PRICED_ROWS, 1)
     checked = checked or replace(priced, sets=()).with_built_in_sets(_vocabulary(source), [source.context_limit])
-    return first, _without(_lay_out(checked, source, CHECKED_ROWS, _SEQUENCES_FOR_PROOF), first.layout, warn)
+    held_out = _without(_lay_out(checked, source, CHECKED_ROWS, _SEQUENCES_FOR_PROOF), first.layout, warn)
+    if {one.sha256 for one in checked.files} <= {one.sha256 for one in priced.files}:  # also as a chat and as a text
+        raise _proves_nothing(held_out)
+    if len(held_out.layout.sequence_ids) < MIN_SEQUENCES_FOR_INTERVAL:
+        raise AnchorscopeError(
+            f"{held_out.name} gives {count(len(held_out.layout), 'unseen row')}, which is too few for a proof.",
+            f"Give a longer text for it (--check-text), with at least {MIN_SEQUENCES_FOR_INTERVAL} sequences.",
+        )
+    return _to_price(first, source), held_out
 
 
 def apart_from(run: Layout, priced: Dataset, source: ModelSource) -> Rows:
@@ -68,13 +77,23 @@ def apart_from(run: Layout, priced: Dataset, source: ModelSource) -> Rows:
     return unseen.only(np.arange(wanted) * total // wanted)  # evenly, so that every set keeps its share
 
 
+def _to_price(rows: Rows, source: ModelSource) -> Rows:
+    most = rows.dataset.options.max_rows
+    if len(layout := rows.layout.first_rows(most and most * len(rows.dataset.sets))) < FEW_ROWS:
+        source.context.warn(f"With {count(len(layout), 'row')}, the prices are rough. Give more text.")
+    return replace(rows, layout=layout)
+
+
+def _proves_nothing(rows: Rows) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"All of {rows.name} would be both priced on and proved on, which would prove nothing.", "Give another text."
+    )
+
+
 def _without(rows: Rows, seen: Layout, warn: Callable[[str], object]) -> Rows:
     is_unseen = _is_unseen(rows.layout, seen)
     if not is_unseen.any():
-        raise AnchorscopeError(
-            f"All of {rows.name} would be both priced on and proved on, which would prove nothing.",
-            "Give another text.",
-        )
+        raise _proves_nothing(rows)
     if left_out := int((~is_unseen).sum()):
         warn(f"The proof leaves out {count(left_out, 'sequence')} of {rows.name} that the pricing also saw.")
     return rows.only(np.flatnonzero(is_unseen))
@@ -94,8 +113,12 @@ def _lay_out(dataset: Dataset, source: ModelSource, usual: int, sequences: int, 
     for warning in dataset.warnings():
         source.context.warn(warning)
     own = [Path(entry.name).name for entry in dataset.files if entry.role != "built-in set"]
-    built_in = [] if len(own) == len(dataset.files) else [f"the built-in {'sets' if dataset.sets[1:] else 'text'}"]
-    return Rows(dataset, layout, listed([*own, *built_in]))
+    built_in = (
+        []
+        if len(own) == len(dataset.files)
+        else ["the built-in sets" if dataset.sets[1:] else f"the built-in {dataset.sets[0].name} set"]
+    )
+    return Rows(dataset, layout, listed([*numbered(own), *built_in]))
 
 
 def _vocabulary(source: ModelSource) -> Vocabulary:

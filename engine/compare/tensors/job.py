@@ -22,10 +22,12 @@ from engine.core.options import Force, Option, OwnRunFile, ReportFile, Request, 
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.resuming import keeping_run
+from engine.core.wording import count
 from engine.models.devices import Compute
 
 DEFAULT_ROWS = 4096  # of all sets together
 DEFAULT_MEASURED = 5
+FEW_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def pricing_tensors(request: TensorsRequest, progress: Progress) -> Iterator[Ten
         layout = dataset.lay_out(vocabulary, limits, most).first_rows_of_each_set(most)
         for warning in dataset.warnings():
             context.warn(warning)
+        if len(layout) < FEW_ROWS:
+            context.warn(f"With {count(len(layout), 'row')}, the estimates are rough. Give more text.")
         for side in sides:
             side.check(layout, ())
         roles: dict[LogitSource, str] = {reference: "reference"} | ({} if request.variant else {candidate: "candidate"})

@@ -24,9 +24,9 @@ METHOD = (
     "that tensor into the reference. The costs of independent rounding errors add up to about the whole KL."
 )
 
-_MOST_PRINTED = 12
+_MOST_PRINTED, _MOST_REPORTED = 12, 50
 _CONTEXT_TOKENS = 8
-_EXPLAINED_SHARE = 0.25  # of the whole KL, below which the tensors do not account for it
+_EXPLAINED_SHARE = 0.4  # of the whole KL, below which the tensors do not account for it
 _NOISE_KL = 1e-9
 _DOMINANT_SHARE = 0.75
 
@@ -55,42 +55,40 @@ def summary(profile: TensorProfile) -> Summary:
 
 
 def headline(profile: TensorProfile) -> str:
-    worst, whole, total = profile.tensors[0], profile.whole_kl, profile.summed_kl
-    if total is None or (worst.measured and worst.measured.kl is None):
+    worst, whole, total = profile.worst, profile.whole_kl, profile.damage.sum()
+    if not np.isfinite(total):
         return f"{worst.name} gives NaN or infinite values."
     if whole is None:
         return "The candidate gives NaN or infinite values, and no one tensor does. Find the layer with `drift`."
     if whole > _NOISE_KL and total < _EXPLAINED_SHARE * whole:
         return (
-            f"The tensors do not account for the KL of {number(whole)}. "
+            f"The tensors account for only {percent(total / whole)} of the KL of {number(whole)}. "
             "Look at the config, and at the type in which the candidate computes."
         )
     if not total:
         return "No tensor of the candidate differs from the reference’s."
-    kl = f"a KL of {number(worst.measured_kl or worst.estimated_kl)}"
     if worst.damage >= _DOMINANT_SHARE * total:
-        return f"The damage is in {worst.name}: on its own it gives {kl}."
-    half = int(np.searchsorted(np.cumsum([one.damage for one in profile.tensors]), total / 2)) + 1
-    share = percent(
-        sum(one.byte_count for one in profile.tensors[:half]) / sum(one.byte_count for one in profile.tensors)
-    )
+        return f"The damage is in {worst.name}: on its own it gives a KL of {number(worst.damage)}."
+    half = int(np.searchsorted(np.cumsum(profile.damage[profile.ranking]), total / 2)) + 1
+    sizes = [profile.tensors[place].byte_count for place in profile.ranking]
     return (
-        f"Half of the KL comes from {half:,} of {count(len(profile.tensors), 'tensor')}, which hold {share} of the "
-        f"bytes. The costliest is {worst.name}, with {kl}."
+        f"Half of the KL comes from {half:,} of {count(len(sizes), 'tensor')}, which hold "
+        f"{percent(sum(sizes[:half]) / sum(sizes))} of the bytes. "
+        f"The costliest is {worst.name}, with a KL of {number(worst.damage)}."
     )
 
 
 def _figures(profile: TensorProfile) -> tuple[tuple[str, str], ...]:
-    found = [("Whole KL", number(profile.whole_kl)), ("Sum of the estimates", number(profile.summed_kl))]
-    if measured := [one for one in profile.tensors if one.measured]:
-        sums = number(sum(one.measured_kl or 0 for one in measured)), number(sum(one.damage for one in measured))
-        found.append((f"{count(len(measured), 'tensor')}: measured / estimated", " / ".join(sums)))
+    found = [("Whole KL", _kl_text(profile.whole_kl)), ("Sum of the estimates", _kl_text(profile.summed_kl))]
+    if pairs := [(one.measured_kl, one.estimated_kl) for one in profile.tensors if one.measured]:
+        sums = map(_kl_text, np.array(pairs, float).sum(0))
+        found.append((f"{count(len(pairs), 'tensor')}: measured / estimated", " / ".join(sums)))
     return *found, ("Rows", f"{len(profile.rows):,}")
 
 
 def charts(profile: TensorProfile) -> Iterator[Chart]:
     """The shade follows the square root, so that one costly tensor does not leave the rest blank."""
-    names, kl = [one.name for one in profile.tensors], np.array([one.damage for one in profile.tensors])
+    names, kl = [one.name for one in profile.tensors], profile.damage
     megabytes = np.array([max(one.byte_count, 1) / 1e6 for one in profile.tensors])
     for title, values in (("KL of each tensor", kl), ("KL per megabyte", kl / megabytes)):
         deepest = values[np.isfinite(values)].max(initial=0) or 1
@@ -99,38 +97,35 @@ def charts(profile: TensorProfile) -> Iterator[Chart]:
 
 
 def table(profile: TensorProfile) -> Table:
-    tensors, total = profile.tensors, profile.summed_kl
-    names, kl = [one.name for one in tensors], np.array([one.damage for one in tensors])
-    sizes, measured = (
-        np.array([one.byte_count for one in tensors]),
-        np.array([one.measured_kl for one in tensors], float),
-    )
+    tensors, kl = profile.tensors, profile.damage
+    names, sizes = [one.name for one in tensors], np.array([one.byte_count for one in tensors])
+    estimated, measured = np.array([(one.estimated_kl, one.measured_kl) for one in tensors], float).T
     dense = kl / np.maximum(sizes, 1) * 1e6
     columns = [
         Column("Tensor", lambda n: visible(names[n]), names, stretch=True, width=190, elide_start=True),
         Column("Type", lambda n: visible(tensors[n].type), [one.type for one in tensors]),
         Column("Size", lambda n: size(sizes[n]), sizes, numeric=True, secondary=True),
-        Column("Estimated KL", lambda n: _kl_text(tensors[n].estimated_kl), kl, numeric=True),
+        Column("Estimated KL", lambda n: _kl_text(tensors[n].estimated_kl), estimated, numeric=True),
         Column(
             "Measured KL", lambda n: _kl_text(one.kl) if (one := tensors[n].measured) else "", measured, numeric=True
         ),
-        Column("Share", lambda n: percent(kl[n] / total if total else None), kl, numeric=True, secondary=True),
+        Column("Share", lambda n: percent(profile.share_of(tensors[n])), kl, numeric=True, secondary=True),
         Column("KL per MB", lambda n: number(dense[n], 2), dense, numeric=True, secondary=True),
     ]
-    most = max(_MOST_PRINTED, int(np.isfinite(measured).sum()))
-    return Table(columns, len(tensors), noun="tensor", most_printed=most, rest_in="an export as CSV")
+    most = max(min(_MOST_PRINTED, int((kl > 0).sum())), int(np.isfinite(measured).sum()), 1)
+    return Table(columns, profile.ranking, noun="tensor", most_printed=most, most_reported=_MOST_REPORTED)
 
 
 def tables(profile: TensorProfile, layout: Layout, text: TokenText) -> Iterator[Block]:
     yield table(profile)
-    if (worst := profile.tensors[0]).measured:
+    if (worst := profile.worst).measured:
         yield Detail([Heading(f"The rows that {worst.name} hurts most"), hurt_rows(worst, layout, text)])
 
 
 def facts(tensor: TensorCost, profile: TensorProfile) -> str:
     """Give one tensor's type, size and cost in a line or two."""
-    share = f", {percent(tensor.damage / profile.summed_kl)} of the sum" if profile.summed_kl else ""
-    words = f"{tensor.type}, {size(tensor.byte_count)}. Estimated KL {_kl_text(tensor.estimated_kl)}{share}."
+    share = "" if (part := profile.share_of(tensor)) is None else f", {percent(part)} of the KL"
+    words = f"{tensor.type}, {size(tensor.byte_count)}{share}. Estimated KL {_kl_text(tensor.estimated_kl)}."
     if not (measured := tensor.measured):
         return words
     return (
@@ -175,13 +170,14 @@ def recovery(branch: Branch) -> Iterator[Block]:
         outcome = f" It parts from the reference {now}, {'as before' if was == now else f'and before it did {was}'}."
     is_better = new < old or (np.isfinite(new) and not np.isfinite(old))
     change = "stays at" if new == old else f"{'falls' if is_better else 'rises'} from {_kl_text(old)} to"
-    yield Text(f"{subject} {change} {_kl_text(new)}.{outcome}", "good" if is_better else "neutral")
+    yield Text(f"{subject} {change} {_kl_text(new)}.{outcome}", "good" if is_better and not 2 * new > old else None)
     deepest = max(passages.deepest_kl(one.columns) for one in readings.values())
+    lead = phrases.ending(branch.prompt, text, _CONTEXT_TOKENS), 0.0
     for name, reading in readings.items():
         rows = range(len(reading.columns))
         pieces = [one.text for one in passages.passage(branch.layout(len(rows)), text, rows) if one.row is not None]
         shades = [(piece, passages.shade(reading.columns, row, deepest)) for row, piece in enumerate(pieces)]
-        yield Shaded(f"{name.capitalize()}: the reference’s continuation, shaded by KL", shades)
+        yield from (Text(""), Shaded(f"{name.capitalize()}, shaded by KL", [lead, *shades]))
 
 
 def _kl_text(kl: float | None) -> str:

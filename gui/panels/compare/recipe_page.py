@@ -15,7 +15,7 @@ from engine.core.errors import AnchorscopeError
 from gui.panels.compare.choose_page import SizeBox
 from gui.widgets.basics import STRETCH, ElidedLabel, ask_where, button, column, label, row, scrolling, split
 from gui.widgets.chart_card import ChartCard
-from gui.widgets.form import Form
+from gui.widgets.form import Field, Form
 from gui.widgets.verdict import VerdictCard
 
 _INTRODUCTION = (
@@ -34,8 +34,11 @@ class RecipePage(QStackedWidget):
         self._comparison, self._run_file = comparison, run_file
         self._back = button("Back to the curve", self._turn)
         self.form = Form([PricingOptions], _INTRODUCTION, "Price every type", self._ask_for_prices, self._back)
-        for name in ("model", "text", "imatrix", "pin"):
-            self.form.add(name)
+        self.form.add("model")
+        self.form.add(
+            Field(self.form.options["text"], "A built-in text. Your own, like what the model will read, is better")
+        )
+        self.form.add("imatrix", "pin")
         self.form.add_the_rest()
         original = comparison.prices.source.argument if comparison.prices else original_in(comparison)
         self.form["model"].set(find(original, run_file) if original else "")

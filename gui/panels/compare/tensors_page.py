@@ -76,7 +76,7 @@ class TensorsPage(QWidget):
     ) -> None:
         super().__init__()
         self._profile, self._layout, self._text, self._pair, self._jobs = profile, layout, text, pair, jobs
-        self.place, self._offered = 0, dict[str, Branch]()
+        self.place, self._offered = profile.ranking[0], dict[str, Branch]()
         self._waiting: ProbeRequest | None = None  # for the running job to end
         self.map = ChartCard(list(presenter.charts(profile)))
         self.table, self.rows = TableView("Tensors"), TableView("The rows that it hurts most")
@@ -124,7 +124,9 @@ class TensorsPage(QWidget):
             self._offered[f"Row {row:,}, from Tokens"] = branch_at_row(self._layout, self._text, row)
         if live and live.tokens:
             self._offered[f"Live: {exploring.title(live)}"] = replace(live, title="")
-        self._list_subjects(next((title for title in reversed(self._offered) if title not in earlier), None))
+        if new := [title for title in self._offered if title not in earlier]:
+            self.rows.clear_selection()
+        self._list_subjects(new[-1] if new else None)
 
     def select(self, place: int) -> None:
         if place != self.place:
@@ -149,7 +151,7 @@ class TensorsPage(QWidget):
         self.rows.show_table(presenter.hurt_rows(tensor, self._layout, self._text))
         self.rows.fit_height(_HURT_ROWS_AT_ONCE)
         self.rows.setVisible(has_rows := bool(tensor.measured and tensor.measured.worst_rows))
-        if has_rows:
+        if has_rows and self.subject.currentText() not in self._offered:
             self.rows.select(0)
         self._list_subjects()
         self._show_work()

@@ -18,7 +18,7 @@ from engine.compare.tensors.backward import BackwardPass
 from engine.core.errors import AnchorscopeError
 from tests import builders
 from tests.builders import PASSAGE
-from tests.support import llama_program, without_provenance
+from tests.support import llama_program, run_program, without_provenance
 
 TEXT = "--text", PASSAGE
 OUT = "--out", "best.gguf"
@@ -149,6 +149,12 @@ def test_an_impossible_size_is_refused_with_one_that_is_possible(cli, original, 
     assert "Use " not in outcome.out
 
 
+def test_a_size_beyond_the_original_needs_no_room_and_is_remarked_on(cli, original):
+    outcome = cli("recipe", original, *TEXT, "--size", "900TB", *OUT)
+    assert all(words in outcome.out for words in ("100 % (", " to 100) less KL", "left unquantised"))
+    assert "--out FILE.gguf" in run_program("recipe", "--help").stdout
+
+
 def test_pins_hold_and_a_whole_name_means_one_tensor(cli, original):
     pins = "output.weight=q4_0", r"blk\.0\.attn_[qk]=F16", "attn_q=Q8_0", "ffn_down=iq2_xxs"
     output = cli.json("recipe", original, *TEXT, "--size", "0.14MB", *OUT, *(f"--pin={pin}" for pin in pins))
@@ -234,9 +240,11 @@ def test_the_proof_is_never_on_rows_that_were_priced(cli, original):
     assert "would prove nothing" in cli.refusal(
         "recipe", original, *TEXT, "--check-text", "shifted.txt", "--like", "Q4_0", *OUT
     )
+    Path("short.txt").write_text("One sentence proves nothing.", encoding="utf-8")
+    assert "too few for a proof" in cli.refusal("recipe", original, "--check-text", "short.txt", "--like", "Q4_0", *OUT)
     Path("repeated.txt").write_text(passage[:500] * 20, encoding="utf-8")
     output = cli.json("recipe", original, "--text", "repeated.txt", "--max-rows", 900, "--like", "Q4_0", *OUT)
-    assert "repeats itself, so the proof is on the built-in sets" in output["warnings"][0]
+    assert "repeat themselves, so the proof is on the built-in sets" in output["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -249,6 +257,7 @@ def test_the_proof_is_never_on_rows_that_were_priced(cli, original):
         (["--like", "Q4_0", "--pin", "*attn=q8_0"], "no regular expression"),
         (["--like", "Q4_0", "--pin", "attn_norm=q8_0"], "matches no tensor"),
         (["--like", "Q4_0", "--pin", "attn_q=q6_k"], "do not divide into blocks of 256"),
+        (["--like", "Q4_0", "--pin", "attn=q8_0", "--pin", "attn_v=f16"], "would do nothing"),
         (["--like", "Q4_0", "--pin", ".=q8_0"], "smallest possible with these pins"),
         (["--like", "Q4_0", "--imatrix", PASSAGE], "is not an importance matrix"),
     ],
@@ -282,7 +291,7 @@ def test_wrong_files_are_named_for_what_they_are(cli, original, quants, tiny_mod
         "-t",
         1,
     )
-    assert "cannot be used with this model" in refusal(original, "--like", "Q4_0", "--imatrix", "other.gguf")
+    assert "is of another model" in refusal(original, "--like", "Q4_0", "--imatrix", "other.gguf")
 
 
 def test_without_llama_cpp_it_says_how_to_install_it(cli, tiny_model, tmp_path, monkeypatch):

@@ -123,7 +123,17 @@ def test_pad_tokens_are_no_rows(cli, tiny_model, tmp_path, sequences):
 def test_what_is_not_in_the_tensors_is_not_blamed_on_them(cli, tiny_model, tmp_path, tokens):
     assert "No tensor of the candidate differs" in cli("tensors", tiny_model, tiny_model, "--tokens", tokens).out
     other = edited(tmp_path, None, config=transformers.LlamaConfig(**builders.LLAMA, rope_theta=50.0))
-    assert "do not account for the KL" in cli("tensors", tiny_model, other, "--tokens", tokens).out
+    assert "account for only 0 % of the KL" in cli("tensors", tiny_model, other, "--tokens", tokens).out
+
+
+def test_the_verdict_goes_by_the_measurement_where_an_estimate_is_far_too_high(tiny_model, tmp_path):
+    def edit(model):
+        model.get_parameter("model.layers.0.mlp.up_proj.weight").mul_(300)
+        model.get_parameter("model.norm.weight").mul_(6)
+
+    result = api.tensors(tiny_model, edited(tmp_path, edit), text=PASSAGE, max_rows=300)
+    assert result.profile.tensors[0].name == "model.layers.0.mlp.up_proj.weight"
+    assert "model.norm.weight" in result.summary().headline
 
 
 def test_a_tensor_with_nan_is_a_failure_that_reopens(cli, tiny_model, tmp_path, tokens):
