@@ -1,4 +1,7 @@
-"""A value for each tensor is drawn as a map, with a column for each layer and a row for each kind of tensor."""
+"""A value for each tensor is drawn as a map, with a column for each layer and a row for each kind of tensor.
+
+Those outside the layers, such as the embeddings, come after the last.
+"""
 
 import re
 from collections.abc import Sequence
@@ -25,13 +28,11 @@ def tensor_map(
     values = np.zeros((len(place_of), x.max() + 1))
     np.maximum.at(values, (y, x), shades)
     step = -(-depth // _MOST_TICKS) or 1
-    ticks = [
-        (float(layer), str(layer)) for layer in range(0, depth - (step if None in layers and step > 1 else 0), step)
-    ]
+    ticks = [(float(layer), str(layer)) for layer in range(0, depth, step)]
     order = np.lexsort((x, y))
     return Chart(
         title,
-        Axis("layer", low=-0.5, high=x.max() + 0.5, ticks=[*ticks, *([(depth, "rest")] if None in layers else [])]),
+        Axis("layer", low=-0.5, high=x.max() + 0.5, ticks=ticks),
         Axis.of_categories(list(place_of), inverted=True),
         [Image(values, key, colour=colour)],
         height=0.9 + _INCHES_PER_KIND * len(place_of),

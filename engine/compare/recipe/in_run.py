@@ -21,7 +21,7 @@ from engine.compare.sources.base import SourceContext
 from engine.compare.sources.gguf_file import FLOAT_TYPES, model_stem
 from engine.compare.sources.reopening import has_changed
 from engine.core.files import user_path
-from engine.core.output import announce_disk_use, draft_of
+from engine.core.output import announce_disk_use, draft_of, remove_drafts
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.resuming import keeping_unlisted
@@ -104,6 +104,7 @@ def build(request: BuildRequest, progress: Progress) -> Path:
         quantizer = Quantizer(progress, cleanup, request.compute.threads)
         quantizer.use_imatrix(beside.imatrix.name, data)
         announce_disk_use(beside.out, mix.size_bytes, beside.out.name, progress)
+        remove_drafts(beside.out)
         draft = cleanup.enter_context(draft_of(beside.out))
         build_mix(quantizer, source.file, draft, base, mix.types, request.limit, beside.out.name)
         beside.put_in_place(draft, mix.types, data, beside.command(source.file.path, base), force=force)

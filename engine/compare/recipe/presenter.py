@@ -1,5 +1,6 @@
 """A recipe is shown as its proof, the curve of predicted KL against size, and a map of its types."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ METHOD = (
 
 _CURVE_POINTS = 200
 _FAINTEST = 0.12
+_MOST_IN_KEY = 7
 _AS_LARGE = 1.01  # a round size limit leaves a file a little smaller than the one that it is meant to match
 _REACH = 1.12  # the curve is drawn this many times past the files that are shown
 
@@ -139,15 +141,13 @@ def proof_in_run(comparison: Comparison, name: str) -> Text:
 
 def prediction(prices: PriceList, mix: Mix, limit: int) -> Summary:
     stock = prices.stock_within(limit)
-    words = f"In {choosing.limit_text(limit)}, a recipe is predicted to have a KL of {number(mix.kl)}."
+    words = f"A KL of {number(mix.kl)} in {choosing.limit_text(limit)}"  # one line, so nothing jumps during a drag
     if stock.size_bytes > limit:
-        words += " No stock file is that small."
+        words += ". No stock file is that small."
     elif stock.kl > mix.kl:
-        words += (
-            f" That is {100 * (1 - mix.kl / stock.kl):.0f} % less than {stock.name}, the best stock type that fits."
-        )
+        words += f": {100 * (1 - mix.kl / stock.kl):.0f} % less than {stock.name}, the best stock type that fits."
     else:
-        words += f" The stock {stock.name} fits too, and is no worse."
+        words += f". The stock {stock.name} fits too, and is no worse."
     bits = 8 * sum(one.byte_count for one in mix.chosen.values()) / sum(one.elements for one in prices.tensors)
     figures = (
         ("Size", size(mix.size_bytes)),
@@ -160,7 +160,7 @@ def prediction(prices: PriceList, mix: Mix, limit: int) -> Summary:
 def choice_text(prices: PriceList, mix: Mix, place: int) -> str:
     """Describe the tensor at a place of the map, or with none, what the prices are from."""
     if place < 0:
-        return f"Priced on {prices.description}. Other text gives another KL."
+        return f"Priced on {prices.description}."
     name, price = list(mix.chosen.items())[place]
     return f"{visible(name)}: {visible(price.type)}, {size(price.byte_count)}, estimated KL {number(price.kl)}"
 
@@ -215,7 +215,8 @@ def type_map(types: Mapping[str, str]) -> Chart:
     """More bits give a deeper shade."""
     used = sorted(set(types.values()), key=lambda kind: (bits_of(kind), kind))
     shades = dict(zip(used, np.linspace(1, _FAINTEST, len(used))[::-1], strict=True))
-    key = [(float(shade), kind) for kind, shade in shades.items()]
+    common = dict(Counter(types.values()).most_common(_MOST_IN_KEY))
+    key = [(float(shade), kind) for kind, shade in shades.items() if kind in common]
     return tensor_map(
         "Type of each tensor", list(types), np.array([shades[kind] for kind in types.values()]), key, "reference"
     )

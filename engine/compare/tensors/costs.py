@@ -159,8 +159,9 @@ class TensorCosts:
 
     def _add(self, number: int, change: torch.Tensor, gradient: torch.Tensor) -> None:
         products = torch.atleast_2d(gradient * change).flatten(0, -2).float()  # [positions, outputs]
-        sums = [part.square().sum() for part in (products.sum(0), products.sum(1), products, products.sum())]
-        self._sums[number] += torch.stack(sums).cpu().numpy()
+        by_output = products.sum(0)
+        norms = [torch.linalg.vector_norm(part) for part in (by_output, products.sum(1), products, by_output.sum())]
+        self._sums[number] += np.square(torch.stack(norms).cpu().numpy(), dtype=float)
 
 
 def _estimate(sums: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,13 +10,19 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from transformers.modeling_gguf_pytorch_utils import LlamaTensorProcessor
 
 from engine import api
 from engine.compare.analysis.prices import PriceList
+from engine.compare.recipe import in_run
 from engine.compare.recipe.quantizer import Quantizer
+from engine.compare.recipe.request import PricingOptions
 from engine.compare.running import runner
 from engine.compare.tensors.backward import BackwardPass
 from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.core.unfinished import list_unfinished
+from engine.models.devices import Compute
 from tests import builders
 from tests.builders import PASSAGE
 from tests.support import llama_program, run_program, without_provenance
@@ -367,3 +374,41 @@ def test_experts_are_priced_one_by_one(cli, original, tmp_path):
     assert len(stacks) == 4
     for stack in stacks:
         assert sum(prices[name] for name in stack["name"].split(" + ")) == pytest.approx(stack["estimated_kl"], rel=0.4)
+
+
+def test_the_importance_matrix_follows_a_file_whose_columns_are_in_another_order(cli, original, tmp_path, monkeypatch):
+    """Qwen3.5's files keep one matrix so, and transformers puts it back as it loads."""
+
+    def importance(model, out):
+        cli.json("recipe", model, *TEXT, "--like", "Q8_0", "--out", f"{out}.gguf")
+        return {one.name: one.data for one in gguf.GGUFReader(f"{out}.imatrix.gguf").tensors}[f"{name}.in_sum2"]
+
+    name, order = "blk.0.ffn_down.weight", np.random.default_rng(0).permutation(256)
+    expected = importance(original, "plain")[..., order]
+    shutil.copy(original, "turned.gguf")
+    [stored] = [one.data for one in gguf.GGUFReader("turned.gguf", "r+").tensors if one.name == name]
+    stored[:] = stored[:, order]
+    process = LlamaTensorProcessor.process
+
+    def put_back(processor, weights, of, **options):
+        return process(processor, weights[:, order.argsort()] if of == name else weights, of, **options)
+
+    monkeypatch.setattr(LlamaTensorProcessor, "process", put_back)
+    np.testing.assert_allclose(importance("turned.gguf", "other"), expected, rtol=1e-5)
+
+
+def test_the_pricing_for_a_run_avoids_its_rows_and_resumes_unlisted(original, watching, data_home):
+    run = api.compare(original, variants=["q4_0"], text=PASSAGE, context=32, max_rows=310).layout
+    options = PricingOptions.of({"model": original, "text": PASSAGE, "context": 64})
+    request = in_run.PriceRequest(options, run, 120_000, Compute())
+    with watching(BackwardPass, "run") as all_passes:
+        whole = in_run.price_types(request, Progress())
+    priced = all_passes[0][1]
+    assert priced.sequence_ids[0] == "sequence-5"  # the run has the first 320 tokens
+    with watching(BackwardPass, "run", 4), pytest.raises(KeyboardInterrupt):
+        in_run.price_types(request, Progress())
+    assert list_unfinished() == []
+    with watching(BackwardPass, "run") as passes:
+        resumed = in_run.price_types(request, Progress())
+    assert (resumed.tensors, len(passes)) == (whole.tensors, len(all_passes) - 3)
+    assert not list((data_home / "unfinished").iterdir())
