@@ -28,6 +28,7 @@ from engine.models.held import HeldWeight
 _PIECE = "sensitivity"
 _SKETCH = 64  # random sums that stand for a matrix's rows, so that its whole gradient is never formed
 _ROWS_AT_ONCE = 1024
+_SETTLING_TOKENS = 64
 
 
 @dataclass(eq=False)
@@ -82,6 +83,17 @@ def measure_sensitivity(source: GgufWeightsSource, layout: Layout, checkpoint: C
     return state.tensors
 
 
+def row_weights(layout: Layout) -> np.ndarray:
+    """Give weights with a mean of 1, which rise over the first tokens of each sequence.
+
+    A sequence that is cut from a text starts as no real input does. A few tensors are extremely sensitive there, far
+    past where second order holds, and would draw bytes that do nothing for the other rows.
+    """
+    settled = np.clip(np.diff(layout.offsets).max() // 8, 1, _SETTLING_TOKENS)
+    weights: np.ndarray = np.minimum(layout.prefix_length / settled, 1) ** 2
+    return weights / weights.mean()
+
+
 @dataclass(frozen=True, eq=False)
 class _Matrix:
     """It is a tensor of the file, as the loaded model holds it."""
@@ -110,7 +122,7 @@ class _Observer:
     def run(self, layout: Layout, sequence: int) -> dict[str, Columns]:
         self._found: dict[str, Columns] = {}
         self._sequence = sequence
-        self._pass.run(layout, sequence)
+        self._pass.run(layout, sequence, row_weights(layout))
         return self._found
 
     def _matrices(self, values: torch.Tensor, names: list[str]) -> Iterator[_Matrix]:

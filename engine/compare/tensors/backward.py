@@ -34,15 +34,21 @@ class BackwardPass(ForwardPass):
         self._cut: tuple[torch.Tensor, torch.Tensor] | None = None  # the decoder's output, and the head's own copy
         prefer_onednn(self.model)
 
-    def run(self, layout: Layout, sequence: int) -> None:
-        """The random vectors depend only on the rows' numbers, so every device and a resumed run draw the same."""
+    def run(self, layout: Layout, sequence: int, weights: np.ndarray | None = None) -> None:
+        """`weights` [rows of the layout] say how much each row's KL counts, if not fully.
+
+        The random vectors depend only on the rows' numbers, so every device and a resumed run draw the same.
+        """
         rows, tokens = np.flatnonzero(layout.sequence == sequence), self._tensor(layout.tokens_to_run(sequence))
         with self._differentiable():
             for start in range(0, len(rows), self._batch_rows):
                 batch = rows[start : start + self._batch_rows]
                 logits = self._logits(tokens, layout.prefix_length[batch])
-                logits.backward(self._probe(logits.detach(), batch))
-                del logits
+                probe = self._probe(logits.detach(), batch)
+                if weights is not None:
+                    probe *= torch.from_numpy(np.sqrt(weights[batch, None], dtype=np.float32)).to(probe.device)
+                logits.backward(probe)
+                del logits, probe
             if self._cut:
                 self._cut[0].backward(self._cut[1].grad)
 

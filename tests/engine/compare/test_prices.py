@@ -8,6 +8,8 @@ from scipy.optimize import LinearConstraint, milp
 
 from engine.compare.analysis.candidate import ModelName
 from engine.compare.analysis.prices import Price, PricedTensor, PriceList
+from engine.compare.inputs.layout import Layout
+from engine.compare.recipe.sensitivity import row_weights
 from engine.core.errors import AnchorscopeError
 
 BITS = 2.6, 3.4, 4.25, 4.5, 5.5, 6.6, 8.5
@@ -64,3 +66,12 @@ def test_the_smallest_size_is_named_and_possible():
     with pytest.raises(AnchorscopeError, match=f"has {smallest} bytes"):
         prices.within(smallest - 1)
     assert set(prices.within(smallest).types.values()) == {"2.6"}
+
+
+def test_the_start_of_a_sequence_and_a_short_last_one_count_for_little():
+    layout = Layout.of(["whole", "tail"], [range(512), range(9)], [range(1, 512), range(1, 9)])
+    weights = row_weights(layout)
+    assert weights.mean() == pytest.approx(1)
+    assert np.ptp(weights[64:511]) == 0
+    assert weights[0] < 0.001
+    assert weights[511:].sum() < 0.1
