@@ -91,7 +91,8 @@ def row_weights(layout: Layout) -> np.ndarray:
     """
     settled = np.clip(np.diff(layout.offsets).max() // 8, 1, _SETTLING_TOKENS)
     weights: np.ndarray = np.minimum(layout.prefix_length / settled, 1) ** 2
-    return weights / weights.mean()
+    weights /= weights.mean()
+    return weights
 
 
 @dataclass(frozen=True, eq=False)
