@@ -324,10 +324,10 @@ class Comparison(Result):
                 "sets": [{"name": name, "aggregate": of} for name, of in self.set_totals[candidate.name].items()],
                 "breakdown": self.breakdown(candidate),
                 "drift": candidate.layers and candidate.layers.to_json(),
-                "tensors": candidate.tensors and candidate.tensors.to_json(),
                 "llama_cpp": None if candidate.accuracy == "lower_bound" else llama_cpp_summary(candidate.columns),
                 "trajectories": [trajectory.to_json() for trajectory in candidate.trajectories],
             }
+            | ({"tensors": candidate.tensors.to_json()} if candidate.tensors else {})
             | ({"rows": list(self.rows(candidate))} if with_rows else {})
             for candidate in self.candidates
         ]

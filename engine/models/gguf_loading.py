@@ -43,7 +43,8 @@ def write_settings(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray
     for key, value in metadata.items():
         if isinstance(value, list):
             if value and key.startswith(f"{architecture}."):
-                writer.add_key_value(key, value, kinds.ARRAY, kinds.get_type(value[0]))
+                is_wide = type(value[0]) is int and max(map(abs, value)) >= 2**31
+                writer.add_key_value(key, value, kinds.ARRAY, kinds.INT64 if is_wide else kinds.get_type(value[0]))
         elif key.startswith((f"{architecture}.", "tokenizer.", "general.name")):
             writer.add_key_value(key, value, kind_of(value))
     for name, values in tensors.items():

@@ -171,7 +171,7 @@ def test_a_wrong_widening_fails_what_is_stored_in_bfloat16(only, after):
 
 def test_a_bias_that_is_lost_in_three_dimensions_fails(only, after):
     only(FORWARD, BFLOAT16, ENCODER)
-    after(held, "_product", lambda outputs, *given: outputs - given[-1] if given[-1] is not None else outputs)
+    after(held, "_product", lambda outputs, *given: outputs - given[3] if given[3] is not None else outputs)
     assert too_far(api.selfcheck(device="cpu")) == {BFLOAT16, ENCODER}
 
 
