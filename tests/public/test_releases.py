@@ -10,9 +10,9 @@ import shutil
 import pytest
 
 from engine import __version__
-from tests.builders import PASSAGE
+from tests.builders import PASSAGE, write_gguf
 from tests.public import surface
-from tests.support import DATA, read_json
+from tests.support import DATA, llama_program, read_json
 
 RELEASED = DATA / "released"
 READER = "--model model --encoder encoder"
@@ -35,6 +35,8 @@ COMMANDS = (
     "export run.ascope report.html",
     "capture model --text passage.txt --max-rows 20 --out model.capture",
     "drift model --variant q4_0 --text passage.txt --max-rows 20",
+    "tensors model other --text passage.txt --max-rows 20",
+    "recipe f32.gguf --text passage.txt --like Q5_0 --out best.gguf",
     f"reader train examples/questions.jsonl --out reader --documents 3 --steps 1 {READER}",
     "reader ask reader --corpus examples/notes --question When? --expected 1931 --explain --max-new-tokens 3",
     "reader ask reader --queries queries.jsonl --max-new-tokens 3",
@@ -95,8 +97,12 @@ def test_json_keys_and_exit_statuses(holds, cli, tmp_path, tiny_model, other_mod
         shutil.copytree(folder, tmp_path / name)
     shutil.copy(PASSAGE, "passage.txt")
     (tmp_path / "gate.toml").write_text("max_mean_kl = 1e-9")
+    write_gguf(tiny_model, tmp_path / "f32.gguf")
     outcomes = {command: cli(*shlex.split(command), "--json") for command in COMMANDS}
-    assert [command for command, outcome in outcomes.items() if outcome.status == 2] == ["audit nowhere"]
+    cannot_run = [
+        command for command in COMMANDS if command.startswith("recipe ") and not llama_program("llama-quantize")
+    ]
+    assert {command for command, outcome in outcomes.items() if outcome.status == 2} == {"audit nowhere", *cannot_run}
     assert all(
         any(f"anchorscope {command} ".startswith(f"{name} ") for command in COMMANDS) for name in surface.parsers()
     )
