@@ -47,6 +47,7 @@ __all__ = [
     "as_json",
     "ask",
     "audit",
+    "cache",
     "compare",
     "diff",
     "drift",
@@ -104,6 +105,7 @@ def compare(
     vocab: int | None = None,
     decode: bool = False,
     noise_floor: Noise | None = None,
+    no_cache: bool = False,
     device: str = "auto",
     dtype: DtypeName = "float32",
     resume: bool = False,
@@ -206,6 +208,12 @@ def ask(
 ) -> Result:
     """The answer is a hypothesis, never evidence."""
     return _run("reader ask", locals())
+
+
+@explaining()
+def cache(*, clear: bool = False) -> Result:
+    """List the references that comparisons have kept, or remove them."""
+    return _run("cache", locals())
 
 
 @explaining()

@@ -21,7 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if first in (*COMMANDS, "-h", "--help", "--version") or "--json" in words:
             from engine.cli.main import main as run_command
+            from engine.models.memory import tune_for_models
 
+            if argv is None:
+                tune_for_models()
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no draft or child is left
             return run_command(words)
         return _open_window(words)

@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sysconfig
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import requests
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
 from engine.reader.request import ANSWER_CHECKER, DEFAULT_MODEL, DEFAULT_RERANKER
@@ -22,6 +24,7 @@ DATA = ROOT / "tests" / "data"
 GOLDEN = DATA / "golden"
 PROGRAM = Path(sysconfig.get_path("scripts"), "anchorscope")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_KEY = "0123456789abcdef0123456789abcdef"
 E5 = "intfloat/e5-small-v2"
 
 
@@ -47,6 +50,27 @@ def shared(name):
 def llama_program(name):
     folder = os.environ.get(BUILD_VARIABLE)
     return shutil.which(name, path=folder and f"{folder}/bin")
+
+
+@contextmanager
+def llama_server_for(*arguments):
+    """The address of a real llama-server on this machine, which takes the key `LLAMA_KEY`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [llama_program("llama-server"), *arguments, "-np", 1, "--port", port, "--api-key", LLAMA_KEY]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            with requests.Session() as session:
+                session.trust_env = False
+                while process.poll() is None:
+                    with suppress(requests.ConnectionError):
+                        if session.get(f"http://127.0.0.1:{port}/health", timeout=60).ok:
+                            break
+                    time.sleep(0.05)
+            assert process.poll() is None, "llama-server ended"
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
 
 
 def read_json(path):

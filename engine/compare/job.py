@@ -27,6 +27,7 @@ from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import open_candidates, open_reference
 from engine.core.checkpoint import Checkpoint
 from engine.core.errors import AnchorscopeError
+from engine.core.hashing import hashing_meanwhile
 from engine.core.progress import Progress
 from engine.core.results import Provenance
 from engine.core.resuming import keeping_run, progress_folder
@@ -62,7 +63,9 @@ def comparing(request: CompareRequest, progress: Progress) -> Iterator[Compariso
             checkpoint = held.enter_context(
                 keeping_run(replace(request, across_ranks=False), Comparison.kind, title, progress, folder, group.rank)
             )
-            comparison = measure(request, title, sources, _rows_of(dataset, request.asked, sources), checkpoint, group)
+            with hashing_meanwhile([path for source in sources for path in source.model_files], progress):
+                rows = _rows_of(dataset, request.asked, sources)
+            comparison = measure(request, title, sources, rows, checkpoint, group)
         yield replace(comparison, size_limit_bytes=request.size_limit, cases=dataset.cases)
         group.gather(None)  # no rank may remove the saved progress before the run is written
 
@@ -120,12 +123,12 @@ def measure(
     metrics = [RowMetrics(len(layout), width, context.warn) for width in widths]
     state = ComparisonState(plan, metrics, context.warnings)
     state.notes.continuations |= {f"0 {index}": continuation for index, continuation in rows.continued.items()}
-    ComparisonRunner(sources, rows.vocabulary, state, checkpoint, group, request.layers).run()
+    execution = ComparisonRunner(sources, rows.vocabulary, state, checkpoint, group, request.layers).run()
     inputs = (*(replace(source.identity, role=role) for source, role in given.items()), *dataset.files)
     device = f"{context.device_label}, {group.size} ranks" if group.size > 1 else context.device_label
     comparison = state.result(replace(provenance, inputs=inputs, device=device))
     warnings = chain(comparison.warnings, *map(_warnings_about, comparison.candidates, metrics))
-    return replace(comparison, warnings=tuple(warnings))
+    return replace(comparison, warnings=tuple(warnings), execution=execution)
 
 
 def _model_name(source: LogitSource, reference: LogitSource) -> ModelName | None:

@@ -131,6 +131,9 @@ class ComparisonPresenter(Presenter[Comparison]):
             yield "Noise floor from", comparison.noise_floor.description
         if comparison.start_token:
             yield "Start token", phrases.start_token_text(comparison.start_token, comparison.layout)
+        if (execution := comparison.execution) and (comparison.reference_model or candidate.model):
+            most = "up to " if execution.batch_size > 1 else ""
+            yield "Batch", f"{most}{count(execution.batch_size, 'sequence')} in a forward pass"
         yield "Besides the weights", phrases.coverage(candidate)
 
     def breakdown(self, candidate: Candidate) -> Iterator[tuple[str, str]]:
@@ -153,7 +156,11 @@ class ComparisonPresenter(Presenter[Comparison]):
     def _reference(self) -> str:
         """Describe the reference, with its size for comparison with the candidates'."""
         description, byte_count = self.result.reference_description, self.result.reference_size_bytes
-        return f"{description} ({size(byte_count)} as stored)" if byte_count else description
+        words = f"{description} ({size(byte_count)} as stored)" if byte_count else description
+        if (execution := self.result.execution) and (cached := execution.cached_rows):
+            share = "its" if cached == len(self.result.layout) else f"{cached:,} of its"
+            return f"{words}; {share} rows came from the cache"
+        return words
 
     def _candidate(self, index: int) -> Iterator[Block]:
         comparison, candidate = self.result, self.result.candidates[index]

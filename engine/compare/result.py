@@ -122,6 +122,14 @@ class NoiseFloor:
 
 
 @dataclass(frozen=True)
+class Execution:
+    """It says how the rows were run. Of a run that was extended or resumed, it is about the last part."""
+
+    batch_size: int  # the most sequences in one forward pass
+    cached_rows: int  # for which the reference was not run
+
+
+@dataclass(frozen=True)
 class TokenProbabilities:
     """It holds the probability that each side gives one token of one row, or NaN if a server did not list it."""
 
@@ -152,6 +160,7 @@ class Comparison(Result):
     cases: tuple[Prompt, ...] = ()  # the prompts whose continuations are its last sequences
     branches: tuple[Branch, ...] = ()  # what was tried in Live
     prices: PriceList | None = None  # of the reference's tensors in every type, from which better files are made
+    execution: Execution | None = None  # unknown for an older run, an unfinished one, and hf2q's evidence
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -336,6 +345,7 @@ class Comparison(Result):
             "name": self.reference_name,
             "description": self.reference_description,
             "size_bytes": self.reference_size_bytes,
+            "cached_rows": self.execution.cached_rows if self.execution else 0,
         }
         return {
             "reference": reference,
@@ -345,6 +355,7 @@ class Comparison(Result):
             "choice": self.choice.to_json(self.size_limit_bytes),
             "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
             "start_token": self.start_token,
+            "batch_size": self.execution and self.execution.batch_size,
             "gate": None if self.gate is None else self.gate.to_json(),
             "finished": self.planned_row_count is None,
         } | super().to_json()

@@ -49,6 +49,7 @@ JOBS = (
     Job("extend", "comparison", "Compare", "runs.comparing:run_extension", "compare.presenter"),
     Job("diff", "run_diff", "Compare", "runs.diffing:diff_runs", "compare.run_diff.presenter"),
     Job("capture", "stored", "Compare", "compare.capture:run_capture", "compare.capture"),
+    Job("cache", "cache", "File", "compare.cache.job:run_cache", "compare.cache.job"),
     Job("drift", "drift", "Compare", "runs.comparing:run_drift", "compare.drift.presenter"),
     Job("tensors", "tensors", "Compare", "runs.comparing:run_tensors", "compare.tensors.presenter"),
     Job("recipe", "recipe", "Compare", "compare.recipe.job:run_recipe", "compare.recipe.presenter"),

@@ -150,10 +150,13 @@ class Checkpoint(Pieces):
 
     def save(self, name: str, value: object) -> None:
         """Store plain values, dataclasses and arrays, in place of any piece of that name."""
-        read = {role: prefix for role, live in self._live.items() if (prefix := live.vouch())}
-        self._write(name, value, read=read)
+        self._write(name, value, read=self.vouch())
         self._saved = time.monotonic()
         self._tell()
+
+    def vouch(self) -> dict[str, Prefix]:
+        """Raise if an input has changed under the job. Give what has been read of those that have no hash yet."""
+        return {role: prefix for role, live in self._live.items() if (prefix := live.vouch())}
 
     def file(self, name: str) -> Path:
         """Give the place of a finished file that is too large to be a piece. It goes when the pieces do."""

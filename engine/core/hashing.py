@@ -4,7 +4,10 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Protocol
 
@@ -13,12 +16,15 @@ import msgspec
 from engine.core.errors import AnchorscopeError
 from engine.core.files import changed_while_read, open_regular, read_head, state_of
 from engine.core.parallel import Advance, in_parallel
-from engine.core.progress import Progress
+from engine.core.progress import Event, Progress
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 _CHUNK_BYTES = 2**19  # small enough to stay in a core's cache between being read and being hashed
 _MOST_CONVERTED_BYTES = 2**24
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+_remembered: dict[object, str] = {}  # by the file's state
 
 
 class Sink(Protocol):
@@ -57,6 +63,35 @@ def hash_file(path: Path, progress: Progress, byte_count: int | None = None) -> 
 def hash_files(files: Mapping[str, Path], stage: str, progress: Progress, threads: int | None = None) -> dict[str, str]:
     sizes = {name: path.stat().st_size for name, path in files.items()}
     return in_parallel(lambda name, advance: _sha256(files[name], advance), sizes, stage, progress, threads)
+
+
+def remembered_hashes(files: Mapping[str, Path], stage: str, progress: Progress) -> dict[str, str]:
+    """Hash only the files that this process has not seen in their present state."""
+    states = {name: full_state_of(path) for name, path in files.items()}
+    if unread := {name: path for name, path in files.items() if states[name] not in _remembered}:
+        for name, digest in hash_files(unread, stage, progress).items():
+            _remembered[states[name]] = digest
+    return {name: _remembered[state] for name, state in states.items()}
+
+
+def full_state_of(path: Path) -> object:
+    status = path.stat()
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def hashing_meanwhile(paths: Collection[Path], progress: Progress) -> Iterator[None]:
+    """Have `remembered_hashes` learn these files during the block. Whoever asks for one later meets its error."""
+    latest: deque[Event] = deque(maxlen=1)
+    quiet, files = Progress(latest.append), {str(path): path for path in paths}
+    with ThreadPoolExecutor(1, "hashing") as pool:
+        try:
+            work = pool.submit(remembered_hashes, files, "Hashing the models", quiet)
+            yield
+            while not wait([work], _SECONDS_BETWEEN_LOOKS).done:
+                progress.report(latest[-1]) if latest else progress.check()
+        finally:
+            quiet.cancel()
 
 
 def _sha256(path: Path, advance: Advance, byte_count: int | None = None) -> str:

@@ -1,6 +1,5 @@
 """Sentence encoders and rerankers run here, always in float32. The last one used in each role stays loaded."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -13,9 +12,9 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from engine.core.progress import Progress
 from engine.models.batches import Batches
 from engine.models.devices import Device
-from engine.models.held import prefer_onednn
 from engine.models.loading import loading
 from engine.models.locate import ModelFiles
+from engine.models.memory import give_back_memory
 from engine.models.placement import place
 from engine.models.store import WeightStore
 
@@ -84,7 +83,7 @@ def _load(kind: type, role: str, files: ModelFiles, device: Device, progress: Pr
     key = (files.state(), device.name)
     if role not in _loaded or _loaded[role][0] != key:
         _loaded.pop(role, None)
-        gc.collect()  # a model holds reference cycles, and the new one needs the old one's memory
+        give_back_memory()
         progress.stage(f"Loading {files.label}")
         os.environ["USE_HUB_KERNELS"] = "NO"  # transformers would fetch and run compiled kernels unasked
         store = WeightStore(files.label, place(files.stored_bytes, device), files.headers)
@@ -98,7 +97,6 @@ def _load(kind: type, role: str, files: ModelFiles, device: Device, progress: Pr
                 model_kwargs={"use_safetensors": True, "dtype": "float32"},
             )
         store.settle(model, torch.float32)
-        prefer_onednn(model)
         store.announce(progress)
         _loaded[role] = key, model, store
     return _loaded[role][1]

@@ -17,10 +17,13 @@ from accelerate import init_empty_weights
 from transformers import modeling_gguf_pytorch_utils as conversion
 
 from engine.core.progress import Progress
+from engine.models import blocks
 from engine.models.store import NARROW_TYPES, WeightStore
 from engine.models.tensors import Tensor, WeightFile, layer_of
 
 _TABLES = ("token_embd.weight", "output.weight")  # the largest tensors, which no architecture reshapes
+# These only reorder or join a matrix's whole rows, which can be done to its blocks.
+_KEEPING_ROWS = {f"{name}TensorProcessor" for name in ("", "Llama", "Qwen2Moe", "MiniMaxM2", "Gemma2", "Nemotron")}
 
 # transformers asks for this table once for each of a model's modules, which would be most of the time of loading.
 gguf.get_tensor_name_map = cache(gguf.get_tensor_name_map)
@@ -68,10 +71,12 @@ def load_gguf(
         groups[layer_of(tensor.name) or tensor.name].append(tensor)
     for group in groups.values():
         progress.check()
-        values = {
-            name: found if dtype == torch.float32 and found.ndim > 1 else found.to(dtype)  # the store widens matrices
-            for name, found in _converted(file, group, processor, names).items()
-        }
+        values: dict[str, torch.Tensor] = {}
+        for name, (found, kind) in _converted(file, group, processor, names).items():
+            if found.dtype == torch.uint8:
+                values[name] = store.hold(found, dtype, kind)
+            else:  # the store widens matrices
+                values[name] = found if dtype == torch.float32 and found.ndim > 1 else found.to(dtype)
         try:
             model.load_state_dict(values, strict=False, assign=True)
         except RuntimeError as error:  # only its last line names the tensor
@@ -79,6 +84,15 @@ def load_gguf(
         store.hold_matrices(model, dtype)
     model.tie_weights()
     return model
+
+
+def held_bytes(file: WeightFile) -> int:
+    """Give the memory that `load_gguf` takes for a model that computes in float32."""
+    processor = conversion.TENSOR_PROCESSORS.get(file.metadata["general.architecture"], conversion.TensorProcessor)
+    return sum(
+        one.byte_count if one.type in NARROW_TYPES or _stays_in_blocks(one, processor) else 4 * one.elements
+        for one in file.tensors
+    )
 
 
 def names_in_file(model: Any, architecture: str, present: Collection[str]) -> dict[str, list[str]]:
@@ -101,16 +115,28 @@ def _processor(architecture: str, config: Any) -> Any:
     return kind(config=config.to_dict())
 
 
+def _stays_in_blocks(tensor: Tensor, processor: type) -> bool:
+    is_matrix = len(tensor.shape) > 1 and tensor.name.endswith(".weight") and "norm" not in tensor.name
+    return is_matrix and tensor.type in blocks.TYPES and (tensor.name in _TABLES or processor.__name__ in _KEEPING_ROWS)
+
+
 def _converted(
     file: WeightFile, tensors: Sequence[Tensor], processor: Any, names: dict[str, str]
-) -> dict[str, torch.Tensor]:
+) -> dict[str, tuple[torch.Tensor, str]]:
+    """Give each parameter, as floats or as the bytes of its blocks, with its type in the file."""
     found: dict[str, torch.Tensor] = {}
+    types: dict[str, str] = {}
+    joined = [tensor for tensor in tensors if tensor.name.endswith(("gate_exps.weight", "up_exps.weight"))]
+    unlike = joined if len({tensor.type for tensor in joined}) > 1 else []
     for tensor in tensors:
-        stored = np.fromfile(file.path.with_name(tensor.file), np.uint8, tensor.byte_count, offset=tensor.start)
-        stored, kind = stored.reshape(*tensor.shape[:-1], -1), gguf.GGMLQuantizationType[tensor.type]
+        values = np.fromfile(file.path.with_name(tensor.file), np.uint8, tensor.byte_count, offset=tensor.start)
+        values, name = values.reshape(*tensor.shape[:-1], -1), tensor.name
         # A layer's matrix is only ever rearranged, which can be done to its bits. Others may be computed with.
-        is_narrow = tensor.type in NARROW_TYPES and len(tensor.shape) == 2 and tensor.name.endswith(".weight")
-        values, name = stored.view(np.int16) if is_narrow else gguf.dequantize(stored, kind), tensor.name
+        is_narrow = tensor.type in NARROW_TYPES and len(tensor.shape) == 2 and name.endswith(".weight")
+        if is_narrow:
+            values = values.view(np.int16)
+        elif tensor in unlike or not _stays_in_blocks(tensor, type(processor)):
+            values = gguf.dequantize(values, gguf.GGMLQuantizationType[tensor.type])
         if name not in _TABLES:
             values, name, _ = processor.process(
                 values, name, tensor_key_mapping=names, parsed_parameters={"tensors": found}
@@ -118,4 +144,5 @@ def _converted(
         if name in names:
             converted = torch.from_numpy(np.ascontiguousarray(values))
             found[names[name]] = converted.view(NARROW_TYPES[tensor.type]) if is_narrow else converted
-    return found
+        types = dict.fromkeys(found, tensor.type) | types
+    return {name: (values, types[name]) for name, values in found.items()}

@@ -6,7 +6,7 @@ unchanged, and all of its activations are on that one device.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,11 @@ import torch
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
+from engine.models import blocks
+
 # How many weights are widened at once. Fewer would not keep the device busy, and more would only take memory.
 _CPU_PIECE, _GPU_PIECE = 2**21, 2**24
+_CPU_ROWS = 2**10  # of a piece, so that its outputs are still in the processor's cache when they are put in place
 _FEW_INPUTS = 4  # with more, torch's own product repays a widened copy
 _FEWEST_FOR_ONEDNN = 16  # inputs; fewer do not repay the change of layout
 _MOST_ROWS = 2**14  # the backward pass sums over them, and M1 and M2 GPUs get sums of 32,767 terms or more wrong
@@ -50,13 +53,16 @@ class OnDisk:
 
 class HeldWeight(torch.Tensor):
     kept: torch.Tensor | OnDisk
+    block_type: str  # GGUF's name of the blocks, while each row is kept as bytes
     _is_param = True  # so that a module takes it as a parameter
-    prefers_onednn = False
     observer: Observer | None = None
 
-    def __new__(cls, kept: torch.Tensor | OnDisk, dtype: torch.dtype, device: torch.device) -> "HeldWeight":
-        weight = torch.Tensor._make_wrapper_subclass(cls, kept.shape, dtype=dtype, device=device)
-        weight.kept = kept
+    def __new__(
+        cls, kept: torch.Tensor | OnDisk, dtype: torch.dtype, device: torch.device, block_type: str = ""
+    ) -> "HeldWeight":
+        width = blocks.width_of(kept.shape[-1], block_type) if kept.dtype == torch.uint8 else kept.shape[-1]
+        weight = torch.Tensor._make_wrapper_subclass(cls, (*kept.shape[:-1], width), dtype=dtype, device=device)
+        weight.kept, weight.block_type = kept, block_type
         return weight
 
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
@@ -66,6 +72,10 @@ class HeldWeight(torch.Tensor):
     def stored(self) -> torch.Tensor:
         return self.kept.mapped() if isinstance(self.kept, OnDisk) else self.kept
 
+    def decoded(self, rows: torch.Tensor) -> torch.Tensor:
+        """Give some of the `stored` rows as floats, where they lie."""
+        return blocks.widen(rows, self.block_type) if rows.dtype == torch.uint8 else rows
+
     @property
     def data(self) -> torch.Tensor:
         return self
@@ -73,6 +83,7 @@ class HeldWeight(torch.Tensor):
     @data.setter
     def data(self, values: torch.Tensor) -> None:
         self.kept = values.kept if isinstance(values, HeldWeight) else values
+        self.block_type = getattr(values, "block_type", "")
 
     def detach(self) -> torch.Tensor:
         return self
@@ -82,7 +93,7 @@ class HeldWeight(torch.Tensor):
         return self if like.to(*arguments, **options) is like else self.widened().to(*arguments, **options)
 
     def widened(self) -> torch.Tensor:
-        return self.stored.to(self.device).to(self.dtype)  # in that order, only the stored bytes travel
+        return self.decoded(self.stored.to(self.device)).to(self.dtype)  # in that order, only the stored bytes travel
 
     def observed(self, inputs: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
         if self.observer:
@@ -93,12 +104,14 @@ class HeldWeight(torch.Tensor):
         """Yield a matrix's rows a few at a time, widened. Those that lie on another GPU stay there."""
         stored = self.stored
         device = self.device if stored.is_cpu else stored.device
-        step = min(max(1, (_CPU_PIECE if device.type == "cpu" else _GPU_PIECE) // stored.shape[1]), _MOST_ROWS)
+        step = min(max(1, (_CPU_PIECE if device.type == "cpu" else _GPU_PIECE) // self.shape[1]), _MOST_ROWS)
+        if device.type == "cpu" and step < len(stored):
+            step = min(step, _CPU_ROWS)
         if (stored.device, stored.dtype) == (device, self.dtype) and device.type != "mps":
             step = len(stored)
         for start in range(0, len(stored), step):
             rows = slice(start, start + step)
-            yield rows, stored[rows].to(device).to(self.dtype)
+            yield rows, self.decoded(stored[rows].to(device)).to(self.dtype)
 
     @classmethod
     def __torch_function__(
@@ -115,7 +128,7 @@ class HeldWeight(torch.Tensor):
             return args[2].observed(args[1], _with_widened(function, args, kwargs))
         if args and isinstance(weight := args[0], HeldWeight):
             if name == "__getitem__" and weight.dim() == 3 and _is_one_index(args[1]):  # one expert of a stack
-                expert = HeldWeight(weight.stored[int(args[1])], weight.dtype, weight.device)
+                expert = HeldWeight(weight.stored[int(args[1])], weight.dtype, weight.device, weight.block_type)
                 expert.observer = weight.observer and partial(weight.observer, expert=int(args[1]))
                 return expert
             if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
@@ -129,15 +142,16 @@ class HeldWeight(torch.Tensor):
         return _with_widened(function, args, kwargs or {})
 
 
-def prefer_onednn(model: torch.nn.Module) -> None:
-    """torch's own float32 product is MKL's, which has less than half the speed of oneDNN's on AMD's processors."""
-    for weight in model.parameters():
-        if isinstance(weight, HeldWeight):
-            weight.prefers_onednn = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+@cache
+def onednn_is_faster() -> bool:
+    """torch's own float32 product is MKL's, which uses no AVX-512 on AMD's processors, and so has half the speed."""
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    is_amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+    return has_both and is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def stored_values(weight: torch.Tensor) -> torch.Tensor:
-    return weight.stored if isinstance(weight, HeldWeight) else weight.detach()
+    return weight.decoded(weight.stored) if isinstance(weight, HeldWeight) else weight.detach()
 
 
 def narrowest(tensor: torch.Tensor, types: Iterable[torch.dtype]) -> torch.Tensor:
@@ -161,7 +175,8 @@ def _is_one_index(index: object) -> bool:
 
 def _embedding(ids: torch.Tensor, weight: HeldWeight, *arguments: Any, **options: Any) -> torch.Tensor:
     table = weight.stored
-    return functional.embedding(ids.to(table.device), table, *arguments, **options).to(weight.device).to(weight.dtype)
+    rows = functional.embedding(ids.to(table.device), table, *arguments, **options)
+    return weight.decoded(rows.to(weight.device)).to(weight.dtype)
 
 
 def _linear(inputs: torch.Tensor, weight: HeldWeight, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -175,7 +190,7 @@ def _linear(inputs: torch.Tensor, weight: HeldWeight, bias: torch.Tensor | None 
         return outputs if bias is None else outputs + bias
     multiply: Callable[..., torch.Tensor] = _Linear.apply if is_learning else _product
     is_many = inputs.numel() >= _FEWEST_FOR_ONEDNN * width
-    uses_onednn = weight.prefers_onednn and is_many and inputs.is_cpu and inputs.dtype == torch.float32
+    uses_onednn = is_many and inputs.is_cpu and inputs.dtype == torch.float32 and onednn_is_faster()
     return multiply(inputs, weight.pieces, weight.shape[0], bias, _onednn_linear if uses_onednn else functional.linear)
 
 

@@ -19,7 +19,7 @@ from transformers.integrations.gguf import is_gguf_arch_supported
 
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.progress import Progress
-from engine.models.gguf_loading import load_gguf, write_settings
+from engine.models.gguf_loading import held_bytes, load_gguf, write_settings
 from engine.models.locate import ModelFiles
 from engine.models.quantised import Quantization
 from engine.models.store import WeightStore
@@ -85,6 +85,11 @@ def load_language_model(
         do_sample=False, eos_token_id=stored.eos_token_id, pad_token_id=0
     )
     return model.eval().requires_grad_(False)
+
+
+def gguf_weight_bytes(files: ModelFiles) -> int | None:
+    """Give the memory that a GGUF file's weights take, if they are held as they are stored."""
+    return held_bytes(_joined(files)) if _is_plain_gguf(files) else None
 
 
 def input_device(model: LanguageModel) -> torch.device:

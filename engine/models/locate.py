@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -13,10 +13,10 @@ from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.files import is_litter, read_bytes, stays_inside, walk
 from engine.core.findings import Violation
-from engine.core.hashing import hash_files, hash_tree
+from engine.core.hashing import full_state_of, hash_tree, remembered_hashes
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-from engine.models import gguf_header, hub, safetensors_header
+from engine.models import hub, safetensors_header
 from engine.models.quantised import Quantization
 from engine.models.tensors import Tensor, WeightFile, parts_of
 
@@ -65,8 +65,6 @@ _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack sever
 # What a clone, a download to a folder, a seal or a signature adds to a model's own files.
 _RECORDS = re.compile(r"(?:\.git|\.cache)/.*|SHA256SUMS(?:\.\w+)?|model\.sig", re.DOTALL)
 
-_file_hashes: dict[object, str] = {}  # by the file's state
-
 
 class _WeightIndex(msgspec.Struct):
     weight_map: dict[str, str]
@@ -85,6 +83,7 @@ class ModelFiles:
     folder: Path
     files: dict[str, Path]
     gguf: str | None = None  # if it is a GGUF file, that one or its first part
+    gguf_headers: Sequence[WeightFile] = field(default=(), compare=False)
 
     @property
     def has_tokenizer(self) -> bool:
@@ -99,7 +98,7 @@ class ModelFiles:
     def headers(self) -> list[WeightFile]:
         """Read those of the weight files, which also finds a cut or missing file before anything is loaded."""
         if self.gguf:
-            return [gguf_header.read(path, name) for name, path in self.files.items()]
+            return list(self.gguf_headers)
         _require_weights(self, weights := self.weights)
         return [_read_header(self, filename) for filename in weights]
 
@@ -109,14 +108,10 @@ class ModelFiles:
 
     def state(self) -> object:
         """Return a value that changes whenever one of the files does."""
-        return self.folder, tuple((name, _state_of(path)) for name, path in self.files.items())
+        return self.folder, tuple((name, full_state_of(path)) for name, path in self.files.items())
 
     def tree_hash(self, progress: Progress) -> str:
-        states = {name: _state_of(path) for name, path in self.files.items()}
-        if unread := {name: path for name, path in self.files.items() if states[name] not in _file_hashes}:
-            for name, digest in hash_files(unread, f"Hashing {self.label}", progress).items():
-                _file_hashes[states[name]] = digest
-        return hash_tree({name: _file_hashes[state] for name, state in states.items()})
+        return hash_tree(remembered_hashes(self.files, f"Hashing {self.label}", progress))
 
     def as_loaded(self, purpose: Purpose) -> "ModelFiles":
         """Keep only the files that loading reads."""
@@ -144,7 +139,7 @@ class ModelPlan:
     on_disk: ModelFiles | None
     downloads: dict[str, int]  # bytes by file, weights last
     parameters: int  # an upper estimate until the weights are on disk
-    stored_bytes: int  # of the weights; those that are dequantised from a GGUF file count as float32
+    stored_bytes: int  # of the weights; a GGUF file's quantised ones count as float32
     quantization: Quantization | None = None
 
     @property
@@ -315,11 +310,6 @@ def _require_weights(model: ModelFiles, weights: Sequence[str]) -> None:
     raise AnchorscopeError(
         f"{model.name} lacks the shard {absent[0]}.", "Its download or copy did not end. Get the missing shards."
     )
-
-
-def _state_of(path: Path) -> object:
-    status = path.stat()
-    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _no_safetensors(name: str) -> AnchorscopeError:

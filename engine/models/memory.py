@@ -1,5 +1,10 @@
-"""This module finds how much main memory this process may still take."""
+"""This module finds how much main memory this process may still take, and sets how it is taken."""
 
+import atexit
+import ctypes
+import gc
+import os
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +17,26 @@ _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache"),
 }
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # as glibc numbers them
+_NEW_OBJECTS = 50_000  # between searches for cycles; importing transformers makes a million
+
+
+def tune_for_models() -> None:
+    """Set up a process that is our own, before torch is imported. A program that calls the engine is left alone."""
+    gc.set_threshold(_NEW_OBJECTS)
+    atexit.register(gc.freeze)  # searching all of torch's objects on the way out takes a second
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large activation is given back and faulted in again, which is a tenth of a pass's time.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**27)
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, as for a batch of logits
+
+
+def give_back_memory() -> None:
+    """Return what an unloaded model took to the system, so that it counts as free for the next one."""
+    gc.collect()  # a model holds reference cycles
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def free_memory(cap: int | None = None, sharers: int = 1) -> int:

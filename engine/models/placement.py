@@ -5,6 +5,10 @@ A model runs on one device. Weights that do not fit there go to the other GPUs, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
 
 from engine.core.errors import ConsentNeeded
 from engine.core.progress import Notice, Progress
@@ -14,6 +18,9 @@ from engine.models.locate import ModelPlan
 from engine.models.memory import free_memory
 
 _HEADROOM = 1.2  # times the weights, for the activations and the cache, which grow with the model
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 2**11, 2**13
+_CPU_PASS_BYTES = 2**28
+_PASS_SHARE = 32  # a pass may take one part in this many of the memory
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,25 @@ def place(weight_bytes: int, device: Device) -> Placement:
     }
     first = next(iter(room))
     return Placement(device, first, room, weight_bytes <= room[first])
+
+
+def room_now(device: Device) -> dict[str, int]:
+    return place(0, device).room
+
+
+def tokens_per_pass(config: Any, device: Device) -> int:
+    """Give the most tokens to run together, as a power of two. A larger pass widens each weight less often.
+
+    On the CPU it goes by the machine's memory and not by what is free now, so that a run repeats to the last digit.
+    """
+    hidden = getattr(config, "hidden_size", 0)
+    inner = int(np.max(getattr(config, "intermediate_size", None) or 4 * hidden))
+    token_bytes = max(1, 4 * (3 * inner + 4 * hidden))  # of the float32 activations that a block holds at once
+    if device.name == "cpu":
+        most, room = _CPU_PASS_TOKENS, min(_CPU_PASS_BYTES, psutil.virtual_memory().total // _PASS_SHARE)
+    else:
+        most, room = _GPU_PASS_TOKENS, device.free_bytes // _PASS_SHARE
+    return min(most, 1 << max(1, room // token_bytes).bit_length() - 1)
 
 
 def announce(plans: Sequence[ModelPlan], weight_bytes: int, device: Device, progress: Progress) -> None:

@@ -1,5 +1,6 @@
 """A store keeps one model's matrices in the places that `placement` allows, and moves them when memory runs out."""
 
+import math
 import os
 import threading
 import uuid
@@ -23,7 +24,7 @@ from engine.core.scratch import ScratchFolder
 from engine.core.wording import size
 from engine.models import batches
 from engine.models.held import HeldWeight, OnDisk, narrowest
-from engine.models.placement import Placement, room_in_main_memory
+from engine.models.placement import Placement, room_in_main_memory, room_now
 from engine.models.tensors import WeightFile
 
 NARROW_TYPES = {"BF16": torch.bfloat16, "F16": torch.float16}  # as safetensors and GGUF both name them
@@ -52,22 +53,43 @@ class WeightStore:
         self._places.clear()
         self._cleanup.close()
 
-    def hold(self, values: torch.Tensor, dtype: torch.dtype, *, was_just_read: bool = False) -> HeldWeight:
-        """Keep a matrix, or a stack of them, in the first place with room. The model will see it in `dtype`."""
+    def hold(
+        self, values: torch.Tensor, dtype: torch.dtype, block_type: str = "", *, was_just_read: bool = False
+    ) -> HeldWeight:
+        """Keep a matrix, or a stack of them, in the first place with room. The model will see it in `dtype`.
+
+        With a `block_type`, the values are the bytes of GGUF's blocks.
+        """
         values = narrowest(values.detach(), self._narrow_types)
         # What transformers has converted has memory of torch's own. Later, sharing with numpy would hide that.
         if was_just_read and values.is_cpu and values.is_contiguous() and not values.untyped_storage().resizable():
             self._unconverted[values] = True
         kept, place = self._put(values, self._room)
-        weight = HeldWeight(kept, dtype, self.device)
+        weight = HeldWeight(kept, dtype, self.device, block_type)
         self._places[weight] = place
         return weight
 
-    def replace(self, weight: HeldWeight, values: torch.Tensor) -> None:
+    def replace(self, weight: HeldWeight, values: torch.Tensor, block_type: str = "") -> None:
         if (place := self._places[weight]) != _DISK:
             self._room[place] += _bytes_of(weight)
-        weight.kept = values  # the old ones go first
+        weight.kept, weight.block_type = values, block_type  # the old ones go first
         weight.kept, self._places[weight] = self._put(values, self._room)
+
+    @contextmanager
+    def widening(self) -> Iterator[None]:
+        """Keep blocks as floats meanwhile, as far as there is room. Widening them for a single token would be slow."""
+        room, narrow = room_now(self.placement.job_device), {}
+        try:
+            for weight, where in self._places.items():
+                wide = weight.numel() * weight.dtype.itemsize
+                if weight.kept.dtype == torch.uint8 and where == self.placement.device and wide <= room.get(where, 0):
+                    narrow[weight], weight.kept = weight.kept, weight.widened()
+                    room[where] -= wide
+            yield
+        finally:
+            for weight, kept in narrow.items():
+                if self._places.get(weight) == self.placement.device:  # unless it has been offloaded since
+                    weight.kept = kept
 
     @contextmanager
     def receiving(self, dtype: torch.dtype, wanted: Callable[[torch.Tensor], bool] | None = None) -> Iterator[None]:
@@ -232,7 +254,7 @@ def _is_matrix(module: torch.nn.Module, tensor: torch.Tensor) -> bool:
 
 
 def _bytes_of(weight: HeldWeight) -> int:
-    return weight.numel() * weight.kept.dtype.itemsize
+    return math.prod(weight.kept.shape) * weight.kept.dtype.itemsize
 
 
 def _as_bytes(values: torch.Tensor) -> np.ndarray:

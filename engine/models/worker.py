@@ -14,6 +14,7 @@ from typing import IO, Any
 from engine.core.errors import Cancelled, explain
 from engine.core.log import log, log_file, start_logging
 from engine.core.progress import Progress
+from engine.models.memory import tune_for_models
 from engine.models.process import CANCEL, Finished, send
 
 
@@ -25,6 +26,7 @@ def serve() -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     start_logging()
+    tune_for_models()
     with suppress(OSError):
         faulthandler.enable(log_file().open("a"))  # a crash in native code leaves its stack there
     jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -1,6 +1,5 @@
 """This module runs the frozen language model under a reader. The last one used stays loaded."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +11,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import loading
 from engine.models.devices import Device
-from engine.models.held import prefer_onednn
 from engine.models.locate import ModelFiles, plan_of
+from engine.models.memory import give_back_memory
 from engine.models.placement import place
 from engine.models.store import WeightStore
 from engine.reader.prompt import Prompt
@@ -31,7 +30,7 @@ def load_backbone(
     key = (files.state(), device.name, dtype, repair_fp8)
     if key not in _loaded:
         _loaded.clear()
-        gc.collect()  # a model holds reference cycles, and the new one needs the old one's memory
+        give_back_memory()
         weight_bytes = plan_of(files, "language model").weight_bytes(dtype, device.name)
         progress.stage(f"Loading {files.label}")
         store = WeightStore(files.label, place(weight_bytes, device), files.headers)
@@ -61,7 +60,6 @@ class Backbone:
             drop_fp8_gate_exclusions(config)
         self.context_limit = loading.context_limit(config)
         self.store, self.model = store, loading.load_language_model(files, config, dtype, store, progress)
-        prefer_onednn(self.model)
         # Rotary positions follow the position ids that they are given, where ALiBi's follow the mask.
         is_rotary = bool(getattr(config, "rope_parameters", None)) and not getattr(config, "alibi", False)
         self.takes_any_mask = is_rotary and self.model.config._attn_implementation in ("sdpa", "eager")

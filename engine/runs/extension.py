@@ -28,6 +28,7 @@ from engine.compare.sources.reopening import find, has_changed, require_unchange
 from engine.compare.sources.server import ServerSource
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
+from engine.core.hashing import hashing_meanwhile
 from engine.core.options import Force, Option, OwnRunFile, ReportFile, Request, Resume
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input
@@ -84,7 +85,8 @@ def extending(earlier: Comparison, request: ExtendRequest, progress: Progress) -
             reference, _ = open_reference(request.reference or _trusted(recorded.reference, origin), (), context)
             sources = [reference, *open_candidates(reference, request.candidates, request.variants)]
             check_options_apply(step, sources, context)
-            vocabulary = prepare_sources(sources, context)
+            with hashing_meanwhile([path for source in sources for path in source.model_files], progress):
+                vocabulary = prepare_sources(sources, context)
             hashes = [entry.sha256 for entry in earlier.provenance.inputs if entry.role == "reference"]
             require_unchanged(reference, earlier.reference_model, hashes)
             remade = _remade(earlier, sources[1:], origin)
@@ -238,6 +240,7 @@ def _joined(
         branches=tuple(branch.read_only_by([one.name for one in kept]) for branch in earlier.branches),
         token_text=TokenText(dict(sorted((earlier.token_text.pieces | added.token_text.pieces).items()))),
         reference_model=added.reference_model,
+        execution=added.execution,
     )
     gate = Gate.applied_to(earlier)
     return gate.apply(grown) if gate else grown.reaggregated()

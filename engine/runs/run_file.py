@@ -11,10 +11,10 @@ from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.sealed_zip import SealedFormat
 
-RUN = SealedFormat("anchorscope-run", version=7, migrations=RUN_MIGRATIONS)
+RUN = SealedFormat("anchorscope-run", version=8, migrations=RUN_MIGRATIONS)
 SUFFIX = ".ascope"
 # These results only describe a file that their job wrote, or the machine. They have no schema and do not reopen.
-KINDS_WITHOUT_RUN_FILES = ("seal", "stored", "import", "selfcheck")
+KINDS_WITHOUT_RUN_FILES = ("seal", "stored", "import", "selfcheck", "cache")
 
 
 def save_run(result: Result, path: Path, *, force: bool = False) -> None:

@@ -23,6 +23,7 @@ from PySide6.QtWidgets import QFileDialog, QMainWindow, QMenu, QStackedWidget
 
 import resources
 from engine import __version__
+from engine.compare.cache.job import CacheContents, CacheRequest, run_cache
 from engine.core.errors import AnchorscopeError
 from engine.core.log import log_file
 from engine.core.progress import Progress
@@ -32,6 +33,7 @@ from engine.models.devices import Compute
 from engine.models.diagnostics import Diagnostics
 from engine.selfcheck.job import SelfCheckRequest, run_selfcheck
 from engine.selfcheck.result import SelfCheck
+from gui.shell.cache import CacheDialog
 from gui.shell.catalogue import PANELS, PanelEntry, entry_for
 from gui.shell.home import Home
 from gui.shell.jobs import Job, JobRunner
@@ -355,6 +357,7 @@ class Menus:
         menu.addSeparator()
         _add(menu, "Ca&ncel running jobs", lambda: window.status.cancel_all(), "Ctrl+.")
         _add(menu, "&Unload models", self._unload_models)
+        _add(menu, "Cac&hed references…", lambda: self._look_at_cache(clear=False))
         _add(menu, "&Quit", window.close, "Ctrl+Q")
 
     def _fill_view(self, menu: QMenu) -> None:
@@ -381,6 +384,16 @@ class Menus:
         job = Job("Gathering diagnostics", lambda _, progress: str(Diagnostics.gather()), None)
         job.succeeded.connect(self._on_diagnosed)
         self._window.runner.submit(job)
+
+    def _look_at_cache(self, *, clear: bool) -> None:
+        job = Job(f"{'Clearing' if clear else 'Listing'} the cache", run_cache, CacheRequest(clear))
+        job.succeeded.connect(self._on_cache_listed)
+        job.failed.connect(self._window.banner.show_error)
+        self._window.runner.submit(job)
+
+    def _on_cache_listed(self, contents: CacheContents) -> None:
+        if not self._window.is_closing:
+            CacheDialog(contents, partial(self._look_at_cache, clear=True), self._window).show()
 
     def _check_device(self) -> None:
         window = self._window

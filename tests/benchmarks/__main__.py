@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from engine.core.folders import own_folders
+
 BENCHMARKS = [
     module.name
     for module in pkgutil.iter_modules([Path(__file__).parent])
@@ -26,7 +28,7 @@ def main():
     print(f"{platform.machine()}, {psutil.cpu_count()} cores, Python {platform.python_version()}")
     missed = 0
     for name in names:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, own_folders(Path(scratch, "own")):
             for figure in importlib.import_module(f"tests.benchmarks.{name}").run(Path(scratch)):
                 print(figure, flush=True)
                 missed += figure.met is False

@@ -5,6 +5,7 @@ import time
 import torch
 import transformers
 
+from engine import api
 from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
 from engine.core.progress import Progress, Step
@@ -34,8 +35,9 @@ def run(scratch):
                     model(torch.tensor(layout.tokens_to_run(sequence).tolist())[None], use_cache=False)
 
     for _ in range(3):
+        api.cache(clear=True)
         layout = run_comparison(request, Progress(watch)).layout
         ours.append(time.perf_counter() - started["at"])
         theirs += best_seconds(bare, rounds=1)
     detail = f"{min(ours):.1f} against {min(theirs):.1f} s"
-    yield Figure("Live models, times their bare forward passes", min(ours) / min(theirs), at_most=1.15, detail=detail)
+    yield Figure("Live models, times their bare forward passes", min(ours) / min(theirs), at_most=1.1, detail=detail)

@@ -1,13 +1,16 @@
 """Timing contenders fairly on a machine that may be doing other things."""
 
 import math
+import os
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
 
+from engine.core.folders import HOME_VARIABLE
 from tests.builders import PASSAGE
 from tests.support import PROGRAM, ROOT
 
@@ -44,17 +47,19 @@ def best_seconds(*contenders, rounds):
     return best
 
 
-def program_cost(*arguments):
-    """The wall seconds and peak resident bytes of one run of the installed command."""
-    started = time.perf_counter()
-    process = subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    watched, peak = psutil.Process(process.pid), 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, watched.memory_info().rss)
-        time.sleep(0.005)
-    assert process.returncode == 0, arguments
-    return time.perf_counter() - started, peak
+def program_cost(*arguments, home=None):
+    """The wall seconds and peak resident bytes of the installed command. Its cache is in `home`, or empty."""
+    with tempfile.TemporaryDirectory() as empty:
+        started, environment = time.perf_counter(), os.environ | {HOME_VARIABLE: str(home or empty)}
+        command, quiet = [PROGRAM, *map(str, arguments)], subprocess.DEVNULL
+        process = subprocess.Popen(command, stdout=quiet, stderr=quiet, env=environment)
+        watched, peak = psutil.Process(process.pid), 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, watched.memory_info().rss)
+            time.sleep(0.02)  # more often, and the watching itself would stall a job that uses every core
+        assert process.returncode == 0, arguments
+        return time.perf_counter() - started, peak
 
 
 def real_text():

@@ -22,7 +22,6 @@ from engine.compare.sources.reopening import open_model
 from engine.compare.tensors.costs import TensorCosts
 from engine.core.progress import Progress
 from engine.models.devices import Compute
-from engine.models.held import prefer_onednn
 from tests import builders
 from tests.benchmarks.measure import Figure, real_text
 from tests.support import SMOLLM2, llama_program
@@ -96,7 +95,6 @@ def loaded(*paths):
 def forward_seconds(source, layout):
     """Time a pass on the kernels that pricing uses, which are quicker than those of a comparison."""
     source.load()
-    prefer_onednn(source.forward.model)
     first, *timed = list(layout.batches(CONTEXT))[: TIMED_SEQUENCES + 1]
     source.forward.read(layout, first)
     started = time.perf_counter()

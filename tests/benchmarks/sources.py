@@ -2,21 +2,19 @@
 
 import os
 import subprocess
-from contextlib import ExitStack
 
 import numpy as np
 
 from engine.compare.capture import CaptureRequest, run_capture
 from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
-from engine.compare.sources.llama_programs import LlamaBuild
 from engine.compare.sources.server import API_KEY_VARIABLE
 from engine.core.progress import Progress
 from engine.runs.comparing import run_comparison
 from tests import builders
 from tests.benchmarks.llama_cpp import make_files
 from tests.benchmarks.measure import Figure
-from tests.support import SMOLLM2, llama_program, write_lines
+from tests.support import LLAMA_KEY, SMOLLM2, llama_program, llama_server_for, write_lines
 
 CHUNKS, CONTEXT = 2, 64
 
@@ -29,7 +27,7 @@ def run(scratch):
     if not llama_program("llama-server"):
         yield Figure("Agreement between sources", None, detail="llama.cpp is not installed")
         return
-    text, reference, candidate = make_files(scratch)
+    text, reference, candidate = make_files(scratch, matrices="F32", kind="Q4_0")
     first = compare(SMOLLM2, candidate, text=(text,), context=CONTEXT, max_rows=CHUNKS * (CONTEXT - 1))
     exact, sequences = first.candidates[0].columns.kl, first.layout.tokens.reshape(CHUNKS, CONTEXT).tolist()
     tokens = write_lines(scratch / "tokens.jsonl", sequences)
@@ -84,10 +82,8 @@ def run(scratch):
         kernels.mean() / exact.mean(),
         detail=f"{kernels.mean():.6f}",
     )
-    with ExitStack() as cleanup:
-        build = LlamaBuild(None, Progress(), cleanup)
-        address = build.serve(["-m", candidate, "-c", 256]).url
-        os.environ[API_KEY_VARIABLE] = (build.scratch / "key").read_text()
+    os.environ[API_KEY_VARIABLE] = LLAMA_KEY
+    with llama_server_for("-m", candidate, "-c", 256) as address:
         [bound] = compare(SMOLLM2, address, tokens=tokens, decode=True).candidates
     share, detail = bound.columns.kl.mean() / kernels.mean(), f"it covers {bound.mean_covered_mass:.0%} of the mass"
     yield Figure("Server's top-100 bound, share of the kernels' mean KL", share, at_most=1, detail=detail)

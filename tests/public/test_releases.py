@@ -45,6 +45,7 @@ COMMANDS = (
     "prior check runs.jsonl --encoder encoder",
     "prior fit runs.jsonl --out prior --selector --encoder encoder",
     "prior predict prior --text Add.",
+    "cache",
     "diagnostics",
     "selfcheck --device cpu",
 )

@@ -160,7 +160,23 @@ class Layout:
 
     def tokens_to_run(self, sequence: int) -> np.ndarray:
         """Give the sequence up to its last row, which is all that a model must be fed."""
-        return self.prefix(int(np.searchsorted(self.sequence, np.int32(sequence), "right")) - 1)
+        return self.prefix(self.rows_of(sequence).stop - 1)
+
+    def rows_of(self, sequence: int) -> slice:
+        return slice(*np.searchsorted(self.sequence, np.array([sequence, sequence + 1], np.int32)).tolist())
+
+    def passes(self, most_tokens: int) -> np.ndarray:
+        """Number the forward pass of each sequence. Neighbours of one length share a pass, up to that many tokens.
+
+        A set's first sequence runs alone, so that rows appear early, and its passes are the same among other sets.
+        """
+        lengths = np.zeros(len(self.sequence_ids), np.int64)
+        np.maximum.at(lengths, self.sequence, self.prefix_length)
+        places, firsts = np.arange(len(lengths)), np.array([0, *(one.first_sequence for one in self.sets)])
+        begins_run = (np.diff(lengths, prepend=-1) != 0) | np.isin(places, [*firsts, *(firsts + 1)])
+        place_in_run = places - np.maximum.accumulate(places * begins_run)
+        numbers: np.ndarray = np.cumsum(place_in_run % np.maximum(1, most_tokens // np.maximum(1, lengths)) == 0) - 1
+        return numbers
 
     def prefix(self, row: int) -> np.ndarray:
         return self.tokens_of(self.sequence[row])[: self.prefix_length[row]]

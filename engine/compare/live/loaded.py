@@ -60,13 +60,12 @@ def _key(model: ModelName, pair: RecordedPair, compute: Compute) -> tuple[object
 
 def _load(source: ModelSource) -> Side:
     from engine.compare.live.decoder import Decoder
-    from engine.models.held import prefer_onednn
 
     with ExitStack() as on_failure:
         on_failure.push(source.context.cleanup)
         source.load()
         on_failure.pop_all()
-    prefer_onednn(source.forward.model)
+    source.prepare_to_generate()
     return Side(source, Decoder(source.forward.model))
 
 

@@ -79,14 +79,14 @@ class ProcessGroup:
             ) from error
         return values
 
-    def share(self, sequence: np.ndarray, pending: np.ndarray) -> np.ndarray:
-        """Give this rank's pending rows. Each sequence goes whole, longest first, to the rank that has least so far."""
+    def share(self, passes: np.ndarray, pending: np.ndarray) -> np.ndarray:
+        """Give this rank's pending rows. Each pass goes whole, the longest first, to the rank that has least so far."""
         if self.size == 1:
             return pending
-        lengths = np.bincount(sequence, pending)
+        lengths = np.bincount(passes, pending)
         owner, loads = np.zeros(len(lengths), np.int64), [(0.0, rank) for rank in range(self.size)]
         for index in np.argsort(-lengths, kind="stable").tolist():
             load, owner[index] = loads[0]
             heapq.heapreplace(loads, (load + lengths[index], loads[0][1]))
-        mine: np.ndarray = pending & (owner[sequence] == self.rank)
+        mine: np.ndarray = pending & (owner[passes] == self.rank)
         return mine

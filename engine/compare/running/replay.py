@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.kernels.rows import Dense, as_rows
+from engine.compare.kernels.rows import Dense, RowSource, as_rows
 from engine.compare.running.loop import announce_saved_rows, for_each_batch
+from engine.compare.sources.base import LogitSource
 from engine.compare.sources.model import ModelSource
 from engine.core.checkpoint import Checkpoint, saving_afterwards
 from engine.core.errors import AnchorscopeError
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 _ROWS_PIECE = "rows-"
 _MOST_BYTES = 2**25  # held in memory between saves
-_PROBED_ROWS = 16  # enough to tell a head's scale and cap
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,8 @@ class RowStore:
         among: np.ndarray | None = None,
     ) -> None:
         """Store the rows that are missing. `make` gives a batch's values, and how far they are from the truth."""
+        if among is not None:  # whole sequences, since a comparison's batches need not lie where these do
+            among = np.isin(self._layout.sequence, self._layout.sequence[among])
         pending = (self._piece_of_row < 0) if among is None else (self._piece_of_row < 0) & among
         announce_saved_rows(saved := int((self._piece_of_row >= 0).sum()), self._layout, progress)
         progress.stage(stage, int(pending.sum()), saved=saved if among is None else 0)
@@ -106,7 +108,7 @@ class Replay:
     """It runs a reference once and stores the input of its head, from which the logits can be made again.
 
     Only the rows set in `among` are stored, and each is checked against the true logits.
-    `out` is the capture that they will be copied into, if any.
+    `out` is the capture that they will be copied into, if any. `keep` is given each batch's logits and head input.
     """
 
     def __init__(
@@ -116,6 +118,7 @@ class Replay:
         checkpoint: Checkpoint,
         among: np.ndarray | None = None,
         out: Path | None = None,
+        keep: Callable[[Batch, Dense, np.ndarray], object] | None = None,
     ) -> None:
         from engine.compare.sources import forward  # it imports torch
 
@@ -133,10 +136,10 @@ class Replay:
         def record(batch: Batch) -> tuple[np.ndarray, float]:
             hidden, logits = forward.run_with_head_input(source.forward, layout, batch)
             bits = forward.to_bits(hidden)
+            if keep:
+                keep(batch, as_rows(logits), bits)
             return bits, forward.check_replay(self._loaded.logits(bits), logits, must_be_finite=out is not None)
 
-        if among is not None:  # whole sequences, since a comparison's batches need not lie where these do
-            among = np.isin(layout.sequence, layout.sequence[among])
         self.states = RowStore(checkpoint, layout)
         self.states.fill(record, self.batch_rows, f"Capturing {source.name}", source.progress, among)
 
@@ -148,13 +151,33 @@ class Replay:
         del self._loaded, self.head
 
 
+class StoredLogits:
+    """It runs a reference that has no head to replay, and stores the logits of the rows set in `among`."""
+
+    def __init__(
+        self, source: LogitSource, rows: RowSource, layout: Layout, checkpoint: Checkpoint, among: np.ndarray
+    ) -> None:
+        def record(batch: Batch) -> tuple[np.ndarray, float]:
+            logits = rows.read(layout, batch)
+            assert isinstance(logits, np.ndarray)
+            return logits.copy(), 0.0
+
+        byte_count = 4 * (source.width or 0) * int(among.sum())
+        announce_disk_use(checkpoint.folder, byte_count, f"The logits of {source.name}", source.progress)
+        self.batch_rows, self._logits = source.batch_rows, RowStore(checkpoint, layout)
+        self._logits.fill(record, self.batch_rows, f"Running {source.name}", source.progress, among)
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+        return self._logits.read(batch.rows)
+
+
 def _probe(source: ModelSource, layout: Layout) -> tuple["torch.Tensor", "torch.Tensor"]:
     """Give the head's input and the logits of the first rows that are not all NaN, which would show no scale or cap."""
-    from engine.compare.sources.forward import run_with_head_input
+    from engine.compare.sources.forward import PROBED_ROWS, run_with_head_input
 
-    for rows in (layout.first_rows(_PROBED_ROWS), layout):  # the first costs only a short pass
+    for rows in (layout.first_rows(PROBED_ROWS), layout):  # the first costs only a short pass
         forward = source.forward.restarted()
-        for batch in rows.batches(_PROBED_ROWS):
+        for batch in rows.batches(PROBED_ROWS):
             source.progress.check()
             hidden, logits = run_with_head_input(forward, rows, batch)
             if logits.isfinite().any():

@@ -1,19 +1,22 @@
 """The sides are loaded and measured all at once where they fit in memory, and otherwise one after another."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
+from engine.compare.cache.reference import CachedReference
 from engine.compare.inputs.layout import Batch
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.compare.kernels.columns import tokens_in
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import RowSource
+from engine.compare.result import Execution
 from engine.compare.running.loop import announce_saved_rows, compare_sources
 from engine.compare.running.ranks import ProcessGroup
-from engine.compare.running.replay import Replay
+from engine.compare.running.replay import Replay, StoredLogits
 from engine.compare.running.state import ComparisonState, SideResults, SourceInfo
 from engine.compare.sources.base import LogitSource, SourceContext
 from engine.compare.sources.model import ModelSource
@@ -68,16 +71,24 @@ class ComparisonRunner:
         self._context: SourceContext = sources[0].context
         self._layout = state.plan.layout
 
-    def run(self) -> None:
+    def run(self) -> Execution:
         state, group = self._state, self._group
         state.restore(self._checkpoint)
         # Ranks on different machines may each have saved rows that the others cannot see.
         held = group.gather(state.measured())
         done = {side: np.any([rows[side] for rows in held], axis=0) for side in state.metrics}
         announce_saved_rows(min(int(rows.sum()) for rows in done.values()), self._layout, self._context.progress)
-        self._own_rows = group.share(self._layout.sequence, ~np.all(list(done.values()), axis=0))
-        with saving_afterwards(self._save):  # what follows can fail too: another rank, or writing the run
+        passes = self._layout.passes(group.gather(max(source.batch_tokens for source in self._sources))[0])
+        self._own_rows = group.share(passes[self._layout.sequence], ~np.all(list(done.values()), axis=0))
+        self._cached = cached = CachedReference.of(
+            self._sources[0], self._layout, self._own_rows, self._checkpoint.vouch
+        )
+        with saving_afterwards(self._save), ExitStack() as cleanup:  # another rank, or writing the run, can fail too
+            if cached:
+                cleanup.callback(cached.close)
             self._measure_all()
+        batch_size = max([1, *(source.batch_size for source in self._sources if isinstance(source, ModelSource))])
+        batch_sizes, reused = group.gather(batch_size), group.gather(int(cached.reused.sum()) if cached else 0)
         if group.size > 1:
             nothing = {side: np.zeros_like(rows) for side, rows in done.items()}
             sent = {side: np.any([rows[side] for rows in (nothing, *held[: group.rank])], axis=0) for side in done}
@@ -85,41 +96,64 @@ class ComparisonRunner:
                 state.merge(row_range)
         if self._vocabulary:
             state.notes.pieces |= self._vocabulary.pieces(sorted(state.mentioned_tokens() - state.notes.pieces.keys()))
+        return Execution(max(batch_sizes), sum(reused))
 
     def _measure_all(self) -> None:
         sides = [side for side in self._state.metrics if self._has_work(side)]
         if not sides and not self._prompts_of(0):
             return
-        weights = [self._sources[side].weight_bytes() for side in (0, *sides)]
-        held = weights[0] if self._sources[0].is_loaded else 0
-        if np.count_nonzero(weights) > 1 and not fits(sum(weights) - held, self._context.device):
+        batch_rows = min(self._sources[side].batch_rows for side in (0, *sides))
+        is_cached = bool(sides and self._cached and self._cached.holds_all(batch_rows))
+        if is_cached:
+            self._context.progress.report(Notice(f"The rows of {self._sources[0].name} come from the cache."))
+        # A noise floor in another batch shape runs the reference's own weights.
+        uses_reference = any(self._wants_layers(side) or self._is_noise(side) for side in sides)
+        running = sides if is_cached and not (self._prompts_of(0) or uses_reference) else [0, *sides]
+        self._describe(0)
+        if not self._fit_together(running):
             self._context.progress.report(Notice("The models do not fit in memory together, so they will run in turn."))
-            self._measure_in_turn([side for side in sides if self._lacking([side]).any() or self._prompts_of(side)])
+            pending = [side for side in sides if self._lacking([side]).any() or self._prompts_of(side)]
+            self._measure_in_turn(pending, is_cached, 0 in running)
             self._measure_layers_in_turn([side for side in sides if self._wants_layers(side)])
             return
-        for side in (0, *sides):
+        for side in running:
             self._load(side)
-        self._compare(self._sources[0], sides)
-        for side in (0, *sides):
+        self._compare(self._cached or self._sources[0], sides)
+        for side in running:
             self._continue_prompts(side)
         for side in filter(self._wants_layers, sides):
             self._measure_layers(side)
 
-    def _measure_in_turn(self, sides: list[int]) -> None:
+    def _fit_together(self, sides: list[int]) -> bool:
+        """Models of our own and of other processes are added up, since they may well be in the same memory."""
+        sources = [self._sources[side] for side in sides]
+        if sum(map(_is_heavy, sources)) < 2:
+            return True
+        waiting = [source for source in sources if not source.is_loaded]
+        weights, elsewhere = sum(one.weight_bytes() for one in waiting), [one.process_memory() for one in waiting]
+        if weights and self._cached and 0 not in sides:
+            weights += self._cached.head_bytes
+        needed = weights + sum(taken for taken, _ in elsewhere)
+        return all(needed <= free for _, free in elsewhere) and (not weights or fits(weights, self._context.device))
+
+    def _measure_in_turn(self, sides: list[int], is_cached: bool, loads_reference: bool) -> None:
         if not sides and not self._prompts_of(0):
             return
-        source = self._load(0)
-        reference: RowSource = source
-        if isinstance(source, ModelSource) and sides:
-            reference = Replay(source, self._layout, self._checkpoint, self._lacking(sides))
+        source = self._load(0) if loads_reference else self._sources[0]
+        reference: RowSource = self._cached or source
+        if sides and not is_cached and isinstance(source, ModelSource):
+            keep = self._cached.keep if self._cached else None
+            reference = Replay(source, self._layout, self._checkpoint, self._lacking(sides), keep=keep)
+        elif sides and not is_cached and _is_heavy(source):
+            reference = StoredLogits(source, reference, self._layout, self._checkpoint, self._lacking(sides))
         self._continue_prompts(0)
         # These take no memory of their own. A noise floor is one, and needs the reference's weights.
-        light = [side for side in sides if not self._sources[side].weight_bytes()]
+        light = [side for side in sides if not _is_heavy(self._sources[side])]
         for side in light:
             self._load(side)
             self._continue_prompts(side)
         self._compare(reference, light)
-        for side in (*light, 0):
+        for side in (*light, 0) if loads_reference else light:
             self._sources[side].unload()
         for side in (side for side in sides if side not in light):
             self._load(side)
@@ -161,8 +195,12 @@ class ComparisonRunner:
     def _load(self, side: int) -> LogitSource:
         source = self._sources[side]
         source.load()
-        self._state.notes.facts[side] = SourceInfo(source.description, source.size_bytes, source.storage)
+        self._describe(side)
         return source
+
+    def _describe(self, side: int) -> None:
+        source = self._sources[side]
+        self._state.notes.facts[side] = SourceInfo(source.description, source.size_bytes, source.storage)
 
     def _compare(self, reference: RowSource, sides: Sequence[int]) -> None:
         if not sides:
@@ -222,3 +260,7 @@ class ComparisonRunner:
             tokens = tokens_in(arrays if known else [self._layout.tokens, *arrays]) - known.keys()
             row_range.notes.pieces |= self._vocabulary.pieces(sorted(tokens))
         self._state.save(row_range, self._checkpoint)
+
+
+def _is_heavy(source: LogitSource) -> bool:
+    return bool(source.weight_bytes() or source.process_memory()[0])

@@ -5,6 +5,7 @@ subclass `FileSource`, which needs less.
 """
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -63,6 +64,10 @@ class SourceOptions:
             checked_on_resume=False,
         ),
     ] = None
+    no_cache: Annotated[
+        bool,
+        Option("Do not cache", "run the reference afresh, and keep nothing of it", checked_on_resume=False),
+    ] = False
 
 
 @dataclass
@@ -125,6 +130,7 @@ class LogitSource(ABC):
     width: int | None = None  # V; a server does not say
     vocabulary: Vocabulary | None = None
     context_limit: int | None = None  # the longest sequence that it was built for
+    batch_tokens = 0  # the most that it runs in one pass, if it runs several sequences together
     is_loaded = False  # whether it now holds what `weight_bytes` counts
     # These are final after `load`.
     description = ""  # how its logits are made
@@ -141,7 +147,10 @@ class LogitSource(ABC):
 
     @abstractmethod
     def read(self, layout: Layout, batch: Batch) -> RowBatch:
-        """Give the logits of `batch.rows`. Batches mostly come in order, but any may be skipped or asked for again."""
+        """Give the logits of `batch.rows`, which need last only until the next read.
+
+        Batches mostly come in order, but any may be skipped or asked for again.
+        """
 
     @abstractmethod
     def identify(self, role: str) -> Input:
@@ -149,6 +158,11 @@ class LogitSource(ABC):
 
     def prepare(self) -> None:
         """Download and read what describes the source, but load no weights."""
+
+    @property
+    def model_files(self) -> list[Path]:
+        """List the files of its model that are on disk already, which can be hashed ahead."""
+        return list(self.plan.on_disk.files.values()) if self.plan and self.plan.on_disk else []
 
     def own_layout(self, bos: int | None) -> Layout | None:
         """Give the rows that a stored source holds. `bos` is the other sides' start token."""
@@ -167,11 +181,15 @@ class LogitSource(ABC):
         """Give the memory that `load` will take on torch's device."""
         return 0
 
+    def process_memory(self) -> tuple[int, int]:
+        """Give the bytes that `load` will take in another process, and how many are free where that runs."""
+        return 0, sys.maxsize
+
     def load(self) -> None:
         """Get ready to `read`. It is not called if a resumed run, or this rank, needs nothing of this source."""
 
     def unload(self) -> None:
-        """Give back what `weight_bytes` counted."""
+        """Give back what `weight_bytes` or `process_memory` counted."""
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
         """Continue a prompt, advancing the progress by one for each token."""

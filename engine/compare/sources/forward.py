@@ -3,10 +3,11 @@
 A head is a linear map, then perhaps a scale and a soft cap.
 """
 
+import copy
 import inspect
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -17,16 +18,20 @@ from accelerate.utils import align_module_device
 
 from engine.compare.analysis.trajectories import RECORDED_TOKENS, Continuation
 from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.kernels.rows import Dense
 from engine.compare.sources.base import SourceContext
 from engine.compare.sources.capture_file import Head, PackedTensor
-from engine.core.errors import AnchorscopeError
-from engine.core.progress import Progress
+from engine.core.errors import AnchorscopeError, is_out_of_memory
+from engine.core.progress import Notice, Progress
+from engine.models.attention import AttentionInStrips
 from engine.models.batches import with_room
 from engine.models.generation import generate_greedily
 from engine.models.held import narrowest, stored_values
 from engine.models.loading import LanguageModel, context_limit, input_device, text_decoder
 from engine.models.placement import place
 from engine.models.store import NARROW_TYPES, WeightStore
+
+PROBED_ROWS = 16  # enough to tell a head's scale and cap
 
 _PADDING = 7  # tokens
 _CACHE_NAMES = ("past_key_values", "cache", "cache_params", "state")
@@ -35,16 +40,30 @@ _ORDER_OF_SUMS = 1e-5  # the relative error of adding thousands of float32 produ
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
+class _Decoded(Exception):
+    """It carries the decoder's output out of the model, before the head is run."""
+
+
 class ForwardPass:
     """It runs the decoder once per sequence and the head once per batch, so a sequence's logits never exist whole.
 
     With `decode`, it feeds one token at a time through the model's cache instead. With `reshaped`, a sequence is padded
-    and doubled, which changes nothing but the rounding.
+    and doubled, which changes nothing but the rounding. With `batch_tokens`, the decoder runs the sequences of each of
+    `Layout.passes` together.
     """
 
     def __init__(
-        self, model: LanguageModel, progress: Progress, *, decode: bool = False, reshaped: bool = False
+        self,
+        model: LanguageModel,
+        progress: Progress,
+        *,
+        decode: bool = False,
+        reshaped: bool = False,
+        batch_tokens: int = 0,
     ) -> None:
+        self._batch_tokens, self.batch_size = batch_tokens, 1  # the most sequences that have shared a pass
+        self._layout: Layout | None = None  # whose passes are known
+        self._waiting: dict[int, Any] = {}  # the decoder's output for the later sequences of the current pass
         self.model, self._progress, self._decode, self._reshaped = model, progress, decode, reshaped
         self._sequence: int | None = None
         self._state: Any = None  # of the current sequence: the decoder's output, or the cache
@@ -59,9 +78,12 @@ class ForwardPass:
         if batch.sequence != self._sequence or self._fed >= lengths[0]:
             self._sequence, self._state, self._fed = batch.sequence, None, 0
         tokens = self._tensor(layout.tokens_to_run(batch.sequence))
-        with torch.inference_mode():
-            if self._decode:
+        if self._decode:
+            with torch.inference_mode():
                 return torch.stack([self._feed_until(tokens, int(length)) for length in lengths])
+        with torch.inference_mode(), AttentionInStrips():
+            if self._state is None and self._batch_tokens:
+                self._state = self._decoded_in_pass(layout, batch.sequence)
             return self._logits(tokens, lengths)
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
@@ -92,6 +114,48 @@ class ForwardPass:
             ).logits[0]
         # A few architectures ignore logits_to_keep.
         return logits if len(logits) == len(positions) else logits[positions]
+
+    def _decoded_in_pass(self, layout: Layout, sequence: int) -> Any:
+        """Give the decoder's output for a sequence that shares a pass, or None for one that must run alone."""
+        if layout is not self._layout:
+            self._layout, self._passes, self._waiting = layout, layout.passes(self._batch_tokens), {}
+        together = range(*np.searchsorted(self._passes, self._passes[sequence] + np.arange(2)))
+        if sequence not in self._waiting and len(together) > 1:
+            self._waiting = {}
+            try:
+                decoded = self._run_decoder(self._tensor(np.stack([layout.tokens_to_run(one) for one in together])))
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                decoded = None
+                self._progress.report(Notice("Memory ran out, so sequences now run one at a time."))
+            if decoded is None:
+                self._batch_tokens = 0
+                return None
+            self.batch_size = max(self.batch_size, len(together))
+            for index, one in enumerate(together):
+                self._waiting[one] = part = copy.copy(decoded)
+                part["last_hidden_state"] = decoded.last_hidden_state[index : index + 1]
+        return self._waiting.pop(sequence, None)
+
+    def _run_decoder(self, tokens: torch.Tensor) -> Any:
+        """Run the model on tokens [S, L] as far as its head. Give None if its decoder is not a step of its own."""
+
+        def stop(_: object, __: object, decoded: Any) -> None:
+            raise _Decoded(decoded)
+
+        decoder = text_decoder(self.model)
+        blocks = (block for stack in decoder.children() if isinstance(stack, torch.nn.ModuleList) for block in stack)
+        with ExitStack() as hooks:
+            hooks.enter_context(decoder.register_forward_hook(stop))
+            for block in blocks:  # a pass of a large model can take minutes
+                hooks.enter_context(block.register_forward_pre_hook(lambda *_: self._progress.check()))
+            try:
+                self.model(input_ids=tokens, use_cache=False, logits_to_keep=1)
+            except _Decoded as stopped:
+                states = getattr(stopped.args[0], "last_hidden_state", None)
+                return stopped.args[0] if states is not None and states.shape[:-1] == tokens.shape else None
+        return None
 
     def _to_cache(self, decoded: Any) -> Any:
         return decoded
@@ -193,21 +257,34 @@ class LoadedHead:
         return self._scale_and_cap(torch.nn.functional.linear(states, self._weight, self._bias))
 
 
+class HeadInput(ExitStack):
+    """Within its block, it records what a model's head is given."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self._seen: list[torch.Tensor] = []
+        linear = model.get_output_embeddings()
+        if isinstance(linear, torch.nn.Linear) and linear.weight.is_floating_point():
+            self.enter_context(linear.register_forward_pre_hook(lambda _, given: self._seen.append(given[0])))
+
+    def of(self, layout: Layout, batch: Batch) -> torch.Tensor | None:
+        """Give it for the rows of a batch [N, H], or None unless the head is a plain linear layer that was called."""
+        if not self._seen:
+            return None
+        hidden = torch.cat([part.flatten(0, -2) for part in self._seen])
+        # Token by token, or in a model that ignores logits_to_keep, the head also sees positions that are no rows.
+        if len(hidden) != len(batch):
+            lengths = layout.prefix_length[batch.rows]
+            hidden = hidden[(lengths - lengths[-1] - 1 if len(self._seen) > 1 else lengths - 1).tolist()]
+        return hidden
+
+
 def run_with_head_input(forward: ForwardPass, layout: Layout, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     """Run a batch, and give the input of the model's head [N, H] and the model's logits [N, V]."""
-    linear = forward.model.get_output_embeddings()
-    seen: list[torch.Tensor] = []
-    if not isinstance(linear, torch.nn.Linear) or not linear.weight.is_floating_point():
-        raise _cannot_capture("its head is not a plain linear layer")
-    with linear.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].flatten(0, -2))):
+    with HeadInput(forward.model) as head_input:
         logits = forward.read(layout, batch)
-    if not seen:
-        raise _cannot_capture("it does not call its head as a layer")
-    hidden = torch.cat(seen)
-    # Token by token, or in a model that ignores logits_to_keep, the head also sees positions that are no rows.
-    if len(hidden) != len(batch):
-        lengths = layout.prefix_length[batch.rows]
-        hidden = hidden[(lengths - lengths[-1] - 1 if len(seen) > 1 else lengths - 1).tolist()]
+    if (hidden := head_input.of(layout, batch)) is None:
+        raise _cannot_capture("its head is not a plain linear layer")
     return hidden, logits
 
 
@@ -230,6 +307,18 @@ def find_head(model: Any, hidden: torch.Tensor, logits: torch.Tensor) -> Head:
     options = (_ScaleAndCap(*scale, cap) for scale, cap in product(scales, (0.0, *numbers)))
     found = min(options, key=lambda option: largest_error(option(plain), logits))
     return Head(weight, bias, dtype_name(hidden), found.multiplier, found.divisor, found.soft_cap)
+
+
+def exact_head(model: Any, hidden: np.ndarray, rows: Dense, context: SourceContext) -> Head | None:
+    """Find a head that turns the bits `hidden` into the very same logits as `rows`, if there is one."""
+    states, logits = from_bits(hidden, dtype_name(model)), torch.as_tensor(rows)
+    try:
+        head = find_head(model, states[:PROBED_ROWS], logits[:PROBED_ROWS])
+    except AnchorscopeError:
+        return None
+    loaded = LoadedHead(head, "the reference", context)
+    with closing(loaded.store):
+        return head if torch.equal(loaded.logits(hidden).to(logits.device).to(logits.dtype), logits) else None
 
 
 def largest_error(replayed: torch.Tensor, logits: torch.Tensor) -> float:

@@ -17,7 +17,7 @@ from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
 from engine.core.findings import Violation
-from engine.core.hashing import hash_files, hash_tree
+from engine.core.hashing import hash_tree, remembered_hashes
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.core.wording import short_path
@@ -137,7 +137,7 @@ class GgufFile:
         return gguf.dequantize(np.array(rows), gguf.GGMLQuantizationType[self.tensors[name].type])
 
     def identify(self, role: str, progress: Progress) -> Input:
-        hashes = hash_files({part.name: part for part in self.parts}, f"Hashing {self.path.name}", progress)
+        hashes = remembered_hashes({part.name: part for part in self.parts}, f"Hashing {self.path.name}", progress)
         return Input(role, short_path(self.path), hash_tree(hashes) if len(hashes) > 1 else hashes[self.path.name])
 
 
@@ -167,14 +167,6 @@ class GgufVocabulary(Vocabulary):
 
     def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
         return {token: self._piece(token) for token in tokens if token in self.spellings}
-
-    def text_of(self, tokens: Sequence[int]) -> bytes:
-        """Give the text that llama.cpp is likeliest to turn back into these tokens."""
-        if tokens[0] == self.bos:
-            tokens = tokens[1:]
-        text = b"".join(self._piece(token) for token in tokens if token in self.spellings)
-        adds_space = self._file.metadata.get("tokenizer.ggml.add_space_prefix", not self._is_byte_level)
-        return text.removeprefix(b" ") if adds_space else text
 
     def encode(self, text: str, *, control: bool) -> list[int]:
         return probes.encode(self._tokenizer, text, control)

@@ -45,14 +45,23 @@ class GgufWeightsSource(ModelSource):
         if self.file.headers[0].is_big_endian:
             raise AnchorscopeError(f"{path.name} is big-endian.", "Use the little-endian file of the same model.")
         parts = {part.name: part for part in self.file.parts}
-        files = ModelFiles(short_path(path), model_stem(path) + WEIGHTS_ONLY, path.parent, parts, gguf=path.name)
+        label = model_stem(path) + WEIGHTS_ONLY
+        files = ModelFiles(short_path(path), label, path.parent, parts, path.name, self.file.headers)
         tensors = self.file.tensors.values()
         held = sum(tensor.elements * (2 if tensor.type in ("F16", "BF16") else 4) for tensor in tensors)
         return ModelPlan(self.argument, "language model", files, {}, sum(tensor.elements for tensor in tensors), held)
 
+    def weight_bytes(self) -> int:
+        widened = super().weight_bytes()
+        from engine.models.loading import gguf_weight_bytes
+
+        assert self.plan.on_disk is not None
+        return min(widened, gguf_weight_bytes(self.plan.on_disk) or widened)
+
     def prepare(self) -> None:
         try:
             super().prepare()
+            self.storage = self.file.storage
             complete_config(self.config, self.file)
         except AnchorscopeError as error:  # transformers knows fewer architectures than llama.cpp
             raise AnchorscopeError(error.cause, f"Run it in llama.cpp instead, as llama.cpp:{self.argument}") from error
@@ -83,8 +92,6 @@ class GgufWeightsSource(ModelSource):
     def load(self) -> None:
         super().load()
         self._refuse_dropped_tensors()
-        if not self.variant:
-            self.storage = self.file.storage
 
     def _refuse_dropped_tensors(self) -> None:
         """transformers skips a tensor that its model has no place for, and the KL would be of another model."""
@@ -102,9 +109,9 @@ class GgufWeightsSource(ModelSource):
                 f"Run it in llama.cpp instead, as llama.cpp:{self.argument}",
             )
 
-    def describe(self, model: Any) -> str:
+    def describe(self) -> str:
         return (
-            f"{super().describe(model)} by transformers: "
+            f"{super().describe()} by transformers: "
             f"its weights only, without llama.cpp's kernels. It is {self.file.type_text}"
         )
 

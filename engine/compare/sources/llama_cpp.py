@@ -1,9 +1,4 @@
-"""A GGUF file is run by llama.cpp's own kernels, given as `llama.cpp:FILE [--build FOLDER] [llama.cpp's arguments]`.
-
-`llama-results` gives the float32 logits of a whole sequence in one pass, but takes text. Where that text does not come
-back as the same tokens, as with a chat's control tokens, a private `llama-server` is fed the ids one at a time instead.
-Both are exact; the second is much slower, and gives log-probs rather than logits.
-"""
+"""A GGUF file is run by llama.cpp's own kernels, given as `llama.cpp:FILE [--build FOLDER] [llama.cpp's arguments]`."""
 
 import argparse
 import os
@@ -19,27 +14,24 @@ from typing import Any
 
 import numpy as np
 
-from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
+from engine.compare.analysis.trajectories import RECORDED_TOKENS, TRAJECTORY_TOKENS, Continuation
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.inputs.vocabulary import Vocabulary
-from engine.compare.kernels.rows import LogProbs
 from engine.compare.sources.base import LogitSource, Noise, SourceContext, as_file
 from engine.compare.sources.conventions import Conventions, conventions_of_gguf
 from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVocabulary, model_stem
+from engine.compare.sources.llama_process import LlamaProcess
 from engine.compare.sources.llama_programs import LlamaBuild
-from engine.compare.sources.server import ServerClient
-from engine.compare.sources.stored_array import RowReader, StoredArray
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
-from engine.core.output import announce_disk_use
 from engine.core.results import Input
 from engine.core.wording import short_path
 from engine.models.conventions import gguf_tokenizer
+from engine.models.memory import free_memory
+from engine.models.placement import memory_needed
 
 PREFIX = "llama.cpp:"
 
-_UNDERFLOW = -104.0  # the server's float32 probabilities end here
-_CONTEXT_MARGIN = 16  # the text may come back as a few more tokens
 _MICRO_BATCH = ("-ub", "--ubatch-size")
 _DEFAULT_MICRO_BATCH = 512
 _BLAS_TOKENS = 32
@@ -83,11 +75,12 @@ class LlamaCppSource(LogitSource):
         super().__init__(argument, context)
         path, folder, self._own_arguments = _parse(argument)
         self.name = f"{model_stem(path)} ({' '.join(['llama.cpp', *self._own_arguments])})"
-        self._build = LlamaBuild(folder, self.progress, context.cleanup)
+        self.build = LlamaBuild(folder, self.progress, context.cleanup)
         self._file = GgufFile.read(path, self.progress)
-        self._version = self._build.version()
-        self._sequence: int | None = None  # the last one run
-        self._logits: StoredArray | None = None  # of that sequence, if it could be given as text
+        self.build.libraries()  # so that a build without them is refused at once
+        self._running = context.cleanup.enter_context(ExitStack())
+        self._next_row: int | None = None  # of the layout: what the process would give next
+        self.computed_in = f"llama.cpp {self.build.version}"
         self.size_bytes = sum(part.stat().st_size for part in self._file.parts)
         self.storage = self._file.storage
 
@@ -96,9 +89,13 @@ class LlamaCppSource(LogitSource):
         return argument.startswith(PREFIX)
 
     def prepare(self) -> None:
-        self.vocabulary = LlamaVocabulary(self._file, self._build)
+        self.vocabulary = LlamaVocabulary(self._file, self.build)
         self.width = self.vocabulary.width
         self.context_limit = self._file.setting("context_length")
+
+    @property
+    def model_files(self) -> list[Path]:
+        return self._file.parts
 
     @cached_property
     def conventions(self) -> Conventions:
@@ -117,52 +114,71 @@ class LlamaCppSource(LogitSource):
 
     def check(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> None:
         super().check(layout, prompts)
-        longest = int(np.diff(layout.offsets).max())
-        self._context_length = (
-            max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)]) + _CONTEXT_MARGIN
-        )
+        longest = int(layout.prefix_length.max())
+        self._context_length = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)])
         self._note_blas()
         self.description = (
             f"{short_path(self._file.path)}, {self._file.type_text}, "
-            f"on the kernels of llama.cpp {self._version} with {shlex.join(self._settings)}"
-        )
-        announce_disk_use(
-            self._build.scratch,
-            4 * self.width * longest,
-            f"The logits of {self.name}, one sequence at a time,",
-            self.progress,
+            f"on the kernels of llama.cpp {self.build.version} with {shlex.join(self.settings)}"
         )
 
-    def read(self, layout: Layout, batch: Batch) -> np.ndarray | LogProbs:
-        tokens, lengths = layout.tokens_of(batch.sequence), layout.prefix_length[batch.rows]
-        if self._sequence != batch.sequence:
-            self._sequence = None  # a run that fails half way has spoilt the last one's file
-            self._logits = self._run_whole(tokens, len(layout.tokens_to_run(batch.sequence)))
-            self._sequence = batch.sequence
-        if self._logits:
-            with ExitStack() as cleanup:  # Windows could not replace the file while it is open
-                span = RowReader(self._logits, cleanup).read(slice(int(lengths[0]) - 1, int(lengths[-1])))
-            return np.asarray(span[lengths - lengths[0]])
-        self.context.warn(
-            f"{self.name} could not take some sequences as text, "
-            "so they were fed token by token through llama-server. They have no logit gap."
-        )
-        rows = np.full((len(batch), self.width), _UNDERFLOW, np.float32)
-        for row, length in zip(rows, lengths.tolist(), strict=True):
-            self.progress.check()
-            logprobs = self._server.next_logprobs(tokens[:length].tolist(), self.width, use_cache=True)
-            row[list(logprobs)] = list(logprobs.values())
-        return LogProbs(rows)
+    def process_memory(self) -> tuple[int, int]:
+        assert self.size_bytes is not None
+        logits = 4 * self.width * min(self._micro_batch, self._context_length)
+        on_gpus = 0 if "none" in self.settings else sum(self.build.devices.values())
+        compute = self.context.compute
+        return int(memory_needed(self.size_bytes)) + logits, on_gpus or free_memory(compute.max_memory, compute.sharers)
+
+    def load(self) -> None:
+        if not self.is_loaded:
+            self.progress.stage(f"Loading {self.name}")
+            arguments = ["-m", self._file.path.absolute(), *self.settings]
+            shape = min(self.batch_rows, self._context_length), self.width
+            self._process = LlamaProcess(self.build, arguments, shape, self.progress, self._running)
+            self._next_row, self.is_loaded = None, True
+        if self._process.width != self.width:
+            raise AnchorscopeError(f"{self.name} gives {self._process.width:,} logits for {self.width:,} tokens.")
+        if self._process.context_length < self._context_length:
+            raise AnchorscopeError(
+                f"The input needs {self._context_length:,} tokens of context, "
+                f"and {self.name} has {self._process.context_length:,}.",
+                "Leave -c and -np out of its arguments, or use shorter sequences.",
+            )
+
+    def unload(self) -> None:
+        self._running.close()
+        del self._process
+        self.is_loaded = False
+
+    def read(self, layout: Layout, batch: Batch) -> np.ndarray:
+        own = layout.rows_of(batch.sequence)
+        row, self._next_row = self._next_row, None  # a read that fails half way leaves the process anywhere
+        if row is None or not own.start < row <= batch.rows.start:
+            self._process.start(layout.tokens_to_run(batch.sequence).tolist(), (layout.prefix_length[own] - 1).tolist())
+            row = own.start
+        logits = self._process.take(len(batch), skip=batch.rows.start - row)
+        self._next_row = batch.rows.stop
+        return logits
 
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
-        return self._server.continue_greedily(prompt, token_count, self.progress)
+        self._next_row = None
+        self._process.start(prompt, [len(prompt) - 1])
+        tokens: list[int] = []
+        scores = []
+        for _ in range(token_count):
+            [logits] = self._process.append(tokens[-1]) if tokens else self._process.take(1)
+            likeliest = np.argsort(-logits, kind="stable")[:RECORDED_TOKENS].tolist()  # a tie goes to the lowest id
+            tokens.append(likeliest[0])
+            scores.append({token: float(logits[token]) for token in likeliest if np.isfinite(logits[token])})
+            self.progress.advance()
+        return Continuation(tokens, scores)
 
     def identify(self, role: str) -> Input:
         return self._file.identify(role, self.progress)
 
     @property
     def fingerprint(self) -> str:
-        return f"llama.cpp {self._version}, {super().fingerprint}"
+        return f"llama.cpp {self.build.version}, {super().fingerprint}"
 
     def for_noise_floor(self, noise: Noise) -> LogitSource:
         """Run in micro-batches of another size, on the same side of the size at which BLAS takes over."""
@@ -180,7 +196,7 @@ class LlamaCppSource(LogitSource):
         return 1 if self.context.decode else _DEFAULT_MICRO_BATCH
 
     @property
-    def _settings(self) -> list[str]:
+    def settings(self) -> list[str]:
         """Give llama.cpp's arguments: our defaults, and then the user's, which replace them."""
         compute = self.context.compute
         ours = {
@@ -199,39 +215,13 @@ class LlamaCppSource(LogitSource):
 
     def _note_blas(self) -> None:
         """Warn if BLAS will run on dequantised weights, which a user who asked for the kernels would not expect."""
-        devices = self._build.devices()
-        on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self._settings)
+        devices = list(self.build.devices)
+        on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self.settings)
         if on_cpu and self._file.main_type != "F32" and min(self._micro_batch, self._context_length) >= _BLAS_TOKENS:
             self.context.warn(
                 f"This llama.cpp sends batches of {_BLAS_TOKENS} or more tokens to BLAS with widened weights, "
                 f"so {self.name} shows little more than its weights. Add -ub 16 to run the quantised kernels."
             )
-
-    @cached_property
-    def _server(self) -> ServerClient:
-        return self._build.serve(["-m", self._file.path, *self._settings])
-
-    def _run_whole(self, tokens: np.ndarray, needed: int) -> StoredArray | None:
-        """Run a sequence into the results file, or give None if its first `needed` tokens cannot be given as text."""
-        import gguf
-
-        text = self.vocabulary.text_of(tokens.tolist()).decode(errors="ignore")
-        wanted = tokens[:needed].tolist()
-        if not (text and self._build.has("llama-results")):
-            return None
-        # The tokenizer alone is cheap, and spares a wasted pass of the model.
-        expected = self.vocabulary.leading + self.vocabulary.encode(text, control=False)
-        if expected[:needed] != wanted or len(expected) > self._context_length:
-            return None
-        (prompt := self._build.scratch / "prompt").write_bytes(text.encode())
-        (results := self._build.scratch / "results.gguf").unlink(missing_ok=True)
-        self._build.run(
-            "llama-results", ["-m", self._file.path, *self._settings, "-bf", prompt, "--no-escape", "-o", results]
-        )
-        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(results).tensors}
-        if tensors["tokens"].data[:needed].tolist() != wanted:
-            return None
-        return StoredArray(results, (needed, self.width), np.dtype("<f4"), int(tensors["logits"].data_offset))
 
 
 def _with_overrides(file: GgufFile, arguments: Sequence[str]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """A Hugging Face model is a source as it is stored, or as a variant in a narrower float or with rounded weights."""
 
-import gc
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from engine.compare.analysis.candidate import Storage
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS, Continuation
@@ -26,7 +27,8 @@ from engine.core.wording import percent
 from engine.models import quantised
 from engine.models.conventions import probes
 from engine.models.locate import ModelPlan, plan_model
-from engine.models.placement import place
+from engine.models.memory import give_back_memory
+from engine.models.placement import place, tokens_per_pass
 
 if TYPE_CHECKING:
     from engine.compare.sources.forward import ForwardPass
@@ -37,6 +39,7 @@ FLOAT_VARIANTS = {"bf16": "bfloat16", "fp16": "float16"}
 ROUNDED_VARIANTS = "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "mxfp4", "tq2_0", "tq1_0"
 VARIANTS = (*FLOAT_VARIANTS, *ROUNDED_VARIANTS)
 
+_HELD_WIDE = "mxfp4", "tq2_0", "tq1_0"  # the others are held as their blocks
 _LOW_ROUNDED_SHARE = 0.4
 
 
@@ -47,6 +50,7 @@ class ModelSource(LogitSource):
     forward: "ForwardPass"
     store: "WeightStore"
     rounded: Collection[object] = ()  # the weights that its variant has rounded
+    _batch_size = 1
 
     def __init__(self, argument: str, context: SourceContext, variant: str | None = None) -> None:
         super().__init__(argument, context)
@@ -71,7 +75,7 @@ class ModelSource(LogitSource):
         return FLOAT_VARIANTS.get(self.variant or "", self.context.dtype)
 
     def weight_bytes(self) -> int:
-        if self.variant in ROUNDED_VARIANTS and self.dtype == "float32":  # no narrower float holds rounded weights
+        if self.variant in _HELD_WIDE and self.dtype == "float32":  # no narrower float holds rounded weights
             return 4 * self.plan.parameters
         return self.plan.weight_bytes(self.dtype, self.context.device.name)
 
@@ -84,6 +88,16 @@ class ModelSource(LogitSource):
         self.width = loading.vocabulary_size(self.config, self.files.name)
         self.context_limit = loading.context_limit(self.config)
         self.vocabulary = self.read_vocabulary() if self.files.has_tokenizer else None
+        self.description, self.size_bytes = self.describe() + self._feeding, self.files.stored_bytes
+        self.computed_in = f"{self.dtype} on {self.context.device_label}"
+        # A quantiser may scale its activations by a whole batch, so that one sequence would change another.
+        if not (self.plan.quantization or self.context.decode):
+            self.batch_tokens = tokens_per_pass(self.config.get_text_config(), self.context.device)
+        if self.context.dtype != "float32":
+            self.context.warn(
+                f"The models computed in {self.context.dtype}, so the figures include that type's rounding noise. "
+                "In float32 they are the same on every device."
+            )
 
     def read_vocabulary(self) -> Vocabulary:
         return HuggingFaceVocabulary(self._tokenizer)
@@ -134,8 +148,10 @@ class ModelSource(LogitSource):
         self.store = WeightStore(self.name, placement, self.files.headers)
         context.cleanup.callback(self.store.close)
         model = load_language_model(self.files, self.config, self.dtype, self.store, self.progress)
-        self.description = self.describe(model)
-        self.size_bytes = stored = self.files.stored_bytes
+        self.description, stored = self.describe(), self.files.stored_bytes
+        self.size_bytes = stored
+        if self.plan.quantization:
+            self.description += f"; {quantised.describe_loaded(model, self.plan.quantization)}"
         if self.variant in FLOAT_VARIANTS:
             self.size_bytes = 2 * model.num_parameters()
         elif self.variant:
@@ -145,27 +161,38 @@ class ModelSource(LogitSource):
             self.description += f" with {percent(share)} of its weights rounded to {self.variant} (weights only)"
             if share < _LOW_ROUNDED_SHARE:
                 self.context.warn(f"Only {percent(share)} of the weights could be rounded to {self.variant}.")
-        self.storage = Storage(8 * self.size_bytes / self.plan.parameters)
-        if context.dtype != "float32":
-            context.warn(
-                f"The models computed in {context.dtype}, so the figures include that type's rounding noise. "
-                "In float32 they are the same on every device."
-            )
+        if self.variant or not self.storage:
+            self.storage = Storage(8 * self.size_bytes / self.plan.parameters)
         self.store.announce(self.progress)
+        self.description += self._feeding
+        self.forward = ForwardPass(model, self.progress, decode=context.decode, batch_tokens=self.batch_tokens)
+        self._widening, self.is_loaded = ExitStack(), True
         if context.decode:
-            self.description += ", token by token"
-        self.forward = ForwardPass(model, self.progress, decode=self.context.decode)
-        self.is_loaded = True
+            self.prepare_to_generate()
+
+    def prepare_to_generate(self) -> None:
+        """Trade memory for the speed of single tokens, until the model is unloaded."""
+        self._widening.enter_context(self.store.widening())
 
     def unload(self) -> None:
+        self._batch_size = self.batch_size
         del self.forward
         self.is_loaded, self.rounded = False, ()
+        self._widening.close()
         self.store.close()
-        gc.collect()  # a model holds reference cycles
+        give_back_memory()
 
-    def describe(self, model: Any) -> str:
-        text = f"{self.files.name}, run in {str(model.dtype).removeprefix('torch.')}"
-        return f"{text}; {quantised.describe_loaded(model, self.plan.quantization)}" if self.plan.quantization else text
+    @property
+    def batch_size(self) -> int:
+        """Give the most sequences that it has run together."""
+        return max(self._batch_size, self.forward.batch_size if self.is_loaded else 1)
+
+    def describe(self) -> str:
+        return f"{self.files.name}, run in {self.dtype}"
+
+    @property
+    def _feeding(self) -> str:
+        return ", token by token" if self.context.decode else ""
 
     def read(self, layout: Layout, batch: Batch) -> Dense:
         try:
@@ -179,8 +206,18 @@ class ModelSource(LogitSource):
                 f"Check that its config is the one that belongs to its weights.{on_gpu}",
             ) from error
 
+    def read_with_head_input(self, layout: Layout, batch: Batch) -> tuple[Dense, np.ndarray | None]:
+        """Also give the bits of what the head made those logits from, if the head is a plain layer."""
+        from engine.compare.sources.forward import HeadInput, to_bits
+
+        with HeadInput(self.forward.model) as head_input:
+            rows = self.read(layout, batch)
+        hidden = head_input.of(layout, batch)
+        return rows, None if hidden is None else to_bits(hidden)
+
     def continue_greedily(self, prompt: Sequence[int], token_count: int) -> Continuation:
-        return self.forward.continue_greedily(prompt, token_count)
+        with self.store.widening():
+            return self.forward.continue_greedily(prompt, token_count)
 
     def as_variant(self, variant: str) -> "ModelSource":
         return type(self)(self.argument, self.context, variant)

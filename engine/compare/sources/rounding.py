@@ -8,7 +8,8 @@ from transformers.pytorch_utils import Conv1D
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
-from engine.models.held import HeldWeight
+from engine.models import blocks
+from engine.models.held import HeldWeight, stored_values
 from engine.models.loading import LanguageModel, text_decoder
 from engine.models.store import WeightStore
 
@@ -46,20 +47,22 @@ def round_weights(
             "Use another variant.",
         )
 
-    def round_in_place(rows: torch.Tensor) -> int:
+    def quantised(rows: torch.Tensor) -> torch.Tensor:
         progress.check()
-        values = rows.numpy()
-        values[:] = gguf.dequantize(gguf.quantize(values, kind), kind)
-        return values.size
+        return torch.from_numpy(gguf.quantize(rows.float().contiguous().numpy(), kind))
 
     progress.stage(f"Rounding to {variant}", rounded)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for weight, axis in input_axes.items():
-            stored = weight.stored.cpu().movedim(axis, -1)  # GGUF's blocks run along the inputs
-            values = torch.empty(stored.shape, dtype=torch.float32).copy_(stored)
+            values = stored_values(weight).cpu().movedim(axis, -1)  # GGUF's blocks run along the inputs
             pieces = values.flatten(0, -2).split(max(1, _WEIGHTS_AT_ONCE // values.shape[-1]))
-            progress.advance(sum(pool.map(round_in_place, pieces)))
-            store.replace(weight, values.movedim(-1, axis).to(weight.dtype).contiguous())
+            rows = torch.cat(list(pool.map(quantised, pieces))).view(*values.shape[:-1], -1)
+            if axis == -1 and kind.name in blocks.TYPES:
+                store.replace(weight, rows, kind.name)
+            else:
+                values = torch.from_numpy(gguf.dequantize(rows.numpy(), kind))
+                store.replace(weight, values.movedim(-1, axis).to(weight.dtype).contiguous())
+            progress.advance(weight.numel())
     return set(input_axes), rounded / sum(one.numel() for one in {*decoder.parameters(), *head.parameters()})
 
 

@@ -19,7 +19,6 @@ from engine.compare.sources.forward import ForwardPass
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.progress import Progress
-from engine.models.held import prefer_onednn
 
 _COPIES_OF_LOGITS = 4  # that a batch holds at once
 
@@ -32,7 +31,6 @@ class BackwardPass(ForwardPass):
         self._name, self._blocks = source.name, Blocks(self.model, source.name)
         self._batch_rows = max(1, source.batch_rows // _COPIES_OF_LOGITS)
         self._cut: tuple[torch.Tensor, torch.Tensor] | None = None  # the decoder's output, and the head's own copy
-        prefer_onednn(self.model)
 
     def run(self, layout: Layout, sequence: int, weights: np.ndarray | None = None) -> None:
         """`weights` [rows of the layout] say how much each row's KL counts, if not fully.

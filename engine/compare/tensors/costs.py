@@ -25,7 +25,6 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.core.wording import count
 from engine.models.batches import with_room
-from engine.models.held import prefer_onednn
 from engine.models.loading import input_device
 
 _ERRS_TOGETHER = 1.5  # a ratio of two sums that independent errors seldom reach
@@ -41,8 +40,6 @@ class TensorCosts:
         require_same_build(reference, candidate)
         self._reference, self._candidate, self._rows, self._layout = reference, candidate, rows, layout.only(rows)
         self._ours, self._theirs, self._progress = reference.forward.model, candidate.forward.model, progress
-        for model in (self._ours, self._theirs):
-            prefer_onednn(model)
         self._progress.stage("Pairing the tensors")
         self.tensors = pair_tensors(reference, candidate)
 

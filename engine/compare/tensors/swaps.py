@@ -133,9 +133,9 @@ def _are_equal(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
 def _like(own: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     if not isinstance(own, HeldWeight):
         return stored_values(other).to(own.device, own.dtype)
-    weight = HeldWeight(other.kept if isinstance(other, HeldWeight) else other.detach(), own.dtype, own.device)
-    weight.prefers_onednn = own.prefers_onednn
-    return weight
+    if isinstance(other, HeldWeight):
+        return HeldWeight(other.kept, own.dtype, own.device, other.block_type)
+    return HeldWeight(other.detach(), own.dtype, own.device)
 
 
 def _run_in(forward: Callable[..., Any], into: LanguageModel, other: LanguageModel, *given: Any, **named: Any) -> Any:

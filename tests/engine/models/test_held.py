@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from transformers import modeling_gguf_pytorch_utils as conversion
 
 from engine.core.progress import Progress
-from engine.models import few_rows, held, loading
+from engine.models import blocks, few_rows, gguf_header, held, loading
+from engine.models.attention import AttentionInStrips
 from engine.models.devices import Compute, choose_device
 from engine.models.held import HeldWeight, OnDisk, narrowest
 from engine.models.locate import ModelFiles, find_on_disk
@@ -155,16 +156,21 @@ def write_random_gguf(path, architecture, config, kind):
     writer.close()
 
 
-@pytest.mark.parametrize(("kind", "dtype"), [("F16", torch.half), ("BF16", torch.bfloat16), ("Q8_0", torch.float)])
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [("F16", torch.half), ("BF16", torch.bfloat16), ("Q8_0", torch.uint8), ("Q5_0", torch.uint8)]
+)
 @pytest.mark.parametrize("architecture", GGUF_CONFIGS)
 def test_a_gguf_file_gives_what_transformers_loads_from_it_even_from_disk(tmp_path, architecture, kind, dtype):
     config, path = GGUF_CONFIGS[architecture](), tmp_path / "m.gguf"
     write_random_gguf(path, architecture, config, kind)
     expected = plain_logits(tmp_path, gguf_file=path.name, config=config)
     for max_memory in (None, 1):
-        model, store = load(ModelFiles("m", "m", tmp_path, {path.name: path}, path.name), config, max_memory)
+        files = ModelFiles("m", "m", tmp_path, {path.name: path}, path.name, [gguf_header.read(path, path.name)])
+        model, store = load(files, config, max_memory)
         matrices = [weight.kept for weight in model.parameters() if weight.ndim > 1]
-        assert {(matrix.dtype, isinstance(matrix, OnDisk)) for matrix in matrices} == {(dtype, bool(max_memory))}
+        is_transposed = architecture == "gpt2" and dtype == torch.uint8  # which cannot be done to blocks
+        assert {matrix.dtype for matrix in matrices} == ({dtype, torch.float} if is_transposed else {dtype})
+        assert {isinstance(matrix, OnDisk) for matrix in matrices} == {bool(max_memory)}
         torch.testing.assert_close(model(IDS).logits, expected)
         store.close()
 
@@ -195,3 +201,48 @@ def test_a_gguf_files_other_metadata_does_not_keep_it_from_loading(cli, tiny_mod
 def test_a_gguf_tensor_of_the_wrong_shape_is_named(cli, tiny_model, tokens, tmp_path):
     path = builders.write_gguf(tiny_model, tmp_path / "shape.gguf", feed_forward_length=64)
     assert "size mismatch for model.layers.0.mlp" in cli.refusal("compare", tiny_model, path, "--tokens", tokens)
+
+
+def random_blocks(kind, rows=6):
+    """Any bytes are a valid block, though its scale may be infinite or NaN."""
+    code = gguf.GGMLQuantizationType[kind]
+    stored = np.random.default_rng(code.value).integers(0, 256, (rows, 8 * gguf.GGML_QUANT_SIZES[code][1]), np.uint8)
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(stored), torch.from_numpy(gguf.dequantize(stored, code))
+
+
+@pytest.mark.parametrize("kind", sorted(blocks.TYPES))
+def test_blocks_widen_to_the_very_numbers_of_the_gguf_library(kind):
+    stored, expected = random_blocks(kind, 64)
+    weight = HeldWeight(stored, torch.float32, torch.device("cpu"), kind)
+    assert weight.shape == expected.shape
+    torch.testing.assert_close(weight.widened(), expected, rtol=0, atol=0, equal_nan=True)
+    looked_up = torch.nn.functional.embedding(torch.tensor([[5, 0]]), weight)
+    torch.testing.assert_close(looked_up[0], expected[[5, 0]], rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("max_memory", "meanwhile"), [(None, torch.float), (1, torch.uint8)])
+def test_blocks_are_widened_for_generating_only_as_long_as_that_lasts_and_there_is_room(
+    tmp_path, max_memory, meanwhile
+):
+    write_random_gguf(path := tmp_path / "m.gguf", "llama", config := GGUF_CONFIGS["llama"](), "Q4_0")
+    files = ModelFiles("m", "m", tmp_path, {path.name: path}, path.name, [gguf_header.read(path, path.name)])
+    model, store = load(files, config, max_memory)
+    expected = model(IDS).logits
+    with store.widening():
+        assert model.lm_head.weight.kept.dtype == meanwhile
+        torch.testing.assert_close(model(IDS).logits, expected)
+    assert model.lm_head.weight.kept.dtype == torch.uint8
+
+
+@pytest.mark.parametrize("length", [254, 255, 320, 511])
+def test_attention_in_strips_is_causal_attention(length):
+    torch.manual_seed(length)
+    query, key, value = torch.randn(2, 4, length, 8), torch.randn(2, 2, length, 8), torch.randn(2, 2, length, 6)
+    scores = 0.3 * query.double() @ key.double().repeat_interleave(2, 1).mT
+    expected = (scores + torch.full((length, length), -torch.inf).triu(1)).softmax(-1)
+    with AttentionInStrips():
+        found = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, is_causal=True, scale=0.3, enable_gqa=True
+        )
+    torch.testing.assert_close(found, (expected @ value.double().repeat_interleave(2, 1)).float())

@@ -9,7 +9,7 @@ import transformers
 
 import resources
 from engine.core.progress import Partial, Progress
-from engine.models.held import HeldWeight, prefer_onednn
+from engine.models.held import HeldWeight
 from engine.reader.job import ask as run_ask
 from engine.reader.request import AskRequest, ReaderChoice
 from engine.reader.sentences import spans_of
@@ -208,7 +208,7 @@ def test_onednn_gives_a_linear_layers_own_product(piece, monkeypatch):
     layer, inputs = torch.nn.Linear(24, 40).bfloat16().float(), torch.randn(2, 24, 17).mT
     expected = layer(inputs).detach()
     layer._parameters["weight"] = HeldWeight(layer.weight.detach().bfloat16(), torch.float32, torch.device("cpu"))
-    prefer_onednn(layer)
+    monkeypatch.setattr("engine.models.held.onednn_is_faster", torch.backends.mkldnn.is_available)
     with torch.inference_mode():
         assert torch.allclose(layer(inputs), expected, atol=1e-5)
 

@@ -1,13 +1,11 @@
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
+from engine.compare.sources.llama_programs import BUILD_VARIABLE
 from engine.compare.sources.server import API_KEY_VARIABLE
-from engine.core.progress import Progress
 from tests import builders
-from tests.support import llama_program
+from tests.support import LLAMA_KEY, llama_program, llama_server_for
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +25,6 @@ def tiny_gguf(tiny_model, tmp_path_factory):
 @pytest.fixture
 def llama_server(llama_cpp, tiny_gguf, monkeypatch):
     """The address of a real llama-server that serves the tiny model."""
-    with ExitStack() as cleanup:
-        build = LlamaBuild(None, Progress(), cleanup)
-        client = build.serve(["-m", tiny_gguf, "-c", 256, "-t", 1, "-ctk", "f32", "-ctv", "f32", "-fa", "off"])
-        monkeypatch.setenv(API_KEY_VARIABLE, (build.scratch / "key").read_text())
-        yield client.url
+    monkeypatch.setenv(API_KEY_VARIABLE, LLAMA_KEY)
+    with llama_server_for("-m", tiny_gguf, "-c", 256, "-t", 1, "-ctk", "f32", "-ctv", "f32", "-fa", "off") as address:
+        yield address

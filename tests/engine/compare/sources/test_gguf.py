@@ -1,8 +1,18 @@
 import subprocess
+from contextlib import ExitStack
 
+import gguf
+import numpy as np
 import psutil
 import pytest
 
+from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.sources import llama_library
+from engine.compare.sources.base import SourceContext
+from engine.compare.sources.llama_cpp import LlamaCppSource
+from engine.core.errors import AnchorscopeError
+from engine.core.progress import Progress
+from engine.models.devices import Compute
 from tests import builders
 from tests.builders import CHAT, PASSAGE
 from tests.support import kl_column, write_lines
@@ -42,7 +52,7 @@ def test_llama_cpp_gives_exact_logits_for_text(cli, llama_cpp, tiny_model, tiny_
     assert EXACT in candidate["description"]
 
 
-def test_ids_chats_and_prompts_go_through_a_private_server_that_is_stopped(
+def test_ids_chats_and_prompts_are_fed_as_they_are_to_a_process_that_is_stopped(
     cli, llama_cpp, tiny_model, tiny_gguf, tokens, tmp_path
 ):
     (tmp_path / "p.txt").write_text("The tide")
@@ -53,7 +63,8 @@ def test_ids_chats_and_prompts_go_through_a_private_server_that_is_stopped(
     ):
         output = cli.json("compare", f"llama.cpp:{tiny_gguf} {EXACT}", tiny_model, *rows, "--rows")
         assert kl_column(output).max() < 1e-7
-        assert "token by token" in output["warnings"][0]
+        assert output["candidates"][0]["aggregate"]["max_abs"] < 1e-3
+        assert output["warnings"] == []
         assert all(trajectory["exact_match"] for trajectory in output["candidates"][0]["trajectories"])
     assert psutil.Process().children() == before
 
@@ -107,3 +118,101 @@ def test_llama_cpp_has_a_noise_floor(cli, llama_cpp, tiny_gguf, tmp_path):
 def test_a_gguf_files_layers_are_held_against_its_models(cli, tiny_gguf, tiny_model, tokens):
     output = cli.json("drift", tiny_model, tiny_gguf, "--tokens", tokens)
     assert [layer["isolated_kl"] for layer in output["layers"]] == pytest.approx([0, 0], abs=1e-9)
+
+
+@pytest.fixture
+def loaded(llama_cpp, tiny_gguf):
+    """A loaded source in micro-batches of 7, and two sequences of which the first scores only some tokens."""
+    layout = Layout.of(["a", "b"], [range(5, 45), range(50, 70)], [[3, 4, 9, *range(20, 40)], range(1, 20)])
+    with ExitStack() as cleanup:
+        source = LlamaCppSource(f"llama.cpp:{tiny_gguf} {EXACT} -ub 7", SourceContext(Compute(), Progress(), cleanup))
+        source.prepare()
+        source.check(layout, [])
+        source.load()
+        yield source, layout
+
+
+def test_batches_may_be_skipped_repeated_and_out_of_order(loaded, tiny_model):
+    source, layout = loaded
+    whole = [
+        builders.logits_of(tiny_model, [layout.tokens_of(one).tolist()]).reshape(-1, source.width) for one in (0, 1)
+    ]
+    batches = list(layout.batches(4))
+    for index in np.random.default_rng(0).integers(len(batches), size=40).tolist() + list(range(len(batches))):
+        expected = whole[batches[index].sequence][layout.prefix_length[batches[index].rows] - 1]
+        np.testing.assert_allclose(source.read(layout, batches[index]), expected, atol=1e-3)
+
+
+def test_a_process_that_dies_is_an_error_and_no_hang(loaded):
+    source, layout = loaded
+    [child] = [one for one in psutil.Process().children() if llama_library.__file__ in one.cmdline()]
+    child.kill()
+    with pytest.raises(AnchorscopeError, match=r"llama\.cpp ended with status"):
+        source.read(layout, Batch(0, slice(0, 4)))
+
+
+def test_too_little_context_is_named(cli, llama_cpp, tiny_gguf, tmp_path):
+    long = write_lines(tmp_path / "long", [[5] * 300])
+    message = cli.refusal("compare", f"llama.cpp:{tiny_gguf} -c 256", f"llama.cpp:{tiny_gguf}", "--tokens", long)
+    assert "needs 299 tokens of context" in message
+
+
+@pytest.mark.parametrize(
+    ("common", "words"),
+    [
+        (None, "no shared library llama-common"),
+        ("libggml-base.so", "no function common_preset"),
+        ("", "cannot be loaded"),
+    ],
+)
+def test_a_build_with_an_unknown_interface_is_refused(cli, llama_cpp, tiny_gguf, tokens, tmp_path, common, words):
+    if not (libraries := llama_cpp.with_name("lib")).joinpath("libllama.so").exists():
+        pytest.skip("this build is laid out in another way")
+    (build := tmp_path / "build").mkdir()
+    (program := build / "llama-server").write_text(f'#!/bin/sh\nexec "{llama_cpp}/llama-server" "$@"\n')
+    program.chmod(0o755)
+    (build / "llama-tokenize").symlink_to(llama_cpp / "llama-tokenize")
+    (build / "libllama.so").symlink_to(libraries / "libllama.so")
+    if common:
+        (build / "libllama-common.so").symlink_to(libraries / common)
+    elif common == "":
+        (build / "libllama-common.so").write_text("not a library")
+    message = cli.refusal("compare", tiny_gguf, f"llama.cpp:{tiny_gguf} --build {build}", "--tokens", tokens)
+    assert "cannot be given token ids" in message
+    assert words in message
+
+
+def test_files_that_do_not_fit_together_are_loaded_in_turn(cli, tiny_gguf, q4_0, tokens, monkeypatch):
+    sides = [f"llama.cpp:{file} {EXACT}" for file in (tiny_gguf, q4_0, tiny_gguf)]
+    together, load, counts = cli.json("compare", *sides, "--tokens", tokens, "--rows"), LlamaCppSource.load, []
+
+    def counting(source):
+        load(source)
+        counts.append(sum(llama_library.__file__ in one.cmdline() for one in psutil.Process().children()))
+
+    monkeypatch.setattr(LlamaCppSource, "load", counting)
+    in_turn = cli.json("compare", *sides, "--tokens", tokens, "--rows", "--max-memory", 0.001, "--no-cache")
+    assert counts == [1, 1, 1]
+    for index in (0, 1):
+        assert np.array_equal(kl_column(in_turn, index), kl_column(together, index))
+
+
+def test_its_logits_are_cached_until_an_argument_or_a_file_in_one_changes(cli, tiny_gguf, q4_0, tokens, tmp_path):
+    def compare(arguments):
+        return cli.json(
+            "compare", f"llama.cpp:{tiny_gguf} {arguments}", f"llama.cpp:{q4_0}", "--tokens", tokens, "--rows"
+        )
+
+    def steer(strength):
+        writer = gguf.GGUFWriter(tmp_path / "steer.gguf", "controlvector")
+        writer.add_tensor("direction.1", np.full(builders.LLAMA["hidden_size"], strength, np.float32))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return compare(f"{EXACT} --control-vector steer.gguf")
+
+    runs = [compare(EXACT), compare(EXACT), compare("-t 1"), steer(1), steer(1), steer(2)]
+    assert [run["reference"]["cached_rows"] > 0 for run in runs] == [False, True, False, False, True, False]
+    assert np.array_equal(kl_column(runs[0]), kl_column(runs[1]))
+    assert len({kl_column(run).sum() for run in runs}) == 4
