@@ -8,6 +8,7 @@ Start at `job`, which turns a `request` into a `result`. `gates` passes or fails
     analysis/     computes statistics of all the rows
     sources/      has each kind of thing that gives logits
     conventions/  compares tokenizers, chat templates and configs
+    cache/        keeps what a reference gave, for later comparisons
     running/      has the loop over the rows, its saved progress, and ranks
     live/         continues a typed prompt on both sides, and keeps the models loaded
     drift/        is the job that finds which layer does the damage

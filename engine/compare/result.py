@@ -345,9 +345,8 @@ class Comparison(Result):
             "name": self.reference_name,
             "description": self.reference_description,
             "size_bytes": self.reference_size_bytes,
-            "cached_rows": self.execution.cached_rows if self.execution else 0,
         }
-        return {
+        figures = {
             "reference": reference,
             "candidates": candidates,
             "pairs": self.pairs,
@@ -355,10 +354,12 @@ class Comparison(Result):
             "choice": self.choice.to_json(self.size_limit_bytes),
             "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
             "start_token": self.start_token,
-            "batch_size": self.execution and self.execution.batch_size,
             "gate": None if self.gate is None else self.gate.to_json(),
             "finished": self.planned_row_count is None,
-        } | super().to_json()
+        }
+        # How the rows were run goes with the provenance, so that all the rest is the same when a run is repeated.
+        made = {"provenance": asdict(self.provenance) | asdict(self.execution)} if self.execution else {}
+        return figures | super().to_json() | made
 
     def to_full_json(self) -> dict[str, Any]:
         return self.to_json(with_rows=True)

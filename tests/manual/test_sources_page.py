@@ -10,5 +10,5 @@ def test_a_gguf_file_meets_itself_a_capture_and_a_server(cli, tiny_model, tiny_g
     # The tiny model's heads are narrower than a block of q8_0.
     narrower_cache = {"llama.cpp:model.gguf -ctk q8_0": "llama.cpp:model.gguf -ctk bf16"}
     outcomes = follow("sources.md", cli, {SMOLLM2: tiny_model, "http://localhost:8080": llama_server} | narrower_cache)
-    assert statuses(outcomes) == [0] * 4
+    assert statuses(outcomes) == [0] * 6
     assert "Lower bound only" in outcomes[-1].out

@@ -147,8 +147,6 @@ class InputSet:
     def _tokenize(self, text: str, vocabulary: Vocabulary, wanted: int | None) -> list[int]:
         """Give all of the text's tokens, or the first `wanted`, tokenizing no more of it than they need."""
         length = wanted + _UNSETTLED_TOKENS if wanted else len(text)
-        if 8 * length <= MAX_TOKENIZED_CHARACTERS:  # few tokens have eight characters, so one try is mostly enough
-            length *= 4
         while min(length := 2 * length, len(text)) <= MAX_TOKENIZED_CHARACTERS:
             tokens = vocabulary.encode(text[:length], control=False)
             if length >= len(text) or (wanted and len(tokens) >= wanted + _UNSETTLED_TOKENS):

@@ -34,7 +34,7 @@ def compare(cli, tiny_model):
     def run(*options, reference=tiny_model, rows=155, context=32):
         text = "--text", PASSAGE, "--context", context, "--max-rows", rows
         output = cli.json("compare", reference, "--variant", "q4_0", *text, "--rows", *options)
-        return output["reference"]["cached_rows"], output
+        return output["provenance"]["cached_rows"], output
 
     return run
 
@@ -47,7 +47,7 @@ def test_a_second_comparison_loads_only_its_candidate_and_gives_the_same(cli, co
     (none, first), (cached, second) = compare(), compare()
     assert (none, cached, loads) == (0, 155, [tiny_model.name, "q4_0", "q4_0"])
     assert second["candidates"] == first["candidates"]
-    assert second["reference"] | {"cached_rows": 0} == first["reference"]
+    assert second["reference"] == first["reference"]
     assert "its rows came from the cache" in cli("compare", tiny_model, "--variant", "q8_0", *TEXT).out
 
 
@@ -55,7 +55,7 @@ def test_extend_pays_only_for_the_candidate(cli, compare, loads):
     compare("--out", "run.ascope")
     loads.clear()
     grown = cli.json("extend", "run.ascope", "--variant", "q8_0", "--out", "grown.ascope")
-    assert (loads, grown["reference"]["cached_rows"]) == (["q8_0"], 155)
+    assert (loads, grown["provenance"]["cached_rows"]) == (["q8_0"], 155)
     assert api.load_run("grown.ascope").execution.cached_rows == 155
 
 
@@ -211,7 +211,7 @@ def test_it_is_listed_and_cleared(cli, compare, tiny_model):
 def test_a_lossless_candidate_is_still_exactly_the_same(cli, tmp_path, config):
     model = builders.language_model(tmp_path / "m", config)
     _, second = (cli.json("compare", model, model, *TEXT) for _ in range(2))
-    assert (second["reference"]["cached_rows"], second["candidates"][0]["aggregate"]["max_abs"]) == (155, 0)
+    assert (second["provenance"]["cached_rows"], second["candidates"][0]["aggregate"]["max_abs"]) == (155, 0)
 
 
 def test_rows_that_no_head_gives_again_are_kept_as_logits(cli, tiny_model, tokens, monkeypatch):
@@ -224,7 +224,7 @@ def test_rows_that_no_head_gives_again_are_kept_as_logits(cli, tiny_model, token
 
     monkeypatch.setattr(transformers.LlamaForCausalLM, "forward", shifted)
     _, second = (cli.json("compare", tiny_model, tiny_model, "--tokens", tokens) for _ in range(2))
-    assert second["reference"]["cached_rows"] > 0
+    assert second["provenance"]["cached_rows"] > 0
     assert second["candidates"][0]["aggregate"]["max_abs"] == 0
 
 

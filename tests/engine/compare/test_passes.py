@@ -51,7 +51,7 @@ def test_sequences_run_together_give_each_its_own_rows_and_the_batch_is_recorded
     np.save(tmp_path / "alone.npy", np.concatenate([builders.logits_of(tiny_model, [one]) for one in SEQUENCES]))
     shapes.clear()
     output = cli.json("compare", "alone.npy", tiny_model, "--tokens", write_lines(tmp_path / "t", SEQUENCES), "--rows")
-    assert (shapes, output["batch_size"]) == ([(1, 11), (5, 11)], 5)
+    assert (shapes, output["provenance"]["batch_size"]) == ([(1, 11), (5, 11)], 5)
     assert kl_column(output).max() < 1e-10
 
 
@@ -67,7 +67,7 @@ def test_a_pass_that_runs_out_of_memory_is_done_a_sequence_at_a_time(cli, tiny_m
     monkeypatch.setattr(transformers.LlamaModel, "forward", cramped)
     outcome = cli(*words, "--rows", "--json")
     assert "one at a time" in outcome.err
-    assert outcome.json["batch_size"] == 1
+    assert outcome.json["provenance"]["batch_size"] == 1
     assert kl_column(outcome.json) == pytest.approx(kl_column(expected), abs=1e-5)
 
 

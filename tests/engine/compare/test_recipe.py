@@ -394,6 +394,7 @@ def test_the_importance_matrix_follows_a_file_whose_columns_are_in_another_order
         return process(processor, weights[:, order.argsort()] if of == name else weights, of, **options)
 
     monkeypatch.setattr(LlamaTensorProcessor, "process", put_back)
+    monkeypatch.setattr("engine.models.gguf_loading._KEEPING_ROWS", ())  # as for Qwen3.5
     np.testing.assert_allclose(importance("turned.gguf", "other"), expected, rtol=1e-5)
 
 

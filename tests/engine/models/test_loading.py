@@ -85,7 +85,7 @@ def test_a_model_that_may_not_fit_needs_consent_only_from_those_who_want_to_be_a
 
 
 def test_a_download_is_announced_once_and_then_needs_no_network(hub, tokens):
-    arguments = ("compare", "someone/tiny", "--variant", "q8_0", "--tokens", tokens)
+    arguments = ("compare", "someone/tiny", "--variant", "q8_0", "--tokens", tokens, "--no-cache")
     first = run_program(*arguments)
     assert (first.returncode, "Will download someone/tiny (" in first.stderr) == (0, True), first.stderr
     hub.clear()

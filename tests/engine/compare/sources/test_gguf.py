@@ -213,6 +213,6 @@ def test_its_logits_are_cached_until_an_argument_or_a_file_in_one_changes(cli, t
         return compare(f"{EXACT} --control-vector steer.gguf")
 
     runs = [compare(EXACT), compare(EXACT), compare("-t 1"), steer(1), steer(1), steer(2)]
-    assert [run["reference"]["cached_rows"] > 0 for run in runs] == [False, True, False, False, True, False]
+    assert [run["provenance"]["cached_rows"] > 0 for run in runs] == [False, True, False, False, True, False]
     assert np.array_equal(kl_column(runs[0]), kl_column(runs[1]))
     assert len({kl_column(run).sum() for run in runs}) == 4
