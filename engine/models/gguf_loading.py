@@ -88,7 +88,8 @@ def load_gguf(
 
 def held_bytes(file: WeightFile) -> int:
     """Give the memory that `load_gguf` takes for a model that computes in float32."""
-    processor = conversion.TENSOR_PROCESSORS.get(file.metadata["general.architecture"], conversion.TensorProcessor)
+    architecture = file.metadata.get("general.architecture")
+    processor = conversion.TENSOR_PROCESSORS.get(str(architecture), conversion.TensorProcessor)
     return sum(
         one.byte_count if one.type in NARROW_TYPES or _stays_in_blocks(one, processor) else 4 * one.elements
         for one in file.tensors

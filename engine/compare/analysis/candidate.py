@@ -133,6 +133,9 @@ class Candidate:
         return float(np.nanmean(self.covered_mass))
 
 
+_WAY_OF_RUNNING = re.compile(r"(?= \((?:llama\.cpp|weights only|\d+\)))")  # or the number of a repeated name
+
+
 def labels_of(candidates: Sequence[Candidate]) -> dict[str, str]:
     """Call each candidate by the type of its file, with what sets it apart from any others of that type."""
     by_type: dict[str, list[str]] = {}
@@ -143,12 +146,15 @@ def labels_of(candidates: Sequence[Candidate]) -> dict[str, str]:
         spellings = (
             [name.replace(WEIGHTS_ONLY, "") for name in names] if all(WEIGHTS_ONLY in name for name in names) else names
         )
-        common = spellings[0][: shared_length(min(spellings), max(spellings))]
+        parts = [_WAY_OF_RUNNING.split(spelling, maxsplit=1) for spelling in spellings]
+        stems = [stem for stem, *_ in parts]
+        common = stems[0][: shared_length(min(stems), max(stems))]
         shared = re.split(re.escape(file_type), common, flags=re.IGNORECASE)[0]
         start = len(re.sub(r"[^-_. ]*$", "", shared))
-        for name, spelling in zip(names, spellings, strict=True):
-            rest = spelling[start:] if names[1:] else file_type
-            labels[name] = rest if file_type.lower() in rest.lower() else f"{file_type} ({rest})"
+        for name, (stem, *way) in zip(names, parts, strict=True):
+            rest = stem[start:] if len(set(stems)) > 1 else file_type
+            label = rest if file_type.lower() in rest.lower() else f"{file_type} ({rest})"
+            labels[name] = label + "".join(way) if names[1:] else label
     is_clear = len(set(labels.values())) == len(labels)
     return {one.name: labels[one.name] if is_clear else one.name for one in candidates}
 

@@ -70,7 +70,7 @@ def _listed() -> tuple[Cached, ...]:
         by_key[path.parent.name].append((path.stem.split("-"), status))
     found = []
     for key, files in by_key.items():
-        about = store.Entry(key).load_value(ABOUT, About) or About("A part of a reference", "an unknown way", 0)
+        about = store.Entry(key).load_value(ABOUT, About) or About("Damaged or partly removed", "", 0)
         row_count = sum(int(words[1]) for words, _ in files if words[0] == ROWS and words[1:] and words[1].isdecimal())
         last_used = datetime.fromtimestamp(files[0][1].st_mtime, UTC).isoformat(timespec="seconds")
         found.append(Cached(about.name, about.computed, row_count, sum(one.st_size for _, one in files), last_used))
@@ -91,14 +91,15 @@ class CachePresenter(Presenter[CacheContents]):
     def references(self) -> list[tuple[str, str]]:
         def words(one: Cached) -> str:
             used = datetime.fromisoformat(one.last_used).astimezone()
-            return f"{size(one.size_bytes)} for {count(one.row_count, 'row')}, in {one.computed}; used {used:%Y-%m-%d}"
+            rows = f" for {count(one.row_count, 'row')}, in {one.computed}" if one.computed else ""
+            return f"{size(one.size_bytes)}{rows}; used {used:%Y-%m-%d}"
 
         return [(one.name, words(one)) for one in self.result.references]
 
     def advice(self) -> str:
         return (
             "A comparison keeps what its reference gave, so that the next one on the same text runs only its "
-            f"candidates. The least recently used rows make way for new ones. They are in {self.result.folder}."
+            f"candidates. The least recently used rows make way for new ones. The folder is {self.result.folder}."
         )
 
     def sections(self) -> Iterator[Section]:

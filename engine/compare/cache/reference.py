@@ -26,7 +26,7 @@ from engine.core.hashing import full_state_of, hash_content, hash_file
 from engine.core.progress import Progress
 
 if TYPE_CHECKING:
-    from engine.compare.sources.forward import LoadedHead
+    from engine.compare.sources.head import LoadedHead
 
 _HEAD = f"{ABOUT}-head"
 # The starts of the names of variables that choose a library or change its arithmetic.
@@ -102,7 +102,7 @@ class CachedReference:
         if values is None or not self.head_bytes:
             return values
         if self._head is None:
-            from engine.compare.sources.forward import LoadedHead
+            from engine.compare.sources.head import LoadedHead
 
             if (head := self._entry.load_value(_HEAD, Head)) is None:
                 self._about = self._has_room = None
@@ -119,7 +119,7 @@ class CachedReference:
         """Decide from the first batch what is stored, and tell whether all of the rows will fit."""
         source, head = self._source, None
         if isinstance(source, ModelSource) and hidden is not None:
-            from engine.compare.sources.forward import exact_head
+            from engine.compare.sources.head import exact_head
 
             head = exact_head(source.forward.model, hidden, rows, source.context)
         head_bytes = head.weight.bits.nbytes if head else 0

@@ -120,13 +120,13 @@ class Replay:
         out: Path | None = None,
         keep: Callable[[Batch, Dense, np.ndarray], object] | None = None,
     ) -> None:
-        from engine.compare.sources import forward  # it imports torch
+        from engine.compare.sources import head  # it imports torch
 
         self.batch_rows = source.batch_rows
         hidden, logits = with_room(lambda: _probe(source, layout), source.progress)
-        self.head = with_room(lambda: forward.find_head(source.forward.model, hidden, logits), source.progress)
-        self.row_example = forward.to_bits(hidden[0])
-        self._loaded = forward.LoadedHead(self.head, source.name, source.context)
+        self.head = with_room(lambda: head.find_head(source.forward.model, hidden, logits), source.progress)
+        self.row_example = head.to_bits(hidden[0])
+        self._loaded = head.LoadedHead(self.head, source.name, source.context)
         states = self.row_example.nbytes * len(layout)
         if out:
             announce_disk_use(out, states + self.head.weight.bits.nbytes, out.name, source.progress, scratch=states)
@@ -134,11 +134,11 @@ class Replay:
             announce_disk_use(checkpoint.folder, states, f"The capture of {source.name}", source.progress)
 
         def record(batch: Batch) -> tuple[np.ndarray, float]:
-            hidden, logits = forward.run_with_head_input(source.forward, layout, batch)
-            bits = forward.to_bits(hidden)
+            hidden, logits = head.run_with_head_input(source.forward, layout, batch)
+            bits = head.to_bits(hidden)
             if keep:
                 keep(batch, as_rows(logits), bits)
-            return bits, forward.check_replay(self._loaded.logits(bits), logits, must_be_finite=out is not None)
+            return bits, head.check_replay(self._loaded.logits(bits), logits, must_be_finite=out is not None)
 
         self.states = RowStore(checkpoint, layout)
         self.states.fill(record, self.batch_rows, f"Capturing {source.name}", source.progress, among)
@@ -173,7 +173,7 @@ class StoredLogits:
 
 def _probe(source: ModelSource, layout: Layout) -> tuple["torch.Tensor", "torch.Tensor"]:
     """Give the head's input and the logits of the first rows that are not all NaN, which would show no scale or cap."""
-    from engine.compare.sources.forward import PROBED_ROWS, run_with_head_input
+    from engine.compare.sources.head import PROBED_ROWS, run_with_head_input
 
     for rows in (layout.first_rows(PROBED_ROWS), layout):  # the first costs only a short pass
         forward = source.forward.restarted()

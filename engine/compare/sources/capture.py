@@ -41,7 +41,7 @@ class CaptureSource(FileSource):
         return self._capture.layout
 
     def load(self) -> None:
-        from engine.compare.sources.forward import LoadedHead
+        from engine.compare.sources.head import LoadedHead
 
         if (dtype := self._capture.head.dtype) != "float32":
             self.context.warn(

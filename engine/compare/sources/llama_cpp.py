@@ -35,6 +35,10 @@ PREFIX = "llama.cpp:"
 _MICRO_BATCH = ("-ub", "--ubatch-size")
 _DEFAULT_MICRO_BATCH = 512
 _BLAS_TOKENS = 32
+_NOT_SETTINGS = {
+    *("-m", "--model", "-mu", "--model-url", "-dr", "--docker-repo", "-hf", "-hfr", "--hf-repo", "-hff", "--hf-file"),
+    *("-h", "--help", "--usage", "--version", "--list-devices"),
+}
 _OVERRIDE_TYPES: dict[str, Callable[[str], object]] = {"int": int, "float": float, "bool": "true".__eq__, "str": str}
 # Each flag's key after the architecture's name, and how its value is read.
 _ROPE_FLAGS: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -63,6 +67,11 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
         ) from error
     if len(set(known.build)) > 1:
         raise AnchorscopeError(f"--build was given twice, as {' and as '.join(known.build[:2])}.", "Give it once.")
+    if refused := [word for word in others if word.replace("_", "-") in _NOT_SETTINGS]:
+        raise AnchorscopeError(
+            f"{refused[0]} would make llama.cpp do something other than run {Path(rest[:end]).name}.",
+            f"Leave it out. The model is the file that follows “{PREFIX}”.",
+        )
     return user_path(rest[:end]), next(iter(known.build), None), others
 
 
@@ -117,6 +126,8 @@ class LlamaCppSource(LogitSource):
         longest = int(layout.prefix_length.max())
         self._context_length = max([longest, *(len(prompt) + TRAJECTORY_TOKENS for prompt in prompts)])
         self._note_blas()
+        if self.context.decode and self._micro_batch > 1:
+            self.context.warn(f"{self.name} was not fed token by token, because its own micro-batch size was given.")
         self.description = (
             f"{short_path(self._file.path)}, {self._file.type_text}, "
             f"on the kernels of llama.cpp {self.build.version} with {shlex.join(self.settings)}"
@@ -134,7 +145,7 @@ class LlamaCppSource(LogitSource):
             self.progress.stage(f"Loading {self.name}")
             arguments = ["-m", self._file.path.absolute(), *self.settings]
             shape = min(self.batch_rows, self._context_length), self.width
-            self._process = LlamaProcess(self.build, arguments, shape, self.progress, self._running)
+            self._process = LlamaProcess(self.name, self.build, arguments, shape, self.progress, self._running)
             self._next_row, self.is_loaded = None, True
         if self._process.width != self.width:
             raise AnchorscopeError(f"{self.name} gives {self._process.width:,} logits for {self.width:,} tokens.")

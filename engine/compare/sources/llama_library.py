@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 UNKNOWN_INTERFACE = 3  # an exit status; the last line of the log says why
 FAILED = 1
 
+_ERROR_LEVEL = 4  # of ggml's log
 _ROOM = 2**20  # bytes, for an object that takes a few thousand
 # Each function's names, as GCC and Clang spell them and then as Microsoft's compiler does. In the builds that have it,
 # the last `bool` is to be false, and a function without it never sees it.
@@ -71,6 +72,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "common_params_parse": (c_bool, c_int, POINTER(c_char_p), c_void_p, c_int, c_void_p),
     "common_init_from_params": (_Returned, c_void_p, c_bool),
     "common_init_result::context": (c_void_p, c_void_p),
+    "llama_log_set": (None, c_void_p, c_void_p),
     "llama_backend_init": (None,),
     "llama_batch_init": (_Returned, c_int, c_int, c_int),
     "llama_get_model": (c_void_p, c_void_p),
@@ -90,6 +92,7 @@ class _Model:
         self._call = call = _functions([_opened(path) for path in libraries])
         _check_batch(call)
         self._settings = _parsed(call, programs, arguments)
+        call["llama_log_set"](_log_errors, None)
         call["llama_backend_init"]()
         loaded = call["common_init_from_params"](self._settings, False).words[0]
         self._context = call["common_init_result::context"](loaded) or _end(FAILED, "failed to load the model")
@@ -114,6 +117,13 @@ class _Model:
             for place in (place for place, is_wanted in enumerate(wanted) if is_wanted):
                 address = self._call["llama_get_logits_ith"](self._context, place)
                 yield (ctypes.c_float * self.width).from_address(address or _end(FAILED, "failed to give logits"))
+
+
+@ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
+def _log_errors(level: int, text: bytes, _: object) -> None:
+    """llama.cpp's own log does not show which line is the error."""
+    if level == _ERROR_LEVEL:
+        os.write(2, b"error: " + text)
 
 
 def _opened(path: str) -> ctypes.CDLL:

@@ -1,6 +1,7 @@
 """A model stays loaded in a child process that runs `llama_library`. A crash there ends only that process."""
 
 import json
+import os
 import subprocess
 import sys
 import uuid
@@ -22,6 +23,7 @@ class LlamaProcess:
 
     def __init__(
         self,
+        name: str,
         build: LlamaBuild,
         arguments: Sequence[object],
         shape: tuple[int, int],
@@ -29,13 +31,17 @@ class LlamaProcess:
         cleanup: ExitStack,
     ) -> None:
         self._build, self._progress, self._log = build, progress, build.scratch / "model.log"
+        self._name = name
         shared = build.scratch / uuid.uuid4().hex
         np.zeros(shape, np.float32).tofile(shared)  # a full disk is an error now, where a sparse file would crash later
         self._logits = np.asarray(np.memmap(shared, np.float32, "r", shape=shape))
         self._reader = cleanup.enter_context(ThreadPoolExecutor(1, "llama.cpp"))  # it ends after the process
         with self._log.open("wb") as log:
             command = [sys.executable, "-I", "-S", llama_library.__file__]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+            # llama.cpp would take these as arguments, which the result would not record.
+            variables = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=variables)
         cleanup.enter_context(build.supervising(self._process))
         self.width, self.context_length = self._ask(
             shared=str(shared),
@@ -77,4 +83,4 @@ class LlamaProcess:
             self._process.stdin.close()
         if (status := self._process.wait()) == llama_library.UNKNOWN_INTERFACE:
             raise self._build.unusable(self._log.read_text(encoding="utf-8", errors="replace").splitlines()[-1])
-        raise failure("llama.cpp", status, self._log)
+        raise failure(self._name, status, self._log)

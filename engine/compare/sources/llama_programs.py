@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ TESTED_BUILD = 9222
 
 _POLL_SECONDS = 0.02
 _MAIN_PROGRAMS = "llama-server", "llama-results", "llama-cli", "llama-perplexity"  # any of them can describe the build
+_ERROR_LINE = re.compile("error|assert|failed to", re.IGNORECASE)
 _LIBRARIES = "llama", "llama-common"
 _LIBRARY_FORMS = "lib%s.so*", "lib%s.*dylib", "%s.dll"
 
@@ -121,11 +123,12 @@ def with_home(argument: object) -> str:
 
 
 def failure(program: str, status: int, log: Path) -> AnchorscopeError:
+    if -status == getattr(signal, "SIGKILL", None):
+        return AnchorscopeError(f"{program} was killed, perhaps for lack of memory.", "Free some, and try again.")
     lines = [line for line in log.read_text(encoding="utf-8", errors="replace").splitlines() if line.strip()]
-    said = next(
-        (line for line in lines if re.search(r"error|assert|failed to", line, re.IGNORECASE)),
-        lines[-1] if lines else "nothing",
-    )
+    errors = (line for line in lines if _ERROR_LINE.search(line))
+    said = next(errors, lines[-1] if lines else "nothing").removeprefix("error: ")
     return AnchorscopeError(
-        f"{program} ended with status {status}, saying: {excerpt(said, 300)}", "Check its arguments and the GGUF file."
+        f"{program} ended with status {status}, saying: {excerpt(said, 300).rstrip('.')}.",
+        "Check its arguments and the GGUF file.",
     )

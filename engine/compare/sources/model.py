@@ -208,7 +208,7 @@ class ModelSource(LogitSource):
 
     def read_with_head_input(self, layout: Layout, batch: Batch) -> tuple[Dense, np.ndarray | None]:
         """Also give the bits of what the head made those logits from, if the head is a plain layer."""
-        from engine.compare.sources.forward import HeadInput, to_bits
+        from engine.compare.sources.head import HeadInput, to_bits
 
         with HeadInput(self.forward.model) as head_input:
             rows = self.read(layout, batch)

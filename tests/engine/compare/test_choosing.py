@@ -213,6 +213,9 @@ def test_the_cards_command_tells_files_of_one_name_apart(tmp_path):
         (["Long-Name-Q4_K_M (weights only)", "Long-Name-i1-Q4_K_M (weights only)"], ["Q4_K_M", "i1-Q4_K_M"]),
         (["m-Q4_K_M (weights only)", "m-Q4_K_M (llama.cpp)"], ["Q4_K_M (weights only)", "Q4_K_M (llama.cpp)"]),
         (["mine (weights only)", "theirs (weights only)"], ["Q4_K_M (mine)", "Q4_K_M (theirs)"]),
+        (["q (llama.cpp)", "q (llama.cpp -ub 16)"], ["Q4_K_M (llama.cpp)", "Q4_K_M (llama.cpp -ub 16)"]),
+        (["q (weights only)", "q (llama.cpp)"], ["Q4_K_M (weights only)", "Q4_K_M (llama.cpp)"]),
+        (["q (weights only)", "q (weights only) (2)"], ["Q4_K_M", "Q4_K_M (2)"]),
     ],
 )
 def test_files_of_one_type_are_called_by_what_sets_them_apart(names, labels):

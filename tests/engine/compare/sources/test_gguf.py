@@ -147,8 +147,28 @@ def test_a_process_that_dies_is_an_error_and_no_hang(loaded):
     source, layout = loaded
     [child] = [one for one in psutil.Process().children() if llama_library.__file__ in one.cmdline()]
     child.kill()
-    with pytest.raises(AnchorscopeError, match=r"llama\.cpp ended with status"):
+    with pytest.raises(AnchorscopeError, match="was killed, perhaps for lack of memory"):
         source.read(layout, Batch(0, slice(0, 4)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("-m other.gguf", "-m would make llama.cpp do something other"),
+        ("--hf_repo a/b", "--hf_repo would make"),
+        ("-ctv q8_0 -fa off", "saying: llama_init_from_model: V cache quantization requires flash_attn. Check"),
+    ],
+)
+def test_arguments_that_cannot_run_the_file_are_refused_with_the_cause(
+    cli, llama_cpp, tiny_gguf, tokens, arguments, words
+):
+    assert words in cli.refusal("compare", tiny_gguf, f"llama.cpp:{tiny_gguf} {arguments}", "--tokens", tokens)
+
+
+def test_a_setting_in_the_environment_changes_nothing(cli, q4_0, tokens, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_CACHE_TYPE_K", "bf16")
+    output = cli.json("compare", f"llama.cpp:{q4_0}", f"llama.cpp:{q4_0} -ctk f16", "--tokens", tokens)
+    assert output["candidates"][0]["aggregate"]["max_abs"] == 0
 
 
 def test_too_little_context_is_named(cli, llama_cpp, tiny_gguf, tmp_path):
