@@ -35,9 +35,9 @@ def run(scratch):
     yield from short_runs(scratch, text, files)
 
 
-def compare(sides, *options, home=None):
-    """Without a `home`, the cache starts empty."""
-    return program_cost("compare", *sides, *options, "--device", "cpu", home=home)
+def compare(sides, *options, home=None, watch_memory=False):
+    """Without a `home`, the cache starts empty. Watching would take time from a job that uses every core."""
+    return program_cost("compare", *sides, *options, "--device", "cpu", home=home, watch_memory=watch_memory)
 
 
 def on_kernels(files):

@@ -47,18 +47,18 @@ def best_seconds(*contenders, rounds):
     return best
 
 
-def program_cost(*arguments, home=None):
+def program_cost(*arguments, home=None, watch_memory=True):
     """The wall seconds and peak resident bytes of the installed command. Its cache is in `home`, or empty."""
     with tempfile.TemporaryDirectory() as empty:
         started, environment = time.perf_counter(), os.environ | {HOME_VARIABLE: str(home or empty)}
         command, quiet = [PROGRAM, *map(str, arguments)], subprocess.DEVNULL
         process = subprocess.Popen(command, stdout=quiet, stderr=quiet, env=environment)
         watched, peak = psutil.Process(process.pid), 0
-        while process.poll() is None:
+        while watch_memory and process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, watched.memory_info().rss)
-            time.sleep(0.02)  # more often, and the watching itself would stall a job that uses every core
-        assert process.returncode == 0, arguments
+            time.sleep(0.005)
+        assert process.wait() == 0, arguments
         return time.perf_counter() - started, peak
 
 

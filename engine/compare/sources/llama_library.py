@@ -92,7 +92,8 @@ class _Model:
         self._call = call = _functions([_opened(path) for path in libraries])
         _check_batch(call)
         self._settings = _parsed(call, programs, arguments)
-        call["llama_log_set"](_log_errors, None)
+        self._logger = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)(_log_errors)  # it must outlive every call
+        call["llama_log_set"](self._logger, None)
         call["llama_backend_init"]()
         loaded = call["common_init_from_params"](self._settings, False).words[0]
         self._context = call["common_init_result::context"](loaded) or _end(FAILED, "failed to load the model")
@@ -119,7 +120,6 @@ class _Model:
                 yield (ctypes.c_float * self.width).from_address(address or _end(FAILED, "failed to give logits"))
 
 
-@ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 def _log_errors(level: int, text: bytes, _: object) -> None:
     """llama.cpp's own log does not show which line is the error."""
     if level == _ERROR_LEVEL:
