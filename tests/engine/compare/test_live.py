@@ -1,5 +1,6 @@
 """Live's rows are those of plain forward passes, however its caches have been used."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from engine.models.devices import Compute
 from tests import builders
 from tests.architectures import CONFIGS, auto_class
 from tests.builders import PASSAGE, logits_of
-from tests.support import DATA, edit_json, exact_kl, flip_byte, kl_column, read_json
+from tests.support import DATA, edit_json, exact_kl, flip_byte, kl_column
 
 CPU = Compute("cpu")
 TIDE = Branch(Prompt("The tide turned at the old mill by the river"))
@@ -165,6 +166,10 @@ def test_kept_cases_are_scored_by_later_runs(cli, tiny_model):
 def test_a_saved_tree_opens_and_is_in_the_report(cli):
     saved = DATA / "saved/run-v6/comparison.ascope"
     assert [branch.parent for branch in api.load_run(saved).branches] == [None, 0]
-    assert cli.json("show", saved) == read_json(saved.with_suffix(".json"))
+    # Figures are computed on opening, and the last bit of exp() depends on the processor.
+    expected = json.loads(
+        saved.with_suffix(".json").read_bytes(), parse_float=lambda text: pytest.approx(float(text), rel=1e-12, abs=0)
+    )
+    assert cli.json("show", saved) == expected
     cli.json("export", saved, "report.html")
     assert "Branch: " in Path("report.html").read_text(encoding="utf-8")
