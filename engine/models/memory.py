@@ -1,6 +1,5 @@
 """This module finds how much main memory this process may still take, and sets how it is taken."""
 
-import atexit
 import ctypes
 import gc
 import os
@@ -23,8 +22,7 @@ _NEW_OBJECTS = 50_000  # between searches for cycles; importing transformers mak
 
 def tune_for_models() -> None:
     """Set up a process that is our own, before torch is imported. A program that calls the engine is left alone."""
-    gc.set_threshold(_NEW_OBJECTS)
-    atexit.register(gc.freeze)  # searching all of torch's objects on the way out takes a second
+    gc.set_threshold(_NEW_OBJECTS)  # `gc.freeze` would quicken the exit too, but triton would then report leaks
     if platform.libc_ver()[0] == "glibc":
         # By default each large activation is given back and faulted in again, which is a tenth of a pass's time.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)

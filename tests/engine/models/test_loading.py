@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from engine.core.progress import Progress
 from engine.models.devices import Compute, Device, choose_device, survey_devices
 from engine.models.locate import plan_model
 from engine.models.placement import announce
-from tests.support import read_json, run_program
+from tests.support import PROGRAM, read_json, run_program
 
 
 @pytest.fixture
@@ -91,6 +92,12 @@ def test_a_download_is_announced_once_and_then_needs_no_network(hub, tokens):
     hub.clear()
     second = run_program(*arguments)
     assert (second.stdout, "Nothing to download" in second.stderr, hub) == (first.stdout, True, [])
+
+
+def test_a_command_that_ran_models_prints_nothing_after_its_result(tiny_model, tokens):
+    command = [PROGRAM, "compare", tiny_model, "--variant", "q8_0", "--tokens", tokens, "--json"]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True).stdout
+    assert printed.rstrip().endswith(b"}")
 
 
 def test_a_model_cached_without_its_tokenizers_settings_is_completed(hub, tokens, tmp_path):
