@@ -33,6 +33,7 @@ from engine.models.placement import memory_needed
 PREFIX = "llama.cpp:"
 
 _MICRO_BATCH = ("-ub", "--ubatch-size")
+_DEVICE = ("--device", "-dev")
 _DEFAULT_MICRO_BATCH = 512
 _BLAS_TOKENS = 32
 _NOT_SETTINGS = {
@@ -136,7 +137,7 @@ class LlamaCppSource(LogitSource):
     def process_memory(self) -> tuple[int, int]:
         assert self.size_bytes is not None
         logits = 4 * self.width * min(self._micro_batch, self._context_length)
-        on_gpus = 0 if "none" in self.settings else sum(self.build.devices.values())
+        on_gpus = 0 if self._is_kept_on_cpu else sum(self.build.devices.values())
         compute = self.context.compute
         return int(memory_needed(self.size_bytes)) + logits, on_gpus or free_memory(compute.max_memory, compute.sharers)
 
@@ -215,7 +216,7 @@ class LlamaCppSource(LogitSource):
             ("-b", "--batch-size"): self._context_length,
             _MICRO_BATCH: self._micro_batch,
             ("-t", "--threads"): compute.threads,
-            ("--device", "-dev"): "none" if compute.device == "cpu" else None,
+            _DEVICE: "none" if compute.device == "cpu" else None,
         }
         kept = [
             (flags[0], str(value))
@@ -224,10 +225,14 @@ class LlamaCppSource(LogitSource):
         ]
         return [*chain.from_iterable(kept), *self._own_arguments]
 
+    @property
+    def _is_kept_on_cpu(self) -> bool:
+        return any(flag in _DEVICE and value == "none" for flag, value in pairwise(self.settings))
+
     def _note_blas(self) -> None:
         """Warn if BLAS will run on dequantised weights, which a user who asked for the kernels would not expect."""
         devices = list(self.build.devices)
-        on_cpu = devices == ["BLAS"] or ("BLAS" in devices and "none" in self.settings)
+        on_cpu = devices == ["BLAS"] or ("BLAS" in devices and self._is_kept_on_cpu)
         if on_cpu and self._file.main_type != "F32" and min(self._micro_batch, self._context_length) >= _BLAS_TOKENS:
             self.context.warn(
                 f"This llama.cpp sends batches of {_BLAS_TOKENS} or more tokens to BLAS with widened weights, "

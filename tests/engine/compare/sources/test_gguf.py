@@ -105,6 +105,18 @@ def test_a_run_that_blas_takes_from_the_kernels_says_so(cli, llama_cpp, tiny_mod
     assert "q4 (llama.cpp) shows little more than its weights" in warning
 
 
+@pytest.mark.parametrize(
+    ("arguments", "on_gpu"), [("", True), ("-sm none", True), ("--rope-scaling none", True), ("-dev none", False)]
+)
+def test_room_is_sought_where_the_model_will_run(llama_cpp, tiny_gguf, arguments, on_gpu):
+    with ExitStack() as cleanup:
+        source = LlamaCppSource(f"llama.cpp:{tiny_gguf} {arguments}", SourceContext(Compute(), Progress(), cleanup))
+        source.build.devices = {"CUDA0": 1234}
+        source.prepare()
+        source.check(Layout.of(["a"], [range(5, 9)], [range(1, 4)]), [])
+        assert (source.process_memory()[1] == 1234) == on_gpu
+
+
 def test_llama_cpp_has_a_noise_floor(cli, llama_cpp, tiny_gguf, tmp_path):
     rows = "--text", PASSAGE, "--context", 60, "--max-rows", 59
     other = builders.write_gguf(builders.language_model(tmp_path / "other", seed=1), tmp_path / "other.gguf")
