@@ -15,7 +15,7 @@ import numpy as np
 from engine import __version__
 from engine.compare.cache import store
 from engine.compare.cache.store import ABOUT, ROWS, About
-from engine.compare.inputs.layout import Batch, Layout, hash_tokens
+from engine.compare.inputs.layout import Batch, Layout, hash_tokens, sharing_a_pass
 from engine.compare.kernels.rows import Dense, RowBatch, as_rows, in_memory
 from engine.compare.sources.base import LogitSource
 from engine.compare.sources.capture_file import Head
@@ -137,9 +137,10 @@ class CachedReference:
         """The shapes of the pass and of the batch count too, since they decide how sums are rounded."""
         layout = self._layout
         own = layout.rows_of(batch.sequence)
-        first, stop = np.searchsorted(self._passes, self._passes[batch.sequence] + np.arange(2)).tolist()
+        together = sharing_a_pass(self._passes, batch.sequence)
+        place_in_pass = batch.sequence - together.start
         parts = (
-            [self.head_bytes > 0, batch.sequence - first, stop - first, batch.rows.start - own.start, len(batch)],
+            [self.head_bytes > 0, place_in_pass, len(together), batch.rows.start - own.start, len(batch)],
             layout.tokens_to_run(batch.sequence),
             layout.prefix_length[own],
         )

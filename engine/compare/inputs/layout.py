@@ -213,6 +213,11 @@ class Layout:
             start = end
 
 
+def sharing_a_pass(passes: np.ndarray, sequence: int) -> range:
+    """Give the sequences that run together with this one. `passes` is from `Layout.passes`."""
+    return range(*np.searchsorted(passes, passes[sequence] + np.arange(2)).tolist())
+
+
 def prefix_hash(tokens: Tokens) -> str:
     return hash_tokens(b"hf2q-teacher-prefix-token-ids-v1", tokens)
 

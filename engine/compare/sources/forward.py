@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from engine.compare.analysis.trajectories import RECORDED_TOKENS, Continuation
-from engine.compare.inputs.layout import Batch, Layout
+from engine.compare.inputs.layout import Batch, Layout, sharing_a_pass
 from engine.core.errors import AnchorscopeError, is_out_of_memory
 from engine.core.progress import Notice, Progress
 from engine.models.attention import AttentionInStrips
@@ -101,7 +101,7 @@ class ForwardPass:
         """Give the decoder's output for a sequence that shares a pass, or None for one that must run alone."""
         if layout is not self._layout:
             self._layout, self._passes, self._waiting = layout, layout.passes(self._batch_tokens), {}
-        together = range(*np.searchsorted(self._passes, self._passes[sequence] + np.arange(2)))
+        together = sharing_a_pass(self._passes, sequence)
         if sequence not in self._waiting and len(together) > 1:
             self._waiting = {}
             try:
