@@ -93,7 +93,6 @@ def loaded(*paths):
 
 
 def forward_seconds(source, layout):
-    """Time a pass on the kernels that pricing uses, which are quicker than those of a comparison."""
     source.load()
     first, *timed = list(layout.batches(CONTEXT))[: TIMED_SEQUENCES + 1]
     source.forward.read(layout, first)

@@ -75,13 +75,13 @@ class _Tokens(msgspec.Struct):
 
 
 class ServerClient:
-    def __init__(self, url: str, timeout: float, cleanup: ExitStack, api_key: str | None = None) -> None:
+    def __init__(self, url: str, timeout: float, cleanup: ExitStack) -> None:
         import requests
 
         self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
         self._session = cleanup.enter_context(requests.Session())
         self._session.trust_env = urlsplit(url).hostname not in _LOCAL_HOSTS
-        self._key = api_key or read_key(API_KEY_VARIABLE)
+        self._key = read_key(API_KEY_VARIABLE)
         if self._key:
             self._session.headers["Authorization"] = f"Bearer {self._key}"
 

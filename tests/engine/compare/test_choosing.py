@@ -241,7 +241,7 @@ def test_no_number_of_the_table_is_broken_in_a_pdf(cli, tiny_model, quants):
         assert all(number(own["aggregate"]["mean_kl_reference_to_native"]) in text for own in one["sets"])
 
 
-@pytest.mark.skipif(not llama_program("llama-results"), reason="llama.cpp is not installed")
+@pytest.mark.skipif(not llama_program("llama-server"), reason="llama.cpp is not installed")
 def test_llama_cpp_runs_each_file_of_a_folder(cli, tiny_model, quants):
     builders.write_gguf(tiny_model, Path(shutil.copytree(quants, "a - b"), "tiny-F32.gguf"))
     output = cli.json("compare", "llama.cpp:a - b -ub 16", "--text", PASSAGE, "--context", 32, "--max-rows", 20)
