@@ -41,7 +41,7 @@ _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspe
 class RowOptions:
     """These options choose the rows that a job works on."""
 
-    text: Annotated[tuple[Path, ...], Option("Texts", "a text file to score, as a set of its own")] = ()
+    text: Annotated[tuple[Path, ...], Option("Texts", "a text file, scored as its own set")] = ()
     chat: Annotated[tuple[Path, ...], Option("Chats", "JSON Lines of messages; the assistant’s tokens are scored")] = ()
     sets: Annotated[
         tuple[BuiltIn, ...], Option("Built-in sets", "a small built-in set", flag="--set", checked_on_resume=False)
@@ -71,7 +71,7 @@ class PromptOptions:
         tuple[str, ...], Option("Prompt", "a text for the reference to continue; its continuation is scored")
     ] = ()
     message: Annotated[tuple[str, ...], Option("Message", "the same, put through the chat template")] = ()
-    cases: Annotated[Path | None, Option("Cases", "JSON Lines of such prompts and messages, as Live keeps them")] = None
+    cases: Annotated[Path | None, Option("Cases", "the JSON Lines that Live keeps")] = None
     prompts: Annotated[Path | None, Option("Prompts", "one prompt a line; each is continued, but not scored")] = None
 
 
