@@ -6,7 +6,7 @@ quote.
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,9 @@ class Header(NamedTuple):
     separator: str
     line: int
     names: list[str]
+
+
+_NO_HEADER = (0, -1, 0), Header(",", 0, [])  # with its rank
 
 
 def read_records(path: Path) -> Iterator[tuple[str, Any]]:
@@ -118,20 +121,35 @@ def find_header(
     The header is the row with the most meanings, if any has two. Else it is the first that is as wide as most rows
     below it, unless one above that has a meaning that is `enough_alone`. Further down, a cell may hold such a word.
     """
-    candidates: list[tuple[tuple[int, int, int], Header]] = [((0, -1, 0), Header(",", 0, []))]
+    candidates = [_NO_HEADER]
     for separator in _SEPARATORS:
         first_rows = islice(_split_rows(text[:_CHARACTERS_SEARCHED], separator), _ROWS_SEARCHED)
         rows = [(line, cells) for line, _, cells in first_rows if isinstance(cells, list)]
-        in_table = False
-        for place, (line, cells) in enumerate(rows):
-            meanings = known([cell for cell in cells[:MOST_COLUMNS] if len(cell) < _LONGEST_NAME])
-            is_full, below = _is_full(cells), [len(other) for _, other in rows[place + 1 :]]
-            named = len(meanings) if len(meanings) > 1 and is_full else bool(meanings & enough_alone and not in_table)
-            heads_table = is_full and (2 * below.count(len(cells)) > len(below) or not place)
-            fit = (below.count(len(cells)), len(cells)) if heads_table else (0, 0)
-            candidates.append(((named, *fit), Header(separator, line, cells)))
-            in_table |= heads_table and len(cells) in below
+        candidates += _ranked_headers(rows, separator, known, enough_alone)
     return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def find_sheet_header(records: Sequence[Record], known: Callable[[list[str]], set[str]]) -> Header:
+    """Find the header among rows that are split into cells already, by the rule of `find_header`."""
+    rows = [(record.line, [str(cell) for cell in record.value]) for record in records[:_ROWS_SEARCHED]]
+    return max([_NO_HEADER, *_ranked_headers(rows, "", known, frozenset())], key=lambda candidate: candidate[0])[1]
+
+
+def _ranked_headers(
+    rows: list[tuple[int, list[str]]],
+    separator: str,
+    known: Callable[[list[str]], set[str]],
+    enough_alone: frozenset[str],
+) -> Iterator[tuple[tuple[int, int, int], Header]]:
+    in_table = False
+    for place, (line, cells) in enumerate(rows):
+        meanings = known([cell for cell in cells[:MOST_COLUMNS] if len(cell) < _LONGEST_NAME])
+        is_full, below = _is_full(cells), [len(other) for _, other in rows[place + 1 :]]
+        named = len(meanings) if len(meanings) > 1 and is_full else bool(meanings & enough_alone and not in_table)
+        heads_table = is_full and (2 * below.count(len(cells)) > len(below) or not place)
+        fit = (below.count(len(cells)), len(cells)) if heads_table else (0, 0)
+        yield (named, *fit), Header(separator, line, cells)
+        in_table |= heads_table and len(cells) in below
 
 
 def _is_full(cells: list[str]) -> bool:
