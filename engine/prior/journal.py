@@ -15,6 +15,7 @@ from engine.core.files import MAX_TEXT_BYTES, decode_text, read_bytes
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.records import json_records
+from engine.core.wording import excerpt, listed
 from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, team_name
 from engine.prior.history import TOKENS, History, Repeats, Runs
@@ -23,6 +24,8 @@ from engine.prior.vectors import as_float32, unit
 JOURNAL_VERSION = 1
 MOST_LINES = 5_000_000  # of a journal or a table, and as many JSON objects
 
+_LEAST_COST = 1e-30  # of those above 0, which is what a local model costs
+
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     task_id: Annotated[str, msgspec.Meta(min_length=1)]
@@ -30,7 +33,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     label: str | None = None
     topology: Any
     utility: Annotated[float, msgspec.Meta(ge=0, le=1)]
-    tokens: Annotated[int, msgspec.Meta(ge=1, le=2**53)] | None = None
+    tokens: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
     cost: Any = None  # with its unit, in place of tokens. Beside them it is a field of someone else's, and ignored.
     cost_unit: Any = None
     embedder: str | None = None
@@ -47,7 +50,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class _OtherCost(msgspec.Struct):
-    cost: Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]
+    cost: Annotated[float, msgspec.Meta(ge=0, le=1e30)]
     cost_unit: Annotated[str, msgspec.Meta(min_length=1)]
 
 
@@ -149,6 +152,7 @@ class JournalBuilder:
         for name in (team for team in teams if isinstance(team, str)):
             if (first := spellings.setdefault(name_key(name), name)) != name:
                 warnings.append(f"The names {first!r} and {name!r} look alike, but count as two configurations.")
+        warnings += _stray_zeros(history)
         return Journal(history, tuple(self._queries), query, self._embedder, (*self.warnings, *warnings))
 
     def _joined_teams(self) -> tuple[list[Team], list[str], np.ndarray, list[str]]:
@@ -197,6 +201,8 @@ class JournalBuilder:
             given = {"cost": record.cost} | ({} if record.cost_unit is None else {"cost_unit": record.cost_unit})
             other = jsonio.convert(given, _OtherCost, where)
             cost, cost_unit = other.cost, other.cost_unit
+            if 0 < cost < _LEAST_COST:
+                raise AnchorscopeError(f"{where}: cost is {cost:g}, which is too small to divide by.", "Write it as 0.")
         if self._cost_unit not in (None, cost_unit):
             raise AnchorscopeError(
                 f"{where}: the cost is in {cost_unit}, and earlier ones are in {self._cost_unit}.",
@@ -222,6 +228,19 @@ class JournalBuilder:
                 f"{where} has neither query nor text, and is its task's first line.", "Add one of them."
             )
         return None
+
+
+def _stray_zeros(history: History) -> list[str]:
+    """A local model is free on every run, so a zero among prices is more likely a cost that was not recorded."""
+    runs = history.runs
+    totals, zeros = np.bincount(runs.team), np.bincount(runs.team, runs.cost == 0).astype(int)
+    mixed = [
+        f"{free:,} of the {total:,} runs of {name!r}"
+        for name, free, total in zip(history.team_names, zeros, totals, strict=True)
+        if 0 < free < total
+    ]
+    advice = "They count as free. If their cost was not recorded, leave them out."
+    return [f"The cost is 0 in {excerpt(listed(mixed), 300)}. {advice}"] if mixed else []
 
 
 def check_version(value: Any, where: str) -> None:

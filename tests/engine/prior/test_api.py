@@ -82,7 +82,7 @@ def test_a_whole_last_line_without_its_newline_is_kept(tmp_path):
         ({"embedder": "other"}, "'other'"),
         ({"utility": 2}, "utility"),
         ({"utility": np.nan}, "utility"),
-        ({"tokens": 0}, "tokens"),
+        ({"tokens": -1}, "tokens"),
         ({"tokens": None}, "neither tokens nor cost"),
         ({"tokens": None, "cost": 0.5}, "cost_unit"),
         ({"tokens": None, "cost": 0.5, "cost_unit": "USD"}, "earlier ones are in tokens"),

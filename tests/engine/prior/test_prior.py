@@ -127,7 +127,7 @@ def test_a_graph_reads_the_same_as_edges_or_as_a_matrix():
     ("changes", "cause"),
     [
         ({"utility": 1.5}, "utility"),
-        ({"tokens": 0}, "tokens"),
+        ({"tokens": -1}, "tokens"),
         ({"task_id": ""}, "task_id"),
         ({"query": [1.0]}, "QueryDimMismatch"),
         ({"query": [1e39, 0, 0, 0]}, "BadConfig"),
