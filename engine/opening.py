@@ -1,5 +1,6 @@
 """The one Open recognises a path by its content, and gives the result that shows it best. It imports no torch."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from engine.hf2q.evidence_set import TARGET_FILE
 from engine.hf2q.job import EvidenceRequest, compare_evidence
 from engine.models import safetensors_header
 from engine.models.tensors import layer_of
-from engine.prior.importing.table import is_run_table, resembles_runs
+from engine.prior.importing.recognition import is_run_table, resembles_runs
 from engine.prior.ranking.predict import PredictRequest, predict
 from engine.reader.corpus.files import is_corpus
 from engine.reader.datasets import is_training_data
@@ -36,6 +37,7 @@ class FormInput:
     role: Literal["source", "reader artifact", "queries", "corpus", "journal"]
     path: Path
     starts_afresh: bool = False  # it replaces what the form holds, instead of being added to it
+    more_paths: tuple[Path, ...] = ()  # that were opened with it, and are read with it as one table
 
 
 def open_path(path: Path, progress: Progress) -> Result | FormInput:
@@ -68,6 +70,11 @@ def open_path(path: Path, progress: Progress) -> Result | FormInput:
     if path.is_file() and comparable_paths(audit):
         return compare_evidence(EvidenceRequest(str(path)), progress)
     return audit
+
+
+def as_one_table(paths: Sequence[Path]) -> FormInput | None:
+    """Tell quickly whether files that are opened together are runs, such as a file for each model."""
+    return FormInput("journal", paths[0], more_paths=tuple(paths[1:])) if resembles_runs(*paths) else None
 
 
 def can_be_candidate(path: Path) -> bool:

@@ -7,7 +7,8 @@ from engine.core.files import mentions_keys, read_text
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.wording import count
-from engine.prior.importing.table import names_run_columns, read_table
+from engine.prior.importing.recognition import names_run_columns
+from engine.prior.importing.table import read_table
 from engine.prior.journal import read_journal
 from engine.prior.method.codebook import Codebook
 

@@ -10,15 +10,18 @@ from engine.core.options import Force, Option, Request
 from engine.core.output import atomic_file, check_output
 from engine.core.progress import Progress
 from engine.core.results import ExitStatus, Input, Provenance, Result
-from engine.core.wording import count, excerpt, short_path
+from engine.core.wording import count, excerpt, listed, short_path
 from engine.prior.history import History
-from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, ColumnMapping, stem
-from engine.prior.importing.rows import NumberFormat, RowReader, is_vector, read_name, usual_currency
-from engine.prior.importing.table import BadRow, Table, read_table
-from engine.prior.journal import JournalBuilder, Record
+from engine.prior.importing.cells import NumberFormat
+from engine.prior.importing.gathering import list_tables, read_tables
+from engine.prior.importing.guessing import SLIPS, ColumnGuess, find_column
+from engine.prior.importing.roles import ROLES, ColumnMapping
+from engine.prior.importing.rows import RowReader
+from engine.prior.importing.table import BadRow, Table
+from engine.prior.importing.wide import MODEL_NAMES, find_wide_layout, one_run_a_row
+from engine.prior.journal import Journal, JournalBuilder, Record
 
-_ROWS_SAMPLED = 50  # to tell a column of vectors from one of texts
-_OUTLIER_SHARE = 0.05  # of the scores: up to this many above the perfect one are slips, and more are another scale
+_LAYOUTS = " If each model has a column of its own, name the models (--model). If each has a file, give all the files."
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,10 @@ class ImportRequest(Request):
     epilog = "Each COLUMN is guessed from the table's names unless it is given. '' means none."
     saves_run = False
 
-    table: Annotated[Path, Option("Table", "CSV, JSON Lines or a JSON array, with one run a row", positional=True)]
+    table: Annotated[
+        Path,
+        Option("Tables", "CSV, JSON, Parquet or a workbook, or a folder of such files", role="path", positional=True),
+    ]
     out: Annotated[
         Path | None,
         Option(
@@ -40,6 +46,10 @@ class ImportRequest(Request):
     ] = None
     mapping: ColumnMapping = field(default_factory=ColumnMapping)
     force: Force = False
+    more_tables: Annotated[
+        tuple[Path, ...],
+        Option("More tables", "further files, such as one for each model", "TABLE", role="path", positional=True),
+    ] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +58,7 @@ class Import(Result):
 
     kind: ClassVar[str] = "import"
 
+    layout: str  # how the runs were laid out, unless it was in one file with a run a row
     columns: tuple[str, ...]
     mapping: ColumnMapping  # with every guess filled in
     failure: AnchorscopeError | None  # why nothing can be imported this way
@@ -75,7 +86,7 @@ class Import(Result):
 def import_runs(request: ImportRequest, progress: Progress) -> Import:
     if request.out:
         check_output(request.out, force=request.force)
-    imported, records = _convert(request, progress)
+    imported, _, records = convert(request, progress)
     if imported.failure:
         raise imported.failure
     if request.out is None:
@@ -87,16 +98,13 @@ def import_runs(request: ImportRequest, progress: Progress) -> Import:
 
 def preview(request: ImportRequest, progress: Progress) -> Import:
     """Show what importing would give. A mapping that fails is part of the result, so that a form can correct it."""
-    return _convert(request, progress)[0]
+    return convert(request, progress)[0]
 
 
-def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[Record]]:
-    table = read_table(request.table, progress)
-    sample = [item for row in table.rows[:_ROWS_SAMPLED] for item in row.cells.items()]
-    mapping = request.mapping.completed(table.columns, (name for name, cell in sample if is_vector(cell)))
-    mapping, cautions = _check_task_ids(table, mapping, is_guessed="task_id" not in request.mapping.columns)
-    cautions += _similar_name_cautions(table, mapping, request.mapping)
-    mapping = _with_currency(mapping, table)
+def convert(request: ImportRequest, progress: Progress) -> tuple[Import, Journal | None, list[Record]]:
+    files = list_tables([request.table, *request.more_tables])
+    guess = ColumnGuess(_as_runs(read_tables(files, progress), request.mapping, progress), request.mapping)
+    table, mapping = guess.table, guess.mapping
     builder, records, bad_rows = JournalBuilder(), [], list(table.unreadable)
     reader = RowReader(table, mapping)
     if (failure := _missing_column(mapping, table) or _unknown_scale(table, mapping)) is None:
@@ -108,15 +116,20 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
             except AnchorscopeError as error:
                 bad_rows.append(BadRow(row.line, error.cause))
             progress.advance()
-    bad_rows.sort(key=lambda bad: bad.line)
+    if len(files) == 1:
+        bad_rows.sort(key=lambda bad: bad.line)
+    if not records and not failure and not bad_rows:
+        failure = AnchorscopeError(f"{table.name} holds no runs.", "Give a table in which the models have scores.")
     if not records and not failure:
         cause = f"None of the {count(len(bad_rows), 'row')} can be imported. {bad_rows[0].message}"
         failure = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
     journal = builder.finish() if records else None
+    cautions = (*table.warnings, *guess.warnings)
     imported = Import(
         title=table.name,
-        provenance=Provenance.record(request.command(), [Input.from_file("table", request.table)]),
-        warnings=(*cautions, *_cautions(mapping), *reader.warnings, *journal.warnings) if journal else (),
+        provenance=Provenance.record(request.command(), [Input.from_file("table", file) for file in files]),
+        warnings=(*cautions, *_cautions(mapping, journal), *reader.warnings, *journal.warnings) if journal else (),
+        layout=" ".join(table.layout),
         columns=table.columns,
         mapping=mapping,
         failure=failure,
@@ -124,15 +137,23 @@ def _convert(request: ImportRequest, progress: Progress) -> tuple[Import, list[R
         bad_rows=tuple(bad_rows),
         out=None,
     )
-    return imported, records
+    return imported, journal, records
 
 
-def _with_currency(mapping: ColumnMapping, table: Table) -> ColumnMapping:
-    """Take the unit of cost from the cells, if the column's name gives none."""
-    if mapping.cost_unit != UNKNOWN_UNIT:
-        return mapping
-    currency = usual_currency(row.cells.get(mapping.columns["cost"]) for row in table.rows)
-    return replace(mapping, cost_unit=currency or UNKNOWN_UNIT)
+def _as_runs(table: Table, given: ColumnMapping, progress: Progress) -> Table:
+    """Give a wide table a row for each run, unless the user chose one of its own columns for the model or the score."""
+    if not (layout := find_wide_layout(table, given)):
+        return table
+    made = (MODEL_NAMES, *layout.names("utility"))
+    chosen = [name for role in ("label", "topology", "utility") if (name := given.columns.get(role))]
+    if all(find_column(name, made) or MODEL_NAMES in name for name in chosen):
+        return one_run_a_row(table, layout, progress)
+    warning = (
+        f"The table looks wide, with columns for {excerpt(listed([*layout.models.values()]), 200)}, but each row was "
+        "read as one run. To read every model, choose no column for the score (--utility) or the model (--label)."
+    )
+    is_plain = len(layout.measures) == 1 and "label" in given.columns and "utility" in given.columns
+    return table if is_plain else replace(table, warnings=(*table.warnings, warning))
 
 
 def _missing_column(mapping: ColumnMapping, table: Table) -> AnchorscopeError | None:
@@ -141,8 +162,8 @@ def _missing_column(mapping: ColumnMapping, table: Table) -> AnchorscopeError | 
         f"the {what} ({ROLES[roles[0]].flag})"
         for what, roles in (
             ("task", ("text", "task_id", "query")),
-            ("team", ("label", "topology")),
-            ("utility", ("utility",)),
+            ("model or team", ("label", "topology")),
+            ("score", ("utility",)),
         )
         if not mapping.columns.keys() & roles
     ]
@@ -150,7 +171,7 @@ def _missing_column(mapping: ColumnMapping, table: Table) -> AnchorscopeError | 
         return None
     return AnchorscopeError(
         f"No column of {table.name} is known to hold {' or '.join(missing)}.",
-        f"Choose from: {excerpt(', '.join(table.columns), 400)}. Each row must be one run: one task under one team.",
+        f"Choose from: {excerpt(', '.join(table.columns), 400)}.{'' if table.layout else _LAYOUTS}",
     )
 
 
@@ -158,47 +179,14 @@ def _described(mapping: ColumnMapping) -> str:
     return ", ".join(f"{name!r} as {ROLES[role].label.lower()}" for role, name in mapping.columns.items())
 
 
-def _cautions(mapping: ColumnMapping) -> list[str]:
+def _cautions(mapping: ColumnMapping, journal: Journal) -> list[str]:
     found = []
     if not mapping.columns.keys() & {"text", "query"}:
         found.append("No column holds the tasks' texts, so their ids stand in. A prior can learn little from those.")
     if "cost" not in mapping.columns:
-        found.append("No column holds a cost, so every run costs the same.")
-    return found
-
-
-def _check_task_ids(table: Table, mapping: ColumnMapping, *, is_guessed: bool) -> tuple[ColumnMapping, list[str]]:
-    """Drop a guessed id column that differs on every row although the texts repeat, since it names runs."""
-    id_name, columns = mapping.columns.get("task_id"), mapping.columns
-    if not id_name or not (text_name := columns.get("text") or columns.get("query")):
-        return mapping, []
-    pairs = [
-        (read_name(row.cells[id_name]), read_name(row.cells[text_name]))
-        for row in table.rows
-        if id_name in row.cells and text_name in row.cells
-    ]
-    texts = dict(reversed(pairs))  # each id's first
-    if not (duplicates := len(texts) - len(set(texts.values()))):
-        return mapping, []
-    if is_guessed and len(texts) == len(pairs) == sum(id_name in row.cells for row in table.rows):
-        others = {role: name for role, name in columns.items() if role != "task_id"}
-        caution = f"The column {id_name!r} differs on every row, so tasks are told apart by {text_name!r} instead."
-        return replace(mapping, columns=others), [caution]
-    return mapping, [
-        f"{count(duplicates, 'task')} had the {text_name!r} of another. If {id_name!r} does not name tasks, read no "
-        "column as the task id (--task-id)."
-    ]
-
-
-def _similar_name_cautions(table: Table, mapping: ColumnMapping, given: ColumnMapping) -> list[str]:
-    found = []
-    for role, name in mapping.columns.items():
-        others = [other for other in table.columns if other != name and stem(other) == stem(name)]
-        if others and role not in given.columns:
-            found.append(
-                f"{len(others) + 1} columns are named like {name!r}, and the first was read as the "
-                f"{ROLES[role].label.lower()}. For the next, choose {others[0]!r} ({ROLES[role].flag})."
-            )
+        found.append("No column holds a cost, so the check will answer about quality alone.")
+    elif not journal.history.runs.cost.any():
+        found.append("Every cost is 0, so the check will answer about quality alone.")
     return found
 
 
@@ -210,7 +198,7 @@ def _unknown_scale(table: Table, mapping: ColumnMapping) -> AnchorscopeError | N
     for cell in (cell for cell in column if not str(cell).strip().endswith("%")):
         with suppress(AnchorscopeError):
             scores.append(numbers.read(cell, name))
-    if sum(score > mapping.utility_max for score in scores) <= max(1, _OUTLIER_SHARE * len(column)):
+    if sum(score > mapping.utility_max for score in scores) <= max(1, SLIPS * len(column)):
         return None
     return AnchorscopeError(
         f"The scores in {name!r} go up to {max(scores):g}, which is above {mapping.utility_max:g}.",

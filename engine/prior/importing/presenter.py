@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from engine.core.document import Block, Column, Hint, Section, Table
+from engine.core.document import Block, Column, Hint, Section, Table, Text
 from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.shell import command_line
 from engine.core.wording import count, visible
 from engine.prior.importing.job import Import
-from engine.prior.importing.roles import ROLES
+from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT
 
 
 class ImportPresenter(Presenter[Import]):
@@ -18,6 +18,8 @@ class ImportPresenter(Presenter[Import]):
         if not (history := imported.history):
             return Summary("bad", "Cannot import", imported.failure.cause if imported.failure else "")
         cost = f"cost in {history.cost_unit}" if "cost" in imported.mapping.columns else "no cost"
+        if history.cost_unit == UNKNOWN_UNIT:
+            cost = "cost in a unit that is not stated"
         headline = f"{history.amounts}, with {cost}."
         badge = "Imported" if imported.out else "Preview"
         if imported.bad_rows:
@@ -29,6 +31,7 @@ class ImportPresenter(Presenter[Import]):
         mapping = [[visible(name), ROLES[role].label, ROLES[role].flag] for role, name in columns.items()]
         blocks: list[Block] = [
             self.verdict(),
+            *([Text(visible(self.result.layout))] if self.result.layout else []),
             Table.of(["Column", "Read as", "Set by"], mapping),
             self.bad_rows_table(),
         ]

@@ -1,11 +1,10 @@
 """A table's columns can have these roles, which are guessed from the columns' names."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated
 
-from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
 from engine.prior.graphs import MAX_AGENTS
 from engine.prior.history import TOKENS
@@ -18,24 +17,24 @@ ROLES = {
     role: Option(label, meaning, "COLUMN").of_field(role)
     for role, label, meaning in (
         ("task_id", "Task id", "what the runs of one task share (default: its text)"),
-        ("text", "Text", "the task's text"),
+        ("text", "Task text", "the task's text"),
         ("query", "Vector", "the task's embedding, as a JSON array"),
         ("topology", "Graph", "edges or a matrix as JSON, or a name"),
-        ("label", "Configuration", "the configuration's name, which stands in where there is no graph"),
-        ("utility", "Utility", "a score, or true and false"),
+        ("label", "Model or team", "the name of the model or the team; A+B joins two columns"),
+        ("utility", "Score", "a number, or words such as true and false"),
         ("cost", "Cost", "tokens, seconds or money"),
         ("extra_cost", "Extra cost", "a second cost to add, such as completion tokens"),
     )
 }
 # The names that each role's column usually has, in snake case and with the likeliest first.
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "task_id": "task_id question_id problem_id sample_id example_id instance_id case_id item_id ticket_id qid task "
     "ticket id",
     "text": "text task_text task_description question prompt problem input instruction request query task",
     "query": "query_embedding embedding vector query",
     "topology": "topology graph adjacency edges",
     "label": "label configuration config config_name method strategy workflow team team_name agent_team crew setup "
-    "architecture variant system model",
+    "architecture variant system model model_name model_id llm",
     "utility": "utility correct is_correct success solved resolved passed pass score accuracy quality reward result "
     "outcome",
     "cost": "tokens total_tokens token_count tokens_used prompt_tokens input_tokens cost cost_usd total_cost cost_eur "
@@ -63,6 +62,10 @@ class ColumnMapping:
         str | None, Option("Unit of cost", "tokens, seconds, USD or any other", "UNIT", unset="guessed")
     ] = None
     utility_max: Annotated[float, Option("Perfect score", "the score that counts as 1", positive=True)] = 1.0
+    models: Annotated[
+        tuple[str, ...],
+        Option("Only these models", "a model to read from a wide table; repeat it for each", "NAME", flag="--model"),
+    ] = ()
     agents: Annotated[
         int | None,
         Option("Agents", "draw names such as chain and star for this many agents", at_least=2, at_most=MAX_AGENTS),
@@ -71,22 +74,13 @@ class ColumnMapping:
         str | None, Option("Vectors’ encoder", "the encoder that made the table’s vectors", role="model")
     ] = None
 
-    def completed(self, columns: Sequence[str], vector_columns: Iterable[str] = ()) -> "ColumnMapping":
-        """Fill in each role's column as the table spells it, and leave out the roles that have none."""
-        found = {role: _find(name, columns) for role, name in self.columns.items() if name}
-        vectors = set(vector_columns)
-        for role in (role for role in ROLES if role not in self.columns):
-            fitting = (name for name in columns if role == "topology" or (name in vectors) == (role == "query"))
-            free = [name for name in fitting if name not in found.values()]
-            is_partial = snake_case(found.get("cost", "")).endswith(("prompt_tokens", "input_tokens"))
-            if (name := guess(role, free)) and (role != "extra_cost" or is_partial):
-                found[role] = name
-        cost_name = found.get("cost", "").lower().replace("_", " ")
-        units = (unit for pattern, unit in _UNITS.items() if re.search(pattern, cost_name))
-        given = (self.cost_unit or "").strip()
-        unit = (TOKENS if given.lower() == TOKENS else given) or next(units, UNKNOWN_UNIT)
-        ordered = {role: found[role] for role in ROLES if role in found}
-        return replace(self, columns=ordered, cost_unit=unit if cost_name else PER_RUN)
+
+def unit_of_cost(column: str | None, given: str | None) -> str:
+    if column is None:
+        return PER_RUN
+    units = (unit for pattern, unit in _UNITS.items() if re.search(pattern, column.lower().replace("_", " ")))
+    given = (given or "").strip()
+    return (TOKENS if given.lower() == TOKENS else given) or next(units, UNKNOWN_UNIT)
 
 
 def snake_case(name: str) -> str:
@@ -99,25 +93,21 @@ def stem(name: str) -> str:
     return snake_case(re.sub(r"[(\[][^(\[]*[)\]]$", "", name))
 
 
-def guess(role: str, columns: Sequence[str]) -> str | None:
+def named_like(role: str, columns: Sequence[str]) -> list[str]:
+    """List the columns that have one of a role's usual names, the likeliest first."""
     spellings = _spellings(columns)
-    return next((spellings[wanted] for wanted in _USUAL_NAMES[role].split() if wanted in spellings), None)
+    found = [name for wanted in USUAL_NAMES[role].split() for spelling, name in spellings if spelling == wanted]
+    if role == "utility" and not found:
+        found = [name for name in columns if snake_case(name).startswith("score_")]
+    return list(dict.fromkeys(found))
 
 
 def roles_named(columns: Sequence[str]) -> set[str]:
-    spellings = _spellings(columns).keys()
-    return {role for role, names in _USUAL_NAMES.items() if spellings & names.split()}
+    spellings = {spelling for spelling, _ in _spellings(columns)}
+    return {role for role, names in USUAL_NAMES.items() if spellings.intersection(names.split())}
 
 
-def _spellings(columns: Sequence[str]) -> dict[str, str]:
-    """Find the first column under each normalised name. A nested one, as usage.tokens, also goes by its last part."""
+def _spellings(columns: Sequence[str]) -> list[tuple[str, str]]:
+    """Pair each column with its normalised names. A nested one, as usage.tokens, also goes by its last part."""
     pairs = [(snake_case(name), name) for name in columns] + [(stem(name), name) for name in columns]
-    pairs += [(snake_case(name.rpartition(".")[2]), name) for name in columns]
-    return dict(reversed(pairs))
-
-
-def _find(name: str, columns: Sequence[str]) -> str:
-    matches = [name] if name in columns else [column for column in columns if snake_case(column) == snake_case(name)]
-    if len(matches) != 1:
-        raise AnchorscopeError(f"The table has no column called {name!r}.", f"Choose from: {', '.join(columns)}.")
-    return matches[0]
+    return pairs + [(snake_case(name.rpartition(".")[2]), name) for name in columns]

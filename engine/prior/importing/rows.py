@@ -1,10 +1,6 @@
-"""This turns a row of a table into a record of a journal. A number that could mean two things is never guessed."""
+"""This turns a row of a table into a record of a journal."""
 
-import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -12,66 +8,12 @@ import msgspec
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
 from engine.core.hashing import hash_bytes
-from engine.core.wording import excerpt
 from engine.prior.graphs import Graph, Team, is_shape, name_key, parse_team, shape
 from engine.prior.history import TOKENS
+from engine.prior.importing.cells import NumberFormat, currency_in, quoted, read_name, read_utility, usual_currency
 from engine.prior.importing.roles import ColumnMapping, snake_case
 from engine.prior.importing.table import Row, Table
 from engine.prior.journal import Record
-
-# The second line of each is as spreadsheets in other languages export a true or a false cell.
-_YES = {
-    *("true", "yes", "y", "pass", "passed", "correct", "success", "solved", "resolved", "✓"),
-    *("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"),
-}
-_NO = {
-    *("false", "no", "n", "fail", "failed", "incorrect", "wrong", "failure", "unsolved", "unresolved", "✗"),
-    *("falsch", "faux", "falso", "onwaar"),
-}
-_SYMBOLS = re.compile(r"[\s'’$€£¥%]|USD|EUR|GBP")  # round a number, or between its thousands
-_AS_ASCII = {ord("−"): ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # and the full-width forms
-_CURRENCY_CODES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "¥"}  # the last is both the yen and the yuan
-_CURRENCY = re.compile(r"USD|EUR|GBP|[$€£¥]")
-_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234
-_NUMBER = {
-    decimal: re.compile(
-        rf"[+-]?([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)([{decimal}]\d*)?([eE][+-]?\d+)?"
-    )
-    for decimal, group in (".,", ",.")
-}
-
-
-@dataclass(frozen=True)
-class NumberFormat:
-    """It describes how one column spells its numbers."""
-
-    marks: frozenset[str]  # the decimal marks that its unambiguous cells use
-    whole: bool  # it holds counts, so 1,234 and 1.234 are both thousands
-    separator: str
-
-    @classmethod
-    def of(cls, cells: Iterable[Any], separator: str, *, whole: bool = False) -> "NumberFormat":
-        readings = (_readings(_without_symbols(cell)) for cell in cells if isinstance(cell, str))
-        return cls(frozenset(mark for found in readings if len(found) == 1 for mark in found), whole, separator)
-
-    def read(self, cell: Any, what: str) -> float:
-        if isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 1e300:
-            return float(cell)
-        readings = _readings(text := _without_symbols(cell)) if isinstance(cell, str) else {}
-        if not readings:
-            raise AnchorscopeError(f"{what} is {_quoted(cell)}, which is not a number.")
-        if len(set(readings.values())) == 1:
-            return next(iter(readings.values()))
-        if self.whole and _AMBIGUOUS.fullmatch(text):
-            return max(readings.values(), key=abs)
-        if len(self.marks) == 1:
-            return readings[min(self.marks)]
-        if "." in text and self.separator != ";":  # semicolons are the sign of a decimal comma
-            return readings["."]
-        low, high = sorted(readings.values())
-        raise AnchorscopeError(
-            f"{what} is {_quoted(cell)}, which could be {low:g} or {high:g}: write it as one of those."
-        )
 
 
 class RowReader:
@@ -88,7 +30,7 @@ class RowReader:
             if (name := self._columns.get(role))
         }
         costs = (self._cell(row, role) for row in table.rows for role in ("cost", "extra_cost"))
-        self._currency = _currency_in((mapping.cost_unit or "").upper()) or usual_currency(costs)
+        self._currency = currency_in((mapping.cost_unit or "").upper()) or usual_currency(costs)
         self.warnings: dict[str, None] = {}
         self._spellings: dict[str, str] = {}
         self._latest: dict[str, tuple[str | None, list[float] | None]] = {}
@@ -118,7 +60,7 @@ class RowReader:
             "text": None if text is None else read_name(text),
             "label": label,
             "topology": msgspec.to_builtins(team),
-            "utility": _read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
+            "utility": read_utility(utility, self._numbers["utility"], mapping.utility_max, what),
             "query": None if vector is None else _read_vector(vector, f"{row.where}: {columns['query']}"),
             "embedder": mapping.embedder,
         }
@@ -144,8 +86,8 @@ class RowReader:
         text, first = self._cell(row, "text"), self._first.get((task_id, "text"))
         if text not in (None, first) and name_key(read_name(text)) != name_key(read_name(first)):
             raise AnchorscopeError(
-                f"{row.where}: {self._columns['text']} is {_quoted(text)}, and an earlier row of the task "
-                f"{_quoted(task_id)} has {_quoted(first)}."
+                f"{row.where}: {self._columns['text']} is {quoted(text)}, and an earlier row of the task "
+                f"{quoted(task_id)} has {quoted(first)}."
             )
         return first
 
@@ -160,12 +102,10 @@ class RowReader:
             if role in self._columns:
                 cell, what = self._required(row, role)
                 if (part := self._numbers[role].read(cell, what)) < 0:
-                    raise AnchorscopeError(f"{what} is {_quoted(cell)}, and a cost cannot be negative.")
-                if _currency_in(cell) not in (None, self._currency):
-                    raise AnchorscopeError(f"{what} is {_quoted(cell)}, and the costs are in {self._currency}.")
+                    raise AnchorscopeError(f"{what} is {quoted(cell)}, and a cost cannot be negative.")
+                if currency_in(cell) not in (None, self._currency):
+                    raise AnchorscopeError(f"{what} is {quoted(cell)}, and the costs are in {self._currency}.")
                 total += part
-        if total == 0:
-            raise AnchorscopeError(f"{row.where}: the cost is 0, which usually means that it was not recorded.")
         if unit != TOKENS:
             return {"cost": total, "cost_unit": unit}
         if not total.is_integer():
@@ -185,34 +125,8 @@ class RowReader:
         return cell, what
 
 
-def _read_utility(cell: Any, numbers: NumberFormat, highest: float, what: str) -> float:
-    if (word := str(cell).translate(_AS_ASCII).strip().lower()) in _YES or word in _NO:
-        return float(word in _YES)
-    highest = 100 if word.endswith("%") else highest
-    if not 0 <= (value := numbers.read(cell, what)) <= highest:
-        advice = "; give the perfect score (--utility-max)" if value > 0 else ""
-        raise AnchorscopeError(f"{what} is {_quoted(cell)}, outside 0 to {highest:g}{advice}.")
-    return value / highest
-
-
-def _currency_in(cell: Any) -> str | None:
-    found = _CURRENCY.search(cell.translate(_AS_ASCII)) if isinstance(cell, str) else None
-    return _CURRENCY_CODES.get(found[0], found[0]) if found else None
-
-
-def usual_currency(column: Iterable[Any]) -> str | None:
-    uses = Counter(filter(None, map(_currency_in, column)))
-    return uses.most_common(1)[0][0] if uses else None
-
-
 def _read_vector(cell: Any, what: str) -> list[float]:
     return jsonio.convert(jsonio.parse(cell, what) if isinstance(cell, str) else cell, list[float], what)
-
-
-def is_vector(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return bool(re.fullmatch(r"\s*\[[-+\d.,eE\s]+\]\s*", cell))
-    return isinstance(cell, list) and bool(cell) and isinstance(cell[0], int | float)
 
 
 def _read_team(cell: Any, agents: int | None, what: str) -> Team:
@@ -227,39 +141,10 @@ def _read_team(cell: Any, agents: int | None, what: str) -> Team:
         return Graph.parse({"n": agents, "edges": cell}, what)
     if isinstance(cell, dict | list):
         return Graph.parse(cell, what)
-    return (
-        shape(snake_case(name), agents)
-        if is_shape(snake_case(name := read_name(cell))) and agents
-        else parse_team(name, what)
-    )
-
-
-def read_name(cell: Any) -> str:
-    """Read an id or a name, in which 7.0 is 7."""
-    if isinstance(cell, str):
-        return cell.strip()
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else jsonio.dumps(cell)
-
-
-def _quoted(cell: Any) -> str:
-    return repr(excerpt(read_name(cell), 40))
+    name = read_name(cell)
+    return shape(snake_case(name), agents) if agents and is_shape(snake_case(name)) else parse_team(name, what)
 
 
 def _is_edge_list(rows: list[Any], agents: int | None) -> bool:
     """Tell a list of edges from a matrix. Two pairs are a matrix, unless the team is known to be larger than two."""
     return all(isinstance(row, list) and len(row) == 2 for row in rows) and (len(rows) != 2 or (agents or 2) > 2)
-
-
-def _without_symbols(cell: str) -> str:
-    return _SYMBOLS.sub("", cell.translate(_AS_ASCII))
-
-
-def _readings(text: str) -> dict[str, float]:
-    """Return a text's value under each decimal mark with which it is a number."""
-    if len(text) > 100 or not re.match(r"[+-]?[.,]?\d", text):
-        return {}
-    return {
-        mark: float(text.replace("." if mark == "," else ",", "").replace(",", "."))
-        for mark, pattern in _NUMBER.items()
-        if pattern.fullmatch(text)
-    }

@@ -16,7 +16,8 @@ from engine.prior import record_run, shape
 from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.workload import read_profiles
 from engine.prior.importing.job import ImportRequest, import_runs
-from engine.prior.importing.table import is_run_table, read_table
+from engine.prior.importing.recognition import is_run_table
+from engine.prior.importing.table import read_table
 from engine.prior.journal import MOST_LINES, read_journal
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import fit_predictor
@@ -127,10 +128,18 @@ def test_a_fitted_folder_stays_strict_and_says_when_its_line_endings_changed(cli
 
 
 @pytest.mark.parametrize("command", ["import", "check"])
-def test_a_spreadsheets_own_file_is_named_as_one(cli, tmp_path, command):
-    (tmp_path / "Runs.XLSX").write_bytes(b"PK\x03\x04\x00\x00")
-    assert "Save its sheet of runs as CSV" in cli.refusal("prior", command, "Runs.XLSX")
-    assert is_run_table(tmp_path / "Runs.XLSX")
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("Runs.XLSX", "cannot be read as a workbook"),
+        ("runs.parquet", "cannot be read as Parquet"),
+        ("Runs.numbers", "Save its sheet of runs as CSV"),
+    ],
+)
+def test_a_spreadsheets_own_file_that_cannot_be_read_is_named_as_one(cli, tmp_path, command, name, words):
+    (tmp_path / name).write_bytes(b"PK\x03\x04\x00\x00")
+    assert words in cli.refusal("prior", command, name)
+    assert is_run_table(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.opening import FormInput, open_path
 from engine.prior.importing.job import ImportRequest, import_runs
-from engine.prior.importing.table import is_run_table
+from engine.prior.importing.recognition import is_run_table
 from engine.prior.journal import read_journal
 from tests.engine.prior.journals import TEAMS, invented_runs
 from tests.support import GOLDEN, read_lines, write_lines
@@ -81,7 +81,6 @@ def test_bad_rows_are_listed_by_line_and_the_rest_are_kept(cli, imported):
         ("3,New,solo,maybe,5", "'maybe'"),
         ("3,,solo,7,5", "--utility-max"),
         ("3,,solo,1,", "tokens is empty"),
-        ("3,,solo,1,0", "not recorded"),
         ("3,,solo,1,-4", "negative"),
         ("3,,solo,1,2.5", "whole number"),
         ("3,,,1,5", "config is empty"),
@@ -121,7 +120,7 @@ def test_columns_of_any_name_are_mapped_and_a_missing_one_is_asked_for(cli, tmp_
     assert (first["topology"], first["utility"], first["cost"], first["cost_unit"]) == (TEAMS[1], 0.8, 1.5, "seconds")
     assert (second["topology"], second["task_id"]) == ("mine", first["task_id"])
     assert (
-        "(--text) or the team (--label) or the utility (--utility). Choose from: Frage, Art, Note, Dauer"
+        "(--text) or the model or team (--label) or the score (--utility). Choose from: Frage, Art, Note, Dauer"
         in cli.refusal("prior", "import", "t.csv")
     )
     assert "no column called 'Zeit'" in cli.refusal("prior", "import", "t.csv", "--cost", "Zeit")
@@ -173,7 +172,6 @@ def test_names_and_seconds_fit_and_check_as_graphs_and_tokens_do(cli, tmp_path, 
         for run in read_lines(planted_journal)
     ]
     table = write_lines(tmp_path / "t.jsonl", rows)
-    assert "prior import" in cli.refusal("prior", "fit", table, "--out", "p")
     assert cli.json("audit", table, status=3)["kind"] == "run_table"
     cli.json("prior", "import", table, "--out", "j.jsonl")
     ours, theirs = (cli.json("prior", "check", path, "--kernel-only") for path in ("j.jsonl", planted_journal))
@@ -253,7 +251,7 @@ def test_scores_on_another_scale_get_one_question_and_no_journal(cli, tmp_path):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_stray_quote_loses_its_own_row_alone(imported, newline):
-    text = CLEAN.replace("tokens\n", 'tokens\n9,"open,solo,1,5\n') + '8,"open,solo,1,5\n7,x,solo,no,0\n'
+    text = CLEAN.replace("tokens\n", 'tokens\n9,"open,solo,1,5\n') + '8,"open,solo,1,5\n7,x,solo,no,-1\n'
     output, journal = imported(text.replace("\n", newline), status=1)
     assert ([bad["line"] for bad in output["bad_rows"]], journal) == ([2, 6, 7], JOURNAL)
 
