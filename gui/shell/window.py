@@ -58,6 +58,12 @@ def _open(path: Path, progress: Progress) -> "tuple[Path, Result | FormInput]":
     return path, open_path(path, progress)
 
 
+def _as_one_table(paths: Sequence[Path]) -> "FormInput | None":
+    from engine.opening import as_one_table
+
+    return as_one_table(paths)
+
+
 def _compare(path: Path, progress: Progress) -> tuple[Path, Result]:
     from engine.hf2q.job import EvidenceRequest, compare_evidence
 
@@ -138,8 +144,12 @@ class MainWindow(QMainWindow):
             self._submit_opening(Job(f"Opening {path.name}", _open, path))
 
     def open_all(self, paths: Sequence[Path | str]) -> None:
-        for path in paths:
-            self.open(Path(path))
+        files = [Path(path) for path in paths]
+        if len(files) > 1 and (tables := _as_one_table(files)):
+            self._take(tables)
+        else:
+            for file in files:
+                self.open(file)
 
     def choose_files(self) -> None:
         self.open_all(QFileDialog.getOpenFileNames(self, "Open files")[0])

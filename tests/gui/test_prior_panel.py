@@ -70,7 +70,7 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
     type_into(user, panel.form["encoder"], tiny_encoder)
     type_into(user, panel.records, table)
     enter(user)
-    assert ("hold the utility" in importer.state.text(), importer.import_button.isEnabled()) == (True, False)
+    assert ("hold the score" in importer.state.text(), importer.import_button.isEnabled()) == (True, False)
     tab_to(user, importer.choosers["utility"])
     for _ in range(4):  # from none to Mark
         user.press("Down")
