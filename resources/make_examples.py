@@ -1,6 +1,6 @@
-"""Remake the saved examples: `python -m resources.make_examples [compare] [prior] [reader]`, or all with no name.
+"""Remake the saved examples: `python -m resources.make_examples [compare] [check] [prior] [reader]`, or else all.
 
-The comparison is a real run. The reader's notes and the prior's journal are invented, and say so.
+The comparison is a real run. The reader's notes and the prior's runs are invented, and say so.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from engine.compare.request import CompareRequest
 from engine.core import jsonio
 from engine.core.progress import Progress
 from engine.core.results import Result
+from engine.prior.check.job import CheckRequest, check
 from engine.prior.graphs import shape
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
@@ -95,6 +96,12 @@ def _ranking() -> None:
     _save(ranking, "prior-query.ascope", "The runs behind this example are invented.")
 
 
+def _check() -> None:
+    table = Path(copy(resources.EXAMPLES / "invented-runs.csv", "."))
+    checked = check(CheckRequest(table, kernel_only=True), Progress())
+    _save(checked, "prior-check.ascope", "The runs behind this example are invented.")
+
+
 def _answer() -> None:
     notes = Path(copytree(resources.EXAMPLE_NOTES, "notes"))
     request = AskRequest(corpus=notes, question="When did the Hallow Creek tide mill stop working?", explain=True)
@@ -105,7 +112,7 @@ def _answer() -> None:
 
 
 def main(names: list[str]) -> None:
-    makers = {"compare": _comparison, "prior": _ranking, "reader": _answer}
+    makers = {"compare": _comparison, "check": _check, "prior": _ranking, "reader": _answer}
     # Everything is made in a scratch folder under relative names, so that no example records a local path.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name in names or makers:

@@ -178,6 +178,12 @@ class Labels(_Mark):
     colour: Colour = "text"
     side: Literal["above", "right", "around"] = "above"  # around: wherever it is clear of the other places and texts
     is_muted: ArrayLike = False  # for all or for each
+    clear_of: ArrayLike = ()  # [M, 2]: further places that labels around their own keep off, such as a curve's
+
+    @property
+    def places(self) -> np.ndarray:
+        """Give the places that have a text, and then those that are only kept clear, as [N + M, 2]."""
+        return np.concatenate([np.column_stack([self.x, self.y]), np.reshape(self.clear_of, (-1, 2))])
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,6 +127,14 @@ def _run_7_to_8(index: Index) -> None:
         _add(index, "result", execution=None)
 
 
+def _run_8_to_9(index: Index) -> None:
+    match index["kind"]:
+        case "check":
+            _add(index, "result", frontier=None)
+        case "ranking":
+            _add(index, "result.prior", router=None)
+
+
 def _capture_1_to_2(index: Index) -> None:
     _add(index, "capture", conventions=None)
 
@@ -179,6 +187,15 @@ def unfinished_1_to_2(request: Index) -> None:
 
 
 # In each, the first leads from version 1 to 2, the second from 2 to 3, and so on.
-RUN_MIGRATIONS = (_run_1_to_2, _run_2_to_3, _run_3_to_4, _run_4_to_5, _run_5_to_6, _run_6_to_7, _run_7_to_8)
+RUN_MIGRATIONS = (
+    _run_1_to_2,
+    _run_2_to_3,
+    _run_3_to_4,
+    _run_4_to_5,
+    _run_5_to_6,
+    _run_6_to_7,
+    _run_7_to_8,
+    _run_8_to_9,
+)
 CAPTURE_MIGRATIONS = (_capture_1_to_2, _capture_2_to_3, _capture_3_to_4)
 PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3, _progress_3_to_4, _progress_4_to_5)

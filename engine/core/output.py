@@ -76,9 +76,9 @@ def write_files(files: Mapping[Path, bytes], *, force: bool) -> None:
         write_file(path, data, force=force)
 
 
-def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool) -> None:
-    """Write a folder that holds exactly `files`."""
-    check_output_folder(path, files, force=force)
+def write_folder(path: Path, files: Mapping[str, bytes], *, force: bool, other_names: Collection[str] = ()) -> None:
+    """Write a folder that holds exactly `files`. One that it replaces may also hold `other_names`."""
+    check_output_folder(path, [*files, *other_names], force=force)
     path = path.resolve()
     with draft_of(path) as draft, draft_of(path) as replaced:
         draft.mkdir()

@@ -10,6 +10,7 @@ from engine.core.wording import count
 from engine.prior.graphs import Team
 
 TOKENS = "tokens"
+UNKNOWN_UNIT = "units"
 
 Repeats = Literal["mean", "sum"]  # whether the runs of one task and team count as one, or each by itself
 
@@ -94,10 +95,10 @@ class History:
 
     @cached_property
     def relative_cost(self) -> np.ndarray:
-        """Divide each run's cost by the mean of its task's counted runs, failed ones included."""
+        """Divide each run's cost by the mean of its task's counted runs, failed ones included. All free is all 1."""
         counted = self.counted.runs
-        relative: np.ndarray = self.runs.cost / mean_by(counted.task, counted.cost, self.task_count)[self.runs.task]
-        return relative
+        means = mean_by(counted.task, counted.cost, self.task_count)[self.runs.task]
+        return np.asarray(np.divide(self.runs.cost, means, out=np.ones(len(means)), where=means > 0))
 
     def rewards(self, cost_weight: float, scale: float = 1.0) -> np.ndarray:
         """Return each run's reward, divided by `scale`."""
@@ -135,6 +136,11 @@ class History:
         for place, team in enumerate(teams):
             ran[self.runs.task[self.runs.team == team], place] = True
         return ran
+
+    def has_runs_of(self, other: "History") -> bool:
+        pairs = zip(self.runs.columns().values(), other.runs.columns().values(), strict=True)
+        names = [(history.task_ids, history.task_texts, history.teams) for history in (self, other)]
+        return names[0] == names[1] and all(np.array_equal(*pair) for pair in pairs)
 
     def of_tasks(self, kept: np.ndarray) -> "History":
         """Keep the runs of the tasks in a mask. Tasks are numbered afresh, and teams keep their numbers."""

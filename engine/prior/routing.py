@@ -1,7 +1,7 @@
 """An agent framework calls `Selector` to choose a graph for a query, and `record_run` to record the run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -63,11 +63,13 @@ class Selector:
         encoder: str | None = None,
         device: str = "auto",
     ) -> None:
-        from engine.prior.compiled_selector import CompiledSelector  # numba is slow to import
-
         self._prior = open_prior(Path(path).expanduser(), AuditLog(), Progress())
-        self._head, self._top, self._encoder, self._compute = self._prior.head(head), top, encoder, Compute(device)
-        self._compiled = CompiledSelector(self._prior, self._head, top)
+        self._head, self._top, self._encoder, self._compute = head, top, encoder, Compute(device)
+        self._choose: Callable[[np.ndarray], int] = self._route
+        if not self._prior.routes(head):
+            from engine.prior.compiled_selector import CompiledSelector  # numba is slow to import
+
+            self._choose = CompiledSelector(self._prior, self._prior.head(head), top).choose
         self._shape = (self._prior.predictor.width,)
         names = map(self._prior.code_name, range(self._prior.predictor.code_count))
         self._choices = [Choice(code, name, self._prior.team(code) or name) for code, name in enumerate(names)]
@@ -76,7 +78,7 @@ class Selector:
         """Choose the graph for a text or its vector. A vector's `embedder`, if given, must be the prior's."""
         is_ready = isinstance(query, np.ndarray) and query.dtype == np.float32 and query.shape == self._shape
         vector = query if isinstance(query, np.ndarray) and is_ready and not embedder else self._vector(query, embedder)
-        if (code := self._compiled.choose(vector)) < 0:
+        if (code := self._choose(vector)) < 0:
             as_float32(vector, "The query")  # it raises, saying why
         return self._choices[code]
 
@@ -84,6 +86,9 @@ class Selector:
         """Give all that lies behind the choice, as `prior predict --json` gives it for one query."""
         answer = self._prior.answer(self._vector(query, embedder), None, self._head, self._top)
         return dict(jsonio.parse(jsonio.dumps(answer_json(self._prior, answer, self._top)), "The answer"))
+
+    def _route(self, vector: np.ndarray) -> int:
+        return self._prior.route(as_float32(vector, "The query"))[0]
 
     def _vector(self, query: Query, embedder: str | None) -> np.ndarray:
         embedding = TextEmbedder(self._compute, Progress())

@@ -27,15 +27,19 @@ from engine.prior.history import Runs
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Network, Networks, Predictor, in_batches
 from engine.prior.method.prior import Fit, Prior
+from engine.prior.method.router import SHARPEST, Router
 from engine.prior.vectors import as_float32
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # of a folder with a router. One without is written as version 2, which release 0.1.0 opens.
 PREDICTOR, CODEBOOK, FIT, MANIFEST = "predictor.json", "codebook.json", "fit.json", "prior-manifest.json"
 RUNS, NETWORKS = "runs.safetensors", "networks.safetensors"  # since version 2
-FILE_NAMES = (PREDICTOR, CODEBOOK, FIT, RUNS, NETWORKS, MANIFEST)
+ROUTER = "router.json"  # in version 3
+FILE_NAMES = (PREDICTOR, CODEBOOK, FIT, RUNS, NETWORKS, ROUTER, MANIFEST)
 
+_FILE_COUNTS = {1: 3, 2: 5, 3: 6}  # by version, how many of FILE_NAMES the manifest must list
 _FIT_AGAIN = "Fit the prior again, or get a fresh copy."
 _TOLERANCE = 1e-3
+_LARGEST_COST_WEIGHT = 1e200  # times any cost, it stays finite
 _REAL_COLUMNS = ("utility", "cost")
 
 
@@ -71,13 +75,14 @@ def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
         FIT: _dump(prior.fit),
         RUNS: _dump_runs(prior.runs),
         NETWORKS: _dump_networks(prior.networks),
-    }
+    } | ({ROUTER: _dump(prior.router)} if prior.router else {})
     body = {
         "format": "anchorscope-prior",
-        "version": FORMAT_VERSION,
+        "version": FORMAT_VERSION if prior.router else 2,
         "files": {name: hash_bytes(data) for name, data in files.items()},
     }
-    write_folder(folder, files | {MANIFEST: _dump(body | {"sha256": hash_content(body)})}, force=force)
+    files[MANIFEST] = _dump(body | {"sha256": hash_content(body)})
+    write_folder(folder, files, force=force, other_names=FILE_NAMES)
 
 
 def is_prior(path: Path) -> bool:
@@ -97,7 +102,8 @@ def audit_prior(path: Path, audit_log: AuditLog, progress: Progress) -> Prior | 
         if audit_log.has_failures:
             return None
         prior = _read_parts(path / PREDICTOR, path / CODEBOOK, path / FIT, audit_log)
-        return _with_tensors(prior, path, audit_log) if prior and version > 1 else prior
+        prior = _with_tensors(prior, path, audit_log) if prior and version > 1 else prior
+        return _with_router(prior, path / ROUTER, audit_log) if prior and version > 2 else prior
     return _read_parts(path / PREDICTOR, path / CODEBOOK if (path / CODEBOOK).exists() else None, None, audit_log)
 
 
@@ -124,7 +130,7 @@ def _audit_manifest(folder: Path, audit_log: AuditLog, progress: Progress) -> in
         if data != (written := _dump(manifest)) and written in with_other_line_endings(path):
             raise Violation("Only its line endings were changed after it was written.", UNDO_CONVERSION)
         require(data == written, "Its spacing was changed after it was written.")
-        for name in (PREDICTOR, CODEBOOK, FIT, *((RUNS, NETWORKS) if manifest.version > 1 else ())):
+        for name in FILE_NAMES[: _FILE_COUNTS[manifest.version]]:
             require(name in manifest.files, f"It does not list {name}.")
         audit_log.closed_folder(folder, MANIFEST, manifest.files, progress)
     return manifest.version
@@ -187,6 +193,24 @@ def _with_tensors(prior: Prior, folder: Path, audit_log: AuditLog) -> Prior | No
     ):
         prior = replace(prior, networks=_read_networks(folder / NETWORKS, prior))
     return None if audit_log.has_failures else prior
+
+
+def _with_router(prior: Prior, path: Path, audit_log: AuditLog) -> Prior | None:
+    assert prior.cells is not None
+    with audit_log.check(ROUTER, "Its router fits the prior's codes, tasks and vectors."):
+        audit_log.documents[ROUTER] = parsed = _parse(path)
+        router = jsonio.convert(parsed, Router, ROUTER)
+        kernel, (task_count, code_count) = router.kernel, prior.cells.ran.shape
+        vectors = kernel.centre, *kernel.axes
+        require_equal("The width of its vectors", {prior.predictor.width}, set(map(len, vectors)))
+        require((np.abs(vectors) <= 1 + _TOLERANCE).all(), "Its centre or an axis is longer than 1.")
+        require(0 <= kernel.sharpness <= SHARPEST, f"Its sharpness is outside 0 to {SHARPEST:g}.")
+        require(0 <= router.cost_weight <= _LARGEST_COST_WEIGHT, "Its cost weight is negative or huge.")
+        require(set() < set(router.codes) <= set(range(code_count)), "Its codes are not those of the codebook.")
+        require(set(router.left_out) <= set(range(task_count)), "It leaves out a task that the fit does not have.")
+        ran = np.delete(prior.cells.ran, list(router.left_out), axis=0)[:, list(router.codes)]
+        require(ran.any(axis=0).all(), "It chooses a code that none of its tasks ran.")
+    return None if audit_log.has_failures else replace(prior, router=router)
 
 
 def _parse(path: Path) -> Any:
@@ -288,7 +312,7 @@ def _read_runs(path: Path, prior: Prior) -> Runs:
     for name, size in (("task", len(fit.task_ids)), ("team", len(fit.teams))):
         require(np.array_equal(np.unique(columns[name]), np.arange(size)), f"Its {name}s are not those of the fit.")
     require(((runs.utility >= 0) & (runs.utility <= 1)).all(), "A utility is outside 0 to 1.")
-    require((np.isfinite(runs.cost) & (runs.cost > 0)).all(), "A cost is not a finite number above 0.")
+    require((np.isfinite(runs.cost) & (runs.cost >= 0)).all(), "A cost is negative or not finite.")
     require_equal("The number of graphs' names", len(fit.teams), len(fit.team_names))
     require(set(prior.codebook.codes) <= set(fit.teams), "The codebook holds a graph that was never run.")
     for graph in (team for team in fit.teams if isinstance(team, Graph)):

@@ -148,7 +148,7 @@ def _draw_around(labels: Labels, axes: Axes) -> None:
         for place, text, colour in zip(places, labels.texts, colours, strict=True)
     ]
     sizes = np.array([text.get_window_extent().size for text in texts])
-    dots, to_data = axes.transData.transform(places) - frame.p0, axes.transData.inverted().transform
+    dots, to_data = axes.transData.transform(labels.places) - frame.p0, axes.transData.inverted().transform
     placings = place_labels(dots, sizes, (frame.width, frame.height), 0.7 * sizes[0, 1])
     for text, place, placing in zip(texts, places, placings, strict=True):
         text.set_position(tuple(to_data(placing.middle + frame.p0)))

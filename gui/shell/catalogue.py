@@ -57,13 +57,16 @@ PANELS = (
     ),
     PanelEntry(
         name="Prior",
-        question="Which agent-team graph do past runs favour, and should I believe it?",
-        explanation="Says whether choosing a team for each query beats always using one, and then does the choosing.",
+        question="How much could I save by choosing a model or a team per query?",
+        explanation="Finds from past runs what choosing per query saves at the same quality, and then does the choosing.",
         action="Check past runs",
         again="Other runs",
         widget="gui.panels.prior.panel:PriorPanel",
         input_roles=("journal",),
-        examples=(Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),),
+        examples=(
+            Example("Savings on invented runs", resources.EXAMPLES / "prior-check.ascope"),
+            Example("A prior from invented runs", resources.EXAMPLES / "prior-query.ascope"),
+        ),
     ),
 )
 

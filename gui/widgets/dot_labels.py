@@ -14,8 +14,8 @@ _GAP = 11  # pixels, which clear a dot and its ring
 
 class DotLabels:
     def __init__(self, labels: Labels, palette: Palette, pen: QPen) -> None:
-        self._places = np.column_stack([labels.x, labels.y])
-        is_muted = np.broadcast_to(labels.is_muted, len(self._places))
+        self._places = labels.places
+        is_muted = np.broadcast_to(labels.is_muted, len(labels.texts))
         self.texts = [
             pg.TextItem(
                 visible(text),
@@ -36,7 +36,7 @@ class DotLabels:
         sizes = np.array([text.textItem.boundingRect().size().toTuple() for text in self.texts])
         ends = []
         placings = place_labels((self._places - low) / per_pixel, sizes, room, _GAP)
-        for text, place, placing in zip(self.texts, self._places, placings, strict=True):
+        for text, place, placing in zip(self.texts, self._places, placings, strict=False):
             text.setPos(*(low + placing.middle * per_pixel))
             if placing.tip is not None:
                 ends += [place, low + placing.tip * per_pixel]

@@ -29,6 +29,12 @@ def click_plot(user, view, plot, x, y):
     user.click(plot.canvas.viewport(), plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(x, y))))
 
 
+def heads_of(panel):
+    """Turn to a prior's Method tab."""
+    panel.view.tabs.setCurrentWidget(panel.view.heads)
+    return panel.view.heads
+
+
 def point_of(plot, row):
     targets = plot.chart.targets
     place = [targets.row_of(place) for place in range(len(targets.x))].index(row)
@@ -83,6 +89,8 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
     assert ("1 bad row" in panel.banner.text(), panel.records.path().name) == (True, "my runs-journal.jsonl")
     assert panel.banner.accept_button.hasFocus()
 
+    tab_to(user, panel.heads)
+    user.press("Down")  # to the heads and the selector
     tab_to(user, panel.form.more)
     user.press("Return")
     type_into(user, panel.form["gamma"], "x")
@@ -93,21 +101,21 @@ def test_a_table_is_imported_checked_fitted_and_queried_from_the_keyboard(user, 
     assert (panel.result.settings.gamma, panel.result.winner) == (3, "kernel")
     assert cells(panel.view.policies.table, 0)[:3] == ["Kernel head", "MLP head", "Selector"]
 
-    enter(user, panel.banner.accept_button)
+    enter(user, panel.view.curve.use_button)
     assert (tmp_path / "my runs-journal-prior/predictor.json").exists()
     assert (panel.result.prior.networks, panel.view.query.hasFocus()) == (None, True)
     type_into(user, panel.view.query, "What is the capital of Portugal?")
     enter(user)
     view = panel.view
     assert panel.result.queries[0].label == "What is the capital of Portugal?"
-    assert view.graph.graph == panel.result.prior.codebook.codes[view.answer.chosen]
+    assert cells(view.choices.table, 0)[0] == f"✓ {panel.result.prior.code_name(view.answer.chosen)}"
 
     enter(user, user.open(DATA / "saved/prior-v2").view.check_button)  # too few tasks to train on, so it is quick
     assert (panel.result.kind, panel.result.settings.head) == ("check", "mlp")
 
 
 def test_the_arrow_keys_lead_through_every_plot_to_its_records(user):
-    view = user.open(EXAMPLE).view
+    view = heads_of(user.open(EXAMPLE))
 
     def press_in_next_plot(plot, *keys):
         tab_to(user, view.tabs.tabBar())
@@ -126,21 +134,21 @@ def test_the_arrow_keys_lead_through_every_plot_to_its_records(user):
         view.answer.chosen + 1,
         (16, view.answer.chosen + 1),
     )
-    assert view.ranking.prior.task_text(view.anchors.selected) in view.runs.title.text()
+    assert user.window.current_panel.result.prior.task_text(view.anchors.selected) in view.runs.title.text()
     press_in_next_plot(view.code_charts["Utility and cost"], "Home")
     assert view.runs.title.text() == "18 runs of independent"
 
 
 def test_a_graphs_name_is_not_cut_short_in_a_small_window(user):
     user.window.resize(1280, 720)
-    codes = user.open(EXAMPLE).view.codes
+    codes = heads_of(user.open(EXAMPLE)).codes
     user.qtbot.wait(50)
     assert codes.columnWidth(1) > codes.fontMetrics().horizontalAdvance("multipersona-2") + 24
 
 
 def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path):
     panel = user.open(EXAMPLE)
-    view, before = panel.view, panel.view.answer
+    view, before = heads_of(panel), panel.view.answer
     assert len(set(view.task_charts["Map"].chart.marks[0].size)) > 1
     view.slider.setValue(0)
     assert len(set(view.task_charts["Map"].chart.marks[0].size)) == 1
@@ -157,7 +165,7 @@ def test_the_temperature_moves_the_kernel_head_alone_and_is_saved(user, tmp_path
 
 
 def test_every_plot_clicks_through_to_its_records(user):
-    view = user.open(EXAMPLE).view
+    view = heads_of(user.open(EXAMPLE))
 
     def lines():
         return sorted(map(int, cells(view.runs.table, view.runs.table.model().columnCount() - 1)))
@@ -188,14 +196,14 @@ def test_a_column_and_a_chart_that_the_presenter_gains_appear_in_the_window(user
 
     monkeypatch.setattr(RankingPresenter, "codes_table", with_column)
     monkeypatch.setattr(RankingPresenter, "code_charts", with_chart)
-    view = user.open(EXAMPLE).view
+    view = heads_of(user.open(EXAMPLE))
     assert cells(view.codes, view.codes.model().columnCount() - 1)[0] == "new"
     click_plot(user, view, view.code_charts["New"], *point_of(view.code_charts["New"], 1))
     assert view.codes.selected == 1
 
 
 def test_the_chosen_graph_copies_as_json_and_as_mermaid(user):
-    card = user.open(EXAMPLE).view.codes_card
+    card = heads_of(user.open(EXAMPLE)).codes_card
     user.click(card.json_button)
     assert json.loads(QApplication.clipboard().text()) == {"n": 4, "edges": [[0, 1], [1, 2], [2, 3]]}
     user.click(card.mermaid_button)
@@ -234,12 +242,12 @@ def test_a_journal_that_cannot_be_checked_lists_the_runs_to_do(user, tmp_path):
     "path", [GOLDEN / "predictor.json", GOLDEN / "uniform_predictor.json", DATA / "saved/prior-v1"]
 )
 def test_a_prior_without_its_runs_shows_what_it_has(user, path):
-    view = user.open(path).view
+    view = (panel := user.open(path)).view.heads
     for tab in range(view.tabs.count()):
         view.tabs.setCurrentIndex(tab)
         user.window.grab()
     view.pick_task(0)
-    assert (view.runs, view.check_button.isEnabled(), view.graph.isVisible()) == (None, False, path.is_dir())
+    assert (view.runs, panel.view.check_button.isEnabled(), view.graph.isVisible()) == (None, False, path.is_dir())
     assert cells(view.codes, 1)[0].startswith("supervisor" if path.is_dir() else "code ")
 
 
@@ -253,10 +261,11 @@ def test_the_preview_names_its_fields_and_no_flags(user, tmp_path):
 
 def test_repeated_runs_are_averaged_unless_the_form_says_to_sum_them(user, tmp_path):
     panel = user.form("Prior", records=GOLDEN / "records.jsonl", out=tmp_path / "p")
-    panel.heads.setCurrentIndex(2)
+    panel.heads.setCurrentIndex(3)
     user.start(panel)
     assert panel.result.settings.repeats == "mean"
     user.form("Prior")
+    user.click(panel.form.more)
     tab_to(user, panel.form.controls["repeats"].box)
     user.press("Down")
     user.click(panel.fit_button)

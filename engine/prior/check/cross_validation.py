@@ -3,7 +3,6 @@
 Everything, the codebook too, is fitted without the held-out tasks.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +12,7 @@ from engine.core.progress import Progress
 from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import best_fixed
+from engine.prior.method.evidence import FEWEST_TASKS, Difference
 from engine.prior.method.heads import fit_predictor
 from engine.prior.method.prior import expected_rewards, select
 from engine.prior.method.settings import Settings
@@ -21,14 +21,6 @@ Policy = Literal["kernel", "mlp", "selector", "best_fixed", "random", "hindsight
 
 FOLD_COUNT = 5
 NO_PICK = -1
-
-FEWEST_TASKS = 10  # with different queries, that were scored and ran two graphs or more
-
-_Z_95 = 1.96
-# Each task trains the policies that the others are scored by, so on noise the mean difference varies about twice as
-# much as independent tasks would make it. An interval above 0 then comes by chance 5 to 8 times in 100, not 2.5.
-_SHARED_TRAINING = math.sqrt(2)
-_ROUNDING = 1e-12
 
 
 def held_out_picks(
@@ -78,42 +70,12 @@ def held_out_picks(
 
 
 @dataclass(frozen=True)
-class Score:
+class Score(Difference):
     """It holds a policy's means over the scored tasks, and its paired difference from the best fixed graph."""
 
     reward: float
     utility: float
     cost: float
-    difference: float
-    standard_error: float
-
-    @property
-    def margin(self) -> float:
-        return _Z_95 * self.standard_error
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return self.difference - self.margin, self.difference + self.margin
-
-    @property
-    def needed(self) -> float:
-        """The difference above which a gain is claimed."""
-        return _SHARED_TRAINING * self.margin + _ROUNDING
-
-    @property
-    def gain(self) -> bool:
-        return self.difference > self.needed
-
-    @property
-    def may_gain(self) -> bool:
-        return self.interval[0] > _ROUNDING
-
-    @property
-    def loss(self) -> bool:
-        return self.difference < -self.needed
-
-    def __str__(self) -> str:
-        return f"{self.difference:+z.3f} ± {self.margin:.3f}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +128,5 @@ def paired_queries(history: History, queries: np.ndarray, kept: np.ndarray | boo
 
 
 def _score(outcomes: np.ndarray, baseline: np.ndarray) -> Score:
-    differences = outcomes[:, 0] - baseline
-    reward, utility, cost = outcomes.mean(axis=0).tolist()
-    error = float(differences.std(ddof=1)) / math.sqrt(len(differences))
-    return Score(reward, utility, cost, float(differences.mean()), error)
+    found = Difference.of(outcomes[:, 0] - baseline)
+    return Score(found.difference, found.standard_error, *outcomes.mean(axis=0).tolist())

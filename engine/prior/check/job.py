@@ -1,4 +1,4 @@
-"""The check asks whether choosing a graph by the query beats always using the best one."""
+"""The check asks what choosing a configuration per query saves or gains over always using the best one."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from engine.core.results import Input
 from engine.core.wording import count
 from engine.models.devices import Compute
 from engine.prior.check.cross_validation import (
-    FEWEST_TASKS,
     FOLD_COUNT,
     NO_PICK,
     Policy,
@@ -24,21 +23,19 @@ from engine.prior.check.result import Check, Diagnostics
 from engine.prior.check.workload import (
     EdgesAndCost,
     ShortList,
-    find_dependence,
     homogeneity,
     next_runs,
-    number_queries,
     read_profiles,
 )
-from engine.prior.embedding import JournalEncoder, TextEmbedder
+from engine.prior.embedding import JournalEncoder
+from engine.prior.frontier.tracing import Tracer
 from engine.prior.history import History
-from engine.prior.importing.table import open_journal
 from engine.prior.method.codebook import NO_CODE, Codebook
-from engine.prior.method.diagnostics import CodeUse, Coverage, best_fixed, contenders, well_run
+from engine.prior.method.diagnostics import CodeUse, Coverage, best_fixed, contenders
+from engine.prior.method.evidence import FEWEST_TASKS, evenly_run, find_dependence, number_queries
 from engine.prior.method.settings import SavedSettings, Settings
-from engine.prior.ranking.predict import load_prior
+from engine.prior.ranking.past_runs import PastRuns
 from engine.prior.ranking.result import Ranking
-from engine.prior.storage import is_prior
 
 _LARGEST_COST_WEIGHT = 1e100  # rewards are squared
 
@@ -46,49 +43,47 @@ _LARGEST_COST_WEIGHT = 1e100  # rewards are squared
 @dataclass(frozen=True)
 class CheckRequest(Request):
     name = "prior check"
-    purpose = "test whether choosing by query beats the best fixed graph"
+    purpose = "find how much choosing per query would save, at the same quality"
 
-    records: Annotated[Path, Option("Past runs", "a journal, or a fitted folder", role="path", positional=True)]
+    records: Annotated[
+        Path, Option("Past runs", "a journal, a table, or a fitted folder", role="path", positional=True)
+    ]
     # What is not given is the default, or a fitted folder's own setting.
     changes: Annotated[dict[str, Any], options_of(Settings)] = field(default_factory=dict)
     encoder: JournalEncoder = None
     profiles: Annotated[Path | None, Option("Agents’ profiles", "the agents’ profiles, one a line")] = None
-    kernel_only: Annotated[bool, Option("Kernel only", "leave out the MLP head and the selector")] = False
+    kernel_only: Annotated[
+        bool, Option("Kernel only", "skip training the MLP head and the selector, which takes most of the time")
+    ] = False
     opened: Ranking | None = None  # check this result's prior instead of reading `records` again
     compute: Compute = field(default_factory=Compute)
 
 
 def check(request: CheckRequest, progress: Progress) -> Check:
-    embedding, journal, directions = TextEmbedder(request.compute, progress), None, None
-    if request.opened or is_prior(request.records):
-        prior, inputs, warnings = load_prior(request.records, request.opened, progress)
-        if prior.history is None:
-            raise AnchorscopeError(f"{request.records.name} does not hold its runs.", "Check its journal instead.")
-        embedding.check_encoder(prior, request.encoder)
-        history, directions, base = prior.history, prior.predictor.directions, prior.settings
-    else:
-        journal, records = open_journal(request.records, progress)
-        history, inputs, warnings, base = journal.history, [records], list(journal.warnings), Settings()
-    settings = _settings(base, request)
-    history = history.with_repeats(settings.repeats)
+    past = PastRuns(request.records, request.encoder, request.compute, progress, request.opened)
+    settings, embedding, inputs = _settings(past.settings, request), past.embedding, list(past.inputs)
+    history = past.history.with_repeats(settings.repeats)
     codebook = Codebook.from_history(history, settings.capacity)
     profiles = read_profiles(request.profiles, codebook.n) if request.profiles else []
     inputs += [Input.from_file("profiles", request.profiles)] if request.profiles else []
     picks: dict[Policy, np.ndarray] = {}
+    frontier = None
     can_measure = (history.teams_per_task > 1).sum() >= FEWEST_TASKS
-    if journal and (can_measure or not journal.unembedded):  # an encoder is not loaded for nothing
-        directions = embedding.of_journal(journal.with_repeats(settings.repeats), request.encoder).directions()
+    # An encoder is not loaded for nothing.
+    directions = past.directions(settings.repeats) if can_measure or past.is_embedded else None
     queries = np.arange(history.task_count) if directions is None else number_queries(history, directions)
     dependence = find_dependence(history)
-    kept = _evenly_run(history) if dependence else np.ones(history.task_count, bool)
+    kept = evenly_run(history) if dependence else np.ones(history.task_count, bool)
     if directions is not None and paired_queries(history, queries, kept) >= FEWEST_TASKS:
+        tracer = Tracer(history, directions, queries, kept, progress)
+        frontier = tracer.trace() if tracer.can_trace else None
         if not request.kernel_only:
             embedding.start_torch()
         picks = held_out_picks(history, directions, queries, kept, settings, not request.kernel_only, progress)
     fixed = best_fixed(history, codebook, settings.cost_weight)
     leaders = [fixed, *(contender.team for contender in contenders(history, fixed, settings.cost_weight)[:1])]
     leaders += [dependence.first, dependence.second] if dependence else []
-    warnings += [*settings.cautions(), *_duplicate_query_warnings(queries)]
+    warnings = [*past.warnings, *settings.cautions(), *_duplicate_query_warnings(queries)]
     return Check(
         title=f"Check of {request.records.resolve().name}",
         provenance=embedding.provenance(request.command(), inputs),
@@ -108,6 +103,7 @@ def check(request: CheckRequest, progress: Progress) -> Check:
         ),
         queries=queries,
         dependence=dependence,
+        frontier=frontier,
     )
 
 
@@ -117,13 +113,6 @@ def _settings(base: Settings, request: CheckRequest) -> SavedSettings:
     if abs(settings.cost_weight) > _LARGEST_COST_WEIGHT:
         raise AnchorscopeError(f"The cost weight is {settings.cost_weight}.", "Give a number nearer to 0.")
     return settings
-
-
-def _evenly_run(history: History) -> np.ndarray:
-    """Mark the tasks that ran every well-run configuration, or none if even their other runs depend on outcomes."""
-    (tasks, teams), wanted = history.pairs.T, well_run(history)
-    kept = np.asarray(np.bincount(tasks[wanted[teams]], minlength=history.task_count) == wanted.sum())
-    return kept if kept.any() and not find_dependence(history.of_tasks(kept)) else np.zeros_like(kept)
 
 
 def _code_use(history: History, codebook: Codebook, teams: np.ndarray | None, queries: np.ndarray) -> CodeUse:

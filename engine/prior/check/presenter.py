@@ -1,4 +1,4 @@
-"""A check is described by each policy against the best fixed graph, the configurations, and the runs to do next."""
+"""A check is described by its curve, the configurations, the runs to do next, and the heads that it also tried."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -6,13 +6,14 @@ from itertools import groupby
 import numpy as np
 
 from engine.core.chart import Axis, Chart, Intervals, Mark, Points, Rule
-from engine.core.document import Block, Cell, CellInterval, Column, Hint, Section, Sheet, Table, Text
+from engine.core.document import Block, Cell, CellInterval, Column, Detail, Heading, Hint, Section, Sheet, Table, Text
 from engine.core.presenter import Presenter, findings_table
 from engine.core.results import Summary, Tone
 from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.cross_validation import FOLD_COUNT, NO_PICK, Policy
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check, verdict_of
-from engine.prior.presentation import REPEATS_WORDS, cost_chart, cost_title, task_cell
+from engine.prior.frontier.presenter import CurvePresenter
+from engine.prior.presentation import REPEATS_WORDS, Units, cost_chart, cost_title, task_cell
 
 _HOW_TO_ROUTE = {
     "kernel": "fit with neither --selector nor --head mlp",
@@ -22,39 +23,59 @@ _HOW_TO_ROUTE = {
 
 
 class CheckPresenter(Presenter[Check]):
+    def __init__(self, result: Check) -> None:
+        super().__init__(result)
+        self.routed = CurvePresenter(result.curve, result.history) if result.curve else None
+
     def verdict(self) -> Summary:
         return verdict_of(self.result)
 
     def sections(self) -> Iterator[Section]:
         check = self.result
         opening: list[Block] = [self.verdict()]
-        if check.winner:
+        if self.routed and self.routed.curve.claim:
+            budget = self.routed.budget_of(self.routed.curve.suggested)
+            opening.append(Hint(f"To route like this, give the same runs to `prior fit` with --budget {budget}."))
+        elif check.winner:
             opening.append(Hint(f"To route with {LEARNERS[check.winner]}, {_HOW_TO_ROUTE[check.winner]}."))
         yield Section("", opening)
-        if check.outcomes.scores:
-            method = Text(self.method(), muted=True)
-            yield Section("Does the query matter?", [self._intervals_chart(), self.policies_table(), method])
-        yield Section("Configurations", [self.configurations_table(), *self.charts()])
+        if routed := self.routed:
+            point = routed.curve.suggested
+            blocks: list[Block] = [routed.chart.at(point), routed.points_table()]
+            blocks += [routed.shares_table(point, "Where the queries then go")] if routed.curve.claim else []
+            yield Section("Cost and quality" if routed.curve.has_costs else "Quality", blocks)
+        yield Section("Configurations", [self.configurations_table(), *([] if routed else self.charts())])
         yield Section("Runs to do next", [self.next_runs_table()])
+        method: list[Block] = [Detail([Text(routed.method(), muted=True)])] if routed else []
+        if check.outcomes.scores:
+            method += [Heading("Does the query matter to the heads?"), self._intervals_chart(), self.policies_table()]
+            method.append(Text(self.method(), muted=True))
+        # The terminal prints the heads only where they were trained, or where the verdict may rest on them.
+        is_aside = bool(check.curve and check.curve.claim)
+        yield Section("Method", method, detail=is_aside and "mlp" not in check.picks)
         findings = check.findings()
         next_steps = (Hint(f"Next, for “{one.subject}”: {one.next_step}") for one in findings if one.next_step)
-        yield Section("Diagnostics", [findings_table(findings), *next_steps])
+        yield Section("Diagnostics", [findings_table(findings), *next_steps], detail=is_aside)
 
     def sheet(self) -> Sheet:
         """Give each task's picks and rewards, or the runs to do next where the gain could not be measured."""
         check, history, outcomes = self.result, self.result.history, self.result.outcomes
-        if not outcomes.scores:
+        if not (outcomes.scores or check.curve):
             rows = ([history.task_ids[run.task], history.task_texts[run.task], run.name] for run in check.next_runs)
             return Sheet(["task_id", "text", "configuration"], rows)
         folds, names = (check.query_numbers % FOLD_COUNT).tolist(), history.team_names
 
+        routed: dict[int, str] = {}
+        if (curve := check.curve) and (places := curve.suggested.picks) is not None:
+            routed = {task: curve.names[place] for task, place in zip(curve.picks.tasks.tolist(), places, strict=True)}
+
         def row(task: int) -> list[str | float | None]:
             picks = (None if teams[task] == NO_PICK else names[teams[task]] for teams in check.picks.values())
             rewards = (float(outcome[task, 0]) for outcome in outcomes.by_task.values())
-            return [history.task_ids[task], folds[task], int(outcomes.scored[task]), *picks, *rewards]
+            return [history.task_ids[task], folds[task], int(outcomes.scored[task]), *picks, *rewards, routed.get(task)]
 
         headers = [*(f"{policy}_pick" for policy in check.picks), *(f"{policy}_reward" for policy in outcomes.by_task)]
-        return Sheet(["task_id", "fold", "scored", *headers], map(row, range(history.task_count)))
+        return Sheet(["task_id", "fold", "scored", *headers, "router_pick"], map(row, range(history.task_count)))
 
     @property
     def policies(self) -> list[Policy]:
@@ -113,22 +134,16 @@ class CheckPresenter(Presenter[Check]):
 
     def configurations_table(self) -> Table:
         entries = self.result.configurations
-        runs, rewards, utilities, costs = np.array(
-            [(entry.runs, entry.mean_reward, entry.mean_utility, entry.mean_cost) for entry in entries]
-        ).T
-
-        def name(row: int) -> str:
-            text = visible(entries[row].name)
-            return f"{text} (best fixed)" if entries[row].team == self.result.best_fixed else text
-
+        runs, utilities, costs = np.array([(entry.runs, entry.mean_utility, entry.mean_cost) for entry in entries]).T
+        units = Units.of(self.result.history)
         columns = [
-            Column("Configuration", name, stretch=True),
+            Column("Configuration", lambda row: visible(entries[row].name), stretch=True),
             Column("Runs", lambda row: f"{entries[row].runs:,}", runs, numeric=True),
-            Column("Reward", lambda row: f"{rewards[row]:z.3f}", rewards, numeric=True),
-            Column("Utility", lambda row: f"{utilities[row]:.3f}", utilities, numeric=True),
-            Column(cost_title(self.result.history.cost_unit), lambda row: number(costs[row]), costs, numeric=True),
+            Column(units.title, lambda row: units.quality(utilities[row]), utilities, numeric=True),
+            Column(units.cost_title, lambda row: number(costs[row]), costs, numeric=True),
         ]
-        return Table(columns, len(entries), noun="configuration", most_reported=100, rest_in="an export as JSON")
+        best_first = np.argsort(-utilities, kind="stable")
+        return Table(columns, best_first, noun="configuration", most_reported=100, rest_in="an export as JSON")
 
     def charts(self) -> list[Chart]:
         """Give the charts that stand beside the configurations. Their targets are the rows of that table."""

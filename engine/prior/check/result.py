@@ -9,19 +9,22 @@ import numpy as np
 from engine.core.findings import Finding
 from engine.core.results import ExitStatus, Result, Summary
 from engine.core.wording import count, excerpt
-from engine.prior.check.cross_validation import FEWEST_TASKS, Outcomes, Policy, Score, paired_queries
+from engine.prior.check.cross_validation import Outcomes, Policy, Score, paired_queries
 from engine.prior.check.workload import (
-    Dependence,
     EdgesAndCost,
     Homogeneity,
     NextRun,
     ShortList,
     homogeneity_finding,
 )
+from engine.prior.frontier.curve import Curve
+from engine.prior.frontier.presenter import CurvePresenter
+from engine.prior.frontier.tracing import Picks
 from engine.prior.graphs import Team
 from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import CodeUse, Contender, Coverage, baseline_findings, contenders
+from engine.prior.method.evidence import FEWEST_TASKS, Dependence
 from engine.prior.method.settings import SavedSettings
 
 LEARNERS: dict[Policy, str] = {"kernel": "the kernel head", "mlp": "the MLP head", "selector": "the selector"}
@@ -33,6 +36,8 @@ POLICY_NAMES: dict[Policy, str] = {
     "random": "Random graph",
     "hindsight": "Per-task best",
 }
+
+_REWARD = "score net of cost"
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Check(Result):
     diagnostics: Diagnostics
     queries: np.ndarray | None  # [T], one number for the tasks that have one query; an old run file has none
     dependence: Dependence | None  # with it, only tasks that ran every well-run team have picks
+    frontier: Picks | None  # the router's; an old run file has none
 
     @property
     def query_numbers(self) -> np.ndarray:
@@ -87,6 +93,11 @@ class Check(Result):
             # Tasks picked by their outcomes can show that the query matters, but not that it does not.
             return replace(found, scored=np.zeros_like(found.scored), scores={})
         return found
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        curve = Curve(self.history, self.frontier, self.query_numbers) if self.frontier else None
+        return None if curve and self.dependence and not curve.claim else curve
 
     @cached_property
     def configurations(self) -> list[Configuration]:
@@ -119,21 +130,25 @@ class Check(Result):
     def findings(self) -> list[Finding]:
         found = self.diagnostics
         names = [self.history.team_names[team] for team in self.codebook.team_numbers(self.history)]
+        has_graphs = bool(self.codebook.n) or found.team != "unknown"
         return [
             *found.code_use.findings(names),
             *baseline_findings(self.history, self.codebook, self.best_fixed),
             *found.coverage.findings(self.history),
             found.short_list.finding(),
-            found.edges_against_cost.finding(),
-            homogeneity_finding(found.team),
+            *([found.edges_against_cost.finding(), homogeneity_finding(found.team)] if has_graphs else []),
         ]
 
     def to_json(self) -> dict[str, Any]:
         scores, summary, scored = self.outcomes.scores, verdict_of(self), int(self.outcomes.scored.sum())
+        saving, scored = self.curve and self.curve.saving, scored or (len(self.curve.picks.tasks) if self.curve else 0)
         configurations = [asdict(configuration) for configuration in self.configurations]
         return {
             "verdict": summary.badge.lower(),
             "sentence": summary.headline,
+            "frontier": self.curve.to_json() if self.curve else [],
+            "cost_saved": saving and asdict(saving) | {"against": self.curve and self.curve.best_name},
+            "suggested_budget": self.curve.suggested.budget if self.curve and self.curve.claim else None,
             "query_matters": {policy: _score_json(scores.get(policy)) for policy in LEARNERS},
             "baselines": {policy: _score_json(scores.get(policy)) for policy in POLICY_NAMES if policy not in LEARNERS},
             "best_fixed": next(entry for entry in configurations if entry["team"] == self.best_fixed),
@@ -167,9 +182,14 @@ def _score_json(score: Score | None) -> dict[str, Any]:
 
 def verdict_of(check: Check) -> Summary:
     """Sum a check up in a sentence. It is part of the result, because the JSON holds it."""
-    summary = _measured(check) if check.outcomes.scores else _unmeasured(check)
-    remark = ""
-    if check.dependence and check.outcomes.scores:
+    routed, remark = CurvePresenter(check.curve, check.history) if check.curve else None, ""
+    if routed and routed.curve.claim:
+        summary = routed.gain()
+    elif check.outcomes.scores:
+        summary = _measured(check, routed)
+    else:
+        summary = routed.no_gain() if routed else _unmeasured(check)
+    if check.dependence and (routed or check.outcomes.scores):
         remark = f" That holds only for tasks that ran every configuration, as {_dependence(check)}."
     elif check.contenders and not check.dependence:
         first = check.contenders[0]
@@ -190,7 +210,8 @@ def _dependence(check: Check) -> str:
     return f"whether a task ran {second} depends on how {first} did on it"
 
 
-def _measured(check: Check) -> Summary:
+def _measured(check: Check, routed: CurvePresenter | None) -> Summary:
+    """Judge by the heads, where the router showed nothing."""
     scores, fixed = check.outcomes.scores, _name(check, check.best_fixed)
     learners = [policy for policy in LEARNERS if policy in scores]
     scored = int(check.outcomes.scored.sum())
@@ -199,28 +220,29 @@ def _measured(check: Check) -> Summary:
         ("Best fixed reward", f"{scores['best_fixed'].reward:.3f}"),
         ("Held-out tasks scored", f"{scored:,} of {check.history.task_count:,}"),
     )
+    figures = routed.figures() if routed else figures
     who, score = LEARNERS[check.best_learner], scores[check.best_learner]
     if score.gain:
-        headline = f"The query matters: on held-out tasks {who} beats the best fixed graph by {score} in reward."
+        headline = f"The query matters: on held-out tasks {who} beats {fixed} by {score} in {_REWARD}."
         return Summary("good", "Gain", headline, figures)
     if score.may_gain:
         headline = (
-            f"On held-out tasks {who} beats the best fixed graph by {score}, a margin that luck sometimes gives, "
-            f"so keep to {fixed} until more tasks confirm it."
+            f"No saving or gain can be shown yet: {who} leads by {score} in {_REWARD}, a margin that luck sometimes "
+            f"gives, so keep to {fixed} until more tasks confirm it."
         )
         return Summary("caution", "Possible gain", headline, figures)
     if scores[head := check.settings.head if check.settings.head in scores else "kernel"].loss:
         headline = (
-            f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the reward by {scores[head]}, "
-            f"so use the best fixed graph: {fixed}."
+            f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the {_REWARD} by "
+            f"{scores[head]}, so use {fixed}."
         )
         return Summary("bad", "Loss", headline, figures)
+    if routed:
+        return routed.no_gain()
     outlook = ", so"
     if score.difference > score.standard_error:  # else "no gain" would be read into an interval that is only wide
         outlook = f". A gain of up to {score.interval[1]:.3f} is not ruled out; until more tasks tell,"
-    headline = (
-        f"On held-out tasks, choosing by query cannot be shown to pay{outlook} use the best fixed graph: {fixed}."
-    )
+    headline = f"On held-out tasks, choosing by query cannot be shown to pay{outlook} use {fixed}."
     return Summary("caution", "No measurable gain", headline, figures)
 
 
@@ -229,21 +251,21 @@ def _unmeasured(check: Check) -> Summary:
     if len(history.runs) == history.task_count:
         reason = "each task has one run"
     elif not paired.any():
-        reason = "no task was run under two graphs"
+        reason = "no task was run under two configurations"
     elif check.dependence:
         reason = _dependence(check)
     elif (queries := paired_queries(history, check.query_numbers)) < min(FEWEST_TASKS, paired.sum()):
-        reason = f"it takes {FEWEST_TASKS} different queries, and the tasks that ran two graphs have {queries}"
+        reason = f"it takes {FEWEST_TASKS} different queries, and the tasks that ran two configurations have {queries}"
     elif check.picks:
-        reason = f"fewer than {FEWEST_TASKS} tasks ran two graphs and every policy's pick"
+        reason = f"fewer than {FEWEST_TASKS} tasks ran two configurations and every policy's pick"
     else:
-        reason = f"only {count(int(paired.sum()), 'task')} ran two graphs, and it takes {FEWEST_TASKS}"
+        reason = f"only {count(int(paired.sum()), 'task')} ran two configurations, and it takes {FEWEST_TASKS}"
     outlook = f"{_name(check, check.best_fixed)} leads so far"
     if check.dependence:
         outlook = "do the missing runs, whatever the outcome of the others"
     headline = f"The gain cannot be measured, because {reason}; {outlook}"
     if not paired.any() and len(history.teams) > 1:
-        headline += ", but on utility alone and on other tasks than the rest"
+        headline += ", but on its score alone and on other tasks than the rest"
     figures = (
         ("Tasks", f"{history.task_count:,}"),
         ("Runs", f"{len(history.runs):,}"),

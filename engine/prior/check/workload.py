@@ -1,14 +1,12 @@
 """A check also finds facts about the journal itself.
 
-It tests the three properties that the method rests on, finds repeated queries and runs that depend on outcomes, both of
-which can make noise look like a gain, and plans the runs that would let a thin journal be checked.
+It tests the three properties that the method rests on, and plans the runs that would let a thin journal be checked.
 """
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
@@ -27,10 +25,6 @@ Homogeneity = Literal["homogeneous", "mixed", "unknown"]
 _COVERED_SHARE = 0.95
 _RELATED_FROM = 0.2  # |r|
 _MOST_PROFILE_BYTES = 2**24
-_SAME_COSINE = 0.999  # one text, embedded twice
-_FEWEST_EACH_WAY = 5  # tasks that ran the second configuration, and tasks that did not
-_MOST_COMPARED = 64  # configurations
-_FALSE_ALARMS = 0.01  # over all the pairs of a journal whose runs are missing at random
 _WANTED_TASKS = 50  # as many as the paper trains on
 
 
@@ -125,48 +119,6 @@ def _pearson(a: np.ndarray, b: np.ndarray) -> float | None:
     if len(a) < 3 or any(np.ptp(side) <= 1e-12 * abs(side).max() for side in (a, b)):
         return None
     return float(np.corrcoef(a, b)[0, 1])
-
-
-@dataclass(frozen=True)
-class Dependence:
-    """A task ran the team `second` or not according to how the team `first` did on it, as when a failure is retried."""
-
-    first: int
-    second: int
-
-
-def number_queries(history: History, directions: np.ndarray) -> np.ndarray:
-    """Number each task's query by first appearance, as [T]. A task with no direction is never a duplicate."""
-    by_vector: dict[bytes, int] = {}
-    by_text: dict[str, int] = {}
-    firsts = np.arange(history.task_count)
-    for task in np.flatnonzero(directions.any(axis=1)).tolist():
-        original = by_vector.setdefault((directions[task] + 0).tobytes(), task)  # + 0 turns −0 into 0
-        same_text = by_text.setdefault(text, task) if (text := history.task_texts[task]) else task
-        if original == task and directions[same_text].astype(np.float64) @ directions[task] > _SAME_COSINE:
-            original = same_text
-        firsts[task] = firsts[original]
-    return np.unique(firsts, return_inverse=True)[1]
-
-
-def find_dependence(history: History) -> Dependence | None:
-    """Find the pair of configurations with the strongest dependence, if that is more than chance would give."""
-    teams = np.argsort(-history.tasks_per_team, kind="stable")[:_MOST_COMPARED]
-    ran = history.ran(teams)
-    tests: list[tuple[float, int, int]] = []
-    for outcome in map(history.pair_means, (history.runs.utility, np.log(history.runs.cost))):
-        for place, first in enumerate(teams.tolist()):
-            own, others = outcome[history.pairs[:, 1] == first], ran[ran[:, place]]
-            both = others.sum(axis=0)
-            testable = np.minimum(both, len(own) - both) >= _FEWEST_EACH_WAY
-            if testable.any() and np.ptp(own) > 1e-9:
-                # The variance that the sum would have if the tasks that ran both were drawn at random.
-                variances = own.var(ddof=1) * (both * (1 - both / len(own)))[testable]
-                sizes = abs((own - own.mean()) @ others[:, testable]) / np.sqrt(variances)
-                tests += [(size, first, int(second)) for size, second in zip(sizes, teams[testable], strict=True)]
-    if tests and max(tests)[0] > -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / len(tests)):
-        return Dependence(*max(tests)[1:])
-    return None
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from functools import cached_property
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count, excerpt, listed
 from engine.prior.graphs import name_key
+from engine.prior.history import UNKNOWN_UNIT
 from engine.prior.importing.cells import are_scores, is_vector, read_name, usual_currency
-from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT, ColumnMapping, snake_case, stem, unit_of_cost
+from engine.prior.importing.roles import ROLES, ColumnMapping, snake_case, stem, unit_of_cost
 from engine.prior.importing.table import Table
 
 SLIPS = 0.05  # up to this share of a column may be mistakes, and more say that it means something else

@@ -8,8 +8,9 @@ from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.shell import command_line
 from engine.core.wording import count, visible
+from engine.prior.history import UNKNOWN_UNIT
 from engine.prior.importing.job import Import
-from engine.prior.importing.roles import ROLES, UNKNOWN_UNIT
+from engine.prior.importing.roles import ROLES
 
 
 class ImportPresenter(Presenter[Import]):

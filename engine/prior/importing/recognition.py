@@ -98,7 +98,7 @@ def names_run_columns(path: Path) -> bool:
     else:
         names = find_header(head, roles_named).names
     roles = roles_named(names)
-    return "utility" in roles and bool(roles & {"topology", "label"}) and bool(roles & {"task_id", "text"})
+    return "utility" in roles and bool(roles & {"topology", "label"}) and bool(roles & {"task_id", "text", "query"})
 
 
 def _is_json(path: Path) -> bool:

@@ -7,10 +7,9 @@ from typing import Annotated
 
 from engine.core.options import Option
 from engine.prior.graphs import MAX_AGENTS
-from engine.prior.history import TOKENS
+from engine.prior.history import TOKENS, UNKNOWN_UNIT
 
 PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
-UNKNOWN_UNIT = "units"
 
 # What a column can stand for. Each role is also the option that names its column.
 ROLES = {

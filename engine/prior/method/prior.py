@@ -1,6 +1,6 @@
 """This module holds a prior, and what it answers for one query."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from engine.prior.graphs import Team, team_name
 from engine.prior.history import TOKENS, History, Runs
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Networks, Prediction, Predictor
+from engine.prior.method.router import Cells, Router, choose
 from engine.prior.method.settings import Head, SavedSettings, Settings
 from engine.prior.vectors import as_float32, unit
 
@@ -45,11 +46,22 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
+class Expectation:
+    """It holds each code's means over the past tasks, weighted by their likeness to a query, as [K]."""
+
+    utility: np.ndarray  # NaN where no task with any weight ran the code
+    cost: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Answer:
     kernel: Prediction
+    similar: Prediction  # the same, but with the router's weights if it chose
+    expected: Expectation | None  # None for a prior that does not hold its runs
+    order: np.ndarray  # all codes, as the router or the head ranks them
     mlp: np.ndarray | None  # float32 [K]
     prior: np.ndarray  # that of the head which answers
-    candidates: np.ndarray  # codes, in the prior's order
+    candidates: np.ndarray  # the first codes of `order`
     estimates: np.ndarray | None  # the proxy's utility and relative cost, [K, 2]
     scores: np.ndarray | None  # [K]
     chosen: int
@@ -57,7 +69,7 @@ class Answer:
     is_far: bool | None  # None where there are too few anchor tasks to tell
 
     def top_codes(self, count: int | None = None) -> list[int]:
-        return [int(code) for code in ranked(self.prior)[:count]]
+        return [int(code) for code in self.order[:count]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +81,7 @@ class Prior:
     fit: Fit | None = None
     runs: Runs | None = None
     networks: Networks | None = None
+    router: Router | None = None
 
     @property
     def settings(self) -> Settings:
@@ -84,6 +97,13 @@ class Prior:
     @cached_property
     def run_codes(self) -> np.ndarray:
         return self.codebook.run_codes(self.history) if self.codebook and self.history else np.arange(0)
+
+    @cached_property
+    def cells(self) -> Cells | None:
+        """What each code did on each task."""
+        if self.codebook and self.history:
+            return Cells.of(self.history, self.codebook.team_numbers(self.history).tolist())
+        return None
 
     @cached_property
     def code_features(self) -> np.ndarray:
@@ -112,6 +132,19 @@ class Prior:
             raise prior_error("BadConfig", "This prior has no MLP head", "Fit it with --head mlp or --selector.")
         return head
 
+    def routes(self, wanted: Head | None) -> bool:
+        """Tell whether the router chooses, which it does if there is one and no head is asked for."""
+        return self.router is not None and wanted is None
+
+    def route(self, query: np.ndarray) -> tuple[int, np.ndarray]:
+        """Give the router's choice for a finite query of the right width, and each past task's weight."""
+        assert self.router is not None
+        kernel, codes = self.router.kernel, list(self.router.codes)
+        weights = kernel.weights(self._places @ kernel.place(unit(query)[0])).astype(np.float64)
+        weights[list(self.router.left_out)] = 0
+        expected = self._expect(weights)
+        return codes[choose(expected.utility[codes], expected.cost[codes], self.router.cost_weight)], weights
+
     def answer(
         self,
         query: np.ndarray,
@@ -134,7 +167,27 @@ class Prior:
         is_far = None
         if self.predictor.can_judge_distance:
             is_far = closest is None or closest < (self.predictor.far_threshold or 0)
-        return Answer(kernel, mlp, prior, candidates, estimates, scores, chosen, closest, is_far)
+        similar, order = kernel, ranked(prior)
+        if self.routes(head):
+            chosen, weights = self.route(as_float32(query, "The query"))
+            similar = replace(kernel, weights=weights / weights.sum())
+        expected = self._expect(similar.weights) if self.cells else None
+        if self.router and expected and self.routes(head):
+            worth, codes = expected.utility - self.router.cost_weight * expected.cost, np.arange(len(prior))
+            order = np.lexsort((-worth, ~np.isin(codes, self.router.codes), codes != chosen))
+            candidates = order[: max(top, 1)]
+        return Answer(
+            kernel, similar, expected, order, mlp, prior, candidates, estimates, scores, chosen, closest, is_far
+        )
+
+    def _expect(self, weights: np.ndarray) -> Expectation:
+        assert self.cells is not None
+        return Expectation(*self.cells.means(weights @ self.cells.terms))
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        assert self.router is not None
+        return self.router.kernel.place(self.predictor.directions)
 
 
 def ranked(priors: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ _AS_FITTED = "the one that it was fitted with"
 @dataclass(frozen=True)
 class PredictRequest(Request):
     name = "prior predict"
-    purpose = "rank the graphs for a query"
+    purpose = "choose a model or a team for a query"
     exclusive = "text", "queries"
     needs_one = True
 
@@ -62,6 +62,8 @@ def predict(request: PredictRequest, progress: Progress) -> Ranking:
     temperature = check_temperature(prior.predictor.temperature if request.temperature is None else request.temperature)
     if prior.head(request.head) == "mlp" and request.temperature is not None and not request.opened:
         warnings.append("The temperature moves only the kernel head, and the MLP head answered (--head).")
+    if prior.routes(request.head) and request.temperature is not None and not request.opened:
+        warnings.append("The temperature moves only the kernel head, and the router answered (--head).")
     warnings += temperature_cautions(temperature) if temperature != prior.predictor.temperature else []
     embedding = TextEmbedder(request.compute, progress)
     embedding.check_encoder(prior, request.encoder)
@@ -102,15 +104,15 @@ def _far_warnings(ranking: Ranking) -> list[str]:
     if not (far := sum(bool(ranking.answer(index).is_far) for index in range(total))):
         return []
     which = "The query is" if total == 1 else f"{far:,} of {total:,} queries lie"
-    reason = f"95 % of anchor tasks have a closer neighbour (a cosine of {limit:.2f} or more)"
-    return [f"{which} far from every anchor task: {reason}."]
+    reason = f"95 % of them have a closer neighbour (a cosine of {limit:.2f} or more)"
+    return [f"{which} far from every past task: {reason}."]
 
 
 def _fit_cautions(prior: Prior) -> list[str]:
     if prior.fit is None:
         return []
     history = prior.history
-    if history and history.repeats == "sum" and len(history.pairs) < len(history.runs):
+    if history and not prior.router and history.repeats == "sum" and len(history.pairs) < len(history.runs):
         summed = (
             "This prior was fitted with repeated runs summed, which favours the teams that were run most often. "
             "Fit it again to have them averaged."

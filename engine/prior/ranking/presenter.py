@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from engine.core.chart import Arrows, Axis, Bars, Chart, Image, Labels, Mark, Points, Targets
-from engine.core.document import Block, Cell, CellBar, Column, Detail, Section, Sheet, Table, Text
+from engine.core.document import Block, Cell, CellBar, Column, Detail, Facts, Section, Sheet, Table, Text
 from engine.core.palette import Colour
 from engine.core.presenter import Presenter
 from engine.core.results import Summary
@@ -17,8 +17,9 @@ from engine.prior.graphs import Graph
 from engine.prior.method.heads import Predictor, sample_anchors
 from engine.prior.method.prior import Answer, Prior
 from engine.prior.presentation import MOST_DRAWN_CODES, REPEATS_WORDS, cost_chart, left_to_right, short_name, task_cell
+from engine.prior.ranking.choices import Choices
 from engine.prior.ranking.result import Ranking
-from engine.prior.vectors import unit
+from engine.prior.vectors import principal_axes, unit
 
 CODE_COLUMN = "Code"  # the window draws each code's graph in it
 
@@ -27,8 +28,6 @@ _CLEAR_LEAD = 0.02  # a smaller lead in probability is not worded as a preferenc
 _MOST_QUERIES = 20  # that are shown in full
 _LONGEST_TITLE = 100
 _BAR_WIDTH = 96
-_SEARCHED_AXES = 12
-_ITERATIONS = 12
 _MOST_SIZED = 80  # anchor tasks whose marker shows their weight
 _CROWDED_FROM = 150  # points, which are then drawn at half the size
 _GRAPHS_IN_A_ROW = 6
@@ -39,51 +38,53 @@ class RankingPresenter(Presenter[Ranking]):
 
     def __init__(self, result: Ranking) -> None:
         super().__init__(result)
-        self._prior = result.prior
+        self._prior, self.choices = result.prior, Choices.of(result)
         self._soft_targets_chart_of = lru_cache(1)(partial(_soft_targets_chart, result.prior))
 
     def verdict(self, answer: Answer | None = None) -> Summary:
         """Sum up an answer, which by default is that to the first query."""
         prior, predictor, answer = self._prior, self._prior.predictor, answer or self.result.answer()
-        figures = [("Anchor tasks", f"{len(predictor.directions):,}"), ("Codes", str(predictor.code_count))]
+        if self.choices and self.result.is_routed:
+            return self.choices.router_verdict(answer)
+        figures = [("Past tasks", f"{len(predictor.directions):,}"), ("Choices", str(predictor.code_count))]
         if not predictor.has_evidence and not prior.fit:
-            headline = "This prior rests on no runs: every graph is equally likely."
+            headline = "This prior rests on no runs: every choice is equally likely."
             return Summary("caution", "No evidence", headline, tuple(figures))
         if not self.result.queries:
             if prior.fit:
                 runs = len(prior.runs) if prior.runs else sum(code.runs for code in prior.fit.codes)
-                figures += [
-                    ("Runs", f"{runs:,}"),
-                    ("Repeated runs", REPEATS_WORDS[prior.settings.repeats]),
-                    ("γ", number(prior.settings.gamma)),
-                    ("Cost weight λ", number(prior.settings.cost_weight)),
-                ]
-            headline = f"Over all {count(len(predictor.directions), 'anchor task')}, past runs {self._leaders(answer)}."
+                figures += [("Runs", f"{runs:,}"), ("Repeated runs", REPEATS_WORDS[prior.settings.repeats])]
+            headline = f"Over all {count(len(predictor.directions), 'task')}, past runs {self._leaders(answer)}."
             return Summary("neutral", "Prior", headline, tuple(figures))
-        figures += [
-            ("Effective anchor tasks", number(answer.kernel.effective_anchors)),
-            ("Closest cosine", "none" if answer.closest_cosine is None else f"{answer.closest_cosine:.2f}"),
-        ]
+        figures = self.choices.figures(answer) if self.choices else figures
         headline = f"For this query, past runs {self._leaders(answer)}."
         if answer.scores is not None:
             agrees = answer.chosen == answer.candidates[0]
             headline += " The selector agrees." if agrees else f" The selector picks {prior.code_name(answer.chosen)}."
         if answer.is_far:
-            return Summary("caution", "Far from every anchor task", headline, tuple(figures))
+            return Summary("caution", "Unlike any past task", headline, tuple(figures))
         return Summary("neutral", _HEAD_NAMES[prior.head(self.result.head)], headline, tuple(figures))
 
     def sections(self) -> Iterator[Section]:
-        queries = self.result.queries
+        queries, is_routed = self.result.queries, self.result.is_routed
         for index, query in enumerate(queries[:_MOST_QUERIES] or [None]):
             answer = self.result.answer(index)
-            table = self.codes_table(answer, self.result.top if query else None)
-            blocks: list[Block] = [self.verdict(answer), table, Detail(self._query_details(index, answer))]
+            blocks: list[Block] = [self.verdict(answer), *([self.choices.table(answer)] if self.choices else [])]
+            blocks += [] if is_routed else [self.codes_table(answer, self.result.top if query else None)]
+            blocks.append(Detail(self._query_details(index, answer)))
             yield Section(visible(excerpt(query.label, _LONGEST_TITLE)) if query else "", blocks)
         yield Section("Other queries", [self._other_queries_table()])
-        yield Section("The codes", self._code_blocks(), detail=True)
-        yield Section("The anchor tasks", self._task_blocks(), detail=True)
+        if not is_routed:
+            yield Section("The codes", self._code_blocks(), detail=True)
+            yield Section("The anchor tasks", self._task_blocks(), detail=True)
+        yield Section(
+            "Method", [Facts([(name, visible(fact)) for name, fact in self.fit_facts() if fact])], detail=True
+        )
 
     def sheet(self) -> Sheet:
+        if self.choices and self.result.is_routed:
+            return self.choices.sheet()
+
         def rows() -> Iterator[list[str | float | None]]:
             for index, query in enumerate(self.result.queries or [None]):
                 answer, label = self.result.answer(index), query.label if query else "all anchor tasks"
@@ -173,7 +174,19 @@ class RankingPresenter(Presenter[Ranking]):
         if not (fit := self._prior.fit):
             return []
         trained = ", ".join(f"{network}: {count(epochs, 'epoch')}" for network, epochs in fit.epochs.items())
-        return [("Fitted to", fit.records_name), ("Encoder", fit.embedder or ""), ("Training", trained)]
+        facts = [("Fitted to", fit.records_name), ("Encoder", fit.embedder or ""), ("Training", trained)]
+        if not (self.result.is_routed and (router := self._prior.router)):
+            return [
+                *facts,
+                ("Sharpness γ", number(fit.settings.gamma)),
+                ("Cost weight λ", number(fit.settings.cost_weight)),
+            ]
+        return [
+            *facts,
+            ("Sharpness", number(router.kernel.sharpness)),
+            ("Principal axes", str(len(router.kernel.axes) or "all")),
+            ("Score that one unit of cost is worth", number(router.cost_weight)),
+        ]
 
     @cached_property
     def _task_map(self) -> "_TaskMap":
@@ -187,12 +200,13 @@ class RankingPresenter(Presenter[Ranking]):
         return ", then ".join([f"favour {best}", *rest])
 
     def _query_details(self, index: int, answer: Answer) -> Iterator[Block]:
-        if index == 0:
+        if index == 0 and not self.result.is_routed:
             yield _prior_chart(self._prior, answer)
         if self.result.queries:
             if len(label := self.result.queries[index].label) > _LONGEST_TITLE:
                 yield Text(visible(excerpt(label, 2000)), muted=True)
-            yield self.anchors_table(answer, answer.chosen)
+            tasks_table = self.choices.tasks_table if self.choices and self.result.is_routed else self.anchors_table
+            yield tasks_table(answer, answer.chosen)
 
     def _other_queries_table(self) -> Table:
         queries = self.result.queries
@@ -242,14 +256,10 @@ class _TaskMap:
         predictor = ranking.prior.predictor
         sample = predictor.directions[sample_anchors(len(predictor.directions))].astype(np.float64)
         sample -= (centre := sample.mean(axis=0))
-        # Subspace iteration, because a whole decomposition takes seconds for a wide encoder.
-        basis = np.random.default_rng(0).normal(size=(predictor.width, _SEARCHED_AXES))
-        for _ in range(_ITERATIONS):
-            basis = np.linalg.qr(sample.T @ (sample @ basis)).Q
-        _, sizes, rotation = np.linalg.svd(sample @ basis, full_matrices=False)
-        axes = np.pad(basis @ rotation.T, ((0, 0), (0, 2)))[:, :2]
+        axes, spreads = principal_axes(sample, 2)
+        axes = np.pad(axes, ((0, 0), (0, 2)))[:, :2]
         total = float((sample**2).sum())
-        explained = min(1.0, float((sizes[:2] ** 2).sum()) / total) if total else 1.0
+        explained = min(1.0, float(spreads.sum()) / total) if total else 1.0
         tasks = np.einsum("td,da->ta", predictor.directions, axes) - centre @ axes
         queries = np.array([(unit(query.vector)[0] - centre) @ axes for query in ranking.queries]).reshape(-1, 2)
         return cls(tasks, queries, explained, predictor, left_to_right(tasks))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,13 +31,21 @@ class Ranking(Result):
     top: int = DEFAULT_TOP
     head: Head | None = None  # where it is not the one that the prior was fitted with
 
+    @property
+    def is_routed(self) -> bool:
+        return self.prior.routes(self.head)
+
     def answer(self, index: int = 0, temperature: float | None = None) -> Answer:
         """Answer one query. With no queries, the answer is the mean over all anchor tasks."""
         if not self.queries:
-            return Prior(self.prior.predictor).answer(np.zeros(self.prior.predictor.width))
+            return self._overall
         query = self.queries[index]
         temperature = query.temperature if temperature is None else temperature
         return self.prior.answer(query.vector, temperature, self.head, self.top)
+
+    @cached_property
+    def _overall(self) -> Answer:
+        return replace(self.prior, networks=None).answer(np.zeros(self.prior.predictor.width), head="kernel")
 
     def at_temperature(self, temperature: float) -> "Ranking":
         # The flag comes after the query's text, which may hold anything. Of two such flags, the last counts.
@@ -46,11 +55,14 @@ class Ranking(Result):
         return replace(self, queries=queries, provenance=replace(self.provenance, command=command))
 
     def to_json(self) -> dict[str, Any]:
-        prior = self.prior
+        prior, router = self.prior, self.prior.router
         return {
             "results": [answer_json(prior, self.answer(index), self.top) for index in range(len(self.queries))],
             "path": self.source,
-            "head": prior.head(self.head),
+            "head": "router" if self.is_routed else prior.head(self.head),
+            "router": router
+            and {"budget": router.budget, "mean_cost": router.mean_cost, "mean_utility": router.mean_utility},
+            "cost_unit": prior.fit and prior.fit.cost_unit,
             "settings": asdict(prior.settings) if prior.fit else None,
             "codes": [_code_json(prior, code) for code in range(prior.predictor.code_count)],
             "anchor_task_count": len(prior.predictor.directions),
@@ -58,7 +70,7 @@ class Ranking(Result):
 
 
 def answer_json(prior: Prior, answer: Answer, top: int) -> dict[str, Any]:
-    kernel = answer.kernel
+    similar, expected = answer.similar, answer.expected
     candidates = [
         {
             "code": code,
@@ -73,19 +85,25 @@ def answer_json(prior: Prior, answer: Answer, top: int) -> dict[str, Any]:
         {
             "anchor": anchor,
             "task_id": prior.fit and prior.fit.task_ids[anchor],
-            "weight": float(kernel.weights[anchor]),
-            "cosine": float(kernel.cosines[anchor]),
+            "weight": float(similar.weights[anchor]),
+            "cosine": float(similar.cosines[anchor]),
         }
-        for anchor in kernel.heaviest(_MOST_ANCHORS).tolist()
+        for anchor in similar.heaviest(_MOST_ANCHORS).tolist()
     ]
     return {
         "prior": answer.prior.tolist(),
         "top_codes": answer.top_codes(top),
         "chosen": _code_json(prior, answer.chosen),
         "candidates": candidates,
-        "heads": {"kernel": kernel.prior.tolist(), "mlp": None if answer.mlp is None else answer.mlp.tolist()},
+        "expected": expected
+        and [
+            _code_json(prior, code) | {"utility": expected.utility.item(code), "cost": expected.cost.item(code)}
+            for code in answer.top_codes()
+            if not np.isnan(expected.utility[code])
+        ],
+        "heads": {"kernel": answer.kernel.prior.tolist(), "mlp": None if answer.mlp is None else answer.mlp.tolist()},
         "anchors": anchors,
-        "effective_anchors": kernel.effective_anchors,
+        "effective_anchors": similar.effective_anchors,
         "closest_cosine": answer.closest_cosine,
         "far": answer.is_far,
     }

@@ -1,4 +1,4 @@
-"""The view of a check has the verdict, each policy against the best fixed graph, and the runs behind them."""
+"""The view of a check has the verdict, the curve, the configurations and the method, and the runs behind them."""
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
@@ -8,6 +8,7 @@ from engine.core import jsonio
 from engine.core.wording import count
 from engine.prior.check.presenter import CheckPresenter
 from engine.prior.check.result import Check
+from gui.panels.prior.curve_tab import CurveTab
 from gui.panels.prior.runs_card import RunsCard
 from gui.widgets.basics import GAP, button, card, column, holding, label, row, split
 from gui.widgets.chart_card import ChartCard
@@ -21,30 +22,45 @@ _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 
 class CheckView(QWidget):
     noted = Signal(str)
+    point_used = Signal(str)  # a budget
 
     def __init__(self, check: Check) -> None:
         super().__init__()
         presenter = CheckPresenter(check)
         self.check, self.verdict, self.tabs = check, VerdictCard(check.warnings), QTabWidget()
         self.verdict.show_summary(presenter.verdict())
-        self.policies = _PoliciesTab(presenter) if check.outcomes.scores else None
-        if self.policies:
-            self.tabs.addTab(self.policies, "Held-out tasks")
+        self.curve = CurveTab(presenter.routed) if presenter.routed else None
+        if self.curve and check.curve:
+            self.tabs.addTab(self.curve, "Cost and quality" if check.curve.has_costs else "Quality")
+            self.curve.point_used.connect(self.point_used)
         self.configurations = _ConfigurationsTab(presenter)
         self.tabs.addTab(self.configurations, "Configurations")
         if check.next_runs:
             self.tabs.addTab(self._next_runs_tab(presenter), "Runs to do next")
-        findings = check.findings()
-        warnings = sum(finding.status == "warning" for finding in findings)
-        title = f"Diagnostics ({count(warnings, 'warning')})" if warnings else "Diagnostics"
-        self.tabs.addTab(FindingsView(findings), title)
+        self.policies = _PoliciesTab(presenter) if check.outcomes.scores else None
+        self.tabs.addTab(self._method_tab(presenter), "Method")
         self.tabs.addTab(provenance_view(check), "Provenance")
         self.setLayout(column(self.verdict, self.tabs, grow=self.tabs))
-        self.setFocusProxy(self.tabs)
+        self.setFocusProxy(self.curve or self.tabs)
+
+    def _method_tab(self, presenter: CheckPresenter) -> QWidget:
+        self.method = QTabWidget()
+        if presenter.routed:
+            words = label(presenter.routed.method(), "muted", wrap=True)
+            words.setContentsMargins(GAP, 0, GAP, 0)
+            (points := TableView("Budgets")).show_table(presenter.routed.points_table())
+            self.method.addTab(card(words, points, grow=points), "Router")
+        if self.policies:
+            self.method.addTab(self.policies, "Heads")
+        findings = self.check.findings()
+        warnings = sum(finding.status == "warning" for finding in findings)
+        title = f"Diagnostics ({count(warnings, 'warning')})" if warnings else "Diagnostics"
+        self.method.addTab(FindingsView(findings), title)
+        return self.method
 
     def _next_runs_tab(self, presenter: CheckPresenter) -> QWidget:
         self.copy_button = button("Copy as JSON Lines", self._copy_next_runs)
-        words = label("Graphs can be compared only on tasks that ran under each of them.", "muted", wrap=True)
+        words = label("Configurations can be compared only on tasks that ran under each of them.", "muted", wrap=True)
         heading = row(words, self.copy_button, grow=words)
         heading.setContentsMargins(GAP, 0, 0, 0)
         listing = FilteredTable(presenter.next_runs_table(), holding(heading), wraps=True)
@@ -86,14 +102,19 @@ class _ConfigurationsTab(QWidget):
     def __init__(self, presenter: CheckPresenter) -> None:
         super().__init__()
         self._check = check = presenter.result
-        self.table, self.runs = TableView("Configurations"), RunsCard(check.history, check.settings.cost_weight)
+        self.table, self.runs = (
+            TableView("Configurations"),
+            RunsCard(
+                check.history,
+            ),
+        )
         self.charts = ChartCard(presenter.charts())
-        self.table.show_table(presenter.configurations_table())
+        self.table.show_table(table := presenter.configurations_table())
         self.table.picked.connect(self._show_configuration)
         self.charts.plot.picked.connect(self.table.select)
         listed = split(_DOWN, (card(self.table), 50), (self.runs, 50))
         self.setLayout(column(split(_ACROSS, (listed, 55), (self.charts, 45))))
-        self.table.select(0)
+        self.table.select(int(table.order[0]))
 
     def _show_configuration(self, row: int) -> None:
         entry = self._check.configurations[row]

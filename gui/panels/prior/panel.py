@@ -1,13 +1,15 @@
 """The Prior panel imports a table, fits and checks a journal, and queries an open prior."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from PySide6.QtWidgets import QApplication, QComboBox, QWidget
 
 from engine.core.results import Result
+from engine.core.wording import short_path
 from engine.models.devices import Compute
 from engine.opening import FormInput
 from engine.prior.check.cross_validation import Policy
@@ -15,7 +17,7 @@ from engine.prior.check.job import CheckRequest, check
 from engine.prior.check.result import LEARNERS, Check
 from engine.prior.importing.job import Import, ImportRequest, import_runs
 from engine.prior.importing.presenter import ImportPresenter
-from engine.prior.importing.table import needs_importing
+from engine.prior.importing.recognition import needs_importing
 from engine.prior.method.settings import Head, Settings
 from engine.prior.ranking.fit import FitRequest, fit
 from engine.prior.ranking.predict import PredictRequest, predict
@@ -28,7 +30,7 @@ from gui.shell.exports import Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.shell.user_data import UserData
-from gui.widgets.basics import button, named, row
+from gui.widgets.basics import ask_where, button, named, row
 from gui.widgets.form import Field, Form
 
 
@@ -39,14 +41,16 @@ class _Method(NamedTuple):
 
 
 # By the policy of a check that such a fit puts to use.
-_METHODS: dict[Policy, _Method] = {
+_METHODS: dict[Policy | Literal["router"], _Method] = {
+    "router": _Method("The router, which keeps to a budget and needs no settings", "kernel", False),
     "selector": _Method("The kernel head, with the MLP head and the selector beside it", "kernel", True),
     "mlp": _Method("The MLP head, with the kernel head and the selector beside it", "mlp", True),
     "kernel": _Method("The kernel head alone, which needs no training", "kernel", False),
 }
 _INTRODUCTION = (
-    "Start from a table or a journal of past runs. Check says whether choosing a graph by the query beats always using "
-    "the best one. Fit saves a prior that does the choosing. To query a prior that you have, open its folder."
+    "Start from a table or a journal of past runs. Check says how much you could save, at the same quality, by "
+    "choosing a model or a team for each query. Fit saves a prior that does the choosing. "
+    "To query a prior that you have, open its folder."
 )
 
 
@@ -66,9 +70,13 @@ class PriorPanel(Panel[Ranking | Check]):
         self.records = Field(form.options["records"], "A table to import, such as a CSV file, or a journal")
         form.add(self.records)
         form.add(Field(form.options["out"], "A new or empty folder; by default, one beside the journal"))
+        self.budget = Field(
+            form.options["budget"], "For Fit: the mean cost of a query; by default, what Check suggests"
+        )
+        form.add(self.budget)
         form.add("encoder")
         form.add_row("Answer with", row(self.heads))
-        form.add("repeats")
+        self.heads.currentIndexChanged.connect(self._on_method_chosen)
         form.add_the_rest("head", "selector", "kernel_only")  # "Answer with" sets these three
         self.importer = Importer(runner)
         self.importer.import_asked.connect(self._import)
@@ -86,13 +94,14 @@ class PriorPanel(Panel[Ranking | Check]):
     def build_view(self, result: Ranking | Check) -> QWidget:
         if isinstance(result, Check):
             (checked := CheckView(result)).noted.connect(self.noted)
+            checked.point_used.connect(self._use_point)
             return checked
         view = RankingView(result)
         view.asked.connect(self._rank)
         view.check_asked.connect(self._check_prior)
-        view.codes_card.noted.connect(self.noted)
+        view.noted.connect(self.noted)
         if isinstance(self.view, RankingView):
-            view.tabs.setCurrentIndex(self.view.tabs.currentIndex())
+            view.turn_like(self.view)
         return view
 
     def finish(self, request: object, result: Result) -> None:
@@ -111,13 +120,15 @@ class PriorPanel(Panel[Ranking | Check]):
         if self.isVisible():
             self.take_focus()
         is_of_form = isinstance(request, CheckRequest) and request.records == self.records.path()
-        if isinstance(result, Check) and result.winner and is_of_form:
+        if isinstance(request, FitRequest):
+            self.banner.say(f"Saved the prior in {short_path(request.out)}.", "good")
+        elif isinstance(result, Check) and result.winner and is_of_form and not (result.curve and result.curve.claim):
             self.banner.say(f"To route with {LEARNERS[result.winner]}, fit a prior to these runs.", "good")
             self.banner.offer("Fit", partial(self._fit_for, result.winner))
 
     def take(self, form_input: FormInput) -> None:
-        if needs_importing(form_input.path):
-            self.show_importer(form_input.path)
+        if form_input.more_paths or needs_importing(form_input.path):
+            self.show_importer(form_input.path, form_input.more_paths)
         else:
             self.records.set(form_input.path)
             self._close_importer()
@@ -141,14 +152,13 @@ class PriorPanel(Panel[Ranking | Check]):
         else:
             super().take_focus()
 
-    def show_importer(self, table: Path | None = None) -> None:
+    def show_importer(self, table: Path | None = None, more_tables: tuple[Path, ...] = ()) -> None:
         self.banner.hide()
         self.importer.show()
         self.importer.setFocus()
         self.form.hide()
         if table:
-            self.importer.table.set("")  # so that the same table is read again
-            self.importer.table.set(table)
+            self.importer.read([table, *more_tables])
 
     def _as_shown(self, result: Result) -> Result:
         """Give the result at the temperature that the slider has now."""
@@ -161,9 +171,35 @@ class PriorPanel(Panel[Ranking | Check]):
         return list(_METHODS.values())[self.heads.currentIndex()]
 
     def _fit_for(self, policy: Policy) -> None:
-        if policy != "selector":  # which is trained already, on whichever head is chosen
+        if policy != "selector" or not self._method.trains:  # the selector works with whichever head is chosen
             self.heads.setCurrentIndex(list(_METHODS).index(policy))
         self._fit()
+
+    def _on_method_chosen(self) -> None:
+        self.form.set_applies(self.budget, self._method is _METHODS["router"])
+
+    def _use_point(self, budget: str) -> None:
+        """Fit the runs that the shown check was made from, which need not be those in the form."""
+        if not isinstance(result := self.result, Check):
+            return
+        with self.showing_errors():
+            asked, settings = (
+                CheckRequest.of_command(result.provenance.command),
+                Settings(repeats=result.settings.repeats),
+            )
+            request = FitRequest(
+                asked.records, Path(), settings, encoder=asked.encoder, budget=budget, checked=result.history
+            )
+            encoders = [item.name for item in result.provenance.inputs if item.role == "encoder"]
+            if not asked.records.exists() and encoders and all(result.history.task_texts):
+                request = replace(request, encoder=encoders[0], is_moved=True)
+                ask_where(self, "Prior", f"{asked.records.stem}-prior", "", partial(self._start_fit, request))
+            else:
+                wanted = self.form["out"].path() if asked.records == self.records.path() else None
+                self._start_fit(request, wanted or unused_path(asked.records.resolve(), "-prior"))
+
+    def _start_fit(self, request: FitRequest, out: Path | str) -> None:
+        self.start("Fitting", fit, replace(request, out=Path(out), compute=self.compute()), needs_model=True)
 
     def _journal(self) -> Path | None:
         """Give the form's journal. If it is a table, open the importer instead."""
@@ -184,26 +220,29 @@ class PriorPanel(Panel[Ranking | Check]):
         with self.showing_errors():
             if records := self._journal():
                 out, (_, head, trains) = self.form["out"].path() or unused_path(records, "-prior"), self._method
-                request = self.form.request(FitRequest, out=out, head=head, selector=trains, compute=self.compute())
-                self.start("Fitting", fit, request, needs_model=True)
+                request = self.form.request(FitRequest, out=out, head=head, selector=trains)
+                if self._method is _METHODS["router"]:
+                    request = replace(request, budget=request.budget or "auto")
+                self._start_fit(request, out)
 
     def _check_prior(self) -> None:
         if isinstance(opened := self.result, Ranking):
-            request = CheckRequest(Path(opened.source).expanduser(), opened=opened, compute=self.compute())
+            path, kernel_only = Path(opened.source).expanduser(), opened.prior.networks is None
+            request = CheckRequest(path, kernel_only=kernel_only, opened=opened, compute=self.compute())
             self.start("Checking", check, request, needs_model=True)
 
-    def _rank(self, query: str | Path, temperature: float) -> None:
-        """Rank the codes for a text, or for a file of queries."""
-        if isinstance(opened := self.result, Ranking):
+    def _rank(self, query: str | Path) -> None:
+        """Choose for a text, or for a file of queries."""
+        if isinstance(opened := self.result, Ranking) and isinstance(self.view, RankingView):
             request = PredictRequest(
                 Path(opened.source).expanduser(),
                 text=query if isinstance(query, str) else None,
                 queries=query if isinstance(query, Path) else None,
-                temperature=temperature,
+                temperature=None if opened.is_routed else self.view.temperature,
                 top=opened.top,
                 encoder=None if opened.prior.fit and opened.prior.fit.embedder else self.form["encoder"].text(),
                 head=opened.head,
                 opened=opened,
                 compute=self.compute(),
             )
-            self.start("Ranking", predict, request, needs_model=True)
+            self.start("Choosing", predict, request, needs_model=True)

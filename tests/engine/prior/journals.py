@@ -32,6 +32,21 @@ def invented_runs(tasks, *, planted, seed=0, teams=3, width=8):
     return records
 
 
+def priced_runs(tasks, chances, costs, *, seed=0, width=16):
+    """Tasks of as many kinds as `chances` has rows, each run under every model. One kind is noise.
+
+    A row gives each model's chance to solve that kind, and `costs` gives each model's name and price.
+    """
+    random = np.random.default_rng(seed)
+    centres, records = random.normal(size=(len(chances), width)), []
+    for task, kind in enumerate(random.integers(len(chances), size=tasks).tolist()):
+        query = (centres[kind] + 0.5 * random.normal(size=width)).round(4).tolist()
+        for (name, cost), chance in zip(costs.items(), chances[kind], strict=True):
+            record = {"task_id": f"t{task}", "kind": kind, "topology": name, "utility": int(random.random() < chance)}
+            records.append(record | {"cost": cost, "cost_unit": "USD", "query": query})
+    return records
+
+
 def reseal(folder):
     """Make a fitted folder's manifest match its files again."""
     manifest = read_json(folder / "prior-manifest.json")

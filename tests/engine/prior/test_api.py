@@ -184,7 +184,7 @@ def test_a_query_far_from_every_anchor_task_is_flagged(cli, tmp_path):
     )
     assert "2 of 3 queries lie far" in output["warnings"][0]
     cli.json("export", "run", "report.md")
-    assert (tmp_path / "report.md").read_text(encoding="utf-8").count("Far from every anchor task") == 2
+    assert (tmp_path / "report.md").read_text(encoding="utf-8").count("Unlike any past task") == 2
 
 
 def test_a_choice_is_one_graph_however_it_is_recorded(tmp_path, trained_prior):

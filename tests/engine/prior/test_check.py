@@ -9,7 +9,7 @@ import pytest
 from engine.core.errors import Cancelled
 from engine.core.progress import Progress, Step
 from engine.prior.check.job import CheckRequest, check
-from tests.engine.prior.journals import TEAMS, invented_runs
+from tests.engine.prior.journals import TEAMS, invented_runs, priced_runs
 from tests.support import GOLDEN, read_lines, shared, write_lines
 
 
@@ -36,8 +36,8 @@ def test_a_planted_gain_is_found_by_every_policy_and_survives_saving_and_export(
         assert found["interval"][0] < 0.4 < found["interval"][1]  # 0.9 against (0.9 + 0.3 + 0.3) / 3
         assert found["mean_reward"] < output["baselines"]["hindsight"]["mean_reward"]
     assert cli.json("show", "check.ascope") == output
-    assert "The query matters" in (printed := cli("show", "check.ascope").out)
-    assert "To route with the" in printed
+    assert "Choosing per query raises the accuracy" in (printed := cli("show", "check.ascope").out)
+    assert f"with --budget {output['suggested_budget']:g}." in printed
     for name in ("check.html", "check.csv"):
         cli.json("export", "check.ascope", name)
     assert output["sentence"] in (tmp_path / "check.html").read_text(encoding="utf-8")
@@ -47,12 +47,21 @@ def test_a_planted_gain_is_found_by_every_policy_and_survives_saving_and_export(
 
 
 def test_too_few_tasks_to_show_a_gain_are_not_taken_for_proof_of_none(kernel_check):
-    outputs = [kernel_check(invented_runs(12, planted=False, seed=seed)) for seed in range(12)]
-    hopeful = [output for output in outputs if "not ruled out" in output["sentence"]]
-    assert 0 < len(hopeful) < len(outputs)
-    for output in hopeful:
-        low, high = output["query_matters"]["kernel"]["interval"]
-        assert (-high < low <= 0, f"up to {high:.3f}" in output["sentence"]) == (True, True)
+    def sentences(tasks):
+        outputs = [kernel_check(invented_runs(tasks, planted=False, seed=seed)) for seed in range(12)]
+        return [output["sentence"] for output in outputs if output["verdict"] == "no measurable gain"]
+
+    assert len(few := sentences(12)) > 6
+    assert all("12 tasks are too few" in sentence or "not ruled out" in sentence for sentence in few)
+    assert len(many := sentences(200)) > 6
+    assert not any("too few" in sentence for sentence in many)
+
+
+def test_a_lead_that_luck_could_explain_is_not_ruled_out(tmp_path):
+    journal = write_lines(tmp_path / "r.jsonl", priced_runs(150, [[0.7, 0.5], [0.5, 0.7]], {"a": 1, "b": 1}, seed=8))
+    found = check(CheckRequest(journal, kernel_only=True), Progress())
+    low, high = found.curve.suggested.over(found.curve.best_fixed).interval
+    assert (-high < low <= 0, f"up to {100 * high:.1f} points is not" in found.summary().headline) == (True, True)
 
 
 @pytest.mark.parametrize(("opening", "is_warned"), [("", False), ("Be helpful. " * 200, True)], ids=["short", "long"])

@@ -247,5 +247,5 @@ def test_a_saved_folder_keeps_opening_whole(cli):
 
 def test_a_newer_folder_is_refused_as_newer_whatever_fields_it_has(cli, tmp_path):
     path = shutil.copytree(PRIOR_V2, tmp_path / "p") / "prior-manifest.json"
-    path.write_text(json.dumps(read_json(path) | {"version": 3, "signature": "x"}))
-    assert re.search("format version 3.*Upgrade", cli.refusal("prior", "check", "p"))
+    path.write_text(json.dumps(read_json(path) | {"version": 4, "signature": "x"}))
+    assert re.search("format version 4.*Upgrade", cli.refusal("prior", "check", "p"))

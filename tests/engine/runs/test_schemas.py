@@ -31,6 +31,7 @@ from engine.core.progress import Progress
 from engine.prior import storage as prior_folder
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.prior import Fit
+from engine.prior.method.router import Router
 from engine.reader.evaluation.job import TriedQuestion
 from engine.reader.layouts.reference import TrainingRecord
 from engine.reader.scorecard.job import TimedCase
@@ -93,11 +94,13 @@ PIECES = {
     "state": TrainingState,
     "read": dict[str, Prefix],  # a part of every other piece
 }
+PRIOR_FILES = {"fit": Fit, "codebook": Codebook, "router": Router}
 FORMATS = (
     Format("run", "result", RUN.version, RUN.migrations, RESULTS),
     Format("capture", "capture", CAPTURE.version, CAPTURE.migrations, {"capture": Capture}),
     Format("progress", "value", PIECE.version, PIECE.migrations, PIECES),
-    Format("prior", "value", prior_folder.FORMAT_VERSION, (), {"fit": Fit, "codebook": Codebook}, first_version=2),
+    # Version 3 of a prior adds a file, and leaves the others as they were.
+    Format("prior", "value", prior_folder.FORMAT_VERSION, (lambda index: None,), PRIOR_FILES, first_version=2),
     # Version 2 of a reader adds a key to the manifest, and its record has the fields of version 1.
     Format("reader", "value", TrainingRecord.version, (lambda index: None,), {"training": TrainingRecord}),
 )
@@ -141,7 +144,7 @@ def find_fixtures():
             load = partial(pieces._load_part, path.stem, "read", PIECES["read"])
             yield Fixture("progress", index["version"], "read", path, index["read"], load)
     for manifest in sorted(SAVED.rglob("prior-manifest.json")):
-        for kind in BY_NAME["prior"].types:
+        for kind in (kind for kind in PRIOR_FILES if f"{kind}.json" in read_json(manifest)["files"]):
             path = manifest.with_name(f"{kind}.json")
             load = partial(lambda folder, part: getattr(open_prior(folder), part), path.parent, kind)
             yield Fixture("prior", read_json(manifest)["version"], kind, path, read_json(path), load)
