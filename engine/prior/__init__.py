@@ -1,4 +1,4 @@
-"""The prior says which agent-team graph past runs favour for a query, and whether choosing by query pays.
+"""The prior says what choosing a model or a team per query saves, and makes that choice from past runs.
 
 An agent framework needs only the names in `__all__`, and none of them imports torch. All else is internal:
 
@@ -8,10 +8,12 @@ An agent framework needs only the names in `__all__`, and none of them imports t
     journal       the journal's file and its rules
     history       a journal's runs as columns
     embedding     texts as vectors, with the right encoder
-    method/       the codebook, the two heads, the proxy and the best fixed graph
+    method/       the router, the codebook, the two heads, the proxy, and what counts as more than luck
+    frontier/     the held-out curve of cost against quality, and the router at one of its points
     storage       the fitted folder
     ranking/      the jobs `fit` and `predict`
-    check/        the job `check`, which tries held-out tasks against the best fixed graph
+    check/        the job `check`, which tries held-out tasks against the best fixed choice
+    units         the words for scores and costs
     presentation  the tables and charts that the jobs' presenters share
 """
 

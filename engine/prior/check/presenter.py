@@ -13,7 +13,8 @@ from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.cross_validation import FOLD_COUNT, NO_PICK, Policy
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check, verdict_of
 from engine.prior.frontier.presenter import CurvePresenter
-from engine.prior.presentation import REPEATS_WORDS, Units, cost_chart, cost_title, task_cell
+from engine.prior.presentation import REPEATS_WORDS, cost_chart, task_cell
+from engine.prior.units import Units
 
 _HOW_TO_ROUTE = {
     "kernel": "fit with neither --selector nor --head mlp",
@@ -111,7 +112,7 @@ class CheckPresenter(Presenter[Check]):
             Column("Policy", lambda row: POLICY_NAMES[policies[row]]),
             Column("Reward", lambda row: f"{scores[row].reward:z.3f}", numeric=True),
             Column("Utility", lambda row: f"{scores[row].utility:.3f}", numeric=True),
-            Column(cost_title(self.result.history.cost_unit), lambda row: number(scores[row].cost), numeric=True),
+            Column(Units.of(self.result.history).cost_title, lambda row: number(scores[row].cost), numeric=True),
             Column("Against best fixed", difference, numeric=True),
             Column("", lambda row: "", stretch=True, drawing=intervals),
             Column("Reading", lambda row: Text(*readings[row], mark="")),

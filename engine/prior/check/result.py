@@ -18,8 +18,8 @@ from engine.prior.check.workload import (
     homogeneity_finding,
 )
 from engine.prior.frontier.curve import Curve
-from engine.prior.frontier.presenter import CurvePresenter
 from engine.prior.frontier.tracing import Picks
+from engine.prior.frontier.verdict import CurveVerdict
 from engine.prior.graphs import Team
 from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
@@ -182,7 +182,7 @@ def _score_json(score: Score | None) -> dict[str, Any]:
 
 def verdict_of(check: Check) -> Summary:
     """Sum a check up in a sentence. It is part of the result, because the JSON holds it."""
-    routed, remark = CurvePresenter(check.curve, check.history) if check.curve else None, ""
+    routed, remark = CurveVerdict(check.curve, check.history) if check.curve else None, ""
     if routed and routed.curve.claim:
         summary = routed.gain()
     elif check.outcomes.scores:
@@ -210,7 +210,7 @@ def _dependence(check: Check) -> str:
     return f"whether a task ran {second} depends on how {first} did on it"
 
 
-def _measured(check: Check, routed: CurvePresenter | None) -> Summary:
+def _measured(check: Check, routed: CurveVerdict | None) -> Summary:
     """Judge by the heads, where the router showed nothing."""
     scores, fixed = check.outcomes.scores, _name(check, check.best_fixed)
     learners = [policy for policy in LEARNERS if policy in scores]

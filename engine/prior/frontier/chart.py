@@ -8,7 +8,8 @@ import numpy as np
 
 from engine.core.chart import Axis, Chart, Intervals, Labels, Line, Mark, Points, Rule, Targets
 from engine.prior.frontier.curve import Curve, Point
-from engine.prior.presentation import Units, short_name
+from engine.prior.presentation import short_name
+from engine.prior.units import Units
 
 _MOST_LABELS = 12
 _LONGEST_NAME = 36

@@ -10,7 +10,7 @@ from engine.prior.history import History
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.evidence import FEWEST_TASKS, evenly_run, find_dependence, number_queries
 from engine.prior.method.router import Router
-from engine.prior.presentation import Units
+from engine.prior.units import Units
 
 
 def fit_router(

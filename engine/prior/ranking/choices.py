@@ -8,8 +8,9 @@ from engine.core.wording import count, number, percent, visible
 from engine.prior.history import History
 from engine.prior.method.prior import Answer
 from engine.prior.method.router import Cells
-from engine.prior.presentation import Units, task_cell
+from engine.prior.presentation import task_cell
 from engine.prior.ranking.result import Ranking
+from engine.prior.units import Units
 
 _BAR_WIDTH = 124
 
