@@ -13,7 +13,7 @@ from engine.prior.history import History, mean_by
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.diagnostics import best_fixed
 from engine.prior.method.evidence import FEWEST_TASKS, Difference
-from engine.prior.method.heads import fit_predictor
+from engine.prior.method.heads import fit_predictor, sample_anchors
 from engine.prior.method.prior import expected_rewards, select
 from engine.prior.method.settings import Settings
 
@@ -58,6 +58,10 @@ def held_out_picks(
         picks["best_fixed"][held_out] = best_fixed(training, codebook, settings.cost_weight)
         picks["kernel"][held_out] = teams[priors["kernel"].argmax(axis=1)]
         if with_networks:
+            sampled = np.isin(np.arange(training.task_count), sample_anchors(training.task_count))
+            if not sampled.all():  # training would otherwise take ever longer
+                training = training.of_tasks(sampled)
+                predictor = fit_predictor(training, directions[trained_on][sampled], codebook, settings)
             networks, _ = train_networks(training, codebook, predictor, settings.seed, progress)
             priors["mlp"] = networks.priors(asked)
             picks["mlp"][held_out] = teams[priors["mlp"].argmax(axis=1)]

@@ -105,15 +105,16 @@ class Curve:
         utilities, costs, shares = (first + share * (second - first) for first, second in pairs)
         return Point("random_mixing", utilities, costs, shares)
 
-    def over_mixing(self, point: Point) -> Difference:
-        """Compare a point with random mixing at its cost.
+    def over_mixing(self, *points: Point) -> Difference:
+        """Compare some points, on average, with random mixing at their costs.
 
         Where few tasks are routed away, their own outcomes understate the luck. So the error is at least that of
         dealing the same picks to the tasks at random.
         """
-        found, utility = point.over(self.mixed(point.cost)), self._real.utility
-        variance = (utility - utility @ point.shares[:, None]).var(axis=0) @ point.shares
-        return Difference(found.difference, max(found.standard_error, math.sqrt(variance / len(point.utilities))))
+        leads = np.mean([point.utilities - self.mixed(point.cost).utilities for point in points], axis=0)
+        picked = sum(np.eye(len(self.names))[point.picks] for point in points) / np.float64(len(points))
+        found, variance = Difference.of(leads), np.sum(np.cov(picked.T) * np.cov(self._real.utility.T)) / len(leads)
+        return Difference(found.difference, max(found.standard_error, math.sqrt(max(variance, 0))))
 
     @cached_property
     def matching(self) -> Point | None:
@@ -133,11 +134,11 @@ class Curve:
 
     @cached_property
     def saving(self) -> Saving | None:
-        """A saving is shown only if routing clearly beats random mixing there, which on noise it cannot."""
+        """A saving is shown only if the whole curve clearly beats random mixing, which on noise it cannot."""
         if not self.has_costs or not self.best_fixed.cost:
             return None
         low, high = np.percentile(self._drawn_savings(), [2.5, 97.5]).tolist()
-        if (point := self.matching) and low > 0 and self.over_mixing(point).gain:
+        if (point := self.matching) and low > 0 and self.over_mixing(*self.routed).gain:
             share = 1 - point.cost / self.best_fixed.cost
             return Saving(share, (min(low, share), max(high, share)))
         return Saving(0.0, (0.0, high))
