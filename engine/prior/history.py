@@ -11,6 +11,7 @@ from engine.prior.graphs import Team
 
 TOKENS = "tokens"
 UNKNOWN_UNIT = "units"
+PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
 
 Repeats = Literal["mean", "sum"]  # whether the runs of one task and team count as one, or each by itself
 

@@ -62,3 +62,6 @@ class Units:
 
     def cost(self, cost: float) -> str:
         return number(cost) + ("" if self.cost_unit == UNKNOWN_UNIT else f" {visible(self.cost_unit)}")
+
+    def price(self, cost: float) -> str:
+        return f"{'at a cost of' if self.cost_unit == UNKNOWN_UNIT else 'for'} {self.cost(cost)}"

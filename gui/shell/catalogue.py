@@ -58,7 +58,7 @@ PANELS = (
     PanelEntry(
         name="Prior",
         question="How much could I save by choosing a model or a team per query?",
-        explanation="Finds from past runs what choosing per query saves at the same quality, and then does the choosing.",
+        explanation="Finds from past runs what choosing per query saves at the same quality, and does the choosing.",
         action="Check past runs",
         again="Other runs",
         widget="gui.panels.prior.panel:PriorPanel",

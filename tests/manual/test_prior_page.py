@@ -7,7 +7,7 @@ from tests.manual.pages import blocks, commands_on, follow, statuses
 def test_the_commands_lead_from_a_table_to_a_choice(cli, tmp_path, small_encoder):
     check, *_, predicted = outcomes = follow("prior.md", cli)
     assert statuses(outcomes) == [0] * 4
-    assert ("Best single choice" in check.out, "Send this query to" in predicted.out) == (True, True)
+    assert ("Best single choice" in check.out, "most similar past tasks" in predicted.out) == (True, True)
     assert "Cost and quality" in (tmp_path / "check.html").read_text(encoding="utf-8")
 
 

@@ -13,6 +13,7 @@ from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.cross_validation import FOLD_COUNT, NO_PICK, Policy
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check, verdict_of
 from engine.prior.frontier.presenter import CurvePresenter
+from engine.prior.history import PER_RUN
 from engine.prior.presentation import REPEATS_WORDS, cost_chart, task_cell
 from engine.prior.units import Units
 
@@ -144,6 +145,7 @@ class CheckPresenter(Presenter[Check]):
             Column(units.cost_title, lambda row: number(costs[row]), costs, numeric=True),
         ]
         best_first = np.argsort(-utilities, kind="stable")
+        columns = columns[:-1] if units.cost_unit == PER_RUN else columns
         return Table(columns, best_first, noun="configuration", most_reported=100, rest_in="an export as JSON")
 
     def charts(self) -> list[Chart]:

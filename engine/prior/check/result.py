@@ -231,6 +231,8 @@ def _measured(check: Check, routed: CurveVerdict | None) -> Summary:
             f"gives, so keep to {fixed} until more tasks confirm it."
         )
         return Summary("caution", "Possible gain", headline, figures)
+    if routed and routed.curve.best_trade:  # a head's loss says nothing against a router that uses the query well
+        return routed.no_gain()
     if scores[head := check.settings.head if check.settings.head in scores else "kernel"].loss:
         headline = (
             f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the {_REWARD} by "
@@ -261,6 +263,8 @@ def _unmeasured(check: Check) -> Summary:
     else:
         reason = f"only {count(int(paired.sum()), 'task')} ran two configurations, and it takes {FEWEST_TASKS}"
     outlook = f"{_name(check, check.best_fixed)} leads so far"
+    if history.task_count < FEWEST_TASKS:
+        outlook += f". Add at least {count(FEWEST_TASKS - history.task_count, 'task')}"
     if check.dependence:
         outlook = "do the missing runs, whatever the outcome of the others"
     headline = f"The gain cannot be measured, because {reason}; {outlook}"

@@ -81,9 +81,10 @@ class CurveChart:
         reached = np.concatenate([x, fixed_x, oracle[0]])
         room, margin = 0.05 * (np.ptp(reached) or reached[0] or 1), 0.12 * (ceiling - floor) or reach
         left, right = reached.min() - room, reached.max() + room
+        along_title = units.cost_axis + (", on a log scale" if self._is_log else "")
         return Chart(
             f"{units.title} against cost, on held-out tasks",
-            Axis(units.cost_axis, "log" if self._is_log else "linear", low=left, high=right, grid=True),
+            Axis(along_title, "log" if self._is_log else "linear", low=left, high=right, grid=True),
             Axis(units.quality_axis, low=floor - margin, high=ceiling + margin / 3, grid=True),
             [mark for mark in marks if not isinstance(mark, Points) or np.size(mark.x)],
             height=4,

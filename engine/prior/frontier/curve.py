@@ -21,7 +21,7 @@ _DRAWS = 2000
 _BUDGET_DIGITS = 3
 _MOST_ORACLE_POINTS = 12
 _MIX_POINTS = 9
-_WORTH_LEADING = 0.05  # a smaller saving gives way to a gain in quality
+_LEAST_SAVING = 0.05  # a smaller one can rest on a single query
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,22 +138,26 @@ class Curve:
         if not self.has_costs or not self.best_fixed.cost:
             return None
         low, high = np.percentile(self._drawn_savings(), [2.5, 97.5]).tolist()
-        if (point := self.matching) and low > 0 and self.over_mixing(*self.routed).gain:
-            share = 1 - point.cost / self.best_fixed.cost
+        share = 1 - self.matching.cost / self.best_fixed.cost if self.matching else 0
+        if share >= _LEAST_SAVING and low > 0 and self.best_trade:
             return Saving(share, (min(low, share), max(high, share)))
         return Saving(0.0, (0.0, high))
 
     @cached_property
+    def best_trade(self) -> Point | None:
+        """The point that leads random mixing by the most, if the whole curve clearly beats that."""
+        if not (self.has_costs and self.over_mixing(*self.routed).gain):
+            return None
+        return max(self.routed, key=lambda point: point.utility - self.mixed(point.cost).utility)
+
+    @cached_property
     def claim(self) -> Claim | None:
         """Name the finding that the verdict leads with."""
-        share = self.saving.share if self.saving else 0
-        if share >= _WORTH_LEADING:
+        if self.saving and self.saving.share:
             return "saving"
         if self.same_cost and self.same_cost.over(self.best_fixed).gain:
             return "same cost"
-        if self.routed[-1].over(self.best_fixed).gain:
-            return "best"
-        return "saving" if share else None
+        return "best" if self.routed[-1].over(self.best_fixed).gain else None
 
     @property
     def suggested(self) -> Point:
@@ -200,8 +204,10 @@ class Curve:
         points = [self.best_fixed, *self.routed]
         scale = self.best_fixed.cost
         columns = np.array([*(point.utilities for point in points), *(point.costs / scale for point in points)])
-        covariance, random = np.cov(columns) / columns.shape[1], np.random.default_rng(0)
-        draws = random.multivariate_normal(columns.mean(axis=1), covariance, _DRAWS, check_valid="ignore")
+        # Only the symmetric root is free of the axes' signs, which vary with the machine and would move the interval.
+        variances, axes = np.linalg.eigh(np.cov(columns) / columns.shape[1])
+        root = (axes * np.sqrt(variances.clip(min=0))) @ axes.T
+        draws = columns.mean(axis=1) + np.random.default_rng(0).normal(size=(_DRAWS, len(columns))) @ root
         utility, cost = np.split(draws.clip(min=ROUNDING), 2, axis=1)
         fixed, routed = utility[:, :1], utility[:, 1:]
         level = as_good_as(fixed, routed.max(axis=1, keepdims=True))

@@ -4,9 +4,10 @@ import numpy as np
 
 from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
+from engine.core.wording import excerpt
 from engine.prior.frontier.curve import Curve
 from engine.prior.frontier.tracing import Tracer
-from engine.prior.history import History
+from engine.prior.history import PER_RUN, History
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.evidence import FEWEST_TASKS, evenly_run, find_dependence, number_queries
 from engine.prior.method.router import Router
@@ -23,9 +24,11 @@ def fit_router(
         raise AnchorscopeError(
             f"A router needs {FEWEST_TASKS} different queries that all ran the same two configurations or more, "
             "whatever the outcome of the first.",
-            "Do the runs that `prior check` lists.",
+            "Add tasks, or do the runs that `prior check` lists.",
         )
     curve = Curve(history, tracer.trace(), queries)
+    if budget is not None and history.cost_unit == PER_RUN:
+        raise AnchorscopeError("These runs have no costs, so there is no budget to keep to.", "Give auto (--budget).")
     budget = curve.suggested.budget if budget is None else budget
     if (point := curve.within(budget)) is None:
         raise AnchorscopeError(
@@ -45,4 +48,8 @@ def fit_router(
     )
     if curve.claim or curve.over_mixing(point).gain:
         return router, codebook, []
-    return router, codebook, ["On held-out tasks, this router did not clearly beat choices that ignore the query."]
+    caution = (
+        "On held-out tasks, this router did not clearly beat choices that ignore the query. Always using "
+        f"{excerpt(curve.best_name, 60)} gave {units.quality(curve.best_fixed.utility)}."
+    )
+    return router, codebook, [caution]

@@ -49,15 +49,19 @@ class CurveVerdict:
             outlook = f". A gain of up to {units.lead(gap.interval[1])} is not ruled out; until more tasks tell,"
         elif np.ptp(curve.best_fixed.interval) > _WIDE_INTERVAL:
             outlook = f", but {count(len(curve.picks.tasks), 'task')} are too few to rule one out. Until more tell,"
-        advice = f"use the best single choice, {self._best}"
-        if (place := curve.cheaper_rival) is not None:
-            rival = curve.fixed[place]
-            advice += (
-                f", or, {self.price(rival)} and {units.lead(curve.best_fixed.utility - rival.utility)} lower "
-                f"(which could be luck), {excerpt(curve.names[place], 60)}"
-            )
         what = "saving or gain" if curve.saving else "gain"
-        headline = f"Choosing per query shows no measurable {what}{outlook} {advice}."
+        headline = f"Choosing per query shows no measurable {what}{outlook} use the best single choice, {self._best}."
+        if (trade := curve.best_trade) and trade.utility < curve.best_fixed.utility:
+            headline += (
+                f" If a lower {units.noun} will do, routing gives {units.quality(trade.utility)} {self.price(trade)}, "
+                f"where a random mix gives {units.quality(curve.mixed(trade.cost).utility)}."
+            )
+        elif (place := curve.cheaper_rival) is not None:
+            rival = curve.fixed[place]
+            headline += (
+                f" Or use {excerpt(curve.names[place], 60)} {self.price(rival)}: it scores "
+                f"{units.lead(curve.best_fixed.utility - rival.utility)} lower, which could be luck."
+            )
         return Summary("caution", "No measurable gain", headline, self.figures())
 
     def figures(self) -> tuple[tuple[str, str], ...]:
@@ -67,15 +71,15 @@ class CurveVerdict:
             saved = _whole(curve.saving.share) if curve.saving.share else "none shown"
             figures.append((f"Saved at the same {units.noun}", saved))
         if curve.same_cost:
-            title = f"Best {units.noun} at the same cost" if curve.has_costs else f"{units.title} when routed"
+            title = f"{units.title} {'at the same cost' if curve.has_costs else 'when routed'}"
             figures.append((title, units.quality(curve.same_cost.utility)))
-        price = f" for {units.cost(fixed.cost)}" if curve.has_costs else ""
+        price = f" {units.price(fixed.cost)}" if curve.has_costs else ""
         figures.append(("Best single choice", units.quality(fixed.utility) + price))
         return *figures, ("Held-out tasks scored", f"{len(curve.picks.tasks):,} of {self._history.task_count:,}")
 
     def price(self, point: Point) -> str:
         if not (fixed := self.curve.best_fixed.cost):
-            return f"for {self.units.cost(point.cost)} a query"
+            return f"{self.units.price(point.cost)} a query"
         change = point.cost / fixed - 1
         return (
             f"for {_whole(abs(change))} {'more' if change > 0 else 'less'}" if round(change, 2) else "at the same cost"

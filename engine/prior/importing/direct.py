@@ -33,7 +33,8 @@ def _of_table(path: Path, progress: Progress) -> Journal:
             if imported.failure
             else f"{path.name} has {count(len(imported.bad_rows), 'bad row')}. {imported.bad_rows[0].message}"
         )
-        raise AnchorscopeError(cause, f"Import it first: {command}")
+        advice = f"{imported.failure.next_step} " if imported.failure else ""
+        raise AnchorscopeError(cause, f"{advice}Import it first: {command}")
     warnings = imported.warnings
     if any(warning != without_flags(warning) for warning in warnings):
         warnings += (f"To read the table another way, add those flags to: {command}",)

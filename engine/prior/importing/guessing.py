@@ -173,11 +173,11 @@ class ColumnGuess:
         for role in ("utility", "cost"):
             names = self._free(role)
             names = [name for name in names if are_scores(self.table.sample(name), sys.float_info.max)] or names
-            # The prompt's tokens are a part of the total, and no other way to count the cost.
-            is_total = bool(names) and "token" in names[0].lower()
-            self._choose(role, [*names[:1], *(name for name in names[1:] if not (is_total and _is_partial(name)))])
-        if _is_partial(self._columns.get("cost", "")):
-            self._choose("extra_cost", self._free("extra_cost"))
+            # The prompt's share is a part of the total, and no other way to count the cost.
+            rivals = (name for name in names[1:] if not (_is_partial(name) and _in_one_unit(name, names[0])))
+            self._choose(role, [*names[:1], *rivals])
+        if _is_partial(cost := self._columns.get("cost", "")):
+            self._choose("extra_cost", [name for name in self._free("extra_cost") if _in_one_unit(name, cost)])
 
     def _point_out_settings(self) -> None:
         """Name the columns that were left out although they tell repeated runs apart, as a setting would."""
@@ -204,4 +204,8 @@ def find_column(name: str, columns: Sequence[str]) -> str | None:
 
 
 def _is_partial(cost: str) -> bool:
-    return bool(re.search(r"(^|_)(prompt|input)_tokens(_model)?$", snake_case(cost)))
+    return bool(re.search(r"(^|_)(prompt|input)_(tokens|cost)(_model)?$", stem(cost)))
+
+
+def _in_one_unit(cost: str, other: str) -> bool:
+    return ("token" in cost.lower()) == ("token" in other.lower())

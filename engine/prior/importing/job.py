@@ -1,5 +1,6 @@
 """Each row of a table becomes a line of a journal, or is listed with the reason why it cannot."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -124,11 +125,11 @@ def convert(request: ImportRequest, progress: Progress) -> tuple[Import, Journal
         cause = f"None of the {count(len(bad_rows), 'row')} can be imported. {bad_rows[0].message}"
         failure = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
     journal = builder.finish() if records else None
-    cautions = (*table.warnings, *guess.warnings)
+    cautions = (*table.warnings, *guess.warnings, *(_cautions(table, mapping, journal) if journal else ()))
     imported = Import(
         title=table.name,
         provenance=Provenance.record(request.command(), [Input.from_file("table", file) for file in files]),
-        warnings=(*cautions, *_cautions(mapping, journal), *reader.warnings, *journal.warnings) if journal else (),
+        warnings=(*cautions, *reader.warnings, *journal.warnings) if journal else (),
         layout=" ".join(table.layout),
         columns=table.columns,
         mapping=mapping,
@@ -179,12 +180,17 @@ def _described(mapping: ColumnMapping) -> str:
     return ", ".join(f"{name!r} as {ROLES[role].label.lower()}" for role, name in mapping.columns.items())
 
 
-def _cautions(mapping: ColumnMapping, journal: Journal) -> list[str]:
+def _cautions(table: Table, mapping: ColumnMapping, journal: Journal) -> list[str]:
     found = []
     if not mapping.columns.keys() & {"text", "query"}:
         found.append("No column holds the tasks' texts, so their ids stand in. A prior can learn little from those.")
     if "cost" not in mapping.columns:
-        found.append("No column holds a cost, so the check will answer about quality alone.")
+        found.append("No column was read as the cost, so the check will answer about quality alone.")
+        if unread := [repr(name) for name in table.columns if re.search("cost|price|tokens", name, re.IGNORECASE)]:
+            found[-1] += (
+                f" To use {excerpt(listed(unread), 200)}, choose one (--cost). A wide table needs a cost column for "
+                "each model, with zeros for a free one."
+            )
     elif not journal.history.runs.cost.any():
         found.append("Every cost is 0, so the check will answer about quality alone.")
     return found

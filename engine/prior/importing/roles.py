@@ -7,9 +7,7 @@ from typing import Annotated
 
 from engine.core.options import Option
 from engine.prior.graphs import MAX_AGENTS
-from engine.prior.history import TOKENS, UNKNOWN_UNIT
-
-PER_RUN = "runs"  # the unit where no column holds a cost, and every run costs 1
+from engine.prior.history import PER_RUN, TOKENS, UNKNOWN_UNIT
 
 # What a column can stand for. Each role is also the option that names its column.
 ROLES = {
@@ -37,9 +35,9 @@ USUAL_NAMES = {
     "utility": "utility correct is_correct success solved resolved passed pass score accuracy quality reward result "
     "outcome",
     "cost": "tokens total_tokens token_count tokens_used prompt_tokens input_tokens cost cost_usd total_cost cost_eur "
-    "usd price spend seconds duration_s duration_seconds latency_s latency_seconds time_s elapsed_s latency_ms "
-    "duration_ms duration latency elapsed runtime",
-    "extra_cost": "completion_tokens output_tokens",
+    "usd price spend prompt_cost input_cost seconds duration_s duration_seconds latency_s latency_seconds time_s "
+    "elapsed_s latency_ms duration_ms duration latency elapsed runtime",
+    "extra_cost": "completion_tokens output_tokens completion_cost output_cost",
 }
 _UNITS = {
     "token": TOKENS,

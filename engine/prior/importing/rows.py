@@ -121,7 +121,7 @@ class RowReader:
         """Return a cell, and the words that locate it."""
         what = f"{row.where}: {self._columns[role]}"
         if (cell := self._cell(row, role)) is None:
-            raise AnchorscopeError(f"{what} is empty.")
+            raise AnchorscopeError(f"{what} is empty{'; write 0 if the run was free' if role == 'cost' else ''}.")
         return cell, what
 
 

@@ -30,7 +30,7 @@ class Choices:
         assert router is not None
         budget = [("Budget per query", units.cost(router.budget))] if self._has_costs else []
         if not self._ranking.queries:
-            price = f" for {units.cost(router.mean_cost)} a query" if self._has_costs else ""
+            price = f" {units.price(router.mean_cost)} a query" if self._has_costs else ""
             headline = (
                 f"This prior has {count(len(router.codes), units.choice)}. On held-out tasks, its "
                 f"{units.noun} was {units.quality(router.mean_utility)}{price}."
@@ -96,9 +96,8 @@ class Choices:
             Column("Weight", lambda task: percent(weights[task]), weights, numeric=True, width=104, drawing=bar)
         )
         order = tasks[np.argsort(-weights[tasks], kind="stable")]
-        return Table(
-            columns, order, f"How {name} did on the most similar past tasks", noun="past task", most_reported=8
-        )
+        title = f"How {name} did on the most similar past tasks"
+        return Table(columns, order, title, noun="past task", most_reported=8, most_printed=3)
 
     def sheet(self) -> Sheet:
         def rows(index: int, label: str) -> list[list[str | float | None]]:

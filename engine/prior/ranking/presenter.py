@@ -71,7 +71,8 @@ class RankingPresenter(Presenter[Ranking]):
             answer = self.result.answer(index)
             blocks: list[Block] = [self.verdict(answer), *([self.choices.table(answer)] if self.choices else [])]
             blocks += [] if is_routed else [self.codes_table(answer, self.result.top if query else None)]
-            blocks.append(Detail(self._query_details(index, answer)))
+            details = self._query_details(index, answer)
+            blocks += details if is_routed and len(queries) == 1 else [Detail(details)]
             yield Section(visible(excerpt(query.label, _LONGEST_TITLE)) if query else "", blocks)
         yield Section("Other queries", [self._other_queries_table()])
         if not is_routed:

@@ -24,7 +24,7 @@ class CurveTab(QWidget):
         self.quality, self.budget = label(role="figure"), label(role="figure")
         self._interval, self.comparison = label(role="caption"), label(role="muted", wrap=True)
         self.shares = TableView(f"Share of the queries for each {units.choice}")
-        self.use_button = button("Use this point", self._use, "primary")
+        self.use_button = button("Use this point", self._use, "primary" if curve.claim else "")
         self.use_button.setToolTip("Fit a prior that routes queries like this, and save it beside the runs.")
         self._suggest_button = button("Back to the suggested point", self._suggest, "quiet")
         budget = holding(column(self.budget, label("Budget per query", "caption"), spacing=0))

@@ -14,10 +14,10 @@ from engine.core.files import user_path
 from engine.core.palette import MARKS
 from engine.core.results import Tone
 from engine.core.wording import excerpt, visible
-from engine.prior.history import UNKNOWN_UNIT
+from engine.prior.history import PER_RUN, UNKNOWN_UNIT
 from engine.prior.importing.job import Import, ImportRequest, preview
 from engine.prior.importing.presenter import ImportPresenter
-from engine.prior.importing.roles import PER_RUN, ROLES
+from engine.prior.importing.roles import ROLES
 from gui.panels.prior.runs_card import RunsCard
 from gui.shell.jobs import Job, JobRunner
 from gui.widgets.basics import GAP, PAD, TIGHT, button, card, column, holding, label, named, row, set_style, tooltip

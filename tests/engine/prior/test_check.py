@@ -123,7 +123,7 @@ def test_real_runs_show_no_measurable_gain(kernel_check, name, fixed, difference
     ]
     output = kernel_check(records)
     assert output["verdict"] == "no measurable gain"
-    assert output["sentence"].endswith(f"{output['best_fixed']['name']}.")
+    assert f"best single choice, multipersona-2. Or use {output['best_fixed']['name']} for 88 % " in output["sentence"]
     assert output["query_matters"]["kernel"]["interval"] == pytest.approx(
         [difference - margin, difference + margin], abs=1e-3
     )

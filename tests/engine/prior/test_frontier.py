@@ -125,7 +125,25 @@ def test_without_a_gain_the_verdict_names_the_best_model_and_a_cheaper_one_that_
         0,
         None,
     )
-    assert "large, or, for 90 % less and 2.0 points lower (which could be luck), small." in output["sentence"]
+    assert "large. Or use small for 90 % less: it scores 2.0 points lower, which could be luck." in output["sentence"]
+
+
+def test_a_trade_of_accuracy_for_cost_is_stated_and_a_sliver_saved_by_luck_is_no_gain(checked):
+    """The small model is a little worse on one kind and far worse on the other, so nothing is saved for free."""
+    outputs = [checked(priced_runs(150, [[0.95, 0.8], [0.9, 0.1]], PRICES, seed=seed)) for seed in range(30)]
+    assert [share for output in outputs if 0 < (share := output["cost_saved"]["share"]) < 0.05] == []
+    output = next(output for output in outputs if output["verdict"] == "no measurable gain")
+    [large, small] = (point["mean_utility"] for point in points(output, "fixed"))
+    mixes = {
+        point["mean_utility"]: np.interp(point["mean_cost"], [0.1, 1], [small, large])
+        for point in reversed(points(output, "router"))
+    }
+    routed = max(mixes, key=lambda utility: utility - mixes[utility])
+    assert f"If a lower accuracy will do, routing gives {100 * routed:.1f} % for " in output["sentence"]
+
+
+def test_too_few_tasks_are_told_how_many_to_add(checked):
+    assert checked(priced_runs(4, EASY_AND_HARD, PRICES))["sentence"].endswith("Add at least 6 tasks.")
 
 
 def test_a_cheap_model_that_only_ever_equals_the_dear_one_still_saves(checked):
@@ -154,6 +172,7 @@ def test_a_table_with_no_cost_is_answered_about_quality_alone(cli, tmp_path):
     assert (output["verdict"], output["cost_saved"], len(points(output, "router"))) == ("gain", None, 1)
     assert ("raises the accuracy from" in output["sentence"], "cost" in output["sentence"]) == (True, False)
     assert "--budget auto" in cli("prior", "check", "t.jsonl", "--kernel-only").out
+    assert "have no costs" in cli.refusal("prior", "fit", "t.jsonl", "--out", "p", "--budget", 0.5)
     assert "udget" not in cli("prior", "fit", "t.jsonl", "--out", "p", "--budget", "auto").out
     assert [Selector("p").choose(run["query"]).name for run in runs] == [list(PRICES)[run["kind"]] for run in runs]
 

@@ -75,7 +75,8 @@ def test_nine_real_models_are_imported():
 def test_an_empty_score_is_no_run_and_an_empty_cost_is_a_bad_one(from_text):
     imported = from_text("prompt,a,a_cost,b,b_cost\np,1,2,,\nq,NA,2,0,3\nr,1,,1,3\n")
     assert runs_in(imported.history) == {("p", "a"): (1, 2), ("q", "b"): (0, 3), ("r", "b"): (1, 3)}
-    assert [bad.message for bad in imported.bad_rows] == ["t.csv line 4, for a: MODEL_cost is empty."]
+    [bad] = imported.bad_rows
+    assert bad.message == "t.csv line 4, for a: MODEL_cost is empty; write 0 if the run was free."
 
 
 def test_a_wide_tables_row_of_averages_is_no_task(from_text):
@@ -307,3 +308,27 @@ def test_a_table_that_needs_a_decision_is_sent_to_the_importer(cli, tmp_path, te
     (tmp_path / "t.csv").write_text(text)
     for command in (("check", "t.csv"), ("fit", "t.csv", "--out", "p")):
         assert "Import it first: anchorscope prior import t.csv" in cli.refusal("prior", *command)
+
+
+@pytest.mark.parametrize(
+    ("head", "cells", "cost"),
+    [
+        ("input_cost,output_cost", "1,2", 3),
+        ("Prompt cost ($),Completion cost ($)", "1,2", 3),
+        ("input_cost,output_cost,total_cost", "1,2,4", 4),
+        ("input_cost,output_tokens", "1,200", 1),
+    ],
+)
+def test_the_parts_of_a_cost_are_added_up_only_in_one_unit(from_text, head, cells, cost):
+    imported = from_text(f"question,model,score,{head}\nWhy?,a,1,{cells}\n")
+    assert (imported.history.runs.cost.tolist(), imported.warnings) == ([cost], ())
+
+
+def test_a_cost_that_was_not_read_is_named(from_text):
+    [warning] = from_text("question,a_score,b_score,a_cost\nWhy?,1,0,2\n").warnings
+    assert ("'a_cost'" in warning, "zeros for a free one" in warning) == (True, True)
+
+
+def test_a_table_on_another_scale_names_the_flag_that_it_needs(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("question,model,score\nWhy?,a,9\nWhy?,b,7\n")
+    assert "--utility-max" in cli.refusal("prior", "check", "t.csv")
