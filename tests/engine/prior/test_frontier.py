@@ -142,6 +142,11 @@ def test_a_trade_of_accuracy_for_cost_is_stated_and_a_sliver_saved_by_luck_is_no
     assert f"If a lower accuracy will do, routing gives {100 * routed:.1f} % for " in output["sentence"]
 
 
+def test_a_head_that_loses_does_not_overrule_a_router_that_beats_random_mixing(checked):
+    output = checked(priced_runs(150, [[0.95, 0.7], [0.9, 0.0]], PRICES), "--gamma", -2)
+    assert (output["query_matters"]["kernel"]["interval"][1] < -0.2, output["verdict"]) == (True, "no measurable gain")
+
+
 def test_too_few_tasks_are_told_how_many_to_add(checked):
     assert checked(priced_runs(4, EASY_AND_HARD, PRICES))["sentence"].endswith("Add at least 6 tasks.")
 
