@@ -37,8 +37,6 @@ POLICY_NAMES: dict[Policy, str] = {
     "hindsight": "Per-task best",
 }
 
-_REWARD = "score net of cost"
-
 
 @dataclass(frozen=True)
 class Diagnostics:
@@ -221,13 +219,15 @@ def _measured(check: Check, routed: CurveVerdict | None) -> Summary:
         ("Held-out tasks scored", f"{scored:,} of {check.history.task_count:,}"),
     )
     figures = routed.figures() if routed else figures
+    # The sentence uses the words of the figures beneath it.
+    baseline, reward = (fixed, "score net of cost") if routed else ("the best fixed graph", "reward")
     who, score = LEARNERS[check.best_learner], scores[check.best_learner]
     if score.gain:
-        headline = f"The query matters: on held-out tasks {who} beats {fixed} by {score} in {_REWARD}."
+        headline = f"The query matters: on held-out tasks {who} beats {baseline} by {score} in {reward}."
         return Summary("good", "Gain", headline, figures)
     if score.may_gain:
         headline = (
-            f"No saving or gain can be shown yet: {who} leads by {score} in {_REWARD}, a margin that luck sometimes "
+            f"No saving or gain can be shown yet: {who} leads by {score} in {reward}, a margin that luck sometimes "
             f"gives, so keep to {fixed} until more tasks confirm it."
         )
         return Summary("caution", "Possible gain", headline, figures)
@@ -235,7 +235,7 @@ def _measured(check: Check, routed: CurveVerdict | None) -> Summary:
         return routed.no_gain()
     if scores[head := check.settings.head if check.settings.head in scores else "kernel"].loss:
         headline = (
-            f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the {_REWARD} by "
+            f"Choosing by query does worse: on held-out tasks {LEARNERS[head]} changes the {reward} by "
             f"{scores[head]}, so use {fixed}."
         )
         return Summary("bad", "Loss", headline, figures)
