@@ -10,7 +10,7 @@ from functools import cached_property
 from engine.core.errors import AnchorscopeError
 from engine.core.wording import count, excerpt, listed
 from engine.prior.graphs import name_key
-from engine.prior.history import UNKNOWN_UNIT
+from engine.prior.history import TOKENS, UNKNOWN_UNIT
 from engine.prior.importing.cells import are_scores, is_vector, read_name, usual_currency
 from engine.prior.importing.roles import ROLES, ColumnMapping, snake_case, stem, unit_of_cost
 from engine.prior.importing.table import Table
@@ -173,11 +173,20 @@ class ColumnGuess:
         for role in ("utility", "cost"):
             names = self._free(role)
             names = [name for name in names if are_scores(self.table.sample(name), sys.float_info.max)] or names
+            names = [name for name in names if not self._is_half_a_price(name)]
             # The prompt's share is a part of the total, and no other way to count the cost.
             rivals = (name for name in names[1:] if not (_is_partial(name) and _in_one_unit(name, names[0])))
             self._choose(role, [*names[:1], *rivals])
-        if _is_partial(cost := self._columns.get("cost", "")):
-            self._choose("extra_cost", [name for name in self._free("extra_cost") if _in_one_unit(name, cost)])
+        self._choose("extra_cost", self._rest_of(self._columns.get("cost", "")))
+
+    def _rest_of(self, cost: str) -> list[str]:
+        """List the columns that could complete a cost of the prompt alone."""
+        return [name for name in self._free("extra_cost") if _is_partial(cost) and _in_one_unit(name, cost)]
+
+    def _is_half_a_price(self, name: str) -> bool:
+        """The price of the prompt without that of the reply would misstate every saving."""
+        has_rest = self._rest_of(name) or "extra_cost" in self._given.columns
+        return _is_partial(name) and not _in_one_unit(name, TOKENS) and not has_rest
 
     def _point_out_settings(self) -> None:
         """Name the columns that were left out although they tell repeated runs apart, as a setting would."""

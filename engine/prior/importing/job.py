@@ -125,11 +125,14 @@ def convert(request: ImportRequest, progress: Progress) -> tuple[Import, Journal
         cause = f"None of the {count(len(bad_rows), 'row')} can be imported. {bad_rows[0].message}"
         failure = AnchorscopeError(cause, f"Check which column is read as what: {_described(mapping)}.")
     journal = builder.finish() if records else None
-    cautions = (*table.warnings, *guess.warnings, *(_cautions(table, mapping, journal) if journal else ()))
+    warnings = []
+    if journal:
+        cautions = _cautions(table, mapping, journal)
+        warnings = [*table.warnings, *guess.warnings, *cautions, *reader.warnings, *journal.warnings]
     imported = Import(
         title=table.name,
         provenance=Provenance.record(request.command(), [Input.from_file("table", file) for file in files]),
-        warnings=(*cautions, *reader.warnings, *journal.warnings) if journal else (),
+        warnings=tuple(warnings),
         layout=" ".join(table.layout),
         columns=table.columns,
         mapping=mapping,
@@ -187,10 +190,10 @@ def _cautions(table: Table, mapping: ColumnMapping, journal: Journal) -> list[st
     if "cost" not in mapping.columns:
         found.append("No column was read as the cost, so the check will answer about quality alone.")
         if unread := [repr(name) for name in table.columns if re.search("cost|price|tokens", name, re.IGNORECASE)]:
-            found[-1] += (
-                f" To use {excerpt(listed(unread), 200)}, choose one (--cost). A wide table needs a cost column for "
-                "each model, with zeros for a free one."
-            )
+            step = "choose the column (--cost)"
+            if MODEL_NAMES in table.columns:
+                step = "give every model a cost column, with zeros for a free one"
+            found[-1] += f" To use {excerpt(listed(unread), 200)}, {step}."
     elif not journal.history.runs.cost.any():
         found.append("Every cost is 0, so the check will answer about quality alone.")
     return found

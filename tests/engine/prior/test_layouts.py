@@ -316,12 +316,17 @@ def test_a_table_that_needs_a_decision_is_sent_to_the_importer(cli, tmp_path, te
         ("input_cost,output_cost", "1,2", 3),
         ("Prompt cost ($),Completion cost ($)", "1,2", 3),
         ("input_cost,output_cost,total_cost", "1,2,4", 4),
-        ("input_cost,output_tokens", "1,200", 1),
     ],
 )
 def test_the_parts_of_a_cost_are_added_up_only_in_one_unit(from_text, head, cells, cost):
     imported = from_text(f"question,model,score,{head}\nWhy?,a,1,{cells}\n")
     assert (imported.history.runs.cost.tolist(), imported.warnings) == ([cost], ())
+
+
+def test_the_price_of_the_prompt_alone_is_not_taken_for_the_cost(from_text):
+    imported = from_text("question,model,score,input_cost,output_tokens\nWhy?,a,1,3,200\n")
+    [warning] = imported.warnings
+    assert (imported.mapping.columns.keys() & {"cost", "extra_cost"}, "'input_cost'" in warning) == (set(), True)
 
 
 def test_a_cost_that_was_not_read_is_named(from_text):
