@@ -7,7 +7,7 @@ import numpy as np
 from engine.core.chart import Axis, Chart, Labels, Points, Targets
 from engine.core.document import Column, Table
 from engine.core.wording import count, excerpt, number, visible
-from engine.prior.history import History, Repeats
+from engine.prior.history import PER_RUN, UNKNOWN_UNIT, History, Repeats
 from engine.prior.units import Units
 
 REPEATS_WORDS: dict[Repeats, str] = {"mean": "averaged", "sum": "summed"}
@@ -26,6 +26,12 @@ def task_cell(text: str) -> str:
     return visible(excerpt(text, _LONGEST_TASK))
 
 
+def cost_columns(units: Units, costs: np.ndarray) -> list[Column]:
+    """Give a table its column of costs by row, or none if the runs came without costs."""
+    column = Column(units.cost_title, lambda row: number(costs[row]), costs, numeric=True)
+    return [] if units.cost_unit == PER_RUN else [column]
+
+
 def runs_table(history: History, rows: np.ndarray, what: str, cost_weight: float | None, *, of_one_task: bool) -> Table:
     """List some runs under a title that ends in `what`. With a cost weight, each run's reward is listed too."""
     runs, names, columns = history.runs, history.team_names, []
@@ -36,7 +42,7 @@ def runs_table(history: History, rows: np.ndarray, what: str, cost_weight: float
         columns.append(team)
     columns += [
         Column("Score", lambda run: number(runs.utility[run]), runs.utility, numeric=True),
-        Column(Units.of(history).cost_title, lambda run: number(runs.cost[run]), runs.cost, numeric=True),
+        *cost_columns(Units.of(history), runs.cost),
     ]
     if cost_weight is not None:
         rewards = history.rewards(cost_weight)
@@ -54,11 +60,11 @@ def left_to_right(points: np.ndarray) -> Targets:
 def cost_chart(names: Sequence[str], costs: Sequence[float], utilities: Sequence[float], unit: str) -> Chart:
     """Plot each team's mean utility against its mean cost."""
     named, room = slice(MOST_DRAWN_CODES), max(0.25 * (max(utilities) - min(utilities)), 0.03)
-    dearest = max(costs) or 1
-    labels = Labels(costs[named], utilities[named], [short_name(name) for name in names[named]], side="right")
+    dearest, cost_title = max(costs) or 1, "mean cost" if unit == UNKNOWN_UNIT else f"mean cost ({unit})"
+    labels = Labels(costs[named], utilities[named], [short_name(name) for name in names[named]], side="around")
     return Chart(
         "Score against cost",
-        Axis(f"mean cost ({unit})", low=-0.03 * dearest, high=1.3 * dearest, grid=True),
+        Axis(cost_title, low=-0.03 * dearest, high=1.3 * dearest, grid=True),
         Axis("mean score", low=min(utilities) - room, high=max(utilities) + room, grid=True),
         [Points(costs, utilities, size=1.3), labels],
         targets=left_to_right(np.column_stack([costs, utilities])),

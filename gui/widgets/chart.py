@@ -125,7 +125,7 @@ class ChartView(QWidget):
         self.dot_labels: list[DotLabels] = []
         self.handle = pg.InfiniteLine(movable=True)  # one for good, since the chart is redrawn while it is dragged
         self.handle.setCursor(Qt.CursorShape.SizeHorCursor)
-        self.handle.addMarker("v", 0.98, GAP + TIGHT)
+        self.handle.addMarker("<|>", 0.95, GAP + TIGHT)
         self.handle.sigDragged.connect(self._on_dragged)  # a lambda would keep this view alive for good
         self.fit()
         self._draw()

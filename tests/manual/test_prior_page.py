@@ -8,7 +8,8 @@ def test_the_commands_lead_from_a_table_to_a_choice(cli, tmp_path, small_encoder
     check, *_, predicted = outcomes = follow("prior.md", cli)
     assert statuses(outcomes) == [0] * 4
     assert ("Best single choice" in check.out, "most similar past tasks" in predicted.out) == (True, True)
-    assert "Cost and quality" in (tmp_path / "check.html").read_text(encoding="utf-8")
+    report = (tmp_path / "check.html").read_text(encoding="utf-8")
+    assert [words for words in ("Cost and quality", "Does the query matter", "Selector") if words not in report] == []
 
 
 @pytest.mark.hub(embedding.DEFAULT_ENCODER, "encoder")

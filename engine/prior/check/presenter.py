@@ -13,8 +13,7 @@ from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.cross_validation import FOLD_COUNT, NO_PICK, Policy
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check, verdict_of
 from engine.prior.frontier.presenter import CurvePresenter
-from engine.prior.history import PER_RUN
-from engine.prior.presentation import REPEATS_WORDS, cost_chart, task_cell
+from engine.prior.presentation import REPEATS_WORDS, cost_chart, cost_columns, task_cell
 from engine.prior.units import Units
 
 _HOW_TO_ROUTE = {
@@ -113,7 +112,7 @@ class CheckPresenter(Presenter[Check]):
             Column("Policy", lambda row: POLICY_NAMES[policies[row]]),
             Column("Reward", lambda row: f"{scores[row].reward:z.3f}", numeric=True),
             Column("Utility", lambda row: f"{scores[row].utility:.3f}", numeric=True),
-            Column(Units.of(self.result.history).cost_title, lambda row: number(scores[row].cost), numeric=True),
+            *cost_columns(Units.of(self.result.history), np.array([score.cost for score in scores])),
             Column("Against best fixed", difference, numeric=True),
             Column("", lambda row: "", stretch=True, drawing=intervals),
             Column("Reading", lambda row: Text(*readings[row], mark="")),
@@ -142,10 +141,9 @@ class CheckPresenter(Presenter[Check]):
             Column("Configuration", lambda row: visible(entries[row].name), stretch=True),
             Column("Runs", lambda row: f"{entries[row].runs:,}", runs, numeric=True),
             Column(units.title, lambda row: units.quality(utilities[row]), utilities, numeric=True),
-            Column(units.cost_title, lambda row: number(costs[row]), costs, numeric=True),
+            *cost_columns(units, costs),
         ]
         best_first = np.argsort(-utilities, kind="stable")
-        columns = columns[:-1] if units.cost_unit == PER_RUN else columns
         return Table(columns, best_first, noun="configuration", most_reported=100, rest_in="an export as JSON")
 
     def charts(self) -> list[Chart]:

@@ -263,13 +263,13 @@ def _unmeasured(check: Check) -> Summary:
     else:
         reason = f"only {count(int(paired.sum()), 'task')} ran two configurations, and it takes {FEWEST_TASKS}"
     outlook = f"{_name(check, check.best_fixed)} leads so far"
-    if history.task_count < FEWEST_TASKS:
-        outlook += f". Add at least {count(FEWEST_TASKS - history.task_count, 'task')}"
     if check.dependence:
         outlook = "do the missing runs, whatever the outcome of the others"
     headline = f"The gain cannot be measured, because {reason}; {outlook}"
     if not paired.any() and len(history.teams) > 1:
         headline += ", but on its score alone and on other tasks than the rest"
+    if history.task_count < FEWEST_TASKS:
+        headline += f". Add at least {count(FEWEST_TASKS - history.task_count, 'task')}"
     figures = (
         ("Tasks", f"{history.task_count:,}"),
         ("Runs", f"{len(history.runs):,}"),

@@ -32,7 +32,8 @@ class CurveChart:
         if not self._curve.has_costs:
             return self._in_rows()
         x, y = self._places([chosen])
-        handle = [Rule(x[0], colour="muted", is_movable=True)] if is_live and len(self._curve.routed) > 1 else []
+        has_handle = is_live and len(self._curve.routed) > 1
+        handle = [Rule(x[0], "budget", colour="muted", is_movable=True)] if has_handle else []
         return replace(self._plain, marks=[*handle, *self._plain.marks, Points(x, y, size=1.4)])
 
     def cost_at(self, place: float) -> float:

@@ -18,6 +18,8 @@ def fit_router(
     history: History, directions: np.ndarray, codebook: Codebook, budget: float | None, progress: Progress
 ) -> tuple[Router, Codebook, list[str]]:
     """Fit to a budget, or else at the suggested point. The codebook gains the router's choices, and cautions follow."""
+    if budget is not None and history.cost_unit == PER_RUN:
+        raise AnchorscopeError("These runs have no costs, so there is no budget to keep to.", "Give auto (--budget).")
     queries, units = number_queries(history, directions), Units.of(history)
     kept = evenly_run(history) if find_dependence(history) else np.ones(history.task_count, bool)
     if not (tracer := Tracer(history, directions, queries, kept, progress)).can_trace:
@@ -27,8 +29,6 @@ def fit_router(
             "Add tasks, or do the runs that `prior check` lists.",
         )
     curve = Curve(history, tracer.trace(), queries)
-    if budget is not None and history.cost_unit == PER_RUN:
-        raise AnchorscopeError("These runs have no costs, so there is no budget to keep to.", "Give auto (--budget).")
     budget = curve.suggested.budget if budget is None else budget
     if (point := curve.within(budget)) is None:
         raise AnchorscopeError(

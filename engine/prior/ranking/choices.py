@@ -8,7 +8,7 @@ from engine.core.wording import count, number, percent, visible
 from engine.prior.history import History
 from engine.prior.method.prior import Answer
 from engine.prior.method.router import Cells
-from engine.prior.presentation import task_cell
+from engine.prior.presentation import cost_columns, task_cell
 from engine.prior.ranking.result import Ranking
 from engine.prior.units import Units
 
@@ -76,7 +76,7 @@ class Choices:
                 width=_BAR_WIDTH,
                 drawing=CellBar(known.item, beside=True),
             ),
-            Column(units.cost_title, lambda code: number(expected.cost.item(code)), expected.cost, numeric=True),
+            *cost_columns(units, expected.cost),
         ]
         order = sorted(range(len(known)), key=lambda code: (not has_query or code != answer.chosen, -known[code]))
         return Table(columns if self._has_costs else columns[:2], order, noun=units.choice)

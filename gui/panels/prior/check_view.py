@@ -8,6 +8,7 @@ from engine.core import jsonio
 from engine.core.wording import count
 from engine.prior.check.presenter import CheckPresenter
 from engine.prior.check.result import Check
+from engine.prior.history import PER_RUN
 from gui.panels.prior.curve_tab import CurveTab
 from gui.panels.prior.runs_card import RunsCard
 from gui.widgets.basics import GAP, button, card, column, holding, label, row, split
@@ -114,6 +115,7 @@ class _ConfigurationsTab(QWidget):
         self.charts.plot.picked.connect(self.table.select)
         listed = split(_DOWN, (card(self.table), 50), (self.runs, 50))
         self.setLayout(column(split(_ACROSS, (listed, 55), (self.charts, 45))))
+        self.charts.setVisible(check.history.cost_unit != PER_RUN)
         self.table.select(int(table.order[0]))
 
     def _show_configuration(self, row: int) -> None:

@@ -147,8 +147,11 @@ def test_a_head_that_loses_does_not_overrule_a_router_that_beats_random_mixing(c
     assert (output["query_matters"]["kernel"]["interval"][1] < -0.2, output["verdict"]) == (True, "no measurable gain")
 
 
-def test_too_few_tasks_are_told_how_many_to_add(checked):
+def test_too_few_tasks_are_told_how_many_to_add(cli, tmp_path, checked):
     assert checked(priced_runs(4, EASY_AND_HARD, PRICES))["sentence"].endswith("Add at least 6 tasks.")
+    one_run_each = priced_runs(6, EASY_AND_HARD, PRICES)[::3]
+    output = cli.json("prior", "check", write_lines(tmp_path / "one.jsonl", one_run_each), status=3)
+    assert output["sentence"].endswith("on other tasks than the rest. Add at least 6 tasks.")
 
 
 def test_a_cheap_model_that_only_ever_equals_the_dear_one_still_saves(checked):
@@ -177,6 +180,7 @@ def test_a_table_with_no_cost_is_answered_about_quality_alone(cli, tmp_path):
     assert (output["verdict"], output["cost_saved"], len(points(output, "router"))) == ("gain", None, 1)
     assert ("raises the accuracy from" in output["sentence"], "cost" in output["sentence"]) == (True, False)
     assert "--budget auto" in cli("prior", "check", "t.jsonl", "--kernel-only").out
+    assert "Cost (runs)" not in cli("prior", "check", "t.jsonl", "--kernel-only", "--rows").out
     assert "have no costs" in cli.refusal("prior", "fit", "t.jsonl", "--out", "p", "--budget", 0.5)
     assert "udget" not in cli("prior", "fit", "t.jsonl", "--out", "p", "--budget", "auto").out
     assert [Selector("p").choose(run["query"]).name for run in runs] == [list(PRICES)[run["kind"]] for run in runs]
