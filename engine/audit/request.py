@@ -13,7 +13,7 @@ PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
 @dataclass(frozen=True)
 class AuditRequest(Request):
     name = "audit"
-    purpose = "check a model download or another artifact, offline"
+    purpose = "check a model download or another artifact"
     details_flag = "--tensors"
 
     path: Annotated[Path, Option("Artifact", PATH_HELP, role="path", positional=True)]
@@ -26,5 +26,17 @@ class AuditRequest(Request):
     ] = None
     key: Annotated[Path | None, Option("Public key", "the signer’s public key, in PEM", "PEM")] = None
     against: Annotated[Path | None, Option("List or signature", "a checksum list or signature kept elsewhere")] = None
+    online: Annotated[
+        bool, Option("Check against Hugging Face", "also check it against the digests that Hugging Face lists")
+    ] = False
+    repo: Annotated[
+        str | None,
+        Option(
+            "Repository",
+            "the Hugging Face repository that an online check asks about",
+            "NAME[@REVISION]",
+            unset="the one that the download records",
+        ),
+    ] = None
     scan: Annotated[bool, Option("Scan for NaN and infinity", "also look for NaN and infinite weights")] = False
     threads: Threads = None
