@@ -42,6 +42,16 @@ class SourceOptions:
         int | None,
         Option("Vocabulary size", "a .bin dump’s width; of any source, only the first N ids are compared", at_least=1),
     ] = None
+    model_name: Annotated[
+        tuple[str, ...],
+        Option(
+            "Model name",
+            "which of a server’s models to use; one name for all servers, or one for each address in order",
+            "NAME",
+            unset="the server’s only model",
+            checked_on_resume=False,  # each server's fingerprint holds the model that was chosen
+        ),
+    ] = ()
     top_k: Annotated[
         int | None,
         Option(
