@@ -41,12 +41,25 @@ _TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspe
 class RowOptions:
     """These options choose the rows that a job works on."""
 
-    text: Annotated[tuple[Path, ...], Option("Texts", "a text file, scored as its own set")] = ()
-    chat: Annotated[tuple[Path, ...], Option("Chats", "JSON Lines of messages; the assistant’s tokens are scored")] = ()
+    text: Annotated[
+        tuple[Path, ...], Option("Texts", "plain text, or JSON Lines, Parquet or CSV, scored as its own set")
+    ] = ()
+    chat: Annotated[
+        tuple[Path, ...], Option("Chats", "OpenAI, ShareGPT or Alpaca records; the assistant’s tokens are scored")
+    ] = ()
     sets: Annotated[
         tuple[BuiltIn, ...], Option("Built-in sets", "a small built-in set", flag="--set", checked_on_resume=False)
     ] = ()
-    tokens: Annotated[Path | None, Option("or token ids", "JSON Lines, one array of ids a line")] = None
+    tokens: Annotated[Path | None, Option("or token ids", "arrays of ids, or records with input_ids")] = None
+    text_field: Annotated[
+        str | None,
+        Option(
+            "Text field",
+            "the field or column that holds the text; “none” scores the file as it stands",
+            "NAME",
+            unset="the evident one",
+        ),
+    ] = None
     context: Annotated[
         int | None, Option("Context", "the length of a text’s sequences", unset=f"{DEFAULT_CONTEXT} tokens", at_least=2)
     ] = None
