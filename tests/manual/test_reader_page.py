@@ -16,13 +16,15 @@ def remove(words):
     return Outcome(0, "", "")
 
 
-def test_the_shipped_reader_is_asked_explained_debugged_and_evaluated(cli):
+def test_the_shipped_reader_is_asked_debugged_explained_and_evaluated(cli):
     outcomes = follow("reader.md", cli, others={"cp": copy, "rm": remove})
-    assert statuses(outcomes) == [0, 0, 0, 0, 1, 0, 0, 0, 0, 0]
-    first, explained, given, _, wrong, _, _, mended, _, beside = outcomes
+    assert statuses(outcomes) == [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]
+    _, first, wrong, _, _, mended, explained, given, _, beside = outcomes
     for shown, outcome in zip(blocks("reader.md", "text"), (first, wrong, mended, beside), strict=True):
-        assert all(line in " ".join(outcome.out.split()) for line in shown.splitlines())
+        assert [
+            line for line in shown.splitlines() if " ".join(line.split()) not in " ".join(outcome.out.split())
+        ] == []
     assert "ask again with --document" in wrong.out
     [result] = explained.json["results"]
-    assert (result["rests_on"], "1928" in result["sentences"][0]["text"]) == (["tide-mill.md#1"], True)
-    assert "Another system’s answer: In 1928" in given.out
+    assert (result["rests_on"], "cage" in result["sentences"][0]["text"]) == (["visitors.md#2"], True)
+    assert "Another system’s answer: In the cage" in given.out
