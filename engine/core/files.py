@@ -1,21 +1,27 @@
 """Users' files are read within limits, and folders are walked without leaving them."""
 
+import gzip
 import os
 import stat
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
 
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, first_line
 from engine.core.wording import size
 
 MAX_TEXT_BYTES = 2**30
 
 _SNIFF_BYTES = 2**18
+_GZIP = b"\x1f\x8b"
 _LITTER = ".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"
 _ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "big5", "gb18030"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("cp932", "cp949", "big5", "gb18030", "euc-jp"),
+    *("koi8-r", "cp866", "iso8859-2", "mac-roman"),  # not cp850, for which sentences in cp1252 are then mistaken
 )
 _LEAST_CONFIDENCE = 0.1  # below it a guess is a toss-up, which would read a lone “café” as Cyrillic
 
@@ -77,6 +83,43 @@ def read_bytes(path: Path, limit: int) -> bytes:
     if not data:
         raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
     return data
+
+
+def is_gzip(path: Path) -> bool:
+    return read_head(path, len(_GZIP)) == _GZIP
+
+
+def read_unpacked_head(path: Path, byte_count: int) -> bytes:
+    """Read the start of a file or, if it is gzipped, of the file that it holds."""
+    if not is_gzip(path):
+        return read_head(path, min(byte_count, path.stat().st_size))  # all that is asked for is allocated
+    with _open_gzip(path) as file:
+        return file.read(byte_count)
+
+
+def read_unpacked(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Read the whole of a file or, if it is gzipped, of the file that it holds."""
+    if not is_gzip(path):
+        return read_bytes(path, limit)
+    with _open_gzip(path) as file:
+        if file.seek(limit + 1) > limit:  # seeking keeps nothing, so a small file that unpacks hugely takes no memory
+            raise AnchorscopeError(f"{path.name} unpacks to more than {size(limit)}, which is the limit.", "Split it.")
+        file.rewind()
+        data = file.read()
+    if not data:
+        raise AnchorscopeError(f"{path.name} holds an empty file.", "Save or download it again.")
+    return data
+
+
+@contextmanager
+def _open_gzip(path: Path) -> Iterator[gzip.GzipFile]:
+    try:
+        with gzip.GzipFile(path) as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise AnchorscopeError(
+            f"{path.name} is a truncated or damaged gzip file: {first_line(error)}", "Download it again."
+        ) from error
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

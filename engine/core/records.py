@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import MAX_TEXT_BYTES, read_text
+from engine.core.files import MAX_TEXT_BYTES, decode_text, read_unpacked
 from engine.core.jsonio import parse
 
 MOST_COLUMNS = 2000
@@ -40,8 +40,8 @@ _NO_HEADER = (0, -1, 0), Header(",", 0, [])  # with its rank
 
 
 def read_records(path: Path) -> Iterator[tuple[str, Any]]:
-    """Yield the place and the value of each JSON record in a file, and raise at the first bad one."""
-    for record in json_records(read_text(path), path.name):
+    """Yield the place and the value of each JSON record in a file, which may be gzipped. A bad one raises."""
+    for record in json_records(decode_text(read_unpacked(path), path.name), path.name):
         if record.error:
             raise record.error
         yield record.where, record.value
@@ -73,12 +73,14 @@ def _is_array_of_records(value: Any) -> bool:
     return isinstance(value, list) and (not value or any(isinstance(item, dict | list) for item in value))
 
 
-def table_records(text: str, name: str, header: Header, *, strict: bool = True) -> Iterator[Record]:
+def table_records(
+    text: str, name: str, header: Header, *, strict: bool = True, keep_spaces: bool = False
+) -> Iterator[Record]:
     """Yield the rows below the header that are not blank.
 
     Prose is better read without `strict`, which then keeps its spaces and takes a quote that is out of place as text.
     """
-    for line, last_line, cells in _split_rows(text, header.separator, strict=strict):
+    for line, last_line, cells in _split_rows(text, header.separator, strict=strict, keep_spaces=keep_spaces):
         if line <= header.line:
             continue
         where = f"{name} line {line}" if line == last_line else f"{name} lines {line} to {last_line}"
@@ -88,14 +90,16 @@ def table_records(text: str, name: str, header: Header, *, strict: bool = True) 
             yield Record(line, where, cells)
 
 
-def _split_rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
+def _split_rows(
+    text: str, separator: str, *, strict: bool = True, keep_spaces: bool = False
+) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
     """Yield each row's first and last line, with its cells or what is wrong with it.
 
     A quote that is never closed swallows the lines after it, so those are read again.
     """
     csv.field_size_limit(MAX_TEXT_BYTES)
     source, last_line, rereadings = io.StringIO(text, None), 0, 0
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=strict, strict=strict)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=strict and not keep_spaces, strict=strict)
     while True:
         start, lines_read, line = source.tell(), reader.line_num, last_line + 1
         try:
@@ -129,10 +133,12 @@ def find_header(
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def find_sheet_header(records: Sequence[Record], known: Callable[[list[str]], set[str]]) -> Header:
+def find_sheet_header(
+    records: Sequence[Record], known: Callable[[list[str]], set[str]], enough_alone: frozenset[str] = frozenset()
+) -> Header:
     """Find the header among rows that are split into cells already, by the rule of `find_header`."""
     rows = [(record.line, [str(cell) for cell in record.value]) for record in records[:_ROWS_SEARCHED]]
-    return max([_NO_HEADER, *_ranked_headers(rows, "", known, frozenset())], key=lambda candidate: candidate[0])[1]
+    return max([_NO_HEADER, *_ranked_headers(rows, "", known, enough_alone)], key=lambda candidate: candidate[0])[1]
 
 
 def _ranked_headers(

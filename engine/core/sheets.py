@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.files import MAX_TEXT_BYTES, open_regular, read_head
@@ -13,12 +13,15 @@ from engine.core.wording import size
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET_MARK = b"PAR1\x15"  # with a page's first byte
 
 _BATCH_ROWS = 1024
+_START_BATCH_ROWS = 32  # a row may hold a whole book
+_ROW_BYTES = 64  # counted for each row, since an empty one takes almost no room in the file
 
 
 def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in PARQUET or read_head(path, 5) == b"PAR1\x15"  # the mark, and a page's first byte
+    return path.suffix.lower() in PARQUET or read_head(path, len(PARQUET_MARK)) == PARQUET_MARK
 
 
 def is_workbook(path: Path) -> bool:
@@ -42,6 +45,24 @@ def parquet_records(path: Path, name: str, most_rows: int) -> Iterator[Record]:
                 yield Record(number, f"{name} row {number}", _plain(row))
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise _unreadable(name, "Parquet", error) from error
+
+
+def first_parquet_records(file: BinaryIO, name: str, most_bytes: int) -> tuple[list[Record], bool]:
+    """Give the rows in about the first `most_bytes` of a file of any size, and whether more rows follow."""
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    records: list[Record] = []
+    try:
+        parquet = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        for batch in parquet.iter_batches(_START_BATCH_ROWS, use_threads=False):
+            rows = enumerate(batch.to_pylist(maps_as_pydicts="lossy"), len(records) + 1)
+            records += [Record(number, f"{name} row {number}", _as_written(row)) for number, row in rows]
+            if (most_bytes := most_bytes - batch.nbytes - _ROW_BYTES * len(batch)) < 0:
+                break
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise _unreadable(name, "Parquet", error) from error
+    return records, len(records) < parquet.metadata.num_rows
 
 
 def workbook_records(path: Path, name: str, most_rows: int) -> dict[str, list[Record]]:
@@ -79,6 +100,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if isinstance(value, str | int | None) else str(value)
+
+
+def _as_written(value: Any) -> Any:
+    """Parquet gives every object the keys of all the others, as nulls. Those go, as do bytes that are not text."""
+    if isinstance(value, dict):
+        return {str(key): kept for key, item in value.items() if (kept := _as_written(item)) is not None}
+    if isinstance(value, list):
+        return value if value and isinstance(value[0], int) else [_as_written(item) for item in value]
+    plain = _plain(value)
+    return None if isinstance(value, bytes) and plain.encode() != value else plain
 
 
 def _too_large(name: str, most_rows: int) -> AnchorscopeError:

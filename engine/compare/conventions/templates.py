@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from engine.compare.analysis.candidate import Example, Mismatch
-from engine.compare.inputs.vocabulary import Message
+from engine.compare.inputs.vocabulary import Message, tools_of
 from engine.compare.sources.conventions import SHADOWED, Conventions
 from engine.core.wording import excerpt, visible
 from engine.models import sandbox
@@ -83,7 +83,7 @@ def _compare(reference: Conventions, candidate: Conventions, chats: Sequence[Seq
         claim = "has a chat template, and the reference has none."
         return Mismatch("chat_template", claim, remedy="Check that both are the same model, or remove it.")
     own = {
-        f"your chat {number}": {"messages": list(messages), "add_generation_prompt": False}
+        f"your chat {number}": {"messages": list(messages), "tools": tools_of(messages), "add_generation_prompt": False}
         for number, messages in enumerate(chats[:_MOST_OWN_CHATS], 1)
     }
     probes = _PROBES | own
@@ -122,7 +122,7 @@ def _source_of(side: Conventions) -> tuple[dict[str, str], dict[str, str]]:
 def _render(side: Conventions, probes: Sequence[Mapping[str, Any]]) -> list[sandbox.Rendering]:
     jobs = []
     for probe in probes:
-        for_tools = side.templates.get("tool_use") if "tools" in probe else None
+        for_tools = side.templates.get("tool_use") if probe.get("tools") else None
         variables = side.template_tokens | {"add_generation_prompt": True, "tools": None, "documents": None}
         jobs.append((for_tools or side.templates.get("default", ""), variables | dict(probe)))
     return sandbox.render(jobs)

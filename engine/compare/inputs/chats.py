@@ -1,46 +1,17 @@
-"""Chats are read from a file or from typed text. Of a chat's tokens, only the assistant's are scored."""
+"""A chat is put through a model's template. Of its tokens, only the assistant's are scored."""
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Annotated, Any
-
-import msgspec
+from contextlib import suppress
+from itertools import islice
 
 from engine.compare.inputs.layout import shared_length
-from engine.compare.inputs.vocabulary import Message, Vocabulary
-from engine.core import jsonio
+from engine.compare.inputs.vocabulary import Chat, Message, Vocabulary
 from engine.core.errors import AnchorscopeError
-from engine.core.records import read_records
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _TYPED_ROLE = re.compile(r"^(system|user|assistant): ?", re.IGNORECASE | re.MULTILINE)
-
-
-class _TextPart(msgspec.Struct):
-    text: str
-
-
-class _Message(msgspec.Struct):
-    role: str
-    content: str | list[_TextPart] | None = None
-
-
-class _Chat(msgspec.Struct):
-    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
-
-
-def read_chats(path: Path) -> list[list[Message]]:
-    chats = []
-    for where, value in read_records(path):
-        chat = jsonio.convert(_with_lower_keys(value), _Chat, where)
-        messages = [_tidied(_with_lower_keys(message), where) for message in chat.messages]
-        if not any(message["role"] == "assistant" for message in messages[1:]):
-            raise AnchorscopeError(
-                f"{where} has no reply from the assistant, so it gives no rows.", "Add one, or remove the chat."
-            )
-        chats.append(messages)
-    return chats
+# What a chat can hold beside its text, with the keys of a reply that hold it. The tools are the whole chat's.
+_EXTRAS = {"tools": (), "tool calls": ("tool_calls",), "reasoning": ("reasoning_content", "thinking")}
 
 
 def typed_chat(text: str) -> list[Message]:
@@ -50,37 +21,22 @@ def typed_chat(text: str) -> list[Message]:
     return [{"role": role.lower(), "content": content.strip()} for role, content in turns]
 
 
-def _with_lower_keys(value: Any) -> Any:
-    return {key.lower(): item for key, item in value.items()} if isinstance(value, dict) else value
+def replies_in(messages: Sequence[Message]) -> list[int]:
+    """Give the places of the assistant's messages. One that opens the chat answers nothing, and is only context."""
+    return [turn for turn, message in enumerate(messages) if turn and message["role"] == "assistant"]
 
 
-def _tidied(message: Message, where: str) -> Message:
-    """Return the message with a plain role and text. Other keys, such as tool calls, are the template's business."""
-    parsed = jsonio.convert(message, _Message, f"{where}: a message")
-    if (role := parsed.role.strip().lower()) not in _ROLES:  # a misspelt reply would silently go unscored
-        raise AnchorscopeError(f"{where} has the role {parsed.role!r}.", f"Use one of {', '.join(_ROLES)}.")
-    if "content" not in message and not message.keys() & {"tool_calls", "function_call"}:
-        raise AnchorscopeError(f"{where} has a message with no “content”.", "Put its text under that key.")
-    text = "".join(part.text for part in parsed.content) if isinstance(parsed.content, list) else parsed.content
-    return message | {"role": role, "content": text or ""}
-
-
-def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
+def scored_sequences(chat: Chat, vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[int]]]:
     """Yield a chat's tokens, with the prefix length before each of the assistant's, its closing token included.
 
     Some templates rewrite earlier replies, for instance to drop their reasoning. Such a reply is a sequence of its own.
     """
     tokens: list[int] = []
     scored: list[int] = []
-    for turn, message in enumerate(messages):
-        if message["role"] != "assistant" or not turn:
-            continue
-        asked = vocabulary.render_chat(messages[:turn], open_reply=True)
-        # The model writes no closing newline.
-        answered = vocabulary.render_chat(messages[: turn + 1], open_reply=False).rstrip()
-        start = shared_length(asked, answered)
-        # A template may put words of its own, such as empty reasoning, before the reply.
-        start = max(start, answered.find(message["content"].strip(), start))
+    for turn in replies_in(chat):
+        asked = vocabulary.render_chat(Chat(chat[:turn], chat.tools, chat.where), open_reply=True)
+        answered = _answered(chat, turn, vocabulary)
+        start = _start_of_reply(chat[turn], answered, shared_length(asked, answered))
         whole, before = (vocabulary.encode(text, control=True) for text in (answered, answered[:start]))
         if whole[: len(tokens)] != tokens:
             yield tokens, scored
@@ -88,3 +44,32 @@ def scored_sequences(messages: Sequence[Message], vocabulary: Vocabulary) -> Ite
         tokens = whole
         scored += range(max(shared_length(whole, before), 1), len(whole))
     yield tokens, scored
+
+
+def ignored_by_template(chats: Sequence[Chat], vocabulary: Vocabulary) -> Iterator[str]:
+    """Name what the chats hold and the template does not write, judging by the first chat that holds it."""
+    for extra, keys in _EXTRAS.items():
+        for chat, turn in islice(_replies_with(chats, keys), 1):
+            reply = {key: value for key, value in chat[turn].items() if key not in keys}
+            without = Chat([*chat[:turn], reply], chat.tools if keys else None, chat.where)
+            with suppress(AnchorscopeError):  # a template that refuses the chat without it does not ignore it
+                if _answered(chat, turn, vocabulary) == _answered(without, turn, vocabulary):
+                    yield extra
+
+
+def _replies_with(chats: Sequence[Chat], keys: tuple[str, ...]) -> Iterator[tuple[Chat, int]]:
+    for chat in chats:
+        yield from ((chat, turn) for turn in replies_in(chat) if (keys[0] in chat[turn] if keys else chat.tools))
+
+
+def _answered(chat: Chat, turn: int, vocabulary: Vocabulary) -> str:
+    """Render a chat to the end of that turn. The model writes no closing newline."""
+    return vocabulary.render_chat(Chat(chat[: turn + 1], chat.tools, chat.where), open_reply=False).rstrip()
+
+
+def _start_of_reply(reply: Message, answered: str, start: int) -> int:
+    """Pass over a template's own words before the reply's text, such as empty reasoning. The model's own are kept."""
+    reasoning = reply.get("reasoning_content", "").strip()
+    if "tool_calls" in reply or (reasoning and reasoning in answered[start:]):
+        return start
+    return max(start, answered.find(reply["content"].strip(), start))

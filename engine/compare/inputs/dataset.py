@@ -7,21 +7,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-import msgspec
 import numpy as np
 
 import resources
-from engine.compare.inputs.chats import read_chats, scored_sequences
+from engine.compare.inputs.chat_records import CHAT_FIELDS, chats_in
+from engine.compare.inputs.chats import ignored_by_template, scored_sequences
+from engine.compare.inputs.containers import MAX_READ_BYTES, Contents, unpacked_name
 from engine.compare.inputs.layout import Layout, Tokens, check_row_count
 from engine.compare.inputs.prompts import Prompt, checked, read_cases, read_prompts
-from engine.compare.inputs.vocabulary import Message, Vocabulary
-from engine.core import jsonio
+from engine.compare.inputs.text_records import AS_IT_STANDS, read_texts, text_in
+from engine.compare.inputs.token_records import TOKEN_FIELDS, sequences_in
+from engine.compare.inputs.vocabulary import Chat, Vocabulary
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
 from engine.core.options import Option, in_given_order
-from engine.core.records import read_records
 from engine.core.results import Input
-from engine.core.wording import numbered
+from engine.core.wording import listed, numbered
 
 BuiltIn = Literal["prose", "code", "multilingual", "chat"]
 
@@ -33,8 +34,8 @@ MAX_TOKENIZED_CHARACTERS = 2**25
 # A guess after a token or two has by far the largest KL, and would be too large a part of passages this short.
 _BUILT_IN_PREFIX = 4
 _UNSETTLED_TOKENS = 4096  # at the end of a text's start, which what follows might change
-
-_TokenIds = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
+# Under a row limit, this much of a file is read. It allows for records that are mostly other fields, or prompts.
+_LEAST_READ_BYTES, _READ_BYTES_PER_ROW = 2**24, 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class RowOptions:
         str | None,
         Option(
             "Text field",
-            "the field or column that holds the text; “none” scores the file as it stands",
+            f"the field or column that holds the text; “{AS_IT_STANDS}” scores the file as it stands",
             "NAME",
             unset="the evident one",
         ),
@@ -95,18 +96,30 @@ class InputSet:
     name: str
     file: Input
     passages: Sequence[str] = ()  # each is cut into sequences on its own
-    chats: Sequence[list[Message]] = ()
-    sequences: Sequence[np.ndarray] = ()
+    chats: Sequence[Chat] = ()
+    sequences: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # token ids, with the prefix length before each row
     least_prefix: int = 1  # the tokens that must come before a row of a passage
+    is_cut: bool = False  # whether only the start of the file was read
+    warnings: Sequence[str] = ()
 
     @classmethod
-    def read(cls, role: str, path: Path) -> "InputSet":
+    def read(cls, role: str, path: Path, options: RowOptions | None = None) -> "InputSet":
+        options, most_bytes = options or RowOptions(), MAX_READ_BYTES
+        if options.max_rows:
+            most_bytes = min(most_bytes, _LEAST_READ_BYTES + _READ_BYTES_PER_ROW * options.max_rows)
+        if role == "text":
+            contents = read_texts(path, options.text_field, most_bytes)
+        else:
+            contents = Contents.read(path, TOKEN_FIELDS if role == "tokens" else CHAT_FIELDS, most_bytes)
+        warnings: list[str] = []
         return cls(
-            passages=[read_text(path)] if role == "text" else (),
-            chats=read_chats(path) if role == "chat" else (),
-            sequences=_read_token_sequences(path) if role == "tokens" else (),
-            name=path.stem,
+            passages=[text_in(contents, options.text_field, warnings.append)] if role == "text" else (),
+            chats=chats_in(contents, warnings.append) if role == "chat" else (),
+            sequences=sequences_in(contents, warnings.append) if role == "tokens" else (),
+            name=unpacked_name(path).stem,
             file=Input.from_file(role, path),
+            is_cut=contents.is_cut,
+            warnings=warnings,
         )
 
     @classmethod
@@ -114,18 +127,23 @@ class InputSet:
         path = resources.SETS / ("chat.jsonl" if name == "chat" else f"{name}.toml")
         file = replace(Input.from_file("built-in set", path), name=name)
         if name == "chat":
-            return cls(name, file, chats=read_chats(path))
+            return cls(name, file, chats=cls.read("chat", path).chats)
         return cls(name, file, tomllib.loads(read_text(path))["passages"], least_prefix=_BUILT_IN_PREFIX)
 
     def lay_out(self, vocabulary: Vocabulary | None, context: int, enough: int | None, prefix: str = "") -> Layout:
         kept: dict[str, tuple[Tokens, Tokens]] = {}
         row_count = 0
-        for index, pair in enumerate(self._scored(vocabulary, context, enough)):
+        for index, pair in enumerate(() if self.is_cut and not enough else self._scored(vocabulary, context, enough)):
             if len(pair[1]):
                 kept[f"{prefix}sequence-{index}"] = pair
             check_row_count(row_count := row_count + len(pair[1]), self.file.name)
             if enough and row_count > enough:
                 break
+        if self.is_cut and row_count < (enough or 1):
+            raise AnchorscopeError(
+                f"{self.file.name} is so large that only its start is read, and more rows than that were asked for.",
+                f"Give a row limit (--max-rows){f' of at most {row_count:,}' if row_count else ''}, or a part of it.",
+            )
         if not kept:
             raise AnchorscopeError(
                 f"{self.file.name} gives no rows: a sequence needs at least two tokens.", "Give more input."
@@ -146,9 +164,10 @@ class InputSet:
         """Yield each sequence, with the length of the prefix before each of its rows."""
         for chat in self.chats:
             yield from scored_sequences(chat, _required(vocabulary, "chats"))
-        cut = (tokens for text in self.passages for tokens in self._cut(text, vocabulary, context, enough))
-        for tokens in self.sequences or cut:
-            yield tokens, np.arange(min(self.least_prefix, context - 1), len(tokens))
+        yield from self.sequences
+        for text in self.passages:
+            for tokens in self._cut(text, vocabulary, context, enough):
+                yield tokens, np.arange(min(self.least_prefix, context - 1), len(tokens))
 
     def _cut(self, text: str, vocabulary: Vocabulary | None, context: int, enough: int | None) -> list[np.ndarray]:
         """Cut a text into sequences of `context` tokens, each with any BOS. The last may be shorter."""
@@ -189,8 +208,8 @@ class Dataset:
             raise AnchorscopeError(
                 "Token ids (--tokens) cannot be given with any other input that is scored.", "Give one or the other."
             )
-        sets = [InputSet.built_in(value) if role == "sets" else InputSet.read(role, value) for role, value in given]
-        sets += [InputSet.read("tokens", options.tokens)] if options.tokens else []
+        sets = [InputSet.built_in(one) if role == "sets" else InputSet.read(role, one, options) for role, one in given]
+        sets += [InputSet.read("tokens", options.tokens, options)] if options.tokens else []
         cases = [*map(checked, cases), *(read_cases(asked.cases) if asked.cases else ())]
         names = numbered([one.name for one in sets], taken=[CASES_SET] if cases else [])
         files = {"prompts": asked.prompts, "cases": asked.cases}
@@ -207,7 +226,7 @@ class Dataset:
         return *(one.file for one in self.sets), *self.other_files
 
     @property
-    def chats(self) -> list[list[Message]]:
+    def chats(self) -> list[Chat]:
         return [chat for one in self.sets for chat in one.chats]
 
     def require_rows(self) -> None:
@@ -225,7 +244,11 @@ class Dataset:
             return replace(self, sets=texts)
         return replace(self, sets=[*texts, chats] if all(longest <= limit for limit in limits if limit) else texts)
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, vocabulary: Vocabulary | None = None) -> Iterator[str]:
+        for one in self.sets:
+            yield from one.warnings
+            if vocabulary and (ignored := [*ignored_by_template(one.chats, vocabulary)]):
+                yield f"The chat template leaves out the {listed(ignored)} in {one.file.name}, so no model saw them."
         copies = Counter(one.file.sha256 for one in self.sets)
         if repeated := [one.name for one in self.sets if copies[one.file.sha256] > 1]:
             yield f"The sets {', '.join(repeated)} repeat one file, so the intervals of the whole are too narrow."
@@ -238,10 +261,10 @@ class Dataset:
         With `enough`, each set may end at any whole sequence past that many rows, so that a large file costs little.
         """
         context = self.options.context or min([DEFAULT_CONTEXT, *filter(None, limits)])
-        parts = {
-            one.name: one.lay_out(vocabulary, context, enough, f"{one.name}/" if self.sets[1:] else "")
-            for one in self.sets
-        }
+        parts = {}
+        for one in self.sets:
+            wanted = enough or (self.options.max_rows if one.is_cut else None)
+            parts[one.name] = one.lay_out(vocabulary, context, wanted, f"{one.name}/" if self.sets[1:] else "")
         check_row_count(sum(map(len, parts.values())), "The input")
         return Layout.of_sets(parts)
 
@@ -253,15 +276,6 @@ class Dataset:
         parts = layout.parts()
         texts = [one.covered_text(parts.get(one.name, layout), vocabulary) for one in self.sets]
         return "\n".join([*texts, *(prompt.text for prompt in self.prompts)])
-
-
-def _read_token_sequences(path: Path) -> list[np.ndarray]:
-    try:
-        return [
-            np.array(jsonio.convert_record(value, _TokenIds, where), np.uint32) for where, value in read_records(path)
-        ]
-    except AnchorscopeError as error:
-        raise AnchorscopeError(error.cause, "Save one JSON array of ids a line, such as [1, 504, 17].") from error
 
 
 def _required(vocabulary: Vocabulary | None, what: str) -> Vocabulary:

@@ -3,19 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from engine.compare.inputs.chats import typed_chat
+from engine.compare.inputs.containers import Contents, fields_of
 from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_text
 from engine.core.output import write_file
 from engine.core.records import read_records
+from engine.core.wording import size
 
 MAX_PROMPTS_BYTES = 2**24
+
+_PROMPT_FIELDS = ("prompt", "text", "question")
 
 
 @dataclass(frozen=True)
@@ -48,19 +52,28 @@ def checked(prompt: Prompt) -> Prompt:
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    """Read one prompt a line, or a JSON array of them, which can also hold newlines."""
-    text = read_text(path, MAX_PROMPTS_BYTES)
-    try:
-        written = jsonio.convert(jsonio.parse(text, path.name), list[str], path.name)
-    except AnchorscopeError as error:
-        written = text.split("\n")
-        if path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("[\n"):  # its syntax is no prompt
-            raise AnchorscopeError(
-                error.cause, "Save a JSON array of strings, or a .txt file with one prompt a line."
-            ) from error
+    """Read one prompt a line. A JSON array of strings, or records with a prompt each, can also hold newlines."""
+    contents = Contents.read(path, _PROMPT_FIELDS, MAX_PROMPTS_BYTES, limit=MAX_PROMPTS_BYTES)
+    if contents.is_cut:
+        raise AnchorscopeError(f"{path.name} holds more than the limit of {size(MAX_PROMPTS_BYTES)}.", "Keep a sample.")
+    if contents.text is not None:
+        written = contents.text.split("\n")
+    else:
+        written = [prompt for where, value in contents.records for prompt in _prompts_in(value, where)]
     if not (prompts := [Prompt(prompt) for prompt in written if prompt.strip()]):
         raise AnchorscopeError(f"{path.name} holds no prompts.", "Write one prompt a line.")
     return prompts
+
+
+def _prompts_in(value: Any, where: str) -> list[str]:
+    if isinstance(value, dict):
+        if (name := next((name for name in _PROMPT_FIELDS if name in value), None)) is None:
+            raise AnchorscopeError(
+                f"{where} has no “prompt”; it has {fields_of([value])}.",
+                "Put each prompt under that name, or save a JSON array of strings.",
+            )
+        value = value[name]
+    return jsonio.convert(value if isinstance(value, list) else [value], list[str], where)
 
 
 def read_cases(path: Path) -> list[Prompt]:

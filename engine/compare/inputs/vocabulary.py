@@ -20,6 +20,18 @@ if TYPE_CHECKING:
 Message = dict[str, Any]
 
 
+class Chat(list[Message]):
+    """A chat is its messages, with the schemas of any tools on offer, in the forms that transformers documents."""
+
+    def __init__(self, messages: Iterable[Message], tools: list[dict[str, Any]] | None = None, where: str = "") -> None:
+        super().__init__(messages)
+        self.tools, self.where = tools, where  # such as "chats.jsonl line 3"
+
+
+def tools_of(messages: Sequence[Message]) -> list[dict[str, Any]] | None:
+    return messages.tools if isinstance(messages, Chat) else None
+
+
 class Vocabulary:
     """This base class holds some tokens' text and cannot tokenize, which is all that a capture needs."""
 
@@ -77,9 +89,8 @@ class HuggingFaceVocabulary(Vocabulary):
     def render_chat(self, messages: Sequence[Message], *, open_reply: bool) -> str:
         if not self._tokenizer.chat_template:
             return super().render_chat(messages, open_reply=open_reply)
-        return render_template(
-            self._tokenizer.get_chat_template(), messages, open_reply, self._tokenizer.special_tokens_map
-        )
+        template = self._tokenizer.get_chat_template(tools=tools_of(messages))
+        return render_template(template, messages, open_reply, self._tokenizer.special_tokens_map)
 
 
 class TokenizerJsonVocabulary(Vocabulary):
@@ -119,11 +130,16 @@ def render_template(
 
     try:
         rendered, _ = render_jinja_template(
-            [list(messages)], chat_template=template, add_generation_prompt=open_reply, **special_tokens
+            [list(messages)],
+            tools=[*tools] if (tools := tools_of(messages)) else None,
+            chat_template=template,
+            add_generation_prompt=open_reply,
+            **special_tokens,
         )
     except Exception as error:
+        place = f" of {messages.where}" if isinstance(messages, Chat) else ""
         raise AnchorscopeError(
-            f"The chat template refused the messages: {first_line(error)}", "Check their roles and order."
+            f"The chat template refused the messages{place}: {first_line(error)}", "Check their roles and order."
         ) from error
     return str(rendered[0])
 

@@ -39,7 +39,7 @@ def read_priced(options: RowOptions) -> Dataset:
 
 
 def read_checked(text: Path | None, options: RowOptions) -> Dataset | None:
-    return Dataset.read(RowOptions((text,), context=options.context, max_rows=options.max_rows)) if text else None
+    return Dataset.read(replace(options, text=(text,), chat=(), sets=(), tokens=None)) if text else None
 
 
 def split(priced: Dataset, checked: Dataset | None, source: ModelSource) -> tuple[Rows, Rows]:
@@ -110,7 +110,7 @@ def _lay_out(dataset: Dataset, source: ModelSource, usual: int, sequences: int, 
     if len((layout := cut(None)).sequence_ids) < sequences:
         layout = cut(min(max(len(layout) // sequences, _SHORTEST_CONTEXT), DEFAULT_CONTEXT))
     source.check(layout, ())
-    for warning in dataset.warnings():
+    for warning in dataset.warnings(vocabulary):
         source.context.warn(warning)
     own = [Path(entry.name).name for entry in dataset.files if entry.role != "built-in set"]
     built_in = (

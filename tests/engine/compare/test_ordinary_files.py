@@ -28,7 +28,7 @@ READERS = {
     "chat": (lines(CHATS), lambda path: Dataset.read(RowOptions(chat=(path,))).chats, [CHAT, CHAT[:3]]),
     "tokens": (
         lines(TOKENS),
-        lambda path: [tokens.tolist() for tokens in Dataset.read(RowOptions(tokens=path)).sets[0].sequences],
+        lambda path: [tokens.tolist() for tokens, _ in Dataset.read(RowOptions(tokens=path)).sets[0].sequences],
         TOKENS,
     ),
     "prompts": ("\n".join(PROMPTS) + "\n", lambda path: [prompt.text for prompt in read_prompts(path)], PROMPTS),
@@ -100,8 +100,10 @@ def test_another_writing_gives_the_clean_files_result_or_names_the_line(path, na
         assert read(path) == expected
 
 
-def test_records_are_not_taken_for_prompts(path):
+def test_the_syntax_of_records_is_not_taken_for_prompts(path):
     (path := path.with_suffix(".JSONL")).write_text(lines({"prompt": prompt} for prompt in PROMPTS), encoding="utf-8")
+    assert read_prompts(path) == [*map(Prompt, PROMPTS)]
+    path.write_text(lines({"ask": prompt} for prompt in PROMPTS), encoding="utf-8")
     with pytest.raises(AnchorscopeError, match="array of strings"):
         read_prompts(path)
 

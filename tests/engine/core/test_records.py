@@ -3,14 +3,15 @@ import gzip
 import io
 import json
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.core.errors import AnchorscopeError
-from engine.core.files import decode_text
-from engine.core.records import Header, find_header, json_records, table_records
+from engine.core.files import decode_text, read_unpacked
+from engine.core.records import Header, find_header, json_records, read_records, table_records
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")
@@ -86,6 +87,15 @@ def test_one_character_at_the_end_of_a_large_file_is_utf8(last):
         ("Москва — столица России.", "cp1251"),
         ("Αθήνα είναι η πρωτεύουσα της Ελλάδας.", "cp1253"),
         ("Właściciel pliku może zmienić uprawnienia, jeśli ma dostęp do źródła.", "cp1250"),
+        ("Właściciel pliku może zmienić uprawnienia, jeśli ma dostęp do źródła.", "iso8859-2"),
+        ("הנמל נסגר בחורף, והדייגים חוזרים הביתה עם שחר.", "cp1255"),
+        ("يغلق الميناء في الشتاء ويعود الصيادون إلى بيوتهم عند الفجر.", "cp1256"),
+        ("Uostas žiemą uždaromas, o žvejai grįžta namo auštant. Kavinė atsidaro septintą valandą.", "cp1257"),
+        ("ท่าเรือปิดในฤดูหนาว และชาวประมงกลับบ้านตอนรุ่งสาง", "cp874"),
+        ("Порт закрывается зимой, и рыбаки возвращаются домой на рассвете.", "koi8-r"),
+        ("Порт закрывается зимой, и рыбаки возвращаются домой на рассвете.", "cp866"),
+        ("港は冬に閉鎖され、漁師たちは夜明けに家へ帰ります。", "euc-jp"),
+        ("Le café ouvre à sept heures. Les pêcheurs arrivent les premiers, déjà fatigués.", "mac-roman"),
     ],
 )
 def test_prose_in_another_code_page_is_read(text, encoding):
@@ -110,3 +120,24 @@ def test_binary_is_refused(seed):
 @pytest.mark.parametrize("start", ["%PDF-", "GIF89a", "MZ", "ID3"])
 def test_text_may_start_like_a_binary_file(start):
     assert decode_text(f"{start} is a signature.".encode(), "a") == f"{start} is a signature."
+
+
+def test_gzipped_records_are_read_and_damage_is_named(tmp_path):
+    packed = gzip.compress(b'{"a": 1}\n') + gzip.compress(b'{"a": 2}\n')  # as `cat` joins two files
+    (path := tmp_path / "a.gz").write_bytes(packed)
+    assert list(read_records(path)) == [("a.gz line 1", {"a": 1}), ("a.gz line 2", {"a": 2})]
+    for data, cause in ((packed[:-5], "truncated or damaged gzip"), (gzip.compress(b""), "holds an empty file")):
+        path.write_bytes(data)
+        with pytest.raises(AnchorscopeError, match=cause):
+            list(read_records(path))
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused_without_being_held(tmp_path):
+    (path := tmp_path / "a.gz").write_bytes(gzip.compress(bytes(2**24)))
+    assert len(read_unpacked(path, 2**24)) == 2**24
+    tracemalloc.start()
+    with pytest.raises(AnchorscopeError, match="unpacks to more than"):
+        read_unpacked(path, 2**24 - 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**21
