@@ -8,8 +8,8 @@ import numpy as np
 from engine.compare.capture import CaptureRequest, run_capture
 from engine.compare.inputs.dataset import DecodeRowOptions
 from engine.compare.request import CompareRequest
-from engine.compare.sources.server import API_KEY_VARIABLE
 from engine.core.progress import Progress
+from engine.core.redaction import API_KEY_VARIABLE
 from engine.runs.comparing import run_comparison
 from tests import builders
 from tests.benchmarks.llama_cpp import make_files

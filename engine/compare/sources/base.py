@@ -34,6 +34,16 @@ VLLM_TOP_K = 20  # its own limit, unless it was started with a higher one
 BATCH_BYTES = 2**27  # of float32 logits, per side
 
 Noise = Literal["batch", "bf16", "fp16"]  # how the reference is run again, for a noise floor
+ModelNames = Annotated[
+    tuple[str, ...],
+    Option(
+        "Model name",
+        "which of a server’s models to use; one name for all servers, or one for each address in order",
+        "NAME",
+        unset="the server’s only model",
+        checked_on_resume=False,  # each server's fingerprint holds the model that was chosen
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -42,16 +52,7 @@ class SourceOptions:
         int | None,
         Option("Vocabulary size", "a .bin dump’s width; of any source, only the first N ids are compared", at_least=1),
     ] = None
-    model_name: Annotated[
-        tuple[str, ...],
-        Option(
-            "Model name",
-            "which of a server’s models to use; one name for all servers, or one for each address in order",
-            "NAME",
-            unset="the server’s only model",
-            checked_on_resume=False,  # each server's fingerprint holds the model that was chosen
-        ),
-    ] = ()
+    model_name: ModelNames = ()
     top_k: Annotated[
         int | None,
         Option(
@@ -66,7 +67,7 @@ class SourceOptions:
         float | None,
         Option(
             "Time-out",
-            "how long to wait for each reply of a server",
+            "how long to wait for each reply of a server, and to keep asking one that is busy",
             "S",
             unset=f"{DEFAULT_TIMEOUT_SECONDS:g} seconds",
             positive=True,
@@ -91,6 +92,7 @@ class SourceContext:
     decode: bool = False
     dtype: DtypeName = "float32"
     warnings: list[str] = field(default_factory=list)
+    server_count: int = 0  # of the sides opened so far, since model names go to the servers in order
 
     @cached_property
     def device(self) -> Device:

@@ -16,8 +16,7 @@ from engine.compare.drift.activations import Activations
 from engine.compare.inputs import dataset
 from engine.compare.inputs.dataset import Dataset, RowOptions
 from engine.compare.inputs.vocabulary import HuggingFaceVocabulary
-from engine.compare.sources import llama_base_file, llama_cpp
-from engine.compare.sources import server as server_client
+from engine.compare.sources import llama_base_file, llama_cpp, server_connection
 from engine.compare.sources.registry import kind_of
 from engine.core.errors import AnchorscopeError
 from engine.hf2q.gate_file import read_gate
@@ -89,7 +88,7 @@ def test_the_layers_of_a_stacked_archive_are_read_a_few_rows_at_a_time(cli):
 
 @pytest.mark.parametrize(("reply", "cause"), [(b" " * 200_000, "over the limit"), (b'{"a":' * 20_000, "not what was")])
 def test_a_servers_reply_has_limits(cli, tokens, monkeypatch, reply, cause):
-    monkeypatch.setattr(server_client, "MAX_REPLY_BYTES", 150_000)
+    monkeypatch.setattr(server_connection, "MAX_REPLY_BYTES", 150_000)
     with answering(lambda path, body: (200, reply)) as address:
         assert cause in cli.refusal("compare", address, address, "--tokens", tokens)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from engine.compare.sources.llama_programs import BUILD_VARIABLE
-from engine.compare.sources.server import API_KEY_VARIABLE
+from engine.core.redaction import API_KEY_VARIABLE
 from tests import builders
 from tests.support import LLAMA_KEY, llama_program, llama_server_for
 

@@ -1,5 +1,6 @@
 import shutil
 import threading
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.compare.kernels.metrics import lower_bound
-from engine.compare.sources.server import API_KEY_VARIABLE
+from engine.compare.sources.server_connection import Connection
+from engine.core.progress import Progress
+from engine.core.redaction import API_KEY_VARIABLE
 from tests import builders
 from tests.builders import PASSAGE, logits_of
+from tests.engine.compare.sources.mock_vllm import Vllm
 from tests.mock_hub import answering
 from tests.support import exact_kl, kl_column, read_json, shared, write_lines
 
@@ -95,23 +99,66 @@ def test_a_real_servers_refusals_name_the_cause(cli, llama_server, tiny_model, t
     assert API_KEY_VARIABLE in cli.refusal("compare", tiny_model, llama_server, "--tokens", tokens)
 
 
-def test_vllms_protocol_scores_whole_sequences(cli, tiny_model, other_model, tokens, sequences):
-    def reply(path, body):
-        if path != "/v1/completions":
-            return (200, {"data": [{"id": "served"}]}) if path == "/v1/models" else (404, {"detail": "Not Found"})
-        assert body["model"] == "served"
-        top = torch.tensor(logits_of(other_model, [body["prompt"]])).log_softmax(-1).topk(body["prompt_logprobs"])
-        rows = [
-            {str(token): {"logprob": value, "rank": 1} for token, value in zip(*row, strict=True)}
-            for row in zip(top.indices.tolist(), top.values.tolist(), strict=True)
-        ]
-        return 200, {"choices": [{"prompt_logprobs": [None, *rows]}]}
+def test_a_real_server_scores_a_sequence_that_fills_its_context(cli, llama_server, tmp_path):
+    np.save("a.npy", np.random.default_rng(0).normal(size=(255, 384)))
+    rows = "--tokens", write_lines(tmp_path / "t", [[1] * 256]), "--top-k", 2, "--decode"
+    assert len(kl_column(cli.json("compare", "a.npy", llama_server, *rows, "--rows"))) == 255
+    too_long = write_lines(tmp_path / "t", [[1] * 257])
+    assert "reaches 257 tokens" in cli.refusal("compare", llama_server, llama_server, "--tokens", too_long)
+    outside = write_lines(tmp_path / "t", [[1, 999, 1]])
+    assert "same tokenizer" in cli.refusal("compare", llama_server, llama_server, "--tokens", outside)
 
-    with answering(reply) as address:
-        output = cli.json("compare", tiny_model, address, "--tokens", tokens, "--rows", "--top-k", 384)
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions", "/completion"])
+@pytest.mark.parametrize("base", ["http://localhost:8000", "http://localhost/prefix", "http://v1"])
+def test_an_address_may_end_as_other_clients_want_it(base, ending):
+    with ExitStack() as cleanup:
+        assert Connection(base + ending, 1, Progress(), cleanup).url == base
+
+
+def test_vllms_protocol_scores_whole_sequences(cli, tiny_model, other_model, tokens, sequences):
+    with Vllm(max_logprobs=384, served=other_model) as vllm:
+        output = cli.json("compare", tiny_model, vllm.address, "--tokens", tokens, "--rows", "--top-k", 384)
+    assert vllm.scored == ["served"] * len(sequences)
     assert kl_column(output) == pytest.approx(
         exact_kl(logits_of(tiny_model, sequences), logits_of(other_model, sequences)), abs=1e-4
     )
+
+
+def test_vllms_limits_are_kept_or_named(cli, tiny_model, other_model, tokens):
+    with Vllm(max_model_len=40, base=tiny_model, tuned=other_model) as vllm:
+        sides = "compare", tiny_model, vllm.address, "--model-name", "tuned"
+        assert "reaches 40 tokens" in cli.refusal(*sides, "--tokens", tokens)
+        assert "whole sequences" in cli.refusal(*sides, "--prompt", "The tide")
+        assert vllm.scored == []
+        text = "--text", PASSAGE, "--max-rows", 50
+        assert len(kl_column(cli.json(*sides, *text, "--rows"))) == 50
+        assert "--max-logprobs" in cli.refusal(*sides, *text, "--top-k", 21)
+
+
+def test_vllm_with_another_tokenizer_is_refused(cli, tiny_model, tokens, tmp_path):
+    foreign = shutil.copytree(tiny_model, tmp_path / "foreign")
+    builders.tokenizer(PASSAGE.read_text(encoding="utf-8").upper()).save_pretrained(foreign)
+    with Vllm(served=foreign) as vllm:
+        assert "different tokenizers" in cli.refusal("compare", tiny_model, vllm.address, "--tokens", tokens)
+
+
+@pytest.mark.parametrize(
+    ("status", "value", "cause"),
+    [
+        (200, {"choices": []}, "did not score"),
+        (200, {"choices": [{"prompt_logprobs": None}]}, "did not score"),
+        (200, {"choices": [{"prompt_logprobs": [None]}]}, "--no-enable-prefix-caching"),
+        (200, {"choices": [{"prompt_logprobs": [None, None]}]}, "no log-probs"),
+        (200, {"choices": [{"prompt_logprobs": [None, {"1": {"logprob": None}}]}]}, "no log-probs"),
+        (200, {"choices": [{"prompt_logprobs": [None, {"1": {"logprob": -9999.0}}]}]}, "no log-probs"),
+        (400, {"object": "error", "message": "Out of range float values are not JSON compliant"}, "not finite"),
+        (404, {"detail": "Not Found"}, "404: Not Found. Give the address"),
+    ],
+)
+def test_a_reply_of_vllm_without_rows_names_the_cause(cli, tmp_path, status, value, cause):
+    with answering(lambda path, body: (status, value) if path == "/v1/completions" else (404, {})) as address:
+        assert cause in cli.refusal("compare", address, address, "--tokens", write_lines(tmp_path / "t", [[1, 2]]))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +167,8 @@ def test_vllms_protocol_scores_whole_sequences(cli, tiny_model, other_model, tok
         (500, {"error": {"message": "out of slots"}}, "500: out of slots"),
         (200, b"<html>", "not what was expected"),
         (200, {}, "no log-probs"),
+        (200, b"", "empty reply"),
+        (200, {"truncated": True, "tokens_evaluated": 0}, "cut a prompt"),
         (302, {}, "302"),
         (200, {"completion_probabilities": [{"top_logprobs": [{"id": 1, "logprob": 7.0}]}]}, "not log-probs"),
     ],
