@@ -3,6 +3,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 import resources
@@ -148,10 +149,21 @@ def tokens(tmp_path, sequences):
 
 
 @pytest.fixture
-def hub(tmp_path, tiny_model, monkeypatch):
-    """The requests made of a mock hub that has `someone/tiny`. Only processes started afterwards use it."""
+def published(tiny_model):
+    """The folders of the mock hub, by name."""
+    return {"someone/tiny": tiny_model}
+
+
+@pytest.fixture
+def hub(tmp_path, published, monkeypatch):
+    """The requests made of a mock hub, by this process and by those that are started afterwards."""
     requests = []
-    with serving(hub_handler({"someone/tiny": tiny_model}, requests)) as address:
+    with serving(hub_handler(published, requests)) as address:
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub" / "hub"))
         monkeypatch.setenv("HF_ENDPOINT", address)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
         for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):

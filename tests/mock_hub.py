@@ -1,9 +1,11 @@
-"""Servers on the loopback address, such as a Hugging Face hub that serves folders by file name and cannot list them."""
+"""Servers on the loopback address, such as a Hugging Face hub that serves folders."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
 
 from engine.core.hashing import hash_bytes
 
@@ -46,7 +48,17 @@ def answering(reply, headers=None):
     return serving(Handler)
 
 
+def commit_of(key):
+    return hash_bytes(key.encode())[:40]
+
+
 def hub_handler(folders, requests):
+    """`folders` has a folder for each name or NAME@REVISION. It lists only names that end in GGUF."""
+
+    def key_for(name, revision):
+        keys = [key for key in folders if key.partition("@")[0] == name]
+        return next((key for key in keys if revision in (key.partition("@")[2] or "main", commit_of(key))), None)
+
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.reply()
@@ -56,15 +68,23 @@ def hub_handler(folders, requests):
 
         def reply(self):
             requests.append((self.command, self.path))
-            name, _, rest = self.path.lstrip("/").partition("/resolve/")
-            path = name in folders and folders[name] / rest.partition("/")[2]
-            found = path and path.is_file()
-            data = path.read_bytes() if found else b""
-            self.send_response(200 if found else 404)
-            self.send_header("Content-Length", str(len(data)))
-            if found:
-                self.send_header("ETag", f'"{hash_bytes(data)}"')
-                self.send_header("X-Repo-Commit", "c" * 40)
+            pattern = r"(?:/api/models)?/(.+?)/(resolve|tree)/([^/]+)/?(.*)"
+            name, action, revision, file = map(unquote, re.fullmatch(pattern, urlsplit(self.path).path).groups())
+            if not (key := key_for(name, revision)):
+                return self.send(404, {"X-Error-Code": "RevisionNotFound"} if name in folders else {})
+            if action == "tree" and name.endswith("GGUF"):
+                names = [path.relative_to(folders[key]).as_posix() for path in folders[key].rglob("*.*")]
+                listing = [{"type": "file", "path": path, "size": 1, "oid": "0" * 40} for path in names]
+                return self.send(200, {}, json.dumps(listing).encode())
+            if not (folders[key] / file).is_file():
+                return self.send(404, {})
+            data = (folders[key] / file).read_bytes()
+            return self.send(200, {"ETag": f'"{hash_bytes(data)}"', "X-Repo-Commit": commit_of(key)}, data)
+
+        def send(self, status, headers, data=b""):
+            self.send_response(status)
+            for header in (headers | {"Content-Length": str(len(data))}).items():
+                self.send_header(*header)
             self.end_headers()
             return data
 

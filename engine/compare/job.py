@@ -134,7 +134,7 @@ def measure(
 def _model_name(source: LogitSource, reference: LogitSource) -> ModelName | None:
     hashed = reference if source.argument == reference.argument else source  # so a variant's file is hashed once
     if isinstance(source, ModelSource) and isinstance(hashed, ModelSource):
-        return ModelName(source.files.name, source.variant, hashed.loaded_sha256)
+        return ModelName(source.files.pinned, source.variant, hashed.loaded_sha256)
     return None
 
 

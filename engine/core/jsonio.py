@@ -32,6 +32,18 @@ def parse(data: bytes | str, where: str) -> Any:
     return value
 
 
+def parse_settings(data: bytes | str, where: str) -> Any:
+    """Parse a model's config as transformers does, which takes NaN and Infinity. Mamba-2's configs hold those."""
+    try:
+        value = json.loads(data)
+    except ValueError as error:
+        raise AnchorscopeError(f"{where} is not valid JSON: {error}.", _REPAIR) from error
+    except RecursionError as error:
+        raise _too_deep(where) from error
+    check_depth(value, where)
+    return value
+
+
 def check_depth(value: Any, where: str) -> None:
     """Refuse parsed JSON or TOML that is too deep for the code that walks it."""
     level = [value]

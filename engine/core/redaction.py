@@ -18,17 +18,19 @@ _KEY_NAMES = "apikey", "hftoken", "token", "password"
 _KEY_NAME = re.compile(r".*(?:key|token|password|passwd|secret)|hft|auth|authorization|bearer")
 
 # A password may hold any character, so an address is not parsed: all that might be one is hidden.
-_SCHEME = r"(?<![\w.+-])(?!llama\.cpp:)[\w.+-]{2,20}(?::[/\\]+|//)"
+_SCHEME = r"(?<![\w.+-])(?!llama\.cpp:|hf://[\w.-]+/)[\w.+-]{2,20}(?::[/\\]+|//)"
 _WORD_START = r"""(?<![^\s'"(=])"""
+# What Hugging Face's own pages add to a link.
+_QUERY = r"""\?(?!(?:download=true|show_file_info=[\w./%-]+\.gguf)(?![^\s'"]))"""
 _IN_ADDRESS = [
     re.compile(pattern)
     for pattern in (
         rf"({_SCHEME})\S{{0,999}}@\S*",
         rf"({_SCHEME})[^\s/:\[…]{{0,255}}:(?!\d+\b|[/\s]|$)\S+",  # a password where the port belongs
-        rf"""{_WORD_START}()(?!llama\.cpp:|[A-Za-z]:[/\\])[^\s:/'"]{{0,255}}:(?!:)\S{{0,999}}@\S+""",
+        rf"""{_WORD_START}()(?!llama\.cpp:|hf://[\w.-]+/|[A-Za-z]:[/\\])[^\s:/'"]{{0,255}}:(?!:)\S{{0,999}}@\S+""",
         rf"""{_WORD_START}()[^\s'"]{{1,999}}@[\w.-]+:\d+\b\S*""",
-        rf"((?:{_SCHEME}|[\w\]]:\d+\b)[^\s?#;]{{0,999}})(?:[?#]|;(?=\w+=))\S+",
-        r"([\w/])\?[\w-]+=\S+",
+        rf"((?:{_SCHEME}|[\w\]]:\d+\b)[^\s?#;]{{0,999}})(?:{_QUERY}|#|;(?=\w+=))\S+",
+        rf"([\w/]){_QUERY}[\w-]+=\S+",
     )
 ]
 _VALUE = r"""(?:'[^'\n]*'|"[^"\n]*"|\S)+"""

@@ -40,7 +40,7 @@ class EncoderPrompts:
         if _CONFIG not in files.files:
             return cls()
         where = f"{_CONFIG} of {files.name}"
-        config = jsonio.convert(jsonio.parse(read_text(files.files[_CONFIG]), where), _Config, where)
+        config = jsonio.convert(jsonio.parse_settings(read_text(files.files[_CONFIG]), where), _Config, where)
         prompts = config.prompts or {}
         default = prompts.get(config.default_prompt_name or "") or ""
         query = prompts.get("query")

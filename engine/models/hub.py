@@ -1,31 +1,37 @@
 """Models are looked up and downloaded by their Hugging Face names.
 
-Files are asked for by name, because some mirrors cannot list a repository. A model that is already in the cache is
-used as it is, with no request.
+Files are asked for by name where that is possible, because some mirrors cannot list a repository. A model that is
+already in the cache is used as it is, with no request.
 """
 
 import io
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from engine.core.credentials import read_key
 from engine.core.errors import AnchorscopeError, first_line
+from engine.core.files import read_text
 from engine.core.log import RedactingFormatter
 from engine.core.progress import Progress
 from engine.core.redaction import HUB_TOKEN_VARIABLES
+from engine.models.hub_names import HubName
 
 _PARALLEL_REQUESTS = 8
+_MAX_REF_BYTES = 2**12
+_SHORTEST_COMMIT = 7
 
 
-def _client() -> Any:
+def client() -> Any:
     """It is slow to import, and most commands never need it."""
     import huggingface_hub.constants
     import huggingface_hub.errors
     import huggingface_hub.utils
 
+    for variable in HUB_TOKEN_VARIABLES:
+        read_key(variable)
     # Otherwise the library makes a request of its own and describes this machine in every header.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     for handler in logging.getLogger("huggingface_hub").handlers:  # it prints each request that it tries again
@@ -35,48 +41,34 @@ def _client() -> Any:
 
 
 def is_model_name(name: str) -> bool:
-    try:
-        _client().utils.validate_repo_id(name)
-    except _client().errors.HFValidationError:
-        return False
-    return True
+    return HubName.parse(name) is not None
 
 
-def cached_snapshot(name: str) -> Path | None:
-    """Return the cache's folder for a model, which may hold only some of its files."""
-    config = _client().try_to_load_from_cache(name, "config.json")
-    return Path(config).parent if isinstance(config, str) else None
+def cached_snapshot(name: HubName) -> Path | None:
+    """Return the cache's folder for a revision, which may hold only some of its files. Its name is the commit."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository = Path(HF_HUB_CACHE, "--".join(["models", *name.repo.split("/")]))
+    revision = name.revision or "main"
+    ref = repository / "refs" / revision
+    commit = read_text(ref, _MAX_REF_BYTES).strip() if ref.is_file() else revision
+    found = [path for path in repository.glob("snapshots/*/") if path.name.startswith(commit)]
+    return found[0] if len(found) == 1 and len(commit) >= _SHORTEST_COMMIT else None
 
 
-def look_up(name: str) -> None:
-    """Refuse a name that is not a model the user may download."""
-    for variable in HUB_TOKEN_VARIABLES:
-        read_key(variable)
-    try:
-        _metadata(name, "config.json")
-    except _client().errors.GatedRepoError as error:
-        raise AnchorscopeError(
-            f"The model {name} is gated.", "Accept its terms on Hugging Face, then sign in with `hf auth login`."
-        ) from error
-    except Exception as error:
-        if _status(error) in (401, 403, 404):
-            raise AnchorscopeError(
-                f"{name} is neither a file or folder here nor a model on Hugging Face.",
-                "Check the spelling. For a private model, sign in with `hf auth login`.",
-            ) from error
-        raise _unreachable(name, error) from error
-
-
-def file_sizes(name: str, filenames: Iterable[str]) -> dict[str, int]:
+def file_sizes(name: HubName, filenames: Iterable[str]) -> dict[str, int]:
     """Return the size in bytes of each of `filenames` that the repository has."""
+    library = client()
 
     def size_of(filename: str) -> int | None:
         try:
-            return _metadata(name, filename).size or 0
+            return (
+                library.get_hf_file_metadata(library.hf_hub_url(name.repo, filename, revision=name.revision)).size or 0
+            )
         except Exception as error:
-            if _status(error) == 404:
+            if _status(error) == 404 and not isinstance(error, library.errors.RevisionNotFoundError):
                 return None
-            raise _unreachable(name, error) from error
+            raise explain(name, error) from error
 
     wanted = list(filenames)
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
@@ -84,7 +76,18 @@ def file_sizes(name: str, filenames: Iterable[str]) -> dict[str, int]:
     return {filename: size for filename, size in zip(wanted, sizes, strict=True) if size is not None}
 
 
-def download(name: str, filename: str, progress: Progress) -> Path:
+def list_files(name: HubName) -> list[str] | None:
+    """Give None if the repository is unknown, or the mirror cannot list it."""
+    library = client()
+    try:
+        return list(library.HfApi().list_repo_files(name.repo, revision=name.revision))
+    except Exception as error:
+        if _status(error) in (403, 404, 405, 501) and not isinstance(error, library.errors.RevisionNotFoundError):
+            return None
+        raise explain(name, error) from error
+
+
+def download(name: HubName, filename: str, progress: Progress) -> Path:
     """Fetch one file into the cache, advancing `progress` by its bytes."""
     from tqdm import tqdm
 
@@ -96,25 +99,50 @@ def download(name: str, filename: str, progress: Progress) -> Path:
             progress.advance(n)
 
     try:
-        return Path(_client().hf_hub_download(name, filename, tqdm_class=Relay))
+        return Path(client().hf_hub_download(name.repo, filename, revision=name.revision, tqdm_class=Relay))
     except Exception as error:
         raise AnchorscopeError(
-            f"{filename} of {name} could not be downloaded: {first_line(error)}",
+            f"{filename} of {name.repo} could not be downloaded: {first_line(error)}",
             "Check the connection and the free space, then try again.",
         ) from error
 
 
-def _metadata(name: str, filename: str) -> Any:
-    return _client().get_hf_file_metadata(_client().hf_hub_url(name, filename))
+def download_all(model: str, downloads: Mapping[HubName, int], progress: Progress) -> None:
+    progress.stage(f"Downloading {model}", sum(downloads.values()))
+    for file in downloads:
+        download(file, file.file or "", progress)
 
 
-def _status(error: Exception) -> int | None:
-    return error.response.status_code if isinstance(error, _client().errors.HfHubHTTPError) else None
+def changed_meanwhile(model: str) -> AnchorscopeError:
+    return AnchorscopeError(f"{model} changed while it was being downloaded.", "Try again.")
 
 
-def _unreachable(name: str, error: Exception) -> AnchorscopeError:
+def explain(name: HubName, error: Exception) -> AnchorscopeError:
+    """Say why a request about a model failed."""
+    errors = client().errors
+    if isinstance(error, errors.GatedRepoError):
+        return AnchorscopeError(
+            f"The model {name.repo} is gated.", "Accept its terms on Hugging Face, then sign in with `hf auth login`."
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return AnchorscopeError(
+            f"{name.repo} has no revision called {name.revision or 'main'}.", "Give a branch, a tag or a commit of it."
+        )
+    if _status(error) in (401, 403, 404):
+        return not_found(name)
     return AnchorscopeError(
         f"{name} is not a folder here or a downloaded model, "
         f"and Hugging Face could not be reached: {first_line(error)}",
         "Check the name and the connection, or give a local folder.",
     )
+
+
+def not_found(name: HubName) -> AnchorscopeError:
+    return AnchorscopeError(
+        f"{name} is neither a file or folder here nor a model on Hugging Face.",
+        "Check the spelling. For a private model, sign in with `hf auth login`.",
+    )
+
+
+def _status(error: Exception) -> int | None:
+    return error.response.status_code if isinstance(error, client().errors.HfHubHTTPError) else None

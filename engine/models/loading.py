@@ -76,6 +76,8 @@ def load_language_model(
     with loading(files.name, "a language model"):
         if quantization:
             model = _load_quantised(auto, files, config, getattr(torch, dtype), store, quantization)
+            if files.adapter:  # merging would round the sum, which is not the model that was trained
+                model = _with_adapter(model, files, merged=False)
         else:
             model = _load_plain(auto, files, config, getattr(torch, dtype), store, progress)
     if store.device.type == "mps" and dtype != "float32":  # its fused 16-bit attention is reported to see later tokens
@@ -124,6 +126,9 @@ def _load_plain(
     if _is_plain_gguf(files):
         model = load_gguf(auto, copy.deepcopy(config), _joined(files), dtype, store, progress)
         _require_whole(files, [name for name, weight in model.named_parameters() if weight.is_meta])
+    elif files.adapter:  # peft adds to the weights in place, so they cannot be held narrower meanwhile
+        base = _from_pretrained(auto, files, config=config, dtype=dtype, device_map="cpu")
+        model = _with_adapter(base, files, merged=True)
     else:
         options = {"quantization_config": transformers.GgufConfig(dequantize=True)} if files.gguf else {}
         with store.receiving(dtype):
@@ -153,6 +158,12 @@ def _load_quantised(
     if "mps" in room:  # from there, accelerate offloads only to the disk
         del room["cpu"]
     return load(device_map="auto", max_memory=room, offload_folder=str(store.scratch))
+
+
+def _with_adapter(model: LanguageModel, files: ModelFiles, *, merged: bool) -> LanguageModel:
+    from engine.models.adapting import with_adapter  # peft is slow to import
+
+    return with_adapter(model, files, merged=merged)
 
 
 def _from_pretrained(auto: Any, files: ModelFiles, **options: Any) -> LanguageModel:

@@ -3,7 +3,8 @@
 A model runs on one device. Weights that do not fit there go to the other GPUs, then to main memory, then to the disk.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from engine.core.errors import ConsentNeeded
 from engine.core.progress import Notice, Progress
 from engine.core.wording import size
 from engine.models.devices import WORKING_BYTES, Compute, Device, free_on_gpus
+from engine.models.hub_names import HubName
 from engine.models.locate import ModelPlan
 from engine.models.memory import free_memory
 
@@ -80,7 +82,7 @@ def tokens_per_pass(config: Any, device: Device) -> int:
 
 def announce(plans: Sequence[ModelPlan], weight_bytes: int, device: Device, progress: Progress) -> None:
     """Say what will be downloaded, and whether `weight_bytes` of weights should fit on the device."""
-    downloads = {plan.name: sum(plan.downloads.values()) for plan in plans if plan.downloads}
+    downloads = {file: byte_count for plan in plans for file, byte_count in plan.downloads.items()}
     compute, needed, should_fit = device.compute, memory_needed(weight_bytes), True
     if needed <= device.free_bytes:
         outlook = "should fit"
@@ -88,9 +90,8 @@ def announce(plans: Sequence[ModelPlan], weight_bytes: int, device: Device, prog
         outlook = "will use the other GPUs too"
     else:
         outlook, should_fit = "may not fit", False
-    listed = " and ".join(f"{name} ({size(byte_count)})" for name, byte_count in downloads.items())
     text = (
-        f"{f'Will download {listed} from Hugging Face' if downloads else 'Nothing to download'}. "
+        f"{will_download(downloads)} "
         f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free"
         f"{' within --max-memory' if compute.max_memory and not device.name.startswith('cuda') else ''}, "
         f"so it {outlook}."
@@ -103,6 +104,14 @@ def announce(plans: Sequence[ModelPlan], weight_bytes: int, device: Device, prog
     if compute.ask_first and (downloads or fetches or not should_fit):
         raise ConsentNeeded(text)
     progress.report(Notice(text))
+
+
+def will_download(downloads: Mapping[HubName, int]) -> str:
+    totals: Counter[str] = Counter()
+    for file, byte_count in downloads.items():
+        totals[file.repo] += byte_count
+    listed = " and ".join(f"{repo} ({size(byte_count)})" for repo, byte_count in totals.items())
+    return f"Will download {listed} from Hugging Face." if totals else "Nothing to download."
 
 
 def _room(free_bytes: int) -> int:

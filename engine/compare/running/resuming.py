@@ -8,7 +8,7 @@ from engine.compare.inputs.layout import Layout
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.result import Comparison
 from engine.compare.running.state import PLAN_PIECE, ComparisonPlan, ComparisonState
-from engine.compare.sources.base import LogitSource, SourceContext, as_file
+from engine.compare.sources.base import LogitSource, SourceContext
 from engine.compare.sources.file_source import FileSource
 from engine.compare.sources.model import ModelSource
 from engine.core.checkpoint import LiveInput, Pieces, Prefix
@@ -104,7 +104,7 @@ class _ModelInput(WatchedInput):
             super().__init__(source.name, weights)
             self.fingerprint = source.fingerprint
         else:  # its name holds its arguments
-            super().__init__(source.name, [path] if (path := as_file(source.identity.name)) else [])
+            super().__init__(source.name, source.model_files)
             self.fingerprint = f"{source.name} ({source.fingerprint})"
 
     def has_changed(self) -> bool:

@@ -20,29 +20,21 @@ from engine.core.findings import Violation
 from engine.core.hashing import hash_tree, remembered_hashes
 from engine.core.progress import Progress
 from engine.core.results import Input
-from engine.core.wording import short_path
 from engine.models import gguf_header
 from engine.models.conventions import gguf_tokenizer, probes
 from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
+from engine.models.gguf_names import type_in_name
+from engine.models.hub_names import pinned_name
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 FLOAT_TYPES = "F32", "BF16", "F16"  # the most faithful first: nearly every model is published in bfloat16
-_TYPE_TAG = re.compile(
-    r"(?<![a-z\d])((?:UD-)?(?:[IT]?Q\d(?:_(?:[0-8]|K|NL|P|X{0,2}[SML]))+|B?FP?(?:16|32)|MXFP4(?:_MOE)?)"
-    r"|MIX-[\d.]+[KMG]B)(?![a-z\d])",  # a recipe's file is known by its size
-    re.IGNORECASE,
-)
 
 
 def is_gguf(path: Path) -> bool:
     return gguf_header.starts_like(read_head(path, 4))
-
-
-def type_in_name(path: Path) -> str:
-    return str(tags[-1]).upper() if (tags := _TYPE_TAG.findall(path.stem)) else ""
 
 
 def model_stem(path: Path) -> str:
@@ -138,7 +130,7 @@ class GgufFile:
 
     def identify(self, role: str, progress: Progress) -> Input:
         hashes = remembered_hashes({part.name: part for part in self.parts}, f"Hashing {self.path.name}", progress)
-        return Input(role, short_path(self.path), hash_tree(hashes) if len(hashes) > 1 else hashes[self.path.name])
+        return Input(role, pinned_name(self.path), hash_tree(hashes) if len(hashes) > 1 else hashes[self.path.name])
 
 
 def read_header(path: Path) -> WeightFile:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.compare.sources.gguf_file import FLOAT_TYPES, GgufFile, read_header, type_in_name
+from engine.compare.sources.gguf_file import FLOAT_TYPES, GgufFile, read_header
 from engine.core.errors import AnchorscopeError
 from engine.core.files import is_litter, user_path
 from engine.core.progress import Progress
-from engine.models.tensors import natural_order, parts_of
+from engine.models.gguf_names import companion_in_name, with_parts
+from engine.models.tensors import natural_order
 
 # By a word in the file's name, or else in its header's type or architecture.
 _NOT_MODELS = {
@@ -37,7 +38,7 @@ class GgufFolder:
     @classmethod
     def read(cls, argument: str) -> "GgufFolder":
         path = user_path(argument)
-        firsts = dict.fromkeys(file.with_name([*parts_of(file.name), file.name][0]) for file in _gguf_files(path))
+        firsts = dict.fromkeys(file.with_name(with_parts(file.name)[0]) for file in _gguf_files(path))
         kinds = {file: _other_kind(file) for file in firsts}
         left_out = [f"{file.name} ({kind})" for file, kind in kinds.items() if kind]
         if not (models := [file for file, kind in kinds.items() if not kind]):
@@ -58,12 +59,9 @@ def _gguf_files(folder: Path) -> list[Path]:
 
 
 def _other_kind(path: Path) -> str:
-    """Say what a file is, unless it is a model. "imatrix" is also in the names of models that were made with one."""
-    name = path.name.lower()
-    if "mmproj" in name:
-        return _NOT_MODELS["mmproj"]
-    if "imatrix" in name and not type_in_name(path):
-        return _NOT_MODELS["imatrix"]
+    """Say what a file is, unless it is a model."""
+    if companion := companion_in_name(path):
+        return _NOT_MODELS[companion]
     if not path.exists():
         raise AnchorscopeError(f"{path.name} is missing from {path.parent}.", "Download it again.")
     metadata = read_header(path).metadata

@@ -14,10 +14,11 @@ from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVoca
 from engine.compare.sources.llama_programs import BUILD_VARIABLE, LlamaBuild
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError
-from engine.core.files import user_path
 from engine.core.results import Input
-from engine.core.wording import short_path, visible
+from engine.core.wording import visible
 from engine.models.conventions import gguf_tokenizer
+from engine.models.hub_gguf import gguf_path
+from engine.models.hub_names import HubName, pinned_name
 from engine.models.locate import ModelFiles, ModelPlan
 
 _DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later
@@ -37,16 +38,18 @@ class GgufWeightsSource(ModelSource):
 
     @classmethod
     def recognises(cls, argument: str) -> bool:
-        return (path := as_file(argument)) is not None and is_gguf(path)
+        if path := as_file(argument):
+            return is_gguf(path)
+        return (name := HubName.parse(argument)) is not None and name.is_gguf
 
     def find(self) -> ModelPlan:
-        path = user_path(self.argument)
+        path = gguf_path(self.argument, self.context.compute, self.progress)
         self.file = GgufFile.read(path, self.progress)
         if self.file.headers[0].is_big_endian:
             raise AnchorscopeError(f"{path.name} is big-endian.", "Use the little-endian file of the same model.")
         parts = {part.name: part for part in self.file.parts}
         label = model_stem(path) + WEIGHTS_ONLY
-        files = ModelFiles(short_path(path), label, path.parent, parts, path.name, self.file.headers)
+        files = ModelFiles(pinned_name(path), label, path.parent, parts, path.name, self.file.headers)
         tensors = self.file.tensors.values()
         held = sum(tensor.elements * (2 if tensor.type in ("F16", "BF16") else 4) for tensor in tensors)
         return ModelPlan(self.argument, "language model", files, {}, sum(tensor.elements for tensor in tensors), held)

@@ -23,10 +23,10 @@ from engine.compare.sources.gguf_file import GgufFile, GgufVocabulary, LlamaVoca
 from engine.compare.sources.llama_process import LlamaProcess
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
-from engine.core.files import user_path
 from engine.core.results import Input
-from engine.core.wording import short_path
 from engine.models.conventions import gguf_tokenizer
+from engine.models.hub_gguf import gguf_path
+from engine.models.hub_names import pinned_name
 from engine.models.memory import free_memory
 from engine.models.placement import memory_needed
 
@@ -51,7 +51,7 @@ _ROPE_FLAGS: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 
 
-def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
+def _parse(argument: str) -> tuple[str, str | None, list[str]]:
     """Split an argument into the file, the build's folder and llama.cpp's arguments. The file may have spaces."""
     rest = argument.removeprefix(PREFIX).strip()
     ends = [match.start() for match in re.finditer(r"\s+-", rest)]
@@ -73,7 +73,7 @@ def _parse(argument: str) -> tuple[Path, str | None, list[str]]:
             f"{refused[0]} would make llama.cpp do something other than run {Path(rest[:end]).name}.",
             f"Leave it out. The model is the file that follows “{PREFIX}”.",
         )
-    return user_path(rest[:end]), next(iter(known.build), None), others
+    return rest[:end], next(iter(known.build), None), others
 
 
 class LlamaCppSource(LogitSource):
@@ -83,9 +83,10 @@ class LlamaCppSource(LogitSource):
 
     def __init__(self, argument: str, context: SourceContext) -> None:
         super().__init__(argument, context)
-        path, folder, self._own_arguments = _parse(argument)
-        self.name = f"{model_stem(path)} ({' '.join(['llama.cpp', *self._own_arguments])})"
+        file, folder, self._own_arguments = _parse(argument)
         self.build = LlamaBuild(folder, self.progress, context.cleanup)
+        path = gguf_path(file, context.compute, self.progress)
+        self.name = f"{model_stem(path)} ({' '.join(['llama.cpp', *self._own_arguments])})"
         self._file = GgufFile.read(path, self.progress)
         self.build.libraries()  # so that a build without them is refused at once
         self._running = context.cleanup.enter_context(ExitStack())
@@ -130,7 +131,7 @@ class LlamaCppSource(LogitSource):
         if self.context.decode and self._micro_batch > 1:
             self.context.warn(f"{self.name} was not fed token by token, because its own micro-batch size was given.")
         self.description = (
-            f"{short_path(self._file.path)}, {self._file.type_text}, "
+            f"{pinned_name(self._file.path)}, {self._file.type_text}, "
             f"on the kernels of llama.cpp {self.build.version} with {shlex.join(self.settings)}"
         )
 

@@ -24,8 +24,9 @@ from engine.compare.sources.conventions import Conventions, conventions_of_folde
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.results import Input
 from engine.core.wording import percent
-from engine.models import quantised
+from engine.models import adapters, quantised
 from engine.models.conventions import probes
+from engine.models.hub_names import pinned_name
 from engine.models.locate import ModelPlan, plan_model
 from engine.models.memory import give_back_memory
 from engine.models.placement import place, tokens_per_pass
@@ -44,7 +45,7 @@ _LOW_ROUNDED_SHARE = 0.4
 
 
 class ModelSource(LogitSource):
-    offered_as = "a model folder or Hugging Face name"
+    offered_as = "a model’s or LoRA adapter’s folder, Hugging Face name or link"
     packages: tuple[str, ...] = ("torch", "transformers")
     plan: ModelPlan
     forward: "ForwardPass"
@@ -57,6 +58,8 @@ class ModelSource(LogitSource):
         self.variant = variant
         self.plan = self.find()
         self.name = variant or self.plan.label
+        if self.plan.has_adapter:
+            self.packages += ("peft",)
         if variant and self.plan.quantization:
             raise AnchorscopeError(
                 f"{self.plan.label} is already quantised, so no variant can be made from it.",
@@ -65,7 +68,7 @@ class ModelSource(LogitSource):
 
     @classmethod
     def recognises(cls, argument: str) -> bool:
-        return as_file(str(Path(argument, "config.json"))) is not None
+        return any(as_file(str(Path(argument, config))) for config in ("config.json", adapters.CONFIG))
 
     def find(self) -> ModelPlan:
         return plan_model(self.argument, "language model", self.progress)
@@ -106,7 +109,7 @@ class ModelSource(LogitSource):
     def _tokenizer(self) -> Any:
         from engine.models.loading import load_tokenizer
 
-        return load_tokenizer(self.files.folder, self.files.name, self.files.gguf)
+        return load_tokenizer(self.files.tokenizer_folder, self.files.name, self.files.gguf)
 
     @cached_property
     def conventions(self) -> Conventions:
@@ -188,7 +191,9 @@ class ModelSource(LogitSource):
         return max(self._batch_size, self.forward.batch_size if self.is_loaded else 1)
 
     def describe(self) -> str:
-        return f"{self.files.name}, run in {self.dtype}"
+        if adapter := self.files.adapter:
+            return f"the LoRA adapter {adapter.pinned} on {pinned_name(self.files.folder)}, run in {self.dtype}"
+        return f"{self.files.pinned}, run in {self.dtype}"
 
     @property
     def _feeding(self) -> str:
@@ -226,7 +231,7 @@ class ModelSource(LogitSource):
         return _ReshapedModel(self) if noise == "batch" else self.as_variant(noise)
 
     def identify(self, role: str) -> Input:
-        return Input(role, self.files.name, self.files.tree_hash(self.progress))
+        return Input(role, self.files.pinned, self.files.tree_hash(self.progress))
 
     @property
     def loaded_sha256(self) -> str:

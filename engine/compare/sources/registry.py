@@ -1,14 +1,18 @@
 """The kinds of source are listed in the order in which they are offered an argument."""
 
+import os
 import re
 import shlex
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from engine.compare.sources.base import LogitSource, SourceContext, as_file
 from engine.compare.sources.capture import CaptureSource
 from engine.compare.sources.dump import DumpSource
+from engine.compare.sources.gguf_file import FLOAT_TYPES
 from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
@@ -16,9 +20,14 @@ from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
 from engine.compare.sources.model import ModelSource, check_variant
 from engine.compare.sources.server import ServerSource
 from engine.core.credentials import refuse_credentials
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, ConsentNeeded
 from engine.core.files import user_path
 from engine.core.wording import listed, without_home
+from engine.models import adapters, hub_gguf
+from engine.models.gguf_names import type_in_name
+from engine.models.hub_names import HubName, is_link
+from engine.models.locate import find_on_disk, plan_model
+from engine.models.placement import will_download
 
 SOURCES: tuple[type[LogitSource], ...] = (
     ServerSource,
@@ -39,7 +48,8 @@ def describe_kinds() -> str:
 def kind_of(argument: str) -> type[LogitSource]:
     """Any word that nothing else recognises may be a Hugging Face name."""
     refuse_credentials(argument)
-    return next((kind for kind in SOURCES if kind.recognises(argument)), ModelSource)
+    kinds = (kind for kind in SOURCES if not (kind is ServerSource and is_link(argument)))
+    return next((kind for kind in kinds if kind.recognises(argument)), ModelSource)
 
 
 def is_source(path: Path) -> bool:
@@ -53,8 +63,8 @@ def open_source(argument: str, context: SourceContext) -> LogitSource:
 
 
 def paths_in(argument: str) -> list[Path]:
-    """List every path that a source may name: itself, the FILE of FILE::NAME, and the files given to llama.cpp."""
-    words = [argument, argument.rpartition("::")[0]]
+    """List every path that a source may name: itself, the FILE of FILE::NAME, a base, and llama.cpp's files."""
+    words = [argument, argument.rpartition("::")[0], *_adapter_folders(argument)]
     if LlamaCppSource.recognises(argument):
         rest = argument.removeprefix(PREFIX).strip()
         words.append(rest)
@@ -68,21 +78,21 @@ def paths_in(argument: str) -> list[Path]:
 
 
 def open_reference(argument: str, candidates: Sequence[str], context: SourceContext) -> tuple[LogitSource, list[str]]:
-    """Open the reference, and give the candidates' arguments. A folder of GGUF files can be both."""
-    if (path := _folder_in(argument)) is None:
-        return open_source(argument, context), list(candidates)
-    if (original := GgufFolder.read(path).original(context.progress)) is None:
-        raise AnchorscopeError(
-            f"{path} holds no unquantised file to be the reference.",
-            "Give the original model as the reference, and this folder as a candidate.",
-        )
-    return open_source(_with_file(argument, path, original), context), list(candidates or [argument])
+    """Open the reference, and give the candidates' arguments. A folder or repository of GGUF files can be both."""
+    original = _original_in(argument, context)
+    words = candidates or ([argument] if original else [])
+    # Repositories are listed before anything is downloaded, since one stands for what the cache holds of it.
+    models = [pair for word in words for pair in (_in_repository(word, context) or {word: None}).items()]
+    _ask_to_download([original or argument, *(word for word, _ in models)], context)
+    reference = open_source(original or argument, context)
+    own = {replace(name, revision=None) for name in map(HubName.in_cache, reference.model_files) if name}
+    return reference, [word for word, name in models if not name or replace(name, revision=None) not in own]
 
 
 def _files_for(argument: str, reference: LogitSource) -> list[str]:
     """Put each model of a folder of GGUF files in its place, except the reference."""
     if (path := _folder_in(argument)) is None:
-        return [argument]
+        return list(_in_repository(argument, reference.context)) or [argument]
     folder = GgufFolder.read(path)
     if folder.left_out:
         reference.context.warn(f"These are not models, and were left out: {listed(folder.left_out)}.")
@@ -91,15 +101,73 @@ def _files_for(argument: str, reference: LogitSource) -> list[str]:
 
 
 def _folder_in(argument: str) -> str | None:
-    """Find the folder of GGUF files that an argument names. Its name may itself hold what looks like a flag."""
-    paths = [argument]
-    if LlamaCppSource.recognises(argument):
-        rest = argument.removeprefix(PREFIX).strip()
-        paths = [rest, *(rest[: flag.start()] for flag in re.finditer(r"\s+-", rest))]
-    return next((path for path in paths if path and GgufFolder.recognises(path)), None)
+    """Find the folder of GGUF files that an argument names."""
+    return next((path for path in _model_words(argument) if path and GgufFolder.recognises(path)), None)
 
 
-def _with_file(argument: str, folder: str, file: Path) -> str:
+def _model_words(argument: str) -> list[str]:
+    """List the ways to read the model's name out of an argument. A path may itself hold what looks like a flag."""
+    if not LlamaCppSource.recognises(argument):
+        return [argument]
+    rest = argument.removeprefix(PREFIX).strip()
+    return [rest, *(rest[: flag.start()] for flag in re.finditer(r"\s+-", rest))]
+
+
+def _name_in(argument: str) -> tuple[str, HubName | None]:
+    """Give the word of an argument that names its model, and what that means on the Hub."""
+    words = _model_words(argument)
+    is_local = any(os.path.lexists(user_path(word)) for word in words)
+    may_be_named = issubclass(kind_of(argument), ModelSource | LlamaCppSource)
+    word = min(words, key=len)
+    return word, HubName.parse(word) if may_be_named and not is_local else None
+
+
+def _in_repository(argument: str, context: SourceContext) -> dict[str, HubName]:
+    """If it names a repository of GGUF files, give an argument for each model there."""
+    word, name = _name_in(argument)
+    models = hub_gguf.models_in(name, context.progress) if name else []
+    return {_with_file(argument, word, model): model for model in models}
+
+
+def _original_in(argument: str, context: SourceContext) -> str | None:
+    """If it names a folder or repository of GGUF files, give the unquantised one. A repository may have only one."""
+    if (folder := _folder_in(argument)) is not None:
+        path = GgufFolder.read(folder).original(context.progress)
+        originals = [_with_file(argument, folder, path)] if path else []
+    elif models := _in_repository(argument, context):
+        by_type = {type_in_name(Path(name.file or "")): word for word, name in models.items()}
+        originals = [by_type[kind] for kind in FLOAT_TYPES if kind in by_type] if len(models) > 1 else [*models]
+    else:
+        return None
+    if not originals:
+        raise AnchorscopeError(
+            f"{folder or argument} holds no unquantised file to be the reference.",
+            "Give the original model as the reference, and this as a candidate.",
+        )
+    return originals[0]
+
+
+def _ask_to_download(arguments: Sequence[str], context: SourceContext) -> None:
+    """A GGUF file is downloaded as its source is opened, so consent must be had for all the sides at once."""
+    names = {argument: name for argument in arguments if (name := _name_in(argument)[1]) and context.compute.ask_first}
+    downloads = [hub_gguf.downloads_for(name) for name in names.values() if name.is_gguf]
+    if any(downloads):
+        models = (argument for argument in arguments if kind_of(argument) is ModelSource and not _folder_in(argument))
+        downloads += [plan_model(model, "language model", context.progress).downloads for model in models]
+        raise ConsentNeeded(will_download(dict(ChainMap(*downloads))))
+
+
+def _adapter_folders(argument: str) -> list[str]:
+    base, last = adapters.split(argument)
+    if base:
+        return [base, last]
+    with suppress(AnchorscopeError):
+        if as_file(str(Path(last, adapters.CONFIG))) and (files := find_on_disk(last, "language model")):
+            return [str(files.folder)]
+    return []
+
+
+def _with_file(argument: str, folder: str, file: Path | HubName) -> str:
     if not LlamaCppSource.recognises(argument):
         return str(file)
     return f"{PREFIX}{file}{argument.removeprefix(PREFIX).strip().removeprefix(folder)}"

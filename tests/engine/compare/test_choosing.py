@@ -18,9 +18,9 @@ from engine.compare.analysis import statistics
 from engine.compare.analysis.candidate import Storage, labels_of
 from engine.compare.analysis.choice import Choice, Contender, rows_to_settle
 from engine.compare.inputs.layout import Layout
-from engine.compare.sources.gguf_file import type_in_name
 from engine.core.labelling import place_labels
 from engine.core.wording import number
+from engine.models.gguf_names import type_in_name
 from tests import builders
 from tests.builders import PASSAGE
 from tests.support import DATA, kl_column, llama_program

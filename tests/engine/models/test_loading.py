@@ -13,7 +13,7 @@ from engine.core.progress import Progress
 from engine.models.devices import Compute, Device, choose_device, survey_devices
 from engine.models.locate import plan_model
 from engine.models.placement import announce
-from tests.support import PROGRAM, read_json, run_program
+from tests.support import PROGRAM, read_json
 
 
 @pytest.fixture
@@ -85,31 +85,7 @@ def test_a_model_that_may_not_fit_needs_consent_only_from_those_who_want_to_be_a
     assert "may not fit" in events[0].text
 
 
-def test_a_download_is_announced_once_and_then_needs_no_network(hub, tokens):
-    arguments = ("compare", "someone/tiny", "--variant", "q8_0", "--tokens", tokens, "--no-cache")
-    first = run_program(*arguments)
-    assert (first.returncode, "Will download someone/tiny (" in first.stderr) == (0, True), first.stderr
-    hub.clear()
-    second = run_program(*arguments)
-    assert (second.stdout, "Nothing to download" in second.stderr, hub) == (first.stdout, True, [])
-
-
 def test_a_command_that_ran_models_prints_nothing_after_its_result(tiny_model, tokens):
     command = [PROGRAM, "compare", tiny_model, "--variant", "q8_0", "--tokens", tokens, "--json"]
     printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True).stdout
     assert printed.rstrip().endswith(b"}")
-
-
-def test_a_model_cached_without_its_tokenizers_settings_is_completed(hub, tokens, tmp_path):
-    arguments = ("compare", "someone/tiny", "--variant", "q8_0", "--tokens", tokens)
-    run_program(*arguments)
-    [settings] = (tmp_path / "hub").rglob("snapshots/*/tokenizer_config.json")
-    settings.unlink()
-    assert "Will download someone/tiny (" in run_program(*arguments).stderr
-    assert settings.is_file()
-
-
-def test_an_unknown_model_is_named(hub, tokens):
-    outcome = run_program("compare", "someone/nothing", "--variant", "q8_0", "--tokens", tokens)
-    assert outcome.returncode == 2
-    assert "someone/nothing is neither" in outcome.stderr

@@ -1,0 +1,89 @@
+"""The GGUF files of a Hugging Face repository are found in the cache, or downloaded into it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from engine.core.errors import AnchorscopeError, ConsentNeeded
+from engine.core.files import user_path
+from engine.core.progress import Notice, Progress
+from engine.models import hub
+from engine.models.devices import Compute
+from engine.models.gguf_names import models_among, with_parts
+from engine.models.hub_names import HubName
+from engine.models.locate import WEIGHT_FILES
+from engine.models.placement import will_download
+
+
+def models_in(name: HubName, progress: Progress) -> list[HubName]:
+    """List the GGUF models of a repository that has no other weights. If the cache has some, list only those."""
+    others = [name.path_of(filename) for filename in WEIGHT_FILES]
+    cached = _cached(name)
+    if name.is_gguf or not cached.keys().isdisjoint(others):
+        return []
+    repository = replace(name, file=name.folder)
+    if models := _models_under(repository, list(cached)):
+        others_by = f"Name another as {name.repo}:TYPE, or get them all with `hf download {name.repo}`."
+        progress.report(Notice(f"{name} stands for those of its files that are in the cache. {others_by}"))
+    elif not hub.file_sizes(name, others):
+        models = _models_under(repository, hub.list_files(name) or [])
+    return [replace(name, file=model) for model in models]
+
+
+def downloads_for(name: HubName) -> dict[HubName, int]:
+    """Give the bytes of each part of one GGUF model that the cache lacks."""
+    if _cached_model(name):
+        return {}
+    if not name.file_type:
+        parts = with_parts(name.file or "")
+    elif (listing := hub.list_files(name)) is None:
+        raise AnchorscopeError(
+            f"The files of {name.repo} cannot be listed.",
+            f"Check its name, or name one file, as {name.repo}/FILE.gguf.",
+        )
+    else:
+        parts = name.select(listing)
+    sizes, cached = hub.file_sizes(name, parts), _cached(name)
+    if absent := [part for part in parts if part not in sizes]:
+        listing = hub.list_files(name)
+        raise (
+            AnchorscopeError(f"{name.repo} has no {absent[0]}.", name.choices(listing))
+            if listing
+            else hub.not_found(name)
+        )
+    return {HubName(name.repo, name.revision, part): size for part, size in sizes.items() if part not in cached}
+
+
+def gguf_path(argument: str, compute: Compute, progress: Progress) -> Path:
+    """Give the path of a GGUF file or its first part, after downloading it if `argument` is a Hugging Face name."""
+    if not (name := HubName.parse(argument)):
+        return user_path(argument)
+    if not name.is_gguf:
+        models = [model.file or "" for model in models_in(name, progress)]
+        raise AnchorscopeError(f"{argument} is not one GGUF file.", name.choices(models))
+    if downloads := downloads_for(name):
+        if compute.ask_first:
+            raise ConsentNeeded(will_download(downloads))
+        progress.report(Notice(will_download(downloads)))
+        hub.download_all(str(name), downloads, progress)
+    if not (path := _cached_model(name)):
+        raise hub.changed_meanwhile(str(name))
+    return path
+
+
+def _models_under(name: HubName, filenames: list[str]) -> list[str]:
+    return models_among(file for file in filenames if not name.file or file.startswith(f"{name.file}/"))
+
+
+def _cached(name: HubName) -> dict[str, Path]:
+    snapshot = hub.cached_snapshot(name)
+    paths = snapshot.rglob("*") if snapshot else ()
+    return {path.relative_to(snapshot or "").as_posix(): path for path in paths if path.is_file()}
+
+
+def _cached_model(name: HubName) -> Path | None:
+    cached = _cached(name)
+    try:
+        parts = name.select(cached)
+    except AnchorscopeError:  # the Hub may have it
+        return None
+    return cached[parts[0]] if cached.keys() >= set(parts) else None
