@@ -1,19 +1,17 @@
 """A side that a run names is opened again, and refused if it has changed. The run may have come from anyone."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
 from engine.compare.analysis.candidate import ModelName
-from engine.compare.request import CompareRequest
 from engine.compare.result import Comparison
 from engine.compare.sources.base import LogitSource, SourceContext
 from engine.compare.sources.model import ModelSource, check_variant
 from engine.compare.sources.registry import kind_of
 from engine.compare.sources.server import ServerSource
-from engine.compare.sources.server_models import name_for_each
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
 from engine.core.results import Provenance
@@ -70,20 +68,6 @@ def require_unchanged(source: LogitSource, model: ModelName | None, hashes: Coll
         is_same = source.identity.sha256 in hashes
     if not is_same:
         raise has_changed(source.identity.name)
-
-
-def model_names_of(request: CompareRequest) -> tuple[str, ...]:
-    """Give the model's name for each side that is a server, in order."""
-    server_count = sum(map(ServerSource.recognises, (request.reference, *request.candidates)))
-    return name_for_each(request.sources.model_name, server_count) if server_count else ()
-
-
-def model_names_to_extend(recorded: CompareRequest, candidates: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
-    """The names are for the new servers. A reference keeps the run's name, unless there is one more name for it."""
-    new_count = sum(map(ServerSource.recognises, candidates))
-    if not ServerSource.recognises(recorded.reference) or len(given) > new_count:
-        return tuple(given)
-    return model_names_of(recorded)[0], *name_for_each(given, new_count)
 
 
 def require_same_served_model(reference: ServerSource, earlier: Comparison) -> None:
