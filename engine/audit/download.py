@@ -4,47 +4,41 @@ The steps come in the order in which their failures say most about the cause.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
+from engine.audit import hub_cache
 from engine.audit.digests import model_signature
-from engine.audit.digests.base import TITLES, WEAK, Claim, DigestSource, Hasher, new_hasher
+from engine.audit.digests.base import WEAK, DigestSource
 from engine.audit.digests.sources import gather_sources, pinned_file
 from engine.audit.inventory import File, Inventory, join, places_of, take_inventory, title_of
 from engine.audit.request import AuditRequest
 from engine.audit.result import Contents
+from engine.audit.verification import verify
 from engine.audit.weights import kinds
+from engine.audit.weights.adapters import Adapter
 from engine.audit.weights.completeness import CompletenessCheck
 from engine.audit.weights.consistency import check_consistency
 from engine.audit.weights.scan import NOT_SCANNED, NonFiniteScan
 from engine.audit.weights.structure import Structure
-from engine.core.errors import AnchorscopeError, explain
-from engine.core.files import changed_while_read
-from engine.core.findings import UNDO_CONVERSION, AuditLog, Finding
-from engine.core.hashing import Sink, stream, with_other_line_endings
-from engine.core.parallel import Advance, in_parallel
+from engine.core.findings import AuditLog, Finding
 from engine.core.progress import Progress
-from engine.core.wording import short_path, size
-from engine.models.tensors import cut_short
-
-Method = tuple[str, int]  # an algorithm and a shard's length
-
-_SHA256: Method = ("sha256", 0)
+from engine.core.wording import short_path
 
 
 def audit_download(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> tuple[Contents, list[str]]:
-    """Audit a download. Give its contents, and a sentence for each reason why it cannot be loaded."""
+    """Audit a download. Give its contents, and a sentence for each reason to doubt it or why it cannot be loaded."""
     inventory = take_inventory(request.path, progress)
     sources = gather_sources(request, inventory, progress, is_download=True)
     structure = Structure(inventory, audit_log, progress)
     audit_log.findings += inventory.unreadable.values()
     completeness = CompletenessCheck(inventory, structure, {name for source in sources for name in source.remote_files})
-    models, templates = _check_models(structure, inventory, completeness, disagreements := AuditLog())
+    models, templates, adapters = _check_models(structure, inventory, completeness, disagreements := AuditLog())
     scans = {file.path: NonFiniteScan(file) for file in structure.weights.values()} if request.scan else {}
     pointers = {name for name in structure.damaged if kinds.is_lfs_pointer(inventory.files[name])}
     _report_sources(request, inventory, sources, audit_log)
-    unread = _verify(inventory, sources, pointers, scans, audit_log, progress, request.threads)
+    unread = verify(inventory, sources, pointers, scans, audit_log, progress, request.threads)
     audit_log.findings += disagreements.findings
     for path, scan in scans.items():
         if path not in unread:
@@ -88,8 +82,11 @@ def audit_download(request: AuditRequest, audit_log: AuditLog, progress: Progres
         may_lack_files=any(source.may_lack_files for source in sources),
         left_out_by=lists.pop() if len(lists) == 1 else "",
         lesser_gaps=(*training_state, *(name for name in inventory.unreadable if name not in unread_weights)),
+        origin=next((source.listing_of for source in sources if source.listing_of), hub_cache.commit_of(request.path)),
+        adapter=adapters.get(""),
     )
-    return contents, load_problems
+    doubted = [finding.sentence for source in sources for finding in source.doubted if finding.subject in weights]
+    return contents, [*doubted, *load_problems]
 
 
 def audit_digests(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> None:
@@ -98,7 +95,7 @@ def audit_digests(request: AuditRequest, audit_log: AuditLog, progress: Progress
     sources = gather_sources(request, inventory, progress, is_download=False)
     _report_sources(request, inventory, sources, audit_log)
     if sources:
-        _verify(inventory, sources, (), {}, audit_log, progress, request.threads)
+        verify(inventory, sources, (), {}, audit_log, progress, request.threads)
         _report_unlisted(inventory, sources, audit_log)
 
 
@@ -123,16 +120,21 @@ def _report_sources(
 
 def _check_models(
     structure: Structure, inventory: Inventory, completeness: CompletenessCheck, audit_log: AuditLog
-) -> tuple[list[str], dict[str, str]]:
-    """Check each model. Give the paths of the whole ones, and every chat template."""
-    paths, templates = [], dict[str, str]()
+) -> tuple[list[str], dict[str, str], dict[str, Adapter]]:
+    """Check each model. Give the paths of the whole ones, every chat template, and the adapters by name."""
+    paths, templates, adapters = [], dict[str, str](), {}
     for model in structure.models():
         check_consistency(model, audit_log)
         completeness.check(model)
         templates |= {join(model.name, name): text for name, text in model.description.chat_templates.items()}
         if model.source is not None:
             paths.append(short_path(inventory.root / model.source))
-    return paths, templates
+        if adapter := model.adapter:
+            adapters[model.name] = adapter
+            subject = model.name or hub_cache.title_of(inventory.root)
+            next_step = "Audit the base model on its own."
+            audit_log.add(subject, "not_checked", f"It holds {adapter.phrase}. The base was not checked.", next_step)
+    return paths, templates, adapters
 
 
 def _sort_key(finding: Finding, weights: Collection[str], gaps: Collection[str]) -> tuple[bool, str]:
@@ -143,138 +145,6 @@ def _sort_key(finding: Finding, weights: Collection[str], gaps: Collection[str])
     if finding.status == "ok":
         return False, subject
     return subject not in gaps, ""
-
-
-def _verify(
-    inventory: Inventory,
-    sources: Sequence[DigestSource],
-    passed_over: Collection[str],
-    scans: Mapping[Path, Sink],
-    audit_log: AuditLog,
-    progress: Progress,
-    threads: int | None,
-) -> set[Path]:
-    """Record a finding for each claim, and give the files that could not be read as they were listed.
-
-    Each file is read once, for every digest and the scan together.
-    """
-    methods: dict[Path, set[Method]] = defaultdict(set, {path: set() for path in scans})
-    missing: dict[int | None, set[Method]] = defaultdict(set)  # by the size that is claimed, if any
-    for source in sources:
-        for claim in source.claims:
-            if (file := inventory.files.get(claim.name)) is None:
-                missing[claim.size].add((claim.algorithm, claim.shard_bytes))
-            elif claim.name not in passed_over and claim.size in (None, file.size):
-                methods[file.path].add((claim.algorithm, claim.shard_bytes))
-        for file in inventory.files.values() if source.unassigned_digest else ():
-            methods[file.path].add(_SHA256)
-    listed = {claim.name for source in sources if not source.unassigned_digest for claim in source.claims}
-    unlisted = [file for file in inventory.payload() if file.name not in listed]
-    unlisted = [file for file in unlisted if None in missing or file.size in missing]
-    for file in unlisted:  # a missing file may be one of these under another name
-        methods[file.path].update(missing.get(None, ()), missing.get(file.size, ()))
-    files = {file.path: file for file in inventory.files.values()}
-    errors: dict[Path, AnchorscopeError] = {}
-
-    def read(path: Path, advance: Advance) -> dict[Method, str]:
-        hashers: dict[Method, Hasher] = {
-            (algorithm, shard): new_hasher(algorithm, files[path].size, shard) for algorithm, shard in methods[path]
-        }
-        try:
-            stream(path, [*hashers.values(), *([scans[path]] if path in scans else [])], advance)
-        except (AnchorscopeError, OSError) as error:
-            errors[path] = explain(error)
-        return {method: hasher.hexdigest() for method, hasher in hashers.items()}
-
-    stage = "Hashing"
-    if scans:
-        stage = "Hashing and scanning" if any(methods.values()) else "Scanning"
-    digests = in_parallel(read, {path: files[path].size for path in methods}, stage, progress, threads)
-    for file in inventory.files.values():
-        if file.path not in errors and file.has_changed:  # since its header was read
-            errors[file.path] = changed_while_read(file.name)
-        if error := errors.get(file.path):
-            audit_log.add(file.name, "failed", error.cause, error.next_step)
-    for source in sources:
-        if source.unassigned_digest:
-            _resolve_pin(source, inventory, digests, audit_log)
-    renamed = {digest: file.name for file in unlisted for digest in digests[file.path].values()}
-    for file, claim, source in _on_present_files(inventory, sources, renamed, audit_log):
-        if file.path not in errors and file.name not in passed_over:
-            found = digests.get(file.path, {}).get((claim.algorithm, claim.shard_bytes))
-            audit_log.findings.append(_compare_digest(file, claim, source, found))
-    return set(errors)
-
-
-def _resolve_pin(
-    pin: DigestSource, inventory: Inventory, digests: Mapping[Path, dict[Method, str]], audit_log: AuditLog
-) -> None:
-    """Settle which file a pasted digest is of."""
-    holders = [file.name for file in inventory.files.values() if digests[file.path][_SHA256] == pin.unassigned_digest]
-    pin.claims = [Claim(name, "sha256", pin.unassigned_digest) for name in holders] or pin.claims
-    if not pin.claims:
-        next_step = "Check that the digest is of one of these files, and audit that file to see its own."
-        audit_log.add(
-            inventory.root.name, "failed", f"None of its files matches {pin.title}.", next_step, pin.unassigned_digest
-        )
-
-
-def _on_present_files(
-    inventory: Inventory, sources: Sequence[DigestSource], renamed: Mapping[str, str], audit_log: AuditLog
-) -> Iterator[tuple[File, Claim, DigestSource]]:
-    for source in sources:
-        for claim in dict.fromkeys(source.claims):
-            if file := inventory.files.get(claim.name):
-                yield file, claim, source
-            elif claim.digest in renamed and claim.name not in inventory:
-                message = f"{source.title} lists it, but the file with its digest is called {renamed[claim.digest]}."
-                next_step = "It is intact, but was renamed or moved. Give it its listed name."
-                audit_log.add(claim.name, "failed", message, next_step, claim.name, renamed[claim.digest])
-            elif (finding := inventory.why_unreadable(claim.name)) is None:
-                message = f"It is missing, though {source.title} lists it."
-                audit_log.add(
-                    claim.name, "failed", message, f"It was deleted or never arrived. {source.remedy}", claim.digest
-                )
-            elif finding.status != "failed":
-                message = f"{source.title} lists it, but it was not read. {finding.message}"
-                audit_log.add(claim.name, "failed", message, finding.next_step, claim.digest)
-
-
-def _compare_digest(file: File, claim: Claim, source: DigestSource, found: str | None) -> Finding:
-    what = f"{TITLES[claim.algorithm]}, taken in shards," if claim.shard_bytes else TITLES[claim.algorithm]
-    if found == claim.digest and claim.size in (None, file.size):
-        caveat = ", which is weaker evidence than a SHA-256" if claim.algorithm in WEAK else ""
-        return Finding(file.name, "ok", f"Its {what} matches {source.title}{caveat}.", found, found, is_digest=True)
-    if _matches_with_other_line_endings(file, claim):
-        return Finding(
-            file.name,
-            "warning" if source.converts_line_endings else "failed",
-            f"It differs from {source.title} only in its line endings.",
-            claim.digest,
-            found,
-            UNDO_CONVERSION,
-        )
-    if claim.size is not None and claim.size != file.size:
-        if claim.size > file.size:
-            message = cut_short(claim.size, file.size).cause
-            cause = "The download was probably interrupted, or the file was edited."
-        else:
-            message = f"It is {size(file.size - claim.size)} longer than {source.title} says."
-            cause = "It was edited, or a resumed download wrote a part twice."
-        sizes = f"{claim.size:,} bytes", f"{file.size:,} bytes"
-        return Finding(file.name, "failed", message, *sizes, f"{cause} {source.remedy}")
-    next_step = f"It was damaged or edited, or it is another version. {source.remedy}"
-    message = f"Its {what} does not match {source.title}."
-    return Finding(file.name, "failed", message, claim.digest, found, next_step, is_digest=True)
-
-
-def _matches_with_other_line_endings(file: File, claim: Claim) -> bool:
-    for data in with_other_line_endings(file.path):
-        if claim.size in (None, len(data)):
-            (hasher := new_hasher(claim.algorithm, len(data), claim.shard_bytes)).update(memoryview(data))
-            if hasher.hexdigest() == claim.digest:
-                return True
-    return False
 
 
 def _require_signature(title: str, inventory: Inventory, sources: Sequence[DigestSource], audit_log: AuditLog) -> None:

@@ -4,16 +4,22 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from engine.core.files import read_text
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_text, walk
+from engine.models import hub
+from engine.models.gguf_names import models_among
+from engine.models.hub_names import HubName
 
 ETAG = re.compile(r"[0-9a-f]{64}|[0-9a-f]{40}")
 LOCAL_METADATA = ".cache/huggingface/download"
 BOOKKEEPING = ("refs", "trees", ".no_exist", "blobs")  # what a repository holds besides its snapshots
 MAX_RECORD_BYTES = 2**12
 
+_SCHEME = re.compile(r"^(hf|https?):/(?!/)")  # a path keeps one of a link's two slashes
 _SNAPSHOT_IN_NAME = re.compile(r"(?:models--(?P<repository>[\w.-]{1,200})/)?snapshots/(?P<commit>[0-9a-f]{40})/?")
 
 
@@ -51,7 +57,68 @@ def linked_blob(path: Path) -> Path | None:
     return target if is_blob(target) else None
 
 
-def repository_named(name: str) -> Path | None:
+def on_disk(path: Path) -> Path:
+    """Give the path itself, or else what the cache holds under that Hugging Face name or link."""
+    text = _SCHEME.sub(r"\1://", path.as_posix())
+    name = None if os.path.lexists(path) else HubName.parse(text)
+    if not (name or os.path.lexists(path)) and path.parts[2:] and _repository_named("/".join(path.parts[:2])):
+        name = HubName.parse(f"hf://{text}")  # any file of a model, which would otherwise pass for a mistyped path
+    if name and (repository := _repository_named(name.repo)):
+        return _cached(name, repository)
+    if name and (name.revision or name.file_type or not path.parent.is_dir()):
+        raise _not_downloaded(name, f"{name.repo} is neither a path here nor a downloaded model")
+    path.stat()  # a missing path gets its own message
+    return path
+
+
+def _cached(name: HubName, repository: Path) -> Path:
+    if not (snapshot := hub.cached_snapshot(name) if name.revision else main_snapshot(repository)) and name.revision:
+        commits = ", ".join(sorted(path.name[:7] for path in repository.glob("snapshots/*/")))
+        raise _not_downloaded(
+            name, f"The cache has {name.repo} at {commits or 'no commit'}, but not at {name.revision}"
+        )
+    if not (name.file or name.file_type):
+        return snapshot or repository
+    # Each file is in the snapshot of the commit at which it was downloaded, and the branch may have moved since.
+    older = [] if name.revision else sorted(repository.glob("snapshots/*/"), key=os.path.getmtime, reverse=True)
+    held: list[str] = []
+    for folder in dict.fromkeys(filter(None, [snapshot, *older])):
+        held += (files := list(walk(folder)))
+        with suppress(AnchorscopeError):
+            chosen = [file for file in name.select(files) if file in files]
+            return folder / (chosen[0] if name.file_type else name.file or "")
+    hint = f" For one that is here: {name.choices(held)}" if models_among(held) else ""
+    raise _not_downloaded(name, f"The cache has {name.repo}, but no one file that {name} could mean", hint)
+
+
+def _not_downloaded(name: HubName, found: str, hint: str = "") -> AnchorscopeError:
+    words = ["hf download", name.repo]
+    if name.file or name.file_type:
+        words.append(f'--include "*{name.file_type}*"' if name.file_type else f'--include "{name.file}*"')
+    if name.revision:
+        words.append(f"--revision {name.revision}")
+    return AnchorscopeError(
+        f"{found}, and an audit or a diff downloads nothing.",
+        f"Check the spelling, or get it first with `{' '.join(words)}`.{hint}",
+    )
+
+
+def origin_of(path: Path) -> HubName | None:
+    """Name the repository, the commit and the place in it of a path that lies in a snapshot."""
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    snapshot = next(filter(is_snapshot, (path, *path.parents)), None)
+    if not (snapshot and ETAG.fullmatch(snapshot.name) and (folder := snapshot.parents[1].name).startswith("models--")):
+        return None
+    file = None if path == snapshot else path.relative_to(snapshot).as_posix()
+    return HubName(folder.removeprefix("models--").replace("--", "/"), snapshot.name, file)
+
+
+def commit_of(path: Path) -> str:
+    """Give NAME@COMMIT for a path in a snapshot, and otherwise nothing."""
+    return f"{origin.repo}@{origin.revision}" if (origin := origin_of(path)) else ""
+
+
+def _repository_named(name: str) -> Path | None:
     """Find the cache's folder for a model, whichever of its files were downloaded."""
     from huggingface_hub.constants import HF_HUB_CACHE
 

@@ -3,7 +3,6 @@
 import errno
 import os
 import posixpath
-import re
 import stat
 import unicodedata
 from collections import defaultdict
@@ -20,15 +19,14 @@ from engine.core.files import is_litter, read_head, sniff, state_of, stays_insid
 from engine.core.findings import GET_IT_AGAIN, Finding, Status
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-from engine.models import gguf_header, hub
-from engine.models.tensors import parts_of
+from engine.models import gguf_header
+from engine.models.tensors import joined_name, parts_of
 
 MAX_FILES = 1_000_000
 
 _HEAD_BYTES = 400
 _MAC_ATTRIBUTES = b"\0\5\x16\7"  # how the file starts that macOS puts beside each one on a foreign disk
 _TOOL_FOLDERS = ("/.git", "/.cache/huggingface")  # what Git and the hub's client keep for themselves
-_HUB_ADDRESS = re.compile(r"^https?:/(?:huggingface\.co|hf\.co)/")  # a path keeps one of the two slashes
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +80,7 @@ class Inventory:
         self.files: dict[str, File] = {}
         self.unreadable: dict[str, Finding] = {}
         self.bookkeeping: set[str] = set()  # files that describe the download, and need no digest of their own
+        self.unjoined: set[str] = set()  # files that are here only as pieces, which are to be joined
         self._folder: str | None = None  # that it lists in full, where it is not only of chosen files
         self._follows_links_out = follows_links_out
 
@@ -146,6 +145,11 @@ class Inventory:
         # Those systems also find a file under a spelling that is not its own, so the names already known come first.
         present = chain(filter(self.__contains__, names), filter(self.exists, names))
         return next(present, names[0])
+
+    def finds(self, folder: str, listed: str) -> bool:
+        """Say whether there is a file at a path that a manifest in `folder` lists."""
+        name = self.locate(folder, listed)
+        return name is not None and (name in self or os.path.isfile(self.root / name))  # noqa: PTH113 (it raises less)
 
     def exists(self, name: str) -> bool:
         """Say whether a name is taken under the root, even by a file that is not being audited."""
@@ -236,21 +240,6 @@ def places_of(name: str) -> Iterator[str]:
         yield (name := folder_of(name))
 
 
-def on_disk(path: Path) -> Path:
-    """Give the path itself, or else what the Hugging Face cache holds of the model with that name or address."""
-    name = _HUB_ADDRESS.sub("", path.as_posix())
-    if not os.path.lexists(path) and hub.is_model_name(name):
-        if repository := hub_cache.repository_named(name):
-            return hub_cache.main_snapshot(repository) or repository
-        if not path.parent.is_dir():
-            raise AnchorscopeError(
-                f"{name} is neither a path here nor a downloaded model, and an audit downloads nothing.",
-                f"Check the spelling, or get it first with `hf download {name}`.",
-            )
-    path.stat()  # a missing path gets its own message
-    return path
-
-
 def title_of(path: Path) -> str:
     is_ollama_model = path.is_file() and ollama_store_of(path.resolve())
     return ollama_model_name(path.resolve()) if is_ollama_model else hub_cache.title_of(path)
@@ -263,7 +252,10 @@ def take_inventory(path: Path, progress: Progress, *, follows_links_out: bool = 
     if path.is_dir():
         inventory.add_folder(name, progress)
     else:
-        for part in (name, *(parts_of(name) if path.suffix.lower() == gguf_header.SUFFIX else ())):
+        parts = parts_of(name) if path.suffix.lower() == gguf_header.SUFFIX else []
+        if whole := joined_name(name):
+            parts += [other.name for other in sorted(root.iterdir()) if joined_name(other.name) == whole]
+        for part in (name, *parts):
             inventory.add(part, was_chosen=True)
     return inventory
 

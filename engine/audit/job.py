@@ -1,7 +1,8 @@
-"""The audit job runs no code from the artifact, writes nothing beside it and uses no network."""
+"""The audit job runs no code from the artifact, writes nothing beside it, and is offline unless told otherwise."""
 
 from dataclasses import replace
 
+from engine.audit import hub_cache
 from engine.audit.download import audit_digests, audit_download, unchecked_weights
 from engine.audit.formats.base import Format
 from engine.audit.inventory import title_of
@@ -14,7 +15,7 @@ from engine.core.errors import AnchorscopeError
 from engine.core.findings import STATUS_ORDER, AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
-from engine.core.results import Provenance
+from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
 
 _MAX_SHOWN_DOCUMENT_BYTES = 2**20
@@ -22,15 +23,17 @@ _MOST_WARNINGS = 50  # the findings hold them all
 
 
 def run_audit(request: AuditRequest, progress: Progress) -> Audit:
-    request = replace(request, path=whole_artifact(request.path))
-    return audit_as(recognise(request.path), request, progress)
+    path = whole_artifact(request.path)
+    if request.online and hub_cache.is_repository(path):  # a listing is of one commit
+        path = hub_cache.main_snapshot(path) or path
+    return audit_as(recognise(path), replace(request, path=path), progress)
 
 
 def audit_as(known: Format | None, request: AuditRequest, progress: Progress) -> Audit:
     """Audit a whole artifact as what it was recognised to be. Anything else can be audited if it has a digest."""
     path, request = request.path, _checked(request, known)
     audit_log, contents, doubts = AuditLog(), None, list[str]()
-    is_vouched_for = bool(request.against or request.key)
+    is_vouched_for = bool(request.against or request.key or request.online)
     if known and known.audit:
         _pin_manifest(known, request, audit_log, progress)
         doubts += known.audit(request, audit_log, progress) or ()
@@ -47,9 +50,10 @@ def audit_as(known: Format | None, request: AuditRequest, progress: Progress) ->
     warnings = audit_log.warnings()
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more warnings are among the findings."]
+    inputs = [Input("download", contents.origin, "")] if contents and contents.origin else []
     return Audit(
         title=title_of(path),
-        provenance=Provenance.record(request.command(), ()),
+        provenance=Provenance.record(request.command(), inputs),
         warnings=tuple(warnings),
         path=short_path(path),
         artifact_kind=known.kind if known else "folder" if path.is_dir() else "file",
@@ -73,6 +77,11 @@ def _checked(request: AuditRequest, known: Format | None) -> AuditRequest:
     if request.model and not (known and known.takes_model):
         raise AnchorscopeError(
             f"A base model belongs to a reader artifact, and {request.path.name} is not one.", "Leave the model out."
+        )
+    if request.repo is not None and not request.online:
+        raise AnchorscopeError(
+            "A repository was named, but an audit stays offline unless you allow otherwise.",
+            "Ask for the check against Hugging Face (--online), or leave the repository out.",
         )
     if request.expect_sha256 is None:
         return request

@@ -44,7 +44,10 @@ class AuditPresenter(Presenter[Audit]):
         if contents:
             figures += [("Files", f"{contents.file_count:,}"), ("Size", size(contents.byte_count))]
             if contents.parameters:
-                figures.append(("Parameters", f"{contents.parameters:,}"))
+                label = "Adapter parameters" if contents.adapter and not contents.models else "Parameters"
+                figures.append((label, f"{contents.parameters:,}"))
+            if contents.origin:
+                figures.append(("Commit", contents.origin.partition("@")[2][:7]))
         if audit.verdict == "failed":
             return Summary("bad", "Failed", visible(_failure_headline(self.findings)), tuple(figures))
         if audit.doubts:
@@ -234,7 +237,7 @@ def _doubt_headline(audit: Audit) -> str:
     if rest := audit.doubts[_MOST_NAMED:]:
         sentences.append(f"There {'are' if rest[1:] else 'is'} {count(len(rest), 'more reason')} like these.")
     if not audit.matching_digests:
-        sentences.append(f"{audit.title} also has no digest to check it against.")
+        sentences.append(f"No digest vouches for {audit.title}.")
     elif audit.contents and audit.contents.gaps:
         sentences.append(_download_verdict(audit.contents, audit.title).headline)
     else:
@@ -257,7 +260,7 @@ def _download_verdict(contents: Contents, title: str) -> Summary:
     matches, gaps = _what_matches(contents), contents.gaps
     if contents.left_out_by:
         unlisted = f"{contents.left_out_by} does not list {first_and_others(gaps)}"
-        headline = f"{unlisted}, which may have been added after sealing. In {title}, {matches}."
+        headline = f"{unlisted}, which may have been added afterwards. In {title}, {matches}."
         return Summary("caution", "Unverified", headline)
     if contents.has_only_bare_weights:
         headline = f"No digest vouches for any of the weights in {title}, such as {first_and_others(gaps[:1])}"
@@ -289,6 +292,10 @@ def _what_matches(contents: Contents) -> str:
 def _caveats(audit: Audit, warning_count: int) -> Iterator[str]:
     """Give the sentences that follow the headline."""
     if contents := audit.contents:
+        if contents.adapter and contents.models:
+            yield f"Beside its model it holds {contents.adapter.phrase}."
+        elif contents.adapter:
+            yield f"It is {contents.adapter.phrase}, and not a whole model."
         if contents.pinned:
             reach = "the whole folder" if contents.is_closed else "that file alone"
             yield f"Your digest is that of {first_and_others([contents.pinned])}, and pins {reach}."

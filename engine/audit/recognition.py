@@ -5,7 +5,8 @@ from importlib import import_module
 from pathlib import Path
 
 from engine.audit.formats.base import Format
-from engine.audit.inventory import File, on_disk
+from engine.audit.hub_cache import on_disk
+from engine.audit.inventory import File
 from engine.audit.weights import kinds
 from engine.core.errors import AnchorscopeError
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from engine.core.options import Option, Request
 from engine.models.devices import Threads
 
-PATH_HELP = "a file, a folder, or the Hugging Face name of a downloaded model"
+PATH_HELP = "a file, a folder, or the Hugging Face name or link of a downloaded model"
 
 
 @dataclass(frozen=True)

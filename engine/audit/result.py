@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from engine.audit.weights.adapters import Adapter
 from engine.core.findings import Finding, Link
 from engine.core.results import ExitStatus, Result
 from engine.models.tensors import Tensor
@@ -39,9 +40,15 @@ class Contents:
     may_lack_files: bool  # a cache kept no listing, so a file that is not there would go unseen
     left_out_by: str  # the one list that should name the gaps, if there is one
     lesser_gaps: tuple[str, ...]  # a trainer's state with no digest, and other files that were not read
+    origin: str = ""  # the Hugging Face repository that it was found or checked in, as NAME@COMMIT
+    adapter: Adapter | None = None  # if that is what it is, and not a model
 
     def to_json(self) -> dict[str, Any]:
+        repository, _, commit = self.origin.partition("@")
         return {
+            "repository": repository or None,
+            "commit": commit or None,
+            "adapter": self.adapter,
             "pinned": self.pinned or None,
             "evidence": self.evidence,
             "signer": self.signer or None,

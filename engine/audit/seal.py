@@ -8,7 +8,8 @@ from typing import Annotated, Any, ClassVar
 
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.digests.sources import gather_sources
-from engine.audit.inventory import File, Inventory, on_disk, take_inventory, title_of
+from engine.audit.hub_cache import on_disk
+from engine.audit.inventory import File, Inventory, take_inventory, title_of
 from engine.audit.presenter import first_and_others
 from engine.audit.recognition import recognise
 from engine.audit.request import AuditRequest
@@ -125,7 +126,7 @@ def _changes(folder: Path, out: Path, digests: Mapping[str, str], progress: Prog
         sources.append(checksum_list.read(old, "", inventory))
     changed = defaultdict(list)
     for source in sources:
-        for claim in source.claims:
+        for claim in () if source.is_advisory else source.claims:
             is_comparable = claim.algorithm == "sha256" and not claim.shard_bytes
             if is_comparable and digests.get(claim.name, claim.digest) != claim.digest:
                 changed[source.title].append(claim.name)

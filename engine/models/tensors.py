@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from engine.core.findings import Violation
-from engine.core.wording import size
+from engine.core.wording import count, excerpt, size
 
 DOWNLOAD_AGAIN = "The download or the copy is damaged. Get the file again."
 INTERRUPTED = "The download or the copy was probably interrupted, or the disk was full. Get the file again."
 NUMBERED = re.compile(
     r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>0{1,2}\d{4})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL
+)
+# A file that `split` cut into raw pieces, for a host's limit on size: model.gguf.part1of2, or model.gguf-split-a.
+PIECE = re.compile(
+    r"(?P<whole>.+\.(?:gguf|safetensors|bin|pth?|ckpt|onnx))[._-](?:(?:part|split|chunk)[._-]?|(?=a?[a-z]$|\d{3}$))"
+    r"(?P<part>\d{1,5}|[a-z]{1,2})(?:-?of-?(?P<total>\d{1,5}))?",
+    re.ASCII | re.DOTALL | re.IGNORECASE,
 )
 
 _LAYER = re.compile(r"(?:^|\.)(?:layers?|h|blocks?|blk)\.(\d{1,4})\.", re.ASCII)
@@ -54,6 +60,12 @@ class WeightFile:
     is_big_endian: bool = False
 
 
+class CutShort(Violation):
+    """A file ends before its header says that it does."""
+
+    needed_bytes: int
+
+
 def layer_of(name: str) -> tuple[str, int] | None:
     """Return the stack of layers that a tensor belongs to, and its place there."""
     match = _LAYER.search(name)
@@ -73,6 +85,11 @@ def parts_of(name: str) -> list[str]:
     return [f"{match['stem']}-{part:0{digits}}-of-{total}{match['suffix']}" for part in range(1, int(total) + 1)]
 
 
+def joined_name(name: str) -> str:
+    """Give the name of the file that this is named as a piece of, if it is."""
+    return match["whole"] if (match := PIECE.fullmatch(name)) else ""
+
+
 def natural_order(name: str) -> str:
     """Return a key that puts layer 2 before layer 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(8), name)
@@ -84,11 +101,15 @@ def in_file_order(tensors: Iterable[Tensor], file_size: int) -> list[Tensor]:
     for earlier, later in pairwise(ordered):
         if later.start < earlier.end:
             raise Violation(f"The tensors {earlier.name} and {later.name} overlap.", DOWNLOAD_AGAIN)
-    if ordered and ordered[-1].end > file_size:
-        raise cut_short(ordered[-1].end, file_size)
+    if lost := [tensor for tensor in ordered if tensor.end > file_size]:
+        place = f"{'inside' if lost[0].start < file_size else 'before'} the tensor {excerpt(lost[0].name, 200)}"
+        later = f", with {count(len(lost) - 1, 'more tensor')} to come" if lost[1:] else ""
+        raise cut_short(lost[-1].end, file_size, f", and ends {place}{later}")
     return ordered
 
 
-def cut_short(expected: int, found: int) -> Violation:
-    message = f"It is truncated: it lacks {size(expected - found)} of {size(expected)}."
-    return Violation(message, INTERRUPTED, f"{expected:,} bytes", f"{found:,} bytes")
+def cut_short(expected: int, found: int, where: str = "") -> CutShort:
+    message = f"It is truncated: it lacks {size(expected - found)} of {size(expected)}{where}."
+    error = CutShort(message, INTERRUPTED, f"{expected:,} bytes", f"{found:,} bytes")
+    error.needed_bytes = expected
+    return error

@@ -10,9 +10,10 @@ from engine.audit.diff import settings, tensors
 from engine.audit.diff.result import Change, Difference, SettingChange, Status
 from engine.audit.diff.tensors import StoredTensor
 from engine.audit.digests import ollama
-from engine.audit.inventory import File, Inventory, join, on_disk, take_inventory, title_of
+from engine.audit.inventory import File, Inventory, join, take_inventory, title_of
 from engine.audit.request import PATH_HELP
 from engine.audit.weights import kinds
+from engine.audit.weights.adapters import Adapter
 from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import Model, Structure
 from engine.core.errors import AnchorscopeError
@@ -21,10 +22,12 @@ from engine.core.findings import AuditLog
 from engine.core.hashing import hash_files
 from engine.core.options import Option, Request
 from engine.core.progress import Progress
-from engine.core.results import Provenance
+from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path, size
 from engine.models.description import Description
 from engine.models.devices import Threads
+from engine.models.gguf_names import models_among
+from engine.models.hub_names import HubName
 from engine.models.tensors import layer_count, natural_order
 
 _MOST_WARNINGS = 50
@@ -56,7 +59,7 @@ class Side:
 
     @classmethod
     def read(cls, path: Path, letter: str, progress: Progress) -> "Side":
-        if hub_cache.is_repository(path := on_disk(path)):
+        if hub_cache.is_repository(path := hub_cache.on_disk(path)):
             if not (snapshot := hub_cache.main_snapshot(path)):
                 raise AnchorscopeError(f"{path} has no one snapshot of its main branch.", "Give a snapshot's folder.")
             path = snapshot
@@ -81,6 +84,21 @@ class Side:
     def with_weights(self) -> list[Model]:
         return [model for model in self.models.values() if model.weights]
 
+    @property
+    def adapter(self) -> Adapter | None:
+        return self.models[""].adapter if "" in self.models else None
+
+    def require_one_gguf(self, other: "Side") -> None:
+        """Several types of one model can be paired by name with another such folder, but not with one model."""
+        ggufs = [model.config_file for model in self.with_weights if model.is_gguf]
+        is_paired = any(model.name in self.models for model in other.with_weights if model.name)
+        if len(self.with_weights) == len(ggufs) > 1 and len(other.with_weights) == 1 and not is_paired:
+            origin, names = hub_cache.origin_of(self.path), models_among(ggufs)
+            raise AnchorscopeError(
+                f"{title_of(self.path)} holds {count(len(ggufs), 'GGUF file')}, and the other side is one model.",
+                HubName(origin.repo).choices(names) if origin else f"Give one of them, such as {self.path / ggufs[0]}.",
+            )
+
     def other_files(self, unread: set[str]) -> dict[str, File]:
         """List the files that are not compared by tensor. An index only tells of shards, so it is left out."""
         is_sharded = bool(self.structure.weights)
@@ -98,6 +116,8 @@ class Side:
 
 def run_diff(request: DiffRequest, progress: Progress) -> Difference:
     a, b = Side.read(request.a, "A", progress), Side.read(request.b, "B", progress)
+    a.require_one_gguf(b)
+    b.require_one_gguf(a)
     warnings = [*a.warnings, *b.warnings][:_MOST_WARNINGS]
     # A damaged file has no tensors to compare, so it and its counterpart are compared as files.
     unread = a.structure.damaged | b.structure.damaged
@@ -129,9 +149,11 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
         [short_path(side.inventory.root / model.source) for model in side.with_weights if model.source is not None]
         for side in (a, b)
     ]
+    origins = hub_cache.commit_of(a.path), hub_cache.commit_of(b.path)
+    inputs = [Input(letter, origin, "") for letter, origin in zip("AB", origins, strict=True) if origin]
     return Difference(
         title=f"{title_of(a.path)} vs {title_of(b.path)}",
-        provenance=Provenance.record(request.command(), ()),
+        provenance=Provenance.record(request.command(), inputs),
         warnings=tuple(dict.fromkeys(warnings)),
         paths=(short_path(a.path), short_path(b.path)),
         changes=(*tensor_changes, *file_changes),
@@ -140,6 +162,8 @@ def run_diff(request: DiffRequest, progress: Progress) -> Difference:
         same_files=len(a_files | b_files) - len(file_changes),
         layer_count=layer_count(a_tensors | b_tensors),
         models=(*models[0], *models[1]) if all(len(paths) == 1 for paths in models) else (),
+        origins=origins,
+        adapters=(a.adapter, b.adapter),
     )
 
 

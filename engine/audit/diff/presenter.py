@@ -43,13 +43,17 @@ class DifferencePresenter(Presenter[Difference]):
             figures.append(("Tensors the same", f"{difference.same_tensors:,}"))
         figures.append(("Settings that differ", f"{len(difference.settings):,}"))
         figures.append(("Other files that differ", f"{len(difference.files):,}"))
+        for letter, origin in zip("AB", difference.origins, strict=True):
+            if origin:
+                figures.append((f"Commit of {letter}", origin.partition("@")[2][:7]))
+        adapters = list(_adapter_sentences(difference))
         if difference.exit_status is ExitStatus.DONE:
             compared = ((difference.same_tensors, "tensor"), (difference.same_files, "file"))
             same = " and ".join(count(amount, noun) for amount, noun in compared if amount)
-            headline = f"Nothing differs in the {same or 'metadata'} compared."
+            headline = visible(" ".join([f"Nothing differs in the {same or 'metadata'} compared.", *adapters]))
             return Summary("caution" if difference.warnings else "good", "The same", headline, tuple(figures))
         sentences = [*_tensor_sentences(tensors, amounts, difference.same_tensors), *_other_sentences(difference)]
-        return Summary("caution", "Different", visible(" ".join(sentences)), tuple(figures))
+        return Summary("caution", "Different", visible(" ".join([*adapters, *sentences])), tuple(figures))
 
     def sections(self) -> Iterator[Section]:
         sides = Facts([(letter, Text(path, fixed=True)) for letter, path in self.sides()])
@@ -168,6 +172,16 @@ def _largest_text(change: Change) -> str:
 def _setting_text(setting: SettingChange) -> str:
     sides = ("absent" if text is None else excerpt(text, 60) or "empty" for text in (setting.a, setting.b))
     return setting.note or " → ".join(sides)
+
+
+def _adapter_sentences(difference: Difference) -> Iterator[str]:
+    a, b = difference.adapters
+    if a and a == b:
+        yield f"Each side holds {a.phrase}."
+        return
+    yield from (f"{letter} holds {adapter.phrase}." for letter, adapter in (("A", a), ("B", b)) if adapter)
+    if bool(a) != bool(b):
+        yield "A diff does not apply an adapter to its base, as a comparison does."
 
 
 def _tensor_sentences(tensors: list[Change], amounts: dict[Status, int], same: int) -> Iterator[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from engine.audit.weights.adapters import Adapter
 from engine.core.results import ExitStatus, Result
 from engine.models.tensors import layer_of
 
@@ -99,6 +100,11 @@ class SettingChange:
         return {key: getattr(self, key) for key in ("aspect", "name", "status", "a", "b", "note")}
 
 
+def _side_json(path: str, origin: str, adapter: Adapter | None) -> dict[str, Any]:
+    repository, _, commit = origin.partition("@")
+    return {"path": path, "repository": repository or None, "commit": commit or None, "adapter": adapter}
+
+
 def _ratio(difference_norm: float, norm: float) -> float | None:
     if not norm:
         return None if difference_norm else 0.0
@@ -117,6 +123,8 @@ class Difference(Result):
     same_files: int
     layer_count: int
     models: tuple[str, ...]  # the two paths that `compare` takes, or none
+    origins: tuple[str, str] = ("", "")  # of a side in the Hugging Face cache, as NAME@COMMIT
+    adapters: tuple[Adapter | None, Adapter | None] = (None, None)  # where a side is one, and not a model
 
     @property
     def tensors(self) -> list[Change]:
@@ -156,4 +164,5 @@ class Difference(Result):
             "settings": [setting.to_json() for setting in self.settings],
             "layers": [{"index": index, "relative_change": change} for index, change in self.layers.items()],
             "same": {"tensors": self.same_tensors, "files": self.same_files},
+            "sides": list(map(_side_json, self.paths, self.origins, self.adapters)),
         } | super().to_json()

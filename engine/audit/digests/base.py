@@ -1,11 +1,11 @@
 """A source of digests makes claims about files. This module holds both classes, and the algorithms that they use."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from engine.audit.inventory import Inventory, lies_in
-from engine.core.findings import GET_IT_AGAIN, AuditLog
+from engine.core.findings import GET_IT_AGAIN, AuditLog, Finding
 
 GIT_BLOB = "git"
 TITLES = {
@@ -15,7 +15,17 @@ TITLES = {
     **{f"sha{bits}": f"SHA-{bits}" for bits in (224, 256, 384, 512)},
     **{f"sha3_{bits}": f"SHA3-{bits}" for bits in (224, 256, 384, 512)},
     "blake2b": "BLAKE2b",
+    "blake2s": "BLAKE2s",
     "blake3": "BLAKE3",
+}
+# The algorithms whose digests have each number of digits, with the most usual first.
+SAME_LENGTH = {
+    32: ("md5",),
+    40: ("sha1", GIT_BLOB),
+    56: ("sha224", "sha3_224"),
+    64: ("sha256", "blake3", "sha3_256"),
+    96: ("sha384", "sha3_384"),
+    128: ("sha512", "blake2b", "sha3_512"),
 }
 WEAK = ("md5", "sha1", GIT_BLOB)
 
@@ -29,6 +39,14 @@ class Claim:
     digest: str
     size: int | None = None
     shard_bytes: int = 0  # if set, `digest` is the SHA-256 of the digests of pieces this long
+    is_guess: bool = False  # the layout leaves `name` in doubt, so the file that has the digest takes it
+
+    @property
+    def method(self) -> tuple[str, int]:
+        return self.algorithm, self.shard_bytes
+
+    def of(self, name: str) -> "Claim":
+        return replace(self, name=name)
 
 
 @dataclass(eq=False)
@@ -38,10 +56,13 @@ class DigestSource:
     title: str  # as it reads in "matches ..."
     remedy: str = GET_IT_AGAIN
     claims: list[Claim] = field(default_factory=list)
+    unnamed: list[Claim] = field(default_factory=list)  # tied to no file here, until one is found to have the digest
     audit_log: AuditLog = field(default_factory=AuditLog)
     folder: str | None = None  # the folder that it is meant to list in full, if any
     is_signature: bool = False  # so a file in `folder` that it does not list is a failure
     is_pinned: bool = False  # the user gave its own digest, so it speaks for the whole folder
+    is_advisory: bool = False  # nobody offered it as a list, so it can vouch for a file but cannot fail one
+    guesses_algorithm: bool = False  # from the length of a digest alone
     exempt: list[str] = field(default_factory=list)  # files and folders that it leaves out on purpose
     skips_empty_files: bool = False
     converts_line_endings: bool = False  # its tool may rewrite them by design
@@ -49,9 +70,9 @@ class DigestSource:
     remote_files: list[str] = field(default_factory=list)  # every file that its source has, downloaded or not
     origin: Literal["tool", "inside", "outside"] = "tool"  # where a list or a signature lies, if it is one
     signer: str = ""  # the SHA-256 of the user's key, if that key signed it
-    unassigned_digest: str = (
-        ""  # a SHA-256 that may be any file's; `claims` is then a guess, until the files are hashed
-    )
+    unassigned_digest: str = ""  # a SHA-256 that may be any file's; `claims` is a guess until the files are hashed
+    doubted: list[Finding] = field(default_factory=list)  # the files that an advisory source gives another digest
+    listing_of: str = ""  # the Hugging Face repository that was asked for it, as NAME@COMMIT
 
     def name_listed(self, inventory: Inventory, folder: str, listed: str) -> str | None:
         """Find the name of a listed path. One that leaves the folder is a failure, and is never read."""

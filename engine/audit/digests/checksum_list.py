@@ -1,82 +1,94 @@
-"""This module reads the checksum lists of GNU, BSD and OpenSSL tools, and files that hold one bare digest."""
+"""This module recognises checksum lists and model cards, and turns their entries into claims. It also writes a list."""
 
-import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from itertools import takewhile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
-from engine.audit.digests.base import TITLES, WEAK, Claim, DigestSource, new_hasher
-from engine.audit.inventory import MAX_FILES, File, Inventory, places_of
-from engine.core.files import read_text, stays_inside
+from engine.audit.digests import layouts, listed_paths
+from engine.audit.digests.base import SAME_LENGTH, TITLES, WEAK, Claim, DigestSource, new_hasher
+from engine.audit.digests.layouts import Entry, Reading
+from engine.audit.inventory import MAX_FILES, File, Inventory
+from engine.audit.weights import kinds
+from engine.core.files import read_text
 from engine.core.findings import AuditLog, Violation
 from engine.core.wording import count, excerpt
 
 MAX_BYTES = 2**28
 MAX_LINES = 2 * MAX_FILES
+MAX_CARD_BYTES = 2**20
+DETACHED_SIGNATURES = (".asc", ".gpg", ".sig", ".minisig")
 
-_NAME = re.compile(r"(?:^|[._-])(?:(?:md5|sha\d+|b[23])(?:sums?)?|checksums?)(?:\.txt|\.asc)?$", re.IGNORECASE)
-_GNU = re.compile(r"(?P<digest>[0-9a-fA-F]{32,128})[ \t][ *]?(?P<name>.+)")
-_TAGGED = re.compile(r"(?P<tag>[\w-]{3,12}) ?\((?P<name>.+)\) ?= ?(?P<digest>[0-9a-fA-F]{32,128})\s*")
-_BARE = re.compile(r"(?:sha256:)?(?P<digest>[0-9a-fA-F]{32,128})(?:\s+\*?-)?\s*")  # "-" is standard input
-# As a spreadsheet saves two columns, or as people type them.
-_DIGEST_FIRST = re.compile(r'"?(?P<digest>[0-9a-fA-F]{32,128})"?[,;|] *(?P<quote>"?)(?P<name>.+)(?P=quote)')
-_NAME_FIRST = re.compile(
-    r'(?P<quote>"?)(?P<name>.*?\S)(?P=quote)(?:[,;|:]|\t| {2}) *"?(?P<digest>[0-9a-fA-F]{32,128})"?\s*'
+_TEXT_SUFFIX = r"\.(?:txt|md|json|csv|tsv|ya?ml)"
+_NAME = re.compile(
+    rf"(?:^|[._-])(?:(?:md5|sha-?\d+|blake[23]b?)(?:sums?)?|b[23]sums?|checksums?)(?:{_TEXT_SUFFIX})?(?:\.asc)?$"
+    r"|(?:^|[._-])b[23](?:\.txt|\.asc)?$|^checklist\.chk$|^(?:hashes|digests)(?:\.txt)?$",
+    re.IGNORECASE,
 )
+_CARD_NAME = re.compile(rf"(?:readme|.*manifest).*{_TEXT_SUFFIX}", re.IGNORECASE)
 _IN_HEAD = re.compile(r"^[ \\]*(?:[0-9a-fA-F]{32,128}[ \t]|[\w-]{3,12} ?\(.*\) ?= ?[0-9a-fA-F]{32})", re.MULTILINE)
-_PGP_ARMOUR = re.compile(
-    r"-----BEGIN PGP SIGNED MESSAGE-----\n(?:Hash: .*\n)*|-----BEGIN PGP SIGNATURE-----(?s:.*)", re.ASCII
-)
-_BY_DIGITS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_PGP_SIGNATURE = "-----BEGIN PGP SIGNATURE-----"
+_PGP_ARMOUR = re.compile(rf"-----BEGIN PGP SIGNED MESSAGE-----\n(?:Hash: .*\n)*|{_PGP_SIGNATURE}(?s:.*)", re.ASCII)
 _BY_TAG = {
     **{tag.upper(): name for name, title in TITLES.items() for tag in (title, title.replace("-", ""))},
     **{f"SHA2-{bits}": f"sha{bits}" for bits in (224, 256, 384, 512)},
     "BLAKE2B-512": "blake2b",
+    "BLAKE2S-256": "blake2s",
 }
+_IN_LIST_NAME = {"blake2b": r"b2sum|\.b2$|blake2", "blake3": r"b3sum|\.b3$|blake3"}  # the others go by their own names
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
-_UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
-_LONGEST_LINE = 2**13  # twice the longest path on Linux
 _MOST_LINES_REPORTED = 20
 _WRITE_LINES = "Get the list again, or write each line as DIGEST  NAME."
-_NAMES_TRIED = 200
-_MOST_LEADING_FOLDERS = 32
 
 
 def is_named_like(name: str) -> bool:
     return bool(_NAME.search(name))
 
 
+def is_named_like_card(name: str) -> bool:
+    return bool(_CARD_NAME.fullmatch(name))
+
+
 def is_list(file: File) -> bool:
-    """Recognise a list by its content, or by its name if it is damaged."""
-    return is_named_like(file.base_name) or bool(_IN_HEAD.search(file.head_text))
+    """Recognise a list by its content, or by its name if it is damaged. SHA256SUMS.asc may be only a signature."""
+    is_named_so = is_named_like(file.base_name) and not file.head_text.lstrip().startswith(_PGP_SIGNATURE)
+    return is_named_so or bool(_IN_HEAD.search(file.head_text))
 
 
-def read(file: File, folder: str, inventory: Inventory) -> DigestSource:
-    """Read a list whose names start from `folder`."""
-    source = DigestSource(file.name, exempt=[file.name])
-    audit_log, unreadable = source.audit_log, []
+def may_be_about_others(file: File) -> bool:
+    """A table or a document named for checksums may be of the training data, where SHA256SUMS is of its folder."""
+    return file.suffix != ".txt" and bool(re.fullmatch(_TEXT_SUFFIX, file.suffix))
+
+
+def may_be_card(file: File) -> bool:
+    """Say whether a file is worth searching for digests, as a model card or a publisher's own manifest is."""
+    is_small_text = file.size <= MAX_CARD_BYTES and re.fullmatch(_TEXT_SUFFIX, file.suffix)
+    if not is_small_text or kinds.is_json(file) or kinds.is_text(file):
+        return False
+    return is_named_like_card(file.base_name) or layouts.holds_digest(file.head_text)
+
+
+def read(file: File, folder: str, inventory: Inventory, *, is_card: bool = False) -> DigestSource:
+    """Read a list whose names start from `folder`. A card says more than digests, and may speak of other downloads."""
+    source = DigestSource(file.name, exempt=[file.name + suffix for suffix in ("", *DETACHED_SIGNATURES)])
+    audit_log = source.audit_log
     with audit_log.check(file.name):
-        entries = []
-        for number, line in _lines(file, source):
-            if len(line) <= _LONGEST_LINE and (entry := _parse(line, file.base_name)):
-                entries.append(entry)
-            else:
-                unreadable.append((number, line))
-        folder, names = _locate_listed([entry[0] for entry in entries], folder, inventory, source)
-        for name, entry in zip(names, entries, strict=True):
-            if name == file.name:
-                audit_log.add(name, "warning", "It lists itself, which no list can do truly; that line was left out.")
-            elif name is not None:
-                source.claims.append(Claim(name, *entry[1:]))
-        if not (source.claims or audit_log.has_failures):
-            raise Violation("It holds no checksum that can be read.", _WRITE_LINES)
-    _report_unreadable(unreadable, file.name, audit_log)
+        text = _text_of(file, audit_log)
+        reading = layouts.read(text, partial(inventory.finds, folder))
+        if len(reading.entries) == 1 and not reading.entries[0].name:
+            reading.entries[0] = _named_by_list(reading.entries[0], file, inventory)
+        claims = _claims(reading.entries, file, source)
+        if is_card:
+            _take_from_card(claims, folder, inventory, source)
+        else:
+            _take_from_list(claims, file, folder, inventory, source)
+            _report_unread(reading, file.name, audit_log, has_claims=bool(claims))
+        if not (claims or audit_log.has_failures):
+            raise Violation("It holds no checksum that can be read.", _WRITE_LINES, found=excerpt(text, 200))
+    source.claims = _strongest(source.claims)
     if weak := sorted({TITLES[claim.algorithm] for claim in source.claims if claim.algorithm in WEAK}):
         message = f"It uses {' and '.join(weak)}, which is weak: a match rules out accidents, but not forgery."
         audit_log.add(file.name, "warning", message, "Ask the publisher for SHA-256 digests.")
-    if len(source.claims) > 1 or "sums" in file.base_name.lower():
-        source.folder = folder
     return source
 
 
@@ -91,9 +103,104 @@ def render(digests: Mapping[str, str]) -> bytes:
     return "".join(lines).encode()
 
 
-def _report_unreadable(lines: list[tuple[int, str]], name: str, audit_log: AuditLog) -> None:
-    """A line with part of a digest was meant for a file. Any other is a title or a note."""
-    damaged = {number for number, line in lines if re.search("[0-9a-fA-F]{16}", line)}
+def _text_of(file: File, audit_log: AuditLog) -> str:
+    """Read a list's text. Its PGP armour is replaced with blank lines, so that the lines keep their numbers."""
+    if not file.size:
+        raise Violation("It is empty, so it checks nothing.", "Download the list again.")
+    if kinds.is_web_page(file):
+        raise Violation("It is a web page, and not a checksum list.", kinds.FETCH_THE_FILE)
+    if is_named_like(file.base_name):
+        kinds.refuse_lfs_pointer(file)
+    text = read_text(file.path, MAX_BYTES)
+    if text.count("\n") > MAX_LINES:
+        raise Violation(f"It has over {MAX_LINES:,} lines, which is the limit.", "Check that it is the right file.")
+    text, armours = _PGP_ARMOUR.subn(lambda armour: "\n" * armour[0].count("\n"), text)
+    if armours:
+        audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
+    return text
+
+
+def _named_by_list(entry: Entry, file: File, inventory: Inventory) -> Entry:
+    """A digest with no name is of the file that its list is named after: model.gguf.sha256, or model.sha256."""
+    stem = _NAME.sub("", file.base_name)
+    if stem and stem != file.base_name:
+        for name in (stem, *(stem + suffix for suffix in kinds.USUAL_SUFFIXES)):
+            if inventory.finds(file.folder, name):
+                return entry._replace(name=name, is_guess=False)
+        return entry._replace(name=stem, is_guess=not layouts.looks_like_file(stem))
+    return entry
+
+
+def _claims(entries: Sequence[Entry], file: File, source: DigestSource) -> list[Claim]:
+    """Give each entry its algorithm. The names are still as the list spells them."""
+    claims, unknown = [], set()
+    for name, digest, tag, is_guess in entries:
+        algorithm = _BY_TAG.get(tag.upper()) if tag else _stated_by_name(file.base_name, len(digest))
+        if not (tag or algorithm):
+            algorithm, source.guesses_algorithm = SAME_LENGTH[len(digest)][0], True
+        if not algorithm:
+            unknown.add(tag)
+        elif len(digest) != _digits(algorithm):
+            message = f"{file.name} gives a damaged checksum for it, so it was not checked."
+            source.audit_log.add(name or file.name, "failed", message, _WRITE_LINES, found=digest)
+        else:
+            claims.append(Claim(name, algorithm, digest, is_guess=is_guess))
+    if unknown:
+        message = f"Its checksums by {excerpt(', '.join(sorted(unknown)), 100)} cannot be checked."
+        source.audit_log.add(file.name, "not_checked", message, "Ask the publisher for SHA-256 digests.")
+    return claims
+
+
+@cache
+def _stated_by_name(list_name: str, digits: int) -> str | None:
+    signs = {algorithm: _IN_LIST_NAME.get(algorithm, algorithm) for algorithm in SAME_LENGTH[digits]}
+    return next((algorithm for algorithm, sign in signs.items() if re.search(sign, list_name, re.IGNORECASE)), None)
+
+
+@cache
+def _digits(algorithm: str) -> int:
+    return len(new_hasher(algorithm).hexdigest())
+
+
+def _take_from_list(claims: list[Claim], file: File, folder: str, inventory: Inventory, source: DigestSource) -> None:
+    named: list[Claim] = []
+    for claim in claims:
+        is_named = not claim.is_guess or layouts.looks_like_file(claim.name) or inventory.finds(folder, claim.name)
+        (named if claim.name and is_named else source.unnamed).append(claim)
+    folder, names = listed_paths.locate([claim.name for claim in named], folder, inventory, source)
+    for name, claim in zip(names, named, strict=True):
+        if name == file.name:
+            message = "It lists itself, which no list can do truly; that line was left out."
+            source.audit_log.add(name, "warning", message)
+        elif name is not None:
+            source.claims.append(claim.of(name))
+    if len({claim.name for claim in source.claims}) + len(source.unnamed) > 1 or "sums" in file.base_name.lower():
+        source.folder = folder
+
+
+def _take_from_card(claims: list[Claim], folder: str, inventory: Inventory, source: DigestSource) -> None:
+    """A file that a card names need not be here, and one that is here may have been saved under another name."""
+    _, names = listed_paths.locate([claim.name or "-" for claim in claims], folder, inventory, DigestSource(""))
+    for name, claim in zip(names, claims, strict=True):
+        if name and name in inventory.files:
+            source.claims.append(claim.of(name))
+        elif claim.name or claim.algorithm not in WEAK:  # which would more often be a commit
+            source.unnamed.append(claim)
+
+
+def _strongest(claims: list[Claim]) -> list[Claim]:
+    """Leave out a file's weak digests if it has a strong one. What looks like a SHA-1 in a table may be a commit."""
+    by_name = defaultdict(list)
+    for claim in claims:
+        by_name[claim.name].append(claim)
+    return [claim for own in by_name.values() for claim in [one for one in own if one.algorithm not in WEAK] or own]
+
+
+def _report_unread(reading: Reading, name: str, audit_log: AuditLog, *, has_claims: bool) -> None:
+    """A line with part of a digest was meant for a file. Any other is a note, which only a plain list should lack."""
+    damaged = {number for number, line in reading.unread if re.search(r"(?<![\w/@])\w?[0-9a-fA-F]{20}", line)}
+    is_strict = reading.is_plain and has_claims and not name.lower().endswith(".md")
+    lines = [(number, line) for number, line in reading.unread if number in damaged or is_strict]
     for number, line in lines[:_MOST_LINES_REPORTED]:
         if number in damaged:
             message = f"Line {number} is a damaged checksum, so its file was not checked."
@@ -103,111 +210,3 @@ def _report_unreadable(lines: list[tuple[int, str]], name: str, audit_log: Audit
     if rest := [number for number, _ in lines[_MOST_LINES_REPORTED:]]:
         message = f"Line {rest[0]} and {count(len(rest) - 1, 'later line')} cannot be read either."
         audit_log.add(name, "warning" if damaged.isdisjoint(rest) else "failed", message, _WRITE_LINES)
-
-
-def _lines(file: File, source: DigestSource) -> Iterator[tuple[int, str]]:
-    text = read_text(file.path, MAX_BYTES)
-    if text.count("\n") > MAX_LINES:
-        raise Violation(f"It has over {MAX_LINES:,} lines, which is the limit.", "Check that it is the right file.")
-    if re.match(r'\s*[\[{]\s*["{]', text):
-        raise Violation("It is JSON, where a checksum list has a line for each file.", _WRITE_LINES)
-    text, armours = _PGP_ARMOUR.subn(lambda armour: "\n" * armour[0].count("\n"), text)
-    if armours:
-        source.audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
-    for number, line in enumerate(text.split("\n"), 1):
-        if (line := line.lstrip()) and not line.startswith("#"):
-            yield number, line
-
-
-def _parse(line: str, list_name: str) -> tuple[str, str, str] | None:
-    """Split a line into its name, algorithm and digest."""
-    is_escaped, line = line.startswith("\\"), line.removeprefix("\\")
-    if match := _TAGGED.fullmatch(line):
-        name, algorithm = match["name"], _BY_TAG.get(match["tag"].upper(), "")
-    elif match := _BARE.fullmatch(line):  # of the file that the list is named after
-        name, algorithm = _NAME.sub("", list_name), _algorithm_by_length(len(match["digest"]), list_name)
-    elif match := _GNU.fullmatch(line) or _DIGEST_FIRST.fullmatch(line) or _NAME_FIRST.fullmatch(line):
-        name, algorithm = match["name"], _algorithm_by_length(len(match["digest"]), list_name)
-    else:
-        return None
-    if not (name and algorithm and len(match["digest"]) == _digits(algorithm)):
-        return None
-    if is_escaped:
-        name = re.sub(r"\\.", lambda escape: _UNESCAPES.get(escape[0], escape[0]), name)
-    return name, algorithm, match["digest"].lower()
-
-
-def _algorithm_by_length(digits: int, list_name: str) -> str:
-    """BLAKE digests are as long as SHA-2's, so only the list's name tells them apart."""
-    for length, algorithm, sign in ((128, "blake2b", r"b2sum|\.b2$|blake2"), (64, "blake3", r"b3sum|\.b3$|blake3")):
-        if digits == length and re.search(sign, list_name, re.IGNORECASE):
-            return algorithm
-    return _BY_DIGITS.get(digits, "")
-
-
-@cache
-def _digits(algorithm: str) -> int:
-    return len(new_hasher(algorithm).hexdigest())
-
-
-def _locate_listed(
-    listed: Sequence[str], folder: str, inventory: Inventory, source: DigestSource
-) -> tuple[str, list[str | None]]:
-    """Find the files of a list in `folder`, which may have been made in another folder or on another system.
-
-    The result is the folder that the names start from, and each file's name, or None for one that leaves it.
-    """
-    start, lead = _start_of(listed, folder, inventory)
-    if lead:
-        own_name = (inventory.root / folder).name
-        message = f"Its names start with {lead}/, as if it was made further up, and were read without that."
-        source.audit_log.add(source.title, "ok" if posixpath.basename(lead) == own_name else "warning", message)
-        listed = [_without(lead, name) for name in listed]
-    elif start != folder:
-        message = f"Its names were read as starting from {start or inventory.root.name}, and not from its own folder."
-        source.audit_log.add(source.title, "ok", message)
-    return start, _in_any_case([source.name_listed(inventory, start, name) for name in listed], inventory, source)
-
-
-def _start_of(listed: Sequence[str], folder: str, inventory: Inventory) -> tuple[str, str]:
-    """Choose the starting folder, and the leading folders to take off each name, under which most files are found."""
-    sample = listed[:_NAMES_TRIED]
-
-    def found(start: str, lead: str = "") -> int:
-        names = (inventory.locate(start, _without(lead, name) if lead else name) for name in sample)
-        return sum(map(inventory.exists, filter(None, names)))
-
-    here = found(folder)
-    if here == len(sample):
-        return folder, ""
-    # A list kept in a subfolder may name that subfolder's files too, and then shows where it starts.
-    readings = [
-        (above, "")
-        for above in list(places_of(folder))[1:]
-        if not here or any(name.startswith(f"{posixpath.relpath(folder, above or '.')}/") for name in listed)
-    ]
-    if not here and all(map(stays_inside, listed)):
-        levels = zip(*(_parts(name)[:-1][:_MOST_LEADING_FOLDERS] for name in listed), strict=False)
-        shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-        readings += [(folder, "/".join(shared[: depth + 1])) for depth in range(len(shared))]
-    return max([(folder, ""), *readings], key=lambda reading: found(*reading))
-
-
-def _parts(name: str) -> list[str]:
-    return posixpath.normpath(name.replace("\\", "/")).split("/")
-
-
-def _without(lead: str, name: str) -> str:
-    return "/".join(_parts(name)[lead.count("/") + 1 :])
-
-
-def _in_any_case(names: list[str | None], inventory: Inventory, source: DigestSource) -> list[str | None]:
-    """Windows and macOS ignore letter case, so a list that is true there may spell a name in another."""
-    listed, spellings = set(names), dict[str | None, str]()
-    for name in [name for name in dict.fromkeys(names) if name and name not in inventory]:
-        alike = [other for other in inventory.by_folded_name.get(name.casefold(), ()) if other not in listed]
-        if len(alike) == 1:
-            spellings[name] = alike[0]
-            message = f"{source.title} spells it {name}, in other letter case."
-            source.audit_log.add(alike[0], "warning", message, "Some systems take those for two files.")
-    return [spellings.get(name, name) for name in names]

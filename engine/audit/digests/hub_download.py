@@ -24,7 +24,7 @@ _CACHE_FILES = (".locks", "CACHEDIR.TAG")
 _MAX_TREE_BYTES = 2**28
 
 
-class _Listed(msgspec.Struct):
+class Listed(msgspec.Struct):
     size: int
     blob_id: str
     lfs_sha256: str | None = None
@@ -34,12 +34,12 @@ class _Listed(msgspec.Struct):
         return self.lfs_sha256 or self.blob_id
 
 
-_Listing = dict[str, _Listed]  # by path
+Listing = dict[str, Listed]  # by path
 
 
 class _Tree(msgspec.Struct):
     format_version: int
-    files: _Listing
+    files: Listing
 
 
 def find_sources(inventory: Inventory, progress: Progress) -> Iterator[DigestSource]:
@@ -48,13 +48,13 @@ def find_sources(inventory: Inventory, progress: Progress) -> Iterator[DigestSou
     cache = DigestSource("the Hugging Face cache", _REMEDY)
     _set_aside_linked_blobs(inventory)
     _mark_bookkeeping(list(filter(hub_cache.is_repository, around)), inventory)
-    trees: dict[Path, dict[str, _Listing]] = defaultdict(dict)  # by repository and commit, where audited in full
+    trees: dict[Path, dict[str, Listing]] = defaultdict(dict)  # by repository and commit, where audited in full
     for place in around:
         progress.check()
         if hub_cache.is_snapshot(place):
             repository = place.parents[1]
             tree = _read_tree(repository / "trees", place.name, cache)
-            _claim_tree(tree, place, inventory, cache)
+            claim_listing(tree, place, inventory, cache)
             _note_unfinished(repository / "blobs", tree, place, inventory, cache)
             if inventory.is_whole and place.is_relative_to(inventory.root):
                 trees[repository][place.name] = tree
@@ -90,7 +90,7 @@ def _mark_bookkeeping(repositories: list[Path], inventory: Inventory) -> None:
     inventory.bookkeeping.update(name for name in inventory.files if own and not own.isdisjoint(places_of(name)))
 
 
-def _read_tree(trees: Path, commit: str, source: DigestSource) -> _Listing:
+def _read_tree(trees: Path, commit: str, source: DigestSource) -> Listing:
     """List every file of the repository at a commit, if the client kept that listing."""
     path = trees / f"{commit}.json"
     if not (ETAG.fullmatch(commit) and path.exists()):
@@ -104,8 +104,8 @@ def _read_tree(trees: Path, commit: str, source: DigestSource) -> _Listing:
     return usable if tree.format_version == 1 else {}
 
 
-def _claim_tree(
-    tree: _Listing, folder: Path, inventory: Inventory, source: DigestSource, claimed: Collection[str] = ()
+def claim_listing(
+    tree: Listing, folder: Path, inventory: Inventory, source: DigestSource, claimed: Collection[str] = ()
 ) -> None:
     absent = []
     for listed_name, listed in tree.items():
@@ -124,7 +124,7 @@ def _claim_tree(
 
 
 def _note_unfinished(
-    parts_folder: Path, tree: _Listing, folder: Path, inventory: Inventory, source: DigestSource
+    parts_folder: Path, tree: Listing, folder: Path, inventory: Inventory, source: DigestSource
 ) -> None:
     """Report unfinished downloads. Each is named after the digest of the file that it was to become."""
     next_step = "Run the download again, and let it end."
@@ -137,7 +137,7 @@ def _note_unfinished(
             source.audit_log.add(part.name, "warning", "It is left from a download that did not end.", next_step)
 
 
-def _note_what_may_be_missing(repository: Path, trees: list[_Listing], source: DigestSource) -> None:
+def _note_what_may_be_missing(repository: Path, trees: list[Listing], source: DigestSource) -> None:
     """Links speak only of the files that are there. One that was deleted leaves its blob behind."""
     if not all(trees):
         source.may_lack_files = True
@@ -171,7 +171,7 @@ def _note_other_snapshots(
 def _local_download(folder: Path, inventory: Inventory) -> DigestSource:
     source = DigestSource("the download's metadata", _REMEDY)
     records = folder / LOCAL_METADATA
-    trees: dict[str, _Listing] = {}
+    trees: dict[str, Listing] = {}
     with source.audit_log.check(LOCAL_METADATA):
         for record, path in walk(records).items():
             listed_name = record.removesuffix(".metadata")
@@ -186,10 +186,17 @@ def _local_download(folder: Path, inventory: Inventory) -> DigestSource:
             listed = trees[commit].get(listed_name)
             source.claims.append(_claim(name, listed.etag, listed.size) if listed else _claim(name, etag))
     tree = next(iter(trees.values())) if len(trees) == 1 else {}  # files of several commits have no one listing
-    _claim_tree(tree, folder, inventory, source, {claim.name for claim in source.claims})
+    claim_listing(tree, folder, inventory, source, {claim.name for claim in source.claims})
     if folder.is_relative_to(inventory.root):
         _note_unfinished(records, tree, folder, inventory, source)
     return source
+
+
+def local_commit(inventory: Inventory) -> str | None:
+    """Give the commit of a download to a folder, if its records name only one."""
+    records = [inventory.root / LOCAL_METADATA / f"{name}.metadata" for name in inventory.files]
+    commits = {_read_record(record)[0] for record in records} - {""}
+    return commits.pop() if len(commits) == 1 and all(map(ETAG.fullmatch, commits)) else None
 
 
 def _read_record(path: Path) -> tuple[str, str]:

@@ -1,16 +1,17 @@
 """This module gathers every source of digests for what is audited, including a digest that the user pasted."""
 
-import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from engine.audit.digests import checksum_list, git_lfs, hub_download, model_signature, ollama
+from engine.audit.digests import checksum_list, git_lfs, hub_download, hub_listing, layouts, model_signature, ollama
 from engine.audit.digests.base import Claim, DigestSource
 from engine.audit.inventory import File, Inventory, join, place_of
 from engine.audit.request import AuditRequest
 from engine.audit.weights import kinds
 from engine.core.errors import AnchorscopeError
+from engine.core.files import sniff_text
+from engine.core.findings import AuditLog
 from engine.core.hashing import hash_files
 from engine.core.progress import Progress
 
@@ -18,7 +19,6 @@ from engine.core.progress import Progress
 _TOOLS = (ollama.find_sources, hub_download.find_sources, git_lfs.find_sources)
 _PASTED = "the digest that you gave"
 _REMEDY = "Check that the digest is of this file, then get the file again."
-_DETACHED_SIGNATURES = (".asc", ".gpg", ".sig", ".minisig")
 
 
 def gather_sources(
@@ -39,8 +39,11 @@ def gather_sources(
     elif not (is_folder or manifests.found):
         manifests.read_beside()
     sources = list(manifests.found.values())
-    for read in _TOOLS if is_download else ():
-        sources += read(inventory, progress)
+    if is_download:
+        sources += manifests.read_cards(against)
+        sources += [source for read in _TOOLS for source in read(inventory, progress)]
+    if request.online:
+        sources.append(hub_listing.fetch(request, inventory, progress))
     if not digest:
         return sources
     if not is_folder:
@@ -71,38 +74,60 @@ class _Manifests:
             if file is pinned or _is_manifest(file):
                 source = self._read(file, file.folder)
                 # What only looks like a list, and names no file that is here, is about something else.
-                if self._take_in(source) or self._lone_file or file is pinned or _is_named_as_manifest(file.base_name):
+                is_named_so = _is_named_as_manifest(file.base_name) and not (
+                    source.claims and not source.is_signature and checksum_list.may_be_about_others(file)
+                )
+                if self._take_in(source) or self._lone_file or file is pinned or is_named_so:
                     self.found[file] = source
                     source.origin = "inside"
                     if self._lone_file and source.folder is not None and _is_of_whole_folder(source):
                         self._inventory.add_folder(source.folder, self._progress)
+                    elif self._lone_file and source.unnamed:
+                        self._take_in_beside(self._inventory, kinds.is_named_as_weights)
         self._inventory.bookkeeping.update(file.name for file in self.found)
 
     def read_outside(self, file: File) -> None:
         if any(file.path == other.path for other in self.found):
             return
-        source = self._read(file, "", self._lone_file)
+        is_card = file.suffix == ".md" and not checksum_list.is_named_like(file.base_name)
+        source = self._read(file, "", self._lone_file, is_card=is_card)
         self.found[file] = source = self._narrowed(source) if self._lone_file else source
         source.origin = "outside"
         self._take_in(source)
-        if self._lone_file and not (source.claims or source.audit_log.has_failures):
+        if self._lone_file and not (source.claims or source.unnamed or source.audit_log.has_failures):
             raise AnchorscopeError(f"{file.name} does not list {self._lone_file}.", "Check the file's name.")
 
     def read_beside(self) -> None:
-        """Only names are looked at, since the folder may hold thousands of unrelated files."""
-        beside = Inventory(self._inventory.root)
-        for path in sorted(beside.root.glob("*")):
-            if _is_named_as_manifest(path.name) and path.name != self._lone_file:
-                beside.add(path.name)
+        beside = self._take_in_beside(Inventory(self._inventory.root), _is_named_as_manifest)
         for file in filter(_is_manifest, beside.files.values()):
-            if (source := self._narrowed(self._read(file, ""))).claims:
+            if (source := self._narrowed(self._read(file, ""))).claims or source.unnamed:
                 self.found[file] = source
 
-    def _read(self, file: File, folder: str, lone_file: str = "") -> DigestSource:
+    def read_cards(self, against: File | None) -> Iterator[DigestSource]:
+        """Search the model cards and other notes that lie beside weights."""
+        if self._lone_file:
+            around = self._take_in_beside(Inventory(self._inventory.root), checksum_list.is_named_like_card)
+        else:
+            around = self._inventory
+        folders = {"", *(file.folder for file in self._inventory.payload() if kinds.is_weights(file))}
+        for file in around.payload():
+            is_given = against is not None and against.path == file.path
+            if file.folder in folders and checksum_list.may_be_card(file) and not is_given:
+                card = checksum_list.read(file, file.folder, self._inventory, is_card=True)
+                yield replace(card, audit_log=AuditLog(), is_advisory=True, origin="inside")
+
+    def _take_in_beside(self, inventory: Inventory, is_wanted: Callable[[str], bool]) -> Inventory:
+        """Only names are looked at, since the folder may hold thousands of unrelated files."""
+        for path in sorted(inventory.root.glob("*")):
+            if is_wanted(path.name) and path.name != self._lone_file:
+                inventory.add(path.name)
+        return inventory
+
+    def _read(self, file: File, folder: str, lone_file: str = "", *, is_card: bool = False) -> DigestSource:
         self._progress.stage(f"Reading {file.name}")
         if model_signature.is_signature(file):
             return model_signature.read(file, folder, self._inventory, self._key, lone_file)
-        return checksum_list.read(file, folder, self._inventory)
+        return checksum_list.read(file, folder, self._inventory, is_card=is_card)
 
     def _take_in(self, source: DigestSource) -> int:
         """Add the files that a source lists to the inventory, and count those that exist."""
@@ -135,11 +160,16 @@ def _is_manifest(file: File) -> bool:
 
 
 def _outside_manifest(path: Path) -> File:
-    """Check the file that the user gave as a list or a signature. Any digest near its start will do."""
+    """Check the file that the user gave as a list or a signature. Any digest in its first pages will do."""
     if not (file := File.at(path.resolve(), path.name)).size:
         raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
-    if not (_is_manifest(file) or (re.search("[0-9a-fA-F]{32}", file.head_text) and not kinds.is_weights(file))):
-        raise AnchorscopeError(f"{path.name} is not a checksum list or a model signature.", "Check the path.")
+    if kinds.is_web_page(file):
+        raise AnchorscopeError(f"{path.name} is a web page, and not a checksum list.", kinds.FETCH_THE_FILE)
+    if not (_is_manifest(file) or (layouts.holds_digest(sniff_text(path)) and not kinds.is_weights(file))):
+        raise AnchorscopeError(
+            f"{path.name} is not a checksum list or a model signature.",
+            "Give a text that holds the files' whole digests, in hexadecimal.",
+        )
     return file
 
 
@@ -176,7 +206,7 @@ def _require_complete(pinned: DigestSource, sources: Sequence[DigestSource]) -> 
         return
     pinned.is_pinned, pinned.folder = True, ""
     # What signs a list is made after it, and cannot be in it.
-    pinned.exempt += [pinned.title + suffix for suffix in _DETACHED_SIGNATURES]
+    pinned.exempt += [pinned.title + suffix for suffix in checksum_list.DETACHED_SIGNATURES]
     pinned.exempt += [other.title for other in sources if other.is_signature and other.title.endswith(".sig")]
 
 

@@ -11,11 +11,13 @@ from engine.audit.formats.base import Format
 from engine.audit.inventory import File, Inventory, is_ollama_store, ollama_store_of
 from engine.audit.weights import kinds
 from engine.models import gguf_header, safetensors_header
+from engine.models.tensors import joined_name
 
 _ENTRIES_TRIED = 200
 _SIGNS_OF_A_MODEL = ("model_index.json", "adapter_config.json", "tokenizer.json", "tokenizer_config.json")
 _FILE_KINDS: dict[str, Callable[[File], object]] = {
     "lfs_pointer": kinds.is_lfs_pointer,
+    "pieces": lambda file: joined_name(file.name),
     "gguf": lambda file: kinds.reader_of(file) is gguf_header.read,
     "safetensors": lambda file: kinds.reader_of(file) is safetensors_header.read,
     "signature": model_signature.is_signature,

@@ -51,7 +51,8 @@ class CompletenessCheck:
         self._inventory, self._remote_files, self._load_problems = inventory, remote_files, structure.load_problems
         self._names: dict[str, set[str]] = defaultdict(set)  # of the files that are not empty, by folder
         self._weights: dict[str, list[str]] = defaultdict(list)  # under each folder, however deep
-        self._lacking: list[tuple[str, Finding]] = []  # each with the folder that cannot be loaded without it
+        # Each comes with the folder that cannot be loaded because of it.
+        self._lacking = [(folder_of(finding.subject), finding) for finding in structure.unjoined]
         self._models: set[str] = set()  # the folders whose config.json is a model's
         self._required: set[str] = set()  # those that a pipeline or an encoder names as its parts
         self._tensors_are_layers: dict[str, bool] = {}  # by folder, where they were read

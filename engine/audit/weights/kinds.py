@@ -12,7 +12,7 @@ from engine.core.files import open_regular, sniff
 from engine.core.findings import Violation
 from engine.core.wording import excerpt, size
 from engine.models import gguf_header, safetensors_header
-from engine.models.tensors import INTERRUPTED, WeightFile, cut_short
+from engine.models.tensors import INTERRUPTED, WeightFile, cut_short, joined_name
 
 Reader = Callable[[Path, str], WeightFile]
 
@@ -20,6 +20,7 @@ _HEADERS = (gguf_header, safetensors_header)  # each gives `SUFFIX`, `starts_lik
 
 INDEX = re.compile(r"(?P<stem>.+)\.(?:safetensors|bin)\.index(?P<variant>\.\w+)?\.json", re.IGNORECASE)
 READ_SUFFIXES: tuple[str, ...] = tuple(header.SUFFIX for header in _HEADERS)
+USUAL_SUFFIXES = (*READ_SUFFIXES, ".pt", ".pth", ".ckpt")
 FETCH_THE_FILE = "The link probably led to a page or a sign-in form. Fetch the raw file instead."
 NOT_A_SCAN = (
     "This is not a malware scan. It names the kinds of file that run code when loaded, and does not judge that code."
@@ -35,6 +36,7 @@ _LARGE_BYTES = 2**26
 _LFS_POINTER = re.compile(
     r"version https://git-lfs\.github\.com/spec/v1\s+(?:ext-\S+ \S+\s+)*oid sha256:([0-9a-f]{64})\s+size (\d{1,18})\s*"
 )
+_WEB_PAGE = re.compile(r"\s*(?:<\?xml[^>]*>\s*|<!--[^>]*>\s*)*<(?:!doctype html|html|head|body)\b", re.IGNORECASE)
 _MAX_POINTER_BYTES = 1024  # the format's own limit
 _JSON = re.compile(
     r"(\w+_)?config(_\w+)?\.json|(tokenizer|special_tokens_map|added_tokens|vocab|modules|chat_template|model_index)\.json"
@@ -61,6 +63,10 @@ def reader_of(file: File) -> Reader | None:
     return readers[0] if readers else None
 
 
+def has_header(file: File) -> bool:
+    return any(header.starts_like(file.head) for header in _HEADERS)
+
+
 def is_weights(file: File) -> bool:
     """Recognise weights in any format, even one whose structure is not read."""
     return reader_of(file) is not None or is_pickle(file) or is_named_as_weights(file.name)
@@ -74,10 +80,8 @@ def may_be_weights(file: File) -> bool:
 
 def is_named_as_weights(name: str) -> bool:
     """Judge by the name alone, as for a file that is missing or was not read."""
-    name = name.lower()
-    return name.endswith((*READ_SUFFIXES, ".pt", ".pth", ".ckpt", *_HEADED_SUFFIXES)) or bool(
-        _OTHER_ENDING.search(name)
-    )
+    name = (joined_name(name) or name).lower()
+    return name.endswith((*USUAL_SUFFIXES, *_HEADED_SUFFIXES)) or bool(_OTHER_ENDING.search(name))
 
 
 def unread_weights(inventory: Inventory) -> list[str]:
@@ -100,7 +104,7 @@ def is_training_state(name: str) -> bool:
 
 
 def is_web_page(file: File) -> bool:
-    return file.head_text.lstrip().lower().startswith(("<!doctype html", "<html"))
+    return bool(_WEB_PAGE.match(file.head_text))
 
 
 def require_download(file: File) -> None:

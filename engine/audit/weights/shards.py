@@ -135,11 +135,12 @@ def gather(
     inventory: Inventory,
     weights: Mapping[str, WeightFile],
     indexes: Mapping[File, Any],
+    pieces: Collection[str],
     audit_log: AuditLog,
     load_problems: AuditLog,
 ) -> list[WeightSet]:
     """Every readable weight file is in exactly one of the sets."""
-    sets, taken, lookup = [], set[str](), _WeightLookup(inventory, audit_log, load_problems)
+    sets, taken, lookup = [], set(pieces), _WeightLookup(inventory, audit_log, load_problems)
     for index, document in indexes.items():
         with audit_log.check(index.name):
             listing = jsonio.convert(document, _Index, index.name)
@@ -195,7 +196,7 @@ def _check_index(
             )
         else:
             shards[name] = tensors
-    missing = [name for name in shards if name not in inventory]
+    missing = [name for name in shards if name not in inventory and name not in inventory.unjoined]
     if len(missing) == len(expected) and lookup.explains_absence(file, missing):
         return []
     lookup.follow(file, shards)
@@ -224,12 +225,13 @@ def _check_numbering(names: list[str], inventory: Inventory, audit_log: AuditLog
     parts = parts_of(names[0])
     if parts and names[0] < parts[0]:  # some writers count from zero
         parts.pop()
-    missing = [(number, name) for number, name in enumerate(parts, 1) if name not in inventory]
+    absent = [(number, name) for number, name in enumerate(parts, 1) if name not in inventory]
+    missing = [(number, name) for number, name in absent if name not in inventory.unjoined]
     for number, name in missing[:_MOST_NAMED]:
         audit_log.add(name, "failed", f"Part {number} of {len(parts):,} is missing.", _FETCH)
     if len(missing) > _MOST_NAMED:
         audit_log.add(names[0], "failed", f"{len(missing) - _MOST_NAMED:,} more of its parts are missing.", _FETCH)
-    return not missing and not any(name in inventory.unreadable for name in parts)
+    return not absent and not any(name in inventory.unreadable for name in parts)
 
 
 def _check_split(weight_set: WeightSet, audit_log: AuditLog) -> None:

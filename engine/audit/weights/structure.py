@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.audit.inventory import File, Inventory, folder_of, join
-from engine.audit.weights import kinds, shards
+from engine.audit.weights import kinds, pieces, shards
+from engine.audit.weights.adapters import Adapter
 from engine.audit.weights.shards import WeightSet
 from engine.core import jsonio
 from engine.core.files import read_bytes, read_text
-from engine.core.findings import AuditLog, Violation
+from engine.core.findings import AuditLog, Finding, Violation
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
 from engine.models import description
@@ -24,6 +25,7 @@ USUAL_WEIGHTS = "model.safetensors"
 MAX_DOCUMENT_BYTES = 2**28
 
 _UNFINISHED = re.compile(r"\.(incomplete|part|partial|crdownload|aria2)$|-partial(-\d+)?$")
+_TAGGED_FLOAT = re.compile(r'\{\s*"__float__"\s*:\s*"(-?Infinity|NaN)"\s*\}')  # as transformers 5 writes those
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
 _MOST_ITEMS, _FIRST_ITEMS = 200, 16
 
@@ -38,6 +40,10 @@ class Model:
     @property
     def is_gguf(self) -> bool:
         return bool(self.weights and self.weights.is_gguf)
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return Adapter.of(self.description, self.weights.files if self.weights else [])
 
     @property
     def source(self) -> str | None:
@@ -58,7 +64,15 @@ class Structure:
         self.damaged: set[str] = set()
         self.hazards: dict[str, tuple[str, str]] = {}  # why each file would run code, and what to do
         self.load_problems = AuditLog()  # warnings of what is not damaged, but would stop a loader
-        progress.stage("Reading headers", len(files := inventory.payload()))
+        self.unjoined: list[Finding] = []  # one for each file whose pieces are all here
+        in_pieces = set[str]()
+        for cut in pieces.find(inventory):
+            in_pieces.update(file.name for file in cut.files.values())
+            self.unjoined += filter(None, [cut.check(inventory, audit_log)])
+            if hazard := kinds.hazard_of(cut.first, None):
+                self.hazards[cut.first.name] = hazard
+        files = [file for file in inventory.payload() if file.name not in in_pieces]
+        progress.stage("Reading headers", len(files))
         indexes = {}
         for file in files:
             progress.advance()
@@ -72,7 +86,7 @@ class Structure:
                 if inventory.is_whole and kinds.INDEX.fullmatch(file.base_name):
                     indexes[file] = _read_json(file, self.load_problems)
                 self.damaged.remove(file.name)
-        self.sets = shards.gather(inventory, self.weights, indexes, audit_log, self.load_problems)
+        self.sets = shards.gather(inventory, self.weights, indexes, in_pieces, audit_log, self.load_problems)
 
     def models(self) -> Iterator[Model]:
         """Give the models one at a time, since each holds its vocabulary."""
@@ -112,7 +126,11 @@ class Structure:
         if file.unknown_types:
             message = f"The size of its tensors of {excerpt(', '.join(sorted(file.unknown_types)), 100)} is not known."
             self._audit_log.add(file.name, "not_checked", message, "A newer or another program may have written it.")
-        if file.spare_bytes:
+        if file.spare_bytes and file.metadata.get("split.count") not in (None, 0, 1):
+            message = f"It is one shard of a split model, with {size(file.spare_bytes)} after its last tensor."
+            next_step = "Shards cannot be joined with `cat`. Keep them apart, or use `llama-gguf-split --merge`."
+            self._audit_log.add(file.name, "warning", message, next_step)
+        elif file.spare_bytes:
             message = f"It has {size(file.spare_bytes)} after its last tensor."
             self._audit_log.add(file.name, "warning", message, "A resumed download may have written a part twice.")
         if file.metadata:
@@ -164,15 +182,8 @@ def _gguf_model(name: str, weights: WeightSet) -> Model:
 
 
 def _read_json(file: File, load_problems: AuditLog) -> Any:
-    """Unlike `jsonio`, this accepts Infinity, which transformers writes in some configs."""
     text = read_text(file.path, MAX_DOCUMENT_BYTES)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = f": {error.msg.lower()} at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        message = f"It is not valid JSON{reason.replace(' at at ', ' at ')}."
-        raise Violation(message, "It was cut short or badly edited. Get the file again.") from error
-    jsonio.check_depth(document, "It")
+    document = jsonio.parse_settings(_TAGGED_FLOAT.sub(r"\1", text), "It")
     if not isinstance(document, list if file.base_name == "modules.json" else dict):
         raise Violation("It is JSON, but not of the kind that its name promises.")
     is_plain = text.encode().translate(None, b"\n") == read_bytes(file.path, MAX_DOCUMENT_BYTES).translate(

@@ -4,6 +4,7 @@ import pytest
 
 from tests.builders import write_gguf
 from tests.engine.audit.downloads import shard
+from tests.engine.audit.listing_hub import serving_hub
 
 
 @pytest.fixture
@@ -25,3 +26,9 @@ def _tiny_gguf(tmp_path_factory, tiny_model):
 @pytest.fixture
 def tiny_gguf(tmp_path, _tiny_gguf):
     return shutil.copyfile(_tiny_gguf, tmp_path / "tiny.gguf")
+
+
+@pytest.fixture
+def listing_hub(monkeypatch):
+    with serving_hub(monkeypatch) as hub:
+        yield hub

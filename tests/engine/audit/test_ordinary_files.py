@@ -61,15 +61,14 @@ def test_a_checksum_list_with_another_separator_or_a_title(cli, sums, tmp_path, 
     model, clean = sums.parent, said(cli.json("audit", sums.parent), "ok").keys()
     sums.write_text(title + re.sub(r"(\w{64})  (.*)", line, sums.read_text(encoding="utf-8")), encoding="utf-8")
     output = audit(cli, model, verdict="verified")
-    assert (said(output, "ok").keys(), len(output["warnings"])) == (clean, title.count("\n"))
+    is_sha256sums_own = line == r"\1\t\2"  # where a title is out of place
+    assert (said(output, "ok").keys(), len(output["warnings"])) == (
+        clean,
+        title.count("\n") if is_sha256sums_own else 0,
+    )
     outside = sums.rename(tmp_path / "hashes.csv")
     output = audit(cli, model, "--against", outside, "--expect-sha256", sha256(outside), verdict="verified")
     assert said(output, "ok").keys() == {*clean, outside.name}
-
-
-def test_a_checksum_list_as_a_json_array(cli, sums):
-    sums.write_text(json.dumps(sums.read_text(encoding="utf-8").splitlines(), indent=1))
-    assert "It is JSON, where a checksum list has a line" in failures(cli, sums.parent)[sums.name]
 
 
 @each_form

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from engine.audit import download
+from engine.audit import verification
 from engine.audit.weights.scan import NonFiniteScan
 from engine.models import gguf_header
 from engine.models.values import decode
@@ -112,12 +112,12 @@ def test_an_unreadable_file_is_a_finding(cli, sealed, monkeypatch, name):
 
 
 def test_a_file_that_changes_after_its_header_was_read_is_a_finding(cli, sealed, monkeypatch):
-    def after_a_write(path, *rest, stream=download.stream):
+    def after_a_write(path, *rest, stream=verification.stream):
         if path.name == WEIGHTS:
             path.write_bytes(path.read_bytes() + b"more")
         stream(path, *rest)
 
-    monkeypatch.setattr(download, "stream", after_a_write)
+    monkeypatch.setattr(verification, "stream", after_a_write)
     found = failures(cli, sealed)
     assert list(found) == [WEIGHTS]
     assert "changed while it was being read" in found[WEIGHTS]

@@ -8,6 +8,7 @@ import pytest
 from huggingface_hub.file_download import repo_folder_name
 
 from engine.models.hub import cached_snapshot
+from engine.models.hub_names import HubName
 from tests.builders import file_hashes
 from tests.engine.audit.downloads import (
     COMMIT,
@@ -88,7 +89,9 @@ def test_a_deleted_link_is_seen_by_the_blob_that_it_leaves(cli, model, tmp_path,
 
 
 def test_a_name_that_is_not_downloaded_is_said_to_be_neither(cli):
-    assert "nor a downloaded model, and an audit downloads nothing" in cli.refusal("audit", "someone/not-here")
+    assert "nor a downloaded model, and an audit or a diff downloads nothing" in cli.refusal(
+        "audit", "someone/not-here"
+    )
 
 
 @pytest.mark.parametrize("name", ["someone/tiny", "https://huggingface.co/someone/tiny", "tiny"])
@@ -146,7 +149,7 @@ def test_a_real_download_verifies_by_name_and_a_damaged_copy_fails(cli, tmp_path
     output = audit(cli, name, verdict="verified")
     assert output["warnings"] == []
     assert "agrees with the tensors" in said(output, "ok")["config.json"]
-    snapshot = cached_snapshot(name)
+    snapshot = cached_snapshot(HubName(name))
     copy = shutil.copytree(snapshot.parents[1], tmp_path / "copy", symlinks=True) / "snapshots" / snapshot.name
     weights = copy / WEIGHTS
     if not (weights.is_file() and weights.resolve().is_relative_to(tmp_path)):
@@ -202,13 +205,13 @@ def test_an_ollama_store_verifies_whole_by_model_and_by_blob(cli, tiny_gguf, tmp
 
 
 def test_every_kind_of_evidence_is_checked_in_one_reading(cli, sharded, tmp_path, monkeypatch):
-    from engine.audit import download
+    from engine.audit import verification
 
     private, public = key_pair(tmp_path / "signer")
     cli.json("seal", sharded, "--out", sharded / "SHA256SUMS")
     sign(sharded, private)
-    snapshot, streamed, stream = hub_cache(tmp_path / "hub", sharded), [], download.stream
-    monkeypatch.setattr(download, "stream", lambda path, *rest: (streamed.append(path), stream(path, *rest)))
+    snapshot, streamed, stream = hub_cache(tmp_path / "hub", sharded), [], verification.stream
+    monkeypatch.setattr(verification, "stream", lambda path, *rest: (streamed.append(path), stream(path, *rest)))
     output = audit(cli, snapshot, "--key", public, "--scan", verdict="verified")
     assert sorted(output["evidence"]) == ["SHA256SUMS", "model.sig", "the Hugging Face cache"]
     assert said(output, "ok")[SHARD].count("matches") == 3

@@ -79,7 +79,7 @@ def test_weights_added_after_sealing_are_named_in_any_format(cli, model, tiny_gg
     added.write_bytes(source.read_bytes() if source else ONNX)
     for path in (model, model / "SHA256SUMS"):
         assert audit(cli, path, verdict="unverified")["findings"][0]["subject"] == name
-    assert f"SHA256SUMS does not list {name}, which may have been added after sealing" in first_sentence(cli, model)
+    assert f"SHA256SUMS does not list {name}, which may have been added afterwards" in first_sentence(cli, model)
 
 
 def test_a_large_binary_file_of_no_known_kind_may_be_weights(cli, model, monkeypatch):
