@@ -10,12 +10,12 @@ from engine.compare.result import Comparison
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.core.document import Block, Text, for_report
 from engine.core.errors import AnchorscopeError
-from engine.core.files import user_path
 from engine.core.output import write_files
 from engine.core.results import Result
 from engine.core.shell import read_command, spell_command
 from engine.core.wording import count, listed, visible
-from engine.models.hub import cached_snapshot, is_model_name
+from engine.models.hub import cached_snapshot
+from engine.models.hub_names import HubName, is_link
 from engine.runs.report import card_plot
 from engine.runs.sharing import respelt, shareable
 
@@ -114,7 +114,7 @@ def _public_command(command: str) -> str:
 
 def _public_argument(argument: str) -> str:
     """Keep a Hugging Face name, and of a path only its last part. Only the cache tells a name from a relative path."""
-    if is_model_name(argument) and cached_snapshot(argument) and not user_path(argument).exists():
+    if (name := HubName.parse(argument)) and (is_link(argument) or cached_snapshot(name)):
         return argument
     if "://" in argument:
         return _public_text(argument)
