@@ -1,4 +1,4 @@
-"""This makes the choice of `Prior.answer` in one compiled call, because for one query calls are most of the cost.
+"""The choice of `Prior.answer` is made in one compiled call, because Python's calls take most of one query's time.
 
 Each code's share of the proxy's first layer is worked out beforehand, and inputs that a ReLU made 0 are skipped.
 """

@@ -1,4 +1,4 @@
-"""This embeds texts with the right encoder. Vectors are cached on disk by the hashes of the encoder and the text."""
+"""Texts are embedded with the right encoder. Vectors are cached on disk by the hashes of the encoder and the text."""
 
 import os
 from collections.abc import Sequence

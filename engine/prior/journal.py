@@ -1,4 +1,4 @@
-"""It reads a journal, with its record for each run of one task under one team, and checks the rules between records."""
+"""A journal has a record for each run of one task under one team. This module reads and checks the records."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

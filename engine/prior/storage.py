@@ -1,7 +1,6 @@
 """A fitted prior on disk is the predictor file, what that file leaves out, and a manifest over them.
 
-The predictor file is in the format of the car-topology crate, and holds no graphs, task ids or encoder name. The runs
-and the networks are safetensors.
+The runs and the networks are safetensors, and the other files are JSON.
 """
 
 from dataclasses import fields, replace
@@ -20,15 +19,13 @@ from engine.core.findings import UNDO_CONVERSION, AuditLog, Violation, require, 
 from engine.core.hashing import Sha256, hash_bytes, hash_content, with_other_line_endings
 from engine.core.output import write_folder
 from engine.core.progress import Progress
-from engine.core.wording import count
-from engine.prior.errors import prior_error
 from engine.prior.graphs import Graph
 from engine.prior.history import Runs
 from engine.prior.method.codebook import Codebook
-from engine.prior.method.heads import Network, Networks, Predictor, in_batches
+from engine.prior.method.heads import Network, Networks
 from engine.prior.method.prior import Fit, Prior
 from engine.prior.method.router import SHARPEST, Router
-from engine.prior.vectors import as_float32
+from engine.prior.predictor_file import TOLERANCE, dump_predictor, parse_predictor, value_warnings
 
 FORMAT_VERSION = 3  # of a folder with a router. One without is written as version 2, which release 0.1.0 opens.
 PREDICTOR, CODEBOOK, FIT, MANIFEST = "predictor.json", "codebook.json", "fit.json", "prior-manifest.json"
@@ -38,7 +35,6 @@ FILE_NAMES = (PREDICTOR, CODEBOOK, FIT, RUNS, NETWORKS, ROUTER, MANIFEST)
 
 _FILE_COUNTS = {1: 3, 2: 5, 3: 6}  # by version, how many of FILE_NAMES the manifest must list
 _FIT_AGAIN = "Fit the prior again, or get a fresh copy."
-_TOLERANCE = 1e-3
 _LARGEST_COST_WEIGHT = 1e200  # times any cost, it stays finite
 _REAL_COLUMNS = ("utility", "cost")
 
@@ -52,19 +48,6 @@ class _Manifest(msgspec.Struct, forbid_unknown_fields=True):
     version: int
     files: dict[str, Sha256]
     sha256: Sha256  # the content hash of the other fields
-
-
-class _Condition(msgspec.Struct):
-    direction: list[float]
-    has_direction: bool
-    soft_target: list[float]
-
-
-class _PredictorFile(msgspec.Struct):
-    conditions: list[_Condition]
-    codes: Annotated[int, msgspec.Meta(ge=0)]
-    query_dim: Annotated[int, msgspec.Meta(ge=0)]
-    temperature: float
 
 
 def write_prior(prior: Prior, folder: Path, *, force: bool) -> None:
@@ -149,7 +132,7 @@ def _read_parts(
     predictor = codebook = fit = None
     with audit_log.check(predictor_path.name, "It is a well-formed predictor."):
         predictor = parse_predictor(_parse(predictor_path), predictor_path.name)
-        for warning in _value_warnings(predictor):
+        for warning in value_warnings(predictor):
             audit_log.add(predictor_path.name, "warning", warning)
     if predictor is None:
         return None
@@ -203,7 +186,7 @@ def _with_router(prior: Prior, path: Path, audit_log: AuditLog) -> Prior | None:
         kernel, (task_count, code_count) = router.kernel, prior.cells.ran.shape
         vectors = kernel.centre, *kernel.axes
         require_equal("The width of its vectors", {prior.predictor.width}, set(map(len, vectors)))
-        require((np.abs(vectors) <= 1 + _TOLERANCE).all(), "Its centre or an axis is longer than 1.")
+        require((np.abs(vectors) <= 1 + TOLERANCE).all(), "Its centre or an axis is longer than 1.")
         require(0 <= kernel.sharpness <= SHARPEST, f"Its sharpness is outside 0 to {SHARPEST:g}.")
         require(0 <= router.cost_weight <= _LARGEST_COST_WEIGHT, "Its cost weight is negative or huge.")
         require(set() < set(router.codes) <= set(range(code_count)), "Its codes are not those of the codebook.")
@@ -219,78 +202,6 @@ def _parse(path: Path) -> Any:
 
 def _dump(value: object) -> bytes:
     return jsonio.dumps(value).encode() + b"\n"
-
-
-def dump_predictor(predictor: Predictor) -> bytes:
-    conditions = []
-    for anchors in in_batches(np.arange(len(predictor.directions))):  # as Python's floats, all would take much memory
-        directions, targets = _shortest(predictor.directions[anchors]), _shortest(predictor.soft_targets[anchors])
-        fields = zip(directions, predictor.has_direction[anchors].tolist(), targets, strict=True)
-        conditions += [msgspec.Raw(msgspec.json.encode(_Condition(*condition))) for condition in fields]
-    [temperature] = _shortest(np.array([predictor.temperature], np.float32))
-    sizes = {"codes": predictor.code_count, "query_dim": predictor.width}
-    return msgspec.json.encode({"conditions": conditions, **sizes, "temperature": temperature}) + b"\n"
-
-
-def parse_predictor(value: Any, where: str) -> Predictor:
-    """Read a predictor. The crate's checks come first and in its order, followed by our own checks of the values."""
-    try:
-        file = jsonio.convert(value, _PredictorFile, where)
-    except AnchorscopeError as error:
-        raise prior_error("BadConfig", error.cause.removesuffix(".")) from error
-    if file.codes == 0:
-        raise prior_error("EmptyCodebook", f"{where} has no codes")
-    if not file.conditions:
-        raise prior_error("NoRecords", f"{where} has no condition")
-    temperature = float(as_float32([file.temperature], f"{where}: temperature")[0])
-    for index, condition in enumerate(file.conditions):
-        if (found := len(condition.soft_target)) != file.codes:
-            raise prior_error("BadConfig", f"{where}: soft_target {index} has {found} entries for {file.codes} codes")
-        if (found := len(condition.direction)) != file.query_dim:
-            raise prior_error(
-                "QueryDimMismatch", f"{where}: direction {index} is {found} wide; expected {file.query_dim}"
-            )
-    directions = as_float32(np.array([condition.direction for condition in file.conditions]), f"{where}: a direction")
-    targets = as_float32(np.array([condition.soft_target for condition in file.conditions]), f"{where}: a soft_target")
-    if (targets < 0).any():
-        raise prior_error(
-            "BadConfig", f"{where}: soft_target {int((targets < 0).any(axis=1).argmax())} has a negative entry"
-        )
-    return Predictor(
-        directions, np.array([condition.has_direction for condition in file.conditions]), targets, temperature
-    )
-
-
-def _value_warnings(predictor: Predictor) -> list[str]:
-    """Warn of values that load but that no fit would give."""
-    norms = np.linalg.norm(predictor.directions.astype(np.float64), axis=1)
-    sums, found = predictor.soft_targets.sum(axis=1, dtype=np.float64), []
-
-    def warn_of(fault: str, anchors: np.ndarray) -> None:
-        if anchors.any():
-            found.append(f"{fault} in {count(int(anchors.sum()), 'anchor task')}, first number {anchors.argmax()}.")
-
-    warn_of("The soft_target does not sum to 1", abs(sums - 1) > _TOLERANCE)
-    warn_of("The direction's norm is not 1", predictor.has_direction & (abs(norms - 1) > _TOLERANCE))
-    warn_of("The direction is flagged absent but is not zero", ~predictor.has_direction & (norms > 0))
-    if predictor.temperature <= 0:
-        found.append("The temperature is not above 0, so near anchor tasks count for no more than far ones.")
-    if predictor.width == 0:
-        found.append("query_dim is 0, so the query cannot matter.")
-    return found
-
-
-def _shortest(values: np.ndarray) -> Any:
-    """Convert to lists of doubles that print with few digits, and still read back as these float32 values."""
-    exact = values.astype(np.float64)
-    shortest = exact.copy()
-    with np.errstate(all="ignore"):  # a zero gives NaN, which equals nothing, and so stays as it is
-        decades = 10 ** -np.floor(np.log10(abs(exact)))
-        for digits in (9, 8, 7, 6):
-            scale = decades * 10 ** (digits - 1)
-            rounded = np.rint(exact * scale) / scale
-            np.copyto(shortest, rounded, where=rounded.astype(np.float32) == values)
-    return shortest.tolist()
 
 
 def _dump_runs(runs: Runs) -> bytes:

@@ -13,6 +13,7 @@ from engine.core.wording import count, excerpt, number, visible
 from engine.prior.check.cross_validation import FOLD_COUNT, NO_PICK, Policy
 from engine.prior.check.result import LEARNERS, POLICY_NAMES, Check, verdict_of
 from engine.prior.frontier.presenter import CurvePresenter
+from engine.prior.history import PER_RUN
 from engine.prior.presentation import REPEATS_WORDS, cost_chart, cost_columns, task_cell
 from engine.prior.units import Units
 
@@ -45,7 +46,8 @@ class CheckPresenter(Presenter[Check]):
             blocks: list[Block] = [routed.chart.at(point), routed.points_table()]
             blocks += [routed.shares_table(point, "Where the queries then go")] if routed.curve.claim else []
             yield Section("Cost and quality" if routed.curve.has_costs else "Quality", blocks)
-        yield Section("Configurations", [self.configurations_table(), *([] if routed else self.charts())])
+        charts = [] if routed or check.history.cost_unit == PER_RUN else self.charts()
+        yield Section("Configurations", [self.configurations_table(), *charts])
         yield Section("Runs to do next", [self.next_runs_table()])
         method: list[Block] = [Detail([Text(routed.method(), muted=True)])] if routed else []
         if check.outcomes.scores:

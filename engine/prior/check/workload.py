@@ -25,6 +25,7 @@ Homogeneity = Literal["homogeneous", "mixed", "unknown"]
 _COVERED_SHARE = 0.95
 _RELATED_FROM = 0.2  # |r|
 _MOST_PROFILE_BYTES = 2**24
+_NEVER_RUN = -1  # in place of a team's number
 _WANTED_TASKS = 50  # as many as the paper trains on
 
 
@@ -135,10 +136,7 @@ def next_runs(history: History, codebook: Codebook, leaders: Iterable[int], *, e
         others = history.teams if len(history.teams) > 1 or not codebook.n else collection_protocol(codebook.n)
         teams = list(dict.fromkeys([*teams, *others]))[:6]
     names = dict(zip(history.teams, history.team_names, strict=True))
-    done = np.zeros((history.task_count, len(teams)), bool)
-    for place, team in enumerate(teams):
-        if team in names:
-            done[history.runs.task[history.runs.team == history.teams.index(team)], place] = True
+    done = history.ran(np.array([history.teams.index(team) if team in names else _NEVER_RUN for team in teams]))
     # Ties are broken at random, because a journal's first tasks are often all of one kind.
     tie_breaks = np.random.default_rng(0).permutation(history.task_count)
     tasks = np.sort(np.lexsort((tie_breaks, -done.sum(axis=1)))[: None if every_task else _WANTED_TASKS])

@@ -1,4 +1,4 @@
-"""This turns a row of a table into a record of a journal."""
+"""This module turns a row of a table into a record of a journal."""
 
 import unicodedata
 from typing import Any

@@ -155,20 +155,22 @@ class CodeUse:
     def findings(self, names: Sequence[str]) -> list[Finding]:
         total, most = sum(self.firsts), int(np.argmax(self.firsts))
         if len(names) == 1:
-            message = f"The codebook has collapsed to one code, {names[0]}, so every query gets it."
-            return [Finding("Collapse", "warning", message, next_step="Record successful runs of other graphs.")]
+            message = f"Every query gets {names[0]}, because the prior has no other choice."
+            next_step = "Record successful runs of other models or teams."
+            return [Finding("Same choice", "warning", message, next_step=next_step)]
         if total < _FEWEST_TO_JUDGE_USE:
             return [Finding("Use of codes", "not_checked", "Too few tasks were ranked to tell which codes are used.")]
         lead = f"{names[most]} comes first for {percent(self.firsts[most] / total)} of tasks"
-        collapse = Finding("Variety", "ok", f"The choice varies: {lead}.")
-        if self.collapsed and self.firsts[most] < _COLLAPSED_FROM * total:
-            message = "The codebook has collapsed: the choice changes with the training tasks, but not with the query."
-            collapse = Finding("Collapse", "warning", message)
-        elif self.collapsed:
-            collapse = Finding("Collapse", "warning", f"The codebook has collapsed: {lead}, whatever the query.")
+        variety = Finding("Variety", "ok", f"The choice varies: {lead}.")
+        if self.collapsed:
+            if self.firsts[most] < _COLLAPSED_FROM * total:
+                lead = "it changes only with the tasks that the prior is fitted to"
+            message = f"The choice hardly depends on the query: {lead}."
+            next_step = "Use one choice for all queries, or add tasks on which another does better."
+            variety = Finding("Same choice", "warning", message, next_step=next_step)
         if not self.unused:
-            return [collapse, Finding("Use of codes", "ok", "Every code comes first for some task.")]
+            return [variety, Finding("Use of codes", "ok", "Every code comes first for some task.")]
         listed = ", ".join(names[code] for code in self.unused[:_MOST_NAMED])
         if len(self.unused) > _MOST_NAMED:
             listed += ", …"
-        return [collapse, Finding("Unused codes", "warning", f"Unused codes come first for no task: {listed}.")]
+        return [variety, Finding("Unused codes", "warning", f"Unused codes come first for no task: {listed}.")]

@@ -88,7 +88,7 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
             )
     codes = _code_statistics(history, codebook)
     findings = []
-    if not router:  # which these faults of a head do not touch
+    if not router:  # these findings are about the heads, which a router does not use
         head = networks if networks and settings.head == "mlp" else predictor
         use = CodeUse.of(head.priors(directions[sample_anchors(history.task_count)]).argmax(axis=1), len(codes))
         findings += Coverage.of(history, codebook, directions).findings(history)
@@ -105,7 +105,7 @@ def fit(request: FitRequest, progress: Progress) -> Ranking:
         task_texts=history.task_texts,
         cautions=(
             *settings.cautions(),
-            *(finding.message for finding in findings if finding.status == "warning"),
+            *(f"{one.message} {one.next_step}".strip() for one in findings if one.status == "warning"),
             *cautions,
         ),
         embedder_sha256=origin.embedder_sha256,

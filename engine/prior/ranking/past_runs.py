@@ -1,19 +1,22 @@
 """A fit and a check both start from past runs, which a journal, a table or a fitted prior holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
+from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.results import Input
-from engine.core.wording import short_path
+from engine.core.shell import command_line
+from engine.core.wording import count, short_path, without_flags
 from engine.models.devices import Compute
 from engine.prior.embedding import TextEmbedder
 from engine.prior.history import History, Repeats
-from engine.prior.importing.direct import open_journal
-from engine.prior.journal import Journal
+from engine.prior.importing.job import ImportRequest, convert
+from engine.prior.importing.recognition import needs_importing
+from engine.prior.journal import Journal, read_journal
 from engine.prior.method.prior import Prior
 from engine.prior.method.settings import Settings
 from engine.prior.ranking.predict import load_prior
@@ -83,3 +86,34 @@ class PastRuns:
         fit = self._source.fit
         assert fit is not None
         return Origin(fit.records_name, fit.records_sha256, fit.embedder, fit.embedder_sha256, fit.embedder_prompt)
+
+
+def open_journal(path: Path, progress: Progress) -> tuple[Journal, Input]:
+    """Read a journal, or a table that imports as it stands."""
+    try:
+        journal = read_journal(path, progress)
+    except AnchorscopeError:
+        if not needs_importing(path):
+            raise
+        journal = _of_table(path, progress)
+    return journal, Input("records", short_path(path), journal.sha256)
+
+
+def _of_table(path: Path, progress: Progress) -> Journal:
+    imported, journal, _ = convert(ImportRequest(path), progress)
+    command = command_line("prior", "import", path, out="journal.jsonl")
+    if journal is None or imported.bad_rows:
+        cause = (
+            without_flags(imported.failure.cause)
+            if imported.failure
+            else f"{path.name} has {count(len(imported.bad_rows), 'bad row')}. {imported.bad_rows[0].message}"
+        )
+        advice = f"{imported.failure.next_step} " if imported.failure else ""
+        raise AnchorscopeError(cause, f"{advice}Import it first: {command}")
+    warnings = imported.warnings
+    if any(warning != without_flags(warning) for warning in warnings):
+        warnings += (f"To read the table another way, add those flags to: {command}",)
+    digests = [table.sha256 for table in imported.provenance.inputs]
+    return replace(
+        journal, warnings=warnings, sha256=hash_bytes("".join(digests).encode()) if digests[1:] else digests[0]
+    )

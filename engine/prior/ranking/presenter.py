@@ -2,24 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from engine.core.chart import Arrows, Axis, Bars, Chart, Image, Labels, Mark, Points, Targets
+from engine.core.chart import Arrows, Axis, Bars, Chart, Labels, Mark, Points
 from engine.core.document import Block, Cell, CellBar, Column, Detail, Facts, Section, Sheet, Table, Text
 from engine.core.palette import Colour
 from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.wording import count, excerpt, number, percent, visible
 from engine.prior.graphs import Graph
-from engine.prior.method.heads import Predictor, sample_anchors
+from engine.prior.history import PER_RUN
 from engine.prior.method.prior import Answer, Prior
-from engine.prior.presentation import MOST_DRAWN_CODES, REPEATS_WORDS, cost_chart, left_to_right, short_name, task_cell
+from engine.prior.presentation import MOST_DRAWN_CODES, REPEATS_WORDS, cost_chart, short_name, task_cell
 from engine.prior.ranking.choices import Choices
 from engine.prior.ranking.result import Ranking
-from engine.prior.vectors import principal_axes, unit
+from engine.prior.ranking.task_charts import TaskMap, soft_targets_chart
 
 CODE_COLUMN = "Code"  # the window draws each code's graph in it
 
@@ -28,8 +27,6 @@ _CLEAR_LEAD = 0.02  # a smaller lead in probability is not worded as a preferenc
 _MOST_QUERIES = 20  # that are shown in full
 _LONGEST_TITLE = 100
 _BAR_WIDTH = 96
-_MOST_SIZED = 80  # anchor tasks whose marker shows their weight
-_CROWDED_FROM = 150  # points, which are then drawn at half the size
 _GRAPHS_IN_A_ROW = 6
 
 
@@ -39,7 +36,7 @@ class RankingPresenter(Presenter[Ranking]):
     def __init__(self, result: Ranking) -> None:
         super().__init__(result)
         self._prior, self.choices = result.prior, Choices.of(result)
-        self._soft_targets_chart_of = lru_cache(1)(partial(_soft_targets_chart, result.prior))
+        self._soft_targets_chart_of = lru_cache(1)(partial(soft_targets_chart, result.prior))
 
     def verdict(self, answer: Answer | None = None) -> Summary:
         """Sum up an answer, which by default is that to the first query."""
@@ -133,10 +130,11 @@ class RankingPresenter(Presenter[Ranking]):
         """Give the columns that say how each code did in the past runs."""
         if not (fit := self._prior.fit):
             return []
+        cost = Column(f"Mean {visible(fit.cost_unit)}", lambda code: number(fit.codes[code].mean_tokens), numeric=True)
         return [
             Column("Runs", lambda code: f"{fit.codes[code].runs:,}", numeric=True),
             Column("Mean utility", lambda code: f"{fit.codes[code].mean_utility:.3f}", numeric=True),
-            Column(f"Mean {visible(fit.cost_unit)}", lambda code: number(fit.codes[code].mean_tokens), numeric=True),
+            *([] if fit.cost_unit == PER_RUN else [cost]),
         ]
 
     def anchors_table(self, answer: Answer, code: int) -> Table:
@@ -166,7 +164,7 @@ class RankingPresenter(Presenter[Ranking]):
 
     def code_charts(self) -> dict[str, Chart]:
         """Give the charts whose targets are codes, each under the title of its tab in the window."""
-        if not (fit := self._prior.fit):
+        if not (fit := self._prior.fit) or fit.cost_unit == PER_RUN:
             return {}
         costs, utilities = [code.mean_tokens for code in fit.codes], [code.mean_utility for code in fit.codes]
         return {"Utility and cost": cost_chart([code.name for code in fit.codes], costs, utilities, fit.cost_unit)}
@@ -190,8 +188,8 @@ class RankingPresenter(Presenter[Ranking]):
         ]
 
     @cached_property
-    def _task_map(self) -> "_TaskMap":
-        return _TaskMap.of(self.result)
+    def _task_map(self) -> TaskMap:
+        return TaskMap.of(self.result)
 
     def _leaders(self, answer: Answer) -> str:
         codes = answer.top_codes(2)
@@ -240,76 +238,6 @@ class RankingPresenter(Presenter[Ranking]):
         yield from self.task_charts(0, answer, answer.chosen).values()
         note = "A prior says what past runs favour. Whether that beats one fixed graph is for `prior check`."
         yield Text(note, muted=True)
-
-
-@dataclass(frozen=True, eq=False)
-class _TaskMap:
-    """The anchor tasks and the queries are projected on the tasks' first two principal axes."""
-
-    tasks: np.ndarray  # [T, 2]
-    queries: np.ndarray  # [Q, 2]
-    explained: float  # the share of the tasks' variance that the two axes hold
-    predictor: Predictor
-    targets: Targets
-
-    @classmethod
-    def of(cls, ranking: Ranking) -> "_TaskMap":
-        predictor = ranking.prior.predictor
-        sample = predictor.directions[sample_anchors(len(predictor.directions))].astype(np.float64)
-        sample -= (centre := sample.mean(axis=0))
-        axes, spreads = principal_axes(sample, 2)
-        axes = np.pad(axes, ((0, 0), (0, 2)))[:, :2]
-        total = float((sample**2).sum())
-        explained = min(1.0, float(spreads.sum()) / total) if total else 1.0
-        tasks = np.einsum("td,da->ta", predictor.directions, axes) - centre @ axes
-        queries = np.array([(unit(query.vector)[0] - centre) @ axes for query in ranking.queries]).reshape(-1, 2)
-        return cls(tasks, queries, explained, predictor, left_to_right(tasks))
-
-    def chart(self, index: int, answer: Answer, code: int, code_name: str) -> Chart:
-        """Fill the tasks that favour a code, and enlarge those that weigh most for the query at `index`."""
-        weights, has_query = answer.kernel.weights, len(self.queries) > 0
-        heaviest = answer.kernel.heaviest(_MOST_SIZED if has_query else 0)
-        drawn = np.union1d(sample_anchors(len(weights)), heaviest)
-        is_crowded = len(drawn) >= _CROWDED_FROM
-        sizes, growth = np.ones(len(weights)), 3 if is_crowded else 1.5
-        sizes[heaviest] += growth * np.sqrt(weights[heaviest] / weights.max())
-        favours = self.predictor.soft_targets[drawn].argmax(axis=1) == code
-        favouring, others = drawn[favours], drawn[~favours]
-        marks: list[Mark] = [
-            Points(*self.tasks[others].T, size=sizes[others], hollow=True, colour="muted", label="other tasks"),
-            Points(*self.tasks[favouring].T, size=sizes[favouring], label=f"favour {short_name(code_name)}"),
-        ]
-        label = f"principal axes ({percent(self.explained)} of variance)"
-        if has_query:
-            label += "; larger tasks weigh more"
-            # Unless it would be lost in a crowd, a star is hollow, because the tasks that matter most lie under it.
-            stars = np.where(np.arange(len(self.queries)) == index, 1 + growth, 1)
-            x, y = self.queries.T
-            marks.append(
-                Points(x, y, shape="star", size=stars, hollow=not is_crowded, colour="candidate", label="query")
-            )
-        # The limits hold every task, so that they stay the same, and so does the zoom, whichever tasks are drawn.
-        everything = np.concatenate([self.tasks, self.queries]).T
-        (left, right), (bottom, top) = (Axis(margin=0.08).range_for([values]) for values in everything)
-        x_axis, y_axis = Axis(label, low=left, high=right), Axis(low=bottom, high=top)
-        title = "Map of the anchor tasks" if len(drawn) == len(weights) else "Map of a sample of the anchor tasks"
-        return Chart(title, x_axis, y_axis, marks, height=3.2, targets=self.targets, zoom="xy")
-
-
-def _soft_targets_chart(prior: Prior, code: int) -> Chart:
-    """Draw a row for each code and a column for each anchor task. The targets are the tasks in one code's row."""
-    values = prior.predictor.soft_targets
-    order = np.lexsort((-values.max(axis=1), values.argmax(axis=1)))
-    label = f"{count(len(order), 'anchor task')} by favourite code; the fullest colour is {percent(values.max())}"
-    return Chart(
-        "Soft targets: how much each task favours each code",
-        Axis(label, ticks=(), margin=0),
-        Axis.of_categories([short_name(prior.code_name(row)) for row in range(values.shape[1])], inverted=True),
-        [Image(values[order].T)],
-        height=1 + 0.22 * min(values.shape[1], 40),
-        targets=Targets(np.arange(len(order)), np.full(len(order), code), row_of=order.item),
-        zoom="x",
-    )
 
 
 def _prior_chart(prior: Prior, answer: Answer) -> Chart:

@@ -1,6 +1,5 @@
 """A ranking is a prior with what it says about some queries. A fresh fit is one with no queries yet."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -8,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from engine.core.results import Result
+from engine.core.shell import read_command, spell_command
 from engine.prior.method.prior import DEFAULT_TOP, Answer, Prior
 from engine.prior.method.settings import Head
 
@@ -48,9 +48,9 @@ class Ranking(Result):
         return replace(self.prior, networks=None).answer(np.zeros(self.prior.predictor.width), head="kernel")
 
     def at_temperature(self, temperature: float) -> "Ranking":
-        # The flag comes after the query's text, which may hold anything. Of two such flags, the last counts.
-        command = re.sub(r""" --temperature [-+\w.]+(?=[^'"]*$)""", "", self.provenance.command)
-        command += f" --temperature {temperature:g}"
+        """Answer the queries at another temperature, with the command that does so."""
+        words, flags = read_command(self.provenance.command)
+        command = spell_command(words, (dict(flags) | {"--temperature": f"{temperature:g}"}).items())
         queries = tuple(replace(query, temperature=temperature) for query in self.queries)
         return replace(self, queries=queries, provenance=replace(self.provenance, command=command))
 

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from engine.core.document import Grid
 from engine.core.errors import Cancelled
 from engine.core.progress import Progress, Step
 from engine.prior.check.job import CheckRequest, check
+from engine.prior.ranking.fit import FitRequest, fit
+from engine.runs.outline import Outline
 from tests.engine.prior.journals import TEAMS, invented_runs, priced_runs
 from tests.support import GOLDEN, read_lines, shared, write_lines
 
@@ -184,8 +187,19 @@ def test_a_collapsed_codebook_and_its_unused_codes_are_flagged(cli, kernel_check
     assert output["diagnostics"]["code_use"] == {"firsts": [0, 30, 0], "unused": [0, 2], "collapsed": True}
     assert (output["query_matters"]["kernel"]["gain"], output["best_fixed"]["name"]) == (False, "chain")
     collapse, unused = cli.json("prior", "fit", "r.jsonl", "--out", "p")["warnings"]
-    assert "collapsed: chain" in collapse
+    assert "hardly depends on the query: chain comes first for 100 %" in collapse
+    assert collapse.endswith("add tasks on which another does better.")
     assert "complete, star" in unused
+
+
+def test_runs_without_costs_get_no_chart_or_column_of_costs(tmp_path):
+    runs = [run | {"tokens": None, "cost": 1, "cost_unit": "runs"} for run in invented_runs(5, planted=True)]
+    journal = write_lines(tmp_path / "r.jsonl", runs)
+    for result in (check(CheckRequest(journal), Progress()), fit(FitRequest(journal, tmp_path / "p"), Progress())):
+        outline = Outline.of(result)
+        tables = [block for _, blocks in outline.sections for block in blocks if isinstance(block, Grid)]
+        assert not [chart for chart in outline.charts if "cost" in chart.x.label]
+        assert {"Runs", "Mean runs", "Cost (runs)"} & {name for table in tables for name in table.headers} == {"Runs"}
 
 
 def test_the_diagnostics_count_what_the_golden_records_hold(cli):

@@ -13,9 +13,9 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.opening import FormInput, as_one_table, open_path
 from engine.prior import record_run
-from engine.prior.importing.direct import open_journal
 from engine.prior.importing.job import ImportRequest, import_runs
 from engine.prior.journal import read_journal
+from engine.prior.ranking.past_runs import open_journal
 from tests.engine.prior import tables
 from tests.engine.prior.journals import TEAMS
 from tests.engine.prior.tables import SCORES, expected, long_rows, runs_in, wide_rows, write_csv

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import msgspec
 import numpy as np
@@ -15,7 +16,8 @@ from engine.prior.journal import read_journal
 from engine.prior.method.codebook import Codebook
 from engine.prior.method.heads import Predictor, fit_predictor
 from engine.prior.method.settings import Settings
-from engine.prior.storage import dump_predictor, parse_predictor
+from engine.prior.predictor_file import dump_predictor, parse_predictor
+from engine.prior.ranking.predict import PredictRequest, predict
 from tests.support import GOLDEN, read_json, read_lines, shared, write_lines
 
 RECORDS = read_lines(GOLDEN / "records.jsonl")
@@ -188,6 +190,14 @@ def test_odd_values_load_with_warnings(cli, tmp_path):
     output = cli.json("prior", "predict", "p.json", "--queries", GOLDEN / "queries.jsonl", "--top", 0)
     assert len(output["warnings"]) == 3
     assert ranking_of(output["results"][0]) == {"prior": [0.5, 0.5, 0, 0, 0], "top_codes": []}
+
+
+def test_the_command_at_another_temperature_has_the_flag_once_and_runs(cli, tmp_path):
+    queries = write_lines(tmp_path / "my queries.jsonl", [{"query": PREDICTOR["conditions"][0]["direction"]}])
+    request = PredictRequest(GOLDEN / "predictor.json", queries=queries, temperature=4, encoder="my encoder")
+    cooler = predict(request, Progress()).at_temperature(2)
+    [repeated] = cli.json(*shlex.split(cooler.provenance.command)[1:])["results"]
+    assert repeated["prior"] == cooler.answer().prior.tolist()
 
 
 def test_a_query_that_cannot_fit_is_refused(cli, tmp_path):
