@@ -114,9 +114,8 @@ def _run(values: dict[str, Any], terminal: Terminal, leads: bool) -> int:
 
 def main(argv: Sequence[str]) -> int:
     survive_any_encoding()
-    leads = (
-        "compare" not in argv or ProcessGroup.launched().leads
-    )  # under torchrun, only the first rank prints and writes
+    # Under torchrun, only the first rank prints and writes.
+    leads = "compare" not in argv or ProcessGroup.launched().leads
     terminal = Terminal(as_json="--json" in argv, quiet=not leads)
     start_logging()
     try:

@@ -177,20 +177,14 @@ class Terminal:
                 self._print(block)
                 previous = block
 
-    def verdict(self, summary: Summary) -> None:
-        badge = Text(f"{MARKS[summary.tone]} ", f"bold {_COLOURS[summary.tone]}")
-        badge.append(visible(f"{summary.badge}: "))
-        self._out.print(badge + _plain(summary.headline, "bold"), soft_wrap=True)
-        self.show(document.Facts(summary.figures))
-
-    def show(self, block: document.Block) -> None:
-        for part in document.for_terminal([block], in_full=False):
-            self._print(part)
-
     def _print(self, block: document.StaticBlock) -> None:
         match block:
             case Summary():
-                self.verdict(block)
+                badge = Text(f"{MARKS[block.tone]} ", f"bold {_COLOURS[block.tone]}")
+                badge.append(visible(f"{block.badge}: "))
+                self._out.print(badge + _plain(block.headline, "bold"), soft_wrap=True)
+                for figures in document.for_terminal([document.Facts(block.figures)], in_full=False):
+                    self._print(figures)
             case document.Heading():
                 self._out.print(_plain(block.text, "bold"), soft_wrap=True)
             case document.Text():

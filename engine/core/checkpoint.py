@@ -80,7 +80,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 class Pieces:
-    """This reads a checkpoint's folder, and writes nothing."""
+    """This class reads a checkpoint's folder, and writes nothing."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

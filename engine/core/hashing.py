@@ -75,6 +75,7 @@ def remembered_hashes(files: Mapping[str, Path], stage: str, progress: Progress)
 
 
 def full_state_of(path: Path) -> object:
+    """Give a value that changes when a file is written to or replaced, even if its time is then set back."""
     status = path.stat()
     return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -89,7 +90,9 @@ def hashing_meanwhile(paths: Collection[Path], progress: Progress) -> Iterator[N
             work = pool.submit(remembered_hashes, files, "Hashing the models", quiet)
             yield
             while not wait([work], _SECONDS_BETWEEN_LOOKS).done:
-                progress.report(latest[-1]) if latest else progress.check()
+                progress.check()
+                if latest:
+                    progress.report(latest[-1])
         finally:
             quiet.cancel()
 

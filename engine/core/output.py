@@ -104,7 +104,7 @@ def remove_drafts(path: Path) -> None:
 
 
 def _draft_prefix(path: Path) -> str:
-    """The name itself is not used, since it may already be as long as a name can be."""
+    """A draft is named by a hash of the file's name, because that name may already be as long as a name can be."""
     return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 

@@ -74,6 +74,12 @@ class Progress:
         """Report even after a cancellation, as a job must while it winds down."""
         self._listener(event)
 
+    def silent(self, *, with_notices: bool = True) -> "Progress":
+        """Give a progress for a part of the job. It is cancelled with this one, whose own stage stays on show."""
+        part = Progress(lambda event: self.tell(event) if with_notices and isinstance(event, Notice) else None)
+        part._cancelled = self._cancelled
+        return part
+
     def stage(self, name: str, total: int = 0, *, saved: int = 0) -> None:
         """Begin a stage of `total` units of work, or of unknown length. An earlier run did `saved` more."""
         self._stage, self._done, self._total, self._saved = name, 0, total, saved

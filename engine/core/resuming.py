@@ -23,7 +23,7 @@ from engine.core.checkpoint import (
 )
 from engine.core.files import changed_while_read
 from engine.core.folders import data_folder
-from engine.core.hashing import hash_content
+from engine.core.hashing import full_state_of, hash_content
 from engine.core.options import Request
 from engine.core.progress import Progress
 from engine.core.results import Provenance
@@ -137,6 +137,6 @@ def _earlier_attempts(command: str) -> list[Unfinished]:
 def _file_state(paths: Sequence[Path]) -> object:
     """Give a value that changes when one of the files may have, or None if one has gone."""
     try:
-        return [(found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) for found in map(Path.stat, paths)]
+        return list(map(full_state_of, paths))
     except FileNotFoundError:
         return None

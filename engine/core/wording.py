@@ -81,7 +81,7 @@ def visible(text: str, keep: str = "") -> str:
 
 
 def unbroken(label: str) -> str:
-    """A line must not wrap at a token's own space."""
+    """Make a token's spaces no-break spaces, so that a line does not wrap inside the token."""
     return label.replace(" ", "\N{NO-BREAK SPACE}")
 
 

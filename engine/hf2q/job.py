@@ -100,8 +100,7 @@ def compare_evidence(request: EvidenceRequest, progress: Progress) -> Comparison
         receipt = receipts.make_receipt(comparison, sides.native, sides.evidence, commit, completion)
         write_file(request.receipt, canonical.file_bytes(receipt), force=request.force)
     elif path.is_dir():
-        sides = _only_sides(chain, files, path)
-        comparison = compare_sides(sides, progress, request.compute.threads, in_token_order=False)
+        comparison = compare_sides(_only_sides(chain, files, path), progress, request.compute.threads)
     else:
         comparison = _recorded(files, path)
     comparison = replace(

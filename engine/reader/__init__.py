@@ -4,11 +4,14 @@ Start at `job`, which turns a `request` into a `result` that `presenter` describ
 
     pipeline                  audits an `artifact` in one of the `layouts/`, and loads its models
     corpus, queries           give each question its documents
+    retrieval, evidence       choose the best passages, and rank their `sentences`
+    answering                 takes each question through the remaining steps
     encoder, features         embed them, and compute three features of each document
     rformer                   turns the features into one vector for each document
     prompt, generation        put those vectors in the prompt, and answer with the `backbone`
     explanation, diagnosis    measure what the answer rests on, and why it is wrong
     handoff                   makes the patch for an agent
 
-`training/` and `evaluation/` are jobs of their own. They read `datasets`, and are built from the same parts.
+`training/`, `evaluation/` and `scorecard/` are jobs of their own, built from the same parts. The first two read
+`datasets`.
 """

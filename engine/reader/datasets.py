@@ -1,11 +1,6 @@
-"""This reads and selects questions with answers from HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
+"""Questions with answers are read and selected from HotpotQA, 2WikiMultiHopQA, MuSiQue and Natural Questions."""
 
-import gzip
 import re
-import tempfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -15,21 +10,19 @@ import msgspec
 import numpy as np
 
 from engine.core import jsonio
-from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import MAX_TEXT_BYTES, mentions_keys, read_head
+from engine.core.errors import AnchorscopeError
+from engine.core.files import read_unpacked_head, sniff
 from engine.core.hashing import hash_bytes
 from engine.core.progress import Progress
 from engine.core.records import read_records
-from engine.core.wording import count, size
+from engine.core.wording import count
 from engine.reader.corpus.files import JSON
 from engine.reader.queries import Document, Query
 
 Use = Literal["training", "evaluation"]
 
 _NAMED_FOR: dict[Use, str] = {"training": "train", "evaluation": "dev|test|val"}
-_GZIP_MAGIC = b"\x1f\x8b"
 _SNIFF_BYTES = 2**18
-_CHUNK_BYTES = 2**22
 _LAYOUT_KEYS = ("supporting_facts", "is_supporting", "isgold")
 _LAYOUTS = "Use the layout of HotpotQA or 2Wiki (context), MuSiQue (paragraphs) or Natural Questions (ctxs)."
 
@@ -94,10 +87,10 @@ def is_training_data(path: Path) -> bool:
     if path.is_dir():
         return bool(_data_files(path))
     try:
-        with _unpacked(path, _SNIFF_BYTES) as start:
-            return mentions_keys(start, *_LAYOUT_KEYS) > 0
+        head = sniff(read_unpacked_head(path, _SNIFF_BYTES)) if path.is_file() else ""
     except AnchorscopeError:  # a damaged one must be refused by name, and not passed over in its folder
         return any(suffix.lower() in JSON for suffix in path.suffixes)
+    return head.lstrip().startswith(("{", "[")) and any(f'"{key}"' in head for key in _LAYOUT_KEYS)
 
 
 def data_files(path: Path, use: Use) -> list[Path]:
@@ -116,7 +109,7 @@ def read_examples(files: list[Path], progress: Progress) -> list[Example]:
     for path in files:
         progress.stage(f"Reading {path.name}")
         by_file.append([])
-        for number, (where, value) in enumerate(records_of(path), 1):
+        for number, (where, value) in enumerate(read_records(path), 1):
             progress.check()
             by_file[-1].append(_to_example(value, str(number), where))
     if not (examples := [example for turn in zip_longest(*by_file) for example in turn if example]):
@@ -167,33 +160,6 @@ def select_questions(
 def _data_files(folder: Path) -> list[Path]:
     named = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in (*JSON, ".gz") and path.is_file())
     return [path for path in named if not path.name.startswith(".") and is_training_data(path)]
-
-
-def records_of(path: Path) -> Iterator[tuple[str, Any]]:
-    with _unpacked(path, MAX_TEXT_BYTES + 1) as plain:
-        if plain != path and plain.stat().st_size > MAX_TEXT_BYTES:
-            raise AnchorscopeError(
-                f"{path.name} unpacks to more than {size(MAX_TEXT_BYTES)}.", "Split it into several files."
-            )
-        yield from read_records(plain)
-
-
-@contextmanager
-def _unpacked(path: Path, most_bytes: int) -> Iterator[Path]:
-    """Yield the file itself or, if it is gzipped, a copy of its first `most_bytes` under the same name."""
-    if not (path.is_file() and read_head(path, len(_GZIP_MAGIC)) == _GZIP_MAGIC):
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            with gzip.open(path) as packed, Path(scratch, path.name).open("wb") as copy:
-                while chunk := packed.read(min(_CHUNK_BYTES, most_bytes - copy.tell())):
-                    copy.write(chunk)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise AnchorscopeError(
-                f"{path.name} is a truncated or damaged gzip file: {first_line(error)}", "Download it again."
-            ) from error
-        yield Path(scratch, path.name)
 
 
 def _to_example(value: Any, default_id: str, where: str) -> Example:

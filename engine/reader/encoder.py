@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.core.findings import AuditLog
 from engine.core.hashing import parse_hex
-from engine.core.progress import Notice, Progress
+from engine.core.progress import Progress
 from engine.models.devices import Device
 from engine.models.embeddings import EncoderPrompts, VectorCache
 from engine.models.locate import ModelFiles
@@ -18,18 +18,6 @@ from engine.reader.queries import Document, Query
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice
 
 _TEXTS_PER_SAVE = 64
-
-
-class SilentProgress(Progress):
-    """It lets a part of a job be cancelled, and leaves the job's own stage on show. Notices pass."""
-
-    def __init__(self, outer: Progress) -> None:
-        super().__init__(lambda event: outer.tell(event) if isinstance(event, Notice) else None)
-        self._outer = outer
-
-    @property
-    def cancelled(self) -> bool:
-        return self._outer.cancelled
 
 
 @dataclass(frozen=True)
@@ -68,12 +56,12 @@ class FeatureEncoder:
         """Embed the texts as [len(texts), d], in one call of the encoder and within the caller's stage."""
         from engine.models.encoder import embed
 
-        return embed(self.files, texts, self.prompt, self.device, SilentProgress(progress), self.role)
+        return embed(self.files, texts, self.prompt, self.device, progress.silent(), self.role)
 
     def tokenize(self, texts: Sequence[str], progress: Progress) -> tuple[list[list[int]], int | None, int]:
         from engine.models.encoder import tokenize
 
-        return tokenize(self.files, texts, self.device, SilentProgress(progress), self.role)
+        return tokenize(self.files, texts, self.device, progress.silent(), self.role)
 
     def embed_cached(self, texts: Sequence[str], progress: Progress) -> tuple[np.ndarray, int]:
         """Embed through the cache, and also return how many were not in it. `progress` advances by one a text."""

@@ -10,12 +10,11 @@ from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.models.devices import Device
 from engine.models.locate import ModelFiles
-from engine.reader.encoder import SilentProgress
 from engine.reader.queries import Document, Query
 from engine.reader.sentences import Sentence, sentences_of
 from engine.reader.words import WordIndex, look_alike_penalties
 
-# A small model is misled by more. These four were chosen on training questions.
+# Reading more sentences misleads a small model. These four values were chosen on training questions.
 _MOST_READ, _MOST_BEHIND = 2, 3.0
 _CHECKED, _CHECKER_WEIGHT = 4, 0.7
 _STEP, _MOST_STEPS = re.compile(r"(^|: )\d+[.)] "), 6
@@ -71,7 +70,7 @@ class Ranker:
         if not self.checker or len(texts) < 2:
             return ranked
         question = as_ranked(query.question).rstrip("?") + "?"
-        logits = rerank(self.checker, question, texts, self.device, SilentProgress(progress), "answer checker")
+        logits = rerank(self.checker, question, texts, self.device, progress.silent(), "answer checker")
         gains = np.zeros(len(ranked))
         gains[: len(texts)] = (logits - logits.min()) * np.equal(look_alike_penalties(question, texts), 0)
         scores = np.array([own.score for own in ranked]) + _CHECKER_WEIGHT * gains
@@ -82,7 +81,7 @@ class Ranker:
         if self.reranker and texts:
             from engine.models.encoder import rerank
 
-            scores = rerank(self.reranker, as_ranked(question), texts, self.device, SilentProgress(progress))
+            scores = rerank(self.reranker, as_ranked(question), texts, self.device, progress.silent())
         else:
             by_words = WordIndex().add(texts).scores(question)
             scores = np.array([by_words.get(place, 0.0) for place in range(len(texts))])

@@ -167,7 +167,7 @@ def fetch_models(
 
 
 def is_local(model: ModelFiles) -> bool:
-    """Tell whether it was given as a folder. Whoever gives the encoder so may have no network to fetch others."""
+    """Tell whether a model was given as a folder. A user who gives the encoder as a folder may have no network."""
     return Path(model.name).expanduser().is_dir()
 
 
@@ -183,7 +183,7 @@ def load_ranker(name: str | None, default: str, encoder: ModelFiles, device: Dev
     if not name and is_local(encoder):
         return Ranker(None, device)
     files = fetch_helper(name or default, "reranker", device, progress)
-    config = jsonio.parse(read_text(files.folder / "config.json"), f"config.json of {files.name}")
+    config = jsonio.parse_settings(read_text(files.folder / "config.json"), f"config.json of {files.name}")
     # Any other model would load too, with a random head.
     if not (isinstance(config, dict) and "SequenceClassification" in str(config.get("architectures"))) or (
         len(config.get("id2label") or "0") != 1

@@ -66,10 +66,8 @@ class AnswersPresenter(Presenter[Answers]):
     def sections(self) -> Iterator[Section]:
         search = self.result.search
         for index, answer in enumerate(self.result.readings):
-            question, blocks = (
-                excerpt(answer.query.question, _LONGEST_PRINTED),
-                [self.verdict(index), *_evidence(answer)],
-            )
+            question = excerpt(answer.query.question, _LONGEST_PRINTED)
+            blocks = [self.verdict(index), *_evidence(answer)]
             title = question if search else f"{answer.query.id}: {question}"
             if question == self.result.title:  # a report already has it as its own title
                 yield Section("", [Hint(title), *blocks])

@@ -1,4 +1,4 @@
-"""This builds the reader's prompt and its tokens. What users wrote is never read as a marker or a control token."""
+"""This module builds the reader's prompt. What users wrote is never read as a marker or a control token."""
 
 import re
 import uuid

@@ -1,4 +1,4 @@
-"""This finds a question's passages by words and by meaning, and reranks them and their sentences."""
+"""This module finds a question's passages by words and by meaning, and reranks them and their sentences."""
 
 import unicodedata
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""It defines the R²-Former and its projection, which turn K rows of features into K vectors for the language model."""
+"""The R²-Former and its projection turn K rows of features into K vectors for the language model."""
 
 import io
 import json

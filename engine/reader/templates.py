@@ -1,4 +1,4 @@
-"""This holds the wording of each prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
+"""A template is the wording of a prompt that a reader may have been trained on, and of its plain-RAG counterpart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -22,7 +22,8 @@ _NO_LABELS = frozenset(
         "after before than within until are was were has have had can will does not",
     )
 )
-# These are taken from a reranker's score. Bill may be William, but the last is enough to make any text "not found".
+# These penalties are subtracted from a reranker's score. Another name costs little, since Bill may be William.
+# Another code costs enough to make any text "not found".
 _FOR_A_NUMBER, _FOR_A_NAME, _FOR_A_CODE = 3.0, 6.0, 20.0
 
 

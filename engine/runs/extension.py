@@ -117,7 +117,7 @@ def _recorded_request(earlier: Comparison) -> CompareRequest:
 
 
 def _trusted(reference: str, origin: Path) -> str:
-    """A run file may have come from anyone, so it names no address to contact and no argument for a program."""
+    """Find the run's reference. Anyone may have written the run, so a server or a program's arguments are refused."""
     kind, file = kind_of(reference), find(reference.removeprefix(PREFIX), origin)
     if kind is ServerSource or (kind is LlamaCppSource and not as_file(file)):
         raise AnchorscopeError(

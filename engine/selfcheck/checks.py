@@ -57,7 +57,7 @@ _TEXT_COUNT = 20  # more than a batch
 
 @dataclass
 class Trial:
-    """It is one run of one check."""
+    """A trial is one run of one check."""
 
     device: Device
     models: TinyModels
@@ -95,7 +95,7 @@ class Check:
 
 
 def unload_models() -> None:
-    """The user's would take room from the checks, and the tiny ones would keep their files open."""
+    """The user's models would take memory from the checks, and the tiny models would keep their files open."""
     backbone.unload()
     encoder.unload()
     gc.collect()
@@ -168,7 +168,7 @@ def _answer(trial: Trial) -> float:
 
 
 def _tiny_reader(trial: Trial) -> Path:
-    """It takes no step with the language model, so that a fault in that fails only its own check."""
+    """Train a reader without the language model, so that a faulty training step fails only its own check."""
     paragraphs = [
         {"title": title, "paragraph_text": text, "is_supporting": ANSWER in text} for title, text in DOCUMENTS.items()
     ]
@@ -246,7 +246,7 @@ def _encoder(trial: Trial) -> float:
 
 
 def _largest(differences: np.ndarray) -> float:
-    """It is NaN if any is."""
+    """Give the largest absolute difference, or NaN if any difference is NaN."""
     return float(np.abs(differences).max())
 
 

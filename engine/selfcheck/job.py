@@ -38,18 +38,6 @@ class SelfCheckRequest(Request):
     compute: Compute = field(default_factory=Compute)
 
 
-class _Unheard(Progress):
-    """The jobs within a check can be cancelled, but what they say of their tiny models would only confuse."""
-
-    def __init__(self, outer: Progress) -> None:
-        super().__init__()
-        self._outer = outer
-
-    @property
-    def cancelled(self) -> bool:
-        return self._outer.cancelled
-
-
 def run_selfcheck(request: SelfCheckRequest, progress: Progress) -> SelfCheck:
     started = time.monotonic()
     progress.stage("Importing torch and transformers")
@@ -59,6 +47,7 @@ def run_selfcheck(request: SelfCheckRequest, progress: Progress) -> SelfCheck:
 
     # Named, so that no job can move to another device and pass there.
     pinned = replace(device, compute=replace(request.compute, device=device.name, ask_first=False))
+    silent = progress.silent(with_notices=False)  # what the jobs say of their tiny models would only confuse
     outcomes = []
     with ScratchFolder("anchorscope-selfcheck-") as scratch:
         models = TinyModels(scratch.folder)
@@ -68,7 +57,7 @@ def run_selfcheck(request: SelfCheckRequest, progress: Progress) -> SelfCheck:
                 progress.report(Step(f"Checking {device.name}: {check.name}", index / len(CHECKS)))
                 (folder := scratch.folder / f"check-{index}").mkdir()
                 with own_folders(folder):  # each starts with an empty cache, so the device does all of its work
-                    outcomes.append(_outcome(check, Trial(pinned, models, folder, _Unheard(progress))))
+                    outcomes.append(_outcome(check, Trial(pinned, models, folder, silent)))
         finally:
             unload_models()
     found = Diagnostics.gather()
@@ -101,7 +90,7 @@ def _outcome(check: "Check", trial: "Trial") -> Outcome:
 
 
 def _described(device: Device) -> str:
-    """It starts no work on the device, which may be in no state for any."""
+    """Describe the device without starting work on it, since a failed check may have left it unusable."""
     import torch
 
     if device.name == "cpu":

@@ -34,7 +34,7 @@ _VARIABLES = "LLAMA_", "GGML_", "LD_", "DYLD_", "CUDA_", "HIP_", "NVIDIA_", "MKL
 
 
 class CachedReference:
-    """`vouch` raises if an input has changed under the job, so that nothing is stored under a hash that it has lost."""
+    """`vouch` raises if an input has changed during the job, so that no rows are stored under an outdated hash."""
 
     def __init__(
         self, source: ModelSource | LlamaCppSource, layout: Layout, wanted: np.ndarray, vouch: Callable[[], object]
@@ -53,7 +53,7 @@ class CachedReference:
     def of(
         cls, source: LogitSource, layout: Layout, wanted: np.ndarray, vouch: Callable[[], object]
     ) -> "CachedReference | None":
-        """A server has no hash, a file is stored already, and a quantiser's kernels may come from anywhere."""
+        """Give None for a server (it has no hash), stored logits, and a quantised model (its kernels are unknown)."""
         if not isinstance(source, ModelSource | LlamaCppSource) or (source.plan and source.plan.quantization):
             return None
         is_off = source.context.options.no_cache or not store.limit_bytes()
@@ -90,7 +90,7 @@ class CachedReference:
                 self._entry.save(self._name_of(batch), values)
 
     def close(self) -> None:
-        """The head must outlast the rows that need it. Another process may have filled the store meanwhile."""
+        """Trim the store, which another process may have filled. The head counts as just used, so its rows go first."""
         if self._head:
             self._head.store.close()
         self._head = None

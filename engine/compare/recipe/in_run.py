@@ -1,4 +1,4 @@
-"""A comparison gains a better file in two jobs, between which its size is chosen. The comparison is then its proof."""
+"""The window makes a recipe for a comparison in two jobs: pricing, and building at the size that is then chosen."""
 
 import re
 from contextlib import ExitStack
@@ -35,7 +35,7 @@ class PriceRequest:
     run: Layout  # whose rows are not priced on
     smallest: int  # of the run's files, in bytes, or 0
     compute: Compute
-    resume: bool = False  # which happens anyway
+    resume: bool = False  # the window sets it to retry a job; pricing resumes either way
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ def price_types(request: PriceRequest, progress: Progress) -> PriceList:
 
 
 def build(request: BuildRequest, progress: Progress) -> Path:
-    """A dialog has asked about replacing the file, and that holds for what its recipe left beside it."""
+    """Build the mix. The user has agreed in a dialog to replace any file of that name, and so its side files too."""
     prices, beside, data = request.prices, request.beside, request.prices.imatrix.tobytes()
     mix, base = prices.within(request.limit), prices.stock_within(request.limit).name
     beside.check(data, force=(force := beside.out.exists()))

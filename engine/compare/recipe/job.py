@@ -158,13 +158,9 @@ class _Builder:
         base = self._rival if isinstance(self._rival, str) else prices.stock_within(limit).name
         built = self._build(base, mix.types, mix.size_bytes)
         ours = GgufWeightsSource(str(built), context)
-        is_given = isinstance(self._rival, GgufWeightsSource)
-        theirs = (
-            self._rival
-            if isinstance(self._rival, GgufWeightsSource)
-            else GgufWeightsSource(str(self._build(base, {})), context)
-        )
-        ours.name, theirs.name = request.out.name, theirs.file.path.name if is_given else base
+        given = self._rival if isinstance(self._rival, GgufWeightsSource) else None
+        theirs = given or GgufWeightsSource(str(self._build(base, {})), context)
+        ours.name, theirs.name = request.out.name, given.file.path.name if given else base
         theirs.name += " (given)" if theirs.name == ours.name else ""
         for side in (ours, theirs):
             side.prepare()
@@ -197,7 +193,7 @@ class _Builder:
             prices.description,
             self._held_out.name,
             proved(proof.candidates[0], ours, commands[0]),
-            proved(proof.candidates[1], theirs, "" if is_given else commands[1]),
+            proved(proof.candidates[1], theirs, "" if given else commands[1]),
             proof.pairs[0],
             prices.curve,
             prices.stock,
@@ -206,10 +202,8 @@ class _Builder:
 
     def _build(self, base: str, types: dict[str, str], limit: int | None = None) -> Path:
         """With no types, this builds the stock mix. A file that a stopped run finished is not built again."""
-        path, title = (
-            self._checkpoint.file(hash_content([base, types])[:16]),
-            self._request.out.name if types else f"the stock {base}",
-        )
+        path = self._checkpoint.file(hash_content([base, types])[:16])
+        title = self._request.out.name if types else f"the stock {base}"
         if not path.exists():
             most = limit or next(
                 (one.size_bytes for one in self._prices.stock if one.name == base), _size_of(self._source)

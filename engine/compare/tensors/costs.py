@@ -46,7 +46,7 @@ class TensorCosts:
     def profile(self, measured_count: int, checkpoint: Checkpoint | None) -> TensorProfile:
         costs = self.estimate(checkpoint)
         largest = [one.name for one in costs[:measured_count] if self.tensors[one.name].differs]
-        whole, *found = self._measure([None, *largest], checkpoint)
+        whole, *found = self.measure([None, *largest], checkpoint)
         measured = dict(zip(largest, found, strict=True))
         return TensorProfile(
             tuple(replace(one, measured=measured.get(one.name)) for one in costs), self._rows, whole.kl
@@ -73,21 +73,16 @@ class TensorCosts:
         tensors = zip(self.tensors.values(), kl, strict=True)
         return costliest_first([TensorCost(one.name, one.type, one.byte_count, finite(cost)) for one, cost in tensors])
 
-    def measure(self, names: Sequence[str]) -> list[Measurement]:
-        return self._measure(names, None)
-
     def named(self, name: str) -> PairedTensor:
         if name not in self.tensors:
             raise AnchorscopeError(f"{self._candidate.name} has no tensor called {name}.", "Price its tensors again.")
         return self.tensors[name]
 
-    def _measure(self, names: Sequence[str | None], checkpoint: Checkpoint | None) -> list[Measurement]:
-        """None stands for the whole candidate."""
+    def measure(self, names: Sequence[str | None], checkpoint: Checkpoint | None = None) -> list[Measurement]:
+        """Swap each named tensor into the reference, and measure the KL. None stands for the whole candidate."""
         layout, context = self._layout, self._reference.context
-        sides = [
-            self._side(self._candidate, ()) if name is None else self._side(self._reference, self.named(name).places)
-            for name in names
-        ]
+        side = partial(_Swapping, other=self._candidate)
+        sides = [side(self._reference, self.named(name).places) if name else side(self._candidate) for name in names]
         metrics = [RowMetrics(len(layout), None, context.warn) for _ in names]
         with keeping_units(checkpoint, "swaps", np.ndarray) as units:
 
@@ -96,7 +91,7 @@ class TensorCosts:
                     units.add(batch.sequence, np.stack([one.columns.kl[rows] for one in metrics]))
 
             compare_sources(
-                self._side(self._reference, ()),
+                side(self._reference),
                 list(zip(sides, metrics, strict=True)),
                 layout,
                 self._progress,
@@ -107,9 +102,6 @@ class TensorCosts:
             )
         kl = np.concatenate([units.done[sequence] for sequence in sorted(units.done)], axis=1)
         return [Measurement.of(one, self._rows, layout.sequence) for one in kl]
-
-    def _side(self, source: ModelSource, places: Sequence[Place]) -> "_Swapping":
-        return _Swapping(source, self._candidate, places)
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -185,7 +177,7 @@ def _estimate(sums: np.ndarray) -> np.ndarray:
 class _Swapping:
     """It gives a model's rows while some of its tensors are the other model's."""
 
-    def __init__(self, source: ModelSource, other: ModelSource, places: Sequence[Place]) -> None:
+    def __init__(self, source: ModelSource, places: Sequence[Place] = (), *, other: ModelSource) -> None:
         self._pass, self._other, self._places = source.forward.restarted(), other.forward.model, places
         self.batch_rows = source.batch_rows
 

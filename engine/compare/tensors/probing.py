@@ -35,7 +35,7 @@ class ProbeRequest:
     compute: Compute
     tensor: str = ""  # to measure or restore
     branch: Branch | None = None  # to restore it on
-    resume: bool = False  # which happens anyway
+    resume: bool = False  # the window sets it to retry a job; pricing resumes either way
 
 
 def rows_to_price(layout: Layout, candidate: Candidate) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""This reads a folder or file of documents as passages. It remembers the latest, and parses only what has changed."""
+"""A folder or file of documents is read as passages. The latest is remembered, and only changed files are parsed."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""This reads Markdown, with its tables, definition lists, front matter and HTML. Text keeps the lines of the file."""
+"""Markdown is read with its tables, definition lists, front matter and HTML. Text keeps the lines of the file."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -123,7 +123,7 @@ def _pieces(blocks: Iterable[Block], limit: int, layout: Layout) -> Iterator[_Pi
 
 
 def _announces(sentence: str) -> bool:
-    """Tell a sure lead-in, which names every passage of its list, from one that only names those cut off from it."""
+    """Tell whether a sentence clearly introduces a list. If so, it joins the title of every passage of the list."""
     return sentence.endswith((":", "：")) or (sentence[-1].isalnum() and len(sentence) <= LONGEST_HEADING)  # noqa: RUF001
 
 

@@ -1,4 +1,4 @@
-"""This takes the lines of text out of a PDF, each with its position and its type. `pdf` makes sense of them."""
+"""This module takes the lines of text out of a PDF, each with its position and its type. `pdf` makes sense of them."""
 
 import ctypes
 import math

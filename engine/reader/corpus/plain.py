@@ -1,4 +1,4 @@
-"""This reads plain text, reStructuredText, logs and settings files. Their words stay as they were written."""
+"""This module reads plain text, reStructuredText, logs and settings files. Their words stay as they were written."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This reads JSON, JSON Lines and CSV. Each record has passages of its own, and so has each record inside it."""
+"""This module reads JSON, JSON Lines and CSV. Each record has passages of its own, and so has each record inside it."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""This reads HTML as a browser would show it. Nothing that a page links to is fetched, and no script is run."""
+"""This module reads HTML as a browser would show it. Nothing that a page links to is fetched, and no script is run."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""This reads a Word file, which is a zip of XML parts. Only the parts that hold text are unpacked."""
+"""This module reads a Word file, which is a zip of XML parts. Only the parts that hold text are unpacked."""
 
 import posixpath
 import re

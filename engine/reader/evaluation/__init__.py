@@ -1,1 +1,1 @@
-"""It evaluates a reader on held-out questions, against plain RAG and against its own markers with shuffled features."""
+"""This package evaluates a reader on held-out questions, against plain RAG and against shuffled features."""

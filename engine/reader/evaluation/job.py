@@ -17,7 +17,6 @@ from engine.core.resuming import fingerprint_of, keeping_run, what_must_match
 from engine.core.wording import count
 from engine.reader.artifact import Artifact
 from engine.reader.datasets import Example, data_files, is_training_data, read_examples, select_questions
-from engine.reader.encoder import SilentProgress
 from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import ArmAnswer, Evaluation, ScoredQuestion
 from engine.reader.evidence import Ranker, best_first, to_read
@@ -141,7 +140,7 @@ def _try_questions(
                 progress.report(Partial(saved.scored))
         started = time.monotonic() - max((saved.seconds for saved in done.values()), default=0)
         deadline = started + seconds_allowed(request.minutes)
-        for number, whole, embedded in _with_chosen_documents(examples, done, pipeline, SilentProgress(progress)):
+        for number, whole, embedded in _with_chosen_documents(examples, done, pipeline, progress.silent()):
             if time.monotonic() > deadline and any(question.scored for question in done.values()):
                 break
             example, vectors = _as_shown(whole, embedded, ranker, progress) if ranker else (whole, embedded)
@@ -212,7 +211,5 @@ def _score_question(
         scores = is_correct(generation.text, example.answers), word_f1(generation.text, example.answers)
         scored.attempts[arm] = ArmAnswer(generation.text, *scores)
         if request.explain and arm == "r2ag":
-            scored = replace(
-                scored, effects=Ablations(reader, generation, SilentProgress(progress)).of_documents(query)
-            )
+            scored = replace(scored, effects=Ablations(reader, generation, progress.silent()).of_documents(query))
     return scored

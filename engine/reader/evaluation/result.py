@@ -1,4 +1,4 @@
-"""This holds what each arm answered to each question, and computes the scores and their paired 95 % intervals."""
+"""An evaluation holds what each arm answered, and computes the scores and their paired 95 % intervals."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field

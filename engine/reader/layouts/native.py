@@ -1,4 +1,4 @@
-"""This audits agentinputlab's trained artifact: a checkpoint in the paper's layout, a tokenizer, hashes and proofs."""
+"""This module audits agentinputlab's trained artifact: the paper's checkpoint, a tokenizer, hashes and proofs."""
 
 from dataclasses import replace
 from pathlib import Path

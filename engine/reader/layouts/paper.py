@@ -1,5 +1,6 @@
-"""This audits a checkpoint as the paper's own code saves it: a config and the tensors, with no hashes or tokenizer."""
+"""This module audits a checkpoint of the paper's own code: a config and tensors, with no hashes or tokenizer."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -63,8 +64,8 @@ def audit(folder: Path, audit_log: AuditLog, progress: Progress) -> Artifact | N
     needs, files = None, {}
     with audit_log.check(CONFIG_NAME, "It is the paper's configuration, or that of the language model saved over it."):
         require((folder / CONFIG_NAME).exists(), "It is missing.")
-        parsed = jsonio.parse(read_text(folder / CONFIG_NAME, _MAX_CONFIG_BYTES), CONFIG_NAME)
-        audit_log.documents[CONFIG_NAME] = parsed
+        parsed = jsonio.parse_settings(read_text(folder / CONFIG_NAME, _MAX_CONFIG_BYTES), CONFIG_NAME)
+        audit_log.documents[CONFIG_NAME] = json.loads(json.dumps(parsed), parse_constant=str)  # Infinity as text
         needs = _requirements(folder, jsonio.convert(parsed, dict[str, Any], CONFIG_NAME), audit_log)
     with audit_log.check(CHECKPOINT_NAME):
         require(not (folder / CHECKPOINT_NAME).is_symlink(), "It is a link; it was not read.")

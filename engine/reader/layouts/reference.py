@@ -123,9 +123,8 @@ def read_record(artifact: Artifact) -> TrainingRecord | None:
     parsed = jsonio.parse(artifact.read(RECORD_NAME), RECORD_NAME)
     if not isinstance(parsed, dict) or parsed.get("format") != TrainingRecord.format:
         return None
-    if (
-        version := jsonio.convert(parsed.get("version"), int, f"The version of {RECORD_NAME}")
-    ) > TrainingRecord.version:
+    version = jsonio.convert(parsed.get("version"), int, f"The version of {RECORD_NAME}")
+    if version > TrainingRecord.version:
         raise too_new(RECORD_NAME, version)
     return jsonio.convert(parsed, TrainingRecord, RECORD_NAME)
 

@@ -1,4 +1,4 @@
-"""This audits agentinputlab's two lists of a model's files: one inside a closed folder, and one beside a model."""
+"""This module audits agentinputlab's lists of a model's files: one in a closed folder, and one beside a model."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal

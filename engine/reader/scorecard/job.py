@@ -13,7 +13,6 @@ from engine.core.resuming import fingerprint_of, keeping_run, what_must_match
 from engine.core.wording import count, short_path
 from engine.reader.answering import Answerer, passage_chars
 from engine.reader.corpus.collection import read_corpus
-from engine.reader.encoder import SilentProgress
 from engine.reader.pipeline import load_pipeline, open_artifact
 from engine.reader.request import AskRequest, seconds_allowed
 from engine.reader.result import Diagnosis
@@ -37,7 +36,7 @@ def scoring(
 ) -> Iterator[Scorecard]:
     """Keep the saved progress until the block has ended well. Each `Case` is reported as a partial result."""
     assert request.corpus
-    choice, audit_log, quiet = request.reader, AuditLog(), SilentProgress(progress)
+    choice, audit_log, quiet = request.reader, AuditLog(), progress.silent()
     artifact = open_artifact(choice, audit_log, progress)
     protect([*filter(None, [choice.model or artifact.needs.base_model, choice.encoder or artifact.needs.encoder])])
     questions = read_questions(request.data)[: request.max_examples]

@@ -7,8 +7,7 @@ from typing import Any
 
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_text
-from engine.core.records import find_header, table_records
-from engine.reader.datasets import records_of
+from engine.core.records import find_header, read_records, table_records
 from engine.reader.scoring import holds
 
 _MEANINGS = {"question": "question", "query": "question"} | dict.fromkeys(("answers", "answer", "expected"), "answer")
@@ -23,7 +22,7 @@ class Question:
 
 def read_questions(path: Path) -> list[Question]:
     is_table = path.suffix.lower() in (".csv", ".tsv")
-    records = _rows(path) if is_table else records_of(path)
+    records = _rows(path) if is_table else read_records(path)
     if not (questions := [_question(record, where) for where, record in records]):
         raise AnchorscopeError(f"{path.name} holds no questions.", _LAYOUT)
     return questions

@@ -50,7 +50,7 @@ class Earlier:
 
 
 def rates_of(cases: Sequence[Case]) -> dict[str, float | None]:
-    """The first is of all questions, the last of those with no answer, and the others of those with one."""
+    """`correct` is over all questions, `declined` over those with no answer, and the others over those with one."""
     with_answer, without = ([case for case in cases if bool(case.known) == has] for has in (True, False))
     lengths = [case.words for case in with_answer if case.reading.found]
 

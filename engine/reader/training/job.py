@@ -1,4 +1,4 @@
-"""This trains a reader. The artifact appears whole at the end; until then there is only saved progress beside it."""
+"""This job trains a reader. The artifact appears whole at the end; until then there is only saved progress."""
 
 import json
 import tempfile

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Force, Option, Request, Resume, RunFile
 from engine.models.devices import Compute, Dtype
+from engine.reader.artifact import Sizes
 from engine.reader.request import DATA_HELP, DEFAULT_ENCODER, DEFAULT_MODEL, Minutes, MostQuestions, Reranker, Seed
 
 DEFAULT_DOCUMENT_CHARS = 600
-HEADS = 4
 
 _MAX_WIDTH = 4096
 _model = partial(Option, role="model", recorded="always")
@@ -74,9 +74,9 @@ class TrainRequest(Request):
     compute: Compute = field(default_factory=Compute)
 
     def __post_init__(self) -> None:
-        if self.width > _MAX_WIDTH or self.width % HEADS:
+        if self.width > _MAX_WIDTH or self.width % Sizes.heads:
             raise AnchorscopeError(
-                f"The R²-Former cannot be {self.width} wide.", f"Give a multiple of {HEADS}, up to {_MAX_WIDTH}."
+                f"The R²-Former cannot be {self.width} wide.", f"Give a multiple of {Sizes.heads}, up to {_MAX_WIDTH}."
             )
         if self.save_run and self.save_run.resolve().is_relative_to(self.out.resolve()):
             raise AnchorscopeError(f"{self.save_run} would be an unlisted file in the artifact.", "Write it elsewhere.")

@@ -16,6 +16,7 @@ from engine.core.progress import Progress
 from engine.reader.artifact import Sizes
 from engine.reader.rformer import Conditioner
 from engine.reader.templates import PAPER_WRAPPERS
+from engine.runs.run_file import load_run
 from tests import builders
 from tests.builders import file_hashes
 from tests.engine.reader.samples import overriding
@@ -221,3 +222,9 @@ def test_a_manifest_with_any_value_changed_is_audited_without_an_exception(nativ
     save(path, original)
     assert audit_log.findings
     assert audit_log.has_failures or "agentinputlab" in path.name
+
+
+def test_a_tuned_models_config_may_hold_infinity(cli, tmp_path):
+    paper_checkpoint(tmp_path / "c", model_type="mamba2", time_step_limit=[0.0, float("inf")])
+    cli("audit", "c", "--out", "a.ascope")
+    assert load_run(tmp_path / "a.ascope").documents["config.json"]["time_step_limit"] == [0.0, "Infinity"]

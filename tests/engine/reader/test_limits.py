@@ -3,11 +3,13 @@
 import gzip
 import tracemalloc
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 import pytest
 
 from engine.core.errors import AnchorscopeError
+from engine.core.files import read_unpacked
 from engine.core.progress import Progress
 from engine.reader import datasets
 from engine.reader.corpus import files
@@ -38,6 +40,8 @@ def refusal_and_peak(read):
 @pytest.mark.parametrize(("name", "unit"), [("a.md", "# a\n"), ("a.csv", "a,b\n"), ("a.txt", "a" * 4)])
 def test_too_many_passages_are_refused_before_they_are_all_cut(tmp_path, monkeypatch, name, unit):
     monkeypatch.setattr("engine.reader.corpus.collection.MAX_PASSAGES", 100)
+    (tmp_path / name).write_text(unit * 2)
+    read_corpus(tmp_path, 4, Progress())  # so that the libraries' imports are not measured
     (tmp_path / name).write_text(text := unit * 100_000)
     cause, peak = refusal_and_peak(lambda: read_corpus(tmp_path, 4, Progress()))
     assert "more than 100 passages" in cause
@@ -69,7 +73,7 @@ def test_a_folder_is_limited_in_depth_and_in_files(tmp_path, monkeypatch):
 
 
 def test_data_that_unpacks_past_the_limit_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(datasets, "MAX_TEXT_BYTES", 2**20)
+    monkeypatch.setattr("engine.core.records.read_unpacked", partial(read_unpacked, limit=2**20))
     (path := tmp_path / "a.json.gz").write_bytes(gzip.compress(b" " * 2**25, 1))
     cause, peak = refusal_and_peak(lambda: datasets.read_examples([path], Progress()))
     assert ("unpacks to more than" in cause, peak < 2**23) == (True, True)
