@@ -29,7 +29,7 @@ PANELS = (
     PanelEntry(
         name="Audit",
         question="Are these the bytes I was promised, and is the set complete?",
-        explanation="Checks a model download, offline, and says what could not be checked. Seals and diffs too.",
+        explanation="Checks a model download, and says what could not be checked. Seals and diffs too.",
         action="Audit an artifact",
         again="New audit",
         widget="gui.panels.audit.panel:AuditPanel",

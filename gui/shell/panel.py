@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QStackedWidget, QWidget
+from PySide6.QtWidgets import QApplication, QLineEdit, QStackedWidget, QWidget
 
 from engine.core import catalogue
 from engine.core.errors import AnchorscopeError, ConsentNeeded, Fault, explain
+from engine.core.options import Request
 from engine.core.presenter import presenter_for
 from engine.core.progress import Event, Notice, Partial, Progress
 from engine.core.results import Result
@@ -34,11 +35,12 @@ from gui.widgets.basics import (
     button,
     column,
     label,
+    menu_button,
     row,
     scrolling,
     tooltip,
 )
-from gui.widgets.form import Form
+from gui.widgets.form import Form, control_for
 
 if TYPE_CHECKING:
     from engine.opening import FormInput
@@ -97,10 +99,8 @@ class Panel(QWidget, Generic[R]):
         self.switch_button = button("", self.switch)
         self.copy_button = button("Copy command", self.copy_command)
         self.save_button = button("Save run…", self.save_run)
-        self.export_button = button("Export", role="menu")
-        self.export_button.setMenu(menu := QMenu(self))
-        for choice in self.exports:
-            menu.addAction(f"{choice.title}…", partial(self.choose_file, choice))
+        exports = {f"{choice.title}…": partial(self.choose_file, choice) for choice in self.exports}
+        self.export_button = menu_button("Export", exports)
 
     def assemble(self, *under_form: QWidget, for_results: Sequence[QWidget] = ()) -> None:
         others = [job for job in catalogue.JOBS if job.panel == self.entry.name and job.command not in self.commands]
@@ -134,6 +134,10 @@ class Panel(QWidget, Generic[R]):
         """Use files that were dropped on the panel, and tell whether it did. Otherwise they are opened."""
         return False
 
+    def as_shown(self, result: Result) -> Result:
+        """Give a result with whatever the user has adjusted in its view, to be saved or repeated."""
+        return result
+
     def show_partial(self, value: object) -> None:
         """Show a piece of the running job's result."""
 
@@ -159,11 +163,11 @@ class Panel(QWidget, Generic[R]):
             self.submit()
 
     @contextmanager
-    def showing_errors(self) -> Iterator[None]:
+    def showing_errors(self, form: Form | None = None) -> Iterator[None]:
         try:
             yield
         except AnchorscopeError as error:
-            self.banner.show_error(error)
+            self._say_error(form or self.form, error.cause, error.next_step)
 
     def revise(self, revision: R) -> None:
         """Put a changed result, which the view already shows, in place of the one it was made from."""
@@ -180,7 +184,7 @@ class Panel(QWidget, Generic[R]):
     def start(self, title: str, work: Work, request: Any, *, needs_model: bool) -> None:
         if self.refuses_for_now():
             return
-        if getattr(request, "out", None):
+        if isinstance(request, Request) and request.outputs():
             from engine.audit.protection import protect_inputs_of
 
             try:
@@ -234,8 +238,8 @@ class Panel(QWidget, Generic[R]):
 
     def copy_command(self) -> None:
         if self.result:
-            QApplication.clipboard().setText(self.result.provenance.command)
-            self.noted.emit(f"Copied: {self.result.provenance.command}")
+            QApplication.clipboard().setText(command := self.as_shown(self.result).provenance.command)
+            self.noted.emit(f"Copied: {command}")
 
     def take_focus(self) -> None:
         (self.view if self.view and self.shown_result else self.form).setFocus()
@@ -254,7 +258,8 @@ class Panel(QWidget, Generic[R]):
         self.choose_file(RUN_FILE)
 
     def write_file(self, choice: Export, result: Result, path: str) -> None:
-        job = Job(f"Writing {Path(path).name}", _write, (choice, result, Path(path)), must_finish=True)
+        order = choice, self.as_shown(result), Path(path)
+        job = Job(f"Writing {Path(path).name}", _write, order, must_finish=True)
         job.succeeded.connect(self._on_written)
         job.failed.connect(self.banner.show_error)
         self._runner.submit(job)
@@ -274,15 +279,14 @@ class Panel(QWidget, Generic[R]):
         kind = job.request_type
 
         def start() -> None:
-            with self.showing_errors():
-                self.start(
-                    kind.name.capitalize(), job.run, form.request(kind, compute=self.compute()), needs_model=True
-                )
+            with self.showing_errors(form):
+                request = form.request(kind, compute=self.compute())
+                self.start(kind.name.capitalize(), job.run, request, needs_model=True)
 
         form = Form([kind], f"{kind.purpose[0].upper()}{kind.purpose[1:]}.", kind.name.split()[-1].capitalize(), start)
         for option in kind.options():
             if option.is_required or option.name in kind.exclusive:
-                form.add(option.name)
+                form.add(control_for(replace(option, is_required=option.is_required or kind.needs_one)))
         form.add_the_rest()
         return form
 
@@ -302,9 +306,11 @@ class Panel(QWidget, Generic[R]):
         self.page_changed.emit()
 
     def _scroll_to_revealed(self) -> None:
-        """A widget gets its place some time after it is shown, and the page then grows."""
+        """A widget gets its place some time after it is shown, and the page then grows past it or past the focus."""
         if self.job and self._revealed and self._revealed.isVisible():
             self._form_page.ensureWidgetVisible(self._revealed, 0, 0)
+        elif focused := QApplication.focusWidget():
+            self._form_page.ensureWidgetVisible(focused, 0, 2 * PAD)  # which passes over one that is elsewhere
 
     def _end_job(self) -> Job:
         job, self.job = self.job, None
@@ -341,9 +347,17 @@ class Panel(QWidget, Generic[R]):
             )
         else:
             advice = f"{error.next_step} {_SAVED}" if _can_resume(job) else error.next_step
-            self.banner.say(error.cause, "bad", advice.strip())
+            form = next((form for form in self.findChildren(Form) if type(job.request) in form.requests), None)
+            self._say_error(form, error.cause, advice.strip())
             if isinstance(error, Fault) or _can_resume(job):
                 self.banner.offer("Try again", self._again(job))
+
+    def _say_error(self, form: Form | None, cause: str, advice: str) -> None:
+        """The engine's advice names flags, which are the fields of the form if that is in view."""
+        if form and form.isVisible():
+            form.point_at(advice)
+            cause, advice = form.in_labels(cause), form.in_labels(advice)
+        self.banner.say(cause, "bad", advice)
 
     def _on_cancelled(self) -> None:
         job = self._stop_job()

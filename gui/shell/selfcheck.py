@@ -2,42 +2,31 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QWidget
+from PySide6.QtWidgets import QGridLayout, QLabel, QWidget
 
 from engine.core.document import Text
 from engine.core.palette import MARKS
 from engine.core.wording import excerpt, visible
 from engine.selfcheck.presenter import SelfCheckPresenter, figure, remark
 from engine.selfcheck.result import Outcome, SelfCheck
-from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, WIDE, button, card, column, label, row, scrolling
-from gui.widgets.verdict import VerdictCard
+from gui.shell.result_dialog import ResultDialog
+from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, WIDE, button, card, label, row
 
-_WIDTH = 620
-_MOST_OF_SCREEN = 0.85
 _LONGEST_REMARK = 300  # characters; the copy has all of it
 
 
-class SelfCheckDialog(QDialog):
+class SelfCheckDialog(ResultDialog):
     def __init__(self, result: SelfCheck, parent: QWidget) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Check this device")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._presenter = presenter = SelfCheckPresenter(result)
-        self.verdict = VerdictCard()
-        self.verdict.show_summary(presenter.verdict())
+        super().__init__("Check this device", presenter.verdict(), parent)
         warnings = [_toned(Text(warning, "caution"), wrap=True) for warning in result.warnings]
         checks = card(_table(result.checks), margin=PAD)
-        body = column(self.verdict, *warnings, checks, label(presenter.advice(), "muted", wrap=True), STRETCH)
         self.copy_button = button("Copy for a bug report", self._copy, "" if result.passed else "primary")
         self.close_button = button("Close", self.close, "primary" if result.passed else "")
         self.copied = label(role="muted")
         buttons = row(self.copied, STRETCH, self.copy_button, self.close_button)
-        area = scrolling(body)
-        self.setLayout(column(area, buttons, grow=area, spacing=PAD, margin=PAD))
+        self.fill([*warnings, checks, label(presenter.advice(), "muted", wrap=True)], buttons)
         (self.close_button if result.passed else self.copy_button).setFocus()
-        self.ensurePolished()
-        height = body.totalHeightForWidth(_WIDTH - 2 * PAD) + buttons.sizeHint().height() + 3 * PAD + TIGHT
-        self.resize(_WIDTH, min(height, round(self.screen().availableGeometry().height() * _MOST_OF_SCREEN)))
 
     def _copy(self) -> None:
         QGuiApplication.clipboard().setText(self._presenter.as_text())

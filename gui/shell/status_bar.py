@@ -1,14 +1,23 @@
-"""The status bar shows the running jobs with their progress, and the device."""
+"""The status bar shows the running jobs with their progress, and the device and limits for the next ones."""
 
-from PySide6.QtWidgets import QComboBox, QProgressBar, QStatusBar, QWidget
+from PySide6.QtWidgets import QAbstractSpinBox, QComboBox, QDoubleSpinBox, QProgressBar, QStatusBar, QWidget
 
 from engine.core.progress import Event, Step
 from engine.core.wording import duration
-from engine.models.devices import Survey, survey_devices
+from engine.models.devices import Compute, Survey, survey_devices
 from gui.shell.jobs import Job, JobRunner
 from gui.widgets.basics import GAP, PAD, TIGHT, ElidedLabel, button, column, holding, label, named, row
 
 _BAR_STEPS = 1000
+_BYTES_PER_GB = 10**9
+
+
+def _limit(name: str, hint: str, unset: str, *, decimals: int, suffix: str = "") -> QDoubleSpinBox:
+    """Make a box for a limit, in which 0 is none. It cannot hold a bad value, so any job can read it at any time."""
+    box = QDoubleSpinBox(decimals=decimals, maximum=9999, specialValueText=unset, suffix=suffix, toolTip=hint)
+    box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+    box.setFixedWidth(box.fontMetrics().horizontalAdvance(box.textFromValue(999) + suffix) + PAD + GAP)
+    return named(box, name)
 
 
 class JobRow(QWidget):
@@ -50,7 +59,13 @@ class StatusBar(QStatusBar):
         self.device = named(QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents), "Device")
         self.device.addItem("Automatic" if device == "auto" else device, device)
         self._jobs = column(self.note, spacing=TIGHT)
-        layout = row(self._jobs, self.gpu_note, label("Device", "muted"), self.device, grow=self._jobs)
+        self.threads = _limit("Threads", "The CPU threads to use. Type 0 for all cores.", "All", decimals=0)
+        hint = "The main memory to plan within. Type 0 for all that is free."
+        self.memory = _limit("Memory", hint, "All free", decimals=1, suffix=" GB")
+        layout = row(self._jobs, self.gpu_note, grow=self._jobs)
+        for setting in (self.threads, self.memory, self.device):
+            layout.addWidget(label(setting.accessibleName(), "muted"))
+            layout.addWidget(setting)
         layout.setStretchFactor(self.gpu_note, 1)
         layout.setContentsMargins(PAD, 2, GAP, 2)
         self.addPermanentWidget(holding(layout), 1)
@@ -59,6 +74,10 @@ class StatusBar(QStatusBar):
         survey = Job("Looking for devices", lambda request, progress: survey_devices(), None)
         survey.succeeded.connect(self._on_surveyed)
         runner.submit(survey)
+
+    def compute(self) -> Compute:
+        threads, memory = round(self.threads.value()), round(self.memory.value() * _BYTES_PER_GB)
+        return Compute(self.device.currentData(), threads or None, ask_first=True, max_memory=memory or None)
 
     def cancel_all(self) -> None:
         for job, shown in self.rows.items():

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,6 @@ from engine.core.log import log_file
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.wording import short_path
-from engine.models.devices import Compute
 from engine.models.diagnostics import Diagnostics
 from engine.selfcheck.job import SelfCheckRequest, run_selfcheck
 from engine.selfcheck.result import SelfCheck
@@ -122,7 +122,7 @@ class MainWindow(QMainWindow):
     def panel(self, entry: PanelEntry) -> "Panel[Any]":
         if entry.name not in self._panels:
             self._panels[entry.name] = panel = pkgutil.resolve_name(entry.widget)(
-                entry, self.runner, self._compute, self.user_data
+                entry, self.runner, self.status.compute, self.user_data
             )
             panel.produced.connect(self._on_produced)
             panel.revised.connect(self._on_revised)
@@ -253,9 +253,6 @@ class MainWindow(QMainWindow):
 
     def _make_room_for_banner(self, shown: bool) -> None:
         self._banner_room.setContentsMargins(PAD, GAP if shown else 0, PAD, 0)
-
-    def _compute(self) -> Compute:
-        return Compute(self.status.device.currentData(), ask_first=True)
 
     def _point_sidebar(self) -> None:
         panel = self.current_panel
@@ -407,7 +404,7 @@ class Menus:
 
     def _check_device(self) -> None:
         window = self._window
-        request = SelfCheckRequest(Compute(window.status.device.currentData()))
+        request = SelfCheckRequest(replace(window.status.compute(), ask_first=False))
         job = Job("Checking this device", run_selfcheck, request, needs_model=True)
         job.succeeded.connect(self._on_checked)
         job.failed.connect(window.banner.show_error)

@@ -1,7 +1,7 @@
 """These labels keep users' text as text, and these layouts share one spacing scale."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from PySide6 import QtGui
@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLayout,
+    QMenu,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -90,12 +91,10 @@ class ElidedLabel(QLabel):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         area = self.contentsRect()
+        # A label's own width is rounded, and may be a fraction of a pixel less than its text's.
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, area.width() + 1)
         with QPainter(self) as painter:
-            painter.drawText(
-                area,
-                self.alignment(),
-                self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, area.width()),
-            )
+            painter.drawText(area, self.alignment(), text)
 
 
 def button(text: str, on_click: Callable[[], object] | None = None, role: str = "") -> QPushButton:
@@ -103,6 +102,14 @@ def button(text: str, on_click: Callable[[], object] | None = None, role: str = 
     widget.setProperty("role", role)
     if on_click:
         widget.clicked.connect(lambda: on_click())
+    return widget
+
+
+def menu_button(text: str, entries: Mapping[str, Callable[[], object]] | None = None) -> QPushButton:
+    widget = button(text, role="menu")
+    widget.setMenu(menu := QMenu(widget))
+    for title, on_chosen in (entries or {}).items():
+        menu.addAction(title.replace("&", "&&"), on_chosen)
     return widget
 
 
@@ -145,7 +152,9 @@ def empty_state(message: str, action: QPushButton | None = None) -> QFrame:
     """Make a card that says why there is nothing to show, and perhaps how to get something."""
     words = label(message, "muted", wrap=True)
     words.setAlignment(Qt.AlignmentFlag.AlignCenter)
-    return card(STRETCH, words, *([row(STRETCH, action, STRETCH)] if action else []), STRETCH, margin=WIDE)
+    middle = row(STRETCH, words, STRETCH)
+    middle.setStretchFactor(words, 3)  # a line across the whole window is hard to read
+    return card(STRETCH, middle, *([row(STRETCH, action, STRETCH)] if action else []), STRETCH, margin=WIDE)
 
 
 def ask_where(parent: QWidget, title: str, stem: str, suffix: str, on_chosen: Callable[[str], object]) -> None:

@@ -22,7 +22,7 @@ class FindingsView(QWidget):
         """`table` takes the place of `findings_table(findings)`, and numbers its rows in the same way."""
         super().__init__()
         self.findings = failures_first(findings)
-        self.listing = FilteredTable(table or findings_table(findings), wraps=True)
+        self.listing = FilteredTable(table or findings_table(findings), most_lines=8)
         self.table, self.detail = self.listing.table, TextView("Selected finding")
         self.table.picked.connect(self._show_detail)
         self.setLayout(column(split(Qt.Orientation.Horizontal, (self.listing, 69), (card(self.detail), 31))))
@@ -35,8 +35,8 @@ class FindingsView(QWidget):
         spans = [
             Span(f"{status.marked}\n", "accent" if status.tone in ("neutral", None) else status.tone, bold=True),
             Span(f"{visible(finding.subject)}\n", bold=True),
-            Span(f"{visible(finding.message)}\n"),
-            Span(f"{without_flags(finding.next_step)}\n\n" if finding.next_step else "\n", "muted"),
+            Span(f"{visible(finding.message)}\n\n"),
+            *facts([("What to do", without_flags(finding.next_step))], fixed=False),
         ]
         self.detail.show_spans(spans + facts([("Expected", finding.expected), ("Found", finding.found)]))
 

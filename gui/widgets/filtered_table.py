@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
 
 from engine.core.document import Table, Text
@@ -13,13 +12,12 @@ from gui.widgets.basics import GAP, column, label, named, row
 from gui.widgets.table import TableView
 
 _FEW_ROWS = 12  # that need no filter
-_MOST_WRAPPED_ROWS = 200  # each is measured whenever a column changes width
 
 
 class FilteredTable(QFrame):
     """A row stays if its words hold every word that is typed, in any letter case.
 
-    A row's words are by default its cells that are not numbers. With `wraps`, the first rows grow to hold their text.
+    A row's words are by default its cells that are not numbers.
     """
 
     def __init__(
@@ -28,19 +26,13 @@ class FilteredTable(QFrame):
         heading: QWidget | None = None,
         *,
         words: Callable[[int], str] | None = None,
-        wraps: bool = False,
+        most_lines: int = 1,
     ) -> None:
         super().__init__()
         self.setProperty("role", "card")
         self._table, self._words = table, words or self._cells
         self.filter = named(QLineEdit(placeholderText="Filter", clearButtonEnabled=True), f"Filter the {table.noun}s")
-        self.table = TableView(f"{table.noun.capitalize()}s")
-        if wraps:
-            self.table.setWordWrap(True)
-            fitting = QTimer(self, singleShot=True, interval=0)  # once, after a run of changes
-            fitting.timeout.connect(self._fit_rows)
-            self.table.horizontalHeader().sectionResized.connect(lambda: fitting.start())
-            self.table.model().modelReset.connect(fitting.start)
+        self.table = TableView(f"{table.noun.capitalize()}s", most_lines=most_lines)
         self.extent = label(role="muted")
         self.filter.textChanged.connect(self._narrow)
         layout = column(margin=GAP)
@@ -65,11 +57,6 @@ class FilteredTable(QFrame):
     @cached_property
     def _folded(self) -> dict[int, str]:
         return {row: self._words(row).casefold() for row in map(int, self._table.order)}
-
-    def _fit_rows(self) -> None:
-        lowest = self.table.verticalHeader().defaultSectionSize()
-        for place in range(min(self.table.model().rowCount(), _MOST_WRAPPED_ROWS)):
-            self.table.setRowHeight(place, max(lowest, self.table.sizeHintForRow(place) + GAP))
 
     def _narrow(self, text: str) -> None:
         rows = self._table.order

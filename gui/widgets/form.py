@@ -1,6 +1,7 @@
 """A form's fields come from the options that its job's request declares, and the form only lays them out."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFrame, QGridLa
 
 from engine.core.files import user_path
 from engine.core.options import BadOption, Option, Request, options_of
+from engine.core.wording import without_flags
 from engine.models.devices import Compute
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, column, label, named, row, toggle, tooltip
 
@@ -19,6 +21,9 @@ R = TypeVar("R", bound=Request)
 
 _FILE_ROLES = "file", "path", "source"
 _FOLDER_ROLES = "folder", "path", "model", "source", "output folder"
+_NAME_ROLES = "path", "model", "source"  # which may also be a link
+_HALF_LINE, _BUTTON = 50, 11  # characters that a field beside another has room for, and that a button takes of them
+_FLAG_OR_COMMAND = re.compile(r"--[a-z0-9]+(?:-[a-z0-9]+)*|`[^`]*`")
 
 
 class Control(QWidget):
@@ -30,6 +35,7 @@ class Control(QWidget):
     def __init__(self, option: Option, widget: QWidget, *others: QWidget) -> None:
         super().__init__()
         self.option = option
+        self.fits_half = True  # of a form's line
         self.setToolTip(tooltip(_capitalised(option.help) + "."))
         self.setFocusProxy(named(widget, option.label))
         self.line = row(widget, *others, grow=widget, spacing=TIGHT)
@@ -58,13 +64,14 @@ class Switch(Control):
 
 class Choice(Control):
     def __init__(self, option: Option) -> None:
-        self.box = QComboBox()
+        self.box = QComboBox(minimumWidth=1)  # its longest choice must not widen its column
         super().__init__(option, self.box)
         if option.default is None:
             self.box.addItem(_capitalised(option.unset or "none"), None)
         for value, words in (option.choices or {}).items():
             self.box.addItem(words, value)
         self.set(option.default)
+        self.fits_half = all(len(self.box.itemText(index)) <= _HALF_LINE for index in range(self.box.count()))
         self.box.currentIndexChanged.connect(self.changed)
 
     def value(self) -> object:
@@ -75,16 +82,17 @@ class Choice(Control):
 
 
 class Field(Control):
-    """A field is a line of text. One for a path has buttons that browse, and a dropped file fills it."""
+    """A field is a line of text. One for a path has buttons that browse, and a dropped file or link fills it."""
 
     def __init__(self, option: Option, hint: str = "") -> None:
         self.edit = QLineEdit(placeholderText=hint or _hint(option))
         self.edit.setAcceptDrops(False)
         super().__init__(option, self.edit)
-        if option.role in _FILE_ROLES:
-            self.line.addWidget(button("File…", self._choose_file))
+        if option.role in (*_FILE_ROLES, "output file"):
+            self.line.addWidget(named(button("File…", self._choose_file), f"{option.label}: choose a file"))
         if option.role in _FOLDER_ROLES:
-            self.line.addWidget(button("Folder…", self._choose_folder))
+            self.line.addWidget(named(button("Folder…", self._choose_folder), f"{option.label}: choose a folder"))
+        self.fits_half = len(self.edit.placeholderText()) + _BUTTON * (self.line.count() - 1) <= _HALF_LINE
         self.setAcceptDrops(option.role in _FILE_ROLES + _FOLDER_ROLES)
         self.edit.returnPressed.connect(self.entered)
         self.edit.textChanged.connect(self.changed)
@@ -116,20 +124,28 @@ class Field(Control):
         return user_path(self.required())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+        event.setAccepted(bool(self._dropped(event)))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self._take([url.toLocalFile() for url in event.mimeData().urls()])
+        self.take(self._dropped(event))
 
-    def _take(self, paths: Sequence[str]) -> None:
+    def _dropped(self, event: QDropEvent) -> list[str]:
+        urls = (url for url in event.mimeData().urls() if url.isLocalFile() or self.option.role in _NAME_ROLES)
+        return [url.toLocalFile() or url.toString() for url in urls]
+
+    def take(self, paths: Sequence[str]) -> None:
         """A field for several files gains them, with semicolons between."""
         self.set("; ".join(filter(None, [self.text(), *paths])) if self.option.repeats else paths[0])
 
     def _choose_file(self) -> None:
+        title, start = self.option.label, self.text() or ""
         if self.option.repeats:
-            self._take(QFileDialog.getOpenFileNames(self, self.option.label)[0])
-        elif chosen := QFileDialog.getOpenFileName(self, self.option.label, self.text() or "")[0]:
-            self.set(chosen)
+            self.take(QFileDialog.getOpenFileNames(self, title)[0])
+        elif self.option.is_output:  # the form has a switch for replacing a file
+            unasked = QFileDialog.Option.DontConfirmOverwrite
+            self.set(QFileDialog.getSaveFileName(self, title, start, options=unasked)[0] or start)
+        else:
+            self.set(QFileDialog.getOpenFileName(self, title, start)[0] or start)
 
     def _choose_folder(self) -> None:
         if chosen := QFileDialog.getExistingDirectory(self, self.option.label, self.text() or ""):
@@ -164,6 +180,7 @@ class Form(QFrame):
     ) -> None:
         super().__init__()
         self.setProperty("role", "card")
+        self.requests = requests
         self.options: dict[str, Option] = {}
         for option in (option for request in requests for option in request.options()):
             self.options.setdefault(option.name, option)
@@ -189,8 +206,11 @@ class Form(QFrame):
         return field
 
     def request(self, kind: type[R], **given: object) -> R:
-        applicable = (control for control in self.controls.values() if control not in self._inapplicable)
-        return read_request(kind, applicable, given)
+        return read_request(kind, self._applicable(), given)
+
+    def values(self) -> dict[str, object]:
+        """Return what the user gave, unchecked."""
+        return {control.option.name: value for control in self._applicable() if (value := control.value()) is not None}
 
     def add(self, *fields: str | Control, folded: bool = False) -> None:
         """Add a line of one or two fields, each an option's name or a special control.
@@ -199,7 +219,7 @@ class Form(QFrame):
         """
         line = self._grid.rowCount()
         for place, field in enumerate(fields):
-            control = _control_for(self.options[field]) if isinstance(field, str) else field
+            control = control_for(self.options[field]) if isinstance(field, str) else field
             self.controls[control.option.name] = control
             self._labels[control] = label("" if isinstance(control, Switch) else control.option.label)
             self._grid.addWidget(self._labels[control], line, 2 * place)
@@ -209,7 +229,7 @@ class Form(QFrame):
                 self.setFocusProxy(control)
             if folded:
                 self._folded.append(control)
-                self._show(control, self.more.isChecked())
+                self._show(control)
                 self.more.show()
                 control.changed.connect(self._unfold)
         self._put_actions_last()
@@ -217,9 +237,17 @@ class Form(QFrame):
     def add_the_rest(self, *left_out: str) -> None:
         """Fold away every other option, so that a new one reaches the window with no change to its form."""
         elsewhere = {*left_out, *self.controls, *(option.name for option in options_of(Compute))}
-        names = [name for name, option in self.options.items() if name not in elsewhere and option.recorded != "never"]
-        for start in range(0, len(names), 2):
-            self.add(*names[start : start + 2], folded=True)
+        # The options that no command records say where a result is saved, which the window asks afterwards.
+        rest = [option for name, option in self.options.items() if name not in elsewhere and option.recorded != "never"]
+        if "force" in self.options.keys() - elsewhere and any(one.option.is_output for one in self.controls.values()):
+            rest.append(self.options["force"])
+        controls = [control_for(option) for option in rest]
+        wide = [control for control in controls if not control.fits_half]
+        narrow = [control for control in controls if control.fits_half and not isinstance(control, Switch)]
+        switches = [control for control in controls if isinstance(control, Switch)]
+        for group, in_a_line in ((wide, 1), (narrow, 2), (switches, 2)):
+            for start in range(0, len(group), in_a_line):
+                self.add(*group[start : start + in_a_line], folded=True)
 
     def add_row(self, name: str, layout: QLayout) -> None:
         line = self._grid.rowCount()
@@ -227,18 +255,36 @@ class Form(QFrame):
         self._grid.addLayout(layout, line, 1, 1, 3)
         self._put_actions_last()
 
-    def set_applies(self, control: Control, applies: bool) -> None:
+    def set_applies(self, names: Iterable[str], applies: bool) -> None:
         """A field that does not apply is hidden, and is left out of the request."""
-        self._inapplicable = self._inapplicable - {control} if applies else self._inapplicable | {control}
-        self._show(control, applies)
+        for control in (self.controls[name] for name in names):
+            self._inapplicable = self._inapplicable - {control} if applies else self._inapplicable | {control}
+            self._show(control)
 
-    def _show(self, control: Control, visible: bool) -> None:
+    def in_labels(self, message: str) -> str:
+        """Put the fields' labels in place of the flags that a message names, except in a quoted command."""
+        labels = {control.option.flag: control.option.called("form") for control in self.controls.values()}
+        return _FLAG_OR_COMMAND.sub(lambda found: labels.get(found[0], found[0]), without_flags(message))
+
+    def point_at(self, advice: str) -> None:
+        """Show the field whose flag the advice names first, and give it the keyboard."""
+        by_flag = {control.option.flag: control for control in self._applicable()}
+        if control := next(filter(None, map(by_flag.get, _FLAG_OR_COMMAND.findall(advice))), None):
+            if control in self._folded:
+                self._unfold()
+            control.setFocus()
+
+    def _applicable(self) -> list[Control]:
+        return [control for control in self.controls.values() if control not in self._inapplicable]
+
+    def _show(self, control: Control) -> None:
+        visible = control not in self._inapplicable and (control not in self._folded or self.more.isChecked())
         self._labels[control].setVisible(visible)
         control.setVisible(visible)
 
-    def _show_folded(self, visible: bool) -> None:
+    def _show_folded(self) -> None:
         for control in self._folded:
-            self._show(control, visible)
+            self._show(control)
 
     def _unfold(self) -> None:
         self.more.setChecked(True)
@@ -261,7 +307,7 @@ class Form(QFrame):
             QWidget.setTabOrder(earlier, later)
 
 
-def _control_for(option: Option) -> Control:
+def control_for(option: Option) -> Control:
     if option.kind is bool:
         return Switch(option)
     return Choice(option) if option.choices and not option.repeats else Field(option)
@@ -270,6 +316,8 @@ def _control_for(option: Option) -> Control:
 def _hint(option: Option) -> str:
     if option.unset:
         return _capitalised(option.unset)
+    if option.choices:
+        return f"Any of {', '.join(option.choices)}"
     words = option.help.partition(";")[0]  # the tooltip has the rest
     return option.default_words or (_capitalised(words) if option.is_required else f"Optional: {words}")
 

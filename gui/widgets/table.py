@@ -14,6 +14,7 @@ from PySide6.QtCore import (
     QRectF,
     QSize,
     Qt,
+    QTimer,
     Signal,
 )
 from PySide6.QtGui import QColor, QPainter, QPalette, QPen, QResizeEvent
@@ -33,6 +34,7 @@ _LEAST_STRETCH = 190  # pixels that a secondary column must leave to one that st
 _CELL_PADDING = 5  # pixels on each side, as in window.qss
 _ROWS_MEASURED = 60
 _WIDEST_CHARACTERS = 30
+_WIDEST_NAME = 38  # characters; a shard such as model-00001-of-00003.safetensors has 32
 _LONGEST_TOOLTIP = 800
 
 
@@ -121,8 +123,11 @@ class _Delegate(QStyledItemDelegate):
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
-        if self._model.columns[index.column()].elide_start:
+        column = self._model.columns[index.column()]
+        if column.elide_start:
             option.textElideMode = Qt.TextElideMode.ElideLeft
+        if column.elide_start or not column.stretch:  # a name or a number is hard to read once it is broken
+            option.features &= ~QStyleOptionViewItem.ViewItemFeature.WrapText
         if colour := index.data(Qt.ItemDataRole.ForegroundRole):  # Qt would draw every selected cell in one colour
             option.palette.setColor(QPalette.ColorRole.HighlightedText, colour)
 
@@ -147,12 +152,17 @@ class _Delegate(QStyledItemDelegate):
 
 
 class TableView(QTableView):
-    """Sorting uses index arrays, because Qt's proxy model takes seconds for 50,000 rows."""
+    """A row grows to `most_lines` to hold the text of a column that stretches.
+
+    Sorting uses index arrays, because Qt's proxy model takes seconds for 50,000 rows.
+    """
 
     picked = Signal(int)
 
-    def __init__(self, name: str, row_height: int = 0) -> None:
-        super().__init__(showGrid=False, wordWrap=False)
+    def __init__(self, name: str, row_height: int = 0, *, most_lines: int = 1) -> None:
+        super().__init__(showGrid=False, wordWrap=most_lines > 1)
+        self._most_lines = most_lines
+        self._fitting = QTimer(self, singleShot=True, interval=0)  # once, after a run of changes
         self.setAccessibleName(name)
         self.setTabKeyNavigation(False)
         self._model = _Model(self)
@@ -171,6 +181,11 @@ class TableView(QTableView):
         on_keys(self, self._sort_by_next, "S")
         on_keys(self, self._reverse, "R")
         self.selectionModel().selectionChanged.connect(self._on_selection_changed)
+        if most_lines > 1:
+            self._fitting.timeout.connect(self._fit_rows)
+            self._model.modelReset.connect(self._fitting.start)
+            for change in (self.horizontalHeader().sectionResized, self.verticalScrollBar().valueChanged):
+                change.connect(lambda: self._fitting.start())
 
     @property
     def selected(self) -> int | None:
@@ -235,6 +250,7 @@ class TableView(QTableView):
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._hide_what_does_not_fit()
+        self._fitting.start()
         if event.size().height() != event.oldSize().height() and self._selected is not None:
             self.scrollTo(self.currentIndex())
 
@@ -253,13 +269,26 @@ class TableView(QTableView):
             )
             if not column.stretch:
                 title = metrics.horizontalAdvance(column.title) + (PAD if column.keys is not None else 0)
-                widest = max(
-                    [title, *(metrics.horizontalAdvance(_one_line(column, row)[:_WIDEST_CHARACTERS]) for row in sample)]
-                )
+                longest = _WIDEST_NAME if column.elide_start else _WIDEST_CHARACTERS
+                widest = max([title, *(metrics.horizontalAdvance(_one_line(column, row)[:longest]) for row in sample)])
                 least = title + GAP + TIGHT if title else 0
                 self._widths[section] = max(column.width or widest + PAD + GAP, least)
                 header.resizeSection(section, self._widths[section])
         self._hide_what_does_not_fit()
+
+    def _fit_rows(self) -> None:
+        """Only the rows on screen are measured. They may push the selected one off it, which is then brought back."""
+        lowest, first = self.verticalHeader().defaultSectionSize(), max(self.rowAt(0), 0)
+        tallest = lowest + (self._most_lines - 1) * self.fontMetrics().lineSpacing()
+        bar, area = self.verticalScrollBar(), self.viewport().rect()
+        was_in_view, was_at_end = area.contains(self.visualRect(self.currentIndex())), 0 < bar.value() == bar.maximum()
+        for place in range(first, min(first + area.height() // lowest + 1, len(self._model.order))):
+            self.setRowHeight(place, min(max(lowest, self.sizeHintForRow(place) + GAP), tallest))
+        self.updateGeometries()  # or the scroll bar would keep its old range for a while
+        if was_at_end:
+            self.scrollToBottom()
+        elif was_in_view:
+            self.scrollTo(self.currentIndex())
 
     def _hide_what_does_not_fit(self) -> None:
         """Secondary columns are shown from the left, as far as there is room."""

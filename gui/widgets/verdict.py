@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QSizePolicy, QWidget
 
 from engine.core.palette import MARKS
 from engine.core.results import Summary
@@ -39,8 +39,9 @@ class VerdictCard(QFrame):
         self.headline.setText(f"{shown}…" if is_cut else shown)
         self.headline.setToolTip(tooltip(summary.headline) if is_cut else "")
         while len(self._figures) < len(summary.figures):
-            self._figures.append(pair := (label(role="figure"), label(role="caption")))
+            self._figures.append(pair := (ElidedLabel(role="figure"), ElidedLabel(role="caption")))
             for line, widget in enumerate(pair):
+                widget.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)  # cut only if need be
                 self._grid.addWidget(widget, line, len(self._figures))
         for index, (value, caption) in enumerate(self._figures):
             name, text = summary.figures[index] if index < len(summary.figures) else ("", "")

@@ -1,7 +1,7 @@
 """Reading and clicking real widgets."""
 
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
 
 
 def cell(table, row, column):
@@ -25,9 +25,17 @@ def every_page(view):
         yield page(view, title)
 
 
-def drop(user, *paths):
+def drag_onto(widget, *urls):
+    """Tell whether the widget took them."""
     data = QMimeData()
-    data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
-    buttons = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-    user.window.dropEvent(QDropEvent(QPointF(600, 400), Qt.DropAction.CopyAction, data, *buttons))
+    data.setUrls([QUrl(url) for url in urls])
+    rest = Qt.DropAction.CopyAction, data, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    widget.dragEnterEvent(entering := QDragEnterEvent(QPointF(), *rest))
+    if entering.isAccepted():
+        widget.dropEvent(QDropEvent(QPointF(), *rest))
+    return entering.isAccepted()
+
+
+def drop(user, *paths):
+    assert drag_onto(user.window, *(QUrl.fromLocalFile(str(path)) for path in paths))
     user.wait()

@@ -200,7 +200,11 @@ def test_an_audit_and_a_diff_from_the_keyboard_alone(user, model, tiny_model):
     panel = user.window.current_panel
     tab_to(user, panel.form["path"].edit)
     type_in(user, model)
-    assert tab_to(user, panel.form["expect_sha256"].edit) == ["File…", "Folder…", "Expected SHA-256"]
+    assert tab_to(user, panel.form["expect_sha256"].edit) == [
+        "Artifact: choose a file",
+        "Artifact: choose a folder",
+        "Expected SHA-256",
+    ]
     type_in(user, digest)
     tab_to(user, panel.form.controls["scan"].box)
     user.press("Space", "Tab", "Tab", "Return")

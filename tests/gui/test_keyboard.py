@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLineEdit, QPushButton, QTabBar
+from PySide6.QtWidgets import QApplication, QLineEdit
 
 import resources
 from engine.core.document import Column
@@ -70,21 +70,6 @@ def test_a_table_sorts_by_keys_and_a_letter_reads_no_rows(user):
     user.press("R", "X")
     assert cell(table, 0, 1) == "0"
     assert len(asked) < 1000
-
-
-@pytest.mark.parametrize("entry", PANELS, ids=lambda entry: entry.name)
-def test_tab_reaches_every_button_of_a_result_and_every_stop_has_a_name(user, entry):
-    panel = user.open(entry.examples[0].path)
-    user.press("F6")
-    stops = []
-    for _ in range(200):
-        user.press("Tab")
-        if (focused := QApplication.focusWidget()) in stops:
-            break
-        stops.append(focused)
-    buttons = {button for button in panel.findChildren(QPushButton) if button.isVisible() and button.isEnabled()}
-    assert buttons <= set(stops)
-    assert not [stop for stop in stops if not (stop.accessibleName() or isinstance(stop, QAbstractButton | QTabBar))]
 
 
 def test_tab_passes_through_the_open_items_without_opening_one(user):

@@ -1,11 +1,11 @@
 """The Audit panel holds the forms of an audit and a diff, and the buttons that go on from a result."""
 
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QPushButton, QWidget
 
 from engine.audit.diff.job import DiffRequest
 from engine.audit.diff.result import Difference
@@ -24,12 +24,13 @@ from gui.shell.catalogue import PanelEntry
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.shell.user_data import UserData
-from gui.widgets.basics import button
+from gui.widgets.basics import button, menu_button
 from gui.widgets.form import Field, Form
 
 _AUDIT = (
     "An audit finds the digests that came with a download, checks them all, and reads its structure. "
-    "It runs no code from the artifact, writes nothing beside it and contacts no one."
+    "It runs no code from the artifact and writes nothing beside it. It stays offline unless you tick the check "
+    "against Hugging Face."
 )
 _DIFF = "A diff shows which tensors and settings differ between two models, however they are sharded or stored."
 _MOST_MENU_ENTRIES = 30
@@ -45,8 +46,10 @@ class AuditPanel(Panel[Audit | Difference]):
         self.seal_button = button("Seal the folder…", self._choose_seal)
         self.seal_button.setToolTip("Write a list of its files’ SHA-256 digests, to check them against later.")
         self.form = Form([AuditRequest], _AUDIT, "Audit", self.on_start, self.seal_button)
-        for line in (["path"], ["expect_sha256"], ["against", "key"], ["model"], ["scan"]):
+        for line in (["path"], ["expect_sha256"], ["against"], ["online", "scan"], ["repo"]):
             self.form.add(*line)
+        self.form.controls["online"].changed.connect(self._show_what_applies)
+        self._show_what_applies()
         self.diff_form = Form([DiffRequest], _DIFF, "Diff", self._start_diff)
         self.diff_form.add("a")
         self.diff_form.add("b")
@@ -55,7 +58,8 @@ class AuditPanel(Panel[Audit | Difference]):
         self.assemble(self.diff_form)
 
     def submit(self) -> None:
-        self.start("Auditing", run_audit, self.form.request(AuditRequest), needs_model=False)
+        request = self.form.request(AuditRequest, threads=self.compute().threads)
+        self.start("Auditing", run_audit, request, needs_model=False)
 
     def build_view(self, result: Audit | Difference) -> QWidget:
         if isinstance(result, Audit):
@@ -79,9 +83,12 @@ class AuditPanel(Panel[Audit | Difference]):
         for other in (self.seal_button, self.diff_form.start_button):
             other.setEnabled(not running)
 
+    def _show_what_applies(self) -> None:
+        self.form.set_applies(["repo"], bool(self.form.controls["online"].value()))
+
     def _start_diff(self) -> None:
-        with self.showing_errors():
-            job, request = job_to_run(self.diff_form.request(DiffRequest))
+        with self.showing_errors(self.diff_form):
+            job, request = job_to_run(self.diff_form.request(DiffRequest, threads=self.compute().threads))
             self.start("Comparing the files", job.run, request, needs_model=False)
 
     def _choose_seal(self) -> None:
@@ -98,7 +105,8 @@ class AuditPanel(Panel[Audit | Difference]):
 
     def _seal(self, folder: Path, out: str) -> None:
         """The file dialog has already asked before replacing a file."""
-        self.start("Sealing", run_seal, SealRequest(folder, Path(out), force=True), needs_model=False)
+        request = SealRequest(folder, Path(out), force=True, threads=self.compute().threads)
+        self.start("Sealing", run_seal, request, needs_model=False)
 
     def _offer(self, sources: Sequence[str]) -> None:
         """A pair is a whole comparison. One model joins those that the form holds."""
@@ -120,16 +128,19 @@ class AuditPanel(Panel[Audit | Difference]):
             if GgufFolder.recognises(audit.path):
                 folder = FormInput("source", Path(audit.path).expanduser(), starts_afresh=True)
                 return button("Compare them all", partial(self.form_input_offered.emit, folder), "primary")
-            offers = {presenter.shortened(Path(model).as_posix()): partial(self._offer, [model]) for model in models}
+            offers = {
+                presenter.shortened(Path(model).as_posix()): partial(self._offer, [model])
+                for model in models[:_MOST_MENU_ENTRIES]
+            }
             shared = len(posixpath.commonprefix(list(offers)).rpartition("/")[0])
-            return _menu_button("Compare", {name[shared:].lstrip("/"): offer for name, offer in offers.items()})
+            return menu_button("Compare", {name[shared:].lstrip("/"): offer for name, offer in offers.items()})
         plots = {
             "Recomputed from the target files" if target.is_dir() else target.name: partial(
                 self.compare_requested.emit, target
             )
-            for target in comparable_paths(audit)
+            for target in comparable_paths(audit)[:_MOST_MENU_ENTRIES]
         }
-        return _menu_button("Plot the comparison", plots) if plots else None
+        return menu_button("Plot the comparison", plots) if plots else None
 
     def _other_steps(self, audit: Audit) -> list[QPushButton]:
         steps = [button(CHECK_FURTHER, partial(self._turn_to_form, audit, self.form["expect_sha256"]))]
@@ -145,11 +156,3 @@ class AuditPanel(Panel[Audit | Difference]):
             self.diff_form["a"].set(audit.path)
         self.show_form()
         next_field.setFocus()
-
-
-def _menu_button(title: str, actions: Mapping[str, Callable[[], object]]) -> QPushButton:
-    widget = button(title, role="menu")
-    widget.setMenu(menu := QMenu(widget))
-    for text, action in list(actions.items())[:_MOST_MENU_ENTRIES]:
-        menu.addAction(text.replace("&", "&&"), action)
-    return widget

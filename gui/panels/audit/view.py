@@ -27,7 +27,7 @@ CHECK_FURTHER = "Check further…"
 _FIELDS = {option.flag: f" (in the field “{option.label}”)" for option in AuditRequest.options()}
 _FLAG = re.compile(r" \((--[a-z0-9-]+)\)")
 _LONGEST_VALUE = 400
-_OPEN_DOCUMENTS = 3  # the first is often a header with one field
+_OPEN_DOCUMENTS = 2
 
 
 class AuditView(QWidget):
@@ -152,7 +152,8 @@ class ManifestTree(QTreeWidget):
         self.itemExpanded.connect(self._fill)
         entries = [_Entry(name, value) for name, value in documents.items()]
         self.addTopLevelItems(entries)
-        for entry in entries[:_OPEN_DOCUMENTS]:
+        telling = [entry for entry in entries if len(entry.unopened or ()) > 1]  # each shard has a header of one field
+        for entry in (telling or entries)[:_OPEN_DOCUMENTS]:
             entry.setExpanded(True)
 
     def _fill(self, entry: _Entry) -> None:

@@ -1,6 +1,7 @@
 """The Compare panel's form reads its fields as the request of any of the panel's jobs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,27 +13,51 @@ from engine.compare.capture import CaptureRequest, StoreAs
 from engine.compare.drift.activations import Activations
 from engine.compare.drift.job import DriftRequest
 from engine.compare.inputs.dataset import BUILT_IN
-from engine.compare.request import CompareRequest
+from engine.compare.request import DEFAULT_LAYER_ROWS, CompareRequest
 from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.llama_cpp import PREFIX
 from engine.compare.sources.model import VARIANTS
-from engine.compare.sources.registry import describe_kinds
+from engine.compare.sources.registry import describe_kinds, kind_of
 from engine.compare.sources.server import ServerSource
 from engine.compare.tensors.job import TensorsRequest
 from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.options import Option
 from engine.core.wording import short_path
+from engine.hf2q.job import EvidenceRequest, is_evidence
 from engine.models.devices import Compute
+from engine.models.hub_names import HubName
 from gui.widgets.basics import GAP, STRETCH, TIGHT, ElidedLabel, named, row, tooltip
-from gui.widgets.form import Field, Form
+from gui.widgets.form import Field, Form, Switch
 
 _MOST_CANDIDATES = 8
 _INTRODUCTION = (
     "Name the original model, and drop its quantisations here, as files or as a folder. Nothing else is needed. "
     "A side can also be a server, a capture or a dump of logits."
 )
-_REFERENCE_HINT = "The original: a model folder, a Hugging Face name or a GGUF file"
+_REFERENCE_HINT = "The original: a model folder, a GGUF file, or a Hugging Face name or link"
+_FOR_SERVERS = "model_name", "top_k", "timeout"
+_FOR_EVIDENCE = "receipt", "commit", "completion_sha256", "force"
+
+
+def _holds(test: Callable[[str], bool], typed: str | None) -> bool:
+    """Test what has been typed so far. It may be no source yet, or only the start of a path."""
+    with suppress(AnchorscopeError, OSError):
+        return bool(typed and typed.strip("/\\~.") and test(typed))
+    return False
+
+
+def _is_server(source: str) -> bool:
+    return kind_of(source) is ServerSource
+
+
+def _names_gguf(source: str) -> bool:
+    """Only the Hub knows what a repository holds, but one of GGUF files has that word in its name."""
+    if source.startswith(PREFIX):
+        return False
+    if name := HubName.parse(source):
+        return name.is_gguf or "gguf" in name.repo.lower()
+    return source.lower().endswith(".gguf") or GgufFolder.recognises(source)
 
 
 class SourceField(Field):
@@ -59,9 +84,7 @@ class SourceField(Field):
 
     @property
     def _is_gguf(self) -> bool:
-        text = self.text() or ""
-        is_folder = bool(text) and text.strip("/\\~.") != "" and GgufFolder.recognises(text)
-        return (is_folder or text.lower().endswith(".gguf")) and not text.startswith(PREFIX)
+        return _holds(_names_gguf, self.text())
 
     @property
     def _runs_in_llama_cpp(self) -> bool:
@@ -76,16 +99,13 @@ class CompareForm(Form):
     """A field that only some sources can use is shown while one of those is named."""
 
     def __init__(self, on_start: Callable[[], object], cases: Path, *other_actions: QWidget) -> None:
-        super().__init__(
-            [CompareRequest, DriftRequest, TensorsRequest], _INTRODUCTION, "Compare", on_start, *other_actions
-        )
+        requests = CompareRequest, DriftRequest, TensorsRequest, CaptureRequest, EvidenceRequest
+        super().__init__(requests, _INTRODUCTION, "Compare", on_start, *other_actions)
         self._cases = cases
         first = replace(self.options["candidates"], repeats=False)
         self.reference = SourceField(self.options["reference"], _REFERENCE_HINT)
         self.reference.setToolTip(tooltip(f"{describe_kinds()} A folder of hf2q evidence brings both sides."))
-        self.candidate = SourceField(
-            first, f"{first.help.capitalize().replace('gguf', 'GGUF')}, or tick variants below"
-        )
+        self.candidate = SourceField(first, "The same, or a folder of GGUF files. Or tick variants below")
         more = (
             SourceField(replace(first, name=f"candidate_{place}", label=f"Candidate {place}"), "Optional")
             for place in range(2, _MOST_CANDIDATES + 1)
@@ -97,19 +117,27 @@ class CompareForm(Form):
         for field in self.sources:
             self.add(field)
             field.changed.connect(self._show_what_applies)
+        self.add(Field(self.options["model_name"], "The server’s only model. For several servers, use commas"))
+        self.add("top_k", "timeout")
+        self.add("tolerance")
+        receipt = Field(self.options["receipt"], "Optional: where to write hf2q’s own")
+        self.add(receipt, Switch(replace(self.options["force"], label="Replace the receipt that is there")))
+        self.add("commit", "completion_sha256")
         self.add_row("Variants", row(*self.variants.values(), STRETCH, spacing=GAP + TIGHT, margin=TIGHT))
         self.add(Field(replace(self.options["prompt"], repeats=False), "Optional: a text for both sides to continue"))
-        self.add("text", "context")
-        self.add("chat", "max_rows")
+        self.add(Field(self.options["text"], "Text, JSON Lines, Parquet or CSV"), "context")
+        self.add(Field(self.options["chat"], "OpenAI, ShareGPT or Alpaca records"), "max_rows")
         hint = ElidedLabel("With no input, all four are used.", "caption")
         sets = row(*self.sets.values(), self.own_cases, hint, grow=hint, spacing=GAP + TIGHT, margin=TIGHT)
         self.add_row("Built-in sets", sets)
-        self.add("top_k", "timeout")
-        self.add("tolerance")
-        self.add(
-            Field(replace(self.options["message"], repeats=False), "Optional: a chat for both to reply to"), folded=True
-        )
-        self.add_the_rest("variants", "sets", "candidate", "variant", "layers")  # a result's Layers page measures those
+        message = Field(replace(self.options["message"], repeats=False), "Optional: a chat for both to reply to")
+        token_ids = Field(replace(self.options["tokens"], label="Token ids"), "In place of texts and chats")
+        layers = Field(self.options["layers"], f"Optional: such as {DEFAULT_LAYER_ROWS}, to find the layer too")
+        self.add(message, folded=True)
+        self.add("text_field", token_ids, folded=True)
+        self.add("prompts", Field(self.options["cases"], "Optional: a file that Live keeps"), folded=True)
+        self.add(layers, "measure", folded=True)
+        self.add_the_rest("variants", "sets", "candidate", "variant", "model", "store_as")
         self._show_what_applies()
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -186,8 +214,7 @@ class CompareForm(Form):
 
     def _show_what_applies(self) -> None:
         for earlier, later in pairwise(self.sources[1:]):
-            self.set_applies(later, bool(earlier.text() or later.text()))
-        given = [text for field in self.sources if (text := field.text())]
-        for name in ("top_k", "timeout"):
-            self.set_applies(self[name], any(map(ServerSource.recognises, given)))
-        self.set_applies(self["tolerance"], any(map(Activations.recognises, given)))
+            self.set_applies([later.option.name], bool(earlier.text() or later.text()))
+        for names, test in ((_FOR_SERVERS, _is_server), (["tolerance"], Activations.recognises)):
+            self.set_applies(names, any(_holds(test, field.text()) for field in self.sources))
+        self.set_applies(_FOR_EVIDENCE, _holds(is_evidence, self.reference.text()))

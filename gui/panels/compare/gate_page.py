@@ -13,9 +13,11 @@ from engine.compare.result import Check, Comparison
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.palette import MARKS
 from engine.core.wording import number
+from engine.hf2q import documents, schema
 from engine.hf2q.gate_file import read_gate
 from gui.widgets.basics import GAP, PAD, STRETCH, TIGHT, button, card, column, label, named, row, scrolling, set_style
 
+_OUTCOME_WIDTH = 140
 _MEANINGS = {
     "max_mean_kl": "Mean KL, at most",
     "max_p99_kl": "99th percentile of KL, at most",
@@ -29,9 +31,12 @@ _MEANINGS = {
 class GatePage(QWidget):
     edited = Signal(object)  # a Gate, or None for no gate
     save_requested = Signal(object)
+    quality_gate_requested = Signal(object, object)  # the paths of a receipt and of its thresholds
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, origin: Path | None) -> None:
         super().__init__()
+        self._origin = origin
+        self._thresholds: Path | None = None  # hf2q's, while the gate is theirs and the run is one of its receipts
         self._gate = Gate.applied_to(comparison)
         self.fields = {key: named(QLineEdit(placeholderText="No bound"), _MEANINGS[key]) for key in BOUNDS}
         self.accepts = {kind: QCheckBox(LABELS[kind]) for kind in KINDS}
@@ -53,7 +58,9 @@ class GatePage(QWidget):
         grid.addWidget(label("Accept a mismatch in"), len(BOUNDS), 0)
         grid.addLayout(self._tick_boxes(), len(BOUNDS), 1, 1, 3)
         self.save_button = button("Save as TOML…", lambda: self.save_requested.emit(self._gate), "quiet")
-        foot = row(self.note, button("Load…", self._choose_file, "quiet"), self.save_button, grow=self.note)
+        self.quality_button = button("Save hf2q’s quality gate…", self._ask_for_quality_gate, "quiet")
+        actions = button("Load…", self._choose_file, "quiet"), self.save_button, self.quality_button
+        foot = row(self.note, *actions, grow=self.note)
         self.setLayout(column(card(fields := scrolling(column(grid, STRETCH)), foot, grow=fields)))
         self.setFocusProxy(next(iter(self.fields.values())))
         self._fill_fields()
@@ -68,10 +75,13 @@ class GatePage(QWidget):
         failed = [f"{MARKS['bad']} {why_failed(check, candidate)}" for check in checks.values() if not check.passed]
         self._say(" ".join(failed) or ("" if self._gate else "Type a bound to pass or fail this run."), bool(failed))
         self.save_button.setEnabled(self._gate is not None)
+        self.quality_button.setVisible(bool(self._thresholds and comparison.gate and comparison.gate.passed))
 
     def load(self, path: Path) -> None:
         try:
             self._gate = read_gate(path)
+            kinds = [documents.identify(file) for file in (path, self._origin) if file and file.is_file()]
+            self._thresholds = path if kinds == [schema.Thresholds, schema.ComparisonReceipt] else None
         except (AnchorscopeError, OSError) as error:
             self._say(str(explain(error)), True)
         else:
@@ -83,7 +93,7 @@ class GatePage(QWidget):
         grid = QGridLayout()
         grid.setSpacing(GAP)
         grid.setContentsMargins(0, TIGHT, 0, 0)
-        grid.setColumnStretch(1, 1)
+        grid.setColumnMinimumWidth(1, _OUTCOME_WIDTH)
         grid.setColumnStretch(3, 1)
         for index, (kind, box) in enumerate(self.accepts.items()):
             named(box, f"Accept a mismatch in {LABELS[kind].lower()}").setToolTip(f'accept = ["{kind}"]')
@@ -92,6 +102,9 @@ class GatePage(QWidget):
             grid.addWidget(box, line, place)
             grid.addWidget(self.outcomes[kind], line, place + 1)
         return grid
+
+    def _ask_for_quality_gate(self) -> None:
+        self.quality_gate_requested.emit(self._origin, self._thresholds)
 
     def _choose_file(self) -> None:
         if chosen := QFileDialog.getOpenFileName(self, "Load a gate")[0]:
@@ -120,7 +133,7 @@ class GatePage(QWidget):
             self._say(str(error), True)
             return
         if (gate and (gate.limits, gate.accept)) != (self._gate and (self._gate.limits, self._gate.accept)):
-            self._gate = gate
+            self._gate, self._thresholds = gate, None
         self.edited.emit(self._gate)
 
     def _say(self, text: str, is_bad: bool) -> None:

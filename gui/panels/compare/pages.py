@@ -75,7 +75,6 @@ class RowsPage(QWidget):
         self.table.picked.connect(self.picked)
         controls = row(self.kind, self.least_kl, self.search, self.extent, grow=self.search)
         self.setLayout(column(card(controls, self.table, grow=self.table)))
-        self.setFocusProxy(self.table)
         self._filter()
 
     def select(self, row: int) -> None:

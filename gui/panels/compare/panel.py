@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+from PySide6.QtWidgets import QFileDialog, QPushButton, QWidget
 
 from engine.audit.protection import inputs_of, protect_inputs
 from engine.compare.analysis.layers import LayerProfile
@@ -33,6 +33,7 @@ from engine.core.output import write_file
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.wording import count, listed, number
+from engine.hf2q.job import receipts_beside, write_quality_gate
 from engine.models.devices import Compute
 from engine.opening import FormInput, can_be_candidate
 from engine.runs.card import write_card
@@ -40,16 +41,18 @@ from engine.runs.comparing import run_drift, run_extension, run_tensors
 from engine.runs.diffing import RunDiffRequest, diff_runs
 from engine.runs.extension import ExtendRequest
 from engine.runs.run_file import SUFFIX
+from gui.panels.compare.adding import AddingDialog
+from gui.panels.compare.dropped import can_be_input, sort_inputs
 from gui.panels.compare.form import CompareForm
 from gui.panels.compare.live_jobs import LiveJobs
 from gui.panels.compare.tensors_page import ProbeJobs, TensorRunView
 from gui.panels.compare.view import ComparisonView, DriftView
 from gui.shell.catalogue import PanelEntry
 from gui.shell.exports import PLOTS, REPORTS, Export
-from gui.shell.jobs import JobRunner
+from gui.shell.jobs import Job, JobRunner
 from gui.shell.panel import Panel
 from gui.shell.user_data import UserData
-from gui.widgets.basics import ask_where, button, card, label
+from gui.widgets.basics import ask_where, button, card, label, menu_button
 from gui.widgets.chart import ChartView
 
 _STORES: dict[StoreAs, tuple[str, str]] = {
@@ -66,6 +69,11 @@ def _with_copy(order: tuple[ExtendRequest, Comparison, UserData], progress: Prog
     request, comparison, user_data = order
     kept = [path for path in user_data.files.get(comparison, ())[-1:] if path in user_data.kept and path.exists()]
     return replace(request, run=kept[0] if kept else user_data.keep(comparison, progress))
+
+
+def _write_quality_gate(receipt: Path, thresholds: Path, comparison: Comparison, path: Path) -> None:
+    protect_inputs(path, [receipt, thresholds, *receipts_beside(thresholds)])
+    write_quality_gate(receipt, thresholds, path, force=True)
 
 
 class LivePlot(ChartView):
@@ -104,12 +112,11 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         super().__init__(entry, runner, compute, user_data)
         self.drift_button = button("Find the layer", self._find_layer)
         self.tensors_button = button("Price the tensors", self._price_form)
-        self.store_button = button("Store the reference", role="menu")
-        self.store_button.setMenu(menu := QMenu(self))
-        for store_as, (title, suffix) in _STORES.items():
-            menu.addAction(
-                f"{title}…", partial(ask_where, self, title, "reference", suffix, partial(self._store, store_as))
-            )
+        stores = {
+            f"{title}…": partial(ask_where, self, title, "reference", suffix, partial(self._store, store_as))
+            for store_as, (title, suffix) in _STORES.items()
+        }
+        self.store_button = menu_button("Store the reference", stores)
         self.form = CompareForm(
             self.on_start, user_data.cases, self.store_button, self.drift_button, self.tensors_button
         )
@@ -117,9 +124,8 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         self._live_caption = label(role="strong")
         self._live_card = card(self._live_caption, self.live)
         self._live_card.hide()
-        self.diff_button = button("Side by side", role="menu")
-        self.diff_button.setMenu(runs := QMenu(self))
-        runs.aboutToShow.connect(self._list_other_runs)
+        self.diff_button = menu_button("Side by side")
+        self.diff_button.menu().aboutToShow.connect(self._list_other_runs)
         self._base: Comparison | None = None  # what the running job adds to, as the user has since revised it
         self._index = 0  # of the candidate that it is for
         self._built: BuildRequest | None = None  # whose file is being added
@@ -128,7 +134,7 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         self.diff_button.hide()
 
     def submit(self) -> None:
-        job, request = job_to_run(self.form.comparison(self.compute()))
+        job, request = job_to_run(self.form.comparison(self.compute()), self.form.values())
         self.start("Comparing", job.run, request, needs_model=True)
 
     def build_view(self, result: Comparison | Drift | TensorRun) -> QWidget:
@@ -140,9 +146,7 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
             priced = TensorRunView(result, pair, probes)
             priced.explored.connect(self._on_explored)
             return priced
-        add = button("Add a candidate", role="menu")
-        add.setToolTip("Or drop its file here. The earlier candidates are not run again.")
-        add.setMenu(self._adding_menu(add))
+        add = self._adding_button()
         jobs = LiveJobs(result, origin, self._runner, self.compute, self.banner)
         view = ComparisonView(result, origin, jobs, probes, add)
         add.setVisible(any(entry.role == "reference" for entry in result.provenance.inputs))
@@ -154,6 +158,7 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         view.build_requested.connect(self._build)
         view.refused.connect(self.banner.show_error)
         view.gate_save_requested.connect(self._save_gate)
+        view.quality_gate_requested.connect(self._save_quality_gate)
         view.case_offered.connect(self._keep_case)
         return view
 
@@ -164,26 +169,33 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         self.form.take([form_input.path])
 
     def take_drop(self, paths: Sequence[Path]) -> bool:
-        """A model that is dropped on a run is added to it, and one that is dropped on the form fills it."""
-        if not all(map(can_be_candidate, paths)):
+        """A model that is dropped on a run is added to it. Models, texts and chats on the form fill its fields."""
+        sources = [path for path in paths if can_be_candidate(path)]
+        inputs = [path for path in paths if path not in sources]
+        if inputs and (self.shown_result or not all(map(can_be_input, inputs))):
             return False
         if isinstance(self.shown_result, Comparison):
-            self.extend([str(path) for path in paths])
-        else:
-            self.show_form()
-            self.form.take(paths)
+            self.extend([str(path) for path in sources])
+            return True
+        self.show_form()
+        self.form.take(sources)
+        if inputs:
+            job = Job("Reading the dropped files", sort_inputs, inputs)
+            job.succeeded.connect(self._take_inputs)
+            job.failed.connect(self.banner.show_error)
+            self._runner.submit(job)
         return True
 
     def extend(self, candidates: Sequence[str], variants: Sequence[str] = ()) -> None:
-        if (candidates or variants) and self._take_base():
-            self._extend_base(candidates, variants)
+        if candidates or variants:
+            self._extend_by(ExtendRequest(Path(), tuple(candidates), tuple(variants)))
 
     def finish(self, request: object, result: Any) -> None:
         if isinstance(result, LayerProfile | TensorProfile | PriceList):
             self._add_to_base(result)
         elif isinstance(request, BuildRequest):
             self._built = request
-            self._extend_base([str(result)], ())
+            self._extend_base(ExtendRequest(Path(), (str(result),)))
         elif isinstance(result, ExtendRequest):
             self.start("Adding to the run", run_extension, replace(result, compute=self.compute()), needs_model=True)
         elif isinstance(result, StoredReference):
@@ -204,6 +216,10 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
             action.setEnabled(not running)
         self._live_card.hide()
         self.live.restart()
+
+    def _take_inputs(self, inputs: Sequence[tuple[str, Path]]) -> None:
+        for name, path in inputs:
+            self.form[name].take([str(path)])
 
     def _store(self, store_as: StoreAs, path: str) -> None:
         with self.showing_errors():
@@ -231,23 +247,35 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
         self._base, self._index, self._built = self.result, index, None
         return self._base
 
-    def _extend_base(self, candidates: Sequence[str], variants: Sequence[str]) -> None:
+    def _extend_by(self, request: ExtendRequest) -> None:
+        if self._take_base():
+            self._extend_base(request)
+
+    def _extend_base(self, request: ExtendRequest) -> None:
         """The job reads a kept copy of the run, which nothing will change before it is resumed."""
         assert self._base is not None
-        request = ExtendRequest(Path(), tuple(candidates), tuple(variants), origin=self._origin_of(self._base))
+        request = replace(request, origin=self._origin_of(self._base))
         self.start("Keeping a copy", _with_copy, (request, self._base, self.user_data), needs_model=False)
 
     def _origin_of(self, result: Result) -> Path | None:
         return next(iter(self.user_data.files.get(result, ())), None)
 
-    def _adding_menu(self, parent: QWidget) -> QMenu:
-        menu = QMenu(parent)
-        menu.addAction("Files…", lambda: self.extend(QFileDialog.getOpenFileNames(self, "Add candidates")[0]))
-        menu.addAction("A folder…", self._add_folder)
-        variants = menu.addMenu("A variant of the reference")
+    def _adding_button(self) -> QPushButton:
+        ways = {"Files…": self._add_files, "A folder…": self._add_folder, "A name, a link or a server…": self.add_typed}
+        add = menu_button("Add a candidate", ways)
+        add.setToolTip("Or drop its file here. The earlier candidates are not run again.")
+        variants = add.menu().addMenu("A variant of the reference")
         for name in VARIANTS:
             variants.addAction(name, partial(self.extend, (), [name]))
-        return menu
+        return add
+
+    def add_typed(self) -> AddingDialog:
+        (dialog := AddingDialog(self)).asked.connect(self._extend_by)
+        dialog.open()
+        return dialog
+
+    def _add_files(self) -> None:
+        self.extend(QFileDialog.getOpenFileNames(self, "Add candidates")[0])
 
     def _add_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Add a model folder, or a folder of GGUF files"):
@@ -370,3 +398,7 @@ class ComparePanel(Panel[Comparison | Drift | TensorRun]):
 
     def _save_gate(self, gate: Gate) -> None:
         self.choose_file(Export("Gate", ".toml", lambda _, path: write_file(path, gate.to_toml().encode(), force=True)))
+
+    def _save_quality_gate(self, receipt: Path, thresholds: Path) -> None:
+        write = partial(_write_quality_gate, receipt, thresholds)
+        self.choose_file(Export("hf2q’s quality gate", ".json", write, "quality-gate"))

@@ -49,6 +49,7 @@ class ComparisonView(QWidget):
     build_requested = Signal(object, object)
     refused = Signal(object)  # an error in a form
     gate_save_requested = Signal(object)
+    quality_gate_requested = Signal(object, object)  # the paths of a receipt and of its thresholds
     case_offered = Signal(object)
 
     def __init__(
@@ -236,7 +237,8 @@ class ComparisonView(QWidget):
         self._update()
 
     def _gate_page(self) -> QWidget:
-        page = GatePage(self.comparison)
+        page = GatePage(self.comparison, self._run_file)
+        page.quality_gate_requested.connect(self.quality_gate_requested)
         page.edited.connect(self._apply_gate)
         page.save_requested.connect(self.gate_save_requested)
         return page

@@ -2,6 +2,7 @@
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QFocusEvent
 from PySide6.QtWidgets import QApplication, QTabWidget, QWidget
 
 from engine.core import jsonio
@@ -10,7 +11,7 @@ from engine.prior.check.presenter import CheckPresenter
 from engine.prior.check.result import Check
 from engine.prior.history import PER_RUN
 from gui.panels.prior.curve_tab import CurveTab
-from gui.panels.prior.runs_card import RunsCard
+from gui.panels.prior.runs_card import TASK_LINES, RunsCard
 from gui.widgets.basics import GAP, button, card, column, holding, label, row, split
 from gui.widgets.chart_card import ChartCard
 from gui.widgets.evidence import FindingsView, provenance_view
@@ -42,7 +43,11 @@ class CheckView(QWidget):
         self.tabs.addTab(self._method_tab(presenter), "Method")
         self.tabs.addTab(provenance_view(check), "Provenance")
         self.setLayout(column(self.verdict, self.tabs, grow=self.tabs))
-        self.setFocusProxy(self.curve or self.tabs)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        """A focus proxy would make Tab skip all that stands before it."""
+        first = (self.curve.slider, self.curve.use_button) if self.curve else ()
+        next((control for control in first if control.isVisible()), self.tabs).setFocus()
 
     def _method_tab(self, presenter: CheckPresenter) -> QWidget:
         self.method = QTabWidget()
@@ -64,7 +69,7 @@ class CheckView(QWidget):
         words = label("Configurations can be compared only on tasks that ran under each of them.", "muted", wrap=True)
         heading = row(words, self.copy_button, grow=words)
         heading.setContentsMargins(GAP, 0, 0, 0)
-        listing = FilteredTable(presenter.next_runs_table(), holding(heading), wraps=True)
+        listing = FilteredTable(presenter.next_runs_table(), holding(heading), most_lines=TASK_LINES)
         self.next_runs, done = listing.table, RunsCard(self.check.history)
         self.next_runs.picked.connect(done.show_task)
         self.next_runs.select(self.check.next_runs[0].task)
@@ -80,7 +85,7 @@ class _PoliciesTab(QWidget):
     def __init__(self, presenter: CheckPresenter) -> None:
         super().__init__()
         self._presenter, check = presenter, presenter.result
-        self.table, self.tasks = TableView("Policies"), TableView("Held-out tasks")
+        self.table, self.tasks = TableView("Policies"), TableView("Held-out tasks", most_lines=TASK_LINES)
         self.runs = RunsCard(check.history, check.settings.cost_weight)
         self.table.show_table(presenter.policies_table())
         self.table.fit_height(len(presenter.policies))
@@ -88,7 +93,7 @@ class _PoliciesTab(QWidget):
         self.tasks.picked.connect(self.runs.show_task)
         note = label(presenter.method(), "caption", wrap=True)
         note.setContentsMargins(GAP, 0, GAP, 0)
-        below = split(_ACROSS, (card(self.tasks), 51), (self.runs, 49))
+        below = split(_ACROSS, (card(self.tasks), 58), (self.runs, 42))
         self.setLayout(column(card(self.table, note), below, grow=below))
         self.table.select(0)
 
@@ -103,18 +108,13 @@ class _ConfigurationsTab(QWidget):
     def __init__(self, presenter: CheckPresenter) -> None:
         super().__init__()
         self._check = check = presenter.result
-        self.table, self.runs = (
-            TableView("Configurations"),
-            RunsCard(
-                check.history,
-            ),
-        )
+        self.table, self.runs = TableView("Configurations"), RunsCard(check.history)
         self.charts = ChartCard(presenter.charts())
         self.table.show_table(table := presenter.configurations_table())
         self.table.picked.connect(self._show_configuration)
         self.charts.plot.picked.connect(self.table.select)
-        listed = split(_DOWN, (card(self.table), 50), (self.runs, 50))
-        self.setLayout(column(split(_ACROSS, (listed, 55), (self.charts, 45))))
+        listed = split(_DOWN, (card(self.table), 45), (self.runs, 55))
+        self.setLayout(column(split(_ACROSS, (listed, 60), (self.charts, 40))))
         self.charts.setVisible(check.history.cost_unit != PER_RUN)
         self.table.select(int(table.order[0]))
 

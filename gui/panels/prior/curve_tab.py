@@ -35,7 +35,6 @@ class CurveTab(QWidget):
         self.setLayout(column(split(Qt.Orientation.Horizontal, (self.chart, 60), (side, 40))))
         budget.setVisible(curve.has_costs)
         self.slider.setVisible(len(curve.routed) > 1)
-        self.setFocusProxy(self.slider if len(curve.routed) > 1 else self.use_button)
         self.slider.valueChanged.connect(self._on_moved)
         self.chart.plot.picked.connect(self.slider.setValue)
         self.chart.plot.rule_moved.connect(self._on_dragged)

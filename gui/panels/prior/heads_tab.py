@@ -10,7 +10,7 @@ from engine.core.wording import number
 from engine.prior.method.prior import Answer
 from engine.prior.ranking.presenter import RankingPresenter
 from gui.panels.prior.codes_card import CodesCard
-from gui.panels.prior.runs_card import RunsCard
+from gui.panels.prior.runs_card import TASK_LINES, RunsCard
 from gui.widgets.basics import ElidedLabel, card, column, holding, label, named, row, split
 from gui.widgets.chart import ChartView
 from gui.widgets.chart_card import ChartCard
@@ -34,6 +34,9 @@ class HeadsTab(QWidget):
         self._temperature_label = label()
         self._temperature_label.setMinimumWidth(self.fontMetrics().horizontalAdvance("Temperature 64 "))
         self.temperature_control = holding(row(self._temperature_label, self.slider))  # for the view to place
+        policy = self.temperature_control.sizePolicy()
+        policy.setRetainSizeWhenHidden(True)  # a tab widget measures its corner only when it is resized
+        self.temperature_control.setSizePolicy(policy)
         self._make_evidence()
         evidence = split(Qt.Orientation.Vertical, (self.tabs, 62), *([(self.runs, 38)] if self.runs else []))
         self.setLayout(column(split(Qt.Orientation.Horizontal, (self.codes_card, 49), (evidence, 51))))
@@ -68,7 +71,7 @@ class HeadsTab(QWidget):
 
     def _make_evidence(self) -> None:
         prior, presenter = self._prior, self._presenter
-        self.codes_card, self.anchors = CodesCard(presenter), TableView("Anchor tasks")
+        self.codes_card, self.anchors = CodesCard(presenter), TableView("Anchor tasks", most_lines=TASK_LINES)
         self.codes, self.graph = self.codes_card.table, self.codes_card.graph
         self.runs = prior.history and RunsCard(prior.history, prior.settings.cost_weight)
         self.tabs, self._anchors_title = QTabWidget(), ElidedLabel(role="caption")

@@ -9,6 +9,7 @@ import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QSizePolicy, QWidget
 
+import resources
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
 from engine.core.palette import MARKS
@@ -21,7 +22,7 @@ from engine.prior.importing.roles import ROLES
 from gui.panels.prior.runs_card import RunsCard
 from gui.shell.jobs import Job, JobRunner
 from gui.widgets.basics import GAP, PAD, TIGHT, button, card, column, holding, label, named, row, set_style, tooltip
-from gui.widgets.form import Field, read_request
+from gui.widgets.form import Field, Switch, read_request
 from gui.widgets.table import TableView
 
 _FIELDS_IN_A_ROW = 3
@@ -48,7 +49,10 @@ _WHAT_IS_READ = (
 
 
 def unused_path(path: Path, ending: str) -> Path:
-    """Find a name next to a file that is not taken yet."""
+    """Find a name that is not taken yet next to a file, or in the home folder if nothing can be saved there."""
+    folder = path.absolute().parent
+    if not os.access(folder, os.W_OK) or folder.is_relative_to(resources.EXAMPLES):
+        path = Path.home() / path.name
     candidate, number = path.with_name(f"{path.stem}{ending}"), 1
     while candidate.exists():
         number += 1
@@ -74,6 +78,7 @@ class Importer(QWidget):
             if option.name not in (*ROLES, "force", "more_tables")
         }
         self.table, self.out = self.fields["table"], self.fields["out"]
+        self.force = Switch(next(option for option in ImportRequest.options() if option.name == "force"))
         self._settings = [field for field in self.fields.values() if field not in (self.table, self.out)]
         self.choosers = {role: self._chooser(role) for role in ROLES}
         self.state, self._advice = label(role="strong", wrap=True), label(wrap=True)
@@ -127,14 +132,15 @@ class Importer(QWidget):
             caption.setIndent(GAP if place else 0)
             grid.addWidget(control, 1 + line, 2 * place + 1)
             grid.setColumnStretch(2 * place + 1, 1)
-        saving = row(label(self.out.option.label), self.out, self.back_button, self.import_button, grow=self.out)
+        actions = self.force, self.back_button, self.import_button
+        saving = row(label(self.out.option.label), self.out, *actions, grow=self.out)
         findings = column(self.state, self.arrangement, self._advice, spacing=TIGHT // 2, margin=TIGHT)
         return card(grid, findings, saving, margin=PAD)
 
     def _request(self, out: Path | None) -> ImportRequest:
         paths = self._table_paths()
         given = {**self._chosen, "table": next(iter(paths), None), "more_tables": paths[1:], "out": out}
-        return read_request(ImportRequest, self.fields.values(), given)
+        return read_request(ImportRequest, [*self.fields.values(), self.force], given)
 
     def _ask(self) -> None:
         try:

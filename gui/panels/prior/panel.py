@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from PySide6.QtWidgets import QApplication, QComboBox, QWidget
+from PySide6.QtWidgets import QComboBox, QWidget
 
 from engine.core.results import Result
 from engine.core.wording import short_path
@@ -26,12 +26,11 @@ from gui.panels.prior.check_view import CheckView
 from gui.panels.prior.importer import Importer, unused_path
 from gui.panels.prior.view import RankingView
 from gui.shell.catalogue import PanelEntry
-from gui.shell.exports import Export
 from gui.shell.jobs import JobRunner
 from gui.shell.panel import Panel
 from gui.shell.user_data import UserData
 from gui.widgets.basics import ask_where, button, named, row
-from gui.widgets.form import Field, Form
+from gui.widgets.form import Field, Form, read_request
 
 
 class _Method(NamedTuple):
@@ -138,14 +137,6 @@ class PriorPanel(Panel[Ranking | Check]):
         for control in (self.import_button, self.fit_button, self.importer):
             control.setEnabled(not running)
 
-    def write_file(self, choice: Export, result: Result, path: str) -> None:
-        super().write_file(choice, self._as_shown(result), path)
-
-    def copy_command(self) -> None:
-        if self.result:
-            QApplication.clipboard().setText(command := self._as_shown(self.result).provenance.command)
-            self.noted.emit(f"Copied: {command}")
-
     def take_focus(self) -> None:
         if self.importer.isVisible():
             self.importer.setFocus()
@@ -160,7 +151,7 @@ class PriorPanel(Panel[Ranking | Check]):
         if table:
             self.importer.read([table, *more_tables])
 
-    def _as_shown(self, result: Result) -> Result:
+    def as_shown(self, result: Result) -> Result:
         """Give the result at the temperature that the slider has now."""
         if isinstance(self.view, RankingView) and result is self.view.ranking and self.view.is_adjusted:
             return self.view.ranking.at_temperature(self.view.temperature)
@@ -176,7 +167,7 @@ class PriorPanel(Panel[Ranking | Check]):
         self._fit()
 
     def _on_method_chosen(self) -> None:
-        self.form.set_applies(self.budget, self._method is _METHODS["router"])
+        self.form.set_applies(["budget"], self._method is _METHODS["router"])
 
     def _use_point(self, budget: str) -> None:
         """Fit the runs that the shown check was made from, which need not be those in the form."""
@@ -196,6 +187,7 @@ class PriorPanel(Panel[Ranking | Check]):
                 ask_where(self, "Prior", f"{asked.records.stem}-prior", "", partial(self._start_fit, request))
             else:
                 wanted = self.form["out"].path() if asked.records == self.records.path() else None
+                request = replace(request, force=bool(wanted and self.form.controls["force"].value()))
                 self._start_fit(request, wanted or unused_path(asked.records.resolve(), "-prior"))
 
     def _start_fit(self, request: FitRequest, out: Path | str) -> None:
@@ -234,15 +226,15 @@ class PriorPanel(Panel[Ranking | Check]):
     def _rank(self, query: str | Path) -> None:
         """Choose for a text, or for a file of queries."""
         if isinstance(opened := self.result, Ranking) and isinstance(self.view, RankingView):
-            request = PredictRequest(
-                Path(opened.source).expanduser(),
-                text=query if isinstance(query, str) else None,
-                queries=query if isinstance(query, Path) else None,
-                temperature=None if opened.is_routed else self.view.temperature,
-                top=opened.top,
-                encoder=None if opened.prior.fit and opened.prior.fit.embedder else self.form["encoder"].text(),
-                head=opened.head,
-                opened=opened,
-                compute=self.compute(),
-            )
-            self.start("Choosing", predict, request, needs_model=True)
+            given = {
+                "path": Path(opened.source).expanduser(),
+                "text" if isinstance(query, str) else "queries": query,
+                "temperature": None if opened.is_routed else self.view.temperature,
+                "opened": opened,
+                "compute": self.compute(),
+            }
+            with self.showing_errors():
+                request = read_request(PredictRequest, self.view.settings.values(), given)
+                if not (request.encoder or (opened.prior.fit and opened.prior.fit.embedder)):
+                    request = replace(request, encoder=self.form["encoder"].text())
+                self.start("Choosing", predict, request, needs_model=True)

@@ -8,6 +8,8 @@ from engine.prior.presentation import runs_table, task_cell
 from gui.widgets.basics import GAP, TIGHT, ElidedLabel, column
 from gui.widgets.table import TableView
 
+TASK_LINES = 2  # of a task's text in a table. Its tooltip has more
+
 
 class RunsCard(QFrame):
     def __init__(self, history: History, cost_weight: float | None = None) -> None:
@@ -15,7 +17,7 @@ class RunsCard(QFrame):
         super().__init__()
         self.setProperty("role", "card")
         self.history, self._cost_weight = history, cost_weight
-        self.title, self.table = ElidedLabel(role="strong"), TableView("Runs")
+        self.title, self.table = ElidedLabel(role="strong"), TableView("Runs", most_lines=TASK_LINES)
         self.title.setContentsMargins(GAP, 0, GAP, 0)
         self.setLayout(column(self.title, self.table, grow=self.table, spacing=TIGHT // 2, margin=GAP))
 

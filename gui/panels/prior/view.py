@@ -5,14 +5,20 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QTabWidget, QWidget
 
+from engine.core.options import options_of
 from engine.core.wording import excerpt, visible
+from engine.models.devices import Compute
+from engine.prior.ranking.predict import PredictRequest
 from engine.prior.ranking.presenter import RankingPresenter
 from engine.prior.ranking.result import Ranking
 from gui.panels.prior.choices_tab import ChoicesTab
 from gui.panels.prior.heads_tab import HeadsTab
-from gui.widgets.basics import button, column, named, row
+from gui.widgets.basics import GAP, TIGHT, button, column, holding, label, named, row, toggle
 from gui.widgets.evidence import provenance_view
+from gui.widgets.form import control_for
 from gui.widgets.verdict import VerdictCard
+
+_ASKED_OTHERWISE = "path", "text", "queries", "temperature"
 
 
 class RankingView(QWidget):
@@ -31,9 +37,9 @@ class RankingView(QWidget):
         self.check_button = button("Should I believe it?", self.check_asked.emit)
         self.check_button.setToolTip("Hold out whole tasks, and compare with always using the best single choice.")
         self.check_button.setEnabled(ranking.prior.history is not None)
-        top = row(
-            self.query, self.rank_button, button("From a file…", self._ask_file), self.check_button, grow=self.query
-        )
+        self.more = toggle("More settings")
+        actions = self.rank_button, button("From a file…", self._ask_file), self.more, self.check_button
+        top = column(row(self.query, *actions, grow=self.query), self._settings_line())
         self.chooser = named(QComboBox(self), "Query shown")
         self.chooser.addItems([visible(excerpt(query.label, 50)) for query in ranking.queries])
         self.verdict = VerdictCard(ranking.warnings, self.chooser)
@@ -45,11 +51,28 @@ class RankingView(QWidget):
         self._show_query()
 
     def turn_like(self, other: "RankingView") -> None:
-        """Show the tabs that the view of the previous query showed."""
+        """Show the settings and the tabs that the view of the previous query showed."""
         if other.ranking.prior is self.ranking.prior:
+            self.more.setChecked(other.more.isChecked())
+            self.settings["encoder"].set(other.settings["encoder"].value() or "")
             self.tabs.setCurrentIndex(other.tabs.currentIndex())
             if self.heads and other.heads:
                 self.heads.tabs.setCurrentIndex(other.heads.tabs.currentIndex())
+
+    def _settings_line(self) -> QWidget:
+        elsewhere = {*_ASKED_OTHERWISE, *(option.name for option in options_of(Compute))}
+        self.settings = {one.name: control_for(one) for one in PredictRequest.options() if one.name not in elsewhere}
+        self.settings["head"].set(self.ranking.head)
+        self.settings["top"].set(self.ranking.top)
+        line = row()
+        for control in self.settings.values():
+            line.addWidget(label(control.option.label))
+            line.addWidget(control, 1 if control.option.kind is int else 4)
+            control.entered.connect(self.rank_button.click)
+        folded = holding(line)
+        folded.hide()
+        self.more.toggled.connect(folded.setVisible)
+        return folded
 
     def _make_tabs(self) -> None:
         presenter, history, self.tabs = self._presenter, self.ranking.prior.history, QTabWidget()
@@ -59,7 +82,8 @@ class RankingView(QWidget):
             self.tabs.addTab(self.choices, "Choices")
         if self.heads:
             self.tabs.addTab(self.heads, "Method")
-            self.tabs.setCornerWidget(self.heads.temperature_control)
+            self.tabs.setCornerWidget(corner := holding(row(self.heads.temperature_control)))
+            corner.setContentsMargins(0, 0, 0, GAP + TIGHT)
             self.heads.slider.valueChanged.connect(self._on_temperature_moved)
             self.heads.codes_card.noted.connect(self.noted)
             self.tabs.currentChanged.connect(self._on_turned)
@@ -67,7 +91,8 @@ class RankingView(QWidget):
         self.tabs.addTab(provenance_view(self.ranking, presenter.fit_facts()), "Provenance")
 
     def _on_turned(self) -> None:
-        self.tabs.cornerWidget().setVisible(self.tabs.currentWidget() is self.heads)
+        if self.heads:
+            self.heads.temperature_control.setVisible(self.tabs.currentWidget() is self.heads)
 
     def _ask(self) -> None:
         self.asked.emit(self.query.text())

@@ -30,7 +30,7 @@ class DocumentsView(QWidget):
         self._answer = answers.readings[0]
         self._unread = answers.search.runners_up if answers.search else ()
         self._order: list[int] = []
-        self.table, self.passage = TableView("Documents"), TextView("Selected document")
+        self.table, self.passage = TableView("Documents", most_lines=2), TextView("Selected document")
         self._source = ElidedLabel(role="strong")
         self._source.setContentsMargins(TIGHT, 0, 0, 0)
         self.open_button = button("Open file", self._open_file, "quiet")

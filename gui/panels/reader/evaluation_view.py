@@ -27,7 +27,7 @@ class EvaluationView(QWidget):
         self._presenter = presenter = EvaluationPresenter(evaluation)
         self.verdict = VerdictCard(evaluation.warnings)
         self.verdict.show_summary(presenter.verdict())
-        self.pairs, self.questions = TableView("Paired differences"), TableView("Questions")
+        self.pairs, self.questions = TableView("Paired differences"), TableView("Questions", most_lines=2)
         self.detail, self.filter = TextView("Selected question"), named(QComboBox(), "Questions to show")
         self._filters: dict[str, Callable[[ScoredQuestion], bool]] = {
             f"Where {ARMS[pair.a]} and {ARMS[pair.b]} differ in correctness": partial(_differ, pair.a, pair.b)

@@ -38,9 +38,9 @@ def open_file(path: Path) -> None:
 
 
 class EvidenceView(QWidget):
-    def __init__(self, search: Search | None = None) -> None:
+    def __init__(self, search: Search | None = None, *, is_narrow: bool = False) -> None:
         super().__init__()
-        self._search = search
+        self._search, self._is_narrow = search, is_narrow
         self._draft: Draft | None = None
         self.passages: list[TextView] = []
         self.legend = label(role="muted", wrap=True)
@@ -98,6 +98,10 @@ class EvidenceView(QWidget):
         score = label(f"score {signed(best.score)}" if best else "", "muted")
         path = file_of(document, self._search)
         opener = [button("Open file", partial(open_file, path), "quiet")] if path else []
+        if self._is_narrow:
+            lines = column(row(title, score, grow=title), row(where, *opener, grow=where), spacing=0)
+            lines.setContentsMargins(TIGHT, 0, TIGHT, 0)
+            return card(column(lines, text, spacing=0))
         heading = row(title, where, score, *opener, spacing=2 * GAP)
         heading.setContentsMargins(TIGHT, 0, 0 if path else TIGHT, 0)
         where.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from PySide6.QtWidgets import QBoxLayout, QTabBar, QWidget
 
-from engine.core.checkpoint import folder_for, is_checkpoint
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_file
 from engine.core.progress import Progress
@@ -20,24 +19,22 @@ from engine.models.devices import Compute
 from engine.opening import FormInput
 from engine.reader.datasets import is_training_data
 from engine.reader.evaluation.presenter import scores_so_far
-from engine.reader.evaluation.request import EvaluateRequest
 from engine.reader.evaluation.result import Evaluation, ScoredQuestion
 from engine.reader.handoff import handoff_problem
 from engine.reader.job import ask
 from engine.reader.presenter import answer_so_far
-from engine.reader.queries import is_queries_file
-from engine.reader.request import DEFAULT_MODEL, AskRequest
+from engine.reader.request import AskRequest
 from engine.reader.result import Answer, Answers, Draft
 from engine.reader.scorecard.presenter import cases_so_far
 from engine.reader.scorecard.request import ScorecardRequest
 from engine.reader.scorecard.result import Case, Scorecard, as_scorecard
 from engine.reader.training.job import train
-from engine.reader.training.request import TrainRequest
 from engine.reader.training.result import Losses, Training
 from engine.runs.run_file import load_run
 from gui.panels.reader.answers_view import AnswersView
 from gui.panels.reader.evaluation_view import EvaluationView
 from gui.panels.reader.evidence_view import EvidenceView
+from gui.panels.reader.forms import AskForm, EvaluateForm, TrainForm
 from gui.panels.reader.scorecard_view import ScorecardView
 from gui.panels.reader.training_view import LossCurves, TrainingView
 from gui.shell.catalogue import PanelEntry
@@ -47,89 +44,12 @@ from gui.shell.panel import Panel
 from gui.shell.user_data import UserData
 from gui.shell.window import MainWindow
 from gui.widgets.basics import named
-from gui.widgets.form import Field, Form, Switch
+from gui.widgets.form import Form
 from gui.widgets.verdict import VerdictCard
-
-# What a laptop's processor can train while its user waits. The window suggests it, where the command has no limit.
-_DOCUMENTS, _MINUTES = 4, 20
-_PREFIXES = "query_prefix", "document_prefix"  # they end in a space, which a field would drop
-
 
 _LIVE_HEIGHT = 270  # pixels, of curves and evidence; the form stays in view above them
 
 ReaderResult = Answers | Training | Evaluation | Scorecard
-
-
-class AskForm(Form):
-    def __init__(self, on_start: Callable[[], object]) -> None:
-        introduction = (
-            "Ask your own documents. They are embedded once, and the models stay loaded for the next question."
-        )
-        super().__init__([AskRequest], introduction, "Ask", on_start)
-        corpus = self.options["corpus"]
-        self.add(Field(replace(corpus, help=f"{corpus.help}, or queries with their documents", is_required=True)))
-        self.add(Field(self.options["question"], "What do you want to know?"))
-        self.add("expected")
-        self.add(Field(replace(self.options["model"], label="Model"), f"{DEFAULT_MODEL}, or any other causal model"))
-        self.add("explain")
-        self.add("answer", folded=True)
-        self.add("artifact", "encoder", folded=True)
-        self.add("expect_sha256", "encoder_sha256", folded=True)
-        self.add_the_rest("queries", "documents", "plain", *_PREFIXES)  # a result's page chooses documents
-
-    def read(self) -> AskRequest:
-        source = self["corpus"].required_path()
-        if is_queries_file(source):
-            return self.request(AskRequest, corpus=None, queries=source)
-        if not self["state"].text():
-            self["question"].required()
-        return self.request(AskRequest)
-
-
-class TrainForm(Form):
-    def __init__(self, on_start: Callable[[], object]) -> None:
-        introduction = (
-            "Only the R²-Former and its projection learn. Progress is saved as it goes: "
-            "start a stopped run again, and it goes on."
-        )
-        super().__init__([TrainRequest], introduction, "Train", on_start)
-        self.add("data")
-        self.add("out")
-        documents = Field(self.options["documents"], f"The {_DOCUMENTS} closest to each question")
-        self.add(Field(self.options["minutes"], str(_MINUTES)), documents)
-        self.add(Switch(replace(self.options["force"], label="Replace the reader or the unfinished run that is there")))
-        self.add("model", "encoder", folded=True)
-        self.add("epochs", "steps", folded=True)
-        self.add_the_rest()
-
-    def read(self) -> TrainRequest:
-        minutes, documents = self["minutes"].text() or _MINUTES, self["documents"].text() or _DOCUMENTS
-        request = self.request(TrainRequest, minutes=minutes, documents=documents)
-        return replace(request, resume=not request.force and is_checkpoint(folder_for(request.out.resolve())))
-
-
-class EvaluateForm(Form):
-    def __init__(self, on_start: Callable[[], object]) -> None:
-        introduction = (
-            "With documents, your own questions are asked of them, and the wrong answers are counted by cause. "
-            "Without, plain RAG, R²AG, and R²AG with shuffled features answer questions that bring their passages."
-        )
-        super().__init__([EvaluateRequest, ScorecardRequest], introduction, "Evaluate", on_start)
-        self.add("data")
-        self.add("corpus")
-        self.add("artifact")
-        self.add(Field(self.options["minutes"], str(_MINUTES)), "max_examples")
-        self.add("explain", folded=True)
-        self.add("model", "encoder", folded=True)
-        self.add("expect_sha256", "encoder_sha256", folded=True)
-        self.add(Field(self.options["max_new_tokens"], "32, or 96 with documents"), folded=True)
-        self.add_the_rest(*_PREFIXES)
-
-    def read(self) -> EvaluateRequest | ScorecardRequest:
-        minutes = self["minutes"].text() or _MINUTES
-        if self["corpus"].text():
-            return self.request(ScorecardRequest, minutes=minutes)
-        return self.request(EvaluateRequest, minutes=minutes)
 
 
 def _write_handoff(answers: Answers, path: Path) -> None:

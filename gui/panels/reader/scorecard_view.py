@@ -4,28 +4,28 @@ from collections.abc import Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFileDialog, QMenu, QTabWidget, QWidget
+from PySide6.QtWidgets import QFileDialog, QTabWidget, QWidget
 
 from engine.core.document import CellBar, Column, Text
 from engine.core.palette import MARKS
 from engine.core.results import Tone
 from engine.core.wording import visible
-from engine.reader.result import Search
 from engine.reader.scorecard.presenter import CAUSES, ScorecardPresenter, known_text
 from engine.reader.scorecard.result import Case, Scorecard
 from engine.runs.run_file import SUFFIX
 from gui.panels.reader.answers_view import add_common_tabs, corpus_view
 from gui.panels.reader.evidence_view import EvidenceView
-from gui.widgets.basics import GAP, button, card, column, label, split
+from gui.widgets.basics import GAP, card, column, label, menu_button, split
 from gui.widgets.table import TableView
 from gui.widgets.text_view import Span, TextView
 from gui.widgets.verdict import VerdictCard
 
 
 class CaseView(QWidget):
-    def __init__(self, search: Search) -> None:
+    def __init__(self, result: Scorecard) -> None:
         super().__init__()
-        self.answer, self.evidence = TextView("Selected answer"), EvidenceView(search)
+        self.answer = TextView("Selected answer")
+        self.evidence = EvidenceView(result.search, is_narrow=bool(result.earlier))
         self.answer.fit_height()
         self.setLayout(column(card(self.answer), self.evidence, grow=self.evidence))
 
@@ -50,20 +50,19 @@ class ScorecardView(QWidget):
     def __init__(self, result: Scorecard, others: Sequence[Scorecard]) -> None:
         super().__init__()
         self._presenter, self._result = ScorecardPresenter(result), result
-        self.beside_button = button("Set beside", role="menu")
+        earlier = {
+            f"{number}: {visible(other.title)}": partial(self.earlier_chosen.emit, other)
+            for number, other in reversed(list(enumerate(others, 1)))
+            if other.cases is not result.cases
+        }
+        self.beside_button = menu_button("Set beside", {**earlier, "A saved run…": self._choose_file})
         self.beside_button.setToolTip("Show what was mended and broken since an earlier evaluation")
-        self.beside_button.setMenu(menu := QMenu(self))
-        for number, other in reversed(list(enumerate(others, 1))):
-            if other.cases is not result.cases:
-                name = f"{number}: {visible(other.title)}".replace("&", "&&")
-                menu.addAction(name, partial(self.earlier_chosen.emit, other))
-        menu.addAction("A saved run…", self._choose_file)
         self.verdict = VerdictCard(result.warnings, self.beside_button)
         self.verdict.show_summary(self._presenter.verdict())
 
         self._groups = self._make_groups()
-        self.groups, self.questions = TableView("Causes"), TableView("Questions")
-        self.case, self.earlier = CaseView(result.search), CaseView(result.search)
+        self.groups, self.questions = TableView("Causes"), TableView("Questions", most_lines=2)
+        self.case, self.earlier = CaseView(result), CaseView(result)
         lists = QWidget()
         self.advice = label(role="muted", wrap=True)
         self.advice.setContentsMargins(GAP, 0, GAP, 0)
@@ -84,8 +83,7 @@ class ScorecardView(QWidget):
         bar = CellBar(lambda row: len(members[row]) / len(result.cases))
         columns = [
             Column("Outcome", names.__getitem__, stretch=True),
-            Column("Questions", lambda row: f"{len(members[row]):,}", numeric=True),
-            Column("", lambda row: "", width=64, drawing=bar),
+            Column("Questions", lambda row: f"{len(members[row]):,}", numeric=True, drawing=bar),
         ]
         self.groups.show_rows(columns, len(names))
         self.groups.fit_height(len(names))
