@@ -144,7 +144,8 @@ def _is_parts(content: Any) -> bool:
 
 def _text_and_reasoning(content: Any, where: str) -> tuple[str, str]:
     """Join the parts of some content. A spreadsheet gives a number where the text was one."""
-    texts, thoughts = [], []
+    texts: list[str] = []
+    thoughts: list[str] = []
     for given in content if isinstance(content, list) else [] if content is None else [content]:
         part = with_plain_keys(given) if isinstance(given, dict) else {"text": given}
         kind = str(part.get("type", "text"))

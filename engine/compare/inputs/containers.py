@@ -17,7 +17,7 @@ import msgspec
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import MAX_TEXT_BYTES, decode_text, is_gzip, open_regular, read_unpacked, read_unpacked_head
+from engine.core.files import decode_text, is_gzip, open_regular, read_unpacked, read_unpacked_head
 from engine.core.records import Header, Record, find_header, find_sheet_header, json_records, table_records
 from engine.core.sheets import PARQUET, PARQUET_MARK, first_parquet_records, is_workbook, workbook_records
 from engine.core.wording import count, excerpt, listed, numbered, visible
@@ -64,11 +64,10 @@ class Contents:
         expected: Collection[str],
         most_bytes: int = MAX_READ_BYTES,
         *,
-        limit: int = MAX_TEXT_BYTES,
         as_it_stands: bool = False,
         other_way: str = "",
     ) -> "Contents":
-        """Read about `most_bytes` of a file, or up to `limit` of one that cannot be cut.
+        """Read about `most_bytes` of a file, or the whole of one that cannot be cut.
 
         The `expected` names of fields tell a table's header from its title, and a table from plain text. `other_way`
         is more advice for JSON or a table that has a mistake.
@@ -79,10 +78,10 @@ class Contents:
             return cls(name, records=_checked(_sheet_rows(path, keys)))
         _refuse_wrong_file(head, name, expects_records=suffix in (*_JSON, *_TABLES, *PARQUET))
         if suffix in PARQUET or head.startswith(PARQUET_MARK):
-            with io.BytesIO(read_unpacked(path, limit)) if is_gzip(path) else open_regular(path) as file:
+            with io.BytesIO(read_unpacked(path)) if is_gzip(path) else open_regular(path) as file:
                 rows, is_cut = first_parquet_records(file, name, most_bytes)
             return cls(name, records=_checked(rows), is_cut=is_cut)
-        text, is_cut = _read_lines(path, most_bytes, limit)
+        text, is_cut = _read_lines(path, most_bytes)
         try:
             records = None if as_it_stands else _records_in(text, name, suffix, keys, is_cut)
         except AnchorscopeError as error:
@@ -143,14 +142,14 @@ def _refuse_wrong_file(head: bytes, name: str, *, expects_records: bool) -> None
         raise AnchorscopeError(f"{name} is a web page.", "Download the file itself, not the page that shows it.")
 
 
-def _read_lines(path: Path, most_bytes: int, limit: int) -> tuple[str, bool]:
+def _read_lines(path: Path, most_bytes: int) -> tuple[str, bool]:
     """Give a file's text, and whether it was cut. Only a line's end in a code of single bytes is a safe place."""
     if len(data := read_unpacked_head(path, most_bytes + 1)) > most_bytes:
         end = data.rfind(b"\n") + 1
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
         if end > most_bytes // 2 and not is_wide and not _is_one_value(text := decode_text(data[:end], path.name)):
             return text, True
-    return decode_text(data if 0 < len(data) <= most_bytes else read_unpacked(path, limit), path.name), False
+    return decode_text(data if 0 < len(data) <= most_bytes else read_unpacked(path), path.name), False
 
 
 def _records_in(text: str, name: str, suffix: str, keys: frozenset[str], is_cut: bool) -> list[tuple[str, Any]] | None:
@@ -189,7 +188,9 @@ def _looks_like_json(text: str) -> bool:
 
 
 def _looks_like_table(text: str, header: Header) -> bool:
-    """A file of any name is a table if the first rows under its header are all as wide as that."""
+    """A file of any name is a table if it opens with plain names, and the next rows have a cell for each."""
+    if header.line != 1 or header.separator == "|" or not re.fullmatch(r"[\w .-]+", " ".join(header.names)):
+        return False  # prose, source code or Markdown
     rows = list(islice(table_records(text[:_LEADING_CHARACTERS], "", header, strict=False), _SAMPLED_LINES))
     return len(header.names) > 1 and {len(row.value or ()) for row in rows[:-1] or rows} == {len(header.names)}
 

@@ -13,6 +13,7 @@ from engine.compare.inputs.layout import Layout
 from engine.compare.inputs.vocabulary import Vocabulary
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import read_unpacked
 from engine.core.output import write_file
 from engine.core.records import read_records
 from engine.core.wording import size
@@ -53,8 +54,9 @@ def checked(prompt: Prompt) -> Prompt:
 
 def read_prompts(path: Path) -> list[Prompt]:
     """Read one prompt a line. A JSON array of strings, or records with a prompt each, can also hold newlines."""
-    contents = Contents.read(path, _PROMPT_FIELDS, MAX_PROMPTS_BYTES, limit=MAX_PROMPTS_BYTES)
-    if contents.is_cut:
+    read_unpacked(path, MAX_PROMPTS_BYTES)  # every prompt is used, so a larger file is refused and not cut
+    contents = Contents.read(path, _PROMPT_FIELDS, MAX_PROMPTS_BYTES)
+    if contents.is_cut:  # Parquet shows its size only as it is read
         raise AnchorscopeError(f"{path.name} holds more than the limit of {size(MAX_PROMPTS_BYTES)}.", "Keep a sample.")
     if contents.text is not None:
         written = contents.text.split("\n")

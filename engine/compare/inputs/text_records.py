@@ -37,7 +37,7 @@ def text_in(contents: Contents, wanted: str | None, warn: Warn) -> str:
     if not any(texts.get(key) for _, texts in records):
         filled = fields_of({own: text for own, text in texts.items() if text} for texts in sample)
         raise AnchorscopeError(
-            f"No record of {name} has text under “{wanted}”; they have it under {filled}.",
+            f"No record of {name} has text under “{key}”; they have it under {filled}.",
             "Give one of those as the text field (--text-field).",
         )
     if lacking := [where for where, texts in records if key not in texts]:
@@ -71,10 +71,9 @@ def _evident_field(contents: Contents, sample: list[dict[str, str]], warn: Warn)
     keys = dict.fromkeys(key for texts in sample for key in texts)
     if "text" in keys:
         return "text"
-    choose = f"name one of {fields_of(sample)} as the text field (--text-field)"
     if is_chat(first):
         raise AnchorscopeError(
-            f"{name} holds chats, not plain text.", f"Give it as chats (--chat){f', or {choose}' if keys else ''}."
+            f"{name} holds chats, not plain text.", "Give it as chats (--chat), or name a text field (--text-field)."
         )
     if is_tokens(first):
         raise AnchorscopeError(f"{name} holds token ids, not text.", "Give it as token ids (--tokens).")
@@ -88,5 +87,5 @@ def _evident_field(contents: Contents, sample: list[dict[str, str]], warn: Warn)
         raise AnchorscopeError(f"No record of {name} holds any text.", _WHOLE)
     raise AnchorscopeError(
         f"{name} holds records, and it is not evident which field to score.",
-        f"{choose[0].upper()}{choose[1:]}. {_WHOLE}",
+        f"Name one of {fields_of(sample)} as the text field (--text-field). {_WHOLE}",
     )

@@ -178,6 +178,8 @@ def test_the_field_is_found_and_what_is_left_out_is_said(written, name, data, fi
         'The reply was\n{"text": "no"}\nand that was all.\n',
         "text, name = read()\nprint(text)\nreturn a, b, c\n",
         "Title, text, and more\nare what a page has.\nSo it goes.\n",
+        "def swap(name, other):\n    return name, text\nprint(a, b)\n",
+        "| text | note |\n|---|---|\n| One | Two |\n",
         "<!doctype html>\n<p>text</p>\n",
         "%PDF- starts a document.",
     ],
@@ -207,6 +209,8 @@ def test_unclear_records_are_refused_and_can_be_scored_as_they_stand(written, na
 def test_a_field_that_is_not_there_names_those_that_are(written):
     with pytest.raises(AnchorscopeError, match="under “txt”; they have it under “text”"):
         text_of(written("a.jsonl", '{"id": 1, "text": "One"}'), "txt")
+    with pytest.raises(AnchorscopeError, match="under “text”; they have it under “note”"):
+        text_of(written("a.csv", "text,note\n,One\n"))
 
 
 @pytest.mark.parametrize("records", [[[1, 2], [3, 4]], [{"input_ids": [1, 2], "source": LONG}]])
