@@ -26,6 +26,10 @@ from engine.core.findings import AuditLog, Finding
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 
+_GET_A_DIGEST = (
+    "Check it against Hugging Face (--online), or give the publisher's SHA-256 (--expect-sha256) or list (--against)."
+)
+
 
 def audit_download(request: AuditRequest, audit_log: AuditLog, progress: Progress) -> tuple[Contents, list[str]]:
     """Audit a download. Give its contents, and a sentence for each reason to doubt it or why it cannot be loaded."""
@@ -114,6 +118,11 @@ def _report_sources(
     for source in sources:
         audit_log.findings += source.audit_log.findings
         audit_log.documents |= source.audit_log.documents
+        for repository in source.may_lack_files:
+            cause = "The server gave" if source.listing_of else "The cache kept"
+            message = f"{cause} no listing of the repository, so whether the download is complete is not known."
+            next_step = "Check it against Hugging Face's own listing (--online), or against the model's page."
+            audit_log.add(repository, "not_checked", message, next_step)
     if request.key:
         _require_signature(title_of(request.path), inventory, sources, audit_log)
 
@@ -204,8 +213,7 @@ def _report_unlisted(
             if kinds.may_be_weights(file) or (_changes_a_model(file) and not seals.isdisjoint(lacking)):
                 left_out[name] = lacking[0].title
         elif name in without_digest:
-            next_step = "Give the SHA-256 that the publisher states (--expect-sha256), or a checksum list (--against)."
-            audit_log.add(name, "not_checked", "There is no digest, so a changed byte would go unseen.", next_step)
+            audit_log.add(name, "not_checked", "There is no digest, so a changed byte would go unseen.", _GET_A_DIGEST)
     return without_digest, left_out
 
 

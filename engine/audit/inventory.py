@@ -137,8 +137,9 @@ class Inventory:
             return name
         if not stays_inside(listed):
             return None
-        # Lists made on Windows have backslashes, macOS spells accents in another way, and editors leave spaces.
-        tidied = listed.replace("\\", "/").rstrip()
+        # Lists made on Windows have backslashes, macOS spells accents in another way, editors leave spaces at the end,
+        # and a name copied from a web page has spaces that do not break.
+        tidied = listed.replace("\\", "/").replace("\xa0", " ").rstrip()
         spellings = [listed, *(unicodedata.normalize(form, tidied) for form in ("NFC", "NFD"))]
         spellings.append(os.fsdecode(tidied.encode(errors="replace")))  # where the locale is not UTF-8
         names = [posixpath.normpath(join(folder, spelling)) for spelling in spellings if stays_inside(spelling)]

@@ -66,7 +66,7 @@ class DigestSource:
     exempt: list[str] = field(default_factory=list)  # files and folders that it leaves out on purpose
     skips_empty_files: bool = False
     converts_line_endings: bool = False  # its tool may rewrite them by design
-    may_lack_files: bool = False  # it speaks only of the files that are there
+    may_lack_files: list[str] = field(default_factory=list)  # repositories of which it knows only the files here
     remote_files: list[str] = field(default_factory=list)  # every file that its source has, downloaded or not
     origin: Literal["tool", "inside", "outside"] = "tool"  # where a list or a signature lies, if it is one
     signer: str = ""  # the SHA-256 of the user's key, if that key signed it

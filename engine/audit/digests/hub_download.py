@@ -140,9 +140,7 @@ def _note_unfinished(
 def _note_what_may_be_missing(repository: Path, trees: list[Listing], source: DigestSource) -> None:
     """Links speak only of the files that are there. One that was deleted leaves its blob behind."""
     if not all(trees):
-        source.may_lack_files = True
-        message = "The cache kept no listing of the repository, so whether the download is complete is not known."
-        source.audit_log.add(title_of(repository), "not_checked", message, "Hold its files against the model's page.")
+        source.may_lack_files.append(title_of(repository))
     names = {listed.etag: name for tree in trees for name, listed in tree.items()}
     linked = {blob.name for path in (repository / "snapshots").rglob("*") if (blob := hub_cache.linked_blob(path))}
     next_step = "Its link was deleted, or its download did not end. Run the download again, which restores the link."

@@ -43,7 +43,7 @@ def fetch(request: AuditRequest, inventory: Inventory, progress: Progress) -> Di
         f"the Hugging Face listing of {name.repo}@{commit[:7]}",
         "Download it again, or name the revision that it is of, as in org/name@revision (--repo).",
         origin="outside",
-        may_lack_files=not listed and inventory.is_whole,
+        may_lack_files=[name.repo] if inventory.is_whole and not listed else [],
         listing_of=f"{name.repo}@{commit}",
     )
     for own in _as_named_here(listing, name, inventory):

@@ -43,6 +43,8 @@ def gather_sources(
         sources += manifests.read_cards(against)
         sources += [source for read in _TOOLS for source in read(inventory, progress)]
     if request.online:
+        for source in sources:
+            source.may_lack_files.clear()  # the listing knows better, or else says so itself
         sources.append(hub_listing.fetch(request, inventory, progress))
     if not digest:
         return sources
@@ -163,7 +165,7 @@ def _outside_manifest(path: Path) -> File:
     """Check the file that the user gave as a list or a signature. Any digest in its first pages will do."""
     if not (file := File.at(path.resolve(), path.name)).size:
         raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
-    if kinds.is_web_page(file):
+    if kinds.is_web_page(file) and not _is_manifest(file):  # a list's own name makes that a finding
         raise AnchorscopeError(f"{path.name} is a web page, and not a checksum list.", kinds.FETCH_THE_FILE)
     if not (_is_manifest(file) or (layouts.holds_digest(sniff_text(path)) and not kinds.is_weights(file))):
         raise AnchorscopeError(

@@ -4,12 +4,15 @@ import hashlib
 import json
 import re
 import struct
+from pathlib import Path
 
 import gguf
 import numpy as np
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.numpy import load_file, save_file
+
+from tests.support import Outcome
 
 WEIGHTS = "model.safetensors"
 COMMIT = "c" * 40
@@ -123,6 +126,21 @@ def hub_cache(cache, folder, *, with_links=True, with_tree=False):
         files["README.md"] = {"size": 1, "blob_id": "0" * 40}
         (repository / f"trees/{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": files}))
     return snapshot
+
+
+def downloading(published, cache, monkeypatch):
+    """What `hf download NAME --include ...` does for the manual, with a folder published under each name."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    needed = "config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json", "merges.txt"
+
+    def download(words):
+        _, name, *options = words
+        assert all(any(Path(file).match(pattern) for pattern in options[1::2]) for file in needed)
+        repository = hub_cache(cache, published[name]).parents[1]
+        repository.rename(repository.with_name(f"models--{name.replace('/', '--')}"))
+        return Outcome(0, "", "")
+
+    return download
 
 
 def ollama_store(store, model_file):

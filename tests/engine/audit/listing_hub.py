@@ -17,6 +17,7 @@ PAGE = 3
 class Hub:
     commits: dict = field(default_factory=dict)  # the entries of each one's tree
     refs: dict = field(default_factory=dict)
+    repo: str = REPO
     access: str = "public"  # or gated, or private
     lists: bool = True
     requests: list = field(default_factory=list)
@@ -34,7 +35,7 @@ class Hub:
         )
         if is_api and not self.lists:
             return 404, {}, None
-        if f"{owner}/{name}" != REPO or (self.access == "private" and not is_signed_in):
+        if f"{owner}/{name}" != self.repo or (self.access == "private" and not is_signed_in):
             return 404 if is_signed_in else 401, {"X-Error-Code": "RepoNotFound"}, None
         if (commit := self.refs.get(revision or "main", revision)) not in self.commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, None
@@ -44,7 +45,7 @@ class Hub:
                 (401, {"X-Error-Code": "GatedRepo"}, None) if is_barred else _head("/".join(file[:-2]), entries, commit)
             )
         if verb != "tree":
-            return 200, {}, {"id": REPO, "sha": commit}
+            return 200, {}, {"id": self.repo, "sha": commit}
         query = parse_qs(url.query)
         assert query["recursive"][0].lower() == "true"
         start = int(query.get("cursor", [0])[0])

@@ -101,6 +101,12 @@ def test_a_layout_verifies_and_finds_a_flipped_byte(cli, folder, layout):
     check_both_ways(cli, folder, listing)
 
 
+def test_a_table_copied_from_a_web_page_verifies(cli, folder):
+    text = written(folder, "", "{name}\t4.1 GB\t{digest}").replace(" ", "\xa0")
+    (listing := folder / "checksums.txt").write_text(text, encoding="utf-8")
+    check_both_ways(cli, folder, listing)
+
+
 @pytest.mark.parametrize("shape", DOCUMENTS)
 def test_json_verifies_and_finds_a_flipped_byte(cli, folder, shape):
     document = DOCUMENTS[shape]({name: sha256(folder / name) for name in NAMES})

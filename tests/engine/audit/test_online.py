@@ -55,6 +55,13 @@ def test_a_download_is_checked_at_the_commit_that_it_records(cli, listing_hub, m
     assert audit(cli, model, *ONLINE, verdict="verified")["commit"] == COMMIT
 
 
+def test_the_listing_settles_whether_a_cache_lacks_files(cli, listing_hub, model, tmp_path):
+    listing_hub.publish(model, COMMIT)
+    snapshot = hub_cache(tmp_path / "hub", model)
+    assert "(--online)" in said(audit(cli, snapshot, verdict="verified"), "not_checked")["tiny"]
+    assert list(said(audit(cli, snapshot, "--online", verdict="verified"), "not_checked")) == ["safety"]
+
+
 def test_files_that_were_left_out_or_added_are_named(cli, listing_hub, model):
     (notes := model / "README.md").write_text("A card")
     listing_hub.publish(model, COMMIT)
