@@ -75,6 +75,8 @@ def audit(
     key: _Path | None = None,
     against: _Path | None = None,
     scan: bool = False,
+    online: bool = False,
+    repo: str | None = None,
 ) -> Audit:
     return cast(Audit, _run("audit", locals()))
 
@@ -92,6 +94,7 @@ def compare(
     *candidates: _Path,
     variants: Sequence[str] = (),
     text: _Paths = None,
+    text_field: str | None = None,
     chat: _Paths = None,
     sets: Sequence[BuiltIn] = (),
     tokens: _Path | None = None,
@@ -106,6 +109,7 @@ def compare(
     decode: bool = False,
     noise_floor: Noise | None = None,
     no_cache: bool = False,
+    model_name: str | Sequence[str] = (),
     device: str = "auto",
     dtype: DtypeName = "float32",
     resume: bool = False,
@@ -119,6 +123,7 @@ def extend(
     *candidates: _Path,
     variants: Sequence[str] = (),
     reference: _Path | None = None,
+    model_name: str | Sequence[str] = (),
     device: str = "auto",
 ) -> Comparison:
     """Add candidates to a comparison, or to a saved one."""
@@ -134,6 +139,7 @@ def drift(
     *,
     variant: str | None = None,
     text: _Paths = None,
+    text_field: str | None = None,
     chat: _Paths = None,
     sets: Sequence[BuiltIn] = (),
     tokens: _Path | None = None,
@@ -153,6 +159,7 @@ def tensors(
     *,
     variant: str | None = None,
     text: _Paths = None,
+    text_field: str | None = None,
     chat: _Paths = None,
     sets: Sequence[BuiltIn] = (),
     tokens: _Path | None = None,
@@ -174,6 +181,7 @@ def recipe(
     like: _Path | None = None,
     max_kl: float | None = None,
     text: _Paths = None,
+    text_field: str | None = None,
     chat: _Paths = None,
     sets: Sequence[BuiltIn] = (),
     check_text: _Path | None = None,

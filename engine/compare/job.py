@@ -144,7 +144,7 @@ def _rows_of(dataset: Dataset, asked: PromptOptions, sources: Sequence[LogitSour
     needs_input = not (dataset.sets or asked.prompt or asked.message or any(source.is_stored for source in sources))
     if needs_input and vocabulary and vocabulary.can_encode:
         dataset = dataset.with_built_in_sets(vocabulary, [source.context_limit for source in sources])
-    for warning in dataset.warnings():
+    for warning in dataset.warnings(vocabulary):
         context.warn(warning)
     if not dataset.cases:
         return Rows(
@@ -186,6 +186,8 @@ def check_options_apply(request: CompareRequest, sources: Sequence[LogitSource],
         )
     if request.rows.decode and len(stored) == len(sources):
         context.warn("No side runs a model, so nothing was fed token by token.")
+    if request.sources.model_name and not context.server_count:
+        context.warn("The model name was ignored: it only chooses among a server's models.")
     if request.dtype != "float32" and not dtype_of(sources):
         context.warn("The type of computation was ignored: it is only for models that Anchorscope runs itself.")
     for source in sources:

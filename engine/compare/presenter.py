@@ -129,11 +129,7 @@ class ComparisonPresenter(Presenter[Comparison]):
         yield "Candidate", candidate.description
         if comparison.noise_floor:
             yield "Noise floor from", comparison.noise_floor.description
-        if comparison.start_token:
-            yield "Start token", phrases.start_token_text(comparison.start_token, comparison.layout)
-        if (execution := comparison.execution) and (comparison.reference_model or candidate.model):
-            most = "up to " if execution.batch_size > 1 else ""
-            yield "Batch", f"{most}{count(execution.batch_size, 'sequence')} in a forward pass"
+        yield from phrases.conditions(comparison, [candidate])
         yield "Besides the weights", phrases.coverage(candidate)
 
     def breakdown(self, candidate: Candidate) -> Iterator[tuple[str, str]]:

@@ -127,6 +127,7 @@ class Execution:
 
     batch_size: int  # the most sequences in one forward pass
     cached_rows: int  # for which the reference was not run
+    threads: int | None  # of the CPU, for our own models, or else for the row kernel; an older run does not say
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,12 @@ class Comparison(Result):
     @cached_property
     def scored_prompts(self) -> tuple[Branch, ...]:
         return tuple(scored_prompts(self.layout, self.token_text, self.candidates, self.cases))
+
+    @property
+    def longest_context(self) -> int | None:
+        """Give the most tokens that came before a row. Dumps alone do not say where their sequences begin."""
+        is_known = self.layout.has_tokens or self.layout.recorded_prefix_hashes
+        return int(self.layout.prefix_length.max(initial=0)) if is_known else None
 
     @property
     def has_only_prompts(self) -> bool:
@@ -354,6 +361,7 @@ class Comparison(Result):
             "choice": self.choice.to_json(self.size_limit_bytes),
             "noise_floor": floor and {"description": floor.description, "mean_kl": floor.mean_kl},
             "start_token": self.start_token,
+            "longest_context": self.longest_context,
             "gate": None if self.gate is None else self.gate.to_json(),
             "finished": self.planned_row_count is None,
         }

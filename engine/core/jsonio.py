@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 MAX_DEPTH = 64  # of arrays and objects; a tokenizer or a signature nests about 10 deep
 
+_TAGGED_FLOATS = [{"__float__": name} for name in ("Infinity", "-Infinity", "NaN")]  # as transformers 5 writes them
 _REPAIR = "Correct it, or get the file again."
 
 
@@ -34,8 +35,12 @@ def parse(data: bytes | str, where: str) -> Any:
 
 def parse_settings(data: bytes | str, where: str) -> Any:
     """Parse a model's config as transformers does, which takes NaN and Infinity. Mamba-2's configs hold those."""
+
+    def untagged(record: dict[str, Any]) -> Any:
+        return float(record["__float__"]) if record in _TAGGED_FLOATS else record
+
     try:
-        value = json.loads(data)
+        value = json.loads(data, object_hook=untagged)
     except ValueError as error:
         raise AnchorscopeError(f"{where} is not valid JSON: {error}.", _REPAIR) from error
     except RecursionError as error:

@@ -135,6 +135,16 @@ def _run_8_to_9(index: Index) -> None:
             _add(index, "result.prior", router=None)
 
 
+def _run_9_to_10(index: Index) -> None:
+    match index["kind"]:
+        case "comparison":
+            _add(index, "result.execution", threads=None)
+        case "audit":
+            _add(index, "result.contents", origin="", adapter=None)
+        case "diff":
+            _add(index, "result", origins=["", ""], adapters=[None, None])
+
+
 def _capture_1_to_2(index: Index) -> None:
     _add(index, "capture", conventions=None)
 
@@ -196,6 +206,7 @@ RUN_MIGRATIONS = (
     _run_6_to_7,
     _run_7_to_8,
     _run_8_to_9,
+    _run_9_to_10,
 )
 CAPTURE_MIGRATIONS = (_capture_1_to_2, _capture_2_to_3, _capture_3_to_4)
 PROGRESS_MIGRATIONS = (_progress_1_to_2, _progress_2_to_3, _progress_3_to_4, _progress_4_to_5)

@@ -1,7 +1,7 @@
 """peft puts a LoRA adapter on its loaded base."""
 
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import peft
 import torch
@@ -24,7 +24,7 @@ def with_adapter(model: Any, files: ModelFiles, *, merged: bool) -> Any:
             adapted = peft.get_peft_model(model, config)
             wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
             absent = sorted(wanted.keys() - saved.keys())
-            unused = peft.set_peft_model_state_dict(adapted, saved).unexpected_keys
+            _, unused = cast(Any, peft.set_peft_model_state_dict(adapted, saved))
         except (ValueError, KeyError, RuntimeError) as error:
             reason = " ".join(map(str.strip, str(error).splitlines()[:2]))  # torch gives the tensor on its second line
             raise AnchorscopeError(f"{misfit}: {reason}", other_base) from error

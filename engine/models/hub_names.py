@@ -134,6 +134,11 @@ def is_link(text: str) -> bool:
     return bool(_LINK.match(text))
 
 
+def is_pinned(name: str) -> bool:
+    """Tell whether a recorded name holds a commit."""
+    return bool(re.search(r"@[0-9a-f]{40}\b", name))
+
+
 def pinned_name(path: Path) -> str:
     """Give the name under which a result records a model's file or folder. One from the cache has its commit."""
     return str(name) if "snapshots" in path.parts and (name := HubName.in_cache(path)) else short_path(path)

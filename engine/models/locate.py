@@ -281,6 +281,11 @@ def _adapted(base: ModelFiles, adapter: ModelFiles, name: str) -> ModelFiles:
 
 def _folder_files(path: Path) -> ModelFiles:
     advice = "Give a Hugging Face model folder, which holds config.json and .safetensors weights."
+    if path.suffix.lower() in (".pt", ".pth", ".pkl") and path.is_file():
+        raise AnchorscopeError(
+            f"{path} is a pickle, which can run code and is never opened.",
+            "Save logits with numpy.save or safetensors.",
+        )
     if not path.is_dir():
         raise AnchorscopeError(
             f"{path} is not a model folder, nor a file that holds logits.", f"{advice} A saved run is read by `show`."

@@ -103,8 +103,8 @@ def in_file_order(tensors: Iterable[Tensor], file_size: int) -> list[Tensor]:
             raise Violation(f"The tensors {earlier.name} and {later.name} overlap.", DOWNLOAD_AGAIN)
     if lost := [tensor for tensor in ordered if tensor.end > file_size]:
         place = f"{'inside' if lost[0].start < file_size else 'before'} the tensor {excerpt(lost[0].name, 200)}"
-        later = f", with {count(len(lost) - 1, 'more tensor')} to come" if lost[1:] else ""
-        raise cut_short(lost[-1].end, file_size, f", and ends {place}{later}")
+        rest = f", with {count(len(lost) - 1, 'more tensor')} to come" if lost[1:] else ""
+        raise cut_short(lost[-1].end, file_size, f", and ends {place}{rest}")
     return ordered
 
 

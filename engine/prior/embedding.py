@@ -91,7 +91,7 @@ class TextEmbedder:
         plan = plan_model(name, "encoder", self.progress)
         files, device = (plan.on_disk, None) if plan.on_disk else self._prepare(plan)
         encoder_sha256, self.weights_sha256 = files.tree_hash(self.progress), self._hash_weights(files)
-        self.inputs.append(Input("encoder", files.name, encoder_sha256))
+        self.inputs.append(Input("encoder", files.pinned, encoder_sha256))
         declared = EncoderPrompts.of(files)
         self.prompt = prompt = declared.default if prompt is None else prompt
         cache, key = VectorCache(), declared.cache_key(encoder_sha256, prompt)

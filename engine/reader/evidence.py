@@ -39,7 +39,7 @@ class Ranker:
 
     def inputs(self, progress: Progress) -> list[Input]:
         models = {"reranker": self.reranker, "answer checker": self.checker}
-        return [Input(role, files.name, files.tree_hash(progress)) for role, files in models.items() if files]
+        return [Input(role, files.pinned, files.tree_hash(progress)) for role, files in models.items() if files]
 
     def passage_scores(self, question: str, documents: Sequence[Document], progress: Progress) -> np.ndarray:
         return self._scores(question, [f"{own.title}: {own.text}" for own in documents], progress)

@@ -155,7 +155,7 @@ def _prompt_builder(artifact: Artifact, model: ModelFiles, template: Template | 
                 INCONSISTENT,
             )
     elif model.has_tokenizer:
-        tokenizer = loading.load_tokenizer(model.folder, model.name)
+        tokenizer = loading.load_tokenizer(model.tokenizer_folder, model.name)
         word = needs.marker or tokenizer.unk_token or MARKER
         if word not in tokenizer.get_added_vocab():
             tokenizer.add_tokens([word])

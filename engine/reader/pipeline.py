@@ -146,8 +146,8 @@ def load_pipeline(
     manifest = short_path(artifact.folder / artifact.manifest_name) if choice.artifact else "the shipped reader"
     inputs = (
         Input("artifact manifest", manifest, artifact.manifest_sha256),
-        Input("base model", models.model.name, models.model.tree_hash(progress)),
-        Input("encoder", models.encoder.name, encoder.sha256),
+        Input("base model", models.model.pinned, models.model.tree_hash(progress)),
+        Input("encoder", models.encoder.pinned, encoder.sha256),
     )
     return Pipeline(artifact, reader, encoder, models.device, models.dtype, confirmed, inputs, has_markers)
 

@@ -73,7 +73,7 @@ def load_retriever(
         if searches and not is_local(own.files):
             files = fetch_helper(MULTILINGUAL_ENCODER, "encoder", device, progress)
             encoder = FeatureEncoder(files, files.tree_hash(progress), device, "", "", role="multilingual encoder")
-            inputs.append(Input(encoder.role, files.name, encoder.sha256))
+            inputs.append(Input(encoder.role, files.pinned, encoder.sha256))
             instead = f"{files.label} found them"
         notes.append(
             f"{own.files.label} cannot read the language of this question or its passages, so {instead}. "

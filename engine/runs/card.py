@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
-from engine.compare.display import charts, choosing, verdicts
+from engine.compare.display import charts, choosing, phrases, verdicts
 from engine.compare.result import Comparison
 from engine.compare.sources.llama_cpp import PREFIX
+from engine.compare.sources.server import ServerSource
 from engine.core.document import Block, Text, for_report
 from engine.core.errors import AnchorscopeError
 from engine.core.output import write_files
@@ -15,7 +16,7 @@ from engine.core.results import Result
 from engine.core.shell import read_command, spell_command
 from engine.core.wording import count, listed, visible
 from engine.models.hub import cached_snapshot
-from engine.models.hub_names import HubName, is_link
+from engine.models.hub_names import HubName, is_link, is_pinned
 from engine.runs.report import card_plot
 from engine.runs.sharing import respelt, shareable
 
@@ -34,7 +35,10 @@ def write_card(result: Result, path: Path, *, force: bool = False) -> None:
     if path.suffix.lower() != ".md":
         raise AnchorscopeError(f"A card is Markdown, and {path.name} does not end in .md.", "Rename it.")
     command = _public_command((comparison := shareable(result)).provenance.command)
-    comparison = respelt(comparison, _public_text)
+    inputs = comparison.provenance.inputs
+    hosts = list(dict.fromkeys(urlsplit(entry.name).netloc for entry in inputs if ServerSource.recognises(entry.name)))
+    commits = [name for entry in inputs for name in entry.name.split("+") if is_pinned(name) and HubName.parse(name)]
+    comparison = respelt(comparison, lambda text: _without_hosts(_public_text(text), hosts))
     has_several = len(comparison.candidates) > 1
     verdict = (
         verdicts.on_run(comparison) if has_several else verdicts.on_candidate(comparison, comparison.candidates[0])
@@ -50,7 +54,7 @@ def write_card(result: Result, path: Path, *, force: bool = False) -> None:
         "## Distance from the reference",
         *(paragraph for block in for_report(opening) for paragraph in paragraphs_of(block)),
         f"![{chart.title}]({quote(card_plot(path).name)})",
-        *paragraphs_of(Text(_method(comparison))),
+        *paragraphs_of(Text(_method(comparison, commits))),
         *paragraphs_of(Text(" ".join(comparison.warnings), "caution" if comparison.warnings else None)),
         f"{fence}sh\n{command}\n{fence}",
     ]
@@ -58,7 +62,7 @@ def write_card(result: Result, path: Path, *, force: bool = False) -> None:
     write_files({card_plot(path): picture([chart], "png"), path: page.encode()}, force=force)
 
 
-def _method(comparison: Comparison) -> str:
+def _method(comparison: Comparison, downloaded: list[str]) -> str:
     layout, candidates, provenance = comparison.layout, comparison.candidates, comparison.provenance
     row_count = max(one.aggregate.row_count for one in candidates)
     sentences = [
@@ -69,6 +73,10 @@ def _method(comparison: Comparison) -> str:
         "Intervals leave out one sequence at a time. p99 is the 99th percentile over positions, “same top” is how "
         "often both pick the same token, and bits are per weight.",
     ]
+    conditions = phrases.conditions(comparison, candidates)
+    sentences += [f"{label}: {words.removesuffix('.')}." for label, words in conditions]
+    if repositories := dict.fromkeys(re.sub(r"(@[0-9a-f]{40})/.*", r"\1", name) for name in downloaded):
+        sentences.append(f"Downloaded from {listed(list(repositories))}.")
     if len(layout.sets) > 1:
         sentences.append("A set’s column holds its mean KL.")
     if own := [comparison.labels[one.name] for one in candidates if one.model]:
@@ -84,12 +92,12 @@ def _method(comparison: Comparison) -> str:
 
 def _of_sets(comparison: Comparison) -> str:
     built_in = {entry.name for entry in comparison.provenance.inputs if entry.role == "built-in set"}
-    names, phrases = [one.name for one in comparison.layout.sets], []
+    names, parts = [one.name for one in comparison.layout.sets], []
     if samples := [name for name in names if name in built_in]:
-        phrases.append(f"its own {listed(samples)} samples")
+        parts.append(f"its own {listed(samples)} samples")
     if others := [name for name in names if name not in built_in]:
-        phrases.append(listed(others))
-    return f" of {', and '.join(phrases)}" if phrases else ""
+        parts.append(listed(others))
+    return f" of {', and '.join(parts)}" if parts else ""
 
 
 def _public_command(command: str) -> str:
@@ -124,6 +132,14 @@ def _public_argument(argument: str) -> str:
         _public_text(part) if place % 2 else re.split(r"[/\\]", part.rstrip("/\\'\""))[-1]
         for place, part in enumerate(parts)
     )
+
+
+def _without_hosts(text: str, hosts: list[str]) -> str:
+    """A server's side is named after its host. Later hosts get a number, as in the command."""
+    for place, host in enumerate(hosts, 1):
+        name = f"{place}-SERVER" if place > 1 else "SERVER"
+        text = re.sub(rf"(?<![\w.-]){re.escape(host)}(?![\w-]|[.:]\w)", name, text)
+    return text
 
 
 def _public_text(text: str) -> str:

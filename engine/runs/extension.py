@@ -19,13 +19,14 @@ from engine.compare.request import Candidates, CompareRequest, Variants
 from engine.compare.result import Comparison
 from engine.compare.running.preparation import prepare_sources, require_same_rows
 from engine.compare.running.ranks import ProcessGroup
-from engine.compare.sources.base import LogitSource, SourceContext, as_file
+from engine.compare.sources.base import LogitSource, ModelNames, SourceContext, as_file
 from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.registry import kind_of, open_candidates, open_reference
-from engine.compare.sources.reopening import find, has_changed, require_unchanged
+from engine.compare.sources.reopening import find, has_changed, require_same_served_model, require_unchanged
 from engine.compare.sources.server import ServerSource
+from engine.compare.sources.server_models import name_for_each
 from engine.core.errors import AnchorscopeError
 from engine.core.files import user_path
 from engine.core.hashing import hashing_meanwhile
@@ -35,6 +36,7 @@ from engine.core.results import Input
 from engine.core.resuming import keeping_run
 from engine.core.wording import listed, numbered
 from engine.models.devices import Compute
+from engine.models.hub_names import is_pinned
 from engine.runs.run_file import RUN
 
 _SAME_SERVER_NATS = 0.05  # the median gap in its top log-prob that a server's own noise is allowed
@@ -54,6 +56,7 @@ class ExtendRequest(Request):
             "Reference", "the run’s reference, if it has moved or is a server or a program", "SOURCE", role="source"
         ),
     ] = None
+    model_name: ModelNames = ()
     compute: Compute = field(default_factory=Compute)
     out: OwnRunFile = None
     report: ReportFile = None
@@ -75,20 +78,29 @@ class ExtendRequest(Request):
 def extending(earlier: Comparison, request: ExtendRequest, progress: Progress) -> Iterator[Comparison]:
     """The saved progress is kept until the block, which writes the run, has ended well."""
     recorded, origin = _recorded_request(earlier), request.origin or request.run
+    model_name = _model_names_to_extend(recorded, request)
     step = replace(
-        recorded, candidates=request.candidates, variants=request.variants, noise_floor=None, compute=request.compute
+        recorded,
+        candidates=request.candidates,
+        variants=request.variants,
+        sources=replace(recorded.sources, model_name=model_name),
+        noise_floor=None,
+        compute=request.compute,
     )
     with ExitStack() as held:
         with ExitStack() as cleanup:
             context = context_for(step, progress, cleanup)
             dataset = _read_inputs(earlier, recorded, origin, context)
-            reference, _ = open_reference(request.reference or _trusted(recorded.reference, origin), (), context)
+            named = request.reference or _trusted(_at_its_commit(earlier) or recorded.reference, origin)
+            reference, _ = open_reference(named, (), context)
             sources = [reference, *open_candidates(reference, request.candidates, request.variants)]
             check_options_apply(step, sources, context)
             with hashing_meanwhile([path for source in sources for path in source.model_files], progress):
                 vocabulary = prepare_sources(sources, context)
             hashes = [entry.sha256 for entry in earlier.provenance.inputs if entry.role == "reference"]
             require_unchanged(reference, earlier.reference_model, hashes)
+            if isinstance(reference, ServerSource):
+                require_same_served_model(reference, earlier)
             remade = _remade(earlier, sources[1:], origin)
             kept = [one for one in earlier.candidates if one not in remade]
             sources = [reference, *_new_among(sources[1:], [one.name for one in kept], earlier)]
@@ -101,7 +113,7 @@ def extending(earlier: Comparison, request: ExtendRequest, progress: Progress) -
             added = measure(step, title, sources, rows, checkpoint, ProcessGroup())
         if isinstance(reference, ServerSource):
             _require_same_answers(earlier, added)
-        yield _joined(earlier, added, remade, _request_for_all(recorded, request, sources[1:]))
+        yield _joined(earlier, added, remade, _request_for_all(recorded, request, sources))
 
 
 def _recorded_request(earlier: Comparison) -> CompareRequest:
@@ -114,6 +126,26 @@ def _recorded_request(earlier: Comparison) -> CompareRequest:
     recorded = CompareRequest.of_command(earlier.provenance.command)
     dtype: Any = earlier.provenance.dtype or recorded.dtype
     return replace(recorded, dtype=dtype, gate=None)
+
+
+def _model_names_of(request: CompareRequest) -> tuple[str, ...]:
+    """Give the model's name for each side that is a server, in order."""
+    server_count = sum(map(ServerSource.recognises, (request.reference, *request.candidates)))
+    return name_for_each(request.sources.model_name, server_count) if server_count else ()
+
+
+def _model_names_to_extend(recorded: CompareRequest, request: ExtendRequest) -> tuple[str, ...]:
+    """The names are for the new servers. A reference keeps the run's name, unless there is one more name for it."""
+    given, new_count = request.model_name, sum(map(ServerSource.recognises, request.candidates))
+    if not ServerSource.recognises(recorded.reference) or len(given) > new_count:
+        return given
+    return _model_names_of(recorded)[0], *name_for_each(given, new_count)
+
+
+def _at_its_commit(earlier: Comparison) -> str | None:
+    """Name a downloaded reference by the commit that the run used, since its branch may have moved."""
+    model = earlier.reference_model
+    return model.argument if model and is_pinned(model.argument) else None
 
 
 def _trusted(reference: str, origin: Path) -> str:
@@ -141,7 +173,8 @@ def _read_inputs(earlier: Comparison, recorded: CompareRequest, origin: Path, co
             elif Input.from_file(entry.role, path).sha256 != entry.sha256:
                 raise has_changed(entry.name)
             elif is_set:
-                sets.append(replace(InputSet.read(entry.role, path), name=name))
+                with suppress(AnchorscopeError):  # an older run may have scored a file that is now refused
+                    sets.append(replace(InputSet.read(entry.role, path, recorded.rows), name=name))
     prompts = [Prompt(earlier.token_text.join(one.prompt)) for one in earlier.candidates[0].trajectories]
     # With these, the rows of pad tokens are left out even if the file of token ids has gone.
     gone = tuple(entry for entry in earlier.provenance.inputs if entry.role == "tokens" and not sets)
@@ -198,17 +231,23 @@ def _require_same_answers(earlier: Comparison, added: Comparison) -> None:
         raise has_changed(earlier.reference_name)
 
 
-def _request_for_all(recorded: CompareRequest, request: ExtendRequest, new: Sequence[LogitSource]) -> CompareRequest:
-    """Give the one comparison that repeats the whole run."""
+def _request_for_all(recorded: CompareRequest, request: ExtendRequest, sides: Sequence[LogitSource]) -> CompareRequest:
+    """Give the one comparison that repeats the whole run. `sides` are the reference and the new candidates."""
+    reference, *new = sides
+    servers = [source for source in new if isinstance(source, ServerSource)]  # one address may serve several models
+    names = [*_model_names_of(recorded), *(server.model_name for server in servers)]
+    if isinstance(reference, ServerSource):
+        names[0] = reference.model_name
     variants = {source: source.variant for source in new if isinstance(source, ModelSource) and source.variant}
     earlier = recorded.candidates or ([] if not GgufFolder.recognises(recorded.reference) else [recorded.reference])
     folders = {user_path(argument).resolve() for argument in earlier if GgufFolder.recognises(argument)}
-    files = [source.argument for source in new if source not in variants and source.argument not in earlier]
+    files = [one.argument for one in new if one in servers or (one not in variants and one.argument not in earlier)]
     return replace(
         recorded,
         reference=request.reference or recorded.reference,
         candidates=(*earlier, *(file for file in files if folders.isdisjoint(user_path(file).resolve().parents[:2]))),
         variants=(*recorded.variants, *variants.values()),
+        sources=replace(recorded.sources, model_name=tuple(names) if any(names) else ()),
     )
 
 

@@ -11,7 +11,7 @@ from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.core.sealed_zip import SealedFormat
 
-RUN = SealedFormat("anchorscope-run", version=9, migrations=RUN_MIGRATIONS)
+RUN = SealedFormat("anchorscope-run", version=10, migrations=RUN_MIGRATIONS)
 SUFFIX = ".ascope"
 # These results only describe a file that their job wrote, or the machine. They have no schema and do not reopen.
 KINDS_WITHOUT_RUN_FILES = ("seal", "stored", "import", "selfcheck", "cache")

@@ -25,7 +25,6 @@ USUAL_WEIGHTS = "model.safetensors"
 MAX_DOCUMENT_BYTES = 2**28
 
 _UNFINISHED = re.compile(r"\.(incomplete|part|partial|crdownload|aria2)$|-partial(-\d+)?$")
-_TAGGED_FLOAT = re.compile(r'\{\s*"__float__"\s*:\s*"(-?Infinity|NaN)"\s*\}')  # as transformers 5 writes those
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
 _MOST_ITEMS, _FIRST_ITEMS = 200, 16
 
@@ -183,7 +182,7 @@ def _gguf_model(name: str, weights: WeightSet) -> Model:
 
 def _read_json(file: File, load_problems: AuditLog) -> Any:
     text = read_text(file.path, MAX_DOCUMENT_BYTES)
-    document = jsonio.parse_settings(_TAGGED_FLOAT.sub(r"\1", text), "It")
+    document = jsonio.parse_settings(text, "It")
     if not isinstance(document, list if file.base_name == "modules.json" else dict):
         raise Violation("It is JSON, but not of the kind that its name promises.")
     is_plain = text.encode().translate(None, b"\n") == read_bytes(file.path, MAX_DOCUMENT_BYTES).translate(

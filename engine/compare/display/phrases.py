@@ -6,8 +6,7 @@ from engine.compare.analysis.breakdown import NEAR_TIE_NATS
 from engine.compare.analysis.candidate import KINDS, LABELS, NATIVE, Candidate, Mismatch, Standing
 from engine.compare.analysis.statistics import Interval, Pair
 from engine.compare.analysis.trajectories import Trajectory
-from engine.compare.inputs.layout import Layout
-from engine.compare.inputs.vocabulary import StartToken, TokenText
+from engine.compare.inputs.vocabulary import TokenText
 from engine.compare.kernels.columns import PADDING
 from engine.compare.result import Check, Comparison
 from engine.core.document import Text
@@ -133,7 +132,34 @@ def standing_text(standing: Standing, candidate: Candidate) -> str:
     return f"farther than {other} by {with_interval(*pair.gap)}"
 
 
-def start_token_text(start: StartToken, layout: Layout) -> str:
+def conditions(comparison: Comparison, candidates: Sequence[Candidate]) -> list[tuple[str, str]]:
+    """State what another tool must match to get the same figures, as (label, words)."""
+    is_ours = [bool(comparison.reference_model), *(bool(candidate.model) for candidate in candidates)]
+    batch = threads = "not recorded"
+    if execution := comparison.execution:
+        elsewhere = "" if all(is_ours) else ", in the models that Anchorscope ran itself"
+        most = "up to " if execution.batch_size > 1 else ""
+        batch = f"{most}{count(execution.batch_size, 'sequence')} in a forward pass{elsewhere}"
+        if execution.threads:
+            threads = f"{execution.threads}{elsewhere if any(is_ours) else ', for measuring the rows'}"
+        if not any(is_ours):
+            batch = "set by the programs that made the logits"
+    longest = comparison.longest_context
+    return [
+        ("Start token", _start_token_text(comparison)),
+        ("Longest context", "unknown, as no side has tokens" if longest is None else count(longest, "token")),
+        ("Batch", batch),
+        ("CPU threads", threads),
+    ]
+
+
+def _start_token_text(comparison: Comparison) -> str:
+    start, layout = comparison.start_token, comparison.layout
+    if not layout.has_tokens:
+        return "unknown, as no side has tokens"
+    if start is None:
+        had_tokenizer = comparison.execution and comparison.token_text.pieces  # an older run did not look for one
+        return "The tokenizer has none." if had_tokenizer else "not recorded"
     policy = "adds" if start.added else "does not add"
     share = f"{start.sequences:,} of {count(len(layout.sequence_ids), 'sequence')}"
     return f"The tokenizer {policy} “{visible(start.text)}”. It begins {share}."

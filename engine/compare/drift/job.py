@@ -119,6 +119,8 @@ def drifting(request: DriftRequest, progress: Progress) -> Iterator[Drift]:
         else:
             models = [side for side in sides if isinstance(side, ModelSource)]
             vocabulary = prepare_sources(models, context, in_turn=False)
+            for warning in dataset.warnings(vocabulary):
+                context.warn(warning)
             layout = dataset.lay_out(vocabulary, [side.context_limit for side in models], request.rows.max_rows)
             profile = _isolate(models, layout.first_rows_of_each_set(request.rows.max_rows), begin)
         reference, candidate = map(_describe, sides)
@@ -174,7 +176,10 @@ def _departure(
 
     dataset.require_rows()
     [model] = [side for side in sides if isinstance(side, ModelSource)]
-    whole = dataset.lay_out(prepare_sources([model], context), [model.context_limit], None)
+    vocabulary = prepare_sources([model], context)
+    for warning in dataset.warnings(vocabulary):
+        context.warn(warning)
+    whole = dataset.lay_out(vocabulary, [model.context_limit], None)
     model.check(layout := whole.first_rows(dataset.options.max_rows), ())
     checkpoint = begin(layout)
     model.load()

@@ -244,7 +244,7 @@ class Dataset:
             return replace(self, sets=texts)
         return replace(self, sets=[*texts, chats] if all(longest <= limit for limit in limits if limit) else texts)
 
-    def warnings(self, vocabulary: Vocabulary | None = None) -> Iterator[str]:
+    def warnings(self, vocabulary: Vocabulary | None) -> Iterator[str]:
         for one in self.sets:
             yield from one.warnings
             if vocabulary and (ignored := [*ignored_by_template(one.chats, vocabulary)]):

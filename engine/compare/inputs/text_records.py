@@ -21,7 +21,17 @@ _WHOLE = f"To score the file as it stands, give “{AS_IT_STANDS}” as the text
 
 def read_texts(path: Path, wanted: str | None, most_bytes: int) -> Contents:
     names = (wanted,) if wanted else TEXT_FIELDS
-    return Contents.read(path, names, most_bytes, as_it_stands=wanted == AS_IT_STANDS, other_way=_WHOLE)
+    contents = Contents.read(path, names, most_bytes, as_it_stands=wanted == AS_IT_STANDS, other_way=_WHOLE)
+    if not wanted and path.suffix.lower() == ".json" and _is_settings(contents):
+        return read_texts(path, AS_IT_STANDS, most_bytes)
+    return contents
+
+
+def _is_settings(contents: Contents) -> bool:
+    """One object with no text in it, such as a config, can only be meant as a sample of JSON."""
+    if len(contents.records) != 1 or is_chat(value := contents.records[0][1]) or is_tokens(value):
+        return False
+    return not any(key in TEXT_FIELDS or len(text) >= _LEAST_PROSE for key, text in _texts_of(value).items())
 
 
 def text_in(contents: Contents, wanted: str | None, warn: Warn) -> str:

@@ -57,7 +57,11 @@ def agree_on_rows(sources: Sequence[LogitSource], dataset: Dataset, vocabulary: 
         return limited
     # A stored file is read by the number of the row, so only its end can be cut off.
     for other_name, other in layouts:
-        require_same_rows(name, layout, other_name, other, dataset.options.max_rows)
+        try:
+            require_same_rows(name, layout, other_name, other, dataset.options.max_rows)
+        except AnchorscopeError as error:  # what was left out of the input may be the reason
+            notes = [warning for one in dataset.sets for warning in one.warnings]
+            raise AnchorscopeError(error.cause, " ".join([*notes, error.next_step])) from error
     return layout.first_rows(dataset.options.max_rows)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numba
 import numpy as np
 
 from engine.compare.analysis.trajectories import TRAJECTORY_TOKENS
@@ -96,7 +97,14 @@ class ComparisonRunner:
                 state.merge(row_range)
         if self._vocabulary:
             state.notes.pieces |= self._vocabulary.pieces(sorted(state.mentioned_tokens() - state.notes.pieces.keys()))
-        return Execution(max(batch_sizes), sum(reused))
+        return Execution(max(batch_sizes), sum(reused), self._thread_count())
+
+    def _thread_count(self) -> int:
+        if any(source.plan for source in self._sources):
+            import torch
+
+            return torch.get_num_threads()
+        return self._context.compute.threads or int(numba.config.NUMBA_DEFAULT_NUM_THREADS)
 
     def _measure_all(self) -> None:
         sides = [side for side in self._state.metrics if self._has_work(side)]

@@ -1,6 +1,5 @@
 """A model's conventions are its tokenizer, special tokens, chat template and config, held here as plain data."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from engine.core import jsonio
+from engine.core.errors import AnchorscopeError
 from engine.core.files import read_bytes, read_text
 from engine.core.hashing import hash_bytes, hash_content
 from engine.models import description, safetensors_header
@@ -64,7 +65,7 @@ class Conventions:
 def conventions_of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventions:
     """`config` and `tokenizer` are transformers' own, so that what a file leaves out has its real default."""
     written = description.flatten(_document(files, "config.json") or {})
-    resolved = description.flatten(json.loads(config.to_json_string(use_diff=False)))
+    resolved = description.flatten(jsonio.parse_settings(config.to_json_string(use_diff=False), "config.json"))
     generation = _document(files, "generation_config.json")
     resolved |= description.flatten(generation or {}, "generation_config")
     weights = [safetensors_header.read(files.files[name], name) for name in files.weights]
@@ -139,9 +140,9 @@ def _document(files: ModelFiles, name: str) -> dict[str, Any] | None:
 
 
 def _json_object(text: str | bytes) -> dict[str, Any] | None:
-    """Give None for anything but a valid object. Unlike `jsonio`, this takes Infinity, as transformers does."""
+    """Give None for anything but a valid object."""
     try:
-        document = json.loads(text)
-    except ValueError:
+        document = jsonio.parse_settings(text, "It")
+    except AnchorscopeError:
         return None
     return document if isinstance(document, dict) else None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from engine.compare.analysis.candidate import Storage
-from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes
+from engine.compare.inputs.vocabulary import Message, Vocabulary, render_template, spelled_bytes, tools_of
 from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
 from engine.core.files import read_head
@@ -164,7 +164,8 @@ class GgufVocabulary(Vocabulary):
         return probes.encode(self._tokenizer, text, control)
 
     def render_chat(self, messages: Sequence[Message], *, open_reply: bool) -> str:
-        if not (template := self._file.metadata.get("tokenizer.chat_template")):
+        for_tools = self._file.metadata.get("tokenizer.chat_template.tool_use") if tools_of(messages) else None
+        if not (template := for_tools or self._file.metadata.get("tokenizer.chat_template")):
             return super().render_chat(messages, open_reply=open_reply)
         special = {
             f"{name}_token": self.spellings.get(self._file.metadata.get(f"tokenizer.ggml.{name}_token_id", -1), "")

@@ -82,7 +82,9 @@ def open_reference(argument: str, candidates: Sequence[str], context: SourceCont
     original = _original_in(argument, context)
     words = candidates or ([argument] if original else [])
     # Repositories are listed before anything is downloaded, since one stands for what the cache holds of it.
-    models = [pair for word in words for pair in (_in_repository(word, context) or {word: None}).items()]
+    models: list[tuple[str, HubName | None]] = []
+    for word in words:
+        models += _in_repository(word, context).items() or [(word, None)]
     _ask_to_download([original or argument, *(word for word, _ in models)], context)
     reference = open_source(original or argument, context)
     own = {replace(name, revision=None) for name in map(HubName.in_cache, reference.model_files) if name}

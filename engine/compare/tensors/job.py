@@ -78,7 +78,7 @@ def pricing_tensors(request: TensorsRequest, progress: Progress) -> Iterator[Ten
         dataset.require_rows()
         most = request.rows.max_rows or -(-DEFAULT_ROWS // len(dataset.sets))
         layout = dataset.lay_out(vocabulary, limits, most).first_rows_of_each_set(most)
-        for warning in dataset.warnings():
+        for warning in dataset.warnings(vocabulary):
             context.warn(warning)
         if len(layout) < FEW_ROWS:
             context.warn(f"With {count(len(layout), 'row')}, the estimates are rough. Give more text.")
@@ -100,8 +100,8 @@ def pricing_tensors(request: TensorsRequest, progress: Progress) -> Iterator[Ten
             tuple(context.warnings),
             reference.description,
             candidate.description,
-            ModelName(reference.files.name, None, reference.loaded_sha256),
-            ModelName(candidate.files.name, candidate.variant, candidate.loaded_sha256),
+            ModelName(reference.files.pinned, None, reference.loaded_sha256),
+            ModelName(candidate.files.pinned, candidate.variant, candidate.loaded_sha256),
             layout,
             TokenText(vocabulary.pieces(np.unique(layout.tokens).tolist()) if vocabulary else {}),
             profile,

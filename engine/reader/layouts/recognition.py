@@ -51,6 +51,9 @@ def confirm_base_model(artifact: Artifact, model: ModelFiles, audit_log: AuditLo
     if not (pin := needs.base_model_snapshot_sha256):
         audit_log.add("base model", "not_checked", "The artifact records no hash of its base model.")
         return False
+    if model.adapter:  # the list would match the folder of its base
+        audit_log.add("base model", "warning", f"{model.name} has an adapter, which the artifact's base has not.")
+        return False
     snapshot = snapshots.find_model_snapshot(pin, [model.folder.resolve().parent, artifact.folder.resolve().parent])
     if snapshot is None:
         message = "The artifact pins it by a list of its files, and that list was not found."

@@ -16,6 +16,7 @@ from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.unfinished import Unfinished
 from engine.core.wording import count, short_path
+from engine.models.hub_names import pinned_name
 from engine.models.locate import ModelFiles, plan_model
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Sizes
 from engine.reader.datasets import Example, data_files, read_examples
@@ -110,7 +111,7 @@ def _train(
         }
     )
     try:
-        tokenizer = load_tokenizer(models.model.folder, models.model.name)
+        tokenizer = load_tokenizer(models.model.tokenizer_folder, models.model.name)
         tokenizer.add_tokens([MARKER])
         files = _tokenizer_files(tokenizer)
         template = replace(EVIDENCE, frame=frame_of(tokenizer, models.model.name)) if ranker else REFERENCE
@@ -138,8 +139,8 @@ def _train(
 
     inputs = [
         *(Input("data", name, digest) for name, digest in data.hashes.items()),
-        Input("base model", models.model.name, model_sha256),
-        Input("encoder", models.encoder.name, encoder.sha256),
+        Input("base model", models.model.pinned, model_sha256),
+        Input("encoder", models.encoder.pinned, encoder.sha256),
         *reranking,
     ]
     provenance = Provenance.record(request.command(), inputs, models.device.label, PACKAGES, request.dtype)
@@ -251,6 +252,8 @@ def _manifest(
 
 def _name(model: ModelFiles) -> str:
     """Give a name that finds the model again from any working folder."""
+    if model.adapter:
+        return f"{pinned_name(model.folder.resolve())}+{_name(model.adapter)}"
     return short_path(model.folder.resolve()) if is_local(model) else model.name
 
 

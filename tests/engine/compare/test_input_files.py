@@ -356,3 +356,18 @@ def test_a_workbook_is_read_like_a_table(tmp_path, rows):
         workbook.active.append(row)
     workbook.save(tmp_path / "a.xlsx")
     assert text_of(tmp_path / "a.xlsx") == ("One\n\nTwo",)
+
+
+def test_every_job_takes_the_text_field_and_says_what_it_left_out(cli, tiny_model, tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"en": LONG, "fr": LONG}, {"fr": LONG}])
+    given = ("--text", path, "--text-field", "en")
+    for job in (["capture", "--out", "a.capture"], *([name, "--variant", "q8_0"] for name in ("drift", "tensors"))):
+        assert any("a.jsonl line 2" in one for one in cli.json(job[0], tiny_model, *job[1:], *given)["warnings"])
+    cli.json("compare", tiny_model, "--variant", "q8_0", *given, "--out", "run")
+    assert len(cli.json("extend", "run", "--variant", "q4_0", "--out", "more")["candidates"]) == 2
+
+
+def test_a_dump_with_rows_for_masked_tokens_is_told_why_it_does_not_fit(cli, tmp_path):
+    np.save("a.npy", np.random.default_rng(0).normal(size=(3, 9)))
+    path = write_lines(tmp_path / "a", [{"input_ids": [1, 2, 3, 0], "attention_mask": [1, 1, 1, 0]}])
+    assert "without the mask" in cli.refusal("compare", "a.npy", "a.npy", "--tokens", path)

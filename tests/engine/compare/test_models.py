@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 
@@ -195,3 +196,21 @@ def test_a_shard_that_loading_passes_over_is_neither_read_nor_counted(cli, tiny_
     (model / "model-00001-of-00002.safetensors").write_bytes(b"left by an earlier save")
     [candidate] = cli.json("compare", tiny_model, model, "--tokens", tokens)["candidates"]
     assert (candidate["mismatches"], candidate["size_bytes"]) == ([], (model / "model.safetensors").stat().st_size)
+
+
+def test_a_comparison_states_the_conditions_that_another_tool_must_match(cli, tiny_model, tokens, tmp_path):
+    threads = torch.get_num_threads()
+    result = cli.json("compare", tiny_model, "--variant", "q8_0", "--tokens", tokens, "--out", "run.ascope")
+    assert (result["longest_context"], result["provenance"]["threads"]) == (39, threads)
+    cli.json("export", "run.ascope", "report.md")
+    cli.json("export", "run.ascope", "card.md", "--card")
+    for shown in (cli("show", "run.ascope").out, *(path.read_text(encoding="utf-8") for path in tmp_path.glob("*.md"))):
+        words = " ".join(re.findall(r"\w+", shown))
+        assert "Start token The tokenizer has none" in words and "Longest context 39 tokens" in words
+        assert "in a forward pass" in words and f"CPU threads {threads}" in words
+
+
+def test_dumps_alone_claim_no_context_or_batch(cli, tmp_path):
+    np.save("a.npy", np.zeros((5, 4), np.float32))
+    assert cli.json("compare", "a.npy", "a.npy", "--threads", 1)["longest_context"] is None
+    assert "set by the programs that made the logits" in cli("compare", "a.npy", "a.npy").out

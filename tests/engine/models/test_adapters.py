@@ -11,6 +11,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests import builders
+from tests.engine.compare.sources.test_quantised import as_fp8, requantised
 from tests.mock_hub import commit_of
 
 
@@ -135,3 +136,17 @@ def test_no_output_replaces_a_file_of_its_base(cli, tiny_model, sequences, token
     adapter, before = save_adapter(base, tmp_path / "tuned", sequences), (base / "config.json").read_bytes()
     cli.refusal("compare", "tuned.npy", adapter, "--tokens", tokens, "--report", base / "config.json", "--force")
     assert (base / "config.json").read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_a_quantised_base_it_runs_beside_the_weights(cli, adapter, tiny_model, tokens, sequences, tmp_path):
+    settings = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [32, 32]}
+    dense, packed = requantised(tiny_model, tmp_path, settings, as_fp8)
+    save_adapter(dense, tmp_path / "on_dense", sequences)
+    same, other = kls(cli.json("compare", "on_dense.npy", f"{packed}+on_dense", packed, "--tokens", tokens))
+    assert same < 1e-9 and other > 1e-5
+
+
+def test_a_reader_is_not_told_that_an_adapter_is_its_base(cli, adapter, artifact, tiny_model):
+    assert cli.json("audit", artifact, "--model", tiny_model)["verdict"] == "verified"
+    assert cli("audit", artifact, "--model", adapter).status == 3

@@ -98,13 +98,15 @@ def test_a_type_means_one_model_with_all_its_parts():
 
 def test_two_revisions_are_compared_and_named_by_their_commits(cli, hub, tokens, tiny_model, other_model, tmp_path):
     arguments = "compare", "someone/tiny", "https://huggingface.co/someone/tiny/tree/v1", "--tokens", tokens
-    first = cli(*arguments, "--json", "--report", "report.html")
+    first = cli(*arguments, "--json", "--report", "report.html", "--out", "run.ascope")
     assert "Will download someone/tiny (" in first.err
     assert kls(first.json) == kls(cli.json("compare", tiny_model, other_model, "--tokens", tokens))
     assert first.json["candidates"][0]["name"] == "tiny@v1"
     pinned = [f"someone/tiny@{commit_of(key)}" for key in ("someone/tiny", "someone/tiny@v1")]
     assert inputs(first.json) == pinned
     assert all(name in (tmp_path / "report.html").read_text(encoding="utf-8") for name in pinned)
+    cli.json("export", "run.ascope", "card.md", "--card")
+    assert all(name in (tmp_path / "card.md").read_text(encoding="utf-8") for name in pinned)
     hub.clear()
     again = cli("compare", pinned[0], pinned[1][:20], "--tokens", tokens, "--json")
     assert (kls(again.json), "Nothing to download" in again.err, hub) == (kls(first.json), True, [])
@@ -179,7 +181,9 @@ def test_a_config_with_infinity_loads_as_in_transformers(cli, tiny_model, tokens
     folder = shutil.copytree(tiny_model, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text()) | {"time_step_limit": [0.0, float("inf")]}
     (folder / "config.json").write_text(json.dumps(config))
+    tagged = shutil.copytree(folder, tmp_path / "tagged")
+    (tagged / "config.json").write_text(json.dumps(config | {"time_step_limit": [0.0, {"__float__": "Infinity"}]}))
     cli.json("capture", folder, "--tokens", tokens, "--out", "one.capture")
-    for reference in (folder, "one.capture"):
+    for reference in (folder, tagged, "one.capture"):
         result = cli.json("compare", reference, folder, "--tokens", tokens)
         assert kls(result)[0] < 1e-10 and not result["candidates"][0]["mismatches"]

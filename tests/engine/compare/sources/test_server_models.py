@@ -1,5 +1,6 @@
 """With several models on offer, the user chooses, and the choice is kept."""
 
+import shlex
 import shutil
 
 import pytest
@@ -129,3 +130,39 @@ def test_the_rows_of_a_model_that_was_swapped_during_the_run_are_not_kept(
         assert "no longer serves the same “tuned”" in cli.refusal(*command)
         vllm.models["tuned"] = other_model
         assert kl_column(cli.json(*command, "--resume")) == true_kl
+
+
+def test_a_run_gains_another_model_of_its_server_and_its_command_repeats_it(cli, vllm, tiny_model, tokens):
+    address, vllm.models["again"] = vllm.address, tiny_model
+    cli.json("compare", address, address, "--tokens", tokens, *names("base", "tuned"), "--out", "run")
+    vllm.scored.clear()
+    extend = "extend", "run", address, "--reference", address
+    assert "offers 3 models" in cli.refusal(*extend)
+    assert "reference was “base”" in cli.refusal(*extend, *names("tuned", "again"))
+    grown = cli.json(*extend, *names("again"), "--rows")
+    assert set(vllm.scored) == {"base", "again"}
+    repeated = cli.json(*shlex.split(grown["provenance"]["command"])[1:], "--rows")
+    assert [one["name"].split()[0] for one in grown["candidates"]] == ["tuned", "again"]
+    assert grown["candidates"] == repeated["candidates"]
+
+
+def test_a_new_server_does_not_inherit_an_earlier_candidates_name(cli, vllm, tiny_model, tokens):
+    cli.json("compare", tiny_model, vllm.address, "--tokens", tokens, *names("tuned"), "--out", "run")
+    assert "offers 2 models" in cli.refusal("extend", "run", vllm.address)
+    grown = cli.json("extend", "run", "--variant", "q8_0")
+    assert "--model-name tuned" in grown["provenance"]["command"]
+    assert not any("ignored" in warning for warning in grown["warnings"])
+
+
+def test_a_name_with_no_server_gets_a_warning(cli, tiny_model, tokens):
+    assert (
+        "name was ignored"
+        in cli.json("compare", tiny_model, tiny_model, "--tokens", tokens, *names("a"))["warnings"][0]
+    )
+
+
+def test_a_card_names_the_model_and_not_the_host(cli, vllm, tiny_model, tokens, tmp_path):
+    cli.json("compare", tiny_model, vllm.address, "--tokens", tokens, *names("tuned"), "--out", "run")
+    assert cli("export", "run", "card.md", "--card").status == 0
+    card = (tmp_path / "card.md").read_text(encoding="utf-8")
+    assert ("tuned at SERVER" in card, "127.0.0.1" in card) == (True, False)
