@@ -14,7 +14,9 @@ _BYTES_PER_GB = 10**9
 
 def _limit(name: str, hint: str, unset: str, *, decimals: int, suffix: str = "") -> QDoubleSpinBox:
     """Make a box for a limit, in which 0 is none. It cannot hold a bad value, so any job can read it at any time."""
-    box = QDoubleSpinBox(decimals=decimals, maximum=9999, specialValueText=unset, suffix=suffix, toolTip=hint)
+    box = QDoubleSpinBox(decimals=decimals, maximum=9999, suffix=suffix)
+    box.setSpecialValueText(unset)
+    box.setToolTip(hint)
     box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
     box.setFixedWidth(box.fontMetrics().horizontalAdvance(box.textFromValue(999) + suffix) + PAD + GAP)
     return named(box, name)
@@ -64,6 +66,7 @@ class StatusBar(QStatusBar):
         self.memory = _limit("Memory", hint, "All free", decimals=1, suffix=" GB")
         layout = row(self._jobs, self.gpu_note, grow=self._jobs)
         for setting in (self.threads, self.memory, self.device):
+            layout.addSpacing(GAP)
             layout.addWidget(label(setting.accessibleName(), "muted"))
             layout.addWidget(setting)
         layout.setStretchFactor(self.gpu_note, 1)

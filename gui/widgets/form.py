@@ -64,7 +64,8 @@ class Switch(Control):
 
 class Choice(Control):
     def __init__(self, option: Option) -> None:
-        self.box = QComboBox(minimumWidth=1)  # its longest choice must not widen its column
+        self.box = QComboBox()
+        self.box.setMinimumWidth(1)  # its longest choice must not widen its column
         super().__init__(option, self.box)
         if option.default is None:
             self.box.addItem(_capitalised(option.unset or "none"), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QSizePolicy, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QSizePolicy, QWidget
 
 from engine.core.palette import MARKS
 from engine.core.results import Summary
@@ -21,7 +21,7 @@ class VerdictCard(QFrame):
         self.setProperty("role", "card")
         self.badge = label(role="strong")
         self.headline = label(role="headline", wrap=True)
-        self._figures: list[tuple[QLabel, QLabel]] = []
+        self._figures: list[tuple[ElidedLabel, ElidedLabel]] = []
         self._grid = QGridLayout()
         self._grid.setHorizontalSpacing(WIDE)
         self._grid.setVerticalSpacing(0)

@@ -207,7 +207,7 @@ def test_an_audit_and_a_diff_from_the_keyboard_alone(user, model, tiny_model):
     ]
     type_in(user, digest)
     tab_to(user, panel.form.controls["scan"].box)
-    user.press("Space", "Tab", "Tab", "Return")
+    user.press("Space", "Tab", "Tab", "Tab", "Return")
     user.wait()
     view = panel.view
     assert (panel.result.verdict, panel.result.provenance.command.endswith("--scan")) == ("failed", True)

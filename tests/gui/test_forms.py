@@ -194,7 +194,9 @@ def test_a_typed_candidate_is_added_to_a_run_whose_reference_has_moved(user, tmp
     dialog = panel.add_typed()
     user.click(dialog.form.start_button)
     assert "“Candidate” is empty" in dialog.banner.text()
-    dialog.form["candidates"].set(tmp_path / "c.npy")
+    for source, is_server in (("http://localhost:8080", True), (tmp_path / "c.npy", False)):
+        dialog.form["candidates"].set(source)
+        assert dialog.form["model_name"].isVisible() == is_server
     dialog.form["reference"].set(moved)
     user.qtbot.keyClick(dialog.form["reference"].edit, Qt.Key.Key_Return)
     user.wait()

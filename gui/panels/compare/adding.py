@@ -27,13 +27,21 @@ class AddingDialog(QDialog):
         self.banner = Banner()
         self.form = form = Form([ExtendRequest], _INTRODUCTION, "Add", self._ask, button("Cancel", self.reject))
         candidate = replace(form.options["candidates"], repeats=False)
-        form.add(SourceField(candidate, "A Hugging Face name or link, a server’s address, a file or a folder"))
-        form.add(SourceField(form.options["reference"]))
+        hint = "A Hugging Face name or link, a server’s address, a file or a folder"
+        self._sources = SourceField(candidate, hint), SourceField(form.options["reference"])
+        for source in self._sources:
+            form.add(source)
+            source.changed.connect(self._show_what_applies)
+        form.add("model_name")
+        self._show_what_applies()
         form.add_the_rest("run")
         self.setLayout(column(self.banner, form, STRETCH, margin=PAD))
         form.start_button.setDefault(True)  # or Enter in a field would also press the first button
         form.setFocus()
         self.resize(_WIDTH, 0)
+
+    def _show_what_applies(self) -> None:
+        self.form.set_applies(["model_name"], any(source.is_server for source in self._sources))
 
     def _ask(self) -> None:
         try:

@@ -47,10 +47,6 @@ def _holds(test: Callable[[str], bool], typed: str | None) -> bool:
     return False
 
 
-def _is_server(source: str) -> bool:
-    return kind_of(source) is ServerSource
-
-
 def _names_gguf(source: str) -> bool:
     """Only the Hub knows what a repository holds, but one of GGUF files has that word in its name."""
     if source.startswith(PREFIX):
@@ -81,6 +77,10 @@ class SourceField(Field):
     def value(self) -> str | None:
         """Give the source as the command line spells it."""
         return f"{PREFIX}{self.text()} {self.arguments.text()}".strip() if self._runs_in_llama_cpp else self.text()
+
+    @property
+    def is_server(self) -> bool:
+        return _holds(lambda source: kind_of(source) is ServerSource, self.text())
 
     @property
     def _is_gguf(self) -> bool:
@@ -187,7 +187,7 @@ class CompareForm(Form):
     def use_stored(self, reference: str) -> None:
         """A stored reference brings its own tokens, and would be refused for the options that are cleared here."""
         self.reference.set(reference)
-        for name in ("text", "chat", "tokens", "context", "prompt", "message", "cases", "prompts"):
+        for name in ("text", "text_field", "chat", "tokens", "context", "prompt", "message", "cases", "prompts"):
             self[name].set("")
         for box in (*self.variants.values(), *self.sets.values(), self.own_cases):
             box.setChecked(False)
@@ -215,6 +215,6 @@ class CompareForm(Form):
     def _show_what_applies(self) -> None:
         for earlier, later in pairwise(self.sources[1:]):
             self.set_applies([later.option.name], bool(earlier.text() or later.text()))
-        for names, test in ((_FOR_SERVERS, _is_server), (["tolerance"], Activations.recognises)):
-            self.set_applies(names, any(_holds(test, field.text()) for field in self.sources))
+        self.set_applies(_FOR_SERVERS, any(field.is_server for field in self.sources))
+        self.set_applies(["tolerance"], any(_holds(Activations.recognises, field.text()) for field in self.sources))
         self.set_applies(_FOR_EVIDENCE, _holds(is_evidence, self.reference.text()))
