@@ -13,7 +13,8 @@ from tests.support import flip_byte, has_ended, write_lines
 
 @pytest.fixture
 def long_input(tmp_path):
-    return write_lines(tmp_path / "ids", np.random.default_rng(0).integers(384, size=(1500, 8)).tolist())
+    """Even with the reference's rows in the cache, a run of these goes on well past its first save."""
+    return write_lines(tmp_path / "ids", np.random.default_rng(0).integers(384, size=(4500, 8)).tolist())
 
 
 def start_and_wait_for_a_save(user, panel):
