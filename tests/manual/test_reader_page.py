@@ -26,5 +26,5 @@ def test_the_shipped_reader_is_asked_debugged_explained_and_evaluated(cli):
         ] == []
     assert "ask again with --document" in wrong.out
     [result] = explained.json["results"]
-    assert (result["rests_on"], "cage" in result["sentences"][0]["text"]) == (["visitors.md#2"], True)
-    assert "Another system’s answer: In the cage" in given.out
+    assert (result["rests_on"], "27 days" in result["sentences"][0]["text"]) == (["people/leave.md#1"], True)
+    assert "Another system’s answer: 27 days" in given.out
