@@ -188,12 +188,14 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         set_up("quantised,triton")  # large, and most users never need them
         os.chdir(ROOT)
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # there is a process of tests on each core
         probe = "import sys, gui.system; sys.exit(gui.system.missing_libraries_message('offscreen') or None)"
         has_qt = subprocess.run([str(PROGRAMS / "python"), "-c", probe], check=False).returncode == 0
         if not has_qt:
             say("Until then the window's tests are left out.")
         command = [
             str(PROGRAMS / "pytest"),
+            *("-n", "auto", "--dist", "worksteal"),
             *([] if has_qt else ["-p", "no:pytest-qt", "--ignore", "tests/gui"]),
             *arguments[1:],
         ]

@@ -73,6 +73,14 @@ def use(programs, folder, model):
     return output["provenance"]["versions"]
 
 
+def ask(programs, folder):
+    """The shipped reader's answer from the examples that `use` wrote."""
+    question = "--corpus", "examples/office", "--question", "How many days of paid leave do staff get?"
+    [result] = json.loads(call(programs / "anchorscope", "reader", "ask", *question, "--json", cwd=folder))["results"]
+    assert "27" in result["reader"]["anchor"]
+    return result["reader"]["anchor"]
+
+
 def main():
     parser = argparse.ArgumentParser("python -m tests.installs", description=__doc__)
     parser.add_argument("ways", nargs="*", metavar="|".join(WAYS))
@@ -88,7 +96,9 @@ def main():
                 "lowest": [f"{wheel}[dev]", *lowest_versions()],
             }
             call(programs / "python", "-m", "pip", "install", "--quiet", *wanted[way])
-            print(way, use(programs, scratch / "mes données", SMOLLM2), flush=True)
+            print(
+                way, use(programs, scratch / "mes données", SMOLLM2), ask(programs, scratch / "mes données"), flush=True
+            )
             if way == "lowest":
                 subprocess.run(
                     [programs / "pytest", "-q"], cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True

@@ -94,12 +94,18 @@ def survey_devices() -> Survey:
     return Survey(choices, obstacle and f"{gpus[0]} is present but unused: {obstacle}")
 
 
+_threads_before: dict[str, int] = {}  # so that one job's limit does not hold for the next job of the process
+
+
 def choose_device(compute: Compute) -> Device:
     """Resolve `compute.device`, and set torch's thread count."""
     import torch
 
     if compute.threads:
+        _threads_before.setdefault("torch", torch.get_num_threads())
         torch.set_num_threads(compute.threads)
+    elif _threads_before:
+        torch.set_num_threads(_threads_before.pop("torch"))
     name, note = compute.device, ""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

@@ -93,7 +93,7 @@ def announce(plans: Sequence[ModelPlan], weight_bytes: int, device: Device, prog
     text = (
         f"{will_download(downloads)} "
         f"Needs about {size(needed)} of memory; {device.label} has {size(device.free_bytes)} free"
-        f"{' within --max-memory' if compute.max_memory and not device.name.startswith('cuda') else ''}, "
+        f"{' within the limit (--max-memory)' if compute.max_memory and not device.name.startswith('cuda') else ''}, "
         f"so it {outlook}."
     )
     quantised = [(plan.label, plan.quantization) for plan in plans if plan.quantization]

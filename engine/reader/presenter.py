@@ -53,7 +53,7 @@ class AnswersPresenter(Presenter[Answers]):
         figures = [*best, *([("Rests on", answer.cite(*answer.rests_on) or "no document")] if answer.effects else [])]
         if answer.attribution and (faithfulness := answer.attribution.faithfulness) is not None:
             figures.append(("Faithfulness", f"{faithfulness:.2f}".replace("-", "−")))
-        model = excerpt(self.result.model.replace("\\", "/").rpartition("/")[2], 30)
+        model = excerpt(self.result.model.replace("\\", "/").rpartition("/")[2].partition("@")[0], 30)
         figures.append((_ARM_CAPTIONS[answer.arm], model))
         if self.result.has_markers and not self.result.base_model_confirmed:
             figures.append(("Base model", self.result.base_model_status))

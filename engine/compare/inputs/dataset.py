@@ -51,7 +51,7 @@ class RowOptions:
     sets: Annotated[
         tuple[BuiltIn, ...], Option("Built-in sets", "a small built-in set", flag="--set", checked_on_resume=False)
     ] = ()
-    tokens: Annotated[Path | None, Option("or token ids", "arrays of ids, or records with input_ids")] = None
+    tokens: Annotated[Path | None, Option("Token ids", "arrays of ids, or records with input_ids")] = None
     text_field: Annotated[
         str | None,
         Option(

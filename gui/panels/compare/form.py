@@ -131,7 +131,7 @@ class CompareForm(Form):
         sets = row(*self.sets.values(), self.own_cases, hint, grow=hint, spacing=GAP + TIGHT, margin=TIGHT)
         self.add_row("Built-in sets", sets)
         message = Field(replace(self.options["message"], repeats=False), "Optional: a chat for both to reply to")
-        token_ids = Field(replace(self.options["tokens"], label="Token ids"), "In place of texts and chats")
+        token_ids = Field(self.options["tokens"], "In place of texts and chats")
         layers = Field(self.options["layers"], f"Optional: such as {DEFAULT_LAYER_ROWS}, to find the layer too")
         self.add(message, folded=True)
         self.add("text_field", token_ids, folded=True)

@@ -89,3 +89,12 @@ def test_a_command_that_ran_models_prints_nothing_after_its_result(tiny_model, t
     command = [PROGRAM, "compare", tiny_model, "--variant", "q8_0", "--tokens", tokens, "--json"]
     printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True).stdout
     assert printed.rstrip().endswith(b"}")
+
+
+def test_one_jobs_thread_limit_does_not_hold_for_the_next():
+    choose_device(Compute("cpu"))
+    usual = torch.get_num_threads()
+    choose_device(Compute("cpu", threads=usual + 1))
+    assert torch.get_num_threads() == usual + 1
+    choose_device(Compute("cpu"))
+    assert torch.get_num_threads() == usual
