@@ -195,7 +195,7 @@ def main(arguments: list[str]) -> int:
             say("Until then the window's tests are left out.")
         command = [
             str(PROGRAMS / "pytest"),
-            *("-n", "auto", "--dist", "worksteal"),
+            *("-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"),  # each takes up to 3 GB
             *([] if has_qt else ["-p", "no:pytest-qt", "--ignore", "tests/gui"]),
             *arguments[1:],
         ]

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import contextmanager
@@ -35,6 +36,13 @@ def pytest_runtest_setup(item):
             plan_model(name, purpose, Progress()).fetch(Progress())
         except AnchorscopeError as error:
             pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Unloading a model collects garbage, which would otherwise walk all of torch and transformers each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
