@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
-from engine.audit import hub_cache
 from engine.audit.digests import model_signature
 from engine.audit.digests.base import WEAK, DigestSource
 from engine.audit.digests.sources import gather_sources, pinned_file
@@ -25,6 +24,7 @@ from engine.audit.weights.structure import Structure
 from engine.core.findings import AuditLog, Finding
 from engine.core.progress import Progress
 from engine.core.wording import short_path
+from engine.models import hub_cache
 
 _GET_A_DIGEST = (
     "Check it against Hugging Face (--online), or give the publisher's SHA-256 (--expect-sha256) or list (--against)."

@@ -12,14 +12,13 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from engine.audit import hub_cache
-from engine.audit.hub_cache import linked_blob
 from engine.core.errors import AnchorscopeError
 from engine.core.files import is_litter, read_head, sniff, state_of, stays_inside
 from engine.core.findings import GET_IT_AGAIN, Finding, Status
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-from engine.models import gguf_header
+from engine.models import gguf_header, hub_cache
+from engine.models.hub_cache import linked_blob
 from engine.models.tensors import joined_name, parts_of
 
 MAX_FILES = 1_000_000

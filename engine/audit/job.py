@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from engine.audit import hub_cache
 from engine.audit.download import audit_digests, audit_download, unchecked_weights
 from engine.audit.formats.base import Format
 from engine.audit.inventory import title_of
@@ -17,6 +16,7 @@ from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
+from engine.models import hub_cache
 
 _MAX_SHOWN_DOCUMENT_BYTES = 2**20
 _MOST_WARNINGS = 50  # the findings hold them all

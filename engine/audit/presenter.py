@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from engine.audit import hub_cache
 from engine.audit.result import FINDING_KEYS, Audit, Contents
 from engine.core import jsonio
 from engine.core.document import Block, CellBar, Column, Heading, Hint, Section, Sheet, Table, Text
@@ -16,6 +15,7 @@ from engine.core.findings import STATUS_WORDS, Finding
 from engine.core.presenter import Presenter, failures_first, findings_table, name_column
 from engine.core.results import Summary
 from engine.core.wording import count, excerpt, size, visible
+from engine.models import hub_cache
 from engine.models.description import flatten
 from engine.models.tensors import Tensor, natural_order
 

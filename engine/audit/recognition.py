@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
+from engine.audit.cached_names import on_disk
 from engine.audit.formats.base import Format
-from engine.audit.hub_cache import on_disk
 from engine.audit.inventory import File
 from engine.audit.weights import kinds
 from engine.core.errors import AnchorscopeError

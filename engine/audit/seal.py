@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from engine.audit.cached_names import on_disk
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.digests.sources import gather_sources
-from engine.audit.hub_cache import on_disk
 from engine.audit.inventory import File, Inventory, take_inventory, title_of
 from engine.audit.presenter import first_and_others
 from engine.audit.recognition import recognise

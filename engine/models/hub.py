@@ -6,22 +6,26 @@ already in the cache is used as it is, with no request.
 
 import io
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from engine.core.credentials import read_key
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import read_text
 from engine.core.log import RedactingFormatter
 from engine.core.progress import Progress
 from engine.core.redaction import HUB_TOKEN_VARIABLES
 from engine.models.hub_names import HubName
 
+TIMEOUT_SECONDS = 20
+
 _PARALLEL_REQUESTS = 8
-_MAX_REF_BYTES = 2**12
-_SHORTEST_COMMIT = 7
+
+
+class Unreachable(AnchorscopeError):
+    """Hugging Face gave no answer, so nothing is known of what it has."""
 
 
 def client() -> Any:
@@ -38,22 +42,6 @@ def client() -> Any:
         if handler.formatter is None:
             handler.setFormatter(RedactingFormatter())
     return huggingface_hub
-
-
-def is_model_name(name: str) -> bool:
-    return HubName.parse(name) is not None
-
-
-def cached_snapshot(name: HubName) -> Path | None:
-    """Return the cache's folder for a revision, which may hold only some of its files. Its name is the commit."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    repository = Path(HF_HUB_CACHE, "--".join(["models", *name.repo.split("/")]))
-    revision = name.revision or "main"
-    ref = repository / "refs" / revision
-    commit = read_text(ref, _MAX_REF_BYTES).strip() if ref.is_file() else revision
-    found = [path for path in repository.glob("snapshots/*/") if path.name.startswith(commit)]
-    return found[0] if len(found) == 1 and len(commit) >= _SHORTEST_COMMIT else None
 
 
 def file_sizes(name: HubName, filenames: Iterable[str]) -> dict[str, int]:
@@ -76,11 +64,19 @@ def file_sizes(name: HubName, filenames: Iterable[str]) -> dict[str, int]:
     return {filename: size for filename, size in zip(wanted, sizes, strict=True) if size is not None}
 
 
+def listed_files(name: HubName) -> Iterator[Any]:
+    """Yield a `RepoFile` for each file of a revision. The library's `list_repo_tree` would wait for ever for a page."""
+    library = client()
+    url = f"{library.constants.ENDPOINT}/api/models/{name.repo}/tree/{quote(name.revision or 'main', safe='')}"
+    entries = library.utils.paginate(url, {"recursive": True}, library.utils.build_hf_headers(), TIMEOUT_SECONDS)
+    return (library.RepoFile(**entry) for entry in entries if entry["type"] == "file")
+
+
 def list_files(name: HubName) -> list[str] | None:
     """Give None if the repository is unknown, or the mirror cannot list it."""
     library = client()
     try:
-        return list(library.HfApi().list_repo_files(name.repo, revision=name.revision))
+        return [file.path for file in listed_files(name)]
     except Exception as error:
         if _status(error) in (403, 404, 405, 501) and not isinstance(error, library.errors.RevisionNotFoundError):
             return None
@@ -130,7 +126,7 @@ def explain(name: HubName, error: Exception) -> AnchorscopeError:
         )
     if _status(error) in (401, 403, 404):
         return not_found(name)
-    return AnchorscopeError(
+    return Unreachable(
         f"{name} is not a folder here or a downloaded model, "
         f"and Hugging Face could not be reached: {first_line(error)}",
         "Check the name and the connection, or give a local folder.",

@@ -1,14 +1,17 @@
 """The GGUF files of a Hugging Face repository are found in the cache, or downloaded into it."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from engine.core.errors import AnchorscopeError, ConsentNeeded
-from engine.core.files import user_path
+from engine.core.files import user_path, walk
 from engine.core.progress import Notice, Progress
 from engine.models import hub
 from engine.models.devices import Compute
 from engine.models.gguf_names import models_among, with_parts
+from engine.models.hub_cache import commit_of, possible_snapshots, snapshot_of
 from engine.models.hub_names import HubName
 from engine.models.locate import WEIGHT_FILES
 from engine.models.placement import will_download
@@ -17,8 +20,8 @@ from engine.models.placement import will_download
 def models_in(name: HubName, progress: Progress) -> list[HubName]:
     """List the GGUF models of a repository that has no other weights. If the cache has some, list only those."""
     others = [name.path_of(filename) for filename in WEIGHT_FILES]
-    cached = _cached(name)
-    if name.is_gguf or not cached.keys().isdisjoint(others):
+    cached = _files_in(snapshot_of(name))
+    if name.is_gguf or not cached.isdisjoint(others):
         return []
     repository = replace(name, file=name.folder)
     if models := _models_under(repository, list(cached)):
@@ -30,9 +33,19 @@ def models_in(name: HubName, progress: Progress) -> list[HubName]:
 
 
 def downloads_for(name: HubName) -> dict[HubName, int]:
-    """Give the bytes of each part of one GGUF model that the cache lacks."""
-    if _cached_model(name):
+    """Give the bytes of each part of one GGUF model that the cache lacks.
+
+    A copy from another commit serves only if the Hub cannot be asked, since that commit may be the other side's.
+    """
+    try:
+        return {} if _model_in([snapshot_of(name)], name) else _ask_for_parts(name)
+    except hub.Unreachable:
+        if not _model_in(possible_snapshots(name), name):
+            raise
         return {}
+
+
+def _ask_for_parts(name: HubName) -> dict[HubName, int]:
     if not name.file_type:
         parts = with_parts(name.file or "")
     elif (listing := hub.list_files(name)) is None:
@@ -42,7 +55,7 @@ def downloads_for(name: HubName) -> dict[HubName, int]:
         )
     else:
         parts = name.select(listing)
-    sizes, cached = hub.file_sizes(name, parts), _cached(name)
+    sizes, cached = hub.file_sizes(name, parts), _files_in(snapshot_of(name))
     if absent := [part for part in parts if part not in sizes]:
         listing = hub.list_files(name)
         raise (
@@ -65,8 +78,10 @@ def gguf_path(argument: str, compute: Compute, progress: Progress) -> Path:
             raise ConsentNeeded(will_download(downloads))
         progress.report(Notice(will_download(downloads)))
         hub.download_all(str(name), downloads, progress)
-    if not (path := _cached_model(name)):
+    if not (path := _model_in(possible_snapshots(name), name)):
         raise hub.changed_meanwhile(str(name))
+    if not _model_in([snapshot_of(name)], name):
+        progress.report(Notice(f"Hugging Face could not be reached, so {name} is the copy from {commit_of(path)}."))
     return path
 
 
@@ -74,16 +89,15 @@ def _models_under(name: HubName, filenames: list[str]) -> list[str]:
     return models_among(file for file in filenames if not name.file or file.startswith(f"{name.file}/"))
 
 
-def _cached(name: HubName) -> dict[str, Path]:
-    snapshot = hub.cached_snapshot(name)
-    paths = snapshot.rglob("*") if snapshot else ()
-    return {path.relative_to(snapshot or "").as_posix(): path for path in paths if path.is_file()}
+def _files_in(snapshot: Path | None) -> set[str]:
+    return {file for file, path in walk(snapshot).items() if path.is_file()} if snapshot else set()
 
 
-def _cached_model(name: HubName) -> Path | None:
-    cached = _cached(name)
-    try:
-        parts = name.select(cached)
-    except AnchorscopeError:  # the Hub may have it
-        return None
-    return cached[parts[0]] if cached.keys() >= set(parts) else None
+def _model_in(snapshots: Iterable[Path | None], name: HubName) -> Path | None:
+    """Find the first part of a model, in the first snapshot that has all of them."""
+    for snapshot in filter(None, snapshots):
+        files = _files_in(snapshot)
+        with suppress(AnchorscopeError):  # the Hub may have it
+            if files.issuperset(parts := name.select(files)):
+                return snapshot / parts[0]
+    return None

@@ -9,7 +9,6 @@ from urllib.parse import parse_qs, urlsplit
 
 from engine.core.errors import AnchorscopeError
 from engine.core.files import stays_inside, user_path
-from engine.core.wording import short_path
 from engine.models.gguf_names import SUFFIX, models_among, type_in_name, with_parts
 
 _LINK = re.compile(r"hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
@@ -18,7 +17,6 @@ _NAME = re.compile(
 )
 _TYPE = re.compile(r"(?P<name>.+/.+):(?P<type>[A-Za-z][\w.-]*)", re.ASCII)
 _FILE_SUFFIXES = (".npy", ".npz", ".bin", ".safetensors", SUFFIX, ".kld", ".capture", ".json", ".ascope")
-_IN_CACHE = re.compile(r".*/models--(?P<repo>[\w.-]+)/snapshots/(?P<commit>[0-9a-f]{40})(?:/(?P<file>.+))?")
 
 
 @dataclass(frozen=True)
@@ -71,14 +69,6 @@ class HubName:
         else:
             is_path = not file_type and repo.lower().endswith(_FILE_SUFFIXES)
         return None if is_path and not revision else cls(repo, revision, file, file_type)
-
-    @classmethod
-    def in_cache(cls, path: Path) -> "HubName | None":
-        """Name a snapshot of the Hugging Face cache, or a file in one, by its commit."""
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        match = _IN_CACHE.fullmatch(path.as_posix()) if path.is_relative_to(HF_HUB_CACHE) else None
-        return cls(match["repo"].replace("--", "/"), match["commit"], match["file"]) if match else None
 
     def __str__(self) -> str:
         marked = ("@", self.revision), ("/", self.file), (":", self.file_type)
@@ -137,8 +127,3 @@ def is_link(text: str) -> bool:
 def is_pinned(name: str) -> bool:
     """Tell whether a recorded name holds a commit."""
     return bool(re.search(r"@[0-9a-f]{40}\b", name))
-
-
-def pinned_name(path: Path) -> str:
-    """Give the name under which a result records a model's file or folder. One from the cache has its commit."""
-    return str(name) if "snapshots" in path.parts and (name := HubName.in_cache(path)) else short_path(path)

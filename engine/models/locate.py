@@ -19,7 +19,8 @@ from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models import adapters, hub, safetensors_header
 from engine.models.gguf_names import models_among
-from engine.models.hub_names import HubName, pinned_name
+from engine.models.hub_cache import pinned_name, snapshot_of
+from engine.models.hub_names import HubName
 from engine.models.quantised import Quantization
 from engine.models.tensors import Tensor, WeightFile, parts_of
 
@@ -299,7 +300,7 @@ def _folder_files(path: Path) -> ModelFiles:
 
 def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
     """Return as much of the model as the cache holds."""
-    if not (snapshot := hub.cached_snapshot(parsed := _hub_name(name))):
+    if not (snapshot := snapshot_of(parsed := _hub_name(name))):
         return None
     folder = snapshot / (parsed.folder or "")
     others, weights = _file_names(

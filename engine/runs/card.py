@@ -15,7 +15,7 @@ from engine.core.output import write_files
 from engine.core.results import Result
 from engine.core.shell import read_command, spell_command
 from engine.core.wording import count, listed, visible
-from engine.models.hub import cached_snapshot
+from engine.models.hub_cache import snapshot_of
 from engine.models.hub_names import HubName, is_link, is_pinned
 from engine.runs.report import card_plot
 from engine.runs.sharing import respelt, shareable
@@ -122,7 +122,7 @@ def _public_command(command: str) -> str:
 
 def _public_argument(argument: str) -> str:
     """Keep a Hugging Face name, and of a path only its last part. Only the cache tells a name from a relative path."""
-    if (name := HubName.parse(argument)) and (is_link(argument) or cached_snapshot(name)):
+    if (name := HubName.parse(argument)) and (is_link(argument) or snapshot_of(name)):
         return argument
     if "://" in argument:
         return _public_text(argument)

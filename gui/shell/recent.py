@@ -10,9 +10,9 @@ from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QWidget
 
 import resources
-from engine.audit.hub_cache import title_of
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, size
+from engine.models.hub_cache import title_of
 from gui.shell.jobs import Job
 from gui.shell.resuming import Window, discard_run, list_stopped
 from gui.shell.sidebar import RECENT_SHOWN

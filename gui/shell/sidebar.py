@@ -7,11 +7,11 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu
 
-from engine.audit.hub_cache import title_of
 from engine.core.palette import MARKS
 from engine.core.results import Result
 from engine.core.unfinished import Unfinished
 from engine.core.wording import excerpt, short_path
+from engine.models.hub_cache import title_of
 from gui.shell.catalogue import PANELS
 from gui.widgets.basics import (
     GAP,

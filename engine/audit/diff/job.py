@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from engine.audit import hub_cache
+from engine.audit.cached_names import on_disk
 from engine.audit.diff import settings, tensors
 from engine.audit.diff.result import Change, Difference, SettingChange, Status
 from engine.audit.diff.tensors import StoredTensor
@@ -24,6 +24,7 @@ from engine.core.options import Option, Request
 from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path, size
+from engine.models import hub_cache
 from engine.models.description import Description
 from engine.models.devices import Threads
 from engine.models.gguf_names import models_among
@@ -59,7 +60,7 @@ class Side:
 
     @classmethod
     def read(cls, path: Path, letter: str, progress: Progress) -> "Side":
-        if hub_cache.is_repository(path := hub_cache.on_disk(path)):
+        if hub_cache.is_repository(path := on_disk(path)):
             if not (snapshot := hub_cache.main_snapshot(path)):
                 raise AnchorscopeError(f"{path} has no one snapshot of its main branch.", "Give a snapshot's folder.")
             path = snapshot

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from engine.audit import hub_cache
 from engine.audit.digests.base import GIT_BLOB, Claim, DigestSource
-from engine.audit.hub_cache import ETAG, LOCAL_METADATA, title_of
 from engine.audit.inventory import Inventory, places_of
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError, explain
 from engine.core.files import read_text, stays_inside, walk
 from engine.core.progress import Progress
 from engine.core.wording import count, excerpt, short_path
+from engine.models import hub_cache
+from engine.models.hub_cache import ETAG, LOCAL_METADATA, title_of
 
 _REMEDY = "Get it again with `hf download --force-download`."
 _CACHE_FILES = (".locks", "CACHEDIR.TAG")
@@ -100,8 +100,11 @@ def _read_tree(trees: Path, commit: str, source: DigestSource) -> Listing:
     except (AnchorscopeError, OSError) as error:
         source.audit_log.add(f"trees/{path.name}", "warning", f"The listing was not used. {explain(error).cause}")
         return {}
-    usable = {name: listed for name, listed in tree.files.items() if stays_inside(name) and ETAG.fullmatch(listed.etag)}
-    return usable if tree.format_version == 1 else {}
+    return usable(tree.files) if tree.format_version == 1 else {}
+
+
+def usable(listing: Listing) -> Listing:
+    return {path: listed for path, listed in listing.items() if stays_inside(path) and ETAG.fullmatch(listed.etag)}
 
 
 def claim_listing(
@@ -158,7 +161,7 @@ def _note_other_snapshots(
     repository: Path, commits: Collection[str], inventory: Inventory, cache: DigestSource
 ) -> None:
     """Files that were fetched at different times lie in different snapshots, and a name leads to only one."""
-    others = [path for path in (repository / "snapshots").iterdir() if path.is_dir() and path.name not in commits]
+    others = [path for path in hub_cache.snapshots_in(repository) if path.name not in commits]
     if others and not repository.is_relative_to(inventory.root):
         message = f"The cache holds {count(len(others), 'other snapshot')} of it, with files from other commits."
         cache.audit_log.add(

@@ -8,23 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from engine.audit import hub_cache
 from engine.audit.digests import hub_download
 from engine.audit.digests.base import DigestSource
 from engine.audit.digests.hub_download import Listed, Listing
-from engine.audit.hub_cache import ETAG
 from engine.audit.inventory import MAX_FILES, Inventory, join
 from engine.audit.request import AuditRequest
 from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError, first_line
-from engine.core.files import stays_inside
 from engine.core.progress import Progress
-from engine.models import hub
+from engine.models import hub, hub_cache
 from engine.models.hub_names import HubName
 
 MOST_ASKED_BY_NAME = 1000  # files, of a mirror that cannot list
 
-_TIMEOUT_SECONDS = 20
 _CANNOT_LIST = (400, 403, 404, 405, 501)
 _CHECK_THE_NAME = "Check the repository's name and revision (--repo)."
 
@@ -85,12 +81,11 @@ def _list(name: HubName, progress: Progress) -> tuple[str, Listing] | None:
     library = hub.client()
     api, errors = library.HfApi(), library.errors
     try:
-        commit = api.model_info(name.repo, revision=name.revision, expand=["sha"], timeout=_TIMEOUT_SECONDS).sha
+        commit = api.model_info(name.repo, revision=name.revision, expand=["sha"], timeout=hub.TIMEOUT_SECONDS).sha
         listing = {}
-        for entry in islice(api.list_repo_tree(name.repo, revision=commit, recursive=True), MAX_FILES):
+        for file in islice(hub.listed_files(HubName(name.repo, commit)), MAX_FILES):
             progress.check()
-            if isinstance(entry, library.RepoFile):
-                listing[entry.path] = Listed(entry.size, entry.blob_id, entry.lfs and entry.lfs.sha256)
+            listing[file.path] = Listed(file.size, file.blob_id, file.lfs and file.lfs.sha256)
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         raise
     except errors.HfHubHTTPError as error:
@@ -102,7 +97,7 @@ def _list(name: HubName, progress: Progress) -> tuple[str, Listing] | None:
             f"The model {name.repo} is gated, and Hugging Face hides its digests until you have access.",
             "Accept its terms on Hugging Face, then sign in with `hf auth login`.",
         )
-    return commit, _usable(listing)
+    return commit, hub_download.usable(listing)
 
 
 def _ask_by_name(name: HubName, inventory: Inventory, progress: Progress) -> tuple[str, Listing]:
@@ -123,27 +118,23 @@ def _ask_by_name(name: HubName, inventory: Inventory, progress: Progress) -> tup
         if found := _metadata(url):
             commit = commit or found.commit_hash or ""
             listing[path] = Listed(found.size, found.etag or "")
-    if not (commit and _usable(listing)):
+    if not (commit and (usable := hub_download.usable(listing))):
         raise AnchorscopeError(
             f"The server cannot list {name.repo}, and gave a digest for none of these files.", _CHECK_THE_NAME
         )
-    return commit, _usable(listing)
+    return commit, usable
 
 
 def _metadata(url: str) -> Any:
     library = hub.client()
     try:
-        return library.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+        return library.get_hf_file_metadata(url, timeout=hub.TIMEOUT_SECONDS)
     except (library.errors.RepositoryNotFoundError, library.errors.RevisionNotFoundError):
         raise
     except library.errors.HfHubHTTPError as error:
         if error.response.status_code in (403, 404):
             return None
         raise
-
-
-def _usable(listing: Listing) -> Listing:
-    return {path: listed for path, listed in listing.items() if stays_inside(path) and ETAG.fullmatch(listed.etag)}
 
 
 def _as_named_here(listing: Listing, name: HubName, inventory: Inventory) -> Iterable[Listing]:

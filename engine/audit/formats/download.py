@@ -5,12 +5,11 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from engine.audit import hub_cache
 from engine.audit.digests import checksum_list, model_signature
 from engine.audit.formats.base import Format
 from engine.audit.inventory import File, Inventory, is_ollama_store, ollama_store_of
 from engine.audit.weights import kinds
-from engine.models import gguf_header, safetensors_header
+from engine.models import gguf_header, hub_cache, safetensors_header
 from engine.models.tensors import joined_name
 
 _ENTRIES_TRIED = 200

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from engine.audit import hub_cache
 from engine.audit.formats.base import Format
 from engine.core.files import mentions_keys
+from engine.models import hub_cache
 
 
 def _has_model_config(path: Path) -> bool:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from posixpath import basename
 
-from engine.audit import hub_cache
 from engine.audit.inventory import Inventory, folder_of, join, places_of
 from engine.audit.weights import kinds
 from engine.audit.weights.consistency import MISSING_TENSOR_ADVICE, missing_tensors
@@ -16,6 +15,7 @@ from engine.audit.weights.kinds import INDEX
 from engine.audit.weights.structure import USUAL_WEIGHTS, Model, Structure
 from engine.core.files import stays_inside
 from engine.core.findings import AuditLog, Finding
+from engine.models import hub_cache
 from engine.models.conventions import settings
 from engine.models.tensors import layer_of
 

@@ -24,7 +24,7 @@ from engine.models import gguf_header
 from engine.models.conventions import gguf_tokenizer, probes
 from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
 from engine.models.gguf_names import type_in_name
-from engine.models.hub_names import pinned_name
+from engine.models.hub_cache import pinned_name
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 if TYPE_CHECKING:

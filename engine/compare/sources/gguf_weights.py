@@ -17,8 +17,9 @@ from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 from engine.core.wording import visible
 from engine.models.conventions import gguf_tokenizer
+from engine.models.hub_cache import pinned_name
 from engine.models.hub_gguf import gguf_path
-from engine.models.hub_names import HubName, pinned_name
+from engine.models.hub_names import HubName
 from engine.models.locate import ModelFiles, ModelPlan
 
 _DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later

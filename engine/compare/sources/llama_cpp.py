@@ -25,8 +25,8 @@ from engine.compare.sources.llama_programs import LlamaBuild
 from engine.core.errors import AnchorscopeError
 from engine.core.results import Input
 from engine.models.conventions import gguf_tokenizer
+from engine.models.hub_cache import pinned_name
 from engine.models.hub_gguf import gguf_path
-from engine.models.hub_names import pinned_name
 from engine.models.memory import free_memory
 from engine.models.placement import memory_needed
 

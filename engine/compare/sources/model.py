@@ -26,7 +26,7 @@ from engine.core.results import Input
 from engine.core.wording import percent
 from engine.models import adapters, quantised
 from engine.models.conventions import probes
-from engine.models.hub_names import pinned_name
+from engine.models.hub_cache import pinned_name
 from engine.models.locate import ModelPlan, plan_model
 from engine.models.memory import give_back_memory
 from engine.models.placement import place, tokens_per_pass

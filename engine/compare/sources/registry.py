@@ -23,7 +23,7 @@ from engine.core.credentials import refuse_credentials
 from engine.core.errors import AnchorscopeError, ConsentNeeded
 from engine.core.files import user_path
 from engine.core.wording import listed, without_home
-from engine.models import adapters, hub_gguf
+from engine.models import adapters, hub_cache, hub_gguf
 from engine.models.gguf_names import type_in_name
 from engine.models.hub_names import HubName, is_link
 from engine.models.locate import find_on_disk, plan_model
@@ -87,7 +87,7 @@ def open_reference(argument: str, candidates: Sequence[str], context: SourceCont
         models += _in_repository(word, context).items() or [(word, None)]
     _ask_to_download([original or argument, *(word for word, _ in models)], context)
     reference = open_source(original or argument, context)
-    own = {replace(name, revision=None) for name in map(HubName.in_cache, reference.model_files) if name}
+    own = {replace(name, revision=None) for name in map(hub_cache.name_of, reference.model_files) if name}
     return reference, [word for word, name in models if not name or replace(name, revision=None) not in own]
 
 

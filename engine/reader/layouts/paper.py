@@ -12,7 +12,7 @@ from engine.core.files import read_head, read_text
 from engine.core.findings import AuditLog, require, require_equal
 from engine.core.hashing import hash_files
 from engine.core.progress import Progress
-from engine.models.hub import is_model_name
+from engine.models.hub_names import HubName
 from engine.reader.artifact import FEATURE_NAMES, Artifact, Requirements, is_present
 from engine.reader.layouts import snapshots
 
@@ -41,7 +41,7 @@ class Config(msgspec.Struct):
         named = (self.model_name_or_path or "").replace("\\", "/").rstrip("/")
         return Requirements(
             backbone=named.rpartition("/")[2] or "the model that it was trained with",
-            base_model=named if "/" in named and is_model_name(named) else None,  # else a folder of its trainer's
+            base_model=named if "/" in named and HubName.parse(named) else None,  # else a folder of its trainer's
             query_prefix="",
             document_prefix="",
             ranked=True,

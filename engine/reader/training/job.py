@@ -16,7 +16,7 @@ from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.unfinished import Unfinished
 from engine.core.wording import count, short_path
-from engine.models.hub_names import pinned_name
+from engine.models.hub_cache import pinned_name
 from engine.models.locate import ModelFiles, plan_model
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Sizes
 from engine.reader.datasets import Example, data_files, read_examples

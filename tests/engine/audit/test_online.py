@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -137,3 +138,19 @@ def test_a_server_that_drops_the_connection_is_named(cli, listing_hub, model, mo
     with serving(Dropping) as address:
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
         assert "Check the connection" in cli.refusal("audit", model, *ONLINE)
+
+
+def test_a_page_of_the_listing_that_never_comes_is_given_up(cli, listing_hub, sharded, monkeypatch):
+    class Stalling(listing_hub.handler()):
+        def do_GET(self):
+            if "cursor" in self.path:
+                self.rfile.read()  # until the client hangs up
+            else:
+                super().do_GET()
+
+    listing_hub.publish(sharded, COMMIT)
+    monkeypatch.setattr("engine.models.hub.TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda seconds: None))
+    with serving(Stalling) as address:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        assert "timed out" in cli.refusal("audit", sharded, *ONLINE)

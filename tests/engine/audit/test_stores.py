@@ -7,7 +7,7 @@ import huggingface_hub.constants
 import pytest
 from huggingface_hub.file_download import repo_folder_name
 
-from engine.models.hub import cached_snapshot
+from engine.models.hub_cache import snapshot_of
 from engine.models.hub_names import HubName
 from tests.builders import file_hashes
 from tests.engine.audit.downloads import (
@@ -149,7 +149,7 @@ def test_a_real_download_verifies_by_name_and_a_damaged_copy_fails(cli, tmp_path
     output = audit(cli, name, verdict="verified")
     assert output["warnings"] == []
     assert "agrees with the tensors" in said(output, "ok")["config.json"]
-    snapshot = cached_snapshot(HubName(name))
+    snapshot = snapshot_of(HubName(name))
     copy = shutil.copytree(snapshot.parents[1], tmp_path / "copy", symlinks=True) / "snapshots" / snapshot.name
     weights = copy / WEIGHTS
     if not (weights.is_file() and weights.resolve().is_relative_to(tmp_path)):

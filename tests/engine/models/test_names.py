@@ -148,6 +148,22 @@ def test_a_run_is_extended_with_its_own_commit_after_the_branch_has_moved(cli, h
     assert kls(extended)[1] < 1e-8
 
 
+def test_a_file_from_another_commit_serves_only_without_the_hub(cli, hub, tokens, tiny_model, tmp_path, monkeypatch):
+    def compared(name):
+        return inputs(cli.json("compare", tiny_model, name, "--tokens", tokens))[1]
+
+    current = compared(f"{REPO}:Q4_0")
+    [snapshot] = (tmp_path / "hub").rglob("snapshots/*")
+    snapshot.rename(snapshot.with_name(older := "1" * 40))
+    with monkeypatch.context() as offline:
+        offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        assert compared(f"{REPO}/tiny-Q4_0.gguf") == f"{REPO}@{older}/tiny-Q4_0.gguf"
+        assert f"the copy from {REPO}@{older}" in cli("compare", tiny_model, f"{REPO}:Q4_0", "--tokens", tokens).err
+        for name in (f"{REPO}@main:Q4_0", f"{REPO}:Q8_0"):
+            assert "could not be reached" in cli.refusal("compare", tiny_model, name, "--tokens", tokens)
+    assert compared(f"{REPO}:Q4_0") == current
+
+
 @pytest.mark.skipif(not llama_program("llama-tokenize"), reason="llama.cpp is not installed")
 def test_llama_cpp_runs_a_named_file(cli, hub, tokens, tiny_model):
     result = cli.json("compare", tiny_model, f"llama.cpp:{REPO}:Q8_0 -ub 16", "--tokens", tokens)
