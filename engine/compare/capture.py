@@ -146,7 +146,8 @@ def _write_capture(
     vocabulary = source.vocabulary or Vocabulary({}, {})
     pieces = vocabulary.pieces(tokens)
     spellings = {token: vocabulary.spellings[token] for token in pieces}
-    capture = Capture(source.description, provenance, layout, replay.head, spellings, pieces, conventions)
+    saved = conventions and conventions.as_saved()
+    capture = Capture(source.description, provenance, layout, replay.head, spellings, pieces, saved)
     with (
         CAPTURE.write(request.out, {"capture": capture}, force=request.force) as writer,
         writer.member(HIDDEN_MEMBER) as member,

@@ -49,6 +49,11 @@ def parse_settings(data: bytes | str, where: str) -> Any:
     return value
 
 
+def with_tagged_floats(value: Any) -> Any:
+    """Make settings fit for strict JSON, by spelling NaN and Infinity in the way that `parse_settings` reads."""
+    return json.loads(json.dumps(value), parse_constant=lambda name: {"__float__": name})
+
+
 def check_depth(value: Any, where: str) -> None:
     """Refuse parsed JSON or TOML that is too deep for the code that walks it."""
     level = [value]

@@ -35,7 +35,7 @@ class CaptureSource(FileSource):
 
     @cached_property
     def conventions(self) -> Conventions | None:
-        return self._capture.conventions
+        return self._capture.conventions and self._capture.conventions.as_restored()
 
     def own_layout(self, bos: int | None) -> Layout:
         return self._capture.layout

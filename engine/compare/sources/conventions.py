@@ -1,8 +1,8 @@
 """A model's conventions are its tokenizer, special tokens, chat template and config, held here as plain data."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -60,6 +60,17 @@ class Conventions:
     # Only a capture has these, since it cannot tokenize: each passage, and its splits.
     passages: tuple[Passage, ...] = ()
     splits: list[list[np.ndarray]] = field(default_factory=list)
+
+    def as_saved(self) -> "Conventions":
+        """A capture is strict JSON, and a setting may be infinite."""
+        return self._with_values(jsonio.with_tagged_floats)
+
+    def as_restored(self) -> "Conventions":
+        return self._with_values(lambda value: jsonio.parse_settings(jsonio.dumps(value), "A setting"))
+
+    def _with_values(self, convert: Callable[[Any], Any]) -> "Conventions":
+        converted = {label: replace(one, value=convert(one.value)) for label, one in self.settings.items()}
+        return replace(self, settings=converted)
 
 
 def conventions_of_folder(files: ModelFiles, config: Any, tokenizer: Any | None) -> Conventions:

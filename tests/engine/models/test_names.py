@@ -199,6 +199,8 @@ def test_a_config_with_infinity_loads_as_in_transformers(cli, tiny_model, tokens
     (folder / "config.json").write_text(json.dumps(config))
     tagged = shutil.copytree(folder, tmp_path / "tagged")
     (tagged / "config.json").write_text(json.dumps(config | {"time_step_limit": [0.0, {"__float__": "Infinity"}]}))
+    for model in (folder, tagged):
+        (model / "generation_config.json").write_text(json.dumps({"temperature": float("nan")}))
     cli.json("capture", folder, "--tokens", tokens, "--out", "one.capture")
     for reference in (folder, tagged, "one.capture"):
         result = cli.json("compare", reference, folder, "--tokens", tokens)
