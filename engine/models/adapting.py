@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from engine.core.errors import AnchorscopeError
 from engine.models import adapters
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 
 
 def with_adapter(model: Any, files: ModelFiles, *, merged: bool) -> Any:

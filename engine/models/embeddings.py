@@ -14,7 +14,7 @@ from engine.core.files import read_text
 from engine.core.folders import cache_folder
 from engine.core.hashing import hash_bytes, hash_content
 from engine.core.wording import short_path
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 
 _CONFIG = "config_sentence_transformers.json"
 _DOCUMENT_NAMES = ("document", "passage", "corpus")  # in sentence-transformers' own order

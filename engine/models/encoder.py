@@ -13,8 +13,8 @@ from engine.core.progress import Progress
 from engine.models.batches import Batches
 from engine.models.devices import Device
 from engine.models.loading import loading
-from engine.models.locate import ModelFiles
 from engine.models.memory import give_back_memory
+from engine.models.model_files import ModelFiles
 from engine.models.placement import place
 from engine.models.store import WeightStore
 

@@ -13,7 +13,7 @@ from engine.models.devices import Compute
 from engine.models.gguf_names import models_among, with_parts
 from engine.models.hub_cache import commit_of, possible_snapshots, snapshot_of
 from engine.models.hub_names import HubName
-from engine.models.locate import WEIGHT_FILES
+from engine.models.model_files import WEIGHT_FILES
 from engine.models.placement import will_download
 
 

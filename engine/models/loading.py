@@ -20,7 +20,7 @@ from transformers.integrations.gguf import is_gguf_arch_supported
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory
 from engine.core.progress import Progress
 from engine.models.gguf_loading import held_bytes, load_gguf, write_settings
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.models.quantised import Quantization
 from engine.models.store import WeightStore
 from engine.models.tensors import WeightFile

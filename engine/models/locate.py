@@ -2,156 +2,42 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
-
-from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import is_litter, read_bytes, stays_inside, user_path, walk
-from engine.core.findings import Violation
-from engine.core.hashing import full_state_of, hash_tree, remembered_hashes
+from engine.core.files import user_path
 from engine.core.progress import Progress
 from engine.core.wording import short_path
-from engine.models import adapters, hub, safetensors_header
+from engine.models import adapters, hub
 from engine.models.gguf_names import models_among
-from engine.models.hub_cache import pinned_name, snapshot_of
+from engine.models.hub_cache import snapshot_of
 from engine.models.hub_names import HubName
+from engine.models.model_files import (
+    MODULES,
+    WEIGHT_FILES,
+    WEIGHT_INDEX,
+    WEIGHTS,
+    ModelFiles,
+    Purpose,
+    adapted,
+    file_names,
+    folder_files,
+    no_safetensors,
+    read_json,
+)
 from engine.models.quantised import Quantization
-from engine.models.tensors import Tensor, WeightFile, parts_of
+from engine.models.tensors import Tensor
 
-Purpose = Literal["language model", "encoder", "reranker"]
-
-MEND_INDEX = (
-    "Put in the index that was saved with these shards, or write one whose weight_map gives each tensor's file. "
-    "The manual's Audit page has a script that does so."
-)
-
-_MAX_CONFIG_BYTES = 2**26
-_WEIGHTS = "model.safetensors"
-_WEIGHT_INDEX = "model.safetensors.index.json"
-WEIGHT_FILES = _WEIGHTS, _WEIGHT_INDEX, adapters.WEIGHTS  # a model that transformers loads has one of these
-_MODULES = "modules.json"
-_VOCABULARIES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "vocab.json",
-    "vocab.txt",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-)
-_TOKENIZER_FILES = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt", *_VOCABULARIES
-_TEMPLATE = "chat_template.jinja"
-_COMMON_FILES = "config.json", *_TOKENIZER_FILES
-_SMALL_FILES: dict[Purpose, tuple[str, ...]] = {
-    "language model": (*_COMMON_FILES, "generation_config.json", _TEMPLATE),
-    "encoder": (*_COMMON_FILES, "README.md", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    "reranker": _COMMON_FILES,
-}
 # Another program may have cached the weights without these. The model would load, but with no BOS or chat template,
 # or with another pooling.
 _SETTINGS: dict[Purpose, str] = {
     "language model": "tokenizer_config.json",
-    "encoder": _MODULES,
+    "encoder": MODULES,
     "reranker": "tokenizer_config.json",
 }
 _PACKING_BITS = {"U8": 8, "I32": 32}  # the types in which quantisers pack several weights
-
-# What a clone, a download to a folder, a seal or a signature adds to a model's own files.
-_RECORDS = re.compile(r"(?:\.git|\.cache)/.*|SHA256SUMS(?:\.\w+)?|model\.sig", re.DOTALL)
-
-
-class _WeightIndex(msgspec.Struct):
-    weight_map: dict[str, str]
-
-
-class _EncoderModule(msgspec.Struct):
-    path: str
-
-
-@dataclass(frozen=True)
-class ModelFiles:
-    """The model is on disk. For a folder `files` is all of it; for a name, the files that loading reads."""
-
-    name: str
-    label: str  # the last part of the name or folder
-    folder: Path
-    files: dict[str, Path]
-    gguf: str | None = None  # if it is a GGUF file, that one or its first part
-    gguf_headers: Sequence[WeightFile] = field(default=(), compare=False)
-    # With an adapter, `folder` is the base's, and `files` has the adapter's too.
-    adapter: "ModelFiles | None" = None
-
-    @property
-    def pinned(self) -> str:
-        """Give the name that a result records. That of a downloaded model has its commit."""
-        if self.adapter:
-            return f"{pinned_name(self.folder)}+{self.adapter.pinned}"
-        return pinned_name(self.folder / (self.gguf or ""))
-
-    @property
-    def is_adapter(self) -> bool:
-        return adapters.CONFIG in self.files and self.files.keys().isdisjoint((_WEIGHTS, _WEIGHT_INDEX))
-
-    @cached_property
-    def adapter_config(self) -> dict[str, Any]:
-        return _read_json(self.files[adapters.CONFIG], dict[str, Any])
-
-    @property
-    def tokenizer_folder(self) -> Path:
-        return self.adapter.folder if self.adapter and self.adapter.has_tokenizer else self.folder
-
-    @property
-    def has_tokenizer(self) -> bool:
-        return bool(self.gguf) or any(name in self.files for name in _VOCABULARIES)
-
-    @property
-    def weights(self) -> list[str]:
-        """Return the safetensors files that loading reads. A folder may hold others, such as an earlier save."""
-        return _weight_names(self.files.get(_WEIGHT_INDEX), self.files.__contains__)
-
-    @cached_property
-    def headers(self) -> list[WeightFile]:
-        """Read those of the weight files, which also finds a cut or missing file before anything is loaded."""
-        if self.gguf:
-            return list(self.gguf_headers)
-        _require_weights(self, weights := self.weights)
-        return [_read_header(self, filename) for filename in weights]
-
-    @property
-    def stored_bytes(self) -> int:
-        return sum(header.path.stat().st_size for header in self.headers) + (
-            self.adapter.stored_bytes if self.adapter else 0
-        )
-
-    def state(self) -> object:
-        """Return a value that changes whenever one of the files does."""
-        return self.folder, tuple((name, full_state_of(path)) for name, path in self.files.items())
-
-    def tree_hash(self, progress: Progress) -> str:
-        return hash_tree(remembered_hashes(self.files, f"Hashing {self.label}", progress))
-
-    def as_loaded(self, purpose: Purpose) -> "ModelFiles":
-        """Keep only the files that loading reads."""
-        if adapters.CONFIG in self.files:
-            return self
-        others, weights = _file_names(purpose, self.files.get, self.files.__contains__)
-        return replace(self, files={name: self.files[name] for name in (*others, *weights) if name in self.files})
-
-    def forms(self, purpose: Purpose) -> Iterator["ModelFiles"]:
-        """List it and the other sets of its files that load as the same model, though their tree hashes differ."""
-        yield self
-        if self.adapter:
-            return
-        whole = _folder_files(self.folder).files
-        own = {name: path for name, path in whole.items() if not (is_litter(name) or _RECORDS.fullmatch(name))}
-        yield replace(self, files=own).as_loaded(purpose)
-        yield replace(self, files=own)
-        yield replace(self, files=whole)
 
 
 @dataclass(frozen=True)
@@ -197,7 +83,7 @@ def find_on_disk(name: str, purpose: Purpose, *, is_fetched: bool = False) -> Mo
     if not (files and (base_name or files.is_adapter)):
         return files
     base = _find_alone(_base_name(files, base_name, purpose), purpose, is_fetched)
-    return base and _adapted(base, files, short_path(name))
+    return base and adapted(base, files, short_path(name))
 
 
 def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
@@ -232,7 +118,7 @@ def plan_of(files: ModelFiles, purpose: Purpose) -> ModelPlan:
 
 def _find_alone(name: str, purpose: Purpose, is_fetched: bool) -> ModelFiles | None:
     if name.strip() and os.path.exists(path := user_path(name)):
-        return _folder_files(path)
+        return folder_files(path)
     cached = _cached_files(name, purpose)
     if not (cached and cached.files.keys() >= set(cached.weights)):
         return None
@@ -269,41 +155,12 @@ def _base_name(adapter: ModelFiles, given: str | None, purpose: Purpose) -> str:
     return given or adapters.base_of(adapter.adapter_config, adapter.name, adapter.folder)
 
 
-def _adapted(base: ModelFiles, adapter: ModelFiles, name: str) -> ModelFiles:
-    """An adapter that was saved with a tokenizer brings it, as its chat template is often not the base's."""
-    if base.is_adapter:
-        raise AnchorscopeError(f"The base of {adapter.name}, {base.name}, is an adapter too.", adapters.MERGE_IT)
-    _require_weights(adapter, adapter.weights)
-    replaced = {adapters.CONFIG, adapters.WEIGHTS, *((*_TOKENIZER_FILES, _TEMPLATE) if adapter.has_tokenizer else ())}
-    files = {file: path for file, path in base.as_loaded("language model").files.items() if file not in replaced}
-    files |= {file: path for file, path in adapter.files.items() if file in replaced}
-    return ModelFiles(name, adapter.label, base.folder, files, adapter=adapter)
-
-
-def _folder_files(path: Path) -> ModelFiles:
-    advice = "Give a Hugging Face model folder, which holds config.json and .safetensors weights."
-    if path.suffix.lower() in (".pt", ".pth", ".pkl") and path.is_file():
-        raise AnchorscopeError(
-            f"{path} is a pickle, which can run code and is never opened.",
-            "Save logits with numpy.save or safetensors.",
-        )
-    if not path.is_dir():
-        raise AnchorscopeError(
-            f"{path} is not a model folder, nor a file that holds logits.", f"{advice} A saved run is read by `show`."
-        )
-    if not any((path / config).is_file() for config in ("config.json", adapters.CONFIG)):
-        raise AnchorscopeError(f"{path} is not a model folder: it has no config.json.", advice)
-    # Links to files are followed, so that a snapshot in the Hugging Face cache counts as its content.
-    files = {name: entry for name, entry in walk(path).items() if entry.is_file()}
-    return ModelFiles(short_path(path), path.resolve().name, path, files)
-
-
 def _cached_files(name: str, purpose: Purpose) -> ModelFiles | None:
     """Return as much of the model as the cache holds."""
     if not (snapshot := snapshot_of(parsed := _hub_name(name))):
         return None
     folder = snapshot / (parsed.folder or "")
-    others, weights = _file_names(
+    others, weights = file_names(
         purpose, lambda filename: _existing(folder / filename), lambda filename: (folder / filename).is_file()
     )
     files = {filename: path for filename in (*others, *weights) if (path := _existing(folder / filename))}
@@ -322,10 +179,10 @@ def _look_up(name: str, purpose: Purpose, progress: Progress) -> tuple[ModelFile
     def fetch(filename: str) -> Path | None:
         return hub.download(parsed, parsed.path_of(filename), progress) if is_there(filename) else None
 
-    others, weights = _file_names(purpose, fetch, is_there)
+    others, weights = file_names(purpose, fetch, is_there)
     sizes = hub.file_sizes(parsed, map(parsed.path_of, [*others, *weights]))
     if absent := [filename for filename in weights if parsed.path_of(filename) not in sizes]:
-        raise _lacks_weights(parsed, absent[0]) if sizes or absent != [_WEIGHTS] else _not_a_model(parsed)
+        raise _lacks_weights(parsed, absent[0]) if sizes or absent != [WEIGHTS] else _not_a_model(parsed)
     if not fetch(adapters.CONFIG if adapters.CONFIG in others else "config.json"):
         raise _not_a_model(parsed)
     if not (files := _cached_files(name, purpose)):
@@ -336,9 +193,9 @@ def _look_up(name: str, purpose: Purpose, progress: Progress) -> tuple[ModelFile
 
 def _lacks_weights(name: HubName, filename: str) -> AnchorscopeError:
     if filename in WEIGHT_FILES:
-        return _not_a_model(name, _no_safetensors(str(name), filename))
+        return _not_a_model(name, no_safetensors(str(name), filename))
     return AnchorscopeError(
-        f"{name} cannot be loaded: its {_WEIGHT_INDEX} names {filename}, which the repository does not have.",
+        f"{name} cannot be loaded: its {WEIGHT_INDEX} names {filename}, which the repository does not have.",
         f"Tell its publisher, or get it with `hf download {name.repo} --local-dir FOLDER` and audit that folder.",
     )
 
@@ -352,36 +209,8 @@ def _not_a_model(name: HubName, otherwise: AnchorscopeError | None = None) -> An
     return otherwise or hub.not_found(name)
 
 
-def _file_names(
-    purpose: Purpose, find: Callable[[str], Path | None], is_there: Callable[[str], bool]
-) -> tuple[list[str], list[str]]:
-    """Return the files that loading reads if they exist, and the weight files that it must have."""
-    others, weights = [*_SMALL_FILES[purpose], _WEIGHT_INDEX], _weight_names(find(_WEIGHT_INDEX), is_there)
-    if weights == [adapters.WEIGHTS]:
-        others.append(adapters.CONFIG)
-    if purpose == "encoder" and (modules := find(_MODULES)):
-        folders = _inside([module.path for module in _read_json(modules, list[_EncoderModule]) if module.path], modules)
-        others += [_MODULES, *(f"{folder}/{filename}" for folder in folders for filename in ("config.json", _WEIGHTS))]
-    return others, weights
-
-
-def _weight_names(index: Path | None, is_there: Callable[[str], bool]) -> list[str]:
-    """Like transformers, it takes one whole file over an index."""
-    if index is None:
-        return [adapters.WEIGHTS if not is_there(_WEIGHTS) and is_there(adapters.CONFIG) else _WEIGHTS]
-    shards = _inside(sorted(set(_read_json(index, _WeightIndex).weight_map.values())), index)
-    return [_WEIGHTS] if is_there(_WEIGHTS) else shards
-
-
-def _inside(names: Sequence[str], listed_in: Path) -> list[str]:
-    for name in names:
-        if not stays_inside(name):
-            raise AnchorscopeError(f"{listed_in} names {name!r}, which leaves the folder.", "Do not use this model.")
-    return list(names)
-
-
 def _quantization(config: Path, name: str) -> Quantization | None:
-    quantization = Quantization.of(_read_json(config, dict[str, Any]))
+    quantization = Quantization.of(read_json(config, dict[str, Any]))
     if quantization:
         quantization.require_libraries(name)
     return quantization
@@ -391,45 +220,5 @@ def _weights_in_element(tensor: Tensor, quantization: Quantization | None) -> in
     return max(1, _PACKING_BITS.get(tensor.type, 0) // quantization.weight_bits) if quantization else 1
 
 
-def _read_header(model: ModelFiles, filename: str) -> WeightFile:
-    try:
-        return safetensors_header.read(model.files[filename], filename)
-    except Violation as error:
-        raise AnchorscopeError(
-            f"{filename} of {model.name} is damaged. {error.cause}",
-            "Download it again. In a git clone, run `git lfs pull`.",
-        ) from error
-
-
-def _require_weights(model: ModelFiles, weights: Sequence[str]) -> None:
-    if not (absent := [filename for filename in weights if filename not in model.files]):
-        return
-    shards = [name for name in model.files if name.endswith(".safetensors") and "/" not in name and parts_of(name)]
-    if absent in ([_WEIGHTS], [adapters.WEIGHTS]):
-        if not shards:
-            raise _no_safetensors(model.name, absent[0])
-        raise AnchorscopeError(f"{model.name} has shards such as {shards[0]}, but no {_WEIGHT_INDEX}.", MEND_INDEX)
-    if shards and len(absent) == len(weights):
-        raise AnchorscopeError(
-            f"{model.name} cannot be loaded: its {_WEIGHT_INDEX} is stale. "
-            f"It names shards such as {absent[0]}, where the folder holds others, such as {shards[0]}.",
-            MEND_INDEX,
-        )
-    raise AnchorscopeError(
-        f"{model.name} lacks the shard {absent[0]}.", "Its download or copy did not end. Get the missing shards."
-    )
-
-
-def _no_safetensors(name: str, filename: str) -> AnchorscopeError:
-    return AnchorscopeError(
-        f"{name} has no {filename}. Pickled weights can run code, so they are never loaded.",
-        "Use a copy of the model with .safetensors weights.",
-    )
-
-
 def _existing(path: Path) -> Path | None:
     return path if path.is_file() else None
-
-
-def _read_json(path: Path, schema: type[jsonio.T]) -> jsonio.T:
-    return jsonio.convert(jsonio.parse_settings(read_bytes(path, _MAX_CONFIG_BYTES), str(path)), schema, str(path))

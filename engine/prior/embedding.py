@@ -15,7 +15,8 @@ from engine.core.results import Input, Provenance
 from engine.core.wording import count, short_path
 from engine.models.devices import Compute, Device, choose_device
 from engine.models.embeddings import EncoderPrompts, VectorCache
-from engine.models.locate import ModelFiles, ModelPlan, find_on_disk, plan_model
+from engine.models.locate import ModelPlan, find_on_disk, plan_model
+from engine.models.model_files import ModelFiles
 from engine.models.placement import announce
 from engine.prior.journal import Journal
 from engine.prior.method.prior import Prior

@@ -11,8 +11,9 @@ from engine.core.errors import AnchorscopeError
 from engine.core.progress import Progress
 from engine.models import loading
 from engine.models.devices import Device
-from engine.models.locate import ModelFiles, plan_of
+from engine.models.locate import plan_of
 from engine.models.memory import give_back_memory
+from engine.models.model_files import ModelFiles
 from engine.models.placement import place
 from engine.models.store import WeightStore
 from engine.reader.prompt import Prompt

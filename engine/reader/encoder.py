@@ -12,7 +12,7 @@ from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
 from engine.models.devices import Device
 from engine.models.embeddings import EncoderPrompts, VectorCache
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.reader.artifact import Artifact, Requirements
 from engine.reader.queries import Document, Query
 from engine.reader.request import DEFAULT_DOCUMENT_PREFIX, DEFAULT_QUERY_PREFIX, ReaderChoice

@@ -9,7 +9,7 @@ import numpy as np
 from engine.core.progress import Progress
 from engine.core.results import Input
 from engine.models.devices import Device
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.reader.queries import Document, Query
 from engine.reader.sentences import Sentence, sentences_of
 from engine.reader.words import WordIndex, look_alike_penalties

@@ -14,7 +14,7 @@ from engine.models import loading
 from engine.models.batches import with_room
 from engine.models.devices import Device
 from engine.models.generation import generate_with_cache
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.reader.artifact import QWEN_FP8_BACKBONE, Artifact
 from engine.reader.backbone import Backbone, CachedPrefix, load_backbone
 from engine.reader.features import Features, feature_matrix

@@ -14,7 +14,8 @@ from engine.core.progress import Progress
 from engine.core.results import Input, Provenance
 from engine.core.wording import short_path
 from engine.models.devices import Compute, Device, DtypeName, choose_device
-from engine.models.locate import ModelFiles, ModelPlan, Purpose, plan_model
+from engine.models.locate import ModelPlan, plan_model
+from engine.models.model_files import ModelFiles, Purpose
 from engine.models.placement import announce
 from engine.reader.artifact import Artifact
 from engine.reader.encoder import FeatureEncoder, check_encoder

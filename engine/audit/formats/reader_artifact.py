@@ -7,7 +7,8 @@ from engine.audit.request import AuditRequest
 from engine.core.errors import AnchorscopeError
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
-from engine.models.locate import ModelFiles, find_on_disk
+from engine.models.locate import find_on_disk
+from engine.models.model_files import ModelFiles
 from engine.reader.artifact import Artifact
 from engine.reader.layouts import snapshots
 from engine.reader.layouts.recognition import LAYOUTS, Layout, confirm_base_model

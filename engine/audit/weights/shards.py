@@ -14,7 +14,7 @@ from engine.audit.weights.kinds import INDEX, is_named_as_weights, is_training_s
 from engine.core import jsonio
 from engine.core.findings import AuditLog, require
 from engine.core.wording import count
-from engine.models.locate import MEND_INDEX
+from engine.models.model_files import MEND_INDEX
 from engine.models.tensors import NUMBERED, Tensor, WeightFile, parts_of
 
 _FETCH = "The download was interrupted, or took only some of the files. Get the missing one."

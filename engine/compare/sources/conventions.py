@@ -16,7 +16,7 @@ from engine.models.conventions import contradictions, gguf_tokenizer, probes, se
 from engine.models.conventions.contradictions import Contradiction
 from engine.models.conventions.settings import Settings
 from engine.models.conventions.special_tokens import SpecialTokens
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.models.tensors import WeightFile
 
 # The name of a template in that file which differs from chat_template.jinja. transformers ignores it; others do not.

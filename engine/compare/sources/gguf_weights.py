@@ -20,7 +20,8 @@ from engine.models.conventions import gguf_tokenizer
 from engine.models.hub_cache import pinned_name
 from engine.models.hub_gguf import gguf_path
 from engine.models.hub_names import HubName
-from engine.models.locate import ModelFiles, ModelPlan
+from engine.models.locate import ModelPlan
+from engine.models.model_files import ModelFiles
 
 _DIVISORS = "rope_freqs.weight"  # of each rotary frequency, as in Llama 3.1 and later
 _BIASES = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}

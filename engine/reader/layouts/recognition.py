@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
-from engine.models.locate import ModelFiles
+from engine.models.model_files import ModelFiles
 from engine.reader.artifact import Artifact
 from engine.reader.layouts import native, paper, reference, snapshots
 

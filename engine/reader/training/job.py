@@ -17,7 +17,8 @@ from engine.core.results import Input, Provenance
 from engine.core.unfinished import Unfinished
 from engine.core.wording import count, short_path
 from engine.models.hub_cache import pinned_name
-from engine.models.locate import ModelFiles, plan_model
+from engine.models.locate import plan_model
+from engine.models.model_files import ModelFiles
 from engine.reader.artifact import FEATURE_NAMES, UPSTREAM_COMMIT, Sizes
 from engine.reader.datasets import Example, data_files, read_examples
 from engine.reader.encoder import FeatureEncoder

@@ -15,7 +15,8 @@ from engine.models import blocks, few_rows, gguf_header, held, loading
 from engine.models.attention import AttentionInStrips
 from engine.models.devices import Compute, choose_device
 from engine.models.held import HeldWeight, OnDisk, narrowest
-from engine.models.locate import ModelFiles, find_on_disk
+from engine.models.locate import find_on_disk
+from engine.models.model_files import ModelFiles
 from engine.models.placement import place
 from engine.models.store import WeightStore
 from tests import builders
