@@ -15,6 +15,7 @@ from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.registry import is_source
 from engine.core.checkpoint import is_checkpoint
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.progress import Progress
 from engine.core.results import Result
 from engine.hf2q import documents, schema
@@ -99,7 +100,7 @@ def comparable_paths(audit: Audit) -> list[Path]:
     """What `compare` can plot of audited hf2q evidence: a whole set, and each receipt or gate."""
     if audit.artifact_kind != "hf2q" or audit.verdict == "failed":
         return []
-    path = Path(audit.path).expanduser()
+    path = user_path(audit.path)
     present = {
         name: role for name, role in audit.roles.items() if any(finding.subject == name for finding in audit.findings)
     }

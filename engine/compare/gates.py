@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from engine.compare.analysis import statistics
@@ -16,6 +15,7 @@ from engine.compare.kernels.metrics import BASE_FILE_RESOLUTION
 from engine.compare.result import Check, Comparison, GateOutcome
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.results import Input
 from engine.core.shell import command_line
 
@@ -137,7 +137,7 @@ class Gate:
         )
         provenance = self.removed_from(comparison).provenance
         if self.source:  # the command must lead to this verdict
-            flag = command_line(gate=Path(self.source.name).expanduser()).removeprefix("anchorscope")
+            flag = command_line(gate=user_path(self.source.name)).removeprefix("anchorscope")
             provenance = replace(
                 provenance, command=provenance.command + flag, inputs=(*provenance.inputs, self.source)
             )

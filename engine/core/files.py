@@ -26,7 +26,7 @@ _ENCODINGS = (
 _LEAST_CONFIDENCE = 0.1  # below it a guess is a toss-up, which would read a lone “café” as Cyrillic
 
 
-def user_path(text: str) -> Path:
+def user_path(text: str | os.PathLike[str]) -> Path:
     """Make a path, with `~` as the home folder. Path's own method raises for a name such as ~notes.txt."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 

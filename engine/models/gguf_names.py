@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath, PurePosixPath
 
+from engine.models.gguf_header import SUFFIX
 from engine.models.tensors import natural_order, parts_of
-
-SUFFIX = ".gguf"
 
 _TYPE_TAG = re.compile(
     r"(?<![a-z\d])((?:UD-)?(?:[IT]?Q\d(?:_(?:[0-8]|K|NL|P|X{0,2}[SML]))+|B?FP?(?:16|32)|MXFP4(?:_MOE)?)"

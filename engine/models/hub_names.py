@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from engine.core.errors import AnchorscopeError
 from engine.core.files import stays_inside, user_path
-from engine.models.gguf_names import SUFFIX, models_among, type_in_name, with_parts
+from engine.models.gguf_header import SUFFIX
+from engine.models.gguf_names import models_among, type_in_name, with_parts
 
 _LINK = re.compile(r"hf://|(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
 _NAME = re.compile(

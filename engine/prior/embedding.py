@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.options import Option
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input, Provenance
@@ -139,7 +139,7 @@ class TextEmbedder:
 
 def full_name(encoder: str) -> str:
     """Give a name that finds the encoder from any folder. Journals often leave out sentence-transformers' prefix."""
-    path = Path(os.path.expanduser(encoder))  # noqa: PTH111 (Path's raises on an unknown user)
+    path = user_path(encoder)
     if os.path.exists(path):
         return short_path(path.resolve())
     return encoder if "/" in encoder or "\\" in encoder else f"sentence-transformers/{encoder}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import decode_text
+from engine.core.files import decode_text, user_path
 from engine.prior.graphs import Edges, Graph
 from engine.prior.journal import JournalBuilder, Record, check_version
 from engine.prior.routing import Choice
@@ -50,7 +50,7 @@ def record_run(
     }
     given |= {"text": text, "label": label, "query": query, "embedder": embedder, "cost_unit": cost_unit}
     record = _checked(given | {"utility": utility, "tokens": tokens, "cost": cost})
-    path = Path(journal).expanduser().resolve()
+    path = user_path(journal).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"), path.open("a+b") as file:
         if not _is_journal(file):

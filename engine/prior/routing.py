@@ -10,6 +10,7 @@ import numpy as np
 
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
+from engine.core.files import user_path
 from engine.core.findings import AuditLog
 from engine.core.progress import Progress
 from engine.core.wording import excerpt
@@ -54,7 +55,7 @@ class Selector:
         encoder: str | None = None,
         device: str = "auto",
     ) -> None:
-        self._prior = open_prior(Path(path).expanduser(), AuditLog(), Progress())
+        self._prior = open_prior(user_path(path), AuditLog(), Progress())
         self._head, self._top, self._encoder, self._compute = head, top, encoder, Compute(device)
         self._choose: Callable[[np.ndarray], int] = self._route
         if not self._prior.routes(head):

@@ -1,13 +1,12 @@
 """This module audits the reader that a request chooses, and loads it with its encoder."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import resources
 from engine.core import jsonio
 from engine.core.errors import AnchorscopeError
-from engine.core.files import read_text
+from engine.core.files import read_text, user_path
 from engine.core.findings import AuditLog
 from engine.core.hashing import parse_hex
 from engine.core.progress import Progress
@@ -169,7 +168,7 @@ def fetch_models(
 
 def is_local(model: ModelFiles) -> bool:
     """Tell whether a model was given as a folder. A user who gives the encoder as a folder may have no network."""
-    return Path(model.name).expanduser().is_dir()
+    return user_path(model.name).is_dir()
 
 
 def fetch_helper(name: str, purpose: Purpose, device: Device, progress: Progress) -> ModelFiles:

@@ -116,9 +116,7 @@ def with_plain_keys(value: Any) -> Any:
 def fields_of(values: Iterable[Any]) -> str:
     """Name the fields of some records, for a message."""
     keys = dict.fromkeys(key for value in values if isinstance(value, dict) for key in value if key)
-    names = [f"“{visible(excerpt(key, 40))}”" for key in islice(keys, _MOST_NAMED)]
-    more = [f"{len(keys) - len(names):,} more"] if len(keys) > len(names) else []
-    return listed([*names, *more]) or "no fields"
+    return listed([f"“{visible(excerpt(key, 40))}”" for key in keys], _MOST_NAMED) or "no fields"
 
 
 def nested(value: Any, where: str) -> Any:

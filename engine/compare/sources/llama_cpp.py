@@ -51,17 +51,21 @@ _ROPE_FLAGS: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 
 
+def readings_of(argument: str) -> list[tuple[str, str]]:
+    """List the ways to split an argument into a file and flags. A path may itself hold what looks like a flag."""
+    rest = argument.removeprefix(PREFIX).strip()
+    return [(rest, ""), *((rest[: flag.start()], rest[flag.start() :]) for flag in re.finditer(r"\s+-", rest))]
+
+
 def _parse(argument: str) -> tuple[str, str | None, list[str]]:
     """Split an argument into the file, the build's folder and llama.cpp's arguments. The file may have spaces."""
-    rest = argument.removeprefix(PREFIX).strip()
-    ends = [match.start() for match in re.finditer(r"\s+-", rest)]
-    end = next((end for end in (len(rest), *ends) if as_file(rest[:end])), min([*ends, len(rest)]))
+    readings = readings_of(argument)
+    shortest = min(readings, key=lambda reading: len(reading[0]))
+    file, flags = next((reading for reading in readings if as_file(reading[0])), shortest)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--build", action="append", default=[])
     try:
-        known, others = parser.parse_known_args(
-            shlex.split(rest[end:].replace("\\", "/") if os.name == "nt" else rest[end:])
-        )
+        known, others = parser.parse_known_args(shlex.split(flags.replace("\\", "/") if os.name == "nt" else flags))
     except (ValueError, argparse.ArgumentError) as error:
         raise AnchorscopeError(
             f"The arguments in {argument!r} cannot be read: {error}.", "Check their quotes."
@@ -70,10 +74,10 @@ def _parse(argument: str) -> tuple[str, str | None, list[str]]:
         raise AnchorscopeError(f"--build was given twice, as {' and as '.join(known.build[:2])}.", "Give it once.")
     if refused := [word for word in others if word.replace("_", "-") in _NOT_SETTINGS]:
         raise AnchorscopeError(
-            f"{refused[0]} would make llama.cpp do something other than run {Path(rest[:end]).name}.",
+            f"{refused[0]} would make llama.cpp do something other than run {Path(file).name}.",
             f"Leave it out. The model is the file that follows “{PREFIX}”.",
         )
-    return rest[:end], next(iter(known.build), None), others
+    return file, next(iter(known.build), None), others
 
 
 class LlamaCppSource(LogitSource):

@@ -16,7 +16,7 @@ from engine.compare.sources.gguf_file import FLOAT_TYPES
 from engine.compare.sources.gguf_folder import GgufFolder
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.llama_base_file import BaseFileSource
-from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource
+from engine.compare.sources.llama_cpp import PREFIX, LlamaCppSource, readings_of
 from engine.compare.sources.model import ModelSource, check_variant
 from engine.compare.sources.server import ServerSource
 from engine.core.credentials import refuse_credentials
@@ -66,12 +66,10 @@ def paths_in(argument: str) -> list[Path]:
     """List every path that a source may name: itself, the FILE of FILE::NAME, a base, and llama.cpp's files."""
     words = [argument, argument.rpartition("::")[0], *_adapter_folders(argument)]
     if LlamaCppSource.recognises(argument):
-        rest = argument.removeprefix(PREFIX).strip()
-        words.append(rest)
-        for flag in re.finditer(r"\s+-", rest):  # the file's name may itself hold what looks like a flag
-            words.append(rest[: flag.start()])
+        for file, flags in readings_of(argument):
+            words.append(file)
             with suppress(ValueError):
-                values = shlex.split(rest[flag.start() :].replace("\\", "/"))
+                values = shlex.split(flags.replace("\\", "/"))
                 words += [*values, *(part for value in values for part in re.split("[=,]|:(?![/])", value))]
         return [user_path(word) for word in words if as_file(word) or word == _folder_in(argument)]
     return [user_path(word) for word in words if word]
@@ -108,11 +106,8 @@ def _folder_in(argument: str) -> str | None:
 
 
 def _model_words(argument: str) -> list[str]:
-    """List the ways to read the model's name out of an argument. A path may itself hold what looks like a flag."""
-    if not LlamaCppSource.recognises(argument):
-        return [argument]
-    rest = argument.removeprefix(PREFIX).strip()
-    return [rest, *(rest[: flag.start()] for flag in re.finditer(r"\s+-", rest))]
+    """List the ways to read the model's name out of an argument."""
+    return [file for file, _ in readings_of(argument)] if LlamaCppSource.recognises(argument) else [argument]
 
 
 def _name_in(argument: str) -> tuple[str, HubName | None]:

@@ -57,8 +57,7 @@ def choose_model(connection: Connection, name: str) -> ServedModel | None:
     # vLLM lists one model once for each name that it is served under.
     if not name and len({(model.root or model.id, model.parent) for model in models}) == 1:
         return models[0]
-    names = [f"“{connection.quotable(model.id)}”" for model in models[:_MOST_NAMES]]
-    offer = listed([*names, f"{len(models) - _MOST_NAMES:,} more"] if models[_MOST_NAMES:] else names)
+    offer = listed([f"“{connection.quotable(model.id)}”" for model in models], _MOST_NAMES)
     found = f"has no model called “{name}”. It offers" if name else f"offers {count(len(models), 'model')}:"
     raise AnchorscopeError(
         f"{connection.url} {found} {offer}.",

@@ -1,9 +1,9 @@
 """An import is described by how the columns were read, and which rows were left out."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from engine.core.document import Block, Column, Hint, Section, Table, Text
+from engine.core.files import user_path
 from engine.core.presenter import Presenter
 from engine.core.results import Summary
 from engine.core.shell import command_line
@@ -37,7 +37,7 @@ class ImportPresenter(Presenter[Import]):
             self.bad_rows_table(),
         ]
         if out:
-            command = command_line("prior", "check", Path(out).expanduser())
+            command = command_line("prior", "check", user_path(out))
             blocks.append(Hint(f"To see whether choosing by query pays: {command}"))
         else:
             blocks.append(Hint("Nothing was written. If the columns are right, add --out JOURNAL."))

@@ -197,13 +197,17 @@ def test_prose_and_source_code_are_scored_as_they_stand(written, text):
         ("a.csv", "id,text\n1,One, two\n", "line 2 has 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"One\n2,Two\n', "line 2: a quote is out of place"),
         ("a.jsonl", '{"text": "One"}\n{"text": "Tw', "line 2 is not valid JSON"),
-        ("a.json", '{"version": 1}', "holds any text"),
+        ("a.jsonl", '{"version": 1}', "holds any text"),
     ],
 )
 def test_unclear_records_are_refused_and_can_be_scored_as_they_stand(written, name, data, message):
     with pytest.raises(AnchorscopeError, match=f"{message}.*“none” as the text field"):
         text_of(path := written(name, data))
     assert text_of(path, "none") == (data,)
+
+
+def test_a_json_file_of_settings_is_scored_as_it_stands(written):
+    assert text_of(written("a.json", '{"version": 1}')) == ('{"version": 1}',)
 
 
 def test_a_field_that_is_not_there_names_those_that_are(written):

@@ -187,6 +187,12 @@ def test_a_query_far_from_every_anchor_task_is_flagged(cli, tmp_path):
     assert (tmp_path / "report.md").read_text(encoding="utf-8").count("Unlike any past task") == 2
 
 
+def test_a_journals_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record_run("~runs.jsonl", "one", CHAIN, **RUN)
+    assert read_journal(tmp_path / "~runs.jsonl", Progress()).history.task_ids == ("one",)
+
+
 def test_a_choice_is_one_graph_however_it_is_recorded(tmp_path, trained_prior):
     choice, journal = Selector(trained_prior).choose([1] * 8), tmp_path / "runs.jsonl"
     for task, topology in enumerate((choice.name, choice.edges, choice, choice.topology)):
