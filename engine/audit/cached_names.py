@@ -14,14 +14,17 @@ from engine.models.hub_names import HubName
 _SCHEME = re.compile(r"^(hf|https?):/(?!/)")  # a path keeps one of a link's two slashes
 
 
-def on_disk(path: Path) -> Path:
-    """Give the path itself, or else what the cache holds under that Hugging Face name or link."""
+def on_disk(path: Path, beside: Path | None = None) -> Path:
+    """Give the path itself, or else what the cache holds under that Hugging Face name or link.
+
+    A file of an older commit can stand in for the main branch's, unless it is the one that it is set `beside`.
+    """
     text = _SCHEME.sub(r"\1://", path.as_posix())
     name = None if os.path.lexists(path) else HubName.parse(text)
     if not (name or os.path.lexists(path)) and path.parts[2:] and _is_downloaded("/".join(path.parts[:2])):
         name = HubName.parse(f"hf://{text}")  # any file of a model, which would otherwise pass for a mistyped path
     if name and _is_downloaded(name.repo):
-        return _cached(name)
+        return _cached(name, beside)
     if name and (name.revision or name.file_type or not path.parent.is_dir()):
         raise _not_downloaded(name, f"{name.repo} is neither a path here nor a downloaded model")
     path.stat()  # a missing path gets its own message
@@ -33,7 +36,7 @@ def _is_downloaded(repo: str) -> bool:
     return hub_cache.is_repository(hub_cache.repository_folder(repo))
 
 
-def _cached(name: HubName) -> Path:
+def _cached(name: HubName, beside: Path | None) -> Path:
     repository = hub_cache.repository_folder(name.repo)
     snapshot = hub_cache.snapshot_of(name) if name.revision else hub_cache.main_snapshot(repository)
     if name.revision and not snapshot:
@@ -48,7 +51,9 @@ def _cached(name: HubName) -> Path:
         held += (files := list(walk(folder)))
         with suppress(AnchorscopeError):
             chosen = [file for file in name.select(files) if file in files]
-            return folder / (chosen[0] if name.file_type else name.file or "")
+            found = folder / (chosen[0] if name.file_type else name.file or "")
+            if folder == snapshot or found != beside:
+                return found
     hint = f" For one that is here: {name.choices(held)}" if models_among(held) else ""
     raise _not_downloaded(name, f"The cache has {name.repo}, but no one file that {name} could mean", hint)
 

@@ -60,7 +60,7 @@ class Side:
 
     @classmethod
     def read(cls, path: Path, letter: str, progress: Progress) -> "Side":
-        if hub_cache.is_repository(path := on_disk(path)):
+        if hub_cache.is_repository(path):
             if not (snapshot := hub_cache.main_snapshot(path)):
                 raise AnchorscopeError(f"{path} has no one snapshot of its main branch.", "Give a snapshot's folder.")
             path = snapshot
@@ -116,7 +116,8 @@ class Side:
 
 
 def run_diff(request: DiffRequest, progress: Progress) -> Difference:
-    a, b = Side.read(request.a, "A", progress), Side.read(request.b, "B", progress)
+    a = Side.read(on_disk(request.a, beside=on_disk(request.b)), "A", progress)
+    b = Side.read(on_disk(request.b, beside=on_disk(request.a)), "B", progress)
     a.require_one_gguf(b)
     b.require_one_gguf(a)
     warnings = [*a.warnings, *b.warnings][:_MOST_WARNINGS]

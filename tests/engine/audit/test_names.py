@@ -79,6 +79,10 @@ def test_a_file_is_found_at_the_commit_that_it_was_downloaded_at(cli, ggufs):
     (ggufs / "tiny-Q4_K_M.gguf").rename(ggufs.with_name(OLDER) / "tiny-Q4_K_M.gguf")
     assert audit(cli, f"{REPO}:Q4_K_M", verdict="verified")["commit"] == OLDER
     assert '--include "*Q4_K_M*" --revision main' in cli.refusal("audit", f"{REPO}@main:Q4_K_M")
+    sides = f"{REPO}@{OLDER}:Q4_K_M", f"{REPO}:Q4_K_M"
+    for order in (sides, sides[::-1]):  # or the old file would be found the same as itself
+        assert "hf download" in cli.refusal("diff", *order)
+    assert cli("diff", f"{REPO}:Q4_K_M", f"{REPO}:Q8_0").status == 1
 
 
 def test_what_the_cache_lacks_is_named_with_the_command_that_gets_it(cli, ggufs):
