@@ -29,6 +29,10 @@ def pytest_addoption(parser):
     parser.addoption("--record-schemas", action="store_true", help="record the schemas of new versions of formats")
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # or compiled libraries report what they still hold as leaked
+
+
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("hub"):
         name, purpose = marker.args

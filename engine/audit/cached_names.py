@@ -8,7 +8,6 @@ from pathlib import Path
 from engine.core.errors import AnchorscopeError
 from engine.core.files import walk
 from engine.models import hub_cache
-from engine.models.gguf_names import models_among
 from engine.models.hub_names import HubName
 
 _SCHEME = re.compile(r"^(hf|https?):/(?!/)")  # a path keeps one of a link's two slashes
@@ -46,19 +45,17 @@ def _cached(name: HubName, beside: Path | None) -> Path:
         )
     if not (name.file or name.file_type):
         return snapshot or repository
-    held: list[str] = []
     for folder in hub_cache.possible_snapshots(name):
-        held += (files := list(walk(folder)))
+        files = list(walk(folder))
         with suppress(AnchorscopeError):
             chosen = [file for file in name.select(files) if file in files]
             found = folder / (chosen[0] if name.file_type else name.file or "")
             if folder == snapshot or found != beside:
                 return found
-    hint = f" For one that is here: {name.choices(held)}" if models_among(held) else ""
-    raise _not_downloaded(name, f"The cache has {name.repo}, but no one file that {name} could mean", hint)
+    raise _not_downloaded(name, f"The cache has {name.repo}, but no one file that {name} could mean")
 
 
-def _not_downloaded(name: HubName, found: str, hint: str = "") -> AnchorscopeError:
+def _not_downloaded(name: HubName, found: str) -> AnchorscopeError:
     words = ["hf download", name.repo]
     if name.file or name.file_type:
         words.append(f'--include "*{name.file_type}*"' if name.file_type else f'--include "{name.file}*"')
@@ -66,5 +63,5 @@ def _not_downloaded(name: HubName, found: str, hint: str = "") -> AnchorscopeErr
         words.append(f"--revision {name.revision}")
     return AnchorscopeError(
         f"{found}, and an audit or a diff downloads nothing.",
-        f"Check the spelling, or get it first with `{' '.join(words)}`.{hint}",
+        f"Check the spelling, or get it first with `{' '.join(words)}`. {hub_cache.holdings(name)}".strip(),
     )

@@ -116,7 +116,8 @@ def measure(
     names = tuple(source.name for source in sources)
     models = tuple(_model_name(source, reference) for source in sources)
     findings = check_candidates(compared, dataset, layout)
-    if start := StartToken.of(rows.vocabulary, layout):
+    captured = next((one.conventions.special for one in compared if one.is_stored and one.conventions), None)
+    if start := StartToken.of(rows.vocabulary, layout, captured):
         for warning in start.doubling(layout, prompts):
             context.warn(warning)
     plan = ComparisonPlan(title, provenance, names, models, layout, prompts, bool(request.noise_floor), findings, start)

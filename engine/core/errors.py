@@ -90,4 +90,4 @@ def is_out_of_gpu_memory(error: BaseException) -> bool:
 
 def first_line(error: BaseException) -> str:
     """Return the opening line of a library's message, as a sentence."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".: ") + "."
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:! ") + "."

@@ -17,6 +17,7 @@ from engine.core.errors import AnchorscopeError, first_line
 from engine.core.log import RedactingFormatter
 from engine.core.progress import Progress
 from engine.core.redaction import HUB_TOKEN_VARIABLES
+from engine.models import hub_cache
 from engine.models.hub_names import HubName
 
 TIMEOUT_SECONDS = 20
@@ -122,10 +123,13 @@ def explain(name: HubName, error: Exception) -> AnchorscopeError:
         )
     if isinstance(error, errors.RevisionNotFoundError):
         return AnchorscopeError(
-            f"{name.repo} has no revision called {name.revision or 'main'}.", "Give a branch, a tag or a commit of it."
+            f"{name.repo} has no revision called {name.revision or 'main'}.",
+            "Give a branch, a tag or a commit. Write a / in it as %2F.",
         )
     if _status(error) in (401, 403, 404):
         return not_found(name)
+    if held := hub_cache.holdings(name):
+        return Unreachable(f"{name} is not in the cache, and Hugging Face could not be reached.", held)
     return Unreachable(
         f"{name} is not a folder here or a downloaded model, "
         f"and Hugging Face could not be reached: {first_line(error)}",

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
-from engine.core.files import read_text
+from engine.core.files import read_text, walk
 from engine.core.wording import short_path
+from engine.models.gguf_names import models_among
 from engine.models.hub_names import HubName
 
 ETAG = re.compile(r"[0-9a-f]{64}|[0-9a-f]{40}")
@@ -82,6 +83,16 @@ def possible_snapshots(name: HubName) -> list[Path]:
     others = [] if name.revision else snapshots_in(repository_folder(name.repo))
     others.sort(key=os.path.getmtime, reverse=True)
     return list(dict.fromkeys(filter(None, [snapshot_of(name), *others])))
+
+
+def holdings(name: HubName) -> str:
+    """Say how to name what the cache does hold of a repository, if it lacks this revision or GGUF file."""
+    snapshots = snapshots_in(repository_folder(name.repo))
+    if name.revision and snapshots and not snapshot_of(name):
+        commits = ", ".join(sorted(path.name[:_SHORTEST_COMMIT] for path in snapshots))
+        return f"Give a commit that is in the cache: {commits}. Write a / in a branch's name as %2F."
+    files = [file for snapshot in possible_snapshots(name) for file in walk(snapshot)]
+    return f"The cache has other files of it. {name.choices(files)}" if models_among(files) else ""
 
 
 def origin_of(path: Path) -> HubName | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from engine.core.errors import AnchorscopeError
 from engine.core.files import stays_inside, user_path
@@ -43,8 +43,9 @@ class HubName:
         from huggingface_hub.utils import parse_hf_uri  # type: ignore[attr-defined]
 
         advice = "Copy the address of the model's page, or of one of its files."
+        page = re.sub(r"/commit/(?=[0-9a-f]{7,40}/?$)", "/tree/", link)
         try:
-            uri = parse_hf_uri(link if link.startswith("hf://") else _LINK.sub("https://hf.co/", link, 1))
+            uri = parse_hf_uri(link if link.startswith("hf://") else _LINK.sub("https://hf.co/", page, 1))
         except HfUriError as error:
             raise AnchorscopeError(f"{link} is not the address of a model on Hugging Face.", advice) from error
         if uri.type != "model":
@@ -69,10 +70,11 @@ class HubName:
             is_path = not file.lower().endswith(SUFFIX) or Path(repo).parent.is_dir()
         else:
             is_path = not file_type and repo.lower().endswith(_FILE_SUFFIXES)
-        return None if is_path and not revision else cls(repo, revision, file, file_type)
+        return None if is_path and not revision else cls(repo, revision and unquote(revision), file, file_type)
 
     def __str__(self) -> str:
-        marked = ("@", self.revision), ("/", self.file), (":", self.file_type)
+        revision = re.sub(r"^(?!refs/pr/).+", lambda branch: branch[0].replace("/", "%2F"), self.revision or "")
+        marked = ("@", revision), ("/", self.file), (":", self.file_type)
         return self.repo + "".join(mark + part for mark, part in marked if part)
 
     @property

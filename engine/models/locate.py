@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.core.errors import AnchorscopeError
-from engine.core.files import user_path
+from engine.core.files import user_path, walk
 from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models import adapters, hub
@@ -94,7 +94,14 @@ def plan_model(name: str, purpose: Purpose, progress: Progress) -> ModelPlan:
     base_name, last = adapters.split(name)
     files, downloads = _look_up(last, purpose, progress)
     if has_adapter := bool(base_name or files.is_adapter):
-        files, for_base = _look_up(_base_name(files, base_name, purpose), purpose, progress)
+        base = _base_name(files, base_name, purpose)
+        try:
+            files, for_base = _look_up(base, purpose, progress)
+        except AnchorscopeError as error:
+            other = f"If you have that model elsewhere, give both as BASE+{last}."
+            raise AnchorscopeError(
+                f"{last} is an adapter for {base}. {error.cause}", f"{error.next_step} {other}"
+            ) from error
         downloads |= for_base
     quantization = _quantization(files.folder / "config.json", name)
     sizes = [path.stat().st_size for file, path in files.files.items() if file.endswith(".safetensors")]
@@ -151,6 +158,11 @@ def _base_name(adapter: ModelFiles, given: str | None, purpose: Purpose) -> str:
         raise AnchorscopeError(
             f"{adapter.name} is an adapter, and the {purpose} must be a whole model.", adapters.MERGE_IT
         )
+    if given and re.search(r"\.gguf$|:[A-Za-z]\w+$", given, re.IGNORECASE):
+        raise AnchorscopeError(
+            f"An adapter's folder cannot be put on a GGUF file, such as {given}.",
+            f"Convert it with llama.cpp's convert_lora_to_gguf.py, and give 'llama.cpp:{given} --lora ADAPTER.gguf'.",
+        )
     adapters.settings_for_peft(adapter.adapter_config, adapter.name)
     return given or adapters.base_of(adapter.adapter_config, adapter.name, adapter.folder)
 
@@ -172,6 +184,8 @@ def _look_up(name: str, purpose: Purpose, progress: Progress) -> tuple[ModelFile
     if files := _find_alone(name, purpose, is_fetched=False):
         return files, {}
     parsed = _hub_name(name)
+    if (snapshot := snapshot_of(parsed)) and models_among(held := list(walk(snapshot))):
+        raise AnchorscopeError(f"The cache has {name} only as GGUF files.", parsed.choices(held))
 
     def is_there(filename: str) -> bool:
         return bool(hub.file_sizes(parsed, [parsed.path_of(filename)]))

@@ -18,7 +18,7 @@ from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models import adapters, safetensors_header
 from engine.models.hub_cache import pinned_name
-from engine.models.tensors import WeightFile, parts_of
+from engine.models.tensors import JOIN_PIECES, PIECE, WeightFile, parts_of
 
 Purpose = Literal["language model", "encoder", "reranker"]
 
@@ -154,6 +154,12 @@ def folder_files(path: Path) -> ModelFiles:
             f"{path} is not a model folder, nor a file that holds logits.", f"{advice} A saved run is read by `show`."
         )
     if not any((path / config).is_file() for config in ("config.json", adapters.CONFIG)):
+        if inner := sorted(
+            found.parent.name for name in ("config.json", adapters.CONFIG) for found in path.glob(f"*/{name}")
+        ):
+            advice = f"Give one of the folders in it, such as {path / inner[-1]}."
+        elif any(PIECE.fullmatch(file.name) for file in path.iterdir()):
+            advice = JOIN_PIECES
         raise AnchorscopeError(f"{path} is not a model folder: it has no config.json.", advice)
     # Links to files are followed, so that a snapshot in the Hugging Face cache counts as its content.
     files = {name: entry for name, entry in walk(path).items() if entry.is_file()}

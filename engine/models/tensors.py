@@ -13,6 +13,7 @@ from engine.core.wording import count, excerpt, size
 
 DOWNLOAD_AGAIN = "The download or the copy is damaged. Get the file again."
 INTERRUPTED = "The download or the copy was probably interrupted, or the disk was full. Get the file again."
+JOIN_PIECES = "Pieces of a file must be joined before they are loaded. An audit of their folder gives the command."
 NUMBERED = re.compile(
     r"(?P<stem>.+)-(?P<part>\d{5,6})-of-(?P<total>0{1,2}\d{4})(?P<suffix>\.\w+)", re.ASCII | re.DOTALL
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,8 @@ class AnswersPresenter(Presenter[Answers]):
         figures = [*best, *([("Rests on", answer.cite(*answer.rests_on) or "no document")] if answer.effects else [])]
         if answer.attribution and (faithfulness := answer.attribution.faithfulness) is not None:
             figures.append(("Faithfulness", f"{faithfulness:.2f}".replace("-", "−")))
-        model = excerpt(self.result.model.replace("\\", "/").rpartition("/")[2].partition("@")[0], 30)
+        parts = [PureWindowsPath(part).name.partition("@")[0] for part in self.result.model.split("+")]  # either slash
+        model = " + ".join(excerpt(part, 30) for part in parts)
         figures.append((_ARM_CAPTIONS[answer.arm], model))
         if self.result.has_markers and not self.result.base_model_confirmed:
             figures.append(("Base model", self.result.base_model_status))

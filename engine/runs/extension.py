@@ -34,7 +34,7 @@ from engine.core.options import Force, Option, OwnRunFile, ReportFile, Request, 
 from engine.core.progress import Notice, Progress
 from engine.core.results import Input
 from engine.core.resuming import keeping_run
-from engine.core.wording import listed, numbered
+from engine.core.wording import count, listed, numbered
 from engine.models.devices import Compute
 from engine.models.hub_names import is_pinned
 from engine.runs.run_file import RUN
@@ -268,6 +268,8 @@ def _joined(
     )
     upgraded = [f"{name} {version}" for name, version in old.versions.items() if provenance.versions[name] != version]
     notes = [f"The earlier candidates were measured with {listed(upgraded)}."] if upgraded else []
+    if (then := earlier.execution) and (now := added.execution) and then.threads not in (None, now.threads):
+        notes.append(f"The earlier candidates were measured with {count(then.threads or 0, 'CPU thread')}.")
     notes += [f"{one.name} has been made again, so its earlier figures were replaced." for one in remade]
     kept = [one for one in earlier.candidates if one not in remade]
     grown = replace(

@@ -37,6 +37,14 @@ _BY_TAG = {
 }
 _IN_LIST_NAME = {"blake2b": r"b2sum|\.b2$|blake2", "blake3": r"b3sum|\.b3$|blake3"}  # the others go by their own names
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
+# Lines that look like a file's checksum and cannot be checked here, with what they are and how to check them.
+_OTHER_TOOLS = {
+    r"(?:sha256 {4}|sha1 {6}|xxh64 {5}|uuid {6})[0-9a-f-]+  .+\.gguf(?::\S+)?": (
+        "It has lines from llama-gguf-hash, whose digests are of tensors and not of files.",
+        "Use `llama-gguf-hash --check LIST FILE`.",
+    ),
+    r"\d{1,10} \d+ \S+\.\w+": ("It has CRCs from cksum, which are not checked.", "Compare them with `cksum FILE`."),
+}
 _MOST_LINES_REPORTED = 20
 _WRITE_LINES = "Get the list again, or write each line as DIGEST  NAME."
 
@@ -73,7 +81,8 @@ def read(file: File, folder: str, inventory: Inventory, *, is_card: bool = False
     source = DigestSource(file.name, exempt=[file.name + suffix for suffix in ("", *DETACHED_SIGNATURES)])
     audit_log = source.audit_log
     with audit_log.check(file.name):
-        text = _text_of(file, audit_log)
+        whole = _digest_of_neighbour(file, inventory) or _text_of(file, audit_log)
+        text = _without_other_tools(whole, file, audit_log)
         reading = layouts.read(text, partial(inventory.finds, folder))
         if len(reading.entries) == 1 and not reading.entries[0].name:
             reading.entries[0] = _named_by_list(reading.entries[0], file, inventory)
@@ -83,7 +92,7 @@ def read(file: File, folder: str, inventory: Inventory, *, is_card: bool = False
         else:
             _take_from_list(claims, file, folder, inventory, source)
             _report_unread(reading, file.name, audit_log, has_claims=bool(claims))
-        if not (claims or audit_log.has_failures):
+        if not (claims or audit_log.has_failures or text != whole):
             raise Violation("It holds no checksum that can be read.", _WRITE_LINES, found=excerpt(text, 200))
     source.claims = _strongest(source.claims)
     if weak := sorted({TITLES[claim.algorithm] for claim in source.claims if claim.algorithm in WEAK}):
@@ -117,6 +126,20 @@ def _text_of(file: File, audit_log: AuditLog) -> str:
     text, armours = _PGP_ARMOUR.subn(lambda armour: "\n" * armour[0].count("\n"), text)
     if armours:
         audit_log.add(file.name, "not_checked", "Its PGP signature was not checked.", "Use `gpg --verify`.")
+    return text
+
+
+def _digest_of_neighbour(file: File, inventory: Inventory) -> str:
+    """The Hub shows a large file's digest as a Git LFS pointer, which people save as FILE.sha256."""
+    pointer, named = kinds.lfs_pointer_in(file.head), _NAME.sub("", file.base_name)
+    return pointer[0] if pointer and named and inventory.finds(file.folder, named) else ""
+
+
+def _without_other_tools(text: str, file: File, audit_log: AuditLog) -> str:
+    for line, (message, next_step) in _OTHER_TOOLS.items():
+        text, found = re.subn(rf"(?m)^{line}$", "", text)
+        if found:
+            audit_log.add(file.name, "not_checked", message, next_step)
     return text
 
 

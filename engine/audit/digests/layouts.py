@@ -4,6 +4,7 @@ The lines of GNU, BSD and OpenSSL tools have a grammar, and may name any file. E
 certutil prints, is read by looking near each digest for a name that exists or looks like a file's.
 """
 
+import base64
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ _LINES_TRIED = 200
 _HEX = r"(?:[0-9a-fA-F]{128}|[0-9a-fA-F]{96}|[0-9a-fA-F]{64}|[0-9a-fA-F]{56}|[0-9a-fA-F]{40}|[0-9a-fA-F]{32})"
 _DIGEST = re.compile(rf"(?<![0-9A-Za-z/\\@]){_HEX}(?![0-9A-Za-z/\\…]|\.[\w.])")  # and no part of a path
 _SPACED_DIGEST = re.compile(r"(?:[0-9a-fA-F]{2} ){15,63}[0-9a-fA-F]{2}")  # as certutil printed it before Windows 10
+_BASE64 = re.compile(r"(?<![\w+/])(?:[A-Za-z0-9+/]{43}=|[A-Za-z0-9+/]{22}==|[A-Za-z0-9+/]{86}==)(?![\w+/=])")
 _GNU = re.compile(rf"(?P<digest>{_HEX})[ \t][ *]?(?P<name>.+)")
 _TAGGED = re.compile(r"(?P<tag>[\w/-]{3,12}) ?\((?P<name>.+)\) ?= ?(?P<digest>[0-9a-fA-F]{8,128})\s*")
 _UNESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
@@ -60,6 +62,7 @@ class Reading:
 
 def read(text: str, exists: Callable[[str], bool]) -> Reading:
     """`exists` says whether there is a file of a name, which settles where a name starts and ends."""
+    text = in_hexadecimal(text)
     with suppress(AnchorscopeError):
         if text.lstrip().startswith(("{", "[")):
             return Reading(list(_in_json(jsonio.parse(text, "It"), "", exists)), is_plain=False)
@@ -73,6 +76,11 @@ def read(text: str, exists: Callable[[str], bool]) -> Reading:
 
 def holds_digest(text: str) -> bool:
     return bool(_DIGEST.search(text) or _SPACED_DIGEST.search(text))
+
+
+def in_hexadecimal(text: str) -> str:
+    """Respell the digests of a list that has them only in Base64."""
+    return text if holds_digest(text) else _BASE64.sub(lambda digest: base64.b64decode(digest[0]).hex(), text)
 
 
 def looks_like_file(name: str) -> bool:
@@ -144,6 +152,8 @@ def _tool_entry(line: str, exists: Callable[[str], bool], *, is_gnu: bool = Fals
     name, tag = match["name"], match.groupdict().get("tag", "")
     if is_escaped:
         name = re.sub(r"\\.", lambda escape: _UNESCAPES.get(escape[0], escape[0]), name)
+    if name != name.strip() and not exists(name) and exists(name.strip()):
+        name = name.strip()
     if name.strip() in ("", "-") or (tag and name == "stdin"):
         return Entry("", match["digest"].lower(), tag, is_guess=True)
     has_more_columns = re.search(rf"{_COLUMN_BREAK}|^[-=:(]|://", name.rstrip()) or _ORNAMENTS.search(name)

@@ -167,10 +167,11 @@ def _outside_manifest(path: Path) -> File:
         raise AnchorscopeError(f"{path.name} is empty.", "Save or download it again.")
     if kinds.is_web_page(file) and not _is_manifest(file):  # a list's own name makes that a finding
         raise AnchorscopeError(f"{path.name} is a web page, and not a checksum list.", kinds.FETCH_THE_FILE)
-    if not (_is_manifest(file) or (layouts.holds_digest(sniff_text(path)) and not kinds.is_weights(file))):
+    has_digest = layouts.holds_digest(layouts.in_hexadecimal(sniff_text(path)))
+    if not (_is_manifest(file) or (has_digest and not kinds.is_weights(file))):
         raise AnchorscopeError(
             f"{path.name} is not a checksum list or a model signature.",
-            "Give a text that holds the files' whole digests, in hexadecimal.",
+            "Give a text that holds the files' whole digests.",
         )
     return file
 

@@ -144,10 +144,14 @@ def conditions(comparison: Comparison, candidates: Sequence[Candidate]) -> list[
             threads = f"{execution.threads}{elsewhere if any(is_ours) else ', for measuring the rows'}"
         if not any(is_ours):
             batch = "set by the programs that made the logits"
+        if any("llama.cpp" in one.name for one in candidates) or "llama.cpp" in comparison.reference_name:
+            batch += "; llama.cpp ran one sequence at a time, in the steps that its -ub gives"
+            threads += "; llama.cpp used its -t, or else its own default"
     longest = comparison.longest_context
+    context = "unknown, as no side has tokens" if longest is None else f"{count(longest, 'token')} before a scored row"
     return [
         ("Start token", _start_token_text(comparison)),
-        ("Longest context", "unknown, as no side has tokens" if longest is None else count(longest, "token")),
+        ("Longest context", context),
         ("Batch", batch),
         ("CPU threads", threads),
     ]
@@ -159,10 +163,10 @@ def _start_token_text(comparison: Comparison) -> str:
         return "unknown, as no side has tokens"
     if start is None:
         had_tokenizer = comparison.execution and comparison.token_text.pieces  # an older run did not look for one
-        return "The tokenizer has none." if had_tokenizer else "not recorded"
+        return "No side's tokenizer names one." if had_tokenizer else "not recorded"
     policy = "adds" if start.added else "does not add"
     share = f"{start.sequences:,} of {count(len(layout.sequence_ids), 'sequence')}"
-    return f"The tokenizer {policy} “{visible(start.text)}”. It begins {share}."
+    return f"The tokenizer {policy} “{visible(start.text)}” before a text. That token is first in {share}."
 
 
 def check_label(check: Check) -> str:

@@ -13,8 +13,8 @@ from engine.core.errors import AnchorscopeError
 from engine.core.wording import count, excerpt
 
 _MESSAGES = ("messages", "conversations", "conversation")
-_QUESTIONS, _INPUTS = ("instruction", "prompt", "question"), ("input", "context")
-_REPLIES = ("output", "response", "completion", "answer")
+_QUESTIONS, _INPUTS = ("instruction", "prompt", "question", "query", "problem"), ("input", "context")
+_REPLIES = ("output", "response", "completion", "solution", "answer")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _MESSAGE_FIELDS = {"role", "from", "content", "value", "name", "tool_calls", "tool_call_id", *_REASONING}
 

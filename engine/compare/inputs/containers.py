@@ -31,6 +31,7 @@ _WRAPPERS = ("data", "records", "rows", "items", "examples")  # under which one 
 _HEAD_BYTES, _SAMPLED_LINES, _MOST_NAMED, _MOST_SHEET_ROWS = 512, 20, 12, 2**20
 _LEADING_CHARACTERS = 2**20
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|NaN|-?Infinity')
+_COLUMN_NAME = re.compile(r"\s*(?:[\w.-]++(?<![.-]) ?){0,3}")  # in a file whose suffix does not say that it is a table
 _QUOTE = "Put each text that holds a separator or a quote in quotes, and double the quotes inside it."
 _UNPACK = "Unpack it, and give a file from inside it."
 _EXPORT = "Export its text as a .txt file."
@@ -187,7 +188,7 @@ def _looks_like_json(text: str) -> bool:
 
 def _looks_like_table(text: str, header: Header) -> bool:
     """A file of any name is a table if it opens with plain names, and the next rows have a cell for each."""
-    if header.line != 1 or header.separator == "|" or not re.fullmatch(r"[\w .-]+", " ".join(header.names)):
+    if header.line != 1 or header.separator == "|" or not all(map(_COLUMN_NAME.fullmatch, header.names)):
         return False  # prose, source code or Markdown
     rows = list(islice(table_records(text[:_LEADING_CHARACTERS], "", header, strict=False), _SAMPLED_LINES))
     return len(header.names) > 1 and {len(row.value or ()) for row in rows[:-1] or rows} == {len(header.names)}

@@ -248,7 +248,7 @@ class Dataset:
         for one in self.sets:
             yield from one.warnings
             if vocabulary and (ignored := [*ignored_by_template(one.chats, vocabulary)]):
-                yield f"The chat template leaves out the {listed(ignored)} in {one.file.name}, so no model saw them."
+                yield f"The chat template leaves out the {listed(ignored)} in {one.file.name}, which no model saw."
         copies = Counter(one.file.sha256 for one in self.sets)
         if repeated := [one.name for one in self.sets if copies[one.file.sha256] > 1]:
             yield f"The sets {', '.join(repeated)} repeat one file, so the intervals of the whole are too narrow."

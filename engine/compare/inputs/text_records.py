@@ -97,5 +97,6 @@ def _evident_field(contents: Contents, sample: list[dict[str, str]], warn: Warn)
         raise AnchorscopeError(f"No record of {name} holds any text.", _WHOLE)
     raise AnchorscopeError(
         f"{name} holds records, and it is not evident which field to score.",
-        f"Name one of {fields_of(sample)} as the text field (--text-field). {_WHOLE}",
+        f"Name one of {fields_of(sample)} as the text field (--text-field). If those are not names, add a header "
+        f"line. {_WHOLE}",
     )

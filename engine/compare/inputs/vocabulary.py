@@ -13,6 +13,7 @@ from engine.compare.inputs.layout import Layout
 from engine.core.errors import AnchorscopeError, first_line
 from engine.core.wording import count, visible
 from engine.models.conventions import probes
+from engine.models.conventions.special_tokens import SpecialTokens
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -191,11 +192,13 @@ class StartToken:
     sequences: int  # how many of the compared ones begin with it
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary | None, layout: Layout) -> "StartToken | None":
-        if vocabulary is None or (token := vocabulary.bos) is None or not layout.has_tokens:
+    def of(cls, vocabulary: Vocabulary | None, layout: Layout, stored: SpecialTokens | None) -> "StartToken | None":
+        """If the rows are a capture's, they were made by the tokenizer whose special tokens it has `stored`."""
+        if vocabulary is None or (token := (stored or vocabulary).bos) is None or not layout.has_tokens:
             return None
         text = vocabulary.spellings.get(token, f"id {token}")
-        return cls(token, text, bool(vocabulary.leading), int((layout.tokens[layout.offsets[:-1]] == token).sum()))
+        is_added = token in (stored.before or () if stored else vocabulary.leading)
+        return cls(token, text, is_added, int((layout.tokens[layout.offsets[:-1]] == token).sum()))
 
     def doubling(self, layout: Layout, prompts: Sequence[Sequence[int]]) -> Iterator[str]:
         """Warn of a start token that stands twice. A longer run is padding, which often uses the same token."""

@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from engine.compare.sources.base import LogitSource, SourceContext, as_file
@@ -77,12 +78,13 @@ def paths_in(argument: str) -> list[Path]:
 
 def open_reference(argument: str, candidates: Sequence[str], context: SourceContext) -> tuple[LogitSource, list[str]]:
     """Open the reference, and give the candidates' arguments. A folder or repository of GGUF files can be both."""
-    original = _original_in(argument, context)
+    in_repository = cache(partial(_in_repository, context=context))
+    original = _original_in(argument, in_repository(argument), context)
     words = candidates or ([argument] if original else [])
     # Repositories are listed before anything is downloaded, since one stands for what the cache holds of it.
     models: list[tuple[str, HubName | None]] = []
     for word in words:
-        models += _in_repository(word, context).items() or [(word, None)]
+        models += in_repository(word).items() or [(word, None)]
     _ask_to_download([original or argument, *(word for word, _ in models)], context)
     reference = open_source(original or argument, context)
     own = {replace(name, revision=None) for name in map(hub_cache.name_of, reference.model_files) if name}
@@ -116,7 +118,7 @@ def _name_in(argument: str) -> tuple[str, HubName | None]:
     is_local = any(os.path.lexists(user_path(word)) for word in words)
     may_be_named = issubclass(kind_of(argument), ModelSource | LlamaCppSource)
     word = min(words, key=len)
-    return word, HubName.parse(word) if may_be_named and not is_local else None
+    return word, HubName.parse(word) if may_be_named and not (is_local or adapters.split(word)[0]) else None
 
 
 def _in_repository(argument: str, context: SourceContext) -> dict[str, HubName]:
@@ -126,12 +128,12 @@ def _in_repository(argument: str, context: SourceContext) -> dict[str, HubName]:
     return {_with_file(argument, word, model): model for model in models}
 
 
-def _original_in(argument: str, context: SourceContext) -> str | None:
+def _original_in(argument: str, models: Mapping[str, HubName], context: SourceContext) -> str | None:
     """If it names a folder or repository of GGUF files, give the unquantised one. A repository may have only one."""
     if (folder := _folder_in(argument)) is not None:
         path = GgufFolder.read(folder).original(context.progress)
         originals = [_with_file(argument, folder, path)] if path else []
-    elif models := _in_repository(argument, context):
+    elif models:
         by_type = {type_in_name(Path(name.file or "")): word for word, name in models.items()}
         originals = [by_type[kind] for kind in FLOAT_TYPES if kind in by_type] if len(models) > 1 else [*models]
     else:

@@ -213,6 +213,8 @@ def _choose(names: Collection[str], wanted: str | None, path: Path) -> str:
         )
     wanted = wanted or (next(iter(names)) if len(names) == 1 else "logits")
     alike = [wanted] if wanted in names else [name for name in names if name.lower() == wanted.lower()]
+    if not alike and any(name.endswith(".weight") for name in names):
+        raise AnchorscopeError(f"{path.name} holds a model's weights, not logits.", "Give the folder that it is in.")
     if len(alike) != 1:
         raise AnchorscopeError(
             f"{path.name} has no array called {wanted!r}; it holds {some_of(names)}.",

@@ -1,5 +1,6 @@
 """Checksums in the layouts in which publishers post them. An intact file is never called damaged for its list."""
 
+import base64
 import hashlib
 import json
 import random
@@ -10,7 +11,7 @@ from blake3 import blake3
 from safetensors.numpy import save_file
 
 from engine.audit.digests import layouts
-from tests.engine.audit.downloads import audit, failures, pointer, said, sha256
+from tests.engine.audit.downloads import audit, failures, pointer, said, sha256, small_gguf
 from tests.support import flip_byte
 
 FIRST, SECOND = NAMES = "tiny-1.5b_q4.safetensors", "my vae (2).safetensors"
@@ -242,3 +243,37 @@ def test_any_mixture_of_layouts_gives_only_digests_that_it_holds(folder):
         text = "".join(part[generator.randrange(len(part)) :][:150] for part in generator.sample(texts, 3))
         for entry in layouts.read(text, NAMES.__contains__).entries:
             assert entry.digest in text.lower().replace(" ", "")
+
+
+def test_a_space_after_the_star_is_no_part_of_the_name(cli, folder):
+    (listing := folder / "SHA256SUMS").write_text(written(folder, "", "{digest} * {name}"), encoding="utf-8")
+    check_both_ways(cli, folder, listing)
+
+
+def test_digests_in_base64_are_read(cli, folder):
+    lines = [f"SHA256 ({name}) = {base64.b64encode(bytes.fromhex(sha256(folder / name))).decode()}\n" for name in NAMES]
+    (listing := folder / "SHA256SUMS").write_text("".join(lines), encoding="utf-8")
+    check_both_ways(cli, folder, listing)
+
+
+def test_a_pointer_saved_as_a_files_checksum_is_its_digest(cli, folder):
+    for name in NAMES:
+        (folder / f"{name}.sha256").write_bytes(pointer(folder / name))
+    audit(cli, folder, verdict="verified")
+    flip_byte(folder / SECOND, -1)
+    assert list(failures(cli, folder)) == [SECOND]
+
+
+@pytest.mark.parametrize(
+    ("lines", "tool"),
+    [
+        (f"sha256    {'a' * 64}  tiny.gguf:output.weight\nsha256    {'b' * 64}  tiny.gguf\n", "llama-gguf-hash"),
+        (f"xxh64     {'a' * 16}  tiny.gguf\n", "llama-gguf-hash"),
+        ("1234567890 416 tiny.gguf\n", "cksum"),
+    ],
+)
+def test_another_tools_output_is_named_and_fails_nothing(cli, tmp_path, lines, tool):
+    (folder := tmp_path / "download").mkdir()
+    small_gguf(folder / "tiny.gguf")
+    (folder / "tiny.gguf.sha256").write_text(lines)
+    assert tool in said(audit(cli, folder, verdict="unverified"), "not_checked")["tiny.gguf.sha256"]

@@ -182,6 +182,7 @@ def test_the_field_is_found_and_what_is_left_out_is_said(written, name, data, fi
         "| text | note |\n|---|---|\n| One | Two |\n",
         "<!doctype html>\n<p>text</p>\n",
         "%PDF- starts a document.",
+        "Text, as we know it, is old.\nIt was made by people, long ago, far away.\n",
     ],
 )
 def test_prose_and_source_code_are_scored_as_they_stand(written, text):

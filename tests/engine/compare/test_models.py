@@ -141,7 +141,7 @@ def test_nonfinite_logits_are_a_finding_that_no_gate_passes(cli, tiny_model, tok
         ([[1]], "no rows"),
         ([[1, 2], [1, -2]], "line 2"),
         ([[1.5, 2]], "int"),
-        ([{"ids": [1]}], "array"),
+        ([{"numbers": [1, 2]}], "has no “input_ids”"),
     ],
 )
 def test_bad_tokens_are_refused_by_cause(cli, tiny_model, tmp_path, content, cause):
@@ -206,7 +206,7 @@ def test_a_comparison_states_the_conditions_that_another_tool_must_match(cli, ti
     cli.json("export", "run.ascope", "card.md", "--card")
     for shown in (cli("show", "run.ascope").out, *(path.read_text(encoding="utf-8") for path in tmp_path.glob("*.md"))):
         words = " ".join(re.findall(r"\w+", shown))
-        assert "Start token The tokenizer has none" in words and "Longest context 39 tokens" in words
+        assert "Start token No side s tokenizer names one" in words and "Longest context 39 tokens" in words
         assert "in a forward pass" in words and f"CPU threads {threads}" in words
 
 
@@ -214,3 +214,18 @@ def test_dumps_alone_claim_no_context_or_batch(cli, tmp_path):
     np.save("a.npy", np.zeros((5, 4), np.float32))
     assert cli.json("compare", "a.npy", "a.npy", "--threads", 1)["longest_context"] is None
     assert "set by the programs that made the logits" in cli("compare", "a.npy", "a.npy").out
+
+
+def test_the_start_token_of_a_capture_is_that_of_its_own_tokenizer(cli, tiny_model, tmp_path):
+    adding = builders.tokenizer()
+    adding.bos_token, adding.add_bos_token = "<|end|>", True
+    adding.save_pretrained(shutil.copytree(tiny_model, tmp_path / "adding"))
+    cli.json("capture", "adding", "--text", builders.PASSAGE, "--max-rows", 20, "--out", "a.capture")
+    start = cli.json("compare", "a.capture", tiny_model)["start_token"]
+    assert (start["id"], start["added"], start["sequences"]) == (0, True, 1)
+
+
+def test_an_extended_run_says_that_its_threads_changed(cli, tiny_model, tokens):
+    cli.json("compare", tiny_model, "--variant", "q8_0", "--tokens", tokens, "--threads", 1, "--out", "a")
+    [warning] = cli.json("extend", "a", "--variant", "q4_0", "--threads", 2, "--out", "b")["warnings"]
+    assert "measured with 1 CPU thread" in warning

@@ -10,6 +10,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+import resources
 from tests import builders
 from tests.engine.compare.sources.test_quantised import as_fp8, requantised
 from tests.mock_hub import commit_of
@@ -92,6 +93,13 @@ def test_an_adapter_and_its_base_are_downloaded_and_named_by_their_commits(cli, 
         assert kls(result)[0] < 1e-9 and (not hub) == is_cached
     names = [f"{name}@{commit_of(name)}" for name in ("someone/tiny", "someone/tuned")]
     assert result["provenance"]["inputs"][1]["name"] == "+".join(names)
+    hub.clear()
+    for recorded in ("+".join(names), f"{names[0]}+tuned"):
+        assert kls(cli.json("compare", "tuned.npy", recorded, "--tokens", tokens))[0] < 1e-9
+    assert not hub
+    edit_config(adapter, base_model_name_or_path="someone/gone")
+    message = cli.refusal("compare", "tuned.npy", "tuned", "--tokens", tokens)
+    assert "is an adapter for someone/gone" in message and "BASE+tuned" in message
 
 
 def test_its_own_chat_template_is_the_one_that_is_judged(cli, adapter, tiny_model, tokens):
@@ -150,3 +158,9 @@ def test_on_a_quantised_base_it_runs_beside_the_weights(cli, adapter, tiny_model
 def test_a_reader_is_not_told_that_an_adapter_is_its_base(cli, adapter, artifact, tiny_model):
     assert cli.json("audit", artifact, "--model", tiny_model)["verdict"] == "verified"
     assert cli("audit", artifact, "--model", adapter).status == 3
+
+
+def test_the_reader_names_the_adapter_that_answered(cli, hub, adapter, tiny_encoder):
+    edit_config(adapter, base_model_name_or_path="someone/tiny")
+    asked = "--corpus", resources.EXAMPLES / "notes", "--question", "When?", "--max-new-tokens", 2
+    assert "tiny + tuned" in cli("reader", "ask", "--model", adapter, "--encoder", tiny_encoder, *asked).out

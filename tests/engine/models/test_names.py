@@ -5,6 +5,7 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
+from huggingface_hub import constants
 
 from engine.compare.sources.base import SourceContext
 from engine.compare.sources.registry import open_reference
@@ -55,6 +56,8 @@ def fetched(hub):
         ("a/b@v1:q4_k_m", ("a/b", "v1", None, "q4_k_m")),
         ("a/b/Q8_0/b-00001-of-00002.gguf", ("a/b", None, "Q8_0/b-00001-of-00002.gguf")),
         ("a/b@main/checkpoint-500", ("a/b", "main", "checkpoint-500")),
+        ("a/b@release%2Fv2", ("a/b", "release/v2")),
+        ("https://huggingface.co/a/b/commit/12fd25f", ("a/b", "12fd25f")),
         ("hf.co/a/b:Q4_0", ("a/b", None, None, "Q4_0")),
         ("hf://a/b@v1/b.gguf", ("a/b", "v1", "b.gguf")),
         ("https://huggingface.co/a/b/", ("a/b",)),
@@ -65,7 +68,7 @@ def fetched(hub):
     ],
 )
 def test_a_name_or_link_is_read_and_is_not_taken_for_a_password(text, meant):
-    assert HubName.parse(text) == HubName(*meant)
+    assert HubName.parse(text) == HubName(*meant) == HubName.parse(str(HubName(*meant)))
     assert not holds_credentials(text) and not holds_credentials(f"llama.cpp:{text} -ub 16")
 
 
@@ -191,6 +194,32 @@ def test_consent_covers_every_side_before_any_weights_are_fetched(hub):
 )
 def test_a_name_that_gives_no_one_model_is_explained(cli, hub, tokens, name, cause):
     assert cause in cli.refusal("capture", name, "--tokens", tokens, "--out", "one.capture")
+
+
+def test_with_no_network_a_message_says_what_the_cache_has(cli, hub, tokens, monkeypatch):
+    cli.json("compare", "someone/tiny", f"{REPO}:Q4_0", "--tokens", tokens)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    wanted = {
+        f"{REPO}:Q8_0": "with one of Q4_0",
+        REPO: "with one of Q4_0",
+        "someone/tiny@v1": commit_of("someone/tiny")[:7],
+    }
+    for name, hint in wanted.items():
+        assert hint in cli.refusal("capture", name, "--tokens", tokens, "--out", "one.capture")
+
+
+def test_a_near_miss_is_told_what_to_give(cli, tiny_model, quants, tokens, tmp_path):
+    shutil.copytree(tiny_model, tmp_path / "run/checkpoint-500")
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut/tiny.gguf.part1of2").write_bytes((quants / "tiny-Q8_0.gguf").read_bytes()[:60_000])
+    hints = {
+        "run": "checkpoint-500",
+        "run/checkpoint-500/model.safetensors": "Give the folder",
+        "cut": "must be joined",
+        "cut/tiny.gguf.part1of2": "must be joined",
+    }
+    for given, hint in hints.items():
+        assert hint in cli.refusal("compare", tiny_model, given, "--tokens", tokens)
 
 
 def test_a_config_with_infinity_loads_as_in_transformers(cli, tiny_model, tokens, tmp_path):
