@@ -7,7 +7,7 @@ import peft
 import torch
 from safetensors.torch import load_file
 
-from engine.core.errors import AnchorscopeError
+from engine.core.errors import AnchorscopeError, is_out_of_memory
 from engine.models import adapters
 from engine.models.model_files import ModelFiles
 
@@ -26,6 +26,8 @@ def with_adapter(model: Any, files: ModelFiles, *, merged: bool) -> Any:
             absent = sorted(wanted.keys() - saved.keys())
             _, unused = cast(Any, peft.set_peft_model_state_dict(adapted, saved))
         except (ValueError, KeyError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             reason = " ".join(map(str.strip, str(error).splitlines()[:2]))  # torch gives the tensor on its second line
             raise AnchorscopeError(f"{misfit}: {reason}", other_base) from error
         # peft would pass over these, and the figures would be those of the base.

@@ -1,4 +1,4 @@
-"""Models, tokenizers and encoders are loaded from local files, with no code from those files."""
+"""Models and tokenizers are loaded from local files, with no code from those files."""
 
 import copy
 import logging

@@ -13,7 +13,9 @@ from engine.core.document import Column, Section
 from engine.core.findings import Finding
 from gui.widgets.chart_card import ChartCard
 from tests.builders import CHAT_TEMPLATE, write_gguf
-from tests.engine.audit.downloads import WEIGHTS, edit_tensors, hub_cache, key_pair, sha256, sign
+from tests.engine.audit.conftest import listing_hub  # noqa: F401
+from tests.engine.audit.downloads import COMMIT, WEIGHTS, edit_tensors, hub_cache, key_pair, sha256, sign
+from tests.engine.audit.listing_hub import REPO
 from tests.gui.support import cell
 from tests.support import edit_json, flip_byte
 
@@ -238,3 +240,10 @@ def test_a_cache_is_shown_by_its_models_names(user, model, tmp_path):
     view = user.open(tmp_path / "hub").view
     assert {"tiny/config.json", f"other/{WEIGHTS}"} < {finding.subject for finding in view.findings.findings}
     assert [action.text() for action in view.next_step.menu().actions()] == ["other", "tiny"]
+
+
+def test_a_copy_with_no_digests_is_checked_against_the_hub(user, model, listing_hub):  # noqa: F811
+    listing_hub.publish(model, COMMIT)
+    user.start(panel := user.form("Audit", path=str(model), online=True, repo=REPO))
+    shown = " ".join(label.text() for label in panel.view.findChildren(QLabel))
+    assert "Verified" in shown and COMMIT[:7] in shown

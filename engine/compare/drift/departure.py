@@ -9,7 +9,7 @@ import torch
 from engine.compare.analysis.layers import LayerProfile, MeanRelativeError
 from engine.compare.drift.activations import Activation, Activations, summarise
 from engine.compare.inputs.layout import Batch, Layout
-from engine.compare.running.isolation import Blocks, Trace, at_rows, hidden_out
+from engine.compare.running.tracing import Blocks, Trace, at_rows, hidden_out
 from engine.compare.sources.forward import ForwardPass
 from engine.compare.sources.model import ModelSource
 from engine.core.checkpoint import Checkpoint, keeping_units

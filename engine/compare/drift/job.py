@@ -142,7 +142,8 @@ def measure_layers(request: LayersRequest, progress: Progress) -> LayerProfile:
 def _isolate(
     sides: Sequence[ModelSource], layout: Layout, begin: Callable[[Layout], Checkpoint] | None = None
 ) -> LayerProfile:
-    from engine.compare.running.isolation import LayerIsolation, require_same_build
+    from engine.compare.running.isolation import LayerIsolation
+    from engine.compare.running.tracing import require_same_build
 
     reference, candidate = sides
     require_same_build(reference, candidate)

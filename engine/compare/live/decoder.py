@@ -8,7 +8,7 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from engine.compare.inputs.layout import shared_length
-from engine.compare.running.isolation import Blocks, Trace, hidden_out
+from engine.compare.running.tracing import Blocks, Trace, hidden_out
 from engine.compare.sources.forward import cache_in
 from engine.models.loading import LanguageModel, input_device
 

@@ -88,7 +88,7 @@ def continue_on(request: LiveRequest, reference: Side, candidate: Side, progress
 
 def look_at_layers(request: LensRequest, progress: Progress) -> Lens:
     from engine.compare.kernels.cpu import RowKernel
-    from engine.compare.running.isolation import require_same_build
+    from engine.compare.running.tracing import require_same_build
 
     sides = reference, candidate = load_pair(request.pair, request.compute, progress)
     require_same_build(reference.source, candidate.source)

@@ -14,7 +14,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from engine.compare.inputs.layout import Layout
-from engine.compare.running.isolation import Blocks, hidden_in
+from engine.compare.running.tracing import Blocks, hidden_in
 from engine.compare.sources.forward import ForwardPass
 from engine.compare.sources.model import ModelSource
 from engine.core.errors import AnchorscopeError, first_line, is_out_of_memory

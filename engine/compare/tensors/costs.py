@@ -15,8 +15,8 @@ from engine.compare.analysis.tensor_costs import Measurement, TensorCost, Tensor
 from engine.compare.inputs.layout import Batch, Layout
 from engine.compare.kernels.metrics import RowMetrics
 from engine.compare.kernels.rows import Dense, as_rows
-from engine.compare.running.isolation import hidden_out, require_same_build
 from engine.compare.running.loop import compare_sources
+from engine.compare.running.tracing import hidden_out, require_same_build
 from engine.compare.sources.model import ModelSource
 from engine.compare.tensors.backward import BackwardPass, with_gradient
 from engine.compare.tensors.swaps import PairedTensor, Place, pair_tensors, swapped

@@ -69,7 +69,7 @@ def pricing_tensors(request: TensorsRequest, progress: Progress) -> Iterator[Ten
         title = f"Tensors of {candidate.name} vs {reference.name}"
         checkpoint = cleanup.enter_context(keeping_run(request, TensorRun.kind, title, progress))
         vocabulary, limits = prepare_sources(sides, context, in_turn=False), [side.context_limit for side in sides]
-        from engine.compare.running.isolation import require_same_build
+        from engine.compare.running.tracing import require_same_build
         from engine.compare.tensors.costs import TensorCosts
 
         require_same_build(reference, candidate)

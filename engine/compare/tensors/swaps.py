@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from engine.compare.running.isolation import cast
+from engine.compare.running.tracing import cast
 from engine.compare.sources.gguf_weights import GgufWeightsSource
 from engine.compare.sources.model import ModelSource
 from engine.compare.sources.rounding import bytes_per_weight

@@ -170,6 +170,6 @@ def test_a_saved_tree_opens_and_is_in_the_report(cli):
     expected = json.loads(
         saved.with_suffix(".json").read_bytes(), parse_float=lambda text: pytest.approx(float(text), rel=1e-12, abs=0)
     )
-    assert cli.json("show", saved) == expected
+    assert cli.json("show", saved) == expected | {"longest_context": 3}
     cli.json("export", saved, "report.html")
     assert "Branch: " in Path("report.html").read_text(encoding="utf-8")

@@ -225,6 +225,7 @@ def test_a_batch_that_runs_out_of_memory_is_tried_again_smaller(
 
 def test_the_log_and_the_diagnostics_tell_what_went_wrong(cli, data_home):
     cli.refusal("compare", "nothing.npy", "http://someone:secret@127.0.0.1:1/?key=secret")
+    cli.refusal("compare", "nothing.npy", "other.npy")
     output = cli.json("diagnostics")
     assert {"anchorscope", "python", "torch", "transformers"} <= output["versions"].keys()
     assert "CPU" in output["devices"]

@@ -1,5 +1,7 @@
 """The default models, on the questions that people bring."""
 
+import re
+
 import pytest
 
 import resources
@@ -56,7 +58,8 @@ def test_another_language_gets_multilingual_models(ask, tmp_path, question, text
     corpus = write_lines(tmp_path / "notes.jsonl", [{"text": text} for text in reversed(texts)])
     result, output = ask(corpus, question, "--max-new-tokens", 1)
     assert result["evidence"][0]["sentence"] == texts[0]
-    assert {MULTILINGUAL_ENCODER, MULTILINGUAL_RERANKER} < {entry["name"] for entry in output["provenance"]["inputs"]}
+    pinned = (re.fullmatch(r"(.+)@[0-9a-f]{40}", entry["name"]) for entry in output["provenance"]["inputs"])
+    assert {MULTILINGUAL_ENCODER, MULTILINGUAL_RERANKER} < {name[1] for name in pinned if name}
 
 
 @pytest.mark.parametrize(
