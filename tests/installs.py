@@ -101,7 +101,10 @@ def main():
             )
             if way == "lowest":
                 subprocess.run(
-                    [programs / "pytest", "-q"], cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True
+                    [programs / "pytest", "-q", "-n", "auto", "--dist", "worksteal"],
+                    cwd=ROOT,
+                    env=os.environ | {"PYTHONPATH": str(ROOT)},
+                    check=True,
                 )
 
 
