@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -222,7 +223,8 @@ def test_a_check_that_raises_or_gives_nan_fails_and_the_others_still_run(cli, mo
     found = cli.json("selfcheck", "--device", "cpu", status=1)["checks"]
     assert [(check["passed"], check["difference"] is None) for check in found] == [(False, True)] * 2 + [(True, False)]
     printed = cli("selfcheck", "--device", "cpu").out
-    assert "2 of 3 checks failed on cpu" in printed and "NaN" in printed and f"torch {torch.__version__}" in printed
+    assert "2 of 3 checks failed on cpu" in printed and "NaN" in printed
+    assert f"torch {metadata.version('torch')}" in printed  # PyPI's build has a label only in torch.__version__
     assert f"no kernel image in {Path('~', 'build')} for …" in printed
 
 
