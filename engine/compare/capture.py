@@ -93,8 +93,7 @@ def run_capture(request: CaptureRequest, progress: Progress) -> StoredReference:
                 "Give a model folder, a name, or a GGUF file without “llama.cpp:”.",
             )
         vocabulary = prepare_sources([source], context)
-        for warning in dataset.warnings(vocabulary):
-            context.warn(warning)
+        context.warn(*dataset.warnings(vocabulary))
         limits, max_rows, as_capture = [source.context_limit], request.rows.max_rows, request.store_as == "capture"
         if as_capture:
             layout = dataset.lay_out(vocabulary, limits, max_rows).first_rows_of_each_set(max_rows)

@@ -145,8 +145,7 @@ def _rows_of(dataset: Dataset, asked: PromptOptions, sources: Sequence[LogitSour
     needs_input = not (dataset.sets or asked.prompt or asked.message or any(source.is_stored for source in sources))
     if needs_input and vocabulary and vocabulary.can_encode:
         dataset = dataset.with_built_in_sets(vocabulary, [source.context_limit for source in sources])
-    for warning in dataset.warnings(vocabulary):
-        context.warn(warning)
+    context.warn(*dataset.warnings(vocabulary))
     if not dataset.cases:
         return Rows(
             dataset, vocabulary, agree_on_rows(sources, dataset, vocabulary), dataset.encode_prompts(vocabulary)

@@ -18,7 +18,7 @@ from engine.core.progress import Progress
 from engine.core.wording import short_path
 from engine.models import adapters, safetensors_header
 from engine.models.hub_cache import pinned_name
-from engine.models.tensors import JOIN_PIECES, PIECE, WeightFile, parts_of
+from engine.models.tensors import JOIN_PIECES, WeightFile, joined_name, parts_of
 
 Purpose = Literal["language model", "encoder", "reranker"]
 
@@ -158,7 +158,7 @@ def folder_files(path: Path) -> ModelFiles:
             found.parent.name for name in ("config.json", adapters.CONFIG) for found in path.glob(f"*/{name}")
         ):
             advice = f"Give one of the folders in it, such as {path / inner[-1]}."
-        elif any(PIECE.fullmatch(file.name) for file in path.iterdir()):
+        elif any(joined_name(file.name) for file in path.iterdir()):
             advice = JOIN_PIECES
         raise AnchorscopeError(f"{path} is not a model folder: it has no config.json.", advice)
     # Links to files are followed, so that a snapshot in the Hugging Face cache counts as its content.

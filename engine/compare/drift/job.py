@@ -119,8 +119,7 @@ def drifting(request: DriftRequest, progress: Progress) -> Iterator[Drift]:
         else:
             models = [side for side in sides if isinstance(side, ModelSource)]
             vocabulary = prepare_sources(models, context, in_turn=False)
-            for warning in dataset.warnings(vocabulary):
-                context.warn(warning)
+            context.warn(*dataset.warnings(vocabulary))
             layout = dataset.lay_out(vocabulary, [side.context_limit for side in models], request.rows.max_rows)
             profile = _isolate(models, layout.first_rows_of_each_set(request.rows.max_rows), begin)
         reference, candidate = map(_describe, sides)
@@ -178,8 +177,7 @@ def _departure(
     dataset.require_rows()
     [model] = [side for side in sides if isinstance(side, ModelSource)]
     vocabulary = prepare_sources([model], context)
-    for warning in dataset.warnings(vocabulary):
-        context.warn(warning)
+    context.warn(*dataset.warnings(vocabulary))
     whole = dataset.lay_out(vocabulary, [model.context_limit], None)
     model.check(layout := whole.first_rows(dataset.options.max_rows), ())
     checkpoint = begin(layout)

@@ -110,8 +110,7 @@ def _lay_out(dataset: Dataset, source: ModelSource, usual: int, sequences: int, 
     if len((layout := cut(None)).sequence_ids) < sequences:
         layout = cut(min(max(len(layout) // sequences, _SHORTEST_CONTEXT), DEFAULT_CONTEXT))
     source.check(layout, ())
-    for warning in dataset.warnings(vocabulary):
-        source.context.warn(warning)
+    source.context.warn(*dataset.warnings(vocabulary))
     own = [Path(entry.name).name for entry in dataset.files if entry.role != "built-in set"]
     built_in = (
         []

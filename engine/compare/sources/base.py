@@ -106,9 +106,10 @@ class SourceContext:
     def device_label(self) -> str:
         return self.device.label if "device" in vars(self) else "cpu"
 
-    def warn(self, text: str) -> None:
-        if text and text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            if text and text not in self.warnings:
+                self.warnings.append(text)
 
 
 def dtype_of(sources: Iterable[object]) -> str | None:

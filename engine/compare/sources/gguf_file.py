@@ -25,7 +25,7 @@ from engine.models.conventions import gguf_tokenizer, probes
 from engine.models.conventions.gguf_tokenizer import BYTE, NORMAL, SPACE, UNUSED
 from engine.models.gguf_names import type_in_name
 from engine.models.hub_cache import pinned_name
-from engine.models.tensors import JOIN_PIECES, NUMBERED, PIECE, Tensor, WeightFile, parts_of
+from engine.models.tensors import JOIN_PIECES, NUMBERED, Tensor, WeightFile, joined_name, parts_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -137,7 +137,7 @@ def read_header(path: Path) -> WeightFile:
     try:
         return gguf_header.read(path, path.name)
     except Violation as error:
-        if PIECE.fullmatch(path.name):
+        if joined_name(path.name):
             raise AnchorscopeError(f"{path.name} is one piece of a file.", JOIN_PIECES) from error
         raise AnchorscopeError(f"{path.name} is truncated or damaged. {error.cause}", error.next_step) from error
 

@@ -148,8 +148,9 @@ def _original_in(argument: str, models: Mapping[str, HubName], context: SourceCo
 
 def _ask_to_download(arguments: Sequence[str], context: SourceContext) -> None:
     """A GGUF file is downloaded as its source is opened, so consent must be had for all the sides at once."""
-    names = {argument: name for argument in arguments if (name := _name_in(argument)[1]) and context.compute.ask_first}
-    downloads = [hub_gguf.downloads_for(name) for name in names.values() if name.is_gguf]
+    if not context.compute.ask_first:
+        return
+    downloads = [hub_gguf.downloads_for(name) for _, name in map(_name_in, arguments) if name and name.is_gguf]
     if any(downloads):
         models = (argument for argument in arguments if kind_of(argument) is ModelSource and not _folder_in(argument))
         downloads += [plan_model(model, "language model", context.progress).downloads for model in models]

@@ -78,8 +78,7 @@ def pricing_tensors(request: TensorsRequest, progress: Progress) -> Iterator[Ten
         dataset.require_rows()
         most = request.rows.max_rows or -(-DEFAULT_ROWS // len(dataset.sets))
         layout = dataset.lay_out(vocabulary, limits, most).first_rows_of_each_set(most)
-        for warning in dataset.warnings(vocabulary):
-            context.warn(warning)
+        context.warn(*dataset.warnings(vocabulary))
         if len(layout) < FEW_ROWS:
             context.warn(f"With {count(len(layout), 'row')}, the estimates are rough. Give more text.")
         for side in sides:
