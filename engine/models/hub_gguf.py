@@ -11,7 +11,7 @@ from engine.core.progress import Notice, Progress
 from engine.models import hub
 from engine.models.devices import Compute
 from engine.models.gguf_names import models_among, with_parts
-from engine.models.hub_cache import commit_of, possible_snapshots, snapshot_of
+from engine.models.hub_cache import pinned_name, possible_snapshots, snapshot_of
 from engine.models.hub_names import HubName
 from engine.models.model_files import WEIGHT_FILES
 from engine.models.placement import will_download
@@ -35,14 +35,16 @@ def models_in(name: HubName, progress: Progress) -> list[HubName]:
 def downloads_for(name: HubName) -> dict[HubName, int]:
     """Give the bytes of each part of one GGUF model that the cache lacks.
 
-    A copy from another commit serves only if the Hub cannot be asked, since that commit may be the other side's.
+    A copy from another commit serves only if that commit is named, since it may be the other side's.
     """
     try:
         return {} if _model_in([snapshot_of(name)], name) else _ask_for_parts(name)
-    except hub.Unreachable:
-        if not _model_in(possible_snapshots(name), name):
+    except hub.Unreachable as error:
+        if not (older := _model_in(possible_snapshots(name), name)):
             raise
-        return {}
+        raise AnchorscopeError(
+            error.cause, f"To use the copy from another commit, give {pinned_name(older)}."
+        ) from error
 
 
 def _ask_for_parts(name: HubName) -> dict[HubName, int]:
@@ -78,10 +80,8 @@ def gguf_path(argument: str, compute: Compute, progress: Progress) -> Path:
             raise ConsentNeeded(will_download(downloads))
         progress.report(Notice(will_download(downloads)))
         hub.download_all(str(name), downloads, progress)
-    if not (path := _model_in(possible_snapshots(name), name)):
+    if not (path := _model_in([snapshot_of(name)], name)):
         raise hub.changed_meanwhile(str(name))
-    if not _model_in([snapshot_of(name)], name):
-        progress.report(Notice(f"Hugging Face could not be reached, so {name} is the copy from {commit_of(path)}."))
     return path
 
 

@@ -185,7 +185,10 @@ def _look_up(name: str, purpose: Purpose, progress: Progress) -> tuple[ModelFile
         return files, {}
     parsed = _hub_name(name)
     if (snapshot := snapshot_of(parsed)) and models_among(held := list(walk(snapshot))):
-        raise AnchorscopeError(f"The cache has {name} only as GGUF files.", parsed.choices(held))
+        raise AnchorscopeError(
+            f"The cache has {name} only as GGUF files.",
+            f"{parsed.choices(held)} Get any others with `hf download {parsed.repo}`.",
+        )
 
     def is_there(filename: str) -> bool:
         return bool(hub.file_sizes(parsed, [parsed.path_of(filename)]))

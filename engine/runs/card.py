@@ -122,7 +122,7 @@ def _public_command(command: str) -> str:
 
 def _public_argument(argument: str) -> str:
     """Keep a Hugging Face name, and of a path only its last part. Only the cache tells a name from a relative path."""
-    if (name := HubName.parse(argument)) and (is_link(argument) or snapshot_of(name)):
+    if (name := HubName.parse(argument)) and "+" not in argument and (is_link(argument) or snapshot_of(name)):
         return argument
     if "://" in argument:
         return _public_text(argument)

@@ -129,19 +129,19 @@ def _in_repository(argument: str, context: SourceContext) -> dict[str, HubName]:
 
 
 def _original_in(argument: str, models: Mapping[str, HubName], context: SourceContext) -> str | None:
-    """If it names a folder or repository of GGUF files, give the unquantised one. A repository may have only one."""
+    """If it names a folder or repository of GGUF files, give the unquantised one."""
     if (folder := _folder_in(argument)) is not None:
         path = GgufFolder.read(folder).original(context.progress)
         originals = [_with_file(argument, folder, path)] if path else []
     elif models:
         by_type = {type_in_name(Path(name.file or "")): word for word, name in models.items()}
-        originals = [by_type[kind] for kind in FLOAT_TYPES if kind in by_type] if len(models) > 1 else [*models]
+        originals = [by_type[kind] for kind in FLOAT_TYPES if kind in by_type]
     else:
         return None
     if not originals:
         raise AnchorscopeError(
             f"{folder or argument} holds no unquantised file to be the reference.",
-            "Give the original model as the reference, and this as a candidate.",
+            "Give the original model or one named file as the reference, and this as a candidate.",
         )
     return originals[0]
 

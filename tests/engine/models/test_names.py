@@ -14,6 +14,7 @@ from engine.core.progress import Progress
 from engine.core.redaction import holds_credentials
 from engine.models.devices import Compute
 from engine.models.hub_names import HubName
+from engine.runs import card
 from tests import builders
 from tests.mock_hub import commit_of
 from tests.support import llama_program
@@ -151,7 +152,7 @@ def test_a_run_is_extended_with_its_own_commit_after_the_branch_has_moved(cli, h
     assert kls(extended)[1] < 1e-8
 
 
-def test_a_file_from_another_commit_serves_only_without_the_hub(cli, hub, tokens, tiny_model, tmp_path, monkeypatch):
+def test_a_file_from_another_commit_serves_only_when_named(cli, hub, tokens, tiny_model, tmp_path, monkeypatch):
     def compared(name):
         return inputs(cli.json("compare", tiny_model, name, "--tokens", tokens))[1]
 
@@ -160,8 +161,9 @@ def test_a_file_from_another_commit_serves_only_without_the_hub(cli, hub, tokens
     snapshot.rename(snapshot.with_name(older := "1" * 40))
     with monkeypatch.context() as offline:
         offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-        assert compared(f"{REPO}/tiny-Q4_0.gguf") == f"{REPO}@{older}/tiny-Q4_0.gguf"
-        assert f"the copy from {REPO}@{older}" in cli("compare", tiny_model, f"{REPO}:Q4_0", "--tokens", tokens).err
+        assert compared(pinned := f"{REPO}@{older}/tiny-Q4_0.gguf") == pinned
+        for name in (f"{REPO}/tiny-Q4_0.gguf", f"{REPO}:Q4_0"):  # or the old file would be found equal to itself
+            assert f"give {pinned}" in cli.refusal("compare", pinned, name, "--tokens", tokens)
         for name in (f"{REPO}@main:Q4_0", f"{REPO}:Q8_0"):
             assert "could not be reached" in cli.refusal("compare", tiny_model, name, "--tokens", tokens)
     assert compared(f"{REPO}:Q4_0") == current
@@ -206,6 +208,15 @@ def test_with_no_network_a_message_says_what_the_cache_has(cli, hub, tokens, mon
     }
     for name, hint in wanted.items():
         assert hint in cli.refusal("capture", name, "--tokens", tokens, "--out", "one.capture")
+
+
+def test_a_repository_never_makes_its_one_cached_quantisation_the_reference(cli, hub, tokens, tiny_model):
+    cli.json("compare", tiny_model, f"{REPO}:Q4_0", "--tokens", tokens)
+    assert "no unquantised file" in cli.refusal("compare", REPO, f"{REPO}:Q4_0", "--tokens", tokens)
+
+
+def test_a_card_hides_the_folder_of_an_adapter_that_follows_a_link():
+    assert "secret" not in card._public_argument("https://huggingface.co/a/b/tree/main+/srv/secret/tuned")
 
 
 def test_a_near_miss_is_told_what_to_give(cli, tiny_model, quants, tokens, tmp_path):
